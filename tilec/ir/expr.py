@@ -1,0 +1,211 @@
+"""Scalar expressions: typed trees with no side effects.
+
+Python's operators build them, and constants fold on the way: `(i * 64 + 0) // 1` is `i * 64`. `//` and `%` round down,
+as in Python. `==` compares trees, so the comparison is spelt `call("eq", a, b)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilec.diagnostics import InternalError
+from tilec.ir.dtypes import DType, boolean, f32, i32, i64
+from tilec.ir.node import Leaf, Node
+
+Operand: TypeAlias = "Expr | bool | int | float"
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
+    def method(self: Expr, other: Operand) -> Expr:
+        return call(name, other, self) if reflected else call(name, self, other)
+
+    return method
+
+
+class Expr(Node):
+    dtype: DType
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", reflected=True)
+    __mod__, __rmod__ = _operator("floormod"), _operator("floormod", reflected=True)
+    __and__, __or__, __xor__ = _operator("bitand"), _operator("bitor"), _operator("bitxor")
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+
+    def __neg__(self) -> Expr:
+        return call("neg", self)
+
+    def __bool__(self) -> bool:
+        raise InternalError(f"the truth of `{self}` is not known while compiling")
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    value: Any
+    dtype: DType
+
+    def __eq__(self, other: object) -> bool:
+        # By their text, so that 0.0 differs from -0.0 and NaN equals itself.
+        return isinstance(other, Const) and self.dtype is other.dtype and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
+@dataclass(eq=False)
+class Var(Leaf, Expr):
+    """A value that is set once: by the launcher, a loop, or the op that defines it. What changes is a local buffer."""
+
+    name: str = ""  # the user's name; a temporary has none, and may be folded into its use
+    dtype: DType = i32
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive:
+    """One scalar operation. `primitives.py` defines them all."""
+
+    name: str
+    cuda: str  # a C++ operator, or a function
+    reference: Callable[..., Any]  # its meaning, on NumPy values
+    arity: int
+    kinds: tuple[str, ...]  # of the dtypes that it accepts
+    result: DType | None = None  # if not that of its operands
+    partials: Callable[..., tuple[Operand, ...]] | None = None  # from the operands and the result, each derivative
+    exact: bool = False  # NumPy and the GPU give the same bits, so constants may be folded
+
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+@dataclass(frozen=True)
+class Call(Expr):
+    """A primitive applied to operands. `select`, `and` and `or` evaluate only the operands that decide them."""
+
+    name: str
+    args: tuple[Expr, ...]
+    dtype: DType
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.name, self.args, self.dtype.name))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def rebuild(self, changes: dict[str, Any]) -> Expr:
+        if self.name == "cast":
+            return cast(changes["args"][0], self.dtype)
+        if self.name == "bitcast":
+            return bitcast(changes["args"][0], self.dtype)
+        return select(*changes["args"]) if self.name == "select" else call(self.name, *changes["args"])
+
+
+TRUE, FALSE = Const(True, boolean), Const(False, boolean)
+THREAD = Var("thread")  # the index of the executing thread in its block
+
+
+def const(value: Any, dtype: DType | None = None) -> Const:
+    """A constant; by default a bool, a float32, or the narrower of int32 and int64 that holds it."""
+    if dtype is None:
+        if isinstance(value, bool | np.bool_):
+            dtype = boolean
+        elif isinstance(value, int | np.integer):
+            dtype = i32 if -(2**31) <= value < 2**31 else i64
+        else:
+            dtype = f32
+    return Const(dtype.convert(value), dtype)
+
+
+def as_expr(value: Operand) -> Expr:
+    return value if isinstance(value, Expr) else const(value)
+
+
+def constant_of(value: Operand) -> Any:
+    """The number that `value` is known to be, or None."""
+    if isinstance(value, Expr):
+        return value.value if isinstance(value, Const) else None
+    return value
+
+
+def cast(value: Operand, dtype: DType) -> Expr:
+    if (known := constant_of(value)) is not None:
+        return const(known, dtype)
+    assert isinstance(value, Expr)
+    return value if value.dtype is dtype else Call("cast", (value,), dtype)
+
+
+def bitcast(value: Expr, dtype: DType) -> Expr:
+    return value if value.dtype is dtype else Call("bitcast", (value,), dtype)
+
+
+def select(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
+    test, (first, second) = as_expr(condition), _unify("select", (if_true, if_false))
+    if isinstance(test, Const):
+        return first if test.value else second
+    return first if first == second else Call("select", (test, first, second), first.dtype)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    result: Expr = TRUE
+    return reduce(lambda so_far, condition: call("and", so_far, condition), conditions, result)
+
+
+def ceil_div(numerator: Operand, denominator: Operand) -> Expr:
+    return (as_expr(numerator) + (denominator - 1)) // denominator
+
+
+def call(name: str, *operands: Operand) -> Expr:
+    """Apply a primitive. Its operands share one type, which Python numbers adopt; int32 widens to meet int64."""
+    primitive, args = PRIMITIVES[name], _unify(name, operands)
+    if len(args) != primitive.arity or args[0].dtype.kind not in primitive.kinds:
+        raise InternalError(f"`{name}` does not take ({', '.join(arg.dtype.name for arg in args)})")
+    dtype = primitive.result or args[0].dtype
+    known = [constant_of(arg) for arg in args]
+    if primitive.exact and None not in known and not _is_undefined(name, args[0].dtype, known):
+        with np.errstate(all="ignore"):
+            values = [np.array(value, args[0].dtype.numpy) for value in known]
+            return const(np.asarray(primitive.reference(*values)).astype(dtype.numpy).item(), dtype)
+    if len(args) == 2 and not args[0].dtype.is_float and (simpler := _identity(name, args, known)) is not None:
+        return simpler
+    return Call(name, args, dtype)
+
+
+def _unify(name: str, operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
+    dtypes = {operand.dtype for operand in operands if isinstance(operand, Expr)}
+    if dtypes <= {i32}:
+        dtypes |= {const(operand).dtype for operand in operands if not isinstance(operand, Expr)}
+    if dtypes == {i32, i64}:
+        dtypes = {i64}
+    if len(dtypes) != 1:
+        raise InternalError(f"the operands of `{name}` differ in type: {sorted(dtype.name for dtype in dtypes)}")
+    (dtype,) = dtypes
+    return tuple(cast(operand, dtype) for operand in operands)
+
+
+def _is_undefined(name: str, dtype: DType, values: list[Any]) -> bool:
+    if name in ("shl", "shr"):
+        return not 0 <= values[1] < 8 * dtype.size
+    return name in ("div", "rem", "floordiv", "floormod") and ((dtype.is_float and name != "div") or values[1] == 0)
+
+
+def _identity(name: str, args: tuple[Expr, ...], known: list[Any]) -> Expr | None:
+    """What an integer or boolean operation comes to when one operand is neutral or absorbing."""
+    neutral = {"add": 0, "mul": 1, "and": True, "or": False, "bitor": 0, "bitxor": 0}
+    absorbing = {"mul": 0, "and": False, "or": True, "bitand": 0}
+    neutral_on_the_right = {"sub": 0, "div": 1, "floordiv": 1, "shl": 0, "shr": 0}
+    for side in (0, 1):
+        if name in neutral and known[side] == neutral[name]:
+            return args[1 - side]
+        if name in absorbing and known[side] == absorbing[name]:
+            return args[side]
+    if name in neutral_on_the_right and known[1] == neutral_on_the_right[name]:
+        return args[0]
+    return const(0, args[0].dtype) if name in ("rem", "floormod") and known[1] == 1 else None

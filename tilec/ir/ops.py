@@ -1,0 +1,256 @@
+"""What an op is, and the ops that each thread runs by itself. Tile ops are in `tile_ops.py`.
+
+An op declares its fields once. Printing, rewriting, scoping and memory effects all follow from the markers on them:
+a pass asks what an op reads, writes or defines, and never needs a list of ops to find out.
+
+Control flow is fully structured: the front end turns `break`, `continue` and early `return` into flags.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, Flag, auto
+from functools import cache, cached_property
+from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, get_type_hints
+
+from tilec.diagnostics import InternalError, Location
+from tilec.ir.dtypes import boolean
+from tilec.ir.expr import Expr, Var
+from tilec.ir.memory import Buffer, Load, Scope, View
+from tilec.ir.node import Leaf, Node, find, substitute, walk
+
+T = TypeVar("T")
+
+
+class Mode(Flag):
+    READ = auto()
+    WRITE = auto()
+    ATOMIC = auto()  # the update commutes with other atomic ones
+    UPDATE = READ | WRITE
+
+
+class Marker(Enum):
+    DEFINES = auto()
+    BODY = auto()
+
+
+Reads: TypeAlias = Annotated[T, Mode.READ]
+Writes: TypeAlias = Annotated[T, Mode.WRITE]
+Updates: TypeAlias = Annotated[T, Mode.UPDATE]
+Accumulates: TypeAlias = Annotated[T, Mode.UPDATE | Mode.ATOMIC]
+Defines: TypeAlias = Annotated[T, Marker.DEFINES]
+Block: TypeAlias = "tuple[Op, ...]"
+Body: TypeAlias = Annotated[tuple["Op", ...], Marker.BODY]
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    view: View
+    mode: Mode
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.view.buffer
+
+    @property
+    def reads(self) -> bool:
+        return Mode.READ in self.mode
+
+    @property
+    def writes(self) -> bool:
+        return Mode.WRITE in self.mode
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Node):
+    location: Location | None = field(default=None, kw_only=True)
+    annotations: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # hints; they never change a result
+
+    collective: ClassVar[bool] = False  # the whole team of threads runs it together, with the same operands
+    observable: ClassVar[bool] = False  # it does something beyond its memory accesses, so it is never dead
+
+    @property
+    def _markers(self) -> dict[str, object]:
+        kind: Any = type(self)
+        return _field_markers(kind)
+
+    def marked(self, marker: object) -> dict[str, Any]:
+        return {name: getattr(self, name) for name, found in self._markers.items() if found is marker}
+
+    @property
+    def blocks(self) -> list[Block]:
+        return list(self.marked(Marker.BODY).values())
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        """The expressions and views that this op uses itself, apart from its blocks."""
+        markers = self._markers
+        return tuple(value for name, value in self.parts().items() if not isinstance(markers.get(name), Marker))
+
+    @property
+    def defined(self) -> list[Leaf]:
+        """The variables and buffers that this op introduces: for its blocks if it has any, else for what follows."""
+        return find(tuple(self.marked(Marker.DEFINES).values()), Leaf)
+
+    def own_accesses(self) -> list[Access]:
+        accesses = [Access(load.source, Mode.READ) for load in find(self.operands, Load)]
+        for name, mode in self._markers.items():
+            if isinstance(mode, Mode):
+                value = getattr(self, name)
+                accesses += [Access(view, mode) for view in (value if isinstance(value, tuple) else (value,))]
+        return accesses
+
+    def accesses(self) -> list[Access]:
+        """Every access to memory, in its blocks too."""
+        return self._accesses
+
+    @cached_property
+    def _accesses(self) -> list[Access]:
+        return self.own_accesses() + [access for block in self.blocks for op in block for access in op.accesses()]
+
+    def map_blocks(self: OpT, change: Any) -> OpT:
+        blocks = {name: tuple(change(block)) for name, block in self.marked(Marker.BODY).items()}
+        return self.replace(**blocks) if blocks else self
+
+    def check(self) -> None:
+        """Raise if this op is malformed."""
+
+    def require(self, condition: bool, message: str) -> None:
+        if not condition:
+            raise InternalError(f"invalid {type(self).__name__}: {message}", self.location)
+
+
+OpT = TypeVar("OpT", bound=Op)
+
+
+@cache
+def _field_markers(kind: Any) -> dict[str, object]:
+    hints = get_type_hints(kind, include_extras=True, localns={"Op": Op, "Layout": Any})
+    names = [item.name for item in dataclasses.fields(kind)]
+    return {name: hints[name].__metadata__[0] for name in names if hasattr(hints[name], "__metadata__")}
+
+
+def ops_in(block: Block) -> Iterator[Op]:
+    """Every op at any depth, parents first."""
+    for op in block:
+        yield op
+        for inner in op.blocks:
+            yield from ops_in(inner)
+
+
+def accesses_in(block: Block) -> list[Access]:
+    return [access for op in block for access in op.accesses()]
+
+
+def clone(block: Block, replacements: Mapping[Any, Any] | None = None) -> Block:
+    """A copy that defines fresh variables and buffers, so that it may stand beside the original."""
+    fresh = {leaf: leaf.replace() for node in walk(block) if isinstance(node, Op) for leaf in node.defined}
+    return substitute(block, {**fresh, **(replacements or {})})
+
+
+@dataclass(frozen=True, eq=False)
+class Alloc(Op):
+    """Bring a buffer into being until the end of this block. Its contents are undefined."""
+
+    buffer: Defines[Buffer]
+
+    def check(self) -> None:
+        self.require(self.buffer.scope is not Scope.GLOBAL, "global memory comes from the launcher")
+        self.require(all(isinstance(n, int) and n > 0 for n in self.buffer.shape), "extents must be positive ints")
+
+
+@dataclass(frozen=True, eq=False)
+class Let(Op):
+    var: Defines[Var]
+    value: Expr
+
+    def check(self) -> None:
+        self.require(self.var.dtype is self.value.dtype, "the variable and its value differ in type")
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Op):
+    target: Writes[View]
+    value: Expr
+
+    def check(self) -> None:
+        self.require(self.target.shape == (), "the target must be one element")
+        self.require(self.target.dtype is self.value.dtype, f"{self.value.dtype} stored as {self.target.dtype}")
+
+
+@dataclass(frozen=True, eq=False)
+class Atomic(Op):
+    """Update one element atomically. `result` gets its old value, or the padding if it is out of bounds."""
+
+    kind: str  # add, min, max, and, or, xor, exchange; cas takes the expected value first; load takes none
+    target: Accumulates[View]
+    values: tuple[Expr, ...]
+    result: Defines[Var | None] = None
+
+    def check(self) -> None:
+        self.require(self.target.shape == (), "the target must be one element")
+        self.require(len(self.values) == {"cas": 2, "load": 0}.get(self.kind, 1), "wrong number of values")
+        self.require(all(value.dtype is self.target.dtype for value in self.values), "types differ")
+
+
+@dataclass(frozen=True, eq=False)
+class If(Op):
+    condition: Expr
+    then: Body
+    otherwise: Body = ()
+
+    def check(self) -> None:
+        self.require(self.condition.dtype is boolean, "the condition must be a bool")
+
+
+@dataclass(frozen=True, eq=False)
+class For(Op):
+    """Python's `for var in range(start, stop, step)`. The bounds are evaluated once.
+
+    Annotations: `unroll` (a bool), and `num_stages`, the depth of a pipeline over this loop (0 for none).
+    """
+
+    var: Defines[Var]
+    start: Expr
+    stop: Expr
+    step: Expr
+    body: Body
+
+    def check(self) -> None:
+        self.require(self.var.dtype.is_integer, "the loop variable must be an integer")
+        bounds = (self.start, self.stop, self.step)
+        self.require(all(bound.dtype is self.var.dtype for bound in bounds), "the bounds must have its type")
+
+
+@dataclass(frozen=True, eq=False)
+class While(Op):
+    """The condition is evaluated before each pass. One that takes statements is kept in a local flag."""
+
+    condition: Expr
+    body: Body
+
+    def check(self) -> None:
+        self.require(self.condition.dtype is boolean, "the condition must be a bool")
+
+
+@dataclass(frozen=True, eq=False)
+class Print(Op):
+    """C's printf. Narrow values are widened to int or float first; 64-bit integers need `%lld` or `%llu`."""
+
+    format: str
+    values: tuple[Expr, ...] = ()
+
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class Intrinsic(Op):
+    """Call a function of the header library: `tc::hw::shuffle_xor`, say, or `tc::trap`."""
+
+    function: str
+    args: tuple[Any, ...] = ()  # of Expr; once tile ops are lowered, also what `thread_ops.py` defines
+    result: Defines[Var | None] = None
+
+    observable = True

@@ -1,0 +1,98 @@
+"""A program is what the user calls: parameters, and kernels that are launched in order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tilec.diagnostics import CompileError, Location
+from tilec.ir.dtypes import DType, i64
+from tilec.ir.expr import Expr, Operand, Var, as_expr, constant_of
+from tilec.ir.memory import Buffer, Scope, dense_strides
+from tilec.ir.node import Node
+from tilec.ir.ops import Block
+
+
+class DivergenceError(CompileError):
+    """A tile op whose operands, or whose being reached at all, depend on the thread."""
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayParam(Node):
+    """The variables in the buffer's shape and strides are symbols: the launcher reads them off the argument."""
+
+    buffer: Buffer
+    output: bool = False  # the launcher allocates and returns it
+    dense: bool = False  # it is usually row-major without gaps, though any strides work
+    gradient_of: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.buffer.name
+
+
+@dataclass(frozen=True, eq=False)
+class ScalarParam(Node):
+    """A number; or with a shape, a vector or matrix and a symbol for each of its components."""
+
+    name: str
+    symbols: tuple[Var, ...]
+    shape: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(Node):
+    """One `__global__` function. `blocks[i]` runs over `grid[i]`; blocks that differ in the first are neighbours.
+
+    Annotations: `group` (the panel size of the block order), `fast_math`, `tma` and `wgmma` (False forbids them).
+    """
+
+    name: str
+    grid: tuple[Expr, ...]  # of any rank and size, over the program's symbols
+    blocks: tuple[Var, ...]
+    block_dim: int
+    body: Block
+    declared_bytes: int = 0  # of shared memory, as the dialect counts them
+    convergent: bool = False  # the user promises what can't be proved: that all threads agree at each tile op
+    location: Location | None = None
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Program(Node):
+    name: str
+    dialect: str
+    params: tuple[ArrayParam | ScalarParam, ...]  # in a backward program, the gradients come last
+    kernels: tuple[Kernel, ...]
+    dim: tuple[Var, ...] | None = None  # the symbols that the caller's `dim=` binds
+    workspaces: tuple[Buffer, ...] = ()  # dense global scratch
+    direction: Literal["forward", "backward"] = "forward"
+    doc: str = ""
+    location: Location | None = None
+
+
+def global_buffer(
+    name: str,
+    dtype: DType,
+    shape: Sequence[Operand | None],
+    strides: Sequence[Operand | None] | None = None,
+    location: Location | None = None,
+) -> Buffer:
+    """A global buffer with a fresh symbol for each extent or stride that is None; by default, for every stride."""
+
+    def extent(axis: int, given: Operand | None) -> Operand:
+        if given is None:
+            return Var(f"{name}_shape{axis}")
+        return given if constant_of(given) is None else int(constant_of(given))
+
+    def stride(axis: int, given: Operand | None) -> Expr:
+        return Var(f"{name}_stride{axis}", i64) if given is None else as_expr(given)
+
+    extents = tuple(extent(axis, given) for axis, given in enumerate(shape))
+    steps = tuple(stride(axis, given) for axis, given in enumerate(strides or [None] * len(shape)))
+    return Buffer(name, dtype, extents, Scope.GLOBAL, location, steps)
+
+
+def workspace(name: str, dtype: DType, shape: Sequence[Operand], location: Location | None = None) -> Buffer:
+    return global_buffer(name, dtype, shape, dense_strides(shape), location)
