@@ -1,0 +1,96 @@
+"""How `tilec build` and `tilec show` find a module's kernels without knowing either dialect.
+
+A kernel is any object whose class has the method
+
+    def __tilec_programs__(self, options: ExportOptions) -> Iterable[Program]
+
+It gives a forward program for each launch form that it might have, and under `options.backward` the backward one too.
+A form that proves invalid, by a DivergenceError while it is planned, is dropped. A kernel whose types or constants are
+still open raises GenericKernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+if TYPE_CHECKING:
+    from tilec.ir import Program
+
+DEFAULT_BLOCK_DIM = 256
+MAX_BLOCK_DIM = 1024
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """The command's flags, overridden by what `tilec.export` fixed for one kernel."""
+
+    block_dim: int = DEFAULT_BLOCK_DIM
+    backward: bool = False
+    launch: Literal["tiled", "flat"] = "tiled"
+    rank: int | None = None  # the length of `dim=`; None stands for every length that is valid
+    types: Mapping[str, Any] | Sequence[Any] = field(default_factory=dict)
+    constants: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Exportable(Protocol):
+    def __tilec_programs__(self, options: ExportOptions) -> Iterable[Program]: ...
+
+
+class GenericKernel(Exception):
+    """`reason` says what is open, and `example` is a line of Python that would export an instance."""
+
+    def __init__(self, reason: str, example: str) -> None:
+        super().__init__(reason, example)
+        self.reason, self.example = reason, example
+
+
+@dataclass(frozen=True)
+class Export:
+    kernel: Exportable
+    fixed: Mapping[str, Any]
+
+    def __tilec_programs__(self, options: ExportOptions) -> Iterable[Program]:
+        return self.kernel.__tilec_programs__(replace(options, **self.fixed))
+
+
+def export(
+    kernel: Any,
+    *,
+    types: Mapping[str, Any] | Sequence[Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    block_dim: int | None = None,
+    launch: Literal["tiled", "flat"] | None = None,
+    rank: int | None = None,
+    backward: bool | None = None,
+) -> Export:
+    """Fix how one kernel is built. Bind the result to the module-level name that the package should give it.
+
+        scale_half = tilec.export(scale, types={"x": wp.array2d(dtype=wp.float16)}, block_dim=128)
+        gemm = tilec.export(matmul, constants={"M": 4096, "N": 4096, "K": 4096})
+
+    `types` gives open parameter types, and `constants` the arguments that are fixed at compile time. For a Warp kernel,
+    `launch="flat"` builds `wp.launch` in place of `wp.launch_tiled`, and `rank` fixes the length of `dim=`.
+    `block_dim` and `backward` take the place of the flags of those names.
+    """
+    if not is_kernel(kernel):
+        raise TypeError(f"tilec.export needs a kernel, not {type(kernel).__name__}")
+    if launch not in (None, "tiled", "flat"):
+        raise ValueError(f"launch must be 'tiled' or 'flat', not {launch!r}")
+    if block_dim is not None and not (isinstance(block_dim, int) and 1 <= block_dim <= MAX_BLOCK_DIM):
+        raise ValueError(f"block_dim must be an integer from 1 to {MAX_BLOCK_DIM}, not {block_dim!r}")
+    if rank is not None and not (isinstance(rank, int) and rank >= 1):
+        raise ValueError(f"rank must be a positive integer, not {rank!r}")
+    given = dict(types=types, constants=constants, block_dim=block_dim, launch=launch, rank=rank, backward=backward)
+    fixed = {name: value for name, value in given.items() if value is not None}
+    return Export(kernel.kernel, {**kernel.fixed, **fixed}) if isinstance(kernel, Export) else Export(kernel, fixed)
+
+
+def is_kernel(value: object) -> bool:
+    return hasattr(type(value), "__tilec_programs__")
+
+
+def find_kernels(module: ModuleType) -> dict[str, Exportable]:
+    return {name: value for name, value in vars(module).items() if is_kernel(value)}

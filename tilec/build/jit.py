@@ -1,0 +1,80 @@
+"""One program as a callable. It runs as a built kernel does, but compiles a variant only when a call needs it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Iterator
+
+from tilec.build.compile import PlannedVariant, describe_params, plan_variants
+from tilec.ir import Program
+from tilec.runtime import Device, Kernel, Variant, get_device
+from tilec.runtime.device import binary_kind
+from tilec.runtime.package import check_rank
+from tilec.runtime.plan import describe_code
+from tilec.runtime.selection import device_for_dialect
+from tilec.toolchain.nvrtc import compile_cuda
+
+
+class JitKernel(Kernel):
+    """Call it if the program is a forward one, and call its `backward` otherwise."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program.name, describe_params(program), self._runnable, device_for_dialect)
+        self.program = program
+        self._plannings: dict[tuple[str, int], tuple[list[PlannedVariant], Iterator[PlannedVariant]]] = {}
+        self._planning_lock = threading.RLock()
+
+    def planned(self, device: Device | None = None) -> Iterator[PlannedVariant]:
+        """Its variants for `device`, fastest first. Each is planned once, when it is first reached."""
+        device = device or get_device()
+        key = _target(device), device.max_shared_bytes
+        for index in itertools.count():
+            with self._planning_lock:
+                if key not in self._plannings:
+                    self._plannings[key] = [], plan_variants(self.program, *key)
+                done, remaining = self._plannings[key]
+                try:
+                    done += itertools.islice(remaining, max(0, index + 1 - len(done)))
+                except BaseException:
+                    del self._plannings[key]  # the next call must meet the same error, not a finished generator
+                    raise
+            if index >= len(done):
+                return
+            yield done[index]
+
+    def source(self, device: Device | None = None) -> str:
+        """The CUDA text of its fastest variant."""
+        return "\n".join(next(self.planned(device)).sources)
+
+    def load(self, device: Device | None = None) -> None:
+        """Compile and load its fastest variant, and launch nothing."""
+        device = device or get_device()
+        for code in _variant(next(self.planned(device)), device).codes:
+            device.load(code)
+
+    def _runnable(self, device: Device, direction: str, rank: int | None) -> Iterator[Variant]:
+        if direction != self.program.direction:
+            raise TypeError(f"{self.name} is a {self.program.direction} program, and cannot be run {direction}")
+        for planned in self.planned(device):
+            check_rank(self.name, rank, [planned.entry])
+            yield _variant(planned, device)
+
+
+def _target(device: Device) -> str:
+    """TILEC_ARCH also lets a GPU run the code meant for an older one, which is how that code gets tested."""
+    wanted = os.environ.get("TILEC_ARCH")
+    return wanted if wanted and not device.is_emulator and binary_kind(wanted, device.capability) else device.arch
+
+
+def _variant(planned: PlannedVariant, device: Device) -> Variant:
+    def read(source: str, symbol: str, kind: str) -> bytes:
+        return source.encode() if kind == "cu" else compile_cuda(source, symbol, device.arch).cubin
+
+    codes = [
+        describe_code(launch, device.arch, functools.partial(read, source, launch["symbol"]), sources=planned.files)
+        for launch, source in zip(planned.entry["launches"], planned.sources, strict=True)
+    ]
+    return Variant(planned.entry, codes)

@@ -1,0 +1,48 @@
+"""Lets files written for Warp or TileLang run unchanged."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+_DIALECTS = ("warp", "tilelang")
+
+
+class _DialectAliases:
+    """Finds `warp.x` as `tilec.warp.x`: the same module object, and not a second run of its code."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name.partition(".")[0] not in _DIALECTS:
+            return None
+        if f"tilec.{name}" not in sys.modules and importlib.util.find_spec(f"tilec.{name}") is None:
+            return None
+        return ModuleSpec(name, cls)  # type: ignore[arg-type]  # the class has a loader's methods
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> None:
+        return None
+
+    @staticmethod
+    def exec_module(module: ModuleType) -> None:
+        """An import yields whatever is in sys.modules afterwards, so the real module keeps its own name and spec."""
+        real_name = f"tilec.{module.__name__}"
+        importlib.import_module(real_name)
+        # Its loaded submodules too: importing `tilelang.jit` anew would put that module in place of the function.
+        for name, real in list(sys.modules.items()):
+            if f"{name}.".startswith(f"{real_name}."):
+                sys.modules[name.removeprefix("tilec.")] = real
+
+
+def install() -> None:
+    """Make `import warp` and `import tilelang`, with their submodules, give tilec's dialects from now on."""
+    if _DialectAliases in sys.meta_path:
+        return
+    for name in list(sys.modules):
+        if name.partition(".")[0] in _DIALECTS:
+            del sys.modules[name]
+    sys.meta_path.insert(0, _DialectAliases)

@@ -1,0 +1,130 @@
+"""The emulator as one of the runtime's devices. Its memory is the host's, and its work is done when a call returns."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import os
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+import tilec.emulator
+from tilec.runtime.device import HOST, Code, Device, DeviceError, Function, Graph, Memory, Stream, parse_arch
+from tilec.runtime.parameters import argument_size, c_offsets
+
+DEFAULT_ARCH = "sm_90a"
+SM_COUNT = 3  # so few that persistent grids really loop
+ALIGNMENT = 256
+SHARED_KILOBYTES = {(8, 0): 163, (8, 7): 163, (9, 0): 227, (10, 0): 227, (10, 3): 227, (11, 0): 227}
+OTHERS_SHARED_KILOBYTES = 99
+
+
+class Recording(Graph):
+    def __init__(self, device: Emulator, stream: int) -> None:
+        super().__init__()
+        self.device, self.stream = device, stream
+        self.steps: list[Callable[[], object]] = []
+
+    def launch(self, stream: int | None = None) -> None:
+        self.device.keep(self)
+        for step in self.steps:
+            self.device.submit(step, stream)
+
+
+class Emulator(Device):
+    capture: Recording | None = None
+
+    def __init__(self, arch: str) -> None:
+        self.name, self.place, self.arch = f"emulator ({arch})", HOST, arch
+        self.capability, _ = parse_arch(arch)
+        self.sm_count = SM_COUNT
+        self.max_shared_bytes = 1024 * SHARED_KILOBYTES.get(self.capability, OTHERS_SHARED_KILOBYTES)
+        self._stream_handles = itertools.count(16, 16)
+
+    def submit(self, step: Callable[[], object], stream: int | None) -> None:
+        if self.capture and stream in (None, 0, self.capture.stream):
+            self.capture.steps.append(step)
+        else:
+            step()
+
+    def load(self, code: Code) -> Function:
+        source = code.read("cu").decode()
+        function = tilec.emulator.load(source, code.symbol, code.arch, include=code.include, sources=code.sources)
+        offsets = c_offsets(code.argument_types)
+        fields = [slice(at, at + argument_size(kind)) for at, kind in zip(offsets, code.argument_types, strict=True)]
+
+        def launch(grid: tuple[int, int, int], packed: bytes, stream: int, *arrays: tuple[str, int, int]) -> None:
+            arguments = [packed[field] for field in fields]
+            self.submit(lambda: function.launch(grid, code.threads, code.shared_bytes, arguments, arrays), stream)
+
+        return Function(offsets, launch)
+
+    def encode_tensor_map(
+        self,
+        address: int,
+        itemsize: int,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        box: Sequence[int],
+        swizzle: int,
+    ) -> bytes:
+        return tilec.emulator.encode_tensor_map(address, itemsize, shape, strides, box, swizzle)
+
+    def allocate(self, size: int) -> Memory:
+        block = np.empty(size + ALIGNMENT, np.uint8)
+        self.keep(block)
+        return Memory(block.ctypes.data + -block.ctypes.data % ALIGNMENT, size, block)
+
+    def allocate_scratch(self, size: int, stream: int) -> Memory:
+        memory = self.allocate(size)
+        ctypes.memset(memory.address, 0xFF, size)  # NaN in every float type, so that reading it first shows
+        return memory
+
+    def copy(self, destination: int, source: int, size: int, stream: int | None = None) -> None:
+        self.submit(lambda: ctypes.memmove(destination, source, size), stream)
+
+    def fill(self, address: int, pattern: bytes, count: int, stream: int | None = None) -> None:
+        if pattern and count:
+            element = np.dtype((np.void, len(pattern)))
+            target = np.frombuffer(memoryview((ctypes.c_char * (len(pattern) * count)).from_address(address)), element)
+            self.submit(lambda: np.copyto(target, np.frombuffer(pattern, element)), stream)
+
+    def synchronize(self, stream: int | None = None) -> None:
+        if self.capture:
+            raise DeviceError("cannot wait for the device while a graph is being captured")
+
+    def create_stream(self) -> Stream:
+        return Stream(next(self._stream_handles))
+
+    def current_stream(self) -> int:
+        return 0
+
+    def wait(self, stream: int, other: int) -> None:
+        """Work is done in the order of the calls, so every stream is always up to date."""
+
+    def begin_capture(self, stream: int | None = None) -> None:
+        if self.capture:
+            raise DeviceError("a graph is already being captured")
+        self.capture = Recording(self, stream or 0)
+
+    def end_capture(self) -> Graph:
+        if not (graph := self.capture):
+            raise DeviceError("no graph is being captured")
+        self.capture = None
+        return graph
+
+
+@functools.cache
+def _emulator(arch: str, sanitize: str | None) -> Emulator:
+    """Loaded code is remembered by device, so each setting that changes the code has a device of its own."""
+    try:
+        return Emulator(arch)
+    except DeviceError as error:
+        raise DeviceError(f"TILEC_ARCH: {error}") from None
+
+
+def emulator() -> Emulator:
+    """The emulator for the present settings. Built packages call this, so it must keep its name."""
+    return _emulator(os.environ.get("TILEC_ARCH") or DEFAULT_ARCH, os.environ.get("TILEC_SANITIZE"))

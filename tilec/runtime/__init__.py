@@ -1,0 +1,38 @@
+"""Checks a call's arguments, chooses a variant and launches it.
+
+Each built package carries a copy of this folder, so it imports nothing of tilec, and NumPy only on demand.
+
+    kernel     a callable that remembers a plan for each call signature
+    plan       what is left to do on each call, once the signature is known
+    binding    from arguments to the manifest's symbols, with every check
+    views      reading an array's address and layout, whoever made it
+    device     what a GPU and the emulator both offer; `selection` picks one
+"""
+
+from .array import Array
+from .device import HOST, Code, Device, DeviceError, Function, Graph, Memory, Stream
+from .kernel import Kernel
+from .package import Package
+from .plan import Variant
+from .selection import get_device, gpu_count
+from .views import Layout, View, view_of
+
+__all__ = [
+    "HOST",
+    "Array",
+    "Code",
+    "Device",
+    "DeviceError",
+    "Function",
+    "Graph",
+    "Kernel",
+    "Layout",
+    "Memory",
+    "Package",
+    "Stream",
+    "Variant",
+    "View",
+    "get_device",
+    "gpu_count",
+    "view_of",
+]

@@ -1,0 +1,132 @@
+"""The runtime's own array: what a kernel returns when the caller does not use torch."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from . import dlpack
+from .device import Device, DeviceError
+from .dtypes import ITEMSIZES
+from .views import TYPESTRS, Layout, View, dense_strides
+
+
+def numpy_dtype(dtype: str) -> Any:
+    if dtype not in TYPESTRS:
+        importlib.import_module("ml_dtypes")  # teaches NumPy the name
+    return importlib.import_module("numpy").dtype(dtype)
+
+
+class Array:
+    """A strided view of a device's memory, which `owner` keeps alive. Strides count elements.
+
+    Any library takes it without a copy, through DLPack or an array interface.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        address: int,
+        dtype: str,
+        shape: Sequence[int],
+        strides: Sequence[int] | None = None,
+        owner: object = None,
+    ) -> None:
+        self.device, self.address, self.dtype, self.owner = device, address, dtype, owner
+        self.shape = tuple(shape)
+        self.strides = dense_strides(shape) if strides is None else tuple(strides)
+        self.stream = 0  # where it is being computed
+        self._view = View(address, Layout(dtype, self.shape, self.strides, device.place))
+
+    @classmethod
+    def empty(cls, device: Device, dtype: str, shape: Sequence[int]) -> Array:
+        if min(shape, default=0) < 0:
+            raise ValueError(f"an array cannot have the shape {tuple(shape)}")
+        memory = device.allocate(math.prod(shape) * ITEMSIZES[dtype])
+        return cls(device, memory.address, dtype, shape, owner=memory)
+
+    @classmethod
+    def from_numpy(cls, device: Device, values: Any) -> Array:
+        """A dense copy of `values` on `device`."""
+        if values.dtype.name not in ITEMSIZES:
+            raise TypeError(f"kernels have no element type {values.dtype}")
+        # A graph reads the host's memory when it is replayed, so it needs a copy that nobody changes.
+        values = values.astype(values.dtype.newbyteorder("="), order="C", copy=device.capture is not None)
+        array = cls.empty(device, values.dtype.name, values.shape)
+        device.keep(values)
+        device.copy(array.address, values.ctypes.data, values.nbytes)
+        return array
+
+    def numpy(self) -> Any:
+        """Its values, once all work is done. On the emulator they are not copied."""
+        if self.device.is_emulator:
+            return self._bits_at(self.address, self).view(numpy_dtype(self.dtype))
+        if self.device.capture:
+            raise DeviceError("cannot read an array while a graph is being captured")
+        start, end = self._view.layout.byte_range()
+        staging = importlib.import_module("numpy").empty(end - start, "uint8")
+        self.device.synchronize()
+        self.device.copy(staging.ctypes.data, self.address + start, end - start, stream=0)
+        return self._bits_at(staging.ctypes.data - start, staging).view(numpy_dtype(self.dtype))
+
+    def _interface(self, address: int, typestr: str) -> dict[str, Any]:
+        strides = tuple(stride * ITEMSIZES[self.dtype] for stride in self.strides)
+        return {"version": 3, "data": (address, False), "typestr": typestr, "shape": self.shape, "strides": strides}
+
+    def _bits_at(self, address: int, owner: object) -> Any:
+        """A NumPy array of unsigned integers, laid out like this one. Making it reads no memory."""
+        interface = self._interface(address or ITEMSIZES[self.dtype], f"<u{ITEMSIZES[self.dtype]}")
+        return importlib.import_module("numpy").asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+    def _settle(self) -> None:
+        """Bring it back to the default stream, as the stream that computed it may have been destroyed since."""
+        if self.stream:
+            self.device.synchronize()
+            self.stream = 0
+
+    def __tilec_view__(self) -> View:
+        return self._view
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        if not self.device.is_emulator or self.dtype not in TYPESTRS:
+            raise AttributeError("__array_interface__")
+        return self._interface(self.address, TYPESTRS[self.dtype])
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device.is_emulator or self.dtype not in TYPESTRS:
+            raise AttributeError("__cuda_array_interface__")
+        self._settle()
+        return {**self._interface(self.address, TYPESTRS[self.dtype]), "stream": 1}
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if copy is False and not self.device.is_emulator:
+            raise ValueError("an array on a GPU cannot become a NumPy array without a copy")
+        values = self.numpy()
+        return values.astype(dtype or values.dtype, copy=bool(copy))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_pair(self.device.place)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+    ) -> Any:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("this array can be shared, but not copied, through DLPack")
+        if stream != -1:
+            self._settle()
+            if stream not in (None, 1):
+                self.device.wait(stream, 0)
+        bits = self._bits_at(self.address, self)
+        try:
+            capsule = bits.__dlpack__(max_version=max_version)
+        except TypeError:  # NumPy before 2.1
+            capsule = bits.__dlpack__()
+        return dlpack.relabel(capsule, self.dtype, self.device.place)
+
+    def __repr__(self) -> str:
+        return f"Array({self.dtype}{list(self.shape)} on {self.device.name})"

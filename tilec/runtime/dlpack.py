@@ -1,0 +1,85 @@
+"""Reading and making DLPack capsules."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p, py_object
+from typing import Any
+
+from .device import HOST
+from .dtypes import ITEMSIZES
+
+CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
+_TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6, "float8_e4m3fn": 10, "float8_e5m2": 12}
+_TYPES = {
+    dtype: (_TYPE_CODES.get(dtype) or _TYPE_CODES[dtype.rstrip("0123456789")], 8 * itemsize)
+    for dtype, itemsize in ITEMSIZES.items()
+}
+_DTYPES = {code_and_bits: dtype for dtype, code_and_bits in _TYPES.items()}
+_VERSIONED_NAME, _FLAGS_OFFSET, _TENSOR_OFFSET = b"dltensor_versioned", 24, 32
+_READ_ONLY, _IS_COPY = 1, 2
+
+_capsule_name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_uint64),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("type_code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+    @property
+    def dtype(self) -> str:
+        known = _DTYPES.get((self.type_code, self.bits)) if self.lanes == 1 else None
+        return known or f"DLPack type {self.type_code} of {self.lanes} x {self.bits} bits"
+
+
+def place_of(device_type: int, device_id: int) -> int:
+    if device_type in (CPU, PINNED):
+        return HOST
+    if device_type in (CUDA, MANAGED):
+        return device_id
+    raise ValueError(f"is on a device that is neither the CPU nor a CUDA GPU (DLPack device type {device_type})")
+
+
+def request(array: Any, stream: int | None) -> object:
+    """A capsule for `array`'s own memory, which its owner makes ready for use on `stream`."""
+    ordering = {} if stream is None else {"stream": stream or 1}
+    try:
+        return array.__dlpack__(max_version=(1, 1), copy=False, **ordering)
+    except TypeError:  # a producer older than DLPack 1.0
+        return array.__dlpack__(**ordering)
+
+
+def open_capsule(capsule: object) -> tuple[Tensor, bool]:
+    """The tensor inside, valid while the capsule lives, and whether it may be written."""
+    name = _capsule_name(capsule)
+    address = _capsule_pointer(capsule, name)
+    if name != _VERSIONED_NAME:
+        return Tensor.from_address(address), True
+    flags = c_uint64.from_address(address + _FLAGS_OFFSET).value
+    return Tensor.from_address(address + _TENSOR_OFFSET), not flags & (_READ_ONLY | _IS_COPY)
+
+
+def relabel(capsule: object, dtype: str, place: int) -> object:
+    """Correct the type and the device of a capsule that NumPy made.
+
+    A capsule needs a deleter written in C, since it may run while Python shuts down. NumPy lends us its own.
+    """
+    tensor, _ = open_capsule(capsule)
+    tensor.type_code, tensor.bits = _TYPES[dtype]
+    tensor.device_type, tensor.device_id = device_pair(place)
+    return capsule
+
+
+def device_pair(place: int) -> tuple[int, int]:
+    return (CPU, 0) if place == HOST else (CUDA, place)

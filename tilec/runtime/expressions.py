@@ -1,0 +1,174 @@
+"""The manifest's expressions, evaluated as far as what is known allows.
+
+A call's signature fixes shapes and strides, but not addresses. So with `n` = 1000, and `x` at `Slot(0)`:
+
+    ["and", ["==", ["%", "n", 8], 0], ["==", ["%", ["address", "x"], 16], 0]]
+        folds to    ["==", ["%", Slot(0), 16], 0]
+        and then    lambda v0: v0 % 16 == 0
+
+Beyond the manifest's grammar, an operator may be a Python function, which is called on its operands.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+Expression = Any
+
+INFIX: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "not": operator.not_}
+ARRAY_OPERATORS = ("address", "span", "disjoint")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A value that changes from call to call, by its position among those of one call."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where an array lies: from `address + start` up to `address + end`, in bytes."""
+
+    address: Expression
+    start: int
+    end: int
+    itemsize: int
+
+
+@dataclass
+class Scope:
+    sm_count: int
+    symbols: dict[str, Expression] = field(default_factory=dict)
+    arrays: dict[str, Placement] = field(default_factory=dict)
+
+    def copy(self) -> Scope:
+        return Scope(self.sm_count, dict(self.symbols), dict(self.arrays))
+
+
+def is_known(folded: Expression) -> bool:
+    return not isinstance(folded, list | Slot)
+
+
+def symbols_in(expression: Expression) -> Iterator[str]:
+    if isinstance(expression, str):
+        yield expression
+    elif isinstance(expression, list) and expression[0] not in ARRAY_OPERATORS:
+        for operand in expression[1:]:
+            yield from symbols_in(operand)
+
+
+def all_of(conditions: list[Expression]) -> Expression:
+    conjunction: Expression = True
+    for condition in conditions:
+        conjunction = ["and", conjunction, condition]
+    return conjunction
+
+
+def _disjoint(first: Placement, second: Placement) -> Expression:
+    if first.start == first.end or second.start == second.end:
+        return True
+    distance = ["-", second.address, first.address]
+    return ["or", [">=", distance, first.end - second.start], ["<=", distance, first.start - second.end]]
+
+
+def fold(expression: Expression, scope: Scope) -> Expression:
+    """The value of `expression`, or what remains of it if it depends on slots."""
+    match expression:
+        case str():
+            if expression not in scope.symbols:
+                raise ValueError(f"no argument gives a value to the size `{expression}`")
+            return scope.symbols[expression]
+        case ["sm_count"]:
+            return scope.sm_count
+        case ["address", name]:
+            return scope.arrays[name].address
+        case ["span", name]:
+            array = scope.arrays[name]
+            return (array.end - array.start) // array.itemsize
+        case ["disjoint", first, second]:
+            return fold(_disjoint(scope.arrays[first], scope.arrays[second]), scope)
+        case ["if" | "and" | "or" as name, condition, *rest]:
+            condition = fold(condition, scope)
+            if not is_known(condition):
+                return [name, condition, *(fold(operand, scope) for operand in rest)]
+            if name == "if":
+                return fold(rest[0] if condition else rest[1], scope)
+            return fold(rest[0], scope) if bool(condition) == (name == "and") else condition
+        case list([name, *operands]):
+            function = name if callable(name) else INFIX.get(name) or FUNCTIONS[name]
+            operands = [fold(operand, scope) for operand in operands]
+            if all(map(is_known, operands)):
+                try:
+                    return function(*operands)
+                except ZeroDivisionError:
+                    pass  # it may stand in a branch that is never taken
+            return [name if name in INFIX else function, *operands]
+    return expression
+
+
+def to_function(folded: Expression, slot_count: int) -> Callable[..., Any]:
+    """A Python function of every slot, in order, that computes what `fold` left."""
+    constants: list[object] = []
+
+    def python(node: Expression) -> str:
+        match node:
+            case Slot(index):
+                return f"v{index}"
+            case list(["if", condition, then, otherwise]):
+                return f"({python(then)} if {python(condition)} else {python(otherwise)})"
+            case list([str(name), left, right]) if name in INFIX or name in ("and", "or"):
+                return f"({python(left)} {name} {python(right)})"
+            case list([function, *operands]):
+                return f"{python(function)}({', '.join(map(python, operands))})"
+        constants.append(node)
+        return f"c{len(constants) - 1}"
+
+    body = python(folded)
+    return _compiled(body, len(constants), slot_count)(*constants)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(body: str, constant_count: int, slot_count: int) -> Callable[..., Callable[..., Any]]:
+    """Constants stay out of the text, so that calls of other sizes share it and no manifest's text is ever run."""
+    constants = ", ".join(f"c{index}" for index in range(constant_count))
+    slots = ", ".join(f"v{index}" for index in range(slot_count))
+    maker: Callable[..., Callable[..., Any]] = eval(f"lambda {constants}: lambda {slots}: {body}", {})
+    return maker
+
+
+def describe(expression: Expression) -> str:
+    """`["*", "n", 2]` as `n * 2`, for people to read."""
+
+    def operand(node: Expression) -> str:
+        is_infix = isinstance(node, list) and node[0] in INFIX
+        return f"({describe(node)})" if is_infix else describe(node)
+
+    match expression:
+        case [str(name), left, right] if name in INFIX:
+            return f"{operand(left)} {name} {operand(right)}"
+        case [name, *operands]:
+            return f"{name}({', '.join(describe(node) for node in operands)})"
+    return str(expression)

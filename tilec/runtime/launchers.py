@@ -1,0 +1,94 @@
+"""The two drivers that load code and start it on a GPU: libcuda through ctypes, and PyCUDA.
+
+Asking which context is current would cost every launch half a microsecond. So a launch is simply tried, and if the
+driver answers that the context is wrong, tried again inside the right one.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from ctypes import addressof, c_size_t, c_void_p
+from typing import Any
+
+from . import libcuda
+from .device import Code, DeviceError
+
+Grid = tuple[int, int, int]
+Context = Callable[[], AbstractContextManager[None]]
+MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+
+
+def _parameter_frame(size: int) -> tuple[memoryview, object, object]:
+    """A buffer for packed arguments, the `extra` list that hands it to cuLaunchKernel, and what that list points to."""
+    buffer, length = ctypes.create_string_buffer(size), c_size_t(size)
+    buffer_key, length_key = 1, 2
+    extra = (c_void_p * 5)(buffer_key, addressof(buffer), length_key, addressof(length), None)
+    return memoryview(buffer).cast("B") if size else memoryview(bytearray()), extra if size else None, length
+
+
+class LibcudaLauncher:
+    def __init__(self, code: Code, image: bytes, context: Context) -> None:
+        with context():
+            module = libcuda.get_handle("cuModuleLoadData", image)
+            self._function = c_void_p(libcuda.get_handle("cuModuleGetFunction", module, code.symbol.encode()))
+            libcuda.call("cuFuncSetAttribute", self._function, MAX_DYNAMIC_SHARED_SIZE_BYTES, code.shared_bytes)
+        self._symbol, self._threads, self._shared_bytes = code.symbol, code.threads, code.shared_bytes
+        self._context = context
+        self._start = libcuda.library()["cuLaunchKernel"]  # it has no argtypes, since checking them is slow
+        self._idle_frames: list[tuple[memoryview, object, object]] = []  # each thread in `launch` holds one
+
+    def launch(self, grid: Grid, packed: bytes, stream: int, in_context: bool = False) -> None:
+        try:
+            frame = self._idle_frames.pop()
+        except IndexError:
+            frame = _parameter_frame(len(packed))
+        frame[0][:] = packed
+        x, y, z = grid
+        handle = c_void_p(stream) if stream else None
+        status = self._start(self._function, x, y, z, self._threads, 1, 1, self._shared_bytes, handle, None, frame[1])
+        self._idle_frames.append(frame)
+        if status:
+            if in_context or status not in (libcuda.INVALID_CONTEXT, libcuda.INVALID_HANDLE):
+                raise libcuda.CudaError(f"launching {self._symbol}", status)
+            with self._context():
+                self.launch(grid, packed, stream, in_context=True)
+
+
+class PycudaLauncher:
+    """PyCUDA cannot launch on a stream that it did not create, so libcuda serves every stream but the default."""
+
+    def __init__(self, code: Code, image: bytes, context: Context, ordinal: int) -> None:
+        driver = importlib.import_module("pycuda.driver")
+        driver.init()
+        self._error: Any = driver.Error
+        # PyCUDA keeps a context stack of its own, and aborts the process if a thread ends with anything on it.
+        self._primary = driver.Device(ordinal).retain_primary_context()
+        self._primary.push()
+        try:
+            self._function = driver.module_from_buffer(image).get_function(code.symbol)
+            self._function.set_attribute(driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, code.shared_bytes)
+        except driver.Error as error:
+            raise DeviceError(f"loading {code.symbol} failed: {error}") from None
+        finally:
+            self._primary.pop()
+        self._start = self._function._launch_kernel  # the public packer neither aligns structs nor knows float16
+        self._block, self._shared_bytes = (code.threads, 1, 1), code.shared_bytes
+        self._code, self._image, self._context = code, image, context
+        self._on_other_streams: LibcudaLauncher | None = None
+
+    def launch(self, grid: Grid, packed: bytes, stream: int) -> None:
+        if stream:
+            if self._on_other_streams is None:
+                self._on_other_streams = LibcudaLauncher(self._code, self._image, self._context)
+            return self._on_other_streams.launch(grid, packed, stream)
+        try:
+            self._start(grid, self._block, packed, self._shared_bytes, None)
+        except self._error:
+            try:
+                with self._context():
+                    self._start(grid, self._block, packed, self._shared_bytes, None)
+            except self._error as error:
+                raise DeviceError(f"launching {self._code.symbol} failed: {error}") from None

@@ -1,0 +1,112 @@
+"""The few calls of the CUDA driver that the runtime needs, through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from ctypes import byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_ushort, c_void_p
+from typing import Any
+
+from .device import DeviceError
+
+INVALID_CONTEXT, UNSUPPORTED_PTX_VERSION, INVALID_HANDLE = 201, 222, 400
+
+_POINTER = c_void_p
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "cuInit": (c_uint,),
+    "cuGetErrorString": (c_int, _POINTER),
+    "cuDeviceGetCount": (_POINTER,),
+    "cuDeviceGet": (_POINTER, c_int),
+    "cuDeviceGetName": (_POINTER, c_int, c_int),
+    "cuDeviceGetAttribute": (_POINTER, c_int, c_int),
+    "cuDevicePrimaryCtxRetain": (_POINTER, c_int),
+    "cuCtxGetCurrent": (_POINTER,),
+    "cuCtxSetCurrent": (_POINTER,),
+    "cuCtxPushCurrent_v2": (_POINTER,),
+    "cuCtxPopCurrent_v2": (_POINTER,),
+    "cuCtxSynchronize": (),
+    "cuPointerGetAttribute": (_POINTER, c_int, _POINTER),
+    "cuModuleLoadData": (_POINTER, c_char_p),
+    "cuModuleGetFunction": (_POINTER, _POINTER, c_char_p),
+    "cuFuncSetAttribute": (_POINTER, c_int, c_int),
+    "cuMemAlloc_v2": (_POINTER, c_size_t),
+    "cuMemFree_v2": (_POINTER,),
+    "cuMemAllocAsync": (_POINTER, c_size_t, _POINTER),
+    "cuMemFreeAsync": (_POINTER, _POINTER),
+    "cuMemcpyAsync": (_POINTER, _POINTER, c_size_t, _POINTER),
+    "cuMemsetD8Async": (_POINTER, c_ubyte, c_size_t, _POINTER),
+    "cuMemsetD16Async": (_POINTER, c_ushort, c_size_t, _POINTER),
+    "cuMemsetD32Async": (_POINTER, c_uint, c_size_t, _POINTER),
+    "cuStreamCreate": (_POINTER, c_uint),
+    "cuStreamDestroy_v2": (_POINTER,),
+    "cuStreamSynchronize": (_POINTER,),
+    "cuStreamWaitEvent": (_POINTER, _POINTER, c_uint),
+    "cuStreamIsCapturing": (_POINTER, _POINTER),
+    "cuStreamBeginCapture_v2": (_POINTER, c_int),
+    "cuStreamEndCapture": (_POINTER, _POINTER),
+    "cuThreadExchangeStreamCaptureMode": (_POINTER,),
+    "cuEventCreate": (_POINTER, c_uint),
+    "cuEventRecord": (_POINTER, _POINTER),
+    "cuEventDestroy_v2": (_POINTER,),
+    "cuGraphInstantiateWithFlags": (_POINTER, _POINTER, c_uint64),
+    "cuGraphLaunch": (_POINTER, _POINTER),
+    "cuGraphDestroy": (_POINTER,),
+    "cuGraphExecDestroy": (_POINTER,),
+    "cuTensorMapEncodeTiled": (_POINTER, c_int, c_uint, *[_POINTER] * 5, *[c_int] * 4),
+}
+
+
+class CudaError(DeviceError):
+    def __init__(self, action: str, status: int) -> None:
+        text = c_char_p()
+        _function("cuGetErrorString")(status, byref(text))
+        super().__init__(f"{action} failed: {(text.value or b'unknown error').decode()} (CUDA error {status})")
+        self.status = status
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DeviceError, self.args
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise DeviceError(f"no NVIDIA driver is installed ({error})") from None
+
+
+@functools.cache
+def _function(name: str) -> Any:
+    function = library()[name]
+    function.argtypes = _SIGNATURES[name]
+    return function
+
+
+def call(name: str, *arguments: object) -> None:
+    if status := _function(name)(*arguments):
+        raise CudaError(name, status)
+
+
+def get_handle(name: str, *arguments: object) -> int:
+    """Call a function whose first parameter receives a handle or an address."""
+    result = c_void_p()
+    call(name, byref(result), *arguments)
+    return result.value or 0
+
+
+def get_int(name: str, *arguments: object) -> int:
+    result = c_int()
+    call(name, byref(result), *arguments)
+    return result.value
+
+
+@functools.cache
+def device_count() -> int:
+    call("cuInit", 0)
+    return get_int("cuDeviceGetCount")
+
+
+def device_of(address: int) -> int:
+    device_ordinal_attribute = 9
+    device_count()
+    return get_int("cuPointerGetAttribute", device_ordinal_attribute, address)

@@ -1,0 +1,252 @@
+"""The work that remains for each call once its signature (types, shapes, strides, `dim`) is known.
+
+Between calls of one signature only addresses and scalars change. They form a list of values, and a variant is folded
+into two functions of that list:
+
+    fits   = lambda x, out, scale: x % 16 == 0 and out % 16 == 0
+    launch = lambda x, out, scale, stream: start((40, 1, 1), pack(x, out, 1000, scale), stream)
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from . import pytorch
+from .array import Array
+from .binding import Argument, Binding, Entry
+from .device import Code, Device, DeviceError
+from .dtypes import FLOAT_ENCODERS, ITEMSIZES, is_float, number_checker
+from .expressions import Expression, Slot, all_of, describe, fold, is_known, to_function
+from .parameters import packer
+from .views import Layout
+
+MAX_GRID = (2**31 - 1, 65535, 65535)
+Allocator = Callable[[int], tuple[Any, int]]  # from a stream to a new array and its address
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A variant's entry in the manifest, and the code of each of its launches."""
+
+    entry: Entry
+    codes: Sequence[Code]
+
+
+def describe_code(launch: Entry, arch: str, read: Callable[[str], bytes], **files: Any) -> Code:
+    types = [argument["type"] for argument in launch["arguments"]]
+    return Code(
+        launch["symbol"], arch, types, launch["shared_memory"]["dynamic_bytes"], launch["threads"], read, **files
+    )
+
+
+def shared_bytes(variant: Entry) -> int:
+    """The most shared memory that any of its launches needs."""
+    memories = [launch["shared_memory"] for launch in variant["launches"]]
+    return max((memory["dynamic_bytes"] + memory.get("static_bytes", 0) for memory in memories), default=0)
+
+
+class _Candidate(NamedTuple):
+    fits: Callable[..., bool]
+    prepare: Callable[[], Callable[..., None]]  # loads the variant, and is remembered from then on
+
+
+class Plan:
+    """Launches calls of one signature. Variants are considered, and loaded, only as calls come to need them."""
+
+    def __init__(
+        self,
+        name: str,
+        binding: Binding,
+        outputs: Sequence[Entry],
+        value_count: int,
+        variants: Callable[[], Iterable[Variant]],
+        bind_variant: Callable[[Entry, Binding], None],
+    ) -> None:
+        self.name, self.device = name, binding.device
+        self._binding, self._variants, self._bind_variant = binding, variants, bind_variant
+        self._outputs = [
+            _output_allocator(
+                self.device, binding.add_new(param, Slot(slot), f"{name}: output `{param['name']}`").layout
+            )
+            for slot, param in enumerate(outputs, value_count)
+        ]
+        self._value_count = value_count + len(outputs)
+        self._candidates: list[_Candidate] = []
+        self._considered = 0
+        self._arrays = binding.arguments  # and the gradients, once a variant has named them
+        self._lock = threading.Lock()
+
+    def run(self, values: list[Any], stream: int) -> Any:
+        """Launch, and return the outputs: none, one, or a tuple of them."""
+        outputs = []
+        for allocate in self._outputs:
+            output, address = allocate(stream)
+            outputs.append(output)
+            values.append(address)
+        for candidate in self._candidates:
+            if candidate.fits(*values):
+                break
+        else:
+            candidate = self._extend(values)
+        candidate.prepare()(*values, stream)
+        if outputs:
+            self.device.keep(*outputs)
+            return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return None
+
+    def _extend(self, values: list[Any]) -> _Candidate:
+        """Consider further variants until one fits."""
+        with self._lock:
+            for candidate in self._candidates:
+                if candidate.fits(*values):
+                    return candidate
+            least_shared_bytes = None
+            for index, variant in enumerate(self._variants()):
+                if (needed := shared_bytes(variant.entry)) > self.device.max_shared_bytes:
+                    least_shared_bytes = min(needed, least_shared_bytes or needed)
+                elif index >= self._considered:
+                    added = self._consider(variant, values)
+                    self._considered = index + 1
+                    if added and added.fits(*values):
+                        return added
+        for argument in self._arrays.values():
+            _check_alignment(argument, values)
+        if least_shared_bytes:
+            raise DeviceError(
+                f"{self.name} needs {least_shared_bytes} bytes of shared memory, but {self.device.name} has "
+                f"{self.device.max_shared_bytes}\nhint: build with --arch {self.device.arch}"
+            )
+        raise ValueError(f"{self.name}: no variant accepts these arguments")
+
+    def _consider(self, variant: Variant, values: list[Any]) -> _Candidate | None:
+        binding = self._binding.copy()
+        self._bind_variant(variant.entry, binding)
+        self._arrays = self._arrays | binding.arguments
+        aligned = []
+        for argument in binding.arguments.values():
+            _check_alignment(argument, values)
+            if (itemsize := ITEMSIZES[argument.layout.dtype]) > 1 and 0 not in argument.layout.shape:
+                aligned.append(["==", ["%", argument.address, itemsize], 0])
+        workspaces = [
+            binding.add_new(workspace, Slot(slot), f"{self.name}: workspace `{workspace['name']}`")
+            for slot, workspace in enumerate(variant.entry["workspaces"], self._value_count + 1)
+        ]
+        # Workspaces are not allocated yet. They will be aligned and apart from everything, as these addresses are.
+        scope = binding.scope.copy()
+        for index, workspace in enumerate(workspaces, 1):
+            name = workspace.param["name"]
+            scope.arrays[name] = replace(scope.arrays[name], address=index << 64)
+        condition = fold(all_of([*variant.entry["requires"], *aligned]), scope)
+        if is_known(condition) and not condition:
+            return None
+        prepare = functools.cache(lambda: self._prepare(variant, binding, workspaces))
+        self._candidates.append(_Candidate(to_function(condition, self._value_count), prepare))
+        return self._candidates[-1]
+
+    def _prepare(self, variant: Variant, binding: Binding, workspaces: list[Argument]) -> Callable[..., None]:
+        stream, slot_count = Slot(self._value_count), self._value_count + 1 + len(workspaces)
+        steps = [
+            _step(self.name, launch, code, binding, stream, slot_count)
+            for launch, code in zip(variant.entry["launches"], variant.codes, strict=True)
+        ]
+        if len(steps) == 1 and not workspaces:
+            return steps[0]
+        allocators = [_workspace_allocator(self.device, workspace.layout) for workspace in workspaces]
+
+        def launch_all(*values: Any) -> None:
+            scratch = [allocate(values[stream.index]) for allocate in allocators]
+            for step in steps:
+                step(*values, *(address for _, address in scratch))
+
+        return launch_all
+
+
+def _check_alignment(argument: Argument, values: Sequence[Any]) -> None:
+    itemsize = ITEMSIZES[argument.layout.dtype]
+    if values[argument.address.index] % itemsize and 0 not in argument.layout.shape:
+        raise ValueError(f"{argument.subject} is not aligned to the {itemsize} bytes of its elements")
+
+
+def _output_allocator(device: Device, layout: Layout) -> Allocator:
+    def allocate(stream: int) -> tuple[Any, int]:
+        # The caller may import torch after the first call.
+        if from_torch := pytorch.allocator(layout.shape, layout.dtype, device.place):
+            return from_torch(stream)
+        array = Array.empty(device, layout.dtype, layout.shape)
+        array.stream = stream
+        return array, array.address
+
+    return pytorch.allocator(layout.shape, layout.dtype, device.place) or allocate
+
+
+def _workspace_allocator(device: Device, layout: Layout) -> Allocator:
+    size = layout.byte_range()[1]
+    from_torch = None if device.is_emulator else pytorch.allocator((size,), "uint8", device.place)
+
+    def allocate(stream: int) -> tuple[Any, int]:
+        if from_torch and not device.capture:
+            return from_torch(stream)
+        memory = device.allocate(size) if device.capture else device.allocate_scratch(size, stream)
+        return memory, memory.address
+
+    return allocate
+
+
+def _step(name: str, launch: Entry, code: Code, binding: Binding, stream: Slot, slot_count: int) -> Callable[..., None]:
+    """One launch, as a function of the call's values."""
+
+    def checked_grid(*grid: int) -> tuple[int, ...] | None:
+        if min(grid) <= 0:
+            return None
+        if any(extent > limit for extent, limit in zip(grid, MAX_GRID, strict=True)):
+            raise ValueError(f"{name}: a grid of {grid} blocks is more than CUDA's limit of {MAX_GRID}")
+        return grid
+
+    grid = fold([checked_grid, *launch["grid"], *[1] * (3 - len(launch["grid"]))], binding.scope)
+    if grid is None:
+        return to_function(None, slot_count)
+    arguments = [fold(_encoded(name, argument, launch, binding), binding.scope) for argument in launch["arguments"]]
+    function = binding.device.load(code)
+    layout: struct.Struct = packer(code.argument_types, function.offsets)
+    start = [function.launch, grid, [layout.pack, *arguments], stream]
+    if binding.device.is_emulator:
+        arrays = binding.scope.arrays
+        start += [[functools.partial(_region, label, a.start, a.end), a.address] for label, a in arrays.items()]
+    return to_function(start if is_known(grid) else ["and", grid, start], slot_count)
+
+
+def _region(name: str, start: int, end: int, address: int) -> tuple[str, int, int]:
+    return name, address + start, end - start
+
+
+def _encoded(name: str, argument: Entry, launch: Entry, binding: Binding) -> Expression:
+    """An expression for the value that `struct` packs."""
+    kind, value = argument["type"], argument["value"]
+    if kind == "pointer":
+        return value
+    if kind == "tensor_map":
+        tensor_map = launch["tensor_maps"][value]
+        return [_tensor_map_encoder(tensor_map, binding), ["address", tensor_map["array"]]]
+    if is_float(kind):
+        return [FLOAT_ENCODERS[kind], value] if kind in FLOAT_ENCODERS else value
+    origin = binding.origins.get(value) if isinstance(value, str) else None
+    subject = f"`{describe(value)}`" + (f" of argument `{origin}`" if origin not in (None, value) else "")
+    return [number_checker(kind, f"{name}: {subject}"), value]
+
+
+def _tensor_map_encoder(tensor_map: Entry, binding: Binding) -> Callable[[int], bytes]:
+    layout = binding.arguments[tensor_map["array"]].layout
+    itemsize = ITEMSIZES[layout.dtype]
+    strides = [stride * itemsize for stride in layout.strides]
+
+    @functools.lru_cache(maxsize=256)
+    def encode(address: int) -> bytes:
+        box, swizzle = tensor_map["box"], tensor_map["swizzle"]
+        return binding.device.encode_tensor_map(address, itemsize, layout.shape, strides, box, swizzle)
+
+    return encode

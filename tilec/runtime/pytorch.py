@@ -1,0 +1,59 @@
+"""What the runtime asks of torch. It never imports torch: it uses it only once the caller has."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .device import HOST, place_name
+
+
+def module() -> Any:
+    return sys.modules.get("torch")
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(module(), "Tensor", ()))
+
+
+def _has_cuda() -> bool:
+    torch = module()
+    return torch is not None and hasattr(torch._C, "_cuda_getCurrentRawStream")
+
+
+def current_device() -> int:
+    return module().cuda.current_device() if _has_cuda() and module().cuda.is_initialized() else 0
+
+
+def current_stream(ordinal: int) -> int:
+    return stream_getter(ordinal)() if _has_cuda() and module().cuda.is_initialized() else 0
+
+
+def stream_getter(ordinal: int) -> Callable[[], int]:
+    """The public `current_stream().cuda_stream` would cost as much as the launch."""
+    return functools.partial(module()._C._cuda_getCurrentRawStream, ordinal)
+
+
+def allocator(shape: Sequence[int], dtype: str, place: int) -> Callable[[int], tuple[Any, int]] | None:
+    """A function from a stream to a new tensor for use there, and its address. None if torch cannot serve."""
+    torch = module()
+    if torch is None or not hasattr(torch, dtype) or (place != HOST and not _has_cuda()):
+        return None
+    device = torch.device(place_name(place))
+    empty = functools.partial(torch.empty, size=shape, dtype=getattr(torch, dtype), device=device)
+    if place != HOST:
+        torch.cuda.init()
+    current = None if place == HOST else stream_getter(place)
+
+    def allocate(stream: int) -> tuple[Any, int]:
+        if current is None or stream == current():
+            tensor = empty()
+        else:  # torch hands a freed block to the next request on the same stream, so the block must belong to ours
+            ours = torch.cuda.ExternalStream(stream, device) if stream else torch.cuda.default_stream(device)
+            with torch.cuda.stream(ours):
+                tensor = empty()
+        return tensor, tensor.data_ptr()
+
+    return allocate
