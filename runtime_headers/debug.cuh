@@ -1,0 +1,71 @@
+// Printing, trapping, and what a kernel can tell the sanitizer.
+#pragma once
+
+namespace tc {
+namespace detail {
+
+template <class T>
+TC_DEVICE auto printable(T x) {
+  if constexpr (is_narrow_float<T>) return cast<double>(x);
+  else return x;
+}
+
+}  // namespace detail
+
+// printf, with narrow floats passed as doubles.
+template <class... Arguments>
+TC_DEVICE void print(const char* format, Arguments... arguments) {
+  hw::print(format, detail::printable(arguments)...);
+}
+
+// Ends the launch with an error.
+using hw::trap;
+
+// These compile to nothing, except under the sanitizer. Names must be string literals.
+namespace check {
+
+#ifdef TC_SANITIZE
+#define TC_CHECK(call) emulator::call
+#else
+#define TC_CHECK(call)
+#endif
+
+// From here on, this shared memory is the buffer `name` and holds nothing. Every thread that will use it calls this,
+// each time that the buffer's life begins; threads that call it equally often mean the same life.
+TC_DEVICE void shared_buffer(const char* name, const void* start, u32 bytes, u32 element_bytes) {
+  TC_CHECK(declare_shared(name, start, bytes, element_bytes));
+}
+
+// From here on, this thread's local array is `name` and holds nothing. Declare it with TC_LOCAL_BUFFER.
+struct LocalBuffer {
+#ifdef TC_SANITIZE
+  const void* start;
+  template <class T, int N>
+  TC_DEVICE LocalBuffer(const char* name, T (&array)[N]) : start(array) {
+    emulator::declare_local(name, array, sizeof(array), sizeof(T));
+  }
+  TC_DEVICE ~LocalBuffer() { emulator::forget_local(start); }
+#endif
+};
+
+// Returns `index`, which must lie in [0, extent), as an index along `axis` of the buffer `name`.
+template <class Index>
+TC_DEVICE Index index(Index index, i64 extent, const char* name, int axis = 0) {
+#ifdef TC_SANITIZE
+  if (u64(index) >= u64(extent)) emulator::index_out_of_range(name, axis, index, extent);
+#endif
+  return index;
+}
+
+#undef TC_CHECK
+
+}  // namespace check
+}  // namespace tc
+
+//   float acc[64];
+//   TC_LOCAL_BUFFER(acc);
+#ifdef TC_SANITIZE
+#define TC_LOCAL_BUFFER(array) const tc::check::LocalBuffer tc_local_##array(#array, array)
+#else
+#define TC_LOCAL_BUFFER(array)
+#endif

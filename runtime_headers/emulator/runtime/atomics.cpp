@@ -1,0 +1,49 @@
+// Atomics, which are also where a thread that spins gives way.
+#include <sched.h>
+
+#include "block.h"
+
+namespace tc::emulator {
+namespace {
+
+constexpr u32 POLLS_BEFORE_YIELD = 2, POLLS_BEFORE_NEW_WORKER = 4096;
+
+template <class Action>
+auto with_word(const void* p, int bytes, Action action) {
+  void* const word = const_cast<void*>(p);
+  if (bytes == 1) return action(static_cast<u8*>(word));
+  if (bytes == 2) return action(static_cast<u16*>(word));
+  if (bytes == 4) return action(static_cast<u32*>(word));
+  return action(static_cast<u64*>(word));
+}
+
+}  // namespace
+
+u64 atomic_read(const void* p, int bytes) {
+  TC_ENTER();
+  if (u64(p) & (bytes - 1)) fail("misaligned atomic: %d bytes at address %p", bytes, p);
+  if (block->stacks.contains(p)) fail("an atomic needs global or shared memory, but got a local variable");
+  return with_word(p, bytes, [](auto* word) -> u64 { return __atomic_load_n(word, __ATOMIC_ACQUIRE); });
+}
+
+bool atomic_replace(void* p, int bytes, u64 expected, u64 wanted) {
+  return with_word(p, bytes, [=](auto* word) {
+    Bits<decltype(*word)> seen = expected;
+    return __atomic_compare_exchange_n(word, &seen, wanted, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+  });
+}
+
+// A thread whose atomics keep changing nothing at one address may be waiting: for a thread of its block, which a yield
+// lets run, or for a block that no worker has taken yet.
+void atomic_finish(const void* p, int, bool, bool changed) {
+  Thread& thread = *block->current;
+  thread.polls = !changed && thread.polled ? thread.polls + 1 : 0;
+  thread.polled = changed ? nullptr : p;
+  if (thread.polls < POLLS_BEFORE_YIELD) return;
+  if (thread.polls % POLLS_BEFORE_NEW_WORKER == 0) block->launch->add_worker(), sched_yield();
+  block->yield();
+}
+
+void thread_fence() { std::atomic_thread_fence(std::memory_order_seq_cst); }
+
+}  // namespace tc::emulator

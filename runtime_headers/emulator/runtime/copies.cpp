@@ -1,0 +1,169 @@
+// cp.async and TMA. A load poisons its destination when it is issued, and fills it when it is waited for; a store
+// reads its source at the wait. Touching the buffer in between then goes wrong, whichever way a GPU's timing fell.
+#include "block.h"
+
+namespace tc::emulator {
+namespace {
+
+// TMA moves a box in units of this many bytes, and a swizzle permutes them.
+constexpr u32 UNIT = 16;
+
+u32 row_bytes(const Tensor& tensor) { return tensor.box[0] * tensor.element_bytes; }
+u32 row_pitch(const Tensor& tensor) { return std::max<u32>(row_bytes(tensor), tensor.swizzle); }
+
+u32 row_count(const Tensor& tensor) {
+  u32 rows = 1;
+  for (int axis = 1; axis < tensor.rank; ++axis) rows *= tensor.box[axis];
+  return rows;
+}
+
+// Calls visit(shared, global, inside) for each unit of a box. Only its first `inside` bytes are within the tensor.
+template <class Visit>
+void for_each_unit(const BoxCopy& copy, Visit visit) {
+  const Tensor& tensor = copy.tensor;
+  const u32 swizzle_mask = tensor.swizzle ? tensor.swizzle / UNIT - 1 : 0;
+  const i64 width = tensor.extents[0] * tensor.element_bytes, first = i64(copy.at[0]) * tensor.element_bytes;
+  for (u32 row = 0, rows = row_count(tensor); row < rows; ++row) {
+    char* global = tensor.base;
+    bool row_inside = true;
+    for (u32 axis = 1, rest = row; axis < tensor.rank; rest /= tensor.box[axis++]) {
+      const i64 coordinate = i64(copy.at[axis]) + rest % tensor.box[axis];
+      row_inside &= u64(coordinate) < tensor.extents[axis];
+      global += coordinate * i64(tensor.strides[axis]);
+    }
+    for (u32 offset = 0; offset < row_bytes(tensor); offset += UNIT) {
+      const u32 plain = copy.shared + row * row_pitch(tensor) + offset;
+      const u32 swizzled = plain ^ (plain >> 7 & swizzle_mask) << 4;
+      const i64 column = first + offset;
+      const u32 inside = row_inside && column >= 0 ? std::clamp<i64>(width - column, 0, UNIT) : 0;
+      visit(block->shared + (swizzled - SHARED_BASE_ADDRESS), global + column, inside);
+    }
+  }
+}
+
+const Tensor& tensor_of(const TensorMap& map) {
+  const Tensor& tensor = reinterpret_cast<const Tensor&>(map);
+  if (tensor.magic != Tensor::MAGIC) fail("TMA is given something that is not a tensor map");
+  return tensor;
+}
+
+BoxCopy checked_box(const Thread& thread, const TensorMap& map, u32 shared, int rank, const int* at) {
+  BoxCopy copy = {tensor_of(map), {}, shared, thread.site};
+  const Tensor& tensor = copy.tensor;
+  if (rank != tensor.rank) fail("TMA is given %d coordinates for a tensor of %d axes", rank, tensor.rank);
+  if (i64(at[0]) * tensor.element_bytes % UNIT) {
+    fail("TMA needs a box that starts at a multiple of 16 bytes in its row, but got element %d", at[0]);
+  }
+  block->shared_at(shared, row_count(tensor) * row_pitch(tensor), 128, "TMA");
+  std::copy(at, at + rank, copy.at);
+  return copy;
+}
+
+// While this lives, a fault is blamed on the instruction that issued the work.
+struct Late {
+  explicit Late(Site site) { block->late_site = site; }
+  ~Late() { block->late_site = nullptr; }
+};
+
+void finish_copy(const Copy& copy) {
+  const Late late(copy.site);
+  if (copy.source_bytes) memcpy(copy.shared, copy.global, copy.source_bytes);
+  if (copy.source_bytes < copy.bytes) memset(copy.shared + copy.source_bytes, 0, copy.bytes - copy.source_bytes);
+}
+
+void finish_store(const BoxCopy& copy) {
+  const Late late(copy.site);
+  for_each_unit(copy, [](char* shared, char* global, u32 inside) {
+    if (inside) memcpy(global, shared, UNIT);
+  });
+}
+
+}  // namespace
+
+void finish_copies(Thread& thread, u64 count) { thread.copies.finish_up_to(count, finish_copy); }
+
+// Returns the bytes that it delivered.
+u32 finish_load(const Delivery& delivery) {
+  const Late late(delivery.box.site);
+  for_each_unit(delivery.box, [](char* shared, char* global, u32 inside) {
+    if (inside == UNIT) {
+      memcpy(shared, global, UNIT);
+    } else {
+      memset(shared, 0, UNIT);
+      if (inside) memcpy(shared, global, inside);
+    }
+  });
+  return row_count(delivery.box.tensor) * row_bytes(delivery.box.tensor);
+}
+
+// A block's shared memory goes to the next block as it ends, whatever the hardware is still doing with it.
+void check_nothing_in_flight() {
+  const auto complain = [](Site site, const char* what) {
+    fail({{site, text("%s ends without waiting for this %s", block_name(block->index).c_str(), what)}});
+  };
+  for (const Mbarrier& barrier : block->mbarriers) {
+    for (const Delivery& delivery : barrier.deliveries) {
+      if (delivery.is_box) complain(delivery.box.site, "TMA load");
+    }
+  }
+  for (Thread* thread = block->threads; thread < block->threads + block->thread_count; ++thread) {
+    if (!thread->has_issued) continue;
+    if (!thread->stores.waiting.empty()) complain(thread->stores.waiting[0].site, "TMA store");
+    if (!thread->products.waiting.empty()) complain(thread->products.waiting[0].site, "wgmma");
+    block->current = thread;
+    finish_copies(*thread, thread->copies.issued());
+  }
+}
+
+void cp_async(void* shared, const void* global, int bytes, int source_bytes) {
+  Thread& thread = TC_ENTER();
+  char* const destination = block->shared_at(shared, bytes, bytes, "cp.async");
+  if (source_bytes < 0 || source_bytes > bytes) fail("cp.async cannot read %d of its %d bytes", source_bytes, bytes);
+  if (u64(global) & (bytes - 1)) fail("misaligned cp.async: %d bytes from address %p", bytes, global);
+  memset(destination, POISON, bytes);
+  thread.has_issued = true;
+  thread.copies.waiting.push_back({destination, static_cast<const char*>(global), bytes, source_bytes, thread.site});
+}
+
+void cp_async_commit() {
+  block->current->has_issued = true;
+  block->current->copies.commit();
+}
+
+void cp_async_wait(int pending) { TC_ENTER().copies.wait(pending, finish_copy); }
+
+void cp_async_arrive(u32 bar) {
+  Thread& thread = TC_ENTER();
+  mbarrier_at(bar).deliveries.push_back({thread.index, false, thread.copies.issued()});
+}
+
+void fence_async_proxy() {}
+
+void tma_prefetch_map(const TensorMap& map) {
+  TC_ENTER();
+  tensor_of(map);
+}
+
+void tma_load(u32 dst, const TensorMap& map, u32 bar, int rank, const int* coordinates) {
+  Thread& thread = TC_ENTER();
+  const BoxCopy copy = checked_box(thread, map, dst, rank, coordinates);
+  for_each_unit(copy, [](char* shared, char*, u32) { memset(shared, POISON, UNIT); });
+  mbarrier_at(bar).deliveries.push_back({thread.index, true, 0, copy});
+}
+
+void tma_store(const TensorMap& map, u32 src, int rank, const int* coordinates) {
+  Thread& thread = TC_ENTER();
+  const int lowest = *std::min_element(coordinates, coordinates + rank);
+  if (lowest < 0) fail("a TMA store cannot start at the negative coordinate %d", lowest);
+  thread.has_issued = true;
+  thread.stores.waiting.push_back(checked_box(thread, map, src, rank, coordinates));
+}
+
+void tma_store_commit() {
+  block->current->has_issued = true;
+  block->current->stores.commit();
+}
+
+void tma_store_wait(int pending) { TC_ENTER().stores.wait(pending, finish_store); }
+
+}  // namespace tc::emulator

@@ -1,0 +1,227 @@
+// Runs a launch's blocks on worker threads, and turns their faults into reports. Python calls the functions at the end.
+#include <link.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <ucontext.h>
+
+#include <chrono>
+
+#include "block.h"
+
+namespace tc::emulator {
+
+__thread Block* block;
+
+namespace {
+
+constexpr size_t MAX_WORKERS = 264;  // an H100 holds at least as many blocks of any size at once
+constexpr int STOP_SIGNAL = SIGURG;
+constexpr int SIGNALS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, STOP_SIGNAL};
+
+// Launches take turns, so the running one's mutex guards these.
+struct sigaction earlier_actions[NSIG];
+std::vector<Block*> idle_blocks;
+
+// A signal handler can't safely build a report, so it leaves this.
+struct Crash {
+  int signal;
+  Site site;
+  const void* address;
+};
+__thread Crash crash __attribute__((tls_model("initial-exec")));
+
+Site interrupted_site(void* context) {
+  [[maybe_unused]] const mcontext_t& machine = static_cast<ucontext_t*>(context)->uc_mcontext;
+#if defined(__x86_64__)
+  return reinterpret_cast<Site>(machine.gregs[REG_RIP] + 1);
+#elif defined(__aarch64__)
+  return reinterpret_cast<Site>(machine.pc + 1);
+#else
+  return nullptr;
+#endif
+}
+
+void on_signal(int signal, siginfo_t* info, void* context) {
+  if (!block) {
+    // Another thread's fault happens again on return, and then meets the handler that it expected.
+    if (signal != STOP_SIGNAL) sigaction(signal, &earlier_actions[signal], nullptr);
+    return;
+  }
+  const Site site = interrupted_site(context);
+  const bool in_kernel = block->launch->in_kernel(site);
+  // The runtime and libc may hold locks. The runtime stops by itself, and the signal is sent again.
+  if (signal == STOP_SIGNAL && !(in_kernel && block->launch->stopping)) return;
+  crash = {signal, in_kernel ? site : nullptr, info->si_addr};
+  siglongjmp(block->escape, 1);
+}
+
+std::string describe(const Crash& crash) {
+  const char* const address = static_cast<const char*>(crash.address);
+  if (crash.signal == SIGFPE) return "integer division by zero";
+  if (crash.signal == SIGILL || crash.signal == SIGTRAP) return "an index is outside a local array, or the code trapped";
+  if (block->stacks.is_guard(address)) return "the thread's local memory overflows its stack";
+  if (size_t(address - block->shared_end) < MAX_SHARED_BYTES) {
+    return text("access to byte %td of shared memory, which has %u", address - block->shared, block->launch->shared_bytes);
+  }
+  return text("illegal memory access at address %p", crash.address);
+}
+
+Report about_current_thread(const std::string& message, Site site) {
+  const Thread& thread = *block->current;
+  if (!site) site = block->late_site ? block->late_site : thread.site;
+  return {{site, text("%s (thread %u of %s)", message.c_str(), thread.index, block_name(block->index).c_str())}};
+}
+
+// Only the first to stop a launch reports why: the rest may be its consequences.
+void stop(Launch& launch, const Report& report) {
+  if (!launch.stopping.exchange(true)) launch.add(report);
+}
+
+void run_blocks(Launch& launch, Block& mine) {
+  static_assert(sizeof(crash) <= 64, "initial-exec storage is scarce");
+  crash = {};
+  if (sigsetjmp(mine.escape, true) == 0) {
+    block = &mine;
+    for (u64 n; !launch.stopping && (n = launch.next_block++) < launch.block_count();) {
+      const Dim3 grid = launch.grid;
+      mine.run({u32(n % grid.x), u32(n / grid.x % grid.y), u32(n / grid.x / grid.y)});
+    }
+  } else if (crash.signal && crash.signal != STOP_SIGNAL) {
+    stop(launch, about_current_thread(describe(crash), crash.site));
+  }
+  block = nullptr;
+}
+
+void* work(void* argument) {
+  Launch& launch = *static_cast<Launch*>(argument);
+  std::unique_lock lock(launch.mutex);
+  if (idle_blocks.empty()) idle_blocks.push_back(new Block(launch.running.size() <= std::min(launch.cores, 16u)));
+  Block* const mine = idle_blocks.back();
+  idle_blocks.pop_back();
+  lock.unlock();
+
+  // A fibre that overflowed has no stack left to handle the signal on.
+  char signal_stack[64 << 10];
+  stack_t alternate = {signal_stack, 0, sizeof(signal_stack)};
+  sigaltstack(&alternate, nullptr);
+  mine->launch = &launch;
+  if (mine->stacks.usable() && mine->shared_end) run_blocks(launch, *mine);
+  else stop(launch, {{nullptr, "the emulator cannot reserve address space for its threads' stacks"}});
+  alternate.ss_flags = SS_DISABLE;
+  sigaltstack(&alternate, nullptr);
+
+  lock.lock();
+  if (mine->stacks.usable() && mine->shared_end) idle_blocks.push_back(mine);
+  launch.running.erase(std::find(launch.running.begin(), launch.running.end(), pthread_self()));
+  if (launch.running.empty() || launch.stopping) launch.finished.notify_all();
+  return nullptr;
+}
+
+int find_library(dl_phdr_info* library, size_t, void* argument) {
+  Launch& launch = *static_cast<Launch*>(argument);
+  const char* const start = reinterpret_cast<const char*>(library->dlpi_addr);
+  const char* const entry = reinterpret_cast<const char*>(launch.entry);
+  const char* end = start;
+  bool found = false;
+  for (const auto* segment = library->dlpi_phdr; segment < library->dlpi_phdr + library->dlpi_phnum; ++segment) {
+    if (segment->p_type != PT_LOAD) continue;
+    found |= size_t(entry - (start + segment->p_vaddr)) < segment->p_memsz;
+    end = std::max(end, start + segment->p_vaddr + segment->p_memsz);
+  }
+  if (found) launch.library_start = start, launch.library_end = end;
+  return found;
+}
+
+std::string text(const char* format, va_list arguments) {
+  char buffer[1024];
+  vsnprintf(buffer, sizeof(buffer), format, arguments);
+  return buffer;
+}
+
+}  // namespace
+
+std::string text(const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  std::string result = text(format, arguments);
+  va_end(arguments);
+  return result;
+}
+
+void fail(const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const std::string message = text(format, arguments);
+  va_end(arguments);
+  fail(about_current_thread(message, nullptr));
+}
+
+void fail(const Report& report) {
+  stop(*block->launch, report);
+  siglongjmp(block->escape, 1);
+}
+
+std::string block_name(Dim3 index) {
+  const Dim3 grid = block->launch->grid;
+  if (grid.z > 1) return text("block (%u, %u, %u)", index.x, index.y, index.z);
+  return grid.y > 1 ? text("block (%u, %u)", index.x, index.y) : text("block %u", index.x);
+}
+
+Launch::Launch(const Request& request) : Request(request) { dl_iterate_phdr(find_library, this); }
+
+bool Launch::in_kernel(Site site) const { return library_start <= site && site < library_end; }
+
+void Launch::add_worker() {
+  std::lock_guard lock(mutex);
+  pthread_t worker;
+  if (next_block >= block_count() || running.size() >= MAX_WORKERS) return;
+  if (pthread_create(&worker, nullptr, work, this) == 0) workers.push_back(worker), running.push_back(worker);
+}
+
+// A line for each remark, "offset into the library, tab, text", and an empty line after each report.
+void Launch::add(const Report& report) {
+  std::lock_guard lock(mutex);
+  for (const Remark& remark : report) {
+    const size_t offset = in_kernel(remark.site) ? static_cast<const char*>(remark.site) - 1 - library_start : 0;
+    reports += std::to_string(offset) + "\t" + remark.text + "\n";
+  }
+  reports += "\n";
+}
+
+#define TC_EXPORT extern "C" __attribute__((visibility("default")))
+
+TC_EXPORT Launch* tc_start(const Request* request) {
+  struct sigaction action = {};
+  action.sa_sigaction = on_signal;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
+  for (int signal : SIGNALS) sigaction(signal, &action, &earlier_actions[signal]);
+
+  Launch* const launch = new Launch(*request);
+  for (u64 i = 0; i < std::min<u64>(launch->cores, launch->block_count()); ++i) launch->add_worker();
+  if (launch->next_block == 0 && launch->workers.empty()) stop(*launch, {{nullptr, "the emulator cannot start a thread"}});
+  return launch;
+}
+
+// Waits a short while, and says whether the launch is over.
+TC_EXPORT bool tc_wait(Launch* launch, bool cancel) {
+  std::unique_lock lock(launch->mutex);
+  if (cancel) launch->stopping = true;
+  if (launch->stopping) {
+    for (pthread_t worker : launch->running) pthread_kill(worker, STOP_SIGNAL);
+  }
+  if (!launch->running.empty()) launch->finished.wait_for(lock, std::chrono::milliseconds(launch->stopping ? 1 : 50));
+  return launch->running.empty();
+}
+
+// Frees a launch that is over. Its reports stay valid until the next call.
+TC_EXPORT const char* tc_finish(Launch* launch) {
+  static std::string reports;
+  for (pthread_t worker : launch->workers) pthread_join(worker, nullptr);
+  for (int signal : SIGNALS) sigaction(signal, &earlier_actions[signal], nullptr);
+  reports = std::move(launch->reports);
+  delete launch;
+  return reports.c_str();
+}
+
+}  // namespace tc::emulator

@@ -1,0 +1,112 @@
+// wgmma. Each thread queues its share of a product. The warpgroup meets at the wait, and the last thread to come
+// reads the operands and updates everyone's accumulators. ../../descriptor.cuh gives the layouts.
+#include "matrix.h"
+
+namespace tc::emulator {
+namespace {
+
+constexpr u32 WARPGROUP = 128;
+
+// A matrix in shared memory, seen as blocks of 8 rows or columns by 32 bytes of K.
+struct Operand {
+  Operand(u64 descriptor, Element element, bool transposed)
+      : start((descriptor & 0x3FFF) << 4), lbo((descriptor >> 16 & 0x3FFF) << 4), sbo((descriptor >> 32 & 0x3FFF) << 4),
+        base_offset(descriptor >> 49 & 7), span(descriptor >> 62 ? 256 >> (descriptor >> 62) : 16), element(element),
+        transposed(transposed) {}
+
+  // Calls visit(bytes, mn, k) on each 16-byte unit of a block, with the place of its first element in the block.
+  template <class Visit>
+  void for_each_unit(u32 block_index, Visit visit) const {
+    for (u32 i = 0; i < 16; ++i) {
+      u32 offset;
+      if (!transposed) offset = block_index * sbo + i % 8 * span + i / 8 * (span == 16 ? lbo : 16);
+      else if (span == 16) offset = block_index * sbo + i / 8 * lbo + i % 8 * 16;
+      else offset = block_index * 16 / span * lbo + block_index * 16 % span + i / 8 * sbo + i % 8 * span;
+      const u32 plain = start + offset, address = plain ^ (((plain >> 7) - base_offset) & (span / 16 - 1)) << 4;
+      const char* const bytes = block->shared_at(address, 16, 16, "wgmma");
+      if (transposed) visit(bytes, 0, i);
+      else visit(bytes, i % 8, i / 8 * 16 / element_bytes(element));
+    }
+  }
+
+  void decode_block(u32 block_index, float* to, int mn_stride, int k_stride) const {
+    for_each_unit(block_index, [&](const char* bytes, u32 mn, u32 k) {
+      decode<16>(element, bytes, to + mn * mn_stride + k * k_stride, transposed ? mn_stride : k_stride);
+    });
+  }
+
+  u32 start, lbo, sbo, base_offset, span;
+  Element element;
+  bool transposed;
+};
+
+bool operator==(const Product& x, const Product& y) {
+  return x.a == y.a && x.b == y.b && x.columns == y.columns && x.element == y.element &&
+         x.transpose_a == y.transpose_a && x.transpose_b == y.transpose_b && x.accumulate == y.accumulate;
+}
+
+// Performs product `n` in the queues of the 128 threads from `threads` on.
+void perform(Thread* threads, size_t n) {
+  const Share& first = threads->products.waiting[n];
+  const Product& product = first.product;
+  block->late_site = first.site;
+
+  Rows a[4];
+  void* d[WARPGROUP];
+  for (u32 t = 0; t < WARPGROUP; ++t) {
+    const auto& queue = threads[t].products.waiting;
+    if (n >= queue.size() || !(queue[n].product == product)) fail("the threads of a warpgroup issue different wgmmas");
+    if (first.a_in_registers) a[t / 32].load_fragment(product.element, t % 32, queue[n].a);
+    d[t] = queue[n].d;
+  }
+  if (!first.a_in_registers) {
+    const Operand operand(product.a, product.element, product.transpose_a);
+    for (u32 i = 0; i < 8; ++i) operand.decode_block(i, a[i / 2].at[i % 2 * 8], MAX_DEPTH, 1);
+  }
+
+  const Operand operand(product.b, product.element, product.transpose_b);
+  for (u32 i = 0; i < product.columns / 8u; ++i) {
+    Columns b;
+    operand.decode_block(i, b.at[0], 1, 8);
+    for (u32 warp = 0; warp < 4; ++warp) multiply(product.element, a[warp], b, d + 32 * warp, 4 * i, product.accumulate);
+  }
+  block->late_site = nullptr;
+}
+
+}  // namespace
+
+void wgmma_fence() { block->current->fenced = true; }
+
+void wgmma(const Product& product, void* d, const u32* a) {
+  Thread& thread = TC_ENTER();
+  if ((thread.index | (WARPGROUP - 1)) >= block->thread_count) fail("wgmma needs a whole warpgroup of 128 threads");
+  if (!thread.fenced) fail("wgmma needs a wgmma_fence before it, at the start and after each wait");
+  thread.has_issued = true;
+  thread.products.waiting.push_back({product, d, a != nullptr, {}, thread.site});
+  if (a) std::copy(a, a + 4, thread.products.waiting.back().a);
+}
+
+void wgmma_commit() {
+  block->current->has_issued = true;
+  block->current->products.commit();
+}
+
+void wgmma_wait(int pending) {
+  Thread& thread = TC_ENTER();
+  thread.fenced = false;
+  const auto& ends = thread.products.ends;
+  if (ends.size() <= size_t(pending)) return;
+  const size_t count = ends[ends.size() - pending - 1] - thread.products.finished;
+  if (count == 0) return thread.products.wait(pending, [](const Share&) {});
+
+  Thread* const first = &thread - thread.index % WARPGROUP;
+  if (++block->warpgroup_waiters[thread.index / WARPGROUP] == WARPGROUP) {
+    block->warpgroup_waiters[thread.index / WARPGROUP] = 0;
+    for (size_t n = 0; n < count; ++n) perform(first, n);
+    for (u32 warp = 0; warp < 4; ++warp) block->wake(warp_of(first[32 * warp]), ~0u);
+  }
+  block->suspend("a wgmma wait");
+  thread.products.wait(pending, [](const Share&) {});
+}
+
+}  // namespace tc::emulator

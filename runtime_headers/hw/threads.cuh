@@ -1,0 +1,73 @@
+// Barriers, shuffles and votes. A thread that has exited, or that a short last warp lacks, holds up none of them.
+#pragma once
+
+namespace tc::hw {
+
+TC_DEVICE void sync_warp(u32 mask = ~0u) { __syncwarp(mask); }
+TC_DEVICE void sync_block() { __syncthreads(); }
+TC_DEVICE bool sync_block_or(bool vote) { return __syncthreads_or(vote); }
+TC_DEVICE int sync_block_count(bool vote) { return __syncthreads_count(vote); }
+
+// Barriers 1 to 15, for whole warps. `threads` counts both those that wait and those that only arrive.
+TC_DEVICE void sync_named(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+TC_DEVICE void arrive_named(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+TC_DEVICE bool sync_named_or(int id, int threads, bool vote) {
+  u32 any;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
+               : "=r"(any)
+               : "r"(id), "r"(threads), "r"(u32(vote))
+               : "memory");
+  return any;
+}
+
+// All the lanes in `mask` call. Each group of `width` lanes shuffles by itself, and a lane whose source would be
+// past its group keeps its own value. Shuffles do not order memory.
+#define TC_SHUFFLE(name, intrinsic)                                                     \
+  template <class T>                                                                    \
+  TC_DEVICE T name(T v, int lane, int width = 32, u32 mask = ~0u) {                     \
+    const Choose<sizeof(T) == 8, u64, u32> word = bit_cast<Bits<T>>(v);                 \
+    return bit_cast<T>(Bits<T>(intrinsic(mask, word, lane, width)));                    \
+  }
+TC_SHUFFLE(shuffle, __shfl_sync)
+TC_SHUFFLE(shuffle_xor, __shfl_xor_sync)
+TC_SHUFFLE(shuffle_up, __shfl_up_sync)
+TC_SHUFFLE(shuffle_down, __shfl_down_sync)
+#undef TC_SHUFFLE
+
+TC_DEVICE u32 ballot(bool vote, u32 mask = ~0u) { return __ballot_sync(mask, vote); }
+
+// The whole warp calls. The shuffle proves to ptxas that the index is uniform, so what derives from it can stay
+// in uniform registers.
+TC_DEVICE int warp_index() { return shuffle(int(threadIdx.x / 32), 0); }
+
+// The whole warp calls; true in one lane, the same every time.
+TC_DEVICE bool elect_one() {
+#if __CUDA_ARCH__ >= 900
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+#else
+  return threadIdx.x % 32 == 0;
+#endif
+}
+
+// sm_90a. The whole warpgroup calls, to give registers back or take them: a multiple of 8, from 24 to 256.
+template <int Registers>
+TC_DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+template <int Registers>
+TC_DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+TC_DEVICE void trap() { __trap(); }
+
+template <class... Arguments>
+TC_DEVICE void print(const char* format, Arguments... arguments) {
+  printf(format, arguments...);
+}
+
+}  // namespace tc::hw

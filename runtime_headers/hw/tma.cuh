@@ -1,0 +1,55 @@
+// sm_90. TMA copies a box between a tensor and shared memory; one thread issues each copy.
+// Coordinates are in elements, innermost first, and the innermost must be a multiple of 16 bytes.
+// The shared address must be a multiple of 128.
+#pragma once
+
+namespace tc::hw {
+
+TC_DEVICE void tma_prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// Every rank passes five coordinates to the asm statement, and its text names those that it has.
+#define TC_BY_RANK(issue)                                                 \
+  constexpr int RANK = sizeof...(Coordinates);                            \
+  static_assert(1 <= RANK && RANK <= 5, "a tensor map has 1 to 5 axes");  \
+  const int at[5] = {int(coordinates)...};                                \
+  if constexpr (RANK == 1) issue("1d", "{%0}");                           \
+  if constexpr (RANK == 2) issue("2d", "{%0, %1}");                       \
+  if constexpr (RANK == 3) issue("3d", "{%0, %1, %2}");                   \
+  if constexpr (RANK == 4) issue("4d", "{%0, %1, %2, %3}");               \
+  if constexpr (RANK == 5) issue("5d", "{%0, %1, %2, %3, %4}");
+#define TC_COORDINATES "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
+
+// Elements outside the tensor arrive as zeros, and count towards the barrier's bytes like the rest.
+template <class... Coordinates>
+TC_DEVICE void tma_load(u32 dst, const TensorMap& map, u32 bar, Coordinates... coordinates) {
+#define TC_LOAD(rank, list)                                                                               \
+  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes"        \
+               " [%5], [%6, " list "], [%7];" ::TC_COORDINATES, "r"(dst), "l"(&map), "r"(bar) : "memory")
+  TC_BY_RANK(TC_LOAD)
+#undef TC_LOAD
+}
+
+// Elements outside the tensor are dropped, except that a row is written up to a multiple of 16 bytes.
+// No coordinate may be negative.
+template <class... Coordinates>
+TC_DEVICE void tma_store(const TensorMap& map, u32 src, Coordinates... coordinates) {
+#define TC_STORE(rank, list)                                                                              \
+  asm volatile("cp.async.bulk.tensor." rank ".global.shared::cta.bulk_group [%6, " list "], [%5];"        \
+               ::TC_COORDINATES, "r"(src), "l"(&map) : "memory")
+  TC_BY_RANK(TC_STORE)
+#undef TC_STORE
+}
+#undef TC_BY_RANK
+#undef TC_COORDINATES
+
+TC_DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until all but this thread's newest Pending groups have read their source. A block must not end before that.
+template <int Pending>
+TC_DEVICE void tma_store_wait() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+}  // namespace tc::hw

@@ -1,0 +1,128 @@
+"""One `__global__` function, compiled for the host and ready to launch."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import itertools
+import os
+import re
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tilec.diagnostics import TilecError
+from tilec.emulator import native, reports
+from tilec.toolchain import host
+
+MAX_THREADS = 1024
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+_KERNEL_FLAGS = (
+    *native.FLAGS,
+    "-O1",
+    "-w",
+    "-nostdlib",  # links in a quarter of the time
+    "-fstack-clash-protection",  # or a large frame could step over its stack's guard
+    "-fno-optimize-sibling-calls",  # a tail call would lose its line
+    "-g1",
+    "-gdwarf-4",
+)
+
+
+def load(
+    source: str,
+    symbol: str,
+    arch: str,
+    *,
+    sanitize: bool | None = None,
+    include: Path | None = None,
+    sources: Mapping[str, str] | None = None,
+) -> Function:
+    """Compile the kernel `symbol` of a .cu for the emulator, which then imitates a GPU of architecture `arch`.
+
+    `sanitize` defaults to TILEC_SANITIZE. `include` is a built package's include folder, whose tile headers the source
+    was written against. `sources` gives the path of each Python file that the source's comments name.
+    """
+    if sanitize is None:
+        sanitize = os.environ.get("TILEC_SANITIZE", "0") not in ("", "0")
+    if not (named := re.fullmatch(r"sm_(\d+)[af]?", arch)) or (version := int(named[1])) < 80:
+        raise TilecError(f"the emulator cannot imitate `{arch}`", hint="use sm_80 or later, such as sm_90a")
+
+    flags = [*_KERNEL_FLAGS, f"-DTC_EMULATED_ARCH={version}", f"-DTC_EMULATED_WGMMA={int(arch == 'sm_90a')}"]
+    text = f"{source}\nTC_EMULATOR_ENTRY({symbol})\n"
+    library = host.compile_library(text, flags, tile_headers=include / "tile" if include else None)
+    return Function(reports.Program(symbol, source, library, sources or {}), _max_shared_bytes(version), sanitize)
+
+
+def _max_shared_bytes(version: int) -> int:
+    return 1024 * (163 if version in (80, 87) else 227 if 90 <= version < 120 else 99)
+
+
+class Function:
+    def __init__(self, program: reports.Program, max_shared_bytes: int, sanitize: bool) -> None:
+        self._program, self.max_shared_bytes, self.sanitize = program, max_shared_bytes, sanitize
+        native.runtime()
+        library = host.open_library(program.library)
+        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+        self._entry = ctypes.cast(library.tc_entry, ctypes.c_void_p).value
+        library.tc_parameter_sizes.restype = ctypes.POINTER(ctypes.c_uint32)
+        self.parameter_sizes: tuple[int, ...] = tuple(itertools.takewhile(bool, library.tc_parameter_sizes()))
+
+    def launch(
+        self,
+        grid: tuple[int, int, int],
+        threads: int,
+        shared_bytes: int,
+        arguments: Sequence[bytes],
+        arrays: Sequence[tuple[str, int, int]] = (),
+        *,
+        reverse: bool | None = None,
+    ) -> None:
+        """Run the grid to its end; a fault raises KernelFault.
+
+        `arguments` holds each parameter's bytes. `arrays` is the global memory that the sanitizer lets the kernel
+        touch, as (name, lowest address, bytes). `reverse` runs a block's highest thread first rather than its lowest,
+        and defaults to TILEC_THREAD_ORDER=reverse.
+        """
+        self._check(grid, threads, shared_bytes, arguments)
+        if 0 in grid:
+            return
+        if reverse is None:
+            reverse = os.environ.get("TILEC_THREAD_ORDER") == "reverse"
+
+        # Each argument starts at a multiple of 64 bytes, as a tensor map must.
+        slots = [argument.ljust(-(-len(argument) // 64) * 64, b"\0") for argument in map(bytes, arguments)]
+        storage = ctypes.create_string_buffer(sum(map(len, slots)) + 64)
+        start = (ctypes.addressof(storage) + 63) // 64 * 64
+        ctypes.memmove(start, b"".join(slots), len(storage) - 64)
+        addresses = list(itertools.accumulate(map(len, slots), initial=start))
+        ranges = [native.Array(name.encode(errors="replace"), address, size) for name, address, size in arrays]
+
+        request = native.Request(
+            entry=self._entry,
+            arguments=(ctypes.c_void_p * len(addresses))(*addresses),
+            arrays=(native.Array * len(ranges))(*ranges),
+            array_count=len(ranges),
+            grid=tuple(grid),
+            threads=threads,
+            shared_bytes=shared_bytes,
+            cores=native.cores(),
+            reverse=reverse,
+            sanitize=self.sanitize,
+        )
+        if found := native.run(request):
+            raise self._program.error(found, self.sanitize)
+
+    def _check(self, grid: tuple[int, int, int], threads: int, shared_bytes: int, arguments: Sequence[bytes]) -> None:
+        if len(grid) != 3 or not all(0 <= extent <= limit for extent, limit in zip(grid, MAX_GRID, strict=True)):
+            problem = f"the grid {tuple(grid)} must be within {MAX_GRID}"
+        elif not 1 <= threads <= MAX_THREADS:
+            problem = f"a block has 1 to {MAX_THREADS} threads, not {threads}"
+        elif not 0 <= shared_bytes <= self.max_shared_bytes:
+            problem = f"it needs {shared_bytes} bytes of shared memory, and a block may have {self.max_shared_bytes}"
+        elif (sizes := tuple(map(len, arguments))) != self.parameter_sizes:
+            problem = f"its parameters take {self.parameter_sizes} bytes, but the arguments have {sizes}"
+        else:
+            return
+        raise TilecError(f"cannot launch {self._program.symbol}: {problem}")

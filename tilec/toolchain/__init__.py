@@ -1,0 +1,1 @@
+"""The compilers that tilec drives, and the cache of what they make."""
