@@ -1,0 +1,37 @@
+"""The one front end: it evaluates a Python function into IR, by the rules of a dialect.
+
+What is known at compile time is ordinary Python, and is computed on the spot. The rest are `Value`s, whose operators
+build IR. Start with `dialect.py`, which lists every decision that is left to a dialect.
+"""
+
+from tilec.frontend.context import current, is_staging
+from tilec.frontend.dialect import Arm, Dialect, Loop, Range, Storage, Variable
+from tilec.frontend.errors import fault, located, suggest
+from tilec.frontend.function import Function
+from tilec.frontend.registry import Registry
+from tilec.frontend.scope import UNBOUND, Unavailable
+from tilec.frontend.stage import Stage
+from tilec.frontend.values import Value, is_number, is_scalar, known
+
+__all__ = [
+    "UNBOUND",
+    "Arm",
+    "Dialect",
+    "Function",
+    "Loop",
+    "Range",
+    "Registry",
+    "Stage",
+    "Storage",
+    "Unavailable",
+    "Value",
+    "Variable",
+    "current",
+    "fault",
+    "is_number",
+    "is_scalar",
+    "is_staging",
+    "known",
+    "located",
+    "suggest",
+]

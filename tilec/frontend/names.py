@@ -1,0 +1,97 @@
+"""What the text of a function says about its names: which a statement changes, and which are still needed after it.
+
+total = 0.0
+for i in range(n):        the loop assigns `i`, `square` and `total`,
+    square = x[i] * x[i]  but only `total` is live at its head,
+    total += square       so only `total` needs storage that outlasts a pass
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+Names: TypeAlias = frozenset[str]
+SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+def assigned_in(nodes: Iterable[ast.AST]) -> list[str]:
+    """The names that these statements bind, in the order of the text."""
+    names = [node.id for node in _walk(nodes, SCOPES) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    return list(dict.fromkeys(names))
+
+
+def mutated_in(nodes: Iterable[ast.AST]) -> list[str]:
+    """The names through which these statements store: `v` for `v[0] = x` or `v.a.b += x`."""
+    names = []
+    for node in _walk(nodes, SCOPES):
+        if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            base: ast.expr = node
+            while isinstance(base, ast.Subscript | ast.Attribute):
+                base = base.value
+            names += [base.id] if isinstance(base, ast.Name) else []
+    return list(dict.fromkeys(names))
+
+
+def read_in(*nodes: ast.AST | None) -> Names:
+    parts = _walk(node for node in nodes if node)
+    return frozenset(part.id for part in parts if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Store))
+
+
+def has_jump(body: Sequence[ast.stmt], kinds: tuple[type[ast.stmt], ...] = (ast.Break, ast.Continue)) -> bool:
+    """Whether the body of a loop holds a `break` or a `continue` of its own."""
+    return any(isinstance(node, kinds) for node in _walk(body, (*SCOPES, ast.For, ast.While)))
+
+
+class Liveness:
+    """The names that may be read before they are next bound: after each statement, and at the head of each loop."""
+
+    def __init__(self, body: Sequence[ast.stmt]) -> None:
+        self.after: dict[ast.stmt, Names] = {}
+        self.at_head: dict[ast.stmt, Names] = {}
+        # An inner function may be called at any time, so what it reads is always live.
+        self._captured = read_in(*(node for node in _walk(body) if isinstance(node, ast.FunctionDef | ast.Lambda)))
+        self._block(body, frozenset(), frozenset())
+
+    def _block(self, body: Sequence[ast.stmt], live: Names, at_jump: Names) -> Names:
+        for statement in reversed(body):
+            self.after[statement] = live | self._captured
+            live = self._before(statement, live, at_jump)
+        return live
+
+    def _before(self, node: ast.stmt, live: Names, at_jump: Names) -> Names:
+        match node:
+            case ast.If():
+                return (
+                    read_in(node.test) | self._block(node.body, live, at_jump) | self._block(node.orelse, live, at_jump)
+                )
+            case ast.For() | ast.While():
+                return self._before_loop(node, live | self._block(node.orelse, live, at_jump))
+            case ast.With():
+                return read_in(*node.items) | self._block(node.body, live, at_jump).difference(assigned_in(node.items))
+            case ast.Break() | ast.Continue():
+                return at_jump
+            case ast.Return():
+                return read_in(node)
+            case ast.Assign():
+                return read_in(node) | live.difference(assigned_in(node.targets))
+            case ast.AugAssign() | ast.AnnAssign():
+                return read_in(node) | live.union(assigned_in([node.target]))
+        return read_in(node) | live
+
+    def _before_loop(self, node: ast.For | ast.While, live: Names) -> Names:
+        targets = assigned_in([node.target]) if isinstance(node, ast.For) else []
+        head = live if isinstance(node, ast.For) else live | read_in(node.test)
+        head |= self._block(node.body, head, head).difference(targets)
+        self._block(node.body, head, head)
+        self.at_head[node] = head | self._captured
+        return head | read_in(node.iter) if isinstance(node, ast.For) else head
+
+
+def _walk(nodes: Iterable[ast.AST], opaque: tuple[type[ast.AST], ...] = ()) -> Iterator[ast.AST]:
+    pending = list(nodes)[::-1]
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, opaque):
+            pending += list(ast.iter_child_nodes(node))[::-1]

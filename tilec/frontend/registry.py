@@ -1,0 +1,71 @@
+"""A dialect's table of builtins, from which its page of the manual can be generated."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+from tilec.diagnostics import UnsupportedError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    value: Any
+    group: str
+    doc: str
+    supported: bool = True
+    alias_of: str = ""
+
+
+class Registry:
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix  # as users write it: "T" or "wp"
+        self.entries: dict[str, Entry] = {}
+
+    def add(self, name: str, value: T, group: str, doc: str = "", aliases: tuple[str, ...] = ()) -> T:
+        doc = doc or inspect.getdoc(value) or ""
+        self.entries[name] = Entry(name, value, group, doc)
+        self.entries |= {alias: Entry(alias, value, group, doc, alias_of=name) for alias in aliases}
+        return value
+
+    def builtin(self, group: str, *aliases: str, name: str = "") -> Callable[[T], T]:
+        """Register the decorated function or class under its own name, or under `name`."""
+
+        def register(value: Any) -> Any:
+            value.__name__ = value.__qualname__ = name or value.__name__
+            return self.add(value.__name__, value, group, aliases=aliases)
+
+        return register
+
+    def refuse(self, group: str, names: str, hint: str = "") -> None:
+        """Register names, separated by spaces, that exist but raise `UnsupportedError` when they are used."""
+        for name in names.split():
+            self.entries[name] = Entry(name, Refused(f"{self.prefix}.{name}", hint), group, hint, supported=False)
+
+    def namespace(self) -> dict[str, Any]:
+        return {name: entry.value for name, entry in self.entries.items()}
+
+
+class Refused:
+    """An unsupported name. Its attributes are unsupported too, and only a call or a subscript raises."""
+
+    def __init__(self, name: str, hint: str = "") -> None:
+        self._name, self._hint = name, hint
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError(f"`{self._name}` is not supported by tilec", hint=self._hint)
+
+    __getitem__ = __call__
+
+    def __getattr__(self, attribute: str) -> Refused:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return Refused(f"{self._name}.{attribute}", self._hint)
+
+    def __repr__(self) -> str:
+        return self._name
