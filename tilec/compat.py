@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-_DIALECTS = ("warp", "tilelang")
+DIALECTS = ("warp", "tilelang")
 
 
 class _DialectAliases:
@@ -17,7 +17,7 @@ class _DialectAliases:
 
     @classmethod
     def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name.partition(".")[0] not in _DIALECTS:
+        if name.partition(".")[0] not in DIALECTS:
             return None
         if f"tilec.{name}" not in sys.modules and importlib.util.find_spec(f"tilec.{name}") is None:
             return None
@@ -43,6 +43,6 @@ def install() -> None:
     if _DialectAliases in sys.meta_path:
         return
     for name in list(sys.modules):
-        if name.partition(".")[0] in _DIALECTS:
+        if name.partition(".")[0] in DIALECTS:
             del sys.modules[name]
     sys.meta_path.insert(0, _DialectAliases)

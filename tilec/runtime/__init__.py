@@ -11,8 +11,9 @@ Each built package carries a copy of this folder, so it imports nothing of tilec
 
 from .array import Array
 from .device import HOST, Code, Device, DeviceError, Function, Graph, Memory, Stream
+from .hints import ArrayLike, Components, Dim, Gradients, Output
 from .kernel import Kernel
-from .package import Package
+from .package import BuiltKernel, Package
 from .plan import Variant
 from .selection import get_device, gpu_count
 from .views import Layout, View, view_of
@@ -20,14 +21,20 @@ from .views import Layout, View, view_of
 __all__ = [
     "HOST",
     "Array",
+    "ArrayLike",
+    "BuiltKernel",
     "Code",
+    "Components",
     "Device",
     "DeviceError",
+    "Dim",
     "Function",
+    "Gradients",
     "Graph",
     "Kernel",
     "Layout",
     "Memory",
+    "Output",
     "Package",
     "Stream",
     "Variant",

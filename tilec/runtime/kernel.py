@@ -11,11 +11,11 @@ from .binding import Argument, Binding, Entry, SizeVaries, common_place
 from .device import Device, stream_handle
 from .dtypes import number_checker
 from .expressions import Expression, Scope, Slot, symbols_in
+from .hints import Gradients
 from .plan import Plan, Variant
 from .views import Layout, View, view_of
 
 MAX_PLANS = 1024
-Gradients = Mapping[str, Any] | Sequence[Any]
 _tensor_types: set[type] = set()  # torch.Tensor and its subclasses, as calls reveal them
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 from pathlib import Path
+from typing import Any
 
 from .binding import Entry
 from .device import Device, DeviceError, best_arch
@@ -18,7 +19,8 @@ FORMAT = 1
 class Package:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).absolute()
-        self.manifest = json.loads((self.folder / "manifest.json").read_text(encoding="utf-8"))
+        self._manifest_text = (self.folder / "manifest.json").read_bytes()
+        self.manifest = json.loads(self._manifest_text)
         if self.manifest["format"] > FORMAT:
             raise ImportError(
                 f"{self.folder} has a manifest of format {self.manifest['format']}, and this runtime reads up to "
@@ -47,8 +49,7 @@ class Package:
 
     def _variant(self, entry: Entry) -> Variant:
         def read(launch: Entry, kind: str) -> bytes:
-            path: Path = self.folder / launch["files"][kind]
-            return path.read_bytes()
+            return self._read(launch["files"][kind])
 
         include = self.folder / "include"
         codes = [
@@ -56,6 +57,31 @@ class Package:
             for launch in entry["launches"]
         ]
         return Variant(entry, codes)
+
+    def _read(self, name: str) -> bytes:
+        """Code is read at its first use, and another build's must never be launched by this manifest."""
+        if (self.folder / "manifest.json").read_bytes() != self._manifest_text:
+            raise DeviceError(f"{self.folder} was built again after it was imported\nhint: restart the program")
+        return (self.folder / name).read_bytes()
+
+
+class BuiltKernel:
+    """The base of a loader's callables, each of which adds its own signature and documentation."""
+
+    def __init__(self, package: Package, name: str) -> None:
+        self.__name__ = name
+        self._kernel = package.kernel(name)
+        self._launch = self._kernel.launch
+
+    def backward(self, *arguments: Any, **keywords: Any) -> None:
+        self._kernel.backward(*arguments, **keywords)
+
+    def __reduce__(self) -> str:
+        """It pickles by name, as a function does."""
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__module__}.{self.__name__}>"
 
 
 def rank_of(variant: Entry) -> int | None:

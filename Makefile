@@ -1,0 +1,56 @@
+# Each target first sets up $(VENV) with $(PYTHON). With `VENV=`, nothing is installed and $(PYTHON) is used as it is,
+# which suits a machine with no network.
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= dev
+CONFORMANCE ?= ../shared/conformance
+WARP_SETS ?= wide
+TILELANG_SETS ?= wide examples
+
+ifeq ($(VENV),)
+  RUN := $(PYTHON)
+  export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+else
+  RUN := $(VENV)/bin/python
+  INSTALLED := $(VENV)/.installed
+endif
+
+# A built package never chooses the emulator by itself.
+FIND_DEVICE := from tilec.runtime import gpu_count; print("cuda" if gpu_count() else "emulator")
+ON_DEVICE := TILEC_DEVICE=$${TILEC_DEVICE:-$$($(RUN) -c '$(FIND_DEVICE)')}
+
+.PHONY: run setup test lint bench conformance clean
+
+run: setup
+	$(RUN) -m tilec build samples/kernels.py
+	$(ON_DEVICE) PYTHONPATH=build$${PYTHONPATH:+:$$PYTHONPATH} $(RUN) samples/run.py
+
+setup: $(INSTALLED)
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(RUN) -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
+	touch $@
+
+test: setup
+	$(RUN) -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+lint: setup
+	$(RUN) -m ruff check
+	$(RUN) -m ruff format --check
+	$(RUN) -m mypy
+	$(RUN) -c 'from importlinter.cli import lint_imports_command; lint_imports_command()'
+
+bench: setup
+	$(RUN) benchmarks/bench.py $(ARGS)
+
+# Warp's and TileLang's own tests. Their runners need torch and einops.
+conformance: setup
+	@test -d $(CONFORMANCE) || { echo "$(CONFORMANCE) is missing; set CONFORMANCE to the runners' folder" >&2; exit 2; }
+	export $(ON_DEVICE); status=0; \
+	$(RUN) $(CONFORMANCE)/warp_suite.py $(WARP_SETS) $(ARGS) || status=1; \
+	$(RUN) $(CONFORMANCE)/tilelang_suite.py $(TILELANG_SETS) $(ARGS) || status=1; \
+	exit $$status
+
+clean:
+	rm -rf build dist .mypy_cache .pytest_cache .ruff_cache .import_linter_cache

@@ -1,0 +1,183 @@
+"""`tilec build` and `tilec show`, as a user meets them."""
+
+import json
+
+import pytest
+
+from tilec.build import package
+from tilec.build.loader import SIGNATURE
+from tilec.diagnostics import TilecError
+
+ROW_SUM = """
+import warp as wp
+
+@wp.kernel
+def row_sum(x: wp.array2d(dtype=float), stream: wp.array(dtype=float)):
+    'Sums \"\"\"each\"\"\" row: ∑, C:\\\\new, */, {{ x }} and "'
+    row = wp.tid()
+    wp.tile_store(stream, wp.tile_sum(wp.tile_load(x[row], shape=96)), offset=row)
+"""
+DOUBLING = """
+import tilelang
+import tilelang.language as T
+
+@tilelang.jit(out_idx=[1])
+def doubling(width):
+    @T.prim_func
+    def main(x: T.Tensor((width,), "float32"), y: T.Tensor((width,), "float32")):
+        with T.Kernel(1, threads=32):
+            staged = T.alloc_shared((width,), "float32")
+            T.copy(x, staged)
+            for i in T.Parallel(width):
+                y[i] = 2 * staged[width - 1 - i]
+    return main
+"""
+
+
+def contents(folder):
+    files = [path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def test_a_package_of_both_dialects_runs(tilec, python, write, tmp_path):
+    write("my files/factories.py", DOUBLING)
+    write("my files/größe-2 kernels.py", ROW_SUM + "from factories import doubling\nverdoppelt_é = doubling(100)\n")
+    result = tilec("build", "my files/größe-2 kernels.py", "--backward", "--block-dim", "64")
+    assert "skipped doubling" in result.stderr and "tilec.export(" in result.stderr
+    assert "row_sum.backward" in result.stdout and "shared bytes" in result.stdout
+
+    folder = tmp_path / "build" / "größe_2_kernels_cuda"
+    kernels = json.loads((folder / "manifest.json").read_text())["kernels"]
+    assert [kernel["name"] for kernel in kernels] == ["row_sum", "verdoppelt_é"]
+    assert {variant["arch"] for variant in kernels[0]["variants"]} == {"sm_80", "sm_90a"}
+    for launch in (launch for variant in kernels[0]["variants"] for launch in variant["launches"]):
+        assert launch["block_dim"] == 64 and launch["registers"] > 0
+        assert (folder / launch["files"]["cubin"]).read_bytes().startswith(b"\x7fELF")
+
+    write(
+        "build/use.py",
+        r"""
+        import pickle, sys
+        import numpy as np
+        import größe_2_kernels_cuda as pkg
+        assert "tilec" not in sys.modules
+        from tilec.runtime import Array, get_device
+
+        def put(values):
+            return Array.from_numpy(get_device(), np.asarray(values, np.float32))
+
+        x, out, x_grad = put(np.ones((3, 96))), put([0, 0, 0]), put(np.zeros((3, 96)))
+        pkg.row_sum(x, out, dim=3)
+        assert out.numpy().tolist() == [96] * 3
+        pkg.row_sum.backward(x, out, dim=(3,), grads=[x_grad, put([1, 2, 3])])
+        assert (x_grad.numpy().T == [1, 2, 3]).all()
+        assert pkg.verdoppelt_é(put(range(100))).numpy().tolist() == list(range(198, -1, -2))
+        assert pkg.row_sum.__doc__.startswith('Sums ' + '"' * 3 + 'each' + '"' * 3 + r' row: ∑, C:\new, */, {{ x }} and "')
+        assert pickle.loads(pickle.dumps(pkg.row_sum)) is pkg.row_sum
+        """,
+    )
+    python("build/use.py")
+
+
+def test_the_same_input_gives_the_same_bytes(tilec, write, tmp_path):
+    for place, seed in [("here", "1"), ("there/below", "2")]:
+        write(f"{place}/kernels.py", ROW_SUM + DOUBLING + "double = doubling(64)\n")
+        settings = dict(PYTHONHASHSEED=seed, TILEC_CACHE_DIR=str(tmp_path / f"cache{seed}"))
+        tilec("build", f"{place}/kernels.py", "-o", seed, "--arch", "sm_90a", **settings)
+    assert contents(tmp_path / "1") == contents(tmp_path / "2")
+
+
+def test_every_fault_is_reported_and_the_last_build_stays(tilec, write, tmp_path):
+    write("kernels.py", ROW_SUM)
+    tilec("build", "kernels.py", "--arch", "sm_80")
+    before = contents(tmp_path / "build")
+    faulty = "@wp.kernel\ndef {}(x: wp.array(dtype=float)):\n    x[0] = {}\n"
+    write("kernels.py", ROW_SUM + faulty.format("first", "missing") + faulty.format("second", "wp.nothing(1)"))
+    report = tilec("build", "kernels.py", status=1).stderr
+    assert "kernels.py:10:" in report and "kernels.py:13:" in report and "Traceback" not in report
+    assert contents(tmp_path / "build") == before
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x = 1\ndef f(:\n", ["SyntaxError", "kernels.py:2:7"]),
+        ("def f():\n    é = 1 / 0\nf()\n", ["ZeroDivisionError", "kernels.py:2:9, in f", "called from kernels.py:3:1"]),
+        ("import json\njson.loads('{')\n", ["JSONDecodeError", "kernels.py:2:1"]),
+        ("import sys\nsys.exit(0)\n", ["exited", "kernels.py:2:1"]),
+        ("import tilec\ntilec.export(print)\n", ["needs a kernel", "kernels.py:2:1"]),
+        ("x = 1\n", ["has no kernels"]),
+    ],
+)
+def test_a_file_that_gives_no_kernels(tilec, write, tmp_path, text, expected):
+    write("kernels.py", text)
+    report = tilec("build", "kernels.py", status=1).stderr
+    assert all(part in report for part in expected) and "Traceback" not in report, report
+    assert not (tmp_path / "build").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["build", "missing.py"],
+        ["build", "kernels.py", "--arch", "sm_70"],
+        ["build", "kernels.py", "--max-smem", "plenty"],
+        ["build", "kernels.py", "--block-dim", "0"],
+        ["build", "kernels.py", "-k", "rowsum"],
+        ["show", "kernels.py", "--after", "nothing"],
+    ],
+)
+def test_wrong_usage(tilec, write, arguments):
+    write("kernels.py", ROW_SUM)
+    assert arguments[-1] in tilec(*arguments, status=2).stderr
+
+
+def test_exports_budgets_and_relative_imports(tilec, write):
+    write("project/__init__.py", "")
+    write("project/factories.py", DOUBLING)
+    exports = "small = tilec.export(doubling, constants={'width': 64})\nlarge = doubling(1000)\n"
+    write("project/kernels.py", "import tilec\nfrom .factories import doubling\n" + exports)
+    report = tilec("build", "project/kernels.py", "--max-smem", "1K", status=1).stderr
+    assert "staged" in report and "failed: large" in report and "skipped" not in report
+    assert "Wrote 1 kernel " in tilec("build", "project/kernels.py", "--max-smem", "1K", "-k", "small").stdout
+    assert "generic" in tilec("build", "project/kernels.py", "-k", "doubling", status=1).stderr
+
+
+def test_show_prints_the_ir_before_and_after_a_pass(tilec, write):
+    from tilec.passes import PASS_NAMES
+
+    write("kernels.py", ROW_SUM)
+    first, last = (tilec("show", "kernels.py", *after).stdout for after in ([], ["--after", PASS_NAMES[-1]]))
+    assert "row_sum" in first and "row_sum" in last and first != last
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_rebuild_drops_stale_files_and_keeps_other_peoples(tmp_path, monkeypatch, can_exchange):
+    if not can_exchange:
+        monkeypatch.setattr(package.ctypes, "CDLL", lambda name: None)
+    folder, loader = tmp_path / "k_cuda", {"__init__.py": SIGNATURE.encode()}
+    package.write_package(folder, loader | {"old.sm_80.0.cu": b"old", "include/old.cuh": b"old"})
+    (folder / "notes.txt").write_bytes(b"mine")
+    package.write_package(folder, loader | {"new.sm_80.0.cu": b"new"})
+    assert contents(folder) == loader | {"new.sm_80.0.cu": b"new", "notes.txt": b"mine"}
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_an_interrupted_write_leaves_the_last_build(tmp_path):
+    class Interrupted(dict):
+        def items(self):
+            yield "__init__.py", b"half"
+            raise KeyboardInterrupt
+
+    files = {"__init__.py": SIGNATURE.encode(), "manifest.json": b"{}"}
+    package.write_package(tmp_path / "k_cuda", files)
+    with pytest.raises(KeyboardInterrupt):
+        package.write_package(tmp_path / "k_cuda", Interrupted())
+    assert contents(tmp_path) == {f"k_cuda/{name}": content for name, content in files.items()}
+
+
+def test_someone_elses_folder_is_never_replaced(tmp_path, write):
+    write("k_cuda/__init__.py", "precious = True")
+    with pytest.raises(TilecError, match="tilec did not write it"):
+        package.write_package(tmp_path / "k_cuda", {"__init__.py": b""})
+    assert contents(tmp_path) == {"k_cuda/__init__.py": b"precious = True"}

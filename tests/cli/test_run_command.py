@@ -1,0 +1,101 @@
+"""`tilec run`, and the aliases that it installs."""
+
+import os
+
+import pytest
+
+
+def test_help_imports_no_compiler(python):
+    imports = python("-X", "importtime", "-m", "tilec", "--help").stderr
+    assert not [name for name in ("numpy", "jinja2", "tilec.ir", "tilec.runtime") if name in imports]
+
+
+def test_a_script_gets_its_arguments_and_gives_its_status(tilec, write):
+    write("my scripts/helper.py", "STATUS = 7")
+    write("my scripts/go.py", "import sys, helper; print(__name__, sys.argv[1:]); sys.exit(helper.STATUS)")
+    result = tilec("run", "my scripts/go.py", "-m", "--help", "--sanitize", status=7)
+    assert result.stdout == "__main__ ['-m', '--help', '--sanitize']\n"
+
+
+def test_a_module_under_the_sanitizer(tilec, write):
+    write("go.py", "import os, sys; print(sys.argv[1:], os.environ['TILEC_SANITIZE'], os.environ['TILEC_DEVICE'])")
+    assert tilec("run", "--sanitize", "-m", "go", "-m", "x", TILEC_DEVICE="").stdout == "['-m', 'x'] 1 emulator\n"
+    tilec("run", "--sanitize", "go.py", TILEC_DEVICE="cuda", status=2)
+    tilec("run", "missing.py", status=2)
+
+
+def test_only_the_scripts_own_errors_have_a_traceback(tilec, write):
+    write("own.py", "1 / 0")
+    assert "Traceback" in tilec("run", "own.py", status=1).stderr
+    write("ours.py", "from tilec.runtime import get_device\nget_device('cuda:99')")
+    report = tilec("run", "ours.py", status=1).stderr
+    assert report.startswith("error: there is no cuda:99") and "ours.py:2:1" in report
+
+
+def test_the_dialects_are_tilecs_own_modules_also_in_child_processes(tilec, write):
+    write("site/sitecustomize.py", "import builtins; builtins.customised = True")
+    write("site/warp.py", "raise SystemExit('this stands for the real Warp')")
+    write(
+        "go.py",
+        """
+        import importlib.util, subprocess, sys
+        assert customised and "tilec.warp" not in sys.modules
+        import warp, tilelang, tilelang.language as T
+        from tilelang.testing import main
+        import tilec.warp, tilec.tilelang.language, tilec.tilelang.testing
+        assert warp is tilec.warp and T is tilec.tilelang.language and main is tilec.tilelang.testing.main
+        assert warp.__name__ == warp.__spec__.name == "tilec.warp"
+        assert importlib.util.find_spec("warp.no_such_module") is None
+        subprocess.run([sys.executable, "-c", "import warp; print(warp.__name__)"], check=True)
+        """,
+    )
+    search_path = os.pathsep.join(filter(None, ["site", os.environ.get("PYTHONPATH")]))
+    assert tilec("run", "go.py", PYTHONPATH=search_path).stdout == "tilec.warp\n"
+
+
+def test_torch_keeps_cuda_tensors_on_the_cpu(tilec, write):
+    pytest.importorskip("torch")
+    write(
+        "go.py",
+        """
+        import importlib.util, sys
+        from concurrent.futures import ThreadPoolExecutor
+        assert importlib.util.find_spec("torch") and "torch" not in sys.modules
+        import torch
+
+        assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 0)
+        host = torch.zeros(3)
+        generator = torch.Generator(device="cuda").manual_seed(0)
+        with torch.device("cuda"):
+            scoped = torch.ones(3)
+        placed = [
+            host.cuda(), host.pin_memory().to("cuda:0", torch.float32), host.to(device=torch.device("cuda")), scoped,
+            torch.rand(3, device="cuda", generator=generator), torch.tensor([1.0, 2, 3], device=0),
+            ThreadPoolExecutor().submit(torch.ones, 3, device="cuda").result(),
+        ]
+        for tensor in placed:
+            assert tensor.is_cuda and tensor.device.type == "cpu"
+            snapshot = tensor.cpu()
+            tensor.fill_(9)
+            assert not host.any() and 9 not in snapshot
+        assert placed[0].cuda() is placed[0] and isinstance(torch.default_generator, torch.Generator)
+
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        with torch.cuda.stream(torch.cuda.Stream()), torch.cuda.device(0):
+            ones = torch.ones(1, 5000, device="cuda").half()
+            assert (ones @ ones.T).item() == 5000
+        end.record()
+        torch.cuda.synchronize()
+        assert start.elapsed_time(end) > 0
+
+        torch.set_default_device("cuda")
+        torch.manual_seed(0)
+        model = torch.nn.Linear(3, 1).cuda()
+        optimizer, before = torch.optim.Adam(model.parameters()), model.bias.item()
+        model(torch.ones(3)).backward()
+        optimizer.step()
+        assert model.bias.item() < before
+        """,
+    )
+    tilec("run", "go.py", TILEC_DEVICE="emulator", TILEC_ARCH="sm_80")

@@ -1,0 +1,3 @@
+from tilec.cli import main
+
+main(prog_name="tilec")

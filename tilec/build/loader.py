@@ -1,0 +1,108 @@
+"""A package's `__init__.py`: one typed, documented callable for each kernel of its manifest."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+import re
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import jinja2
+
+from tilec.diagnostics import TilecError
+from tilec.runtime.binding import Entry
+from tilec.runtime.dtypes import is_float
+from tilec.runtime.expressions import describe
+from tilec.runtime.package import rank_of
+from tilec.toolchain.paths import TEMPLATES
+
+SIGNATURE = "# Written by `tilec build`, which replaces it."
+_LOADER_KEYWORDS = ("self", "dim", "stream", "grads")
+
+
+@dataclass(frozen=True)
+class _Callable:
+    name: str
+    class_name: str
+    doc: str
+    params: dict[str, str]  # the annotation of each
+    takes_dim: bool
+    has_backward: bool
+    result: str
+
+
+def identifier(text: str, taken: Collection[str] = ()) -> str:
+    """The nearest Python name to `text` that is not taken."""
+    name = "".join(char if f"_{char}".isidentifier() else "_" for char in unicodedata.normalize("NFKC", text))
+    name = name if name.isidentifier() else f"_{name}"
+    while keyword.iskeyword(name) or name in taken:
+        name += "_"
+    return name
+
+
+def render_loader(manifest: Entry) -> str:
+    names = [kernel["name"] for kernel in manifest["kernels"]]
+    for name in names:
+        if identifier(name, ("_runtime", "_package")) != name or re.fullmatch("__.*__", name):
+            raise TilecError(f"a package cannot have a kernel named `{name}`", hint="bind it to another name")
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["docstring"] = _docstring_text
+    kernels = [_describe(kernel, names) for kernel in manifest["kernels"]]
+    return environment.get_template("loader.py.j2").render(
+        signature=SIGNATURE, source=manifest["source"], kernels=kernels
+    )
+
+
+def _docstring_text(text: str) -> str:
+    """Text that reads back unchanged from between triple quotes."""
+    escaped = "".join(
+        char if char == "\n" or (char.isprintable() and char != "\\") else ascii(char)[1:-1] for char in text
+    )
+    return re.sub(r'"(?="|\Z)', r'\\"', escaped)
+
+
+def _describe(kernel: Entry, kernel_names: Collection[str]) -> _Callable:
+    params: dict[str, str] = {}
+    inputs, outputs = [], []
+    for param in kernel["params"]:
+        shape = f"[{', '.join(map(describe, param['shape']))}]" if param["shape"] or param["kind"] == "array" else ""
+        line = f"    {param['name']}: {param['dtype']}{shape}"
+        if param.get("output"):
+            outputs.append(line)
+        else:
+            inputs.append(line + (", written" if param.get("written") else ""))
+            params[identifier(param["name"], [*_LOADER_KEYWORDS, *params])] = _annotation(param)
+    ranks = [rank for rank in dict.fromkeys(map(rank_of, kernel["variants"])) if rank is not None]
+    if ranks:
+        inputs.append(f"    dim: the extent of the launch, of length {' or '.join(map(str, ranks))}")
+    inputs.append("    stream: where to launch; by default, the caller's current stream")
+
+    sections = [inspect.cleandoc(kernel["doc"] or f"Launch {kernel['name']}."), "\n".join(["Arguments:", *inputs])]
+    if outputs:
+        sections.append("\n".join(["Returns:", *outputs]))
+    results = ["_runtime.Output"] * len(outputs)
+    return _Callable(
+        name=kernel["name"],
+        class_name=identifier(f"_Kernel_{kernel['name']}", kernel_names),
+        doc="\n\n".join(sections),
+        params=params,
+        takes_dim=bool(ranks),
+        has_backward=any(variant["direction"] == "backward" for variant in kernel["variants"]),
+        result=f"tuple[{', '.join(results)}]" if len(results) > 1 else "".join(results) or "None",
+    )
+
+
+def _annotation(param: Entry) -> str:
+    if param["kind"] == "array":
+        return "_runtime.ArrayLike"
+    if param["shape"]:
+        return "_runtime.Components"
+    return "bool" if param["dtype"] == "bool" else "float" if is_float(param["dtype"]) else "int"

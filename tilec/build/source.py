@@ -1,0 +1,86 @@
+"""Imports the user's file, and turns whatever goes wrong in it into an error at the user's line."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import linecache
+import sys
+import sysconfig
+import traceback
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from tilec import compat
+from tilec.diagnostics import Location, TilecError
+
+_TILEC = Path(__file__).parents[1]
+_LIBRARIES = (_TILEC, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")))
+MAX_CALLERS = 8
+
+
+def import_file(path: Path) -> ModuleType:
+    """Run the file as a module. It can import its siblings, and its own package's modules by relative names."""
+    compat.install()
+    path = path.absolute()
+    root, packages = path.parent, list[str]()
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, packages = root.parent, [root.name, *packages]
+    sys.path.insert(0, str(root))
+    sys.path.append(str(path.parent))
+    sys.argv = [str(path)]
+    try:
+        package = importlib.import_module(".".join(packages)) if packages else None
+        if package and path.name == "__init__.py":
+            return package
+        return _execute(path, ".".join([*packages, path.stem.replace(".", "_")]))
+    except SystemExit as request:
+        message = f"{path.name} exited, with {request.code!r}, while it was being imported"
+        hint = 'put code that is meant for a script under `if __name__ == "__main__":`'
+        raise TilecError(message, user_location(request), hint=hint) from None
+    except Exception as error:
+        raise as_diagnostic(error) from None
+
+
+def _execute(path: Path, name: str) -> ModuleType:
+    if getattr(sys.modules.get(name), "__file__", None) == str(path):
+        return sys.modules[name]  # its package has imported it
+    while name in sys.modules or name in sys.stdlib_module_names or name in compat.DIALECTS:
+        name += "_"
+    spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Not through the loader, whose cached bytecode misses an edit made within the same second.
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def as_diagnostic(error: BaseException) -> TilecError:
+    """The same error, pointing at the innermost line of the user's code."""
+    if isinstance(error, TilecError):
+        error.location = error.location or user_location(error)
+        return error
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        start, end = (error.offset or 1) - 1, (error.end_offset or 1) - 1 if error.end_lineno == error.lineno else 0
+        location = Location(error.filename, error.lineno, max(start, 0), end, caller=user_location(error))
+        return TilecError(f"{type(error).__name__}: {error.msg}", location)
+    return TilecError(f"{type(error).__name__}: {error}", user_location(error))
+
+
+def user_location(error: BaseException) -> Location | None:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+    location = None
+    for frame in frames[-MAX_CALLERS:]:
+        line = frame.lineno or 1
+        text = linecache.getline(frame.filename, line).encode()  # a traceback's columns count bytes
+        span = (frame.colno or 0, frame.end_colno or 0) if frame.end_lineno == line else (0, 0)
+        start, end = (len(text[:column].decode(errors="ignore")) for column in span)
+        location = Location(frame.filename, line, start, end, "" if frame.name == "<module>" else frame.name, location)
+    return location
+
+
+def _is_users(filename: str) -> bool:
+    path = Path(filename)
+    is_library = filename.startswith("<") or any(path.is_relative_to(folder) for folder in _LIBRARIES)
+    return not is_library and path.parent.name != "_runtime"

@@ -1,0 +1,13 @@
+"""The `tilec` command. Each command imports the compiler only when it runs, so that `--help` answers at once."""
+
+import click
+
+from tilec.cli.build import build
+from tilec.cli.run import run
+from tilec.cli.show import show
+
+
+@click.group(commands=[build, run, show], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tilec", message="%(package)s %(version)s")
+def main() -> None:
+    """Compile tile kernels, written in Warp's or TileLang's dialect, to CUDA."""

@@ -1,0 +1,84 @@
+"""What the commands that read a file of kernels share: their options, and how they report problems."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tilec.build.exports import DEFAULT_BLOCK_DIM, MAX_BLOCK_DIM, Exportable, find_kernels
+from tilec.diagnostics import TilecError
+
+if TYPE_CHECKING:
+    from tilec.build.kernels import Problems
+
+source_argument = click.argument("source", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+kernel_option = click.option(
+    "-k", "--kernel", "names", metavar="NAME", multiple=True, help="Only this kernel. Repeatable."
+)
+backward_option = click.option("--backward", is_flag=True, help="Include each kernel's gradient.")
+block_dim_option = click.option(
+    "--block-dim",
+    type=click.IntRange(1, MAX_BLOCK_DIM),
+    metavar="THREADS",
+    default=DEFAULT_BLOCK_DIM,
+    show_default=True,
+    help="The block size of Warp kernels.",
+)
+
+
+def print_error(error: object) -> None:
+    click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # click ends quietly
+    except (TilecError, OSError) as error:
+        print_error(error)
+        raise SystemExit(1) from None
+
+
+def check_choice(value: str, choices: Sequence[str], option: str) -> None:
+    """Like click.Choice, for choices that are slow to find."""
+    if value not in choices:
+        close = difflib.get_close_matches(value, choices, n=1)
+        suggestion = f" Did you mean {close[0]}?" if close else ""
+        raise click.BadParameter(f"{value!r} is not one of {', '.join(choices)}.{suggestion}", param_hint=option)
+
+
+def chosen_kernels(source: Path, names: Sequence[str]) -> dict[str, Exportable]:
+    from tilec.build.source import import_file
+
+    if not (kernels := find_kernels(import_file(source))):
+        hint = "bind each to a module-level name, as in `gemm = matmul(4096, 4096, 4096)`"
+        raise TilecError(f"{source} has no kernels", hint=hint)
+    for name in names:
+        check_choice(name, list(kernels), "-k")
+    return {name: kernel for name, kernel in kernels.items() if name in names or not names}
+
+
+def report_problems(problems: Problems, kernels: dict[str, Exportable], *, were_named: bool) -> None:
+    """Say what was skipped and what failed. Return only if the rest is worth going on with."""
+    nothing_left = len(problems.generic) == len(kernels)
+    if not were_named:
+        problems.excuse_exported(kernels)
+    for name, generic in problems.generic.items():
+        message = f"{name}, which is generic: {generic.reason}\nhint: to export an instance, add  {generic.example}"
+        if were_named or nothing_left:
+            print_error(f"cannot build {message}")
+        else:
+            click.echo(f"skipped {message}", err=True)
+    for name, error in problems.faults.items():
+        print_error(f"{error}\n" if error.location else f"{name}: {error}\n")
+    if problems.faults:
+        click.echo(f"{len(problems.faults)} of {len(kernels)} kernel(s) failed: {', '.join(problems.faults)}", err=True)
+    if problems.faults or nothing_left or (were_named and problems.generic):
+        raise SystemExit(1)

@@ -1,0 +1,48 @@
+"""`tilec run` becomes a plain Python, whose start-up hook (`startup/`) is inherited by every Python that it starts."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+_STARTUP = Path(__file__).with_name("startup")
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--sanitize", is_flag=True, help="Run on the emulator, and check kernels for races and bad accesses.")
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as with `python -m`.")
+@click.argument("script")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def run(sanitize: bool, is_module: bool, script: str, arguments: Sequence[str]) -> None:
+    """Run a program whose `import warp` and `import tilelang` mean tilec.
+
+    On the emulator, the tensors that it asks torch to put on a GPU stay on the CPU.
+    """
+    from tilec.runtime import DeviceError, gpu_count
+    from tilec.runtime.selection import device_setting
+
+    if not is_module and not os.path.exists(script):
+        raise click.BadParameter(f"File {script!r} does not exist.", param_hint="'SCRIPT'")
+    try:
+        device = device_setting()
+    except DeviceError as error:
+        raise click.UsageError(str(error)) from None
+
+    environment = dict(os.environ)
+    if sanitize or environment.get("TILEC_SANITIZE", "0") not in ("", "0"):
+        if device == "cuda":
+            raise click.UsageError("The sanitizer runs on the emulator, but TILEC_DEVICE is cuda.")
+        environment["TILEC_SANITIZE"] = "1"
+        environment["TILEC_DEVICE"] = device = "emulator"
+    is_emulated = device == "emulator" or not (device or gpu_count())
+    environment["_TILEC_TORCH_ON_CPU"] = "1" if is_emulated else ""
+
+    search_path = [str(_STARTUP), environment.get("PYTHONPATH")]
+    if _STARTUP.parents[2] == Path.cwd():  # `python -m tilec` in a checkout, where it may not be installed
+        search_path.append(os.getcwd())
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
+    os.execve(sys.executable, [sys.executable, "-m" if is_module else "--", script, *arguments], environment)
