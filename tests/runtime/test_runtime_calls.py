@@ -91,6 +91,20 @@ def test_with_torch_an_output_is_a_tensor(kernel, torch, torch_device):
         assert torch.equal(scaled(view, 2), view.detach() * 2)
 
 
+def test_a_call_that_differs_in_one_thing_from_the_last_is_not_taken_for_it(kernel, torch, torch_device):
+    squared_factor, memory = kernel("squared_factor"), torch.arange(16.0, device=torch_device)
+    usual = memory[:8], 2, 8
+    for x, factor, count in [usual, (memory[::2], 2, 8), (memory[3:11], 2, 8), (memory[:8], -3, 8), (memory[:8], 2, 5)]:
+        out = torch.zeros_like(usual[0])
+        squared_factor(usual[0], out, *usual[1:])
+        squared_factor(x, out.zero_(), factor, count)
+        assert out.tolist() == [*(x[:count] * factor**2).tolist(), *[0] * (8 - count)]
+    for wrong in (memory[:7], memory[:8].int(), memory[:8].to("meta"), memory[:8].to_sparse(), None):
+        squared_factor(usual[0], out, *usual[1:])
+        with pytest.raises((TypeError, ValueError), match="`x`"):
+            squared_factor(wrong, out, *usual[1:])
+
+
 def test_more_than_48k_of_shared_memory(kernel, put):
     out = put(np.zeros(20000))
     kernel("reverse")(put(np.arange(20000)), out)

@@ -34,11 +34,11 @@ def test_an_expression_means_the_same_whichever_symbols_are_known(expression, py
     for a, b in [(0, 2), (9, 1), (11, 2)]:
         for symbols in [(a, b), (a, Slot(1)), (Slot(0), b), (Slot(0), Slot(1))]:
             folded = fold(expression, Scope(3, dict(zip("ab", symbols, strict=True))))
-            assert to_function(folded, 2)(a, b) == eval(python)
+            assert to_function(folded)([a, b]) == eval(python)
 
 
 def test_disjoint_counts_bytes_at_both_ends():
     scope = Scope(1, arrays={"x": Placement(1000, -8, 4, 4), "y": Placement(Slot(0), 0, 6, 2)})
-    is_disjoint = to_function(fold(["disjoint", "x", "y"], scope), 1)
-    assert [address for address in range(900, 1100) if not is_disjoint(address)] == list(range(987, 1004))
+    is_disjoint = to_function(fold(["disjoint", "x", "y"], scope))
+    assert [address for address in range(900, 1100) if not is_disjoint([address])] == list(range(987, 1004))
     assert fold(["span", "x"], scope) == 3

@@ -3,6 +3,7 @@
 Each built package carries a copy of this folder, so it imports nothing of tilec, and NumPy only on demand.
 
     kernel     a callable that remembers a plan for each call signature
+    shortcut   recognising a repeat of the last call
     plan       what is left to do on each call, once the signature is known
     binding    from arguments to the manifest's symbols, with every check
     views      reading an array's address and layout, whoever made it

@@ -4,7 +4,7 @@ A call's signature fixes shapes and strides, but not addresses. So with `n` = 10
 
     ["and", ["==", ["%", "n", 8], 0], ["==", ["%", ["address", "x"], 16], 0]]
         folds to    ["==", ["%", Slot(0), 16], 0]
-        and then    lambda v0: v0 % 16 == 0
+        and then    lambda values: values[0] % 16 == 0
 
 Beyond the manifest's grammar, an operator may be a Python function, which is called on its operands.
 """
@@ -129,14 +129,14 @@ def fold(expression: Expression, scope: Scope) -> Expression:
     return expression
 
 
-def to_function(folded: Expression, slot_count: int) -> Callable[..., Any]:
-    """A Python function of every slot, in order, that computes what `fold` left."""
+def to_function(folded: Expression) -> Callable[[list[Any]], Any]:
+    """A Python function that computes what `fold` left, from the list of the slots' values."""
     constants: list[object] = []
 
     def python(node: Expression) -> str:
         match node:
             case Slot(index):
-                return f"v{index}"
+                return f"values[{index}]"
             case list(["if", condition, then, otherwise]):
                 return f"({python(then)} if {python(condition)} else {python(otherwise)})"
             case list([str(name), left, right]) if name in INFIX or name in ("and", "or"):
@@ -147,15 +147,14 @@ def to_function(folded: Expression, slot_count: int) -> Callable[..., Any]:
         return f"c{len(constants) - 1}"
 
     body = python(folded)
-    return _compiled(body, len(constants), slot_count)(*constants)
+    return _compiled(body, len(constants))(*constants)
 
 
 @functools.lru_cache(maxsize=1024)
-def _compiled(body: str, constant_count: int, slot_count: int) -> Callable[..., Callable[..., Any]]:
+def _compiled(body: str, constant_count: int) -> Callable[..., Callable[..., Any]]:
     """Constants stay out of the text, so that calls of other sizes share it and no manifest's text is ever run."""
     constants = ", ".join(f"c{index}" for index in range(constant_count))
-    slots = ", ".join(f"v{index}" for index in range(slot_count))
-    maker: Callable[..., Callable[..., Any]] = eval(f"lambda {constants}: lambda {slots}: {body}", {})
+    maker: Callable[..., Callable[..., Any]] = eval(f"lambda {constants}: lambda values: {body}", {})
     return maker
 
 

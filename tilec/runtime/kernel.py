@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from . import pytorch
 from .binding import Argument, Binding, Entry, SizeVaries, common_place
@@ -13,14 +14,21 @@ from .dtypes import number_checker
 from .expressions import Expression, Scope, Slot, symbols_in
 from .hints import Gradients
 from .plan import Plan, Variant
+from .shortcut import Shortcut, never, shortcut_for
 from .views import Layout, View, view_of
 
 MAX_PLANS = 1024
 _tensor_types: set[type] = set()  # torch.Tensor and its subclasses, as calls reveal them
 
 
-class _Remembered(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Signature:
+    """What is remembered about the calls that have the same types, shapes, strides, `dim` and device."""
+
     plan: Plan
+    dim: tuple[int, ...] | None
+    chosen_device: Device | None
+    shortcut: Shortcut
     current_stream: Callable[[], int]
     has_tensors: bool
     is_stale: Callable[[], bool] | None  # for calls whose device depends on settings, and not on the arrays
@@ -45,7 +53,8 @@ class Kernel:
         ]
         # An integer that the size of an array or a workspace depends on is part of the signature.
         self._sizes = {symbol for param in self._arrays for symbol in _size_symbols(param)}
-        self._plans: dict[tuple[Any, ...], _Remembered] = {}
+        self._plans: dict[tuple[Any, ...], _Signature] = {}
+        self._last: _Signature | None = None
 
     def __call__(self, *arguments: Any, dim: Any = None, stream: Any = None, device: Device | None = None) -> Any:
         return self.launch(arguments, dim, stream, device)
@@ -64,7 +73,7 @@ class Kernel:
         device: Device | None = None,
         gradients: Sequence[Any] | None = None,
     ) -> Any:
-        """Every call passes through here, so it does as little as it can, in one function."""
+        """Every call passes through here, so it does as little as it can."""
         if len(arguments) != len(self._inputs):
             names = ", ".join(param["name"] for param in self._inputs)
             raise TypeError(f"{self.name} takes {len(self._inputs)} argument(s) ({names}), but got {len(arguments)}")
@@ -72,55 +81,77 @@ class Kernel:
             dim = tuple(dim) if isinstance(dim, Iterable) else (dim,)
         if stream is not None:
             stream = stream_handle(stream)
-        readers = self._scalar_readers
-        if gradients is not None:
-            arguments, readers = (*arguments, *gradients), readers + [None] * len(gradients)
 
-        signature: list[Any] = [dim, device]
-        values: list[Any] = []
-        owners_streams: tuple[int, ...] = ()
-        for read_scalar, argument in zip(readers, arguments):  # noqa: B905 (`strict` is slow, and counted above)
-            if read_scalar:
-                read_scalar(argument, self._sizes, signature, values)
-                continue
-            if type(argument) in _tensor_types:
-                try:
-                    layout = argument.dtype, argument.shape, argument.stride(), argument.device, argument.is_neg()
-                    values.append(argument.data_ptr())
-                    signature.append(layout)
-                    continue
-                except RuntimeError:
-                    pass  # a tensor without strides, which the general path explains
-            position = len(signature) - 2
-            if argument is None and position >= len(self._inputs):
-                values.append(0)
-                signature.append(None)
-                continue
-            view = self._view(position, argument, stream)
-            values.append(view.address)
-            signature.append(view.layout)
-            if view.stream is not None:
-                owners_streams += (view.stream,)
+        known, values = self._last, None
+        owners_streams: Sequence[int] = ()
+        if known and gradients is None and dim == known.dim and device is known.chosen_device:
+            try:
+                values = known.shortcut(arguments)
+            except RuntimeError:  # a tensor without strides, which the long way explains
+                values = None
+        if not known or not values or (known.is_stale and known.is_stale()):
+            known, values, owners_streams = self._look_up(arguments, gradients, dim, stream, device)
+            self._last = known
 
-        key = tuple(signature)
-        remembered = self._plans.get(key)
-        if remembered is None or (remembered.is_stale and remembered.is_stale()):
-            remembered = self._remember(key, arguments, len(values), gradients is not None)
-        plan, current_stream, has_tensors, _ = remembered
-
-        device = plan.device
+        plan = known.plan
         if stream is None:
-            stream = owners_streams[0] if owners_streams and not has_tensors else current_stream()
-        if device.capture:
-            stream = stream or device.current_stream()
-            device.keep(arguments)
+            stream = owners_streams[0] if owners_streams and not known.has_tensors else known.current_stream()
+        if plan.device.capture:
+            stream = stream or plan.device.current_stream()
+            plan.device.keep(arguments, gradients)
         for other in owners_streams:
-            device.wait(stream, other)
+            plan.device.wait(stream, other)
         try:
             return plan.run(values, stream)
         except SizeVaries as varies:
             self._sizes.update(varies.args)
-            return self.launch(arguments[: len(self._inputs)], dim, stream, signature[1], gradients)
+            self._plans, self._last = {}, None
+            return self.launch(arguments, dim, stream, device, gradients)
+
+    def _look_up(
+        self,
+        arguments: Sequence[Any],
+        gradients: Sequence[Any] | None,
+        dim: Any,
+        stream: int | None,
+        device: Device | None,
+    ) -> tuple[_Signature, list[Any], list[int]]:
+        """A call's signature, its values, and the streams that its arrays' owners are working on."""
+        readers = self._scalar_readers
+        if gradients is not None:
+            arguments, readers = (*arguments, *gradients), readers + [None] * len(gradients)
+        items: list[Any] = []
+        values: list[Any] = []
+        owners_streams = []
+        for read_scalar, argument in zip(readers, arguments):  # noqa: B905 (`strict` is slow, and they were counted)
+            if read_scalar:
+                items.append(read_scalar(argument, self._sizes, values))
+                continue
+            if type(argument) in _tensor_types:
+                try:
+                    item = argument.dtype, argument.shape, argument.stride(), argument.device, argument.is_neg()
+                    values.append(argument.data_ptr())
+                    items.append(item)
+                    continue
+                except RuntimeError:
+                    pass  # `_view` says what is wrong
+            if argument is None and len(items) >= len(self._inputs):
+                values.append(0)
+                items.append(None)
+                continue
+            view = self._view(len(items), argument, stream)
+            values.append(view.address)
+            items.append(view.layout)
+            if view.stream is not None:
+                owners_streams.append(view.stream)
+
+        key = dim, device, gradients is not None, *items
+        known = self._plans.get(key)
+        if known is None or (known.is_stale and known.is_stale()):
+            if len(self._plans) >= MAX_PLANS:
+                self._plans = {}
+            known = self._plans[key] = self._check(key, arguments, len(values))
+        return known, values, owners_streams
 
     def _subject(self, param: Entry, is_gradient: bool = False) -> str:
         return f"{self.name}: {'the gradient of' if is_gradient else 'argument'} `{param['name']}`"
@@ -148,11 +179,9 @@ class Kernel:
                 raise TypeError(f"{self.name}: grads= has `{name}`, but the arrays are {', '.join(names_of_arrays)}")
         return [grads.get(name) for name in names_of_arrays]
 
-    def _remember(
-        self, key: tuple[Any, ...], arguments: Sequence[Any], value_count: int, is_backward: bool
-    ) -> _Remembered:
+    def _check(self, key: tuple[Any, ...], arguments: Sequence[Any], value_count: int) -> _Signature:
         """Check a call of a new signature, and plan for it."""
-        dim, chosen_device, *items = key
+        dim, chosen_device, is_backward, *items = key
         if dim is not None:
             dim = tuple(map(number_checker("int64", f"{self.name}: each entry of dim="), dim))
             if min(dim, default=0) < 0:
@@ -175,15 +204,16 @@ class Kernel:
 
         has_tensors = not device.is_emulator and any(map(pytorch.is_tensor, arguments))
         follows_settings = chosen_device is None and (device.is_emulator or place is None)
-        if len(self._plans) >= MAX_PLANS:
-            self._plans.clear()
-        remembered = self._plans[key] = _Remembered(
+        subjects = [self._subject(param) for param in self._inputs]
+        return _Signature(
             plan,
-            pytorch.stream_getter(device.place) if has_tensors else device.current_stream,
-            has_tensors,
-            (lambda: self._choose_device(place) is not device) if follows_settings else None,
+            dim,
+            chosen_device,
+            shortcut=never if is_backward else shortcut_for(self._inputs, subjects, arguments, items),
+            current_stream=pytorch.stream_getter(device.place) if has_tensors else device.current_stream,
+            has_tensors=has_tensors,
+            is_stale=(lambda: self._choose_device(place) is not device) if follows_settings else None,
         )
-        return remembered
 
     def _sort_arguments(
         self, items: Sequence[Any], arguments: Sequence[Any]
@@ -216,14 +246,14 @@ def _size_symbols(array: Entry) -> Iterable[str]:
     return (symbol for size in (*array["shape"], *array.get("strides", ())) for symbol in symbols_in(size))
 
 
-def _scalar_reader(param: Entry, subject: str) -> Callable[[Any, set[str], list[Any], list[Any]], None]:
-    """A function that adds a scalar's components to a call's values, and one item to its signature."""
+def _scalar_reader(param: Entry, subject: str) -> Callable[[Any, set[str], list[Any]], object]:
+    """A function that adds a scalar's components to a call's values, and returns them if any is one of `sizes`."""
     check = number_checker(param["dtype"], subject)
     shape, symbols = tuple(param["shape"]), param["symbols"]
 
-    def read_number(argument: Any, sizes: set[str], signature: list[Any], values: list[Any]) -> None:
+    def read_number(argument: Any, sizes: set[str], values: list[Any]) -> object:
         values.append(number := check(argument))
-        signature.append((number,) if symbols[0] in sizes else None)
+        return (number,) if symbols[0] in sizes else None
 
     def components(value: Any, axis: int = 0) -> list[float]:
         if axis == len(shape):
@@ -232,9 +262,9 @@ def _scalar_reader(param: Entry, subject: str) -> Callable[[Any, set[str], list[
             raise ValueError(f"{subject} must have the shape {shape}")
         return [number for index in range(shape[axis]) for number in components(value[index], axis + 1)]
 
-    def read_components(argument: Any, sizes: set[str], signature: list[Any], values: list[Any]) -> None:
+    def read_components(argument: Any, sizes: set[str], values: list[Any]) -> object:
         values += (numbers := components(argument))
-        signature.append(None if sizes.isdisjoint(symbols) else tuple(numbers))
+        return None if sizes.isdisjoint(symbols) else tuple(numbers)
 
     return read_components if shape else read_number
 

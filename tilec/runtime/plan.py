@@ -1,10 +1,12 @@
 """The work that remains for each call once its signature (types, shapes, strides, `dim`) is known.
 
 Between calls of one signature only addresses and scalars change. They form a list of values, and a variant is folded
-into two functions of that list:
+into two functions of that list. For the values `[x, out, scale, stream]`:
 
-    fits   = lambda x, out, scale: x % 16 == 0 and out % 16 == 0
-    launch = lambda x, out, scale, stream: start((40, 1, 1), pack(x, out, 1000, scale), stream)
+    fits   = lambda v: v[0] % 16 == 0 and v[1] % 16 == 0
+    launch = lambda v: start((40, 1, 1), pack(v[0], v[1], 1000, v[2]), v[3])
+
+The list holds, in order, the arguments, any gradients, the outputs, the stream, and the variant's workspaces.
 """
 
 from __future__ import annotations
@@ -26,6 +28,7 @@ from .parameters import packer
 from .views import Layout
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
+Launch = Callable[[list[Any]], None]
 Allocator = Callable[[int], tuple[Any, int]]  # from a stream to a new array and its address
 
 
@@ -51,8 +54,8 @@ def shared_bytes(variant: Entry) -> int:
 
 
 class _Candidate(NamedTuple):
-    fits: Callable[..., bool]
-    prepare: Callable[[], Callable[..., None]]  # loads the variant, and is remembered from then on
+    fits: Callable[[list[Any]], bool]
+    prepare: Callable[[], Launch]  # loads the variant, and is remembered from then on
 
 
 class Plan:
@@ -89,11 +92,12 @@ class Plan:
             outputs.append(output)
             values.append(address)
         for candidate in self._candidates:
-            if candidate.fits(*values):
+            if candidate.fits(values):
                 break
         else:
             candidate = self._extend(values)
-        candidate.prepare()(*values, stream)
+        values.append(stream)
+        candidate.prepare()(values)
         if outputs:
             self.device.keep(*outputs)
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -103,7 +107,7 @@ class Plan:
         """Consider further variants until one fits."""
         with self._lock:
             for candidate in self._candidates:
-                if candidate.fits(*values):
+                if candidate.fits(values):
                     return candidate
             least_shared_bytes = None
             for index, variant in enumerate(self._variants()):
@@ -112,7 +116,7 @@ class Plan:
                 elif index >= self._considered:
                     added = self._consider(variant, values)
                     self._considered = index + 1
-                    if added and added.fits(*values):
+                    if added and added.fits(values):
                         return added
         for argument in self._arrays.values():
             _check_alignment(argument, values)
@@ -145,23 +149,24 @@ class Plan:
         if is_known(condition) and not condition:
             return None
         prepare = functools.cache(lambda: self._prepare(variant, binding, workspaces))
-        self._candidates.append(_Candidate(to_function(condition, self._value_count), prepare))
+        self._candidates.append(_Candidate(to_function(condition), prepare))
         return self._candidates[-1]
 
-    def _prepare(self, variant: Variant, binding: Binding, workspaces: list[Argument]) -> Callable[..., None]:
-        stream, slot_count = Slot(self._value_count), self._value_count + 1 + len(workspaces)
+    def _prepare(self, variant: Variant, binding: Binding, workspaces: list[Argument]) -> Launch:
+        stream = Slot(self._value_count)
         steps = [
-            _step(self.name, launch, code, binding, stream, slot_count)
+            _step(self.name, launch, code, binding, stream)
             for launch, code in zip(variant.entry["launches"], variant.codes, strict=True)
         ]
         if len(steps) == 1 and not workspaces:
             return steps[0]
         allocators = [_workspace_allocator(self.device, workspace.layout) for workspace in workspaces]
 
-        def launch_all(*values: Any) -> None:
+        def launch_all(values: list[Any]) -> None:
             scratch = [allocate(values[stream.index]) for allocate in allocators]
+            values += [address for _, address in scratch]
             for step in steps:
-                step(*values, *(address for _, address in scratch))
+                step(values)
 
         return launch_all
 
@@ -197,7 +202,7 @@ def _workspace_allocator(device: Device, layout: Layout) -> Allocator:
     return allocate
 
 
-def _step(name: str, launch: Entry, code: Code, binding: Binding, stream: Slot, slot_count: int) -> Callable[..., None]:
+def _step(name: str, launch: Entry, code: Code, binding: Binding, stream: Slot) -> Launch:
     """One launch, as a function of the call's values."""
 
     def checked_grid(*grid: int) -> tuple[int, ...] | None:
@@ -209,7 +214,7 @@ def _step(name: str, launch: Entry, code: Code, binding: Binding, stream: Slot, 
 
     grid = fold([checked_grid, *launch["grid"], *[1] * (3 - len(launch["grid"]))], binding.scope)
     if grid is None:
-        return to_function(None, slot_count)
+        return to_function(None)
     arguments = [fold(_encoded(name, argument, launch, binding), binding.scope) for argument in launch["arguments"]]
     function = binding.device.load(code)
     layout: struct.Struct = packer(code.argument_types, function.offsets)
@@ -217,7 +222,7 @@ def _step(name: str, launch: Entry, code: Code, binding: Binding, stream: Slot, 
     if binding.device.is_emulator:
         arrays = binding.scope.arrays
         start += [[functools.partial(_region, label, a.start, a.end), a.address] for label, a in arrays.items()]
-    return to_function(start if is_known(grid) else ["and", grid, start], slot_count)
+    return to_function(start if is_known(grid) else ["and", grid, start])
 
 
 def _region(name: str, start: int, end: int, address: int) -> tuple[str, int, int]:

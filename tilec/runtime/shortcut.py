@@ -1,0 +1,61 @@
+"""Recognises a repeat of a call on torch tensors, without building and hashing its signature.
+
+That halves the Python in a call. After `scale(x, 0.5)` the test is, in effect:
+
+    lambda a: (
+        type(a[0]) is Tensor and a[0].dtype is float32 and a[0].shape == (8,) and a[0].stride() == (1,) and ...
+        and [a[0].data_ptr(), as_float(a[1])]
+    )
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any
+
+from . import pytorch
+from .binding import Entry
+from .dtypes import number_checker
+
+Shortcut = Callable[[Sequence[Any]], Any]  # from a call's arguments to its values, or to False
+
+_SAME_TENSOR = (
+    "type(x := a[{i}]) is type{i} and x.dtype is dtype{i} and x.shape == shape{i} and x.stride() == strides{i}"
+    " and x.get_device() == ordinal{i} and not x.is_neg()"
+)
+
+
+def never(arguments: Sequence[Any]) -> bool:
+    return False
+
+
+def shortcut_for(
+    params: Sequence[Entry], subjects: Sequence[str], arguments: Sequence[Any], items: Sequence[Any]
+) -> Shortcut:
+    """`items` is the signature's part for each argument; a number has one only if its value is fixed."""
+    conditions, values = [], []
+    known: dict[str, Any] = {}
+    for i, (param, subject, argument, item) in enumerate(zip(params, subjects, arguments, items, strict=True)):
+        if param["kind"] == "array" and pytorch.is_tensor(argument):
+            facts = dict(type=type(argument), dtype=argument.dtype, shape=argument.shape, strides=argument.stride())
+            facts["ordinal"] = argument.get_device()
+            is_on_host = facts["ordinal"] < 0  # as is a tensor with no memory at all
+            conditions.append(_SAME_TENSOR.format(i=i) + " and x.is_cpu" * is_on_host)
+            values.append(f"a[{i}].data_ptr()")
+        elif param["kind"] == "scalar" and not param["shape"]:
+            facts = dict(check=number_checker(param["dtype"], subject), fixed=item)
+            values.append(f"check{i}(a[{i}])")
+            if item is not None:
+                conditions.append(f"({values[-1]},) == fixed{i}")
+        else:
+            return never
+        known |= {f"{name}{i}": fact for name, fact in facts.items()}
+    shortcut: Shortcut = eval(_compiled(" and ".join([*conditions, f"[{', '.join(values)}]"])), known)
+    return shortcut
+
+
+@functools.cache
+def _compiled(body: str) -> CodeType:
+    return compile(f"lambda a: {body}", "<shortcut>", "eval")
