@@ -111,7 +111,7 @@ _maths("ceil", np.ceil, lambda x, r: (0,))
 _maths("trunc", np.trunc, lambda x, r: (0,))
 _maths("rint", np.rint, lambda x, r: (0,))
 _maths("round", _round_half_away, lambda x, r: (0,))
-_maths("round_tf32", _round_tf32, None)
+_maths("round_tf32", _round_tf32, lambda x, r: (1,))  # a change of precision, like a cast
 
 # Functions.
 _maths("exp", np.exp, lambda x, r: (r,), fast=True)

@@ -1,0 +1,62 @@
+"""Blocks with a hand-written adjoint. It gets copies of its operands, and pruning drops those that it does not read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tilec import ir
+from tilec.autodiff.effects import is_local, passes_gradient
+from tilec.autodiff.gradients import assign, each_element, gradient_name, new_buffer
+from tilec.autodiff.replay import needs_overwritten, replay
+from tilec.ir.adjoint import AdjointOperands, WithAdjoint
+
+if TYPE_CHECKING:
+    from tilec.autodiff.sweep import Sweep
+
+
+def replay_and_save(sweep: Sweep, op: WithAdjoint) -> Callable[[], None]:
+    build, gradients = sweep.build, sweep.gradients
+
+    def like(view: ir.View, name: str, initial: ir.View | int) -> ir.View:
+        copy = new_buffer(build, name, view.dtype, view.shape, is_local(view.buffer))
+        assign(build, copy, initial)
+        return copy
+
+    def consumed(view: ir.View) -> ir.View | None:
+        if view.buffer not in gradients.active:
+            return zeros(view)
+        with gradients.consume_tile(view) as seed:
+            return like(view, gradient_name(view.buffer.name), seed)
+
+    def zeros(view: ir.View) -> ir.View | None:
+        return like(view, gradient_name(view.buffer.name), 0) if view.dtype.is_float else None
+
+    inputs = tuple(like(view, view.buffer.name, view) for view in op.inputs)
+    build.emit(*replay(op.body))
+    outputs = tuple(like(view, view.buffer.name, view) for view in op.outputs)
+
+    def back() -> None:
+        seeds, amounts = tuple(map(consumed, op.outputs)), tuple(map(zeros, op.inputs))
+        if not passes_gradient(op):
+            return
+        array_gradients = tuple(gradients.buffers.get(array) for array in op.arrays)
+        with build.collect() as ops:
+            op.adjoint(build, AdjointOperands(inputs, outputs, amounts, seeds, op.arrays, array_gradients))
+        build.emit(*_mark_lost_reads(tuple(ops), {buffer for _, buffer in sweep.global_writes}))
+        for view, amount in zip(op.inputs, amounts, strict=True):
+            if amount is not None and is_local(view.buffer):
+                with each_element(build, view) as at:
+                    gradients.add_to_element(view[at], amount[at].load())
+            elif amount is not None:
+                gradients.add_to_tile(view, amount)
+
+    return back
+
+
+def _mark_lost_reads(block: ir.Block, written: set[ir.Buffer]) -> ir.Block:
+    def mark(op: ir.Op) -> ir.Op:
+        lost = [access.buffer for access in op.own_accesses() if access.reads and access.buffer in written]
+        return (needs_overwritten(op, lost[0]) if lost else op).map_blocks(lambda inner: map(mark, inner))
+
+    return tuple(map(mark, block))

@@ -1,0 +1,204 @@
+"""Put a block in the form that the rules expect, in which a statement's adjoint never has to read memory again.
+
+                                          let a = x[i]
+    y[i] = sin(x[i]) * w[i + 1]     =>    let b = sin(a)
+                                          let c = w[i + 1]
+                                          let d = b * c
+                                          y[i] = d
+
+Each load and each float operation gets a variable; integer arithmetic stays as it is. Products, reductions and scans
+work on tiles only, `no_gradient` is spelt out on every op that it covers, and output (printing, traps) is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tilec import ir
+from tilec.autodiff.effects import (
+    NO_GRADIENT,
+    defined_in,
+    is_global,
+    is_local,
+    is_tile,
+    passes_gradient,
+    read_by,
+    written_by,
+)
+from tilec.ir.adjoint import WithAdjoint
+
+LAZY = ("select", "and", "or")
+DIVISIONS = ("div", "rem", "floordiv", "floormod")
+
+
+def normalise(block: ir.Block) -> ir.Block:
+    return _Normaliser().block(block)
+
+
+class _Normaliser:
+    def __init__(self) -> None:
+        self.build = ir.Builder()
+        self.known: dict[ir.Expr, ir.Expr] = {}  # what the current statement has evaluated already
+        self.parallel: ir.Parallel | None = None  # the enclosing one,
+        self.parallel_depth = 0  # and the position of the block that holds it
+
+    def block(self, block: ir.Block) -> ir.Block:
+        with self.build.collect() as ops:
+            for op in block:
+                self.build.location, self.known = op.location, {}
+                start = len(ops)
+                self.op(op)
+                if not passes_gradient(op):
+                    ops[start:] = map(_without_gradient, ops[start:])
+        return tuple(ops)
+
+    def op(self, op: ir.Op) -> None:
+        match op:
+            case ir.Print() | ir.Intrinsic(result=None):
+                pass
+            case ir.Let():
+                self.build.emit(op.replace(value=self.operation(op.value)))
+            case ir.While():
+                self.build.emit(op.map_blocks(self.block))
+            case ir.Parallel():
+                self.parallel, self.parallel_depth = op, len(self.build.blocks) - 1
+                self.build.emit(op.map_blocks(self.block))
+                self.parallel = None
+            case ir.For() if self.parallel and (elements := _carried_elements(op)):
+                self.loop_on_variables(op, elements)
+            case ir.Gemm():
+                op = self.with_simple_operands(op)
+                with self.staged((op.c,), op.accumulate != ir.FALSE) as (c,):
+                    self.build.emit(op.replace(a=self.fetched(op.a), b=self.fetched(op.b), c=c))
+            case ir.Reduce() | ir.Scan():
+                op = self.with_simple_operands(op)
+                with self.staged(op.dsts) as dsts:
+                    self.build.emit(op.replace(srcs=tuple(map(self.fetched, op.srcs)), dsts=dsts))
+            case _:
+                self.build.emit(self.with_simple_operands(op).map_blocks(self.block))
+
+    def with_simple_operands(self, op: Any) -> Any:
+        def simple(item: Any) -> Any:
+            if isinstance(item, tuple):
+                return tuple(map(simple, item))
+            if isinstance(item, ir.View):
+                return self.view(item)
+            return self.operand(item) if isinstance(item, ir.Expr) else item
+
+        return op.replace(**{name: simple(part) for name, part in op.parts().items()})
+
+    def view(self, view: ir.View) -> ir.View:
+        return view.replace(indices=tuple(map(self.index, view.indices)))
+
+    def index(self, expr: ir.Expr) -> ir.Expr:
+        """What depends on the view's axes, such as the gather `rows[_0]`, has no value by itself and stays."""
+        if not any(var in ir.AXES for var in ir.find(expr, ir.Var)):
+            return self.operand(expr)
+        if isinstance(expr, ir.Call) and expr.name not in LAZY:
+            return expr.replace(args=tuple(map(self.index, expr.args)))
+        return expr
+
+    def operand(self, expr: ir.Expr) -> ir.Expr:
+        """A variable, a constant, or an expression of another type than float that reads no memory."""
+        if expr not in self.known:
+            value = self.operation(expr)
+            needs_variable = value.dtype.is_float or isinstance(value, ir.Load)
+            self.known[expr] = self.build.let(value) if needs_variable else value
+        return self.known[expr]
+
+    def operation(self, expr: ir.Expr) -> ir.Expr:
+        """One load or call, of operands."""
+        match expr:
+            case ir.Load(source) if self.is_same_for_all_iterations(source):
+                value = ir.Var(source.buffer.name, source.dtype)
+                self.build.blocks[self.parallel_depth].append(ir.Let(value, expr, location=self.build.location))
+                return value
+            case ir.Load(source):
+                return ir.Load(self.view(source))
+            case ir.Call(name, (test, *rest)) if name in LAZY and _may_fault(rest):
+                choices = {"select": rest, "and": [rest[0], ir.FALSE], "or": [ir.TRUE, rest[0]]}[name]
+                return self.branch(self.operand(test), choices)
+            case ir.Call(args=args):
+                return expr.replace(args=tuple(map(self.operand, args)))
+        return expr
+
+    def branch(self, test: ir.Expr, choices: list[ir.Expr]) -> ir.Expr:
+        """Evaluate only the choice that is taken."""
+        result = self.build.alloc("chosen", choices[0].dtype, (), ir.Scope.LOCAL)[()]
+        known, location = self.known, self.build.location
+        then, otherwise = (self.block((ir.Store(result, choice, location=location),)) for choice in choices)
+        self.known = known
+        self.build.emit(ir.If(test, then, otherwise))
+        return result.load()
+
+    def is_same_for_all_iterations(self, element: ir.View) -> bool:
+        """A parallel loop with no layout can't write the locals around it, so they are as well read before it."""
+        if self.parallel is None or self.parallel.layout or not is_local(element.buffer):
+            return False
+        fixed = all(isinstance(index, ir.Const) for index in element.indices)
+        return fixed and element.buffer in read_by((self.parallel,))
+
+    def loop_on_variables(self, loop: ir.For, elements: list[ir.View]) -> None:
+        """Keep each element in a variable while the loop runs, where its history can be had without the whole tile."""
+        with self.build.collect() as ops, self.build.when(loop.start < loop.stop):
+            variables = {element: self.build.variable(element.buffer.name, element.load()) for element in elements}
+            self.build.emit(ir.rewrite(loop, lambda node: variables.get(node, node) if _is_view(node) else node))
+            for element, variable in variables.items():
+                self.build.store(element, variable.load())
+        self.build.emit(*self.block(tuple(ops)))
+
+    def fetched(self, view: ir.View) -> ir.View:
+        if not is_global(view.buffer):
+            return view
+        tile = self.tile_like(view)
+        self.build.copy(view, tile)
+        return tile
+
+    @contextmanager
+    def staged(self, views: tuple[ir.View, ...], also_read: bool = False) -> Iterator[tuple[ir.View, ...]]:
+        """Tiles to write in place of the global views."""
+        stage = self.fetched if also_read else self.tile_like
+        tiles = tuple(stage(view) if is_global(view.buffer) else view for view in views)
+        yield tiles
+        for tile, view in zip(tiles, views, strict=True):
+            if tile is not view:
+                self.build.copy(tile, view)
+
+    def tile_like(self, view: ir.View) -> ir.View:
+        tile = self.build.alloc(view.buffer.name, view.dtype, view.shape or (1,), ir.Scope.FRAGMENT)
+        return tile.whole().reshape(view.shape)
+
+
+def _is_view(node: ir.Node) -> bool:
+    return isinstance(node, ir.View)
+
+
+def _without_gradient(op: ir.Op) -> ir.Op:
+    marked = op.replace(annotations={**op.annotations, NO_GRADIENT: True})
+    return marked.map_blocks(lambda block: map(_without_gradient, block))
+
+
+def _may_fault(exprs: list[ir.Expr]) -> bool:
+    def faults(node: ir.Node) -> bool:
+        if isinstance(node, ir.Call) and node.name in DIVISIONS:
+            return node.dtype.is_integer and not isinstance(node.args[1], ir.Const)
+        return isinstance(node, ir.Load) and bool(node.source.indices)
+
+    return any(map(faults, ir.walk(tuple(exprs))))
+
+
+def _carried_elements(loop: ir.For) -> list[ir.View]:
+    """The elements that a loop updates on every pass, where it touches nothing else of their tiles."""
+    if (ir.constant_of(loop.step) or 0) <= 0 or any(isinstance(op, WithAdjoint) for op in ir.ops_in(loop.body)):
+        return []
+    changing = defined_in((loop,)) | set(written_by(loop.body))
+    elements = []
+    for element in dict.fromkeys(op.target for op in loop.body if isinstance(op, ir.Store)):
+        accesses = [access for access in loop.accesses() if access.buffer is element.buffer]
+        alone = all(access.view == element and ir.Mode.ATOMIC not in access.mode for access in accesses)
+        fixed = changing.isdisjoint(ir.find(element.indices, ir.Leaf)) and element.padding is None
+        if is_tile(element.buffer) and alone and fixed and any(access.reads for access in accesses):
+            elements.append(element)
+    return elements

@@ -1,0 +1,137 @@
+"""From a forward program to its backward one.
+
+A program of one kernel gives one kernel. Where several pass values through workspaces, the backward program first
+fills again the workspaces that it needs, then clears their gradients, and then runs the adjoints, last first.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+
+from tilec import ir
+from tilec.autodiff.activity import active_leaves
+from tilec.autodiff.effects import NO_GRADIENT, is_global
+from tilec.autodiff.gradients import Gradients, gradient_name, gradient_type
+from tilec.autodiff.normalise import normalise
+from tilec.autodiff.prune import prune, raise_refusals
+from tilec.autodiff.replay import mark_lost_reads, replay
+from tilec.autodiff.sweep import Sweep
+from tilec.diagnostics import CompileError
+
+CLEARING_THREADS, CLEARED_PER_BLOCK = 256, 1024
+
+
+def differentiate(program: ir.Program, wrt: Collection[str] | None = None) -> ir.Program:
+    """The program that turns the gradients of what `program` writes into those of what it reads.
+
+    `wrt` names the arrays that have gradients, inputs and outputs alike; by default, all that hold floats. The result
+    takes the forward arguments as the forward launch left them, and then those gradients.
+    """
+    arrays = [param for param in program.params if isinstance(param, ir.ArrayParam)]
+    if program.direction != "forward":
+        raise CompileError(f"`{program.name}` is a backward pass, and has no gradient of its own", program.location)
+    if unknown := sorted(set(wrt or ()) - {param.name for param in arrays}):
+        raise CompileError(f"`{program.name}` has no array named `{unknown[0]}`", program.location)
+    chosen = [param for param in arrays if param.buffer.dtype.is_float and (wrt is None or param.name in wrt)]
+    gradient_params = {param.buffer: _gradient_param(param, program) for param in chosen}
+
+    # The backward launch is given no outputs that the launcher allocates, so those are scratch like the workspaces.
+    stand_ins = {param.buffer: _workspace_like(param.buffer, param.name) for param in arrays if param.output}
+    scratch = [*program.workspaces, *stand_ins]
+    forward = [kernel.replace(body=normalise(kernel.body)) for kernel in program.kernels]
+    active = active_leaves(_joined(forward), gradient_params, program.workspaces)
+    scratch_gradients = {
+        buffer: _workspace_like(buffer, gradient_name(buffer.name), gradient_type(buffer.dtype))
+        for buffer in program.workspaces
+        if buffer in active
+    }
+    buffers = {buffer: param.buffer for buffer, param in gradient_params.items()} | scratch_gradients
+
+    adjoints = _adjoints(mark_lost_reads(forward), active, buffers, set(ir.launch_symbols(program)))
+    refills = _refills(forward, scratch, adjoints)
+    clears = [_clearing(buffer, program) for buffer in scratch_gradients.values()]
+    kernels = ir.substitute((*refills, *clears, *adjoints), stand_ins)
+    raise_refusals(_joined(kernels))
+    used = set(ir.find(kernels, ir.Buffer))
+    workspaces = (*program.workspaces, *stand_ins.values(), *scratch_gradients.values())
+    return program.replace(
+        params=(*program.params, *gradient_params.values()),
+        kernels=tuple(kernel.replace(body=ir.rewrite(kernel.body, _without_marks)) for kernel in kernels),
+        workspaces=tuple(buffer for buffer in workspaces if buffer in used),
+        direction="backward",
+    )
+
+
+def _gradient_param(param: ir.ArrayParam, program: ir.Program) -> ir.ArrayParam:
+    name, taken = gradient_name(param.name), {other.name for other in program.params}
+    while name in taken:
+        name += "_"
+    primal = param.buffer
+    buffer = ir.global_buffer(name, primal.dtype, [None] * len(primal.shape), location=primal.location)
+    return ir.ArrayParam(buffer, dense=param.dense, gradient_of=param.name)
+
+
+def _workspace_like(buffer: ir.Buffer, name: str, dtype: ir.DType | None = None) -> ir.Buffer:
+    return ir.workspace(f"{name}_scratch", dtype or buffer.dtype, buffer.shape, buffer.location)
+
+
+def _joined(kernels: Sequence[ir.Kernel]) -> ir.Block:
+    return tuple(op for kernel in kernels for op in kernel.body)
+
+
+def _adjoints(
+    kernels: list[ir.Kernel], active: set[ir.Leaf], buffers: dict[ir.Buffer, ir.Buffer], symbols: set[ir.Leaf]
+) -> list[ir.Kernel]:
+    writes = [
+        (op, access.buffer)
+        for op in ir.ops_in(_joined(kernels))
+        for access in op.own_accesses()
+        if access.writes and is_global(access.buffer)
+    ]
+    adjoints = []
+    for kernel in reversed(kernels):
+        build = ir.Builder(kernel.location)
+        Sweep(Gradients(build, kernel, active, buffers, symbols), writes).both_ways(kernel.body)
+        block = build.finish()
+        body, _ = prune(block, [buffer for buffer in ir.find(block, ir.Buffer) if is_global(buffer)])
+        adjoints.append(
+            kernel.replace(name=f"{kernel.name}_backward", body=body, declared_bytes=2 * kernel.declared_bytes)
+        )
+    return adjoints
+
+
+def _refills(forward: list[ir.Kernel], scratch: list[ir.Buffer], adjoints: list[ir.Kernel]) -> list[ir.Kernel]:
+    """As much of the forward kernels as gives the adjoints the scratch values that they read."""
+    wanted: set[ir.Leaf] = {leaf for leaf in ir.find(_joined(adjoints), ir.Buffer) if leaf in scratch}
+    if not wanted:
+        return []
+    refills = []
+    for kernel in reversed(mark_lost_reads(forward, scratch)):
+        body, live = prune(ir.clone(replay(kernel.body, scratch)), wanted)
+        wanted |= live & set(scratch)
+        if body:
+            refills.append(kernel.replace(name=f"{kernel.name}_again", body=body))
+    return refills[::-1]
+
+
+def _clearing(buffer: ir.Buffer, program: ir.Program) -> ir.Kernel:
+    build, block = ir.Builder(program.location), ir.Var("block")
+    extents = [ir.cast(extent, ir.i64) for extent in buffer.shape]
+    size = math.prod(extents, start=ir.cast(1, ir.i64))
+    with build.parallel((CLEARED_PER_BLOCK,)) as (item,):
+        position = build.let(ir.cast(block, ir.i64) * CLEARED_PER_BLOCK + item, "position")
+        with build.when(position < size):
+            build.store(buffer[tuple(ir.unflatten(position, extents))], 0)
+    grid = (ir.cast(ir.ceil_div(size, CLEARED_PER_BLOCK), ir.i32),)
+    return ir.Kernel(
+        f"clear_{buffer.name}", grid, (block,), CLEARING_THREADS, build.finish(), location=program.location
+    )
+
+
+def _without_marks(node: ir.Node) -> ir.Node:
+    if isinstance(node, ir.Op) and NO_GRADIENT in node.annotations:
+        return node.replace(
+            annotations={name: value for name, value in node.annotations.items() if name != NO_GRADIENT}
+        )
+    return node

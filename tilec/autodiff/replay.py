@@ -1,0 +1,131 @@
+"""Run forward code a second time, after the forward launch has finished.
+
+A replay leaves out the writes to global memory, which already holds its final values. So two things can't be had again:
+a global value that was later overwritten, and an atomic's result. An op that would need one carries its error with
+it, to be raised only if the op survives pruning. `x[i] = 2 * x[i]` has a gradient, and `x[i] = x[i] * x[i]` has none.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilec import ir
+from tilec.autodiff.effects import defined_in, is_global
+from tilec.diagnostics import CompileError
+from tilec.ir.adjoint import WithAdjoint
+from tilec.ir.facts import Facts
+from tilec.ir.linear import Linear
+from tilec.ir.ops import OpT
+from tilec.ir.uniformity import Uniformity
+
+REFUSAL = "refusal"
+
+
+def refused(op: OpT, message: str, hint: str) -> OpT:
+    return op.replace(annotations={**op.annotations, REFUSAL: CompileError(message, op.location, hint=hint)})
+
+
+def needs_overwritten(op: OpT, buffer: ir.Buffer) -> OpT:
+    message = f"the gradient needs the value that is read from `{buffer.name}` here, but the kernel may overwrite it"
+    return refused(op, message, "write the new values to another array")
+
+
+def replay(block: ir.Block, kept: Collection[ir.Buffer] = ()) -> ir.Block:
+    """The block without its writes to global buffers, apart from those to `kept`."""
+    ops: list[ir.Op] = []
+    for op in block:
+        if isinstance(op, WithAdjoint):
+            ops += replay(op.body, kept)
+            continue
+        if isinstance(op, ir.Atomic) and op.result is not None:
+            stand_in = ir.Let(op.result, ir.const(0, op.result.dtype), location=op.location)
+            hint = "store that result in an array, and read it in a second kernel"
+            ops.append(refused(stand_in, "the gradient needs this atomic's result, which can't be had again", hint))
+            op = op.replace(result=None)
+        if not any(a.writes and is_global(a.buffer) and a.buffer not in kept for a in op.own_accesses()):
+            ops.append(op.map_blocks(lambda inner: replay(inner, kept)))
+    return tuple(ops)
+
+
+def mark_lost_reads(kernels: Sequence[ir.Kernel], rebuilt: Collection[ir.Buffer] = ()) -> list[ir.Kernel]:
+    """Refuse each read of global memory that a later write may spoil. The `rebuilt` buffers are written again."""
+    visits = [visit for kernel in kernels for visit in _visits(kernel.body, ()) if visit.access.buffer not in rebuilt]
+    overlap = _Overlap(kernels)
+    lost = {}
+    for position, read in enumerate(visits):
+        if read.access.mode is ir.Mode.READ:
+            writes = (
+                (write, index >= position)
+                for index, write in enumerate(visits)
+                if write.access.writes and write.access.buffer is read.access.buffer
+            )
+            if any(overlap.spoils(read, write, follows) for write, follows in writes):
+                lost[read.op] = read.access.buffer
+
+    def mark(block: ir.Block) -> ir.Block:
+        return tuple((needs_overwritten(op, lost[op]) if op in lost else op).map_blocks(mark) for op in block)
+
+    return [kernel.replace(body=mark(kernel.body)) for kernel in kernels]
+
+
+@dataclass(frozen=True)
+class _Visit:
+    op: ir.Op
+    access: ir.Access
+    loops: tuple[ir.Op, ...]  # the sequential ones around it, outermost first
+
+
+def _visits(block: ir.Block, loops: tuple[ir.Op, ...]) -> Iterator[_Visit]:
+    """The accesses to global memory in program order, an op's reads before its writes."""
+    for op in block:
+        accesses = sorted((a for a in op.own_accesses() if is_global(a.buffer)), key=lambda access: access.writes)
+        yield from (_Visit(op, access, loops) for access in accesses)
+        for inner in op.blocks:
+            yield from _visits(inner, (*loops, op) if isinstance(op, ir.For | ir.While) else loops)
+
+
+class _Overlap:
+    """Whether a write can reach what was read before it. In a loop over `t`, `s[t + 1]` never reaches `s[t]`."""
+
+    def __init__(self, kernels: Sequence[ir.Kernel]) -> None:
+        body = tuple(op for kernel in kernels for op in kernel.body)
+        self.facts = Facts()
+        self.facts.learn(body)
+        blocks = {block for kernel in kernels for block in kernel.blocks}
+        self.unrelated: set[ir.Leaf] = {*ir.AXES, *blocks, *Uniformity(body).varying}  # between the read and the write
+
+    def spoils(self, read: _Visit, write: _Visit, follows: bool) -> bool:
+        around_read = (*read.loops, read.op)  # a while loop reads its condition on every pass
+        later_passes = [loop for loop in write.loops if loop in around_read]
+        cases: list[ir.Op | None] = [*later_passes, *[None] * follows]
+        return not all(self.apart(read.access.view, write.access.view, loop) for loop in cases)
+
+    def apart(self, read: ir.View, write: ir.View, loop: ir.Op | None) -> bool:
+        """Whether they differ along some axis, the write being in a later pass of `loop` if there is one."""
+        unrelated = self.unrelated | defined_in((loop,) if loop else ())
+        for indices in zip(read.indices, write.indices, strict=True):
+            before, after = (Linear.of(self.facts.expand(index)) for index in indices)
+            drift: tuple[float, float] = (0, 0)
+            if isinstance(loop, ir.For) and loop.var not in self.unrelated and isinstance(loop.step, ir.Const):
+                scale = before.terms.get(loop.var, 0)
+                if scale and scale == after.terms.get(loop.var):
+                    before, after = (side - Linear.of(loop.var) * scale for side in (before, after))
+                    least = scale * loop.step.value
+                    drift = (least, math.inf) if least > 0 else (-math.inf, least)
+            common = {t: n for t, n in before.terms.items() if after.terms.get(t) == n and _is_fixed(t, unrelated)}
+            first, last = self.bounds(before, common, read)
+            low, high = self.bounds(after, common, write)
+            if low + drift[0] > last or high + drift[1] < first:
+                return True
+        return False
+
+    def bounds(self, index: Linear, without: dict[ir.Expr, int], view: ir.View) -> tuple[int, int]:
+        rest = index - Linear(without, 0, index.dtype)
+        return self.facts.within(ir.AXES, view.shape).bounds(rest.expr())
+
+
+def _is_fixed(term: Any, unrelated: set[ir.Leaf]) -> bool:
+    return not any(isinstance(node, ir.Load) or node in unrelated for node in ir.walk(term))

@@ -1,0 +1,49 @@
+"""The adjoints of copies and matrix products."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tilec import ir
+from tilec.autodiff.effects import passes_gradient
+from tilec.autodiff.gradients import assign, gradient_name, gradient_type, new_buffer
+from tilec.autodiff.prune import is_whole
+
+if TYPE_CHECKING:
+    from tilec.autodiff.sweep import Sweep
+
+
+def reverse_copy(sweep: Sweep, op: ir.Copy) -> None:
+    with sweep.gradients.consume_tile(op.dst, [op.src]) as seed:
+        if passes_gradient(op):
+            sweep.gradients.add_to_tile(op.src, seed)
+
+
+def reverse_gemm(sweep: Sweep, op: ir.Gemm) -> None:
+    """`d_a += d_c @ b.T` and `d_b += a.T @ d_c`. With 16-bit operands `d_c` is rounded too, to stay on tensor cores."""
+    build, gradients = sweep.build, sweep.gradients
+    seed = gradients.of(op.c)
+    if passes_gradient(op):
+        factor = seed
+        if op.a.dtype is op.b.dtype and op.a.dtype in (ir.f16, ir.bf16):
+            factor = new_buffer(build, seed.buffer.name, op.a.dtype, seed.shape)
+            build.copy(seed, factor)
+        _add_product(sweep, op, op.a, factor, op.b.T)
+        _add_product(sweep, op, op.b, op.a.T, factor)
+    with build.when(ir.call("not", op.accumulate) if passes_gradient(op) else ir.TRUE):
+        assign(build, seed, 0)
+
+
+def _add_product(sweep: Sweep, op: ir.Gemm, operand: ir.View, left: ir.View, right: ir.View) -> None:
+    build, gradients = sweep.build, sweep.gradients
+    if operand.buffer not in gradients.active:
+        return
+    if not is_whole(operand) and is_whole(operand.T):
+        operand, left, right = operand.T, right.T, left.T
+    target = gradients.of(operand)
+    if is_whole(target):
+        build.emit(ir.Gemm(left, right, target, ir.const(not gradients.may_overwrite(target)), op.precision))
+        return
+    product = new_buffer(build, gradient_name(operand.buffer.name), gradient_type(operand.dtype), operand.shape)
+    build.emit(ir.Gemm(left, right, product, ir.FALSE, op.precision))
+    gradients.add_to_tile(operand, product)
