@@ -15,7 +15,8 @@ template <int Bytes>
 using Vector = Require<Bytes == 2 || Bytes == 4 || Bytes == 8 || Bytes == 16,
                        Choose<Bytes == 2, u16, Choose<Bytes == 4, u32, Choose<Bytes == 8, uint2, uint4>>>>;
 
-// One access to global or shared memory, which must be aligned to Bytes. The other side is part of a local array.
+// One access to global or shared memory, which must be aligned to Bytes. The other side is part of a local array,
+// which stays in registers if the offset into it is a constant multiple of Bytes.
 template <int Bytes>
 TC_DEVICE void load_vector(void* registers, const void* memory) {
   const Vector<Bytes> vector = *static_cast<const Vector<Bytes>*>(memory);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -20,6 +21,10 @@ from tilec.toolchain.paths import HEADERS
 
 FLAGS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=--verbose")
 
+_NEWER_FLAGS = {
+    "--minimal": (12, 4),  # skips declarations that we never use
+    "--no-cache": (12, 9),  # NVRTC's own cache would start the driver
+}
 _MAJOR_VERSIONS = (13, 12)
 _INSTALL_HINT = "install it with `pip install nvidia-cuda-nvrtc`, or set CUDA_HOME to a CUDA toolkit (12 or 13)"
 
@@ -121,6 +126,13 @@ def _output(program: ctypes.c_void_p, what: str) -> bytes:
     return buffer.raw
 
 
+def _without_unused_constants(ptx: str) -> str:
+    """NVRTC declares every constexpr value of the headers as a variable: hundreds of lines that nothing refers to."""
+    mentions = collections.Counter(re.findall(r"_Z\w+", ptx))
+    declaration = r"^\.global \.align \d+ \.\w+ (_Z\w+).*;\n"
+    return re.sub(declaration, lambda line: line[0] if mentions[line[1]] > 1 else "", ptx, flags=re.MULTILINE)
+
+
 def _compile(source: str, name: str, arch: str) -> bytes:
     """The PTX and the log as JSON, a zero byte, and the cubin."""
     if arch not in (known := supported_archs()):
@@ -129,8 +141,7 @@ def _compile(source: str, name: str, arch: str) -> bytes:
             f"cannot compile for `{arch}` with NVRTC {major}.{minor}", hint=f"choose from {' '.join(known)}"
         )
     flags = [*FLAGS, f"--gpu-architecture={arch}", f"--include-path={HEADERS}"]
-    if version() >= (12, 9):
-        flags.append("--no-cache")  # NVRTC's own cache would start the driver
+    flags += [flag for flag, since in _NEWER_FLAGS.items() if version() >= since]
     options = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
     file_name = name if name.endswith(".cu") else f"{name}.cu"
 
@@ -142,7 +153,7 @@ def _compile(source: str, name: str, arch: str) -> bytes:
         log = re.sub(r".*Compile time = .*\n?", "", log).replace(f"{HEADERS}{os.sep}", "")
         if status:
             raise InternalError(f"NVRTC could not compile {file_name} for {arch}:\n{log.strip()}")
-        ptx = _output(program, "PTX").rstrip(b"\0").decode(errors="replace")
+        ptx = _without_unused_constants(_output(program, "PTX").rstrip(b"\0").decode(errors="replace"))
         return json.dumps([ptx, log]).encode() + b"\0" + _output(program, "CUBIN")
     finally:
         _call("nvrtcDestroyProgram", ctypes.byref(program))
