@@ -1,6 +1,6 @@
 """Recognises a repeat of a call on torch tensors, without building and hashing its signature.
 
-That halves the Python in a call. After `scale(x, 0.5)` the test is, in effect:
+After `scale(x, 0.5)` the test is, in effect:
 
     lambda a: (
         type(a[0]) is Tensor and a[0].dtype is float32 and a[0].shape == (8,) and a[0].stride() == (1,) and ...
