@@ -14,13 +14,15 @@ A short loop is one round, and replays nothing. If the state is too large for an
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from tilec import ir
-from tilec.autodiff.effects import defined_in, is_local, written_by
-from tilec.autodiff.prune import prune
+from tilec.autodiff.effects import defined_in, is_local, is_tile, written_by
+from tilec.autodiff.prune import is_whole, prune
 from tilec.autodiff.replay import replay
 
 if TYPE_CHECKING:
@@ -51,7 +53,8 @@ def reverse_for(sweep: Sweep, op: ir.For) -> None:
         undo, carried = tuple(ops), written_by(op.body)
         written = {access.buffer for access in ir.accesses_in(undo) if access.writes}
         gradients = written - defined_in(undo) - set(carried)
-        live = prune(undo, gradients)[1]
+        undo, live = prune(undo, gradients)
+        undo = _hoist_conversions(build, undo, carried)
         needed = [buffer for buffer in carried if buffer in live]
         loop = _Loop(sweep, op, undo)
         if needed:
@@ -119,6 +122,21 @@ class _Loop:
 
     def position(self, turn: ir.Expr) -> ir.Let:
         return ir.Let(self.op.var, ir.cast(self.start + turn * self.step, self.op.var.dtype))
+
+
+def _hoist_conversions(build: ir.Builder, body: ir.Block, carried: list[ir.Buffer]) -> ir.Block:
+    """Emit now what every pass would convert alike, such as a product's gradient, and return the rest."""
+    inner = defined_in(body)
+    writes = Counter(access.buffer for access in ir.accesses_in(body) if access.writes)
+    hoisted: list[ir.Op] = []
+    for alloc, copy in pairwise(body):
+        if isinstance(alloc, ir.Alloc) and isinstance(copy, ir.Copy) and copy.dst == alloc.buffer.whole():
+            source = copy.src.buffer
+            is_steady = is_tile(source) and is_whole(copy.src) and source not in inner and not writes[source]
+            if is_steady and source not in carried and source.dtype is not copy.dst.dtype and writes[alloc.buffer] == 1:
+                hoisted += [alloc, copy]
+    build.emit(*hoisted)
+    return tuple(op for op in body if op not in hoisted)
 
 
 def _counter_type(op: ir.For) -> ir.DType:

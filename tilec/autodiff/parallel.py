@@ -16,7 +16,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tilec import ir
-from tilec.autodiff.effects import defined_in, free_leaves, is_global, is_local
+from tilec.autodiff.effects import defined_in, free_leaves, is_global, is_local, written_by
 from tilec.autodiff.gradients import each_element, gradient_name, gradient_type, new_buffer
 from tilec.autodiff.ownership import one_per_point
 from tilec.diagnostics import CompileError
@@ -35,6 +35,10 @@ def reverse_parallel(sweep: Sweep, op: ir.Parallel) -> None:
     shared = [] if op.layout else [leaf for leaf in outer if leaf in gradients.active]
     scalars = [leaf for leaf in shared if isinstance(leaf, ir.Var)]
     arrays = [leaf for leaf in shared if isinstance(leaf, ir.Buffer) and is_local(leaf)]
+    differs = not gradients.kernel.convergent and sweep.uniformity.varies((*scalars, *arrays))
+    if differs or any(array in written_by((op,)) for array in arrays):
+        message = "this loop has no gradient: it uses a thread's own value, and any thread may run any iteration"
+        raise CompileError(message, op.location, hint="put the threads' values in a tile first")
     broadcasts = {} if op.layout else _broadcasts(op, gradients.active)
 
     parts = {
