@@ -33,7 +33,7 @@ TC_DEVICE T atomic_cas(T* p, Operand<T> expected, Operand<T> v) {
 
 template <class T>
 TC_DEVICE T atomic_load(const T* p) {
-  return bit_cast<T>(hw::atomic_load((const Bits<T>*)p));
+  return bit_cast<T>(hw::relaxed_load((const Bits<T>*)p));
 }
 
 using hw::thread_fence;

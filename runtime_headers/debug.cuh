@@ -24,16 +24,12 @@ using hw::trap;
 // These compile to nothing, except under the sanitizer. Names must be string literals.
 namespace check {
 
-#ifdef TC_SANITIZE
-#define TC_CHECK(call) emulator::call
-#else
-#define TC_CHECK(call)
-#endif
-
 // From here on, this shared memory is the buffer `name` and holds nothing. Every thread that will use it calls this,
 // each time that the buffer's life begins; threads that call it equally often mean the same life.
 TC_DEVICE void shared_buffer(const char* name, const void* start, u32 bytes, u32 element_bytes) {
-  TC_CHECK(declare_shared(name, start, bytes, element_bytes));
+#ifdef TC_SANITIZE
+  emulator::declare_shared(name, start, bytes, element_bytes);
+#endif
 }
 
 // From here on, this thread's local array is `name` and holds nothing. Declare it with TC_LOCAL_BUFFER.
@@ -57,11 +53,10 @@ TC_DEVICE Index index(Index index, i64 extent, const char* name, int axis = 0) {
   return index;
 }
 
-#undef TC_CHECK
-
 }  // namespace check
 }  // namespace tc
 
+// Follows the declaration of an array that has no initialiser:
 //   float acc[64];
 //   TC_LOCAL_BUFFER(acc);
 #ifdef TC_SANITIZE

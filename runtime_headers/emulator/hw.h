@@ -87,7 +87,7 @@ TC_DEVICE void cp_async_wait() {
 // ---- atomic.cuh
 
 template <class Word>
-TC_DEVICE Word atomic_load(const Word* p) {
+TC_DEVICE Word relaxed_load(const Word* p) {
   const Word seen = emulator::atomic_read(p, sizeof(Word));
   emulator::atomic_finish(p, sizeof(Word), false, false);
   return seen;

@@ -14,6 +14,8 @@
 #define blockIdx (tc::emulator::block_index())
 #define gridDim (tc::emulator::grid_size())
 
+#define TC_UNSANITIZED __attribute__((no_sanitize("thread")))
+
 namespace tc::emulator {
 
 template <int... I> struct Indices {};
@@ -26,7 +28,7 @@ struct Signature<void(Parameters...)> {
   using Positions = CountTo<sizeof...(Parameters)>;
 
   template <int... I>
-  static TC_DEVICE void call(void (*kernel)(Parameters...), void* const* arguments, Indices<I...>) {
+  TC_UNSANITIZED static void call(void (*kernel)(Parameters...), void* const* arguments, Indices<I...>) {
     kernel(*static_cast<Parameters*>(arguments[I])...);
   }
 

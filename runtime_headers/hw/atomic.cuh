@@ -16,7 +16,7 @@ namespace tc::hw {
 TC_DEVICE void thread_fence() { __threadfence(); }
 
 template <class Word>
-TC_DEVICE Word atomic_load(const Word* p) {
+TC_DEVICE Word relaxed_load(const Word* p) {
   return *static_cast<const volatile Word*>(p);
 }
 
@@ -28,7 +28,7 @@ TC_DEVICE Word compare_and_swap(Word* p, Word expected, Word v) {
     // Swap the 32 bits around the byte, again for as long as only its neighbours get in the way.
     const u32 offset = u64(p) % 4, shift = 8 * offset;
     u32* const around = reinterpret_cast<u32*>(p - offset);
-    u32 seen = atomic_load(around);
+    u32 seen = relaxed_load(around);
     while (u8(seen >> shift) == expected) {
       const u32 assumed = seen;
       seen = atomicCAS(around, assumed, assumed ^ u32(expected ^ v) << shift);
@@ -71,7 +71,7 @@ TC_DEVICE T atomic(T* p, T v) {
   } else if constexpr (is_same<Operation, Exchange> && WIDE) {
     return bit_cast<T>(atomicExch(word, bit_cast<Word>(v)));
   } else {
-    Word seen = atomic_load(word), assumed;
+    Word seen = relaxed_load(word), assumed;
     do {
       assumed = seen;
       const Word wanted = bit_cast<Word>(Operation()(bit_cast<T>(assumed), v));

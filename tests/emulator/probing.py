@@ -97,8 +97,15 @@ def awkward_reals():
     edges = [2.0**bits + step for bits in (7, 8, 15, 16, 31, 32, 63, 64) for step in (-1, -0.5, 0, 1)]
     edges += [0, 0.5, 1.5, 2.5, 448, 464, 465, 57344, 61439, 61440, 65504, 65519, 65520, 3.4e38, 1e39, 1e-40, 1e-320]
     edges += [math.inf, math.nan, 2.0**-10, 2.0**-17, 2.0**-25, 2.0**-134]
-    ties = [(1 + odd * 2.0**-bits) * (1 + hair) for bits in (3, 4, 8, 11) for odd in (1, 3) for hair in (0, 2**-40, -(2**-40))]
-    rest = noise("reals", 128 - len(edges + ties), np.int32) * 2.0 ** between("scales", 128 - len(edges + ties), -55, 10)
+    ties = [
+        (1 + odd * 2.0**-bits) * (1 + hair)
+        for bits in (3, 4, 8, 11)
+        for odd in (1, 3)
+        for hair in (0, 2**-40, -(2**-40))
+    ]
+    rest = noise("reals", 128 - len(edges + ties), np.int32) * 2.0 ** between(
+        "scales", 128 - len(edges + ties), -55, 10
+    )
     values = np.concatenate([edges, ties, rest])
     return np.concatenate([values, -values])
 
@@ -248,7 +255,9 @@ def tensor_map_limits(machine):
     changes = [{}, {"address": 16 + (1 << 20)}, {"address": 8 + (1 << 20)}, {"swizzle": 64}]
     changes += [{"shape": (rows, 99)} for rows in (0, 1, 2**32, 2**32 + 1)]
     changes += [{"strides": (stride, 2)} for stride in (0, 16, 200, 2**40 - 16, 2**40)]
-    changes += [{"box": box, "swizzle": 0} for box in ((0, 8), (256, 8), (257, 8), (8, 4), (8, 256), (8, 264), (256, 256))]
+    changes += [
+        {"box": box, "swizzle": 0} for box in ((0, 8), (256, 8), (257, 8), (8, 4), (8, 256), (8, 264), (256, 256))
+    ]
     changes += [{"box": (256, 256), "swizzle": 0, "itemsize": size, "strides": (4096, size)} for size in (4, 8)]
     accepted = []
     for change in changes:

@@ -14,6 +14,7 @@ from pathlib import Path
 from tilec.diagnostics import TilecError
 from tilec.emulator import native, reports
 from tilec.toolchain import host
+from tilec.toolchain.paths import HEADERS
 
 MAX_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -27,6 +28,16 @@ _KERNEL_FLAGS = (
     "-fno-optimize-sibling-calls",  # a tail call would lose its line
     "-g1",
     "-gdwarf-4",
+)
+
+# The compiler calls a hook before each access, and the runtime defines the hooks in place of ThreadSanitizer.
+_SANITIZER_FLAGS = ("-DTC_SANITIZE", "-fsanitize=thread,bounds", "-fsanitize-undefined-trap-on-error")
+_GCC_SANITIZER_FLAGS = ("--param=tsan-instrument-func-entry-exit=0",)
+_CLANG_SANITIZER_FLAGS = (
+    "-mllvm",
+    "-tsan-instrument-func-entry-exit=0",
+    "-mllvm",
+    "-tsan-instrument-read-before-write",
 )
 
 
@@ -50,8 +61,10 @@ def load(
         raise TilecError(f"the emulator cannot imitate `{arch}`", hint="use sm_80 or later, such as sm_90a")
 
     flags = [*_KERNEL_FLAGS, f"-DTC_EMULATED_ARCH={version}", f"-DTC_EMULATED_WGMMA={int(arch == 'sm_90a')}"]
+    if sanitize:
+        flags += _SANITIZER_FLAGS + (_CLANG_SANITIZER_FLAGS if host.compiler().is_clang else _GCC_SANITIZER_FLAGS)
     text = f"{source}\nTC_EMULATOR_ENTRY({symbol})\n"
-    library = host.compile_library(text, flags, tile_headers=include / "tile" if include else None)
+    library = host.compile_library(text, flags, tile_headers=(include or HEADERS) / "tile")
     return Function(reports.Program(symbol, source, library, sources or {}), _max_shared_bytes(version), sanitize)
 
 
@@ -75,15 +88,15 @@ class Function:
         threads: int,
         shared_bytes: int,
         arguments: Sequence[bytes],
-        arrays: Sequence[tuple[str, int, int]] = (),
+        arrays: Sequence[tuple[str, int, int] | tuple[str, int, int, int]] = (),
         *,
         reverse: bool | None = None,
     ) -> None:
         """Run the grid to its end; a fault raises KernelFault.
 
         `arguments` holds each parameter's bytes. `arrays` is the global memory that the sanitizer lets the kernel
-        touch, as (name, lowest address, bytes). `reverse` runs a block's highest thread first rather than its lowest,
-        and defaults to TILEC_THREAD_ORDER=reverse.
+        touch, as (name, lowest address, bytes); with an element's bytes after that, findings count in elements.
+        `reverse` runs a block's highest thread first rather than its lowest, and defaults to TILEC_THREAD_ORDER=reverse.
         """
         self._check(grid, threads, shared_bytes, arguments)
         if 0 in grid:
@@ -97,7 +110,7 @@ class Function:
         start = (ctypes.addressof(storage) + 63) // 64 * 64
         ctypes.memmove(start, b"".join(slots), len(storage) - 64)
         addresses = list(itertools.accumulate(map(len, slots), initial=start))
-        ranges = [native.Array(name.encode(errors="replace"), address, size) for name, address, size in arrays]
+        ranges = [native.Array(name.encode(errors="replace"), *rest) for name, *rest in arrays]
 
         request = native.Request(
             entry=self._entry,

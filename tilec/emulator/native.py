@@ -26,7 +26,8 @@ FLAGS = (
 )
 RUNTIME_FLAGS = (
     *FLAGS,
-    "-O3",
+    "-O2",
+    "-ftree-vectorize",
     "-pthread",
     "-fno-semantic-interposition",
     "-DTC_EMULATED_ARCH=90",
@@ -37,7 +38,12 @@ _turn = threading.Lock()  # one launch at a time: each takes every core, and the
 
 
 class Array(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("start", ctypes.c_void_p), ("bytes", ctypes.c_uint64))
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("start", ctypes.c_void_p),
+        ("bytes", ctypes.c_uint64),
+        ("element_bytes", ctypes.c_uint32),
+    )
 
 
 class Request(ctypes.Structure):
@@ -64,7 +70,9 @@ def runtime_source() -> str:
 @functools.cache
 def runtime() -> ctypes.CDLL:
     """Kernels' libraries find their undefined symbols in this one, so it is loaded first, and globally."""
-    library = host.open_library(host.compile_library(runtime_source(), RUNTIME_FLAGS), ctypes.RTLD_GLOBAL)
+    library = host.open_library(
+        host.compile_library(runtime_source(), RUNTIME_FLAGS, tile_headers=None), ctypes.RTLD_GLOBAL
+    )
     library.tc_start.argtypes, library.tc_start.restype = [ctypes.POINTER(Request)], ctypes.c_void_p
     library.tc_wait.argtypes, library.tc_wait.restype = [ctypes.c_void_p, ctypes.c_bool], ctypes.c_bool
     library.tc_finish.argtypes, library.tc_finish.restype = [ctypes.c_void_p], ctypes.c_char_p

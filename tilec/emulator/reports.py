@@ -73,11 +73,12 @@ class Program:
         found = [[line.split("\t", 1) for line in report.split("\n")] for report in reports.split("\n\n") if report]
         lines = host.source_lines(self.library, sorted({int(offset) for report in found for offset, _ in report} - {0}))
 
-        # An unrolled or repeated access is one mistake, so findings on the same lines are reported once.
-        findings: dict[tuple[Location | None, ...], list[Remark]] = {}
+        # An unrolled or repeated access is one mistake, so findings of a kind on the same lines are reported once.
+        findings: dict[tuple[str, frozenset[Location | None]], list[Remark]] = {}
         for report in found:
             remarks = [Remark(text, self._locate(lines.get(int(offset), 0))) for offset, text in report]
-            findings.setdefault(tuple(remark.location for remark in remarks), remarks)
+            kind = remarks[0].text.split()[0]
+            findings.setdefault((kind, frozenset(remark.location for remark in remarks)), remarks)
         return (SanitizerError if sanitized else KernelFault)(list(findings.values()))
 
     def _locate(self, line: int) -> Location | None:

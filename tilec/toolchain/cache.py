@@ -42,9 +42,9 @@ def digest(parts: Iterable[str | bytes]) -> str:
 
 
 @functools.cache
-def folder_digest(folder: Path) -> str:
-    """A digest of the names and contents of the files under `folder`, as this process first saw them."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
+def folder_digest(folder: Path, skip: str | None = None) -> str:
+    """A digest of the names and contents of the files under `folder` but not `skip`, as this process first saw them."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.relative_to(folder).parts[0] != skip)
     return digest(part for path in files for part in (path.relative_to(folder).as_posix(), path.read_bytes()))
 
 

@@ -47,30 +47,28 @@ def compiler() -> Compiler:
     raise TilecError(f"the emulator needs a C++ compiler, but {missing}", hint=_INSTALL_HINT)
 
 
-def compile_library(source: str, flags: Sequence[str], *, tile_headers: Path | None = None) -> bytes:
-    """A shared library made from `source`. `tile_headers` stands in for the tile/ folder of the headers."""
+def compile_library(source: str, flags: Sequence[str], *, tile_headers: Path | None) -> bytes:
+    """A shared library made from `source`. `tile_headers` is the headers' tile/ folder, if the source needs one."""
     tool = compiler()
-    if tile_headers and cache.folder_digest(tile_headers) == cache.folder_digest(HEADERS / "tile"):
-        tile_headers = None
 
     def build() -> bytes:
         with tempfile.TemporaryDirectory(prefix="tilec-") as folder:
-            headers = HEADERS
-            if tile_headers:
-                headers = Path(folder, "include")
-                shutil.copytree(HEADERS, headers, ignore=shutil.ignore_patterns("tile"))
-                shutil.copytree(tile_headers, headers / "tile")
+            headers = Path(folder, "include")
+            headers.mkdir()
+            for path in HEADERS.iterdir():
+                if target := tile_headers if path.name == "tile" else path:
+                    (headers / path.name).symlink_to(target.absolute())
             Path(folder, SOURCE_NAME).write_text(source, encoding="utf-8")
-            command = [*tool.command, "-shared", "-fPIC", "-pipe", *flags, f"-I{headers}", "-xc++", SOURCE_NAME]
+            command = [*tool.command, "-shared", "-fPIC", "-pipe", *flags, "-Iinclude", "-xc++", SOURCE_NAME]
             result = subprocess.run([*command, "-o", "out.so"], cwd=folder, capture_output=True)
             if result.returncode:
-                log = result.stderr.decode(errors="replace").replace(f"{headers}{os.sep}", "").strip()
+                log = result.stderr.decode(errors="replace").strip()
                 raise InternalError(f"{tool.version} could not compile for the emulator:\n{log[:8000]}")
             return Path(folder, "out.so").read_bytes()
 
-    inputs = [source, *flags, *tool.command, tool.version, cache.file_identity(Path(tool.command[0]))]
-    inputs += [os.uname().machine, *(cache.folder_digest(folder) for folder in (HEADERS, tile_headers) if folder)]
-    return cache.fetch("host", inputs, build)
+    identity = [*tool.command, tool.version, cache.file_identity(Path(tool.command[0])), os.uname().machine]
+    headers = [cache.folder_digest(HEADERS, skip="tile"), cache.folder_digest(tile_headers) if tile_headers else ""]
+    return cache.fetch("host", [source, *flags, *identity, *headers], build)
 
 
 def open_library(library: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:

@@ -1,12 +1,13 @@
 // Atomics, which are also where a thread that spins gives way.
 #include <sched.h>
 
+#include "../sanitizer/sanitizer.h"
 #include "block.h"
 
 namespace tc::emulator {
 namespace {
 
-constexpr u32 POLLS_BEFORE_YIELD = 2, POLLS_BEFORE_NEW_WORKER = 4096;
+constexpr u32 POLLS_PER_YIELD = 16, POLLS_PER_NEW_WORKER = 1 << 14;
 
 template <class Action>
 auto with_word(const void* p, int bytes, Action action) {
@@ -23,6 +24,7 @@ u64 atomic_read(const void* p, int bytes) {
   TC_ENTER();
   if (u64(p) & (bytes - 1)) fail("misaligned atomic: %d bytes at address %p", bytes, p);
   if (block->stacks.contains(p)) fail("an atomic needs global or shared memory, but got a local variable");
+  TC_OBSERVE(require_valid(p, bytes, Kind::ATOMIC_WRITE));
   return with_word(p, bytes, [](auto* word) -> u64 { return __atomic_load_n(word, __ATOMIC_ACQUIRE); });
 }
 
@@ -33,17 +35,21 @@ bool atomic_replace(void* p, int bytes, u64 expected, u64 wanted) {
   });
 }
 
-// A thread whose atomics keep changing nothing at one address may be waiting: for a thread of its block, which a yield
+// A thread whose atomics keep changing nothing may be waiting: for a thread of its block, which a yield
 // lets run, or for a block that no worker has taken yet.
-void atomic_finish(const void* p, int, bool, bool changed) {
+void atomic_finish(const void* p, int bytes, bool writes, bool changed) {
+  TC_OBSERVE(on_atomic(p, bytes, writes ? Kind::ATOMIC_WRITE : Kind::ATOMIC_READ));
   Thread& thread = *block->current;
-  thread.polls = !changed && thread.polled ? thread.polls + 1 : 0;
-  thread.polled = changed ? nullptr : p;
-  if (thread.polls < POLLS_BEFORE_YIELD) return;
-  if (thread.polls % POLLS_BEFORE_NEW_WORKER == 0) block->launch->add_worker(), sched_yield();
+  thread.polls = changed ? 0 : thread.polls + 1;
+  if (changed || thread.polls % POLLS_PER_YIELD) return;
+  if (thread.polls % POLLS_PER_NEW_WORKER == 0) block->launch->add_worker(), sched_yield();
   block->yield();
 }
 
-void thread_fence() { std::atomic_thread_fence(std::memory_order_seq_cst); }
+void thread_fence() {
+  TC_ENTER();
+  TC_OBSERVE(on_thread_fence());
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
 
 }  // namespace tc::emulator

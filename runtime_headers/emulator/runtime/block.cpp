@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "../sanitizer/sanitizer.h"
+
 namespace tc::emulator {
 
 Block::Block(bool guarded) : stacks(guarded) {
@@ -36,12 +38,15 @@ void Block::run(Dim3 block_index) {
   }
   for (Thread* thread = threads; thread < threads + thread_count; ++thread) {
     thread->started = thread->fenced = false;
-    thread->site = thread->polled = nullptr;
+    thread->site = nullptr;
+    thread->polls = 0;
     if (thread->has_issued) thread->copies.clear(), thread->stores.clear(), thread->products.clear();
     thread->has_issued = false;
   }
+  TC_OBSERVE(begin_block());
   resume(worker, next_thread());
   check_nothing_in_flight();
+  TC_OBSERVE(end_block());
 }
 
 // The body of every fibre. When its thread ends, it carries on as the next one if that has yet to start:
@@ -60,6 +65,7 @@ void Block::run_threads() {
 }
 
 void Block::retire() {
+  TC_OBSERVE(on_exit());
   Warp& warp = warp_of(*current);
   warp.alive &= ~(1u << current->lane());
   if (!warp.alive) --alive_warps;
@@ -149,6 +155,12 @@ char* Block::shared_at(const void* p, u32 bytes, u32 alignment, const char* inst
   const size_t offset = static_cast<const char*>(p) - shared;
   if (offset >= MAX_SHARED_BYTES) fail("%s needs an address in shared memory, but got %p", instruction, p);
   return shared_at(u32(offset + SHARED_BASE_ADDRESS), bytes, alignment, instruction);
+}
+
+Thread& enter(Site site) {
+  TC_OBSERVE(settle());
+  block->current->site = site;
+  return *block->current;
 }
 
 u32 thread_index() { return block->current->index; }

@@ -25,6 +25,7 @@ constexpr u8 POISON = 0xFF;  // NaN in every float type
 
 #define TC_EACH_BIT(bit, mask) for (u32 rest = (mask), bit; rest && (bit = __builtin_ctz(rest), true); rest &= rest - 1)
 
+class Sanitizer;
 struct Block;
 struct Warp;
 
@@ -54,11 +55,13 @@ struct Groups {
     finished = count;
   }
 
+  // How many operations a wait would cover, counting from the first ever issued; 0 if no more than the last wait.
+  u64 awaited(size_t pending) const { return ends.size() > pending ? ends[ends.size() - pending - 1] : 0; }
+
   template <class Finish>
   void wait(size_t pending, Finish finish) {
-    if (ends.size() <= pending) return;
-    finish_up_to(ends[ends.size() - pending - 1], finish);
-    ends.erase(ends.begin(), ends.end() - pending);
+    finish_up_to(awaited(pending), finish);
+    if (ends.size() > pending) ends.erase(ends.begin(), ends.end() - pending);
   }
 };
 
@@ -128,8 +131,7 @@ struct Thread {
   u32 collective_mask;
   void* operands;
 
-  const void* polled;  // where its latest atomics changed nothing,
-  u32 polls;           // and how many times in a row
+  u32 polls;  // how many atomics in a row have changed nothing
 
   bool fenced;  // whether it may issue a wgmma
   bool has_issued;  // whether any of these groups may be in use
@@ -172,6 +174,7 @@ struct Block {
   char* shared_at(const void* p, u32 bytes, u32 alignment, const char* instruction);
 
   Launch* launch;
+  Sanitizer* sanitizer;  // null in a plain run
   Dim3 index;
   char* shared;
   Thread* current;
@@ -200,7 +203,11 @@ struct Block {
 extern __thread Block* block __attribute__((tls_model("initial-exec")));
 
 // Every function that kernels call begins with this, to note the call's address.
-#define TC_ENTER() (block->current->site = __builtin_return_address(0), *block->current)
+#define TC_ENTER() enter(__builtin_return_address(0))
+Thread& enter(Site site);
+
+// Tells the sanitizer, if there is one.
+#define TC_OBSERVE(call) (block->sanitizer ? block->sanitizer->call : void())
 
 inline Warp& warp_of(const Thread& thread) { return block->warps[thread.index / 32]; }
 

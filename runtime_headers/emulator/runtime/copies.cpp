@@ -1,5 +1,6 @@
 // cp.async and TMA. A load poisons its destination when it is issued, and fills it when it is waited for; a store
 // reads its source at the wait. Touching the buffer in between then goes wrong, whichever way a GPU's timing fell.
+#include "../sanitizer/sanitizer.h"
 #include "block.h"
 
 namespace tc::emulator {
@@ -123,6 +124,11 @@ void cp_async(void* shared, const void* global, int bytes, int source_bytes) {
   memset(destination, POISON, bytes);
   thread.has_issued = true;
   thread.copies.waiting.push_back({destination, static_cast<const char*>(global), bytes, source_bytes, thread.site});
+  if (Sanitizer* const sanitizer = block->sanitizer) {
+    char value[16] = {};
+    if (source_bytes) sanitizer->access(global, source_bytes, Kind::READ), memcpy(value, global, source_bytes);
+    sanitizer->async_access(destination, bytes, Kind::CP_ASYNC, sanitizer->stamp(Kind::CP_ASYNC, thread.copies.issued()), value);
+  }
 }
 
 void cp_async_commit() {
@@ -130,14 +136,21 @@ void cp_async_commit() {
   block->current->copies.commit();
 }
 
-void cp_async_wait(int pending) { TC_ENTER().copies.wait(pending, finish_copy); }
+void cp_async_wait(int pending) {
+  Thread& thread = TC_ENTER();
+  TC_OBSERVE(on_wait(Kind::CP_ASYNC, thread.copies.awaited(pending)));
+  thread.copies.wait(pending, finish_copy);
+}
 
 void cp_async_arrive(u32 bar) {
   Thread& thread = TC_ENTER();
   mbarrier_at(bar).deliveries.push_back({thread.index, false, thread.copies.issued()});
 }
 
-void fence_async_proxy() {}
+void fence_async_proxy() {
+  TC_ENTER();
+  TC_OBSERVE(on_proxy_fence());
+}
 
 void tma_prefetch_map(const TensorMap& map) {
   TC_ENTER();
@@ -147,8 +160,14 @@ void tma_prefetch_map(const TensorMap& map) {
 void tma_load(u32 dst, const TensorMap& map, u32 bar, int rank, const int* coordinates) {
   Thread& thread = TC_ENTER();
   const BoxCopy copy = checked_box(thread, map, dst, rank, coordinates);
-  for_each_unit(copy, [](char* shared, char*, u32) { memset(shared, POISON, UNIT); });
-  mbarrier_at(bar).deliveries.push_back({thread.index, true, 0, copy});
+  Mbarrier& barrier = mbarrier_at(bar);
+  const Stamp stamp = block->sanitizer ? block->sanitizer->next_load(barrier) : Stamp();
+  for_each_unit(copy, [&](char* shared, char* global, u32 inside) {
+    memset(shared, POISON, UNIT);
+    TC_OBSERVE(async_access(shared, UNIT, Kind::TMA_LOAD, stamp));
+    if (inside) TC_OBSERVE(access(global, inside, Kind::READ));
+  });
+  barrier.deliveries.push_back({thread.index, true, 0, copy});
 }
 
 void tma_store(const TensorMap& map, u32 src, int rank, const int* coordinates) {
@@ -157,6 +176,14 @@ void tma_store(const TensorMap& map, u32 src, int rank, const int* coordinates) 
   if (lowest < 0) fail("a TMA store cannot start at the negative coordinate %d", lowest);
   thread.has_issued = true;
   thread.stores.waiting.push_back(checked_box(thread, map, src, rank, coordinates));
+  if (Sanitizer* const sanitizer = block->sanitizer) {
+    const Stamp stamp = sanitizer->stamp(Kind::TMA_STORE, thread.stores.issued());
+    for_each_unit(thread.stores.waiting.back(), [&](char* shared, char* global, u32 inside) {
+      if (!inside) return;
+      sanitizer->async_access(shared, inside, Kind::TMA_STORE, stamp);
+      sanitizer->access(global, UNIT, Kind::WRITE, shared);
+    });
+  }
 }
 
 void tma_store_commit() {
@@ -164,6 +191,10 @@ void tma_store_commit() {
   block->current->stores.commit();
 }
 
-void tma_store_wait(int pending) { TC_ENTER().stores.wait(pending, finish_store); }
+void tma_store_wait(int pending) {
+  Thread& thread = TC_ENTER();
+  TC_OBSERVE(on_wait(Kind::TMA_STORE, thread.stores.awaited(pending)));
+  thread.stores.wait(pending, finish_store);
+}
 
 }  // namespace tc::emulator

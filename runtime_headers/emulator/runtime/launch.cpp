@@ -7,6 +7,7 @@
 
 #include <chrono>
 
+#include "../sanitizer/sanitizer.h"
 #include "block.h"
 
 namespace tc::emulator {
@@ -79,7 +80,8 @@ void stop(Launch& launch, const Report& report) {
 }
 
 void run_blocks(Launch& launch, Block& mine) {
-  static_assert(sizeof(crash) <= 64, "initial-exec storage is scarce");
+  const std::unique_ptr<Sanitizer> sanitizer(launch.sanitize ? new Sanitizer : nullptr);
+  mine.sanitizer = sanitizer.get();
   crash = {};
   if (sigsetjmp(mine.escape, true) == 0) {
     block = &mine;
@@ -90,6 +92,7 @@ void run_blocks(Launch& launch, Block& mine) {
   } else if (crash.signal && crash.signal != STOP_SIGNAL) {
     stop(launch, about_current_thread(describe(crash), crash.site));
   }
+  if (sanitizer) sanitizer->end_block();  // what it held back may explain a fault
   block = nullptr;
 }
 
@@ -168,7 +171,12 @@ std::string block_name(Dim3 index) {
   return grid.y > 1 ? text("block (%u, %u)", index.x, index.y) : text("block %u", index.x);
 }
 
-Launch::Launch(const Request& request) : Request(request) { dl_iterate_phdr(find_library, this); }
+Launch::Launch(const Request& request) : Request(request) {
+  dl_iterate_phdr(find_library, this);
+  if (sanitize) global_memory = new GlobalMemory(*this);
+}
+
+Launch::~Launch() { delete global_memory; }
 
 bool Launch::in_kernel(Site site) const { return library_start <= site && site < library_end; }
 

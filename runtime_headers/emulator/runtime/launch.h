@@ -26,6 +26,7 @@ struct Array {
   const char* name;
   const char* start;
   u64 bytes;
+  u32 element_bytes;  // 0 if unknown
 };
 struct Request {
   void (*entry)(void* const* arguments);
@@ -37,8 +38,11 @@ struct Request {
   bool reverse, sanitize;
 };
 
+class GlobalMemory;
+
 struct Launch : Request {
   explicit Launch(const Request& request);
+  ~Launch();
 
   u64 block_count() const { return u64(grid.x) * grid.y * grid.z; }
   bool in_kernel(Site site) const;
@@ -49,6 +53,7 @@ struct Launch : Request {
 
   const char* library_start = nullptr;
   const char* library_end = nullptr;
+  GlobalMemory* global_memory = nullptr;  // the sanitizer's
   std::atomic<u64> next_block{0};
   std::atomic<bool> stopping{false};
 

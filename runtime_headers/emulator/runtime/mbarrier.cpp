@@ -1,4 +1,5 @@
 // mbarriers. A barrier's state is kept in the block; its 8 bytes of shared memory only say where.
+#include "../sanitizer/sanitizer.h"
 #include "block.h"
 
 namespace tc::emulator {
@@ -13,6 +14,7 @@ struct Handle {
 
 void end_phase_if_complete(Mbarrier& barrier) {
   if (barrier.missing_arrivals || barrier.missing_bytes) return;
+  TC_OBSERVE(on_phase_end(barrier));
   ++barrier.phase;
   barrier.missing_arrivals = barrier.arrivals;
   for (u32 thread : barrier.waiters) block->wake(thread);
@@ -27,6 +29,7 @@ void arrive(Mbarrier& barrier) {
 
 void deliver_oldest(Mbarrier& barrier) {
   const Delivery& delivery = barrier.deliveries.front();
+  TC_OBSERVE(on_delivery(barrier, delivery));
   if (delivery.is_box) {
     barrier.missing_bytes -= finish_load(delivery);
     end_phase_if_complete(barrier);
@@ -40,7 +43,8 @@ void deliver_oldest(Mbarrier& barrier) {
 }  // namespace
 
 Mbarrier& mbarrier_at(u32 address) {
-  const Handle handle = *reinterpret_cast<Handle*>(block->shared_at(address, 8, 8, "an mbarrier"));
+  const Handle& handle = *reinterpret_cast<Handle*>(block->shared_at(address, 8, 8, "an mbarrier"));
+  TC_OBSERVE(access(&handle, 8, Kind::ATOMIC_READ));
   if (handle.magic != Handle::MAGIC || handle.index >= block->mbarriers.size()) {
     fail("the mbarrier at byte %u of shared memory is not initialised, or was overwritten", address - SHARED_BASE_ADDRESS);
   }
@@ -65,14 +69,18 @@ void mbarrier_init(u32 bar, u32 arrivals) {
   if (barrier == all.end()) barrier = all.emplace(barrier);
   if (!barrier->waiters.empty() || !barrier->deliveries.empty()) fail("an mbarrier is initialised while it is in use");
   *barrier = {bar, arrivals, arrivals};
-  *reinterpret_cast<Handle*>(block->shared_at(bar, 8, 8, "an mbarrier")) = {Handle::MAGIC, u32(barrier - all.begin())};
+  Handle& handle = *reinterpret_cast<Handle*>(block->shared_at(bar, 8, 8, "an mbarrier"));
+  handle = {Handle::MAGIC, u32(barrier - all.begin())};
+  TC_OBSERVE(access(&handle, 8, Kind::WRITE));
 }
 
 void fence_mbarrier_init() {}
 
 void mbarrier_arrive(u32 bar) {
   TC_ENTER();
-  arrive(mbarrier_at(bar));
+  Mbarrier& barrier = mbarrier_at(bar);
+  TC_OBSERVE(on_mbarrier_arrival(barrier));
+  arrive(barrier);
 }
 
 void mbarrier_expect(u32 bar, u32 bytes) {
@@ -91,6 +99,7 @@ void mbarrier_wait(u32 bar, u32 parity) {
     barrier.waiters.push_back(thread.index);
     block->suspend("an mbarrier");
   }
+  TC_OBSERVE(on_mbarrier_wait(barrier));
 }
 
 }  // namespace tc::emulator

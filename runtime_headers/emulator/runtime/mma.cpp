@@ -1,4 +1,5 @@
 // ldmatrix, stmatrix and mma.sync. hw/mma.cuh gives the layouts.
+#include "../sanitizer/sanitizer.h"
 #include "matrix.h"
 
 namespace tc::emulator {
@@ -93,13 +94,19 @@ template <Element element> constexpr Collective MMA = {"mma", multiply_fragments
 }  // namespace
 
 void ldmatrix(u32* r, const void* shared, int count, bool transposed) {
+  Thread& thread = TC_ENTER();
   Move move = {r, shared, count, transposed};
-  meet(TC_ENTER(), ~0u, LDMATRIX, &move);
+  meet(thread, ~0u, LDMATRIX, &move);
+  if (thread.lane() < 8u * count) TC_OBSERVE(access(shared, 16, Kind::READ));
+  TC_OBSERVE(access(r, 4 * count, Kind::WRITE));
 }
 
 void stmatrix(void* shared, const u32* r, int count, bool transposed) {
+  Thread& thread = TC_ENTER();
   Move move = {const_cast<u32*>(r), shared, count, transposed};
-  meet(TC_ENTER(), ~0u, STMATRIX, &move);
+  meet(thread, ~0u, STMATRIX, &move);
+  TC_OBSERVE(access(r, 4 * count, Kind::READ));
+  if (thread.lane() < 8u * count) TC_OBSERVE(access(shared, 16, Kind::WRITE, shared));
 }
 
 void mma(Element element, void* d, const u32* a, const u32* b) {
@@ -109,6 +116,9 @@ void mma(Element element, void* d, const u32* a, const u32* b) {
                                                             : MMA<Element::I8>;
   Fragments fragments = {d, a, b};
   meet(TC_ENTER(), ~0u, collective, &fragments);
+  TC_OBSERVE(access(a, 16, Kind::READ));
+  TC_OBSERVE(access(b, 8, Kind::READ));
+  TC_OBSERVE(access(d, 16, Kind::READ));
 }
 
 }  // namespace tc::emulator

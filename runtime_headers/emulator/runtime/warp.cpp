@@ -1,4 +1,5 @@
 // Where threads meet: a warp's collectives, and the block's barriers, at which whole warps arrive.
+#include "../sanitizer/sanitizer.h"
 #include "block.h"
 
 namespace tc::emulator {
@@ -17,6 +18,11 @@ void try_collective(Warp& warp, const Thread& thread) {
 }
 
 void carry_on(Warp& warp, u32 lanes) { block->wake(warp, lanes); }
+
+void synchronize(Warp& warp, u32 lanes) {
+  TC_OBSERVE(on_warp_barrier(warp, lanes));
+  block->wake(warp, lanes);
+}
 
 struct Exchange {
   u64 value, result;
@@ -46,6 +52,7 @@ struct Arrival {
 void try_barrier(int id) {
   NamedBarrier& barrier = block->barriers[id];
   if (!barrier.arrived || barrier.arrived < (barrier.expected ? barrier.expected : block->alive_warps)) return;
+  TC_OBSERVE(on_barrier_complete(id, barrier.waiting_warps));
   TC_EACH_BIT(index, barrier.waiting_warps) {
     Warp& warp = block->warps[index];
     warp.votes = barrier.votes;
@@ -67,6 +74,7 @@ void arrive(Warp& warp, u32 lanes) {
   }
   barrier.expected = first.threads / 32;
   ++barrier.arrived;
+  TC_OBSERVE(on_arrival(first.id, warp, lanes));
   if (first.waits) barrier.waiting_warps |= 1u << warp.index;
   else block->wake(warp, lanes);
   try_barrier(first.id);
@@ -78,7 +86,7 @@ Arrival named(int id, int threads, bool waits, bool vote) {
   return {id, threads, waits, vote};
 }
 
-constexpr Collective SYNC_WARP = {"a warp barrier", carry_on};
+constexpr Collective SYNC_WARP = {"a warp barrier", synchronize};
 constexpr Collective ELECT = {"an election", carry_on};
 constexpr Collective RESIZE = {"setmaxnreg", carry_on};
 constexpr Collective SHUFFLE = {"a shuffle", exchange};

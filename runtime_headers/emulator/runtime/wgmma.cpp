@@ -1,5 +1,6 @@
 // wgmma. Each thread queues its share of a product. The warpgroup meets at the wait, and the last thread to come
 // reads the operands and updates everyone's accumulators. ../../descriptor.cuh gives the layouts.
+#include "../sanitizer/sanitizer.h"
 #include "matrix.h"
 
 namespace tc::emulator {
@@ -73,9 +74,28 @@ void perform(Thread* threads, size_t n) {
   block->late_site = nullptr;
 }
 
+// Each warp reads its own rows of A, and all of B.
+void observe(Sanitizer& sanitizer, const Thread& thread, const Product& product, void* d, const u32* a) {
+  sanitizer.wgmma_registers(d, 2 * product.columns, product.accumulate ? Kind::READ : Kind::WRITE);
+  if (a) sanitizer.wgmma_registers(a, 16, Kind::READ);
+  if (thread.lane()) return;
+
+  const Stamp stamp = sanitizer.stamp(Kind::WGMMA, thread.products.issued());
+  const auto read = [&](const Operand& operand, u32 first_block, u32 blocks) {
+    for (u32 i = first_block; i < first_block + blocks; ++i) {
+      operand.for_each_unit(i, [&](const char* bytes, u32, u32) { sanitizer.async_access(bytes, 16, Kind::WGMMA, stamp); });
+    }
+  };
+  if (!a) read(Operand(product.a, product.element, product.transpose_a), thread.index % WARPGROUP / 16, 2);
+  read(Operand(product.b, product.element, product.transpose_b), 0, product.columns / 8);
+}
+
 }  // namespace
 
-void wgmma_fence() { block->current->fenced = true; }
+void wgmma_fence() {
+  block->current->fenced = true;
+  TC_OBSERVE(local().note_wgmma_fence());
+}
 
 void wgmma(const Product& product, void* d, const u32* a) {
   Thread& thread = TC_ENTER();
@@ -84,6 +104,7 @@ void wgmma(const Product& product, void* d, const u32* a) {
   thread.has_issued = true;
   thread.products.waiting.push_back({product, d, a != nullptr, {}, thread.site});
   if (a) std::copy(a, a + 4, thread.products.waiting.back().a);
+  if (block->sanitizer) observe(*block->sanitizer, thread, product, d, a);
 }
 
 void wgmma_commit() {
@@ -94,18 +115,18 @@ void wgmma_commit() {
 void wgmma_wait(int pending) {
   Thread& thread = TC_ENTER();
   thread.fenced = false;
-  const auto& ends = thread.products.ends;
-  if (ends.size() <= size_t(pending)) return;
-  const size_t count = ends[ends.size() - pending - 1] - thread.products.finished;
-  if (count == 0) return thread.products.wait(pending, [](const Share&) {});
-
-  Thread* const first = &thread - thread.index % WARPGROUP;
-  if (++block->warpgroup_waiters[thread.index / WARPGROUP] == WARPGROUP) {
-    block->warpgroup_waiters[thread.index / WARPGROUP] = 0;
-    for (size_t n = 0; n < count; ++n) perform(first, n);
-    for (u32 warp = 0; warp < 4; ++warp) block->wake(warp_of(first[32 * warp]), ~0u);
+  const u64 awaited = thread.products.awaited(pending);
+  if (awaited > thread.products.finished) {
+    Thread* const first = &thread - thread.index % WARPGROUP;
+    u32& waiters = block->warpgroup_waiters[thread.index / WARPGROUP];
+    if (++waiters == WARPGROUP) {
+      waiters = 0;
+      for (size_t n = 0; n < awaited - thread.products.finished; ++n) perform(first, n);
+      for (u32 warp = 0; warp < 4; ++warp) block->wake(warp_of(first[32 * warp]), ~0u);
+    }
+    block->suspend("a wgmma wait");
   }
-  block->suspend("a wgmma wait");
+  TC_OBSERVE(on_wait(Kind::WGMMA, awaited));
   thread.products.wait(pending, [](const Share&) {});
 }
 

@@ -1,0 +1,220 @@
+// The sanitizer. The host compiler's thread instrumentation reports a kernel's loads and stores (hooks.cpp), and the
+// runtime reports barriers and whatever its own instructions touch.
+//
+// An access outside every array ends the launch before it happens. Other findings are noted, and the kernel runs on.
+// Threads that store the same value to one place do not race: whichever wins, the result is the same.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "shadow.h"
+
+namespace tc::emulator {
+
+// Something that an access raced with.
+struct Rival {
+  Kind kind;
+  u32 thread;
+  Site site;
+};
+
+// The state that a launch's blocks share. (global.cpp)
+class GlobalMemory {
+ public:
+  explicit GlobalMemory(Launch& launch);
+  ~GlobalMemory();
+
+  void require_inside(const Access& access);
+  void check(const Access& access, const Timeline& thread, bool block_used_atomics);
+  void note_fence();
+
+  // Each pair of sites is reported once.
+  void report(const Report& report);
+
+ private:
+  struct Record;
+  struct Cell;
+  struct LockedPage;
+  struct Region {
+    const char *start, *end;
+    std::atomic<LockedPage*>* pages;
+  };
+
+  const Region* region_of(const char* p) const;
+  LockedPage* page_of(const Region& region, const char* p);
+  std::string place(const char* p, size_t element_bytes) const;
+  void report_race(const Access& access, const char* p, const Record& record, bool block_used_atomics);
+
+  Launch& launch_;
+  std::vector<Region> regions_;  // the arrays, merged where they overlap
+  std::atomic<size_t> shadow_bytes_{0};
+
+  std::mutex mutex_;  // guards the rest
+  std::vector<std::unique_ptr<LockedPage>> pages_;
+  std::set<u32> fenced_blocks_;
+  std::set<std::pair<Site, Site>> reported_;
+};
+
+// One block's shared memory. (shared.cpp)
+class SharedMemory {
+ public:
+  void begin_block();
+  void end_block();
+  void check(const Access& access, const Timeline& thread);
+  void declare(u32 thread, const char* name, const char* start, u32 bytes, u32 element_bytes);
+  void note_proxy_fence(Timeline& thread);
+
+ private:
+  // Accesses alike but for their thread: actor `first.actor + i`, and thread `thread + i`, for each bit i of `lanes`.
+  struct Record {
+    Site site = nullptr;
+    Stamp first;
+    u32 lanes = 0;
+    u16 thread = 0;
+    Kind kind = Kind::NONE;
+  };
+  struct Cell {
+    Record write;
+    u32 written_at = 0;  // in declarations
+    bool has_atomics = false;
+    std::vector<Record> replicas;  // writes of the same value, in no order with `write`
+    std::vector<Record> uses;      // reads and atomics since then
+  };
+  struct SharedPage : Page<Cell, 256> {
+    u32 declared_at = 0;
+    bool touched = false;
+  };
+  struct Buffer {
+    const char *name, *start;
+    u32 bytes, element_bytes;
+    std::vector<u32> life_starts;
+    std::vector<u32> lives, declared_at;  // by thread
+  };
+  struct ProxyFence {
+    u32 clock, copies;  // the thread's writes and cp.asyncs that it covers
+  };
+  struct ProxyFences {
+    std::vector<ProxyFence> all;
+    Snapshot learned;  // at the latest one
+  };
+
+  static Record record_of(const Access& access);
+  static void add(std::vector<Record>& records, const Record& record, const Timeline& thread);
+  static u32 unordered_lanes(const Record& record, const Timeline& thread);
+  void read(Cell& cell, const SharedPage& page, const Access& access, const char* p, const Timeline& thread);
+  void write(Cell& cell, bool same, const Access& access, const char* p, const Timeline& thread);
+  bool is_fenced(const Record& write, const Timeline& reader) const;
+  const Buffer* buffer_at(u32 thread, const char* p) const;
+  std::string place(u32 thread, const char* p) const;
+  void report_race(const Access& access, const char* p, const Record& record, u32 lanes);
+  void report_unwritten(const Access& access, const char* p);
+  void report_unfenced(const Access& access, const char* p, const Record& write);
+
+  std::vector<SharedPage> pages_;
+  std::vector<Buffer> buffers_;
+  std::vector<ProxyFences> fences_;
+  u32 declarations_ = 0;
+  std::set<std::pair<Site, Site>> seen_;
+  std::map<Site, Report> unwritten_;
+};
+
+// One thread's local arrays. (local.cpp)
+class LocalMemory {
+ public:
+  void reset() { arrays_.clear(), written_since_fence_.clear(); }
+  bool is_idle(const Thread& thread) const { return arrays_.empty() && !thread.fenced && thread.products.waiting.empty(); }
+
+  void declare(const char* name, const char* start, u32 bytes, u32 element_bytes);
+  void forget(const char* start);
+  void check(const Access& access);
+  void note_wgmma_fence() { written_since_fence_.clear(); }
+  void check_wgmma(const Access& access);
+
+ private:
+  struct LocalArray {
+    const char *name, *start;
+    u32 element_bytes;
+    std::vector<u8> written;
+  };
+
+  LocalArray* array_at(const char* p);
+  std::string place(const char* p);
+  void track(const Access& access);
+
+  std::vector<LocalArray> arrays_;
+  std::vector<Access> written_since_fence_;
+};
+
+// One worker's sanitizer. Unless it says otherwise, a call is about the current thread. (sanitizer.cpp)
+class Sanitizer {
+ public:
+  void begin_block();
+  void end_block() { shared_.end_block(); }
+  void on_exit();
+
+  // A hook runs before its store, so a store is judged at the next call, once its value can be seen.
+  void before_access(const void* p, size_t bytes, Kind kind, Site site);
+  void settle() {
+    if (pending_.bytes) settle_pending();
+  }
+
+  // What the runtime's instructions touch.
+  void access(const void* p, size_t bytes, Kind kind, const void* value = nullptr);
+  void async_access(const void* shared, size_t bytes, Kind kind, Stamp stamp, const void* value = nullptr);
+  void wgmma_registers(const void* p, size_t bytes, Kind kind);
+  void require_valid(const void* p, size_t bytes, Kind kind);
+
+  // The stamp of the current thread's operation number `issued` of this kind, or of a barrier's next TMA load.
+  Stamp stamp(Kind kind, u64 issued) { return {actor_of(kind, block->current->index), u32(issued)}; }
+  Stamp next_load(const Mbarrier& barrier);
+  void on_wait(Kind kind, u64 finished);
+
+  void on_warp_barrier(const Warp& warp, u32 lanes);
+  void on_arrival(int barrier, const Warp& warp, u32 lanes);
+  void on_barrier_complete(int barrier, u32 warps);
+  void on_mbarrier_arrival(const Mbarrier& barrier);
+  void on_delivery(const Mbarrier& barrier, const Delivery& delivery);
+  void on_phase_end(const Mbarrier& barrier);
+  void on_mbarrier_wait(const Mbarrier& barrier);
+  void on_thread_fence();
+  void on_atomic(const void* p, size_t bytes, Kind kind);
+  void on_proxy_fence() { shared_.note_proxy_fence(timeline()); }
+
+  SharedMemory& shared() { return shared_; }
+  LocalMemory& local() { return locals_[block->current->index]; }
+
+ private:
+  struct MbarrierOrder {
+    Gathering arrivals;
+    News last_phase;
+    u32 loads = 0;
+    Stamp delivered;
+  };
+
+  Timeline& timeline() { return timelines_[block->current->index]; }
+  Access by_current_thread(const void* p, size_t bytes, Kind kind, Site site);
+  MbarrierOrder& order_of(const Mbarrier& barrier);
+  u32 actor_of(Kind kind, u32 thread);
+  void require_valid(const Access& access);
+  void check(const Access& access);
+  void settle_pending();
+
+  Access pending_ = {};
+  SharedMemory shared_;
+  std::vector<LocalMemory> locals_;
+  std::vector<Timeline> timelines_;
+  u32 actors_;
+  Gathering barriers_[16];
+  std::map<u32, MbarrierOrder> mbarriers_;
+  Gathering fenced_;
+  News fenced_news_;
+  bool has_new_fences_, used_atomics_;
+};
+
+// "thread 5 reads", "thread 0's TMA load writes"
+std::string action(Kind kind, u32 thread);
+Report race(const std::string& place, const Access& access, const Rival& rival, const std::string& rival_block = "");
+inline void report(const Report& found) { block->launch->global_memory->report(found); }
+
+}  // namespace tc::emulator
