@@ -29,11 +29,11 @@ def fault(nature: type[Exception], message: str, *, hint: str = "", location: Lo
     return _error_class(nature)(message, location, hint=hint)
 
 
-def suggest(name: str, candidates: Iterable[str]) -> str:
+def suggest(name: str, candidates: Iterable[str], cutoff: float = 0.7) -> str:
     """A hint that names the closest spelling, or nothing."""
     public = [candidate for candidate in candidates if name.startswith("_") or not candidate.startswith("_")]
     matches = [candidate for candidate in public if candidate.lower() == name.lower() and candidate != name]
-    matches += difflib.get_close_matches(name, public, n=1, cutoff=0.7)
+    matches += difflib.get_close_matches(name, public, n=1, cutoff=cutoff)
     return f"did you mean `{matches[0]}`?" if matches else ""
 
 

@@ -27,9 +27,11 @@ class Registry:
         self.prefix = prefix  # as users write it: "T" or "wp"
         self.entries: dict[str, Entry] = {}
 
-    def add(self, name: str, value: T, group: str, doc: str = "", aliases: tuple[str, ...] = ()) -> T:
+    def add(
+        self, name: str, value: T, group: str, doc: str = "", aliases: tuple[str, ...] = (), supported: bool = True
+    ) -> T:
         doc = doc or inspect.getdoc(value) or ""
-        self.entries[name] = Entry(name, value, group, doc)
+        self.entries[name] = Entry(name, value, group, doc, supported)
         self.entries |= {alias: Entry(alias, value, group, doc, alias_of=name) for alias in aliases}
         return value
 

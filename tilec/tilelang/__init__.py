@@ -1,0 +1,51 @@
+"""TileLang's dialect: `import tilec.tilelang as tilelang`, and `import tilec.tilelang.language as T`.
+
+rules, scalars, tensors    what Python's syntax means in a kernel
+builtins/                  the functions of `T`
+program                    from a function to IR
+kernel, decorator          `compile` and `jit`
+"""
+
+from tilec.frontend.registry import Refused
+from tilec.tilelang import autotuner, language, layout, math, profiler, testing, transform, utils
+from tilec.tilelang.autotuner import autotune
+from tilec.tilelang.decorator import jit
+from tilec.tilelang.kernel import JITKernel, compile, par_compile
+from tilec.tilelang.layout import Layout
+from tilec.tilelang.math import cdiv, next_power_of_2
+from tilec.tilelang.profiler import Profiler, TensorSupplyType
+from tilec.tilelang.transform import PassConfigKey
+
+__version__ = "0.1.16"  # of the dialect
+__all__ = [
+    "JITKernel",
+    "Layout",
+    "PassConfigKey",
+    "Profiler",
+    "TensorSupplyType",
+    "autotune",
+    "autotuner",
+    "cdiv",
+    "compile",
+    "disable_cache",
+    "enable_cache",
+    "jit",
+    "language",
+    "layout",
+    "math",
+    "next_power_of_2",
+    "par_compile",
+    "profiler",
+    "testing",
+    "transform",
+    "utils",
+]
+
+tvm, lower, engine = (Refused(f"tilelang.{name}", "tilec is not built on TVM") for name in ("tvm", "lower", "engine"))
+
+
+def disable_cache() -> None:
+    """Has no effect: tilec's cache is keyed on the code that it compiles, so a hit can't be told from a miss."""
+
+
+enable_cache = disable_cache

@@ -1,0 +1,175 @@
+"""`with T.Kernel(...)`, and the indices and extents of threads and blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tilec import ir
+from tilec.diagnostics import CompileError, UnsupportedError
+from tilec.frontend import current
+from tilec.tilelang.parameters import Argument
+from tilec.tilelang.registry import builtin
+from tilec.tilelang.scalars import as_constant, as_index, as_ir, for_user, wrap
+from tilec.tilelang.scoping import ended, is_symbolic
+from tilec.tilelang.trace import Launch, ReachedKernel, builder, launch, trace
+
+GROUP = "Launches"
+MAX_THREADS, WARP, WARP_GROUP = 1024, 32, 128
+
+
+@builtin(GROUP, name="Kernel")
+@contextmanager
+def kernel(*blocks: Any, threads: Any = None, **unsupported: Any) -> Iterator[Any]:
+    """Launch the body on a grid of blocks, and bind the block's index along each of up to three axes."""
+    state, build, frame = trace(), builder(), current().frame
+    if state.is_survey:
+        raise ReachedKernel
+    for name, value in unsupported.items():
+        if name not in ("cluster_dims", "prelude", "is_cpu"):
+            raise TypeError(f"Kernel() got an unexpected keyword argument '{name}'")
+        if value:
+            raise UnsupportedError(f"`{name}=` is not supported by tilec")
+    if state.launch or len(build.blocks) > 1:
+        raise CompileError("a T.Kernel can't stand inside another, or under run-time control flow")
+    grid = _grid(blocks[0] if len(blocks) == 1 and isinstance(blocks[0], Sequence) else blocks)
+    opened = state.launch = Launch(grid, tuple(ir.Var() for _ in grid), _threads(threads))
+    state.algebra.non_negative.update(opened.blocks)
+    location, names = build.location, dict(frame.scope.names)
+    with build.collect() as body:
+        build.emit(*state.checks)
+        state.checks.clear()
+        yield wrap(opened.blocks[0]) if len(grid) == 1 else tuple(map(wrap, opened.blocks))
+    state.launch = None
+    for name, held in frame.scope.names.items():
+        if held is not names.get(name) and is_symbolic(held) and not isinstance(held, Argument):
+            frame.scope.names[name] = ended(name)
+    for index, name in zip(opened.blocks, ("bx", "by", "bz"), strict=False):
+        index.name = index.name if index.name.strip("_") else name
+    name = f"{state.name}_{len(state.kernels)}" if state.kernels else state.name
+    state.kernels.append(
+        ir.Kernel(
+            name,
+            grid,
+            opened.blocks,
+            math.prod(opened.threads),
+            _apply_annotations(tuple(body), opened),
+            declared_bytes=opened.shared_bytes,
+            location=location,
+            annotations=opened.annotations,
+        )
+    )
+
+
+def _grid(blocks: Sequence[Any]) -> tuple[ir.Expr, ...]:
+    grid = tuple(as_index(extent, "the extent of a grid") for extent in blocks or [1])
+    if len(grid) > 3:
+        raise ValueError(f"a grid has at most three axes, not {len(grid)}")
+    if ir.find(grid, ir.Load):
+        raise CompileError("the grid is computed by the launcher, so it can't depend on a tensor's contents")
+    if any((ir.constant_of(extent) or 0) < 0 for extent in grid):
+        raise ValueError("the extents of a grid can't be negative")
+    return grid
+
+
+def _threads(threads: Any) -> tuple[int, ...]:
+    given = threads if isinstance(threads, Sequence) else [128 if threads is None else threads]
+    extents = tuple(as_constant(extent, "`threads`") for extent in given)
+    if not 1 <= len(extents) <= 3 or min(extents) < 1 or math.prod(extents) > MAX_THREADS:
+        raise ValueError(f"a block has 1 to {MAX_THREADS} threads, along up to three axes, but `threads` is {threads}")
+    return (*extents, 1, 1)[:3]
+
+
+def _apply_annotations(body: ir.Block, opened: Launch) -> ir.Block:
+    """Safe values and layouts hold for the whole kernel, wherever in it they are stated."""
+
+    def rule(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.View):
+            return node
+        view = node.replace(padding=opened.safe_values[node.buffer]) if node.buffer in opened.safe_values else node
+        return opened.layouts[view.buffer].apply(view) if view.buffer in opened.layouts else view
+
+    return ir.rewrite(body, rule) if opened.safe_values or opened.layouts else body
+
+
+def _axis(dim: Any) -> int:
+    if (axis := as_constant(dim, "`dim`")) not in range(3):
+        raise ValueError(f"`dim` must be 0, 1 or 2, not {axis}")
+    return axis
+
+
+@builtin(GROUP)
+def get_thread_binding(dim: int = 0) -> Any:
+    """The thread's index in its block, along one axis."""
+    threads, axis = launch("a thread's index").threads, _axis(dim)
+    if threads[axis] == 1:
+        return wrap(ir.const(0))
+    index = ir.THREAD // math.prod(threads[:axis])
+    return wrap(index if math.prod(threads[axis + 1 :]) == 1 else index % threads[axis])
+
+
+@builtin(GROUP)
+def get_thread_extent(dim: int = 0) -> int:
+    """The number of threads in a block, along one axis."""
+    return launch("the extent of a block").threads[_axis(dim)]
+
+
+@builtin(GROUP)
+def get_block_binding(dim: int = 0) -> Any:
+    """The block's index in the grid, along one axis."""
+    return wrap((*launch("a block's index").blocks, ir.const(0), ir.const(0))[_axis(dim)])
+
+
+@builtin(GROUP)
+def get_block_extent(dim: int = 0) -> Any:
+    """The number of blocks in the grid, along one axis."""
+    return for_user((*launch("the extent of the grid").grid, ir.const(1), ir.const(1))[_axis(dim)])
+
+
+@builtin(GROUP)
+def get_thread_bindings() -> list[Any]:
+    """The thread's index along all three axes."""
+    return [get_thread_binding(axis) for axis in range(3)]
+
+
+@builtin(GROUP)
+def get_thread_extents() -> list[int]:
+    """The block's extent along all three axes."""
+    return [get_thread_extent(axis) for axis in range(3)]
+
+
+@builtin(GROUP)
+def get_block_bindings() -> list[Any]:
+    """The block's index along each axis of the grid."""
+    return [wrap(index) for index in launch("a block's index").blocks]
+
+
+@builtin(GROUP)
+def get_block_extents() -> list[Any]:
+    """The grid's extent along all three axes."""
+    return [get_block_extent(axis) for axis in range(3)]
+
+
+def _thread() -> Any:
+    launch("a thread's index")
+    return wrap(ir.THREAD)
+
+
+@builtin(GROUP)
+def get_lane_idx(warp_size: Any = None) -> Any:
+    """The thread's index in its warp."""
+    return _thread() % (WARP if warp_size is None else warp_size)
+
+
+@builtin(GROUP, "get_warp_idx_sync")
+def get_warp_idx(warp_size: Any = None) -> Any:
+    """The warp's index in its block."""
+    return _thread() // (WARP if warp_size is None else warp_size)
+
+
+@builtin(GROUP)
+def get_warp_group_idx(warp_size: Any = None, warps_per_group: Any = None) -> Any:
+    """The index, in its block, of the thread's group of four warps."""
+    return get_warp_idx(warp_size) // wrap(as_ir(WARP_GROUP // WARP if warps_per_group is None else warps_per_group))

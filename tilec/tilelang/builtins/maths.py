@@ -1,0 +1,247 @@
+"""Functions of scalars. On Python integers, those that sizes are made of give Python integers."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tilec import ir
+from tilec.frontend import Value, is_scalar, known
+from tilec.tilelang.dtypes import DataType
+from tilec.tilelang.registry import LANGUAGE, builtin
+from tilec.tilelang.scalars import ARITHMETIC, Scalar, as_ir, convert, promote, truth, wrap
+
+GROUP = "Maths"
+FLOAT_FUNCTIONS = """
+    exp exp2 exp10 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh erf atan2 copysign
+"""
+FAST_FUNCTIONS = "exp exp2 exp10 log log2 log10 sin cos tan tanh"
+
+
+def _apply(primitive: str, *operands: Any) -> Any:
+    result = wrap(ir.call(primitive, *ARITHMETIC.unify(primitive, operands)))
+    is_plain = all(isinstance(operand, int) for operand in operands) and known(result) is not None
+    return known(result) if is_plain else result
+
+
+def _in_float(primitive: str, *operands: Any) -> Scalar:
+    """Integers are taken as float32."""
+    dtype = promote([as_ir(operand).dtype for operand in operands])
+    return wrap(ir.call(primitive, *(convert(operand, dtype if dtype.is_float else ir.f32) for operand in operands)))
+
+
+def _register(name: str, primitive: str, apply: Callable[..., Any], doc: str, *aliases: str) -> None:
+    arity = ir.PRIMITIVES[primitive].arity
+    unary, binary = (lambda x: apply(primitive, x)), (lambda x, y: apply(primitive, x, y))
+    function = unary if arity == 1 else binary
+    function.__doc__ = doc
+    LANGUAGE.builtin(GROUP, *aliases, name=name)(function)
+
+
+def _round(primitive: str, x: Any) -> Any:
+    if not as_ir(x).dtype.is_float:
+        return x
+    if (number := known(x)) is not None:
+        return wrap(ir.const(ir.PRIMITIVES[primitive].reference(number), as_ir(x).dtype))
+    return _in_float(primitive, x)
+
+
+def _on_integers(primitive: str, *operands: Any) -> Any:
+    if any(as_ir(operand).dtype.is_float for operand in operands):
+        raise TypeError(f"`{primitive}` needs integers")
+    return _apply(primitive, *operands)
+
+
+def _divide(primitive: str, a: Any, b: Any) -> Any:
+    if known(b) == 0 and not (as_ir(a).dtype.is_float or as_ir(b).dtype.is_float):
+        raise ZeroDivisionError("integer division by zero")
+    return _apply(primitive, a, b)
+
+
+def _register_tables() -> None:
+    for name in FLOAT_FUNCTIONS.split():
+        _register(name, name, _in_float, f"As C's `{name}`, in the type of its operands.")
+    for name in FAST_FUNCTIONS.split():
+        _register(f"__{name}", f"fast_{name}", _in_float, f"The GPU's fast approximation of `{name}`.")
+    for name in ("isnan", "isinf", "isfinite"):
+        _register(name, name, _in_float, f"As C's `{name}`.")
+    for name in ("floor", "ceil", "trunc"):
+        _register(name, name, _round, f"As C's `{name}`, in the type of its operand.")
+    _register("nearbyint", "rint", _round, "The nearest whole number, with ties going to the even one.")
+    _register("floordiv", "floordiv", _divide, "The quotient, rounded down: `//`.")
+    _register("floormod", "floormod", _divide, "The remainder, with the sign of the divisor: `%`.")
+    _register("truncdiv", "div", _divide, "The quotient, rounded toward zero.", "div")
+    _register("truncmod", "rem", _divide, "The remainder, with the sign of the dividend.", "fmod")
+    _register("abs", "abs", _apply, "The absolute value.", "fabs")
+    _register("popcount", "popcount", _on_integers, "The number of bits that are set.")
+    _register("clz", "clz", _on_integers, "The number of leading zero bits.")
+    bits = {"bitwise_and": "bitand", "bitwise_or": "bitor", "bitwise_xor": "bitxor", "bitwise_not": "invert"}
+    for name, primitive in (bits | {"shift_left": "shl", "shift_right": "shr"}).items():
+        _register(name, primitive, _on_integers, "The operator of this name.")
+    for name, primitive in {"add": "add", "sub": "sub", "mul": "mul", "fdiv": "div", "fmaf": "fma"}.items():
+        _register_ieee(name, ir.PRIMITIVES[primitive].arity, functools.partial(_in_float, primitive))
+    _register_ieee("fsqrt", 1, functools.partial(_in_float, "sqrt"))
+    _register_ieee("frcp", 1, lambda x: _in_float("div", 1, x))
+
+
+def _register_ieee(name: str, arity: int, apply: Callable[..., Any]) -> None:
+    def function(*args: Any, rounding_mode: str = "rn") -> Any:
+        if len(args) not in (arity, arity + 1):
+            raise TypeError(f"ieee_{name}() takes {arity} operand(s) and a rounding mode")
+        mode = args[arity] if len(args) > arity else rounding_mode
+        if mode not in ("rn", "rz", "ru", "rd"):
+            raise ValueError(f"the rounding mode must be 'rn', 'rz', 'ru' or 'rd', not {mode!r}")
+        if mode != "rn":
+            raise NotImplementedError(f"the rounding mode {mode!r} is not supported by tilec")
+        return apply(*args[:arity])
+
+    function.__doc__ = 'Correctly rounded to nearest. Rounding modes other than "rn" are not supported.'
+    LANGUAGE.builtin(GROUP, name=f"ieee_{name}")(function)
+
+
+_register_tables()
+
+
+@builtin(GROUP, name="min")
+def minimum(a: Any, b: Any, *more: Any) -> Any:
+    """The least operand. NaN is skipped."""
+    return functools.reduce(functools.partial(_apply, "min"), (a, b, *more))
+
+
+@builtin(GROUP, name="max")
+def maximum(a: Any, b: Any, *more: Any) -> Any:
+    """The greatest operand. NaN is skipped."""
+    return functools.reduce(functools.partial(_apply, "max"), (a, b, *more))
+
+
+@builtin(GROUP)
+def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
+    """A value, brought within two bounds."""
+    return minimum(maximum(dst, min_val), max_val)
+
+
+@builtin(GROUP, "cdiv")
+def ceildiv(lhs: Any, rhs: Any) -> Any:
+    """`(lhs + rhs - 1) // rhs`."""
+    for operand in (lhs, rhs):
+        if as_ir(operand).dtype.is_float:
+            raise TypeError("T.ceildiv needs integers")
+    return (lhs + (rhs - 1)) // rhs
+
+
+@builtin(GROUP)
+def align_up(x: Any, y: Any) -> Any:
+    """The least multiple of `y` that is at least `x`."""
+    return ceildiv(x, y) * y
+
+
+@builtin(GROUP, "power", name="pow")
+def power(x: Any, y: Any) -> Any:
+    """`x` to the power `y`. A small constant exponent is multiplied out."""
+    if isinstance(y, int) and 0 <= y <= 8:
+        return math.prod([wrap(as_ir(x))] * y, start=wrap(ir.cast(1, as_ir(x).dtype)))
+    return _in_float("pow", x, y)
+
+
+@builtin(GROUP)
+def sigmoid(x: Any) -> Any:
+    """`1 / (1 + exp(-x))`."""
+    dtype = as_ir(x).dtype if as_ir(x).dtype.is_float else ir.f32
+    wide = convert(x, promote([dtype, ir.f32]))
+    return wrap(ir.cast(1 / (1 + ir.call("exp", -wide)), dtype))
+
+
+@builtin(GROUP, name="round")
+def round_to_whole(x: Any, rounding_mode: str = "ties-to-even") -> Any:
+    """The nearest whole number, with ties going to the even one or "ties-away-from-zero"."""
+    if rounding_mode not in ("ties-to-even", "ties-away-from-zero"):
+        raise ValueError(f"the rounding mode must be 'ties-to-even' or 'ties-away-from-zero', not {rounding_mode!r}")
+    return _round("rint" if rounding_mode == "ties-to-even" else "round", x)
+
+
+@builtin(GROUP)
+def cast(value: Any, dtype: Any) -> Scalar:
+    """Convert, as a C cast does."""
+    return wrap(convert(value, DataType(dtype).stored))
+
+
+@builtin(GROUP, name="Cast")
+def cast_dtype_first(dtype: Any, value: Any) -> Scalar:
+    """`T.cast`, with the dtype first."""
+    return cast(value, dtype)
+
+
+@builtin(GROUP, "FloatImm", name="IntImm")
+def typed_constant(dtype: Any, value: Any) -> Scalar:
+    """A constant of this dtype."""
+    return cast(value, dtype)
+
+
+@builtin(GROUP)
+def reinterpret(value: Any, dtype: Any) -> Scalar:
+    """The same bits as another dtype of the same size. The dtype may come first."""
+    value, dtype = (value, dtype) if is_scalar(value) else (dtype, value)
+    expr, wanted = as_ir(value), DataType(dtype).stored
+    if expr.dtype.size != wanted.size:
+        raise TypeError(f"cannot reinterpret {expr.dtype} as {wanted}, which differs in size")
+    return wrap(ir.bitcast(expr, wanted))
+
+
+@builtin(GROUP, "Select")
+def if_then_else(cond: Any, t: Any, f: Any) -> Any:
+    """`t if cond else f`. Only the chosen side is read."""
+    return ARITHMETIC.select(truth(cond), t, f)
+
+
+@builtin(GROUP, "all", name="And")
+def logical_and(*operands: Any) -> Scalar:
+    """Whether all operands are true."""
+    return wrap(ir.all_of(map(truth, operands)))
+
+
+@builtin(GROUP, "any", name="Or")
+def logical_or(*operands: Any) -> Scalar:
+    """Whether any operand is true."""
+    return wrap(functools.reduce(functools.partial(ir.call, "or"), map(truth, operands), ir.as_expr(False)))
+
+
+@builtin(GROUP, name="Not")
+def logical_not(a: Any) -> Scalar:
+    """Whether the operand is false."""
+    return wrap(ir.call("not", truth(a)))
+
+
+@builtin(GROUP)
+def infinity(dtype: Any) -> Scalar:
+    """Positive infinity; in float8_e4m3, which has none, the highest value."""
+    stored = DataType(dtype).stored
+    if not stored.is_float:
+        raise TypeError(f"{stored} has no infinity; use T.max_value")
+    return max_value(dtype) if stored is ir.e4m3 else cast(math.inf, dtype)
+
+
+@builtin(GROUP)
+def min_value(dtype: Any) -> Scalar:
+    """The lowest finite value."""
+    return cast(DataType(dtype).stored.limits[0], dtype)
+
+
+@builtin(GROUP)
+def max_value(dtype: Any) -> Scalar:
+    """The highest finite value."""
+    return cast(DataType(dtype).stored.limits[1], dtype)
+
+
+def _stand_in(python: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        items = list(args[0]) if len(args) == 1 else list(args)
+        is_run_time = any(isinstance(item, Value) for item in items) and all(map(is_scalar, items))
+        return ours(*items) if is_run_time and len(items) > 1 and not kwargs else python(items, **kwargs)
+
+    return choose
+
+
+PYTHON_STAND_INS = {"min": _stand_in(builtins.min, minimum), "max": _stand_in(builtins.max, maximum)}

@@ -1,0 +1,1 @@
+"""Only `carver.arch.driver`, which describes the device."""

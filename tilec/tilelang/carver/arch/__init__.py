@@ -1,0 +1,5 @@
+"""The device."""
+
+from tilec.tilelang.carver.arch import driver
+
+__all__ = ["driver"]

@@ -1,0 +1,210 @@
+"""`tilelang.jit`, which serves two styles.
+
+A *lazy* function is a factory: it takes constants and returns a `T.prim_func`, and a call gives the kernel.
+
+An *eager* function is the program itself, and a call launches it. Its `T.const` sizes are used before the annotations
+that fix them, so it is evaluated twice. The *survey* runs up to the first `T.Kernel` with a placeholder for each size,
+and learns which extent of which argument that size is. The second evaluation has the numbers.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from tilec import ir
+from tilec.frontend import Function, fault, suggest
+from tilec.runtime import view_of
+from tilec.tilelang.kernel import JITKernel, compile
+from tilec.tilelang.parameters import Argument, TensorType, Undeclared, is_run_time
+from tilec.tilelang.program import PrimFunc, evaluate, refuse_options
+from tilec.tilelang.scalars import Scalar, Symbol
+from tilec.tilelang.trace import OutsideProgramError, ReachedKernel, Trace
+
+if TYPE_CHECKING:
+    from tilec.build.exports import ExportOptions
+
+MAX_REMEMBERED_CALLS = 1024
+ARRAY_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__tilec_view__")
+
+
+class MissingArgument(Exception):
+    """Something that the program depends on is not given."""
+
+
+def jit(func: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Compile a function once for each set of constants. The options are those of `tilelang.compile`."""
+    options.pop("debug_root_path", None)
+    inspect.signature(compile).bind(None, **options)
+    return functools.partial(jit, **options) if func is None else JITFunction(func, options)
+
+
+class JITFunction:
+    def __init__(self, func: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        functools.update_wrapper(self, func)
+        self.func, self.options, self.function = func, options, Function.of(func)
+        self.signature = self.function.signature
+        self._lazy = _looks_lazy(self.function)
+        self._kernels: dict[Hashable, JITKernel] = {}
+        self._calls: dict[Hashable, JITKernel] = {}  # by the layouts of the arguments, which saves the survey
+        self._scalars: set[str] = set()  # the parameters that an eager function has so far taken at run time
+        self._defaults = {name: p.default for name, p in self.signature.parameters.items() if p.default is not p.empty}
+
+    def is_lazy(self, *args: Any, **kwargs: Any) -> bool:
+        """If its text doesn't tell, see whether plain Python can run it to a program."""
+        if self._lazy is None:
+            try:
+                self._lazy = isinstance(self.func(*args, **kwargs), PrimFunc)
+            except OutsideProgramError:
+                self._lazy = False
+        return self._lazy
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.is_lazy(*args, **kwargs):
+            return self.compile(*args, **kwargs)
+        given = self.given(args, kwargs)
+        key = tuple((name, None if name in self._scalars else cache_key(value)) for name, value in given.items())
+        if (kernel := self._calls.get(key)) is None:
+            kernel = self.compile(*args, **kwargs)
+            if missing := [param.name for param in kernel.inputs if param.name not in given]:
+                raise TypeError(f"{self.function.name}() needs the argument `{missing[0]}`")
+            scalars = {param.name for param in kernel.inputs if isinstance(param, Symbol)}
+            if len(self._calls) >= MAX_REMEMBERED_CALLS or scalars != self._scalars:
+                self._calls.clear()
+            if scalars == self._scalars:
+                self._calls[key] = kernel
+            self._scalars = scalars
+        return kernel(*[given[param.name] for param in kernel.inputs])
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> JITKernel:
+        """The kernel for these arguments. In an eager function, `T.const` sizes may be named in place of tensors."""
+        try:
+            key, make = self._instance(args, kwargs)
+        except MissingArgument as missing:
+            raise fault(TypeError, f"{self.function.name}(): {missing}", location=self.function.location) from None
+        if key not in self._kernels:
+            self._kernels[key] = compile(make(), **self.options)
+        return self._kernels[key]
+
+    def get_tir(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
+        return self.compile(*args, **kwargs).prim_func
+
+    def get_kernel_source(self, /, *args: Any, **kwargs: Any) -> str:
+        return self.compile(*args, **kwargs).get_kernel_source()
+
+    def par_compile(self, configs: Iterable[Any], num_workers: int | None = None) -> list[JITKernel]:
+        return [self.compile(**config) if isinstance(config, Mapping) else self.compile(*config) for config in configs]
+
+    def given(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        positional = dict(zip(self.signature.parameters, args, strict=False))
+        if len(positional) < len(args) or not positional.keys().isdisjoint(kwargs):
+            self.function.arguments(*args, **kwargs)
+            raise TypeError(f"{self.function.name}() is an eager function, so it can't take *args")
+        return {**self._defaults, **positional, **kwargs}
+
+    def _instance(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Hashable, Callable[[], PrimFunc]]:
+        """What tells one program from another, and how to make this one."""
+        if self.is_lazy(*args, **kwargs):
+            return cache_key(self.function.arguments(*args, **kwargs)), lambda: self._from_factory(args, kwargs)
+        given, names = self.given(args, kwargs), self.signature.parameters
+        sizes = {name: int(value) for name, value in given.items() if name not in names}
+        constants = {name: given[name] for name in names if name in given and not _is_tensor(given[name])}
+        survey = Trace(self.function.name, is_survey=True, constants=sizes)
+        with suppress(ReachedKernel):
+            evaluate(self.function, survey, {name: constants.get(name, Undeclared(name)) for name in names})
+        for name in sizes.keys() - survey.placeholders.keys():
+            hint = suggest(name, [*names, *survey.placeholders])
+            raise fault(TypeError, f"{self.function.name}() has no parameter or size `{name}`", hint=hint)
+        for name in survey.undeclared - given.keys():
+            raise MissingArgument(f"the parameter `{name}` has no value")
+        sizes |= {
+            name: _size(symbol, survey, given) for name, symbol in survey.placeholders.items() if name not in sizes
+        }
+        constants = {name: value for name, value in constants.items() if name not in survey.params}
+        arguments = {name: constants.get(name, Undeclared(name)) for name in names}
+        trace = Trace(self.function.name, constants=sizes)
+        return (cache_key(constants), cache_key(sizes)), lambda: PrimFunc(self.function, trace, arguments)
+
+    def _from_factory(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> PrimFunc:
+        made = self.func(*args, **kwargs)
+        if not isinstance(made, PrimFunc):
+            message = f"`{self.function.name}` must return its T.prim_func, but it returns {type(made).__name__}"
+            raise fault(TypeError, message, location=self.function.location)
+        return made
+
+    def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
+        from dataclasses import replace
+
+        from tilec.build.exports import GenericKernel
+
+        name, constants = self.function.name, dict(options.constants)
+        refuse_options(name, replace(options, constants={}))
+        open_names = [key for key in self.signature.parameters if key not in {**self._defaults, **constants}]
+        try:
+            if open_names and self._lazy is not False:
+                raise MissingArgument(f"the parameter `{open_names[0]}` has no value")
+            self._instance((), constants)
+        except MissingArgument as missing:
+            wanted = str(missing).split("`")[1]
+            raise GenericKernel(
+                str(missing), f'my_{name} = tilec.export({name}, constants={{"{wanted}": ...}})'
+            ) from None
+        return [self.compile(**constants).program]
+
+
+def _looks_lazy(function: Function) -> bool | None:
+    nodes = [node for statement in function.body for node in ast.walk(statement)]
+    words = {getattr(node, "attr", None) or getattr(node, "id", None) for node in nodes}
+    if "prim_func" in words:
+        return True
+    declares = any(isinstance(node, ast.AnnAssign) and node.value is None for node in function.body)
+    return False if declares or "Kernel" in words or any(map(is_run_time, function.annotations.values())) else None
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, TensorType) or any(hasattr(type(value), protocol) for protocol in ARRAY_PROTOCOLS)
+
+
+def _size(placeholder: Symbol, survey: Trace, given: Mapping[str, Any]) -> int:
+    """The value of a `T.const`: the first extent or stride that is just that name."""
+    for name, param in survey.params.items():
+        if not isinstance(param, Argument) or given.get(name) is None:
+            continue
+        if isinstance(value := given[name], TensorType):
+            shape, strides = value.extents, value.steps or tuple(map(ir.constant_of, ir.dense_strides(value.extents)))
+        elif _is_tensor(value):
+            _, shape, strides, *_ = view_of(value).layout
+        else:
+            raise TypeError(f"{survey.name}: argument `{name}` must be a tensor, not {type(value).__name__}")
+        if len(shape) != len(param.extents):
+            raise ValueError(
+                f"{survey.name}: argument `{name}` has shape {shape}, but must have {len(param.extents)} dimension(s)"
+            )
+        for declared, actual in zip((*param.extents, *(param.declared.steps or ())), (*shape, *strides), strict=False):
+            if declared is placeholder.expr and isinstance(actual, int):
+                return actual
+    raise MissingArgument(f"the size `{placeholder.name}` has no value, and is not an extent of any given tensor")
+
+
+def cache_key(value: Any) -> Hashable:
+    """Equal only for values that give the same program: 1, 1.0 and True all differ."""
+    kind: Any = type(value)
+    if kind in (int, bool, str):
+        return kind, value
+    if isinstance(value, float):
+        return kind, value.hex()
+    if isinstance(value, list | tuple):
+        return kind, tuple(map(cache_key, value))
+    if isinstance(value, dict):
+        return kind, tuple((name, cache_key(item)) for name, item in value.items())
+    if isinstance(value, Scalar):
+        return Scalar, value.expr
+    if _is_tensor(value) and kind is not TensorType:
+        return (value.dtype, value.shape, value.stride()) if hasattr(kind, "is_cuda") else view_of(value).layout
+    if not isinstance(value, Hashable):
+        raise TypeError(f"a compile-time argument must be hashable, but a {kind.__name__} is not")
+    return kind, value

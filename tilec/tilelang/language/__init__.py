@@ -1,0 +1,7 @@
+"""TileLang's language: `import tilec.tilelang.language as T`. Its names come from the files of `builtins`."""
+
+import tilec.tilelang.builtins as _builtins
+
+globals().update(_NAMES := _builtins.load().namespace())
+__all__ = sorted(_NAMES)
+__getattr__ = _builtins.missing

@@ -1,0 +1,104 @@
+"""What Python's statements mean in TileLang.
+
+Assigning a name that holds a variable stores to it. Any other run-time value makes an immutable binding, which ends
+with its block. Python values are plain Python, and take no notice of run-time control flow.
+"""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tilec import ir
+from tilec.frontend import UNBOUND, Arm, Loop, Storage, Unavailable, current, known
+from tilec.tilelang.builtins.loops import Serial, python_range
+from tilec.tilelang.builtins.maths import PYTHON_STAND_INS
+from tilec.tilelang.parameters import Undeclared, declare, is_run_time
+from tilec.tilelang.scalars import Arithmetic, Scalar, Symbol
+from tilec.tilelang.scoping import ended, is_symbolic
+from tilec.tilelang.tensors import Region, Tensor, Variable
+from tilec.tilelang.trace import builder, trace
+
+
+class TileLang(Arithmetic):
+    builtins = {"range": python_range, **PYTHON_STAND_INS}  # noqa: RUF012
+    early_return = False
+    endless_loops = False
+
+    def expr(self, value: Any) -> ir.Expr:
+        if isinstance(value, Undeclared):
+            value.refuse()
+        return super().expr(value)
+
+    def condition(self, value: Any) -> bool | ir.Expr:
+        if isinstance(value, Region):
+            raise TypeError("a slice has no truth value; use T.any_of or T.all_of")
+        return super().condition(value)
+
+    def unpack(self, value: Any, count: int) -> Iterable[Any]:
+        return [value] if isinstance(value, Symbol) and count == 1 else super().unpack(value, count)
+
+    def bind(self, name: str, value: Any, held: Any) -> Any:
+        if isinstance(value, Variable | Tensor):
+            buffer = (value.tensor if isinstance(value, Variable) else value).buffer
+            buffer.name = buffer.name or name
+            return value
+        return super().bind(name, value, held)
+
+    def settle(self, value: Any, name: str = "") -> Any:
+        if isinstance(value, Region):
+            extents = tuple(extent if isinstance(extent, int) else self._snapshot(extent) for extent in value.extents)
+            return Region(value.tensor, tuple(map(self._snapshot, value.starts)), extents)
+        if isinstance(value, Variable) or (isinstance(value, Symbol) and value.name):
+            return value
+        if not isinstance(value, Scalar):
+            return super().settle(value, name)
+        if value.expr.dtype is ir.i32 and known(value) is not None:
+            return known(value)
+        if trace().launch is None and not isinstance(value, Symbol) and not ir.find(value.expr, ir.Load):
+            return value  # a size, which the launcher may have to compute
+        settled = super().settle(value, name)
+        if isinstance(settled, Symbol) and settled.expr is not value.expr:
+            trace().algebra.define(settled.expr, value.expr)
+        return settled
+
+    def _snapshot(self, expr: ir.Expr) -> ir.Expr:
+        return builder().let(expr) if ir.find(expr, ir.Load) else expr
+
+    def annotate(self, name: str, annotation: Any, held: Any) -> Any:
+        state = trace()
+        if len(current().frames) > 1 or name not in state.undeclared or not is_run_time(annotation):
+            return held
+        if state.launch or current().frame.level:
+            raise TypeError(f"`{name}` must be declared before the first T.Kernel, and outside run-time control flow")
+        state.undeclared.remove(name)
+        state.params[name] = declare(name, annotation, builder().location)
+        return state.params[name]
+
+    def iterate(self, iterable: Any, node: ast.For) -> Loop | Iterable[Any]:
+        if isinstance(iterable, Serial) and trace().launch is None and iterable.is_constant:
+            return iter(iterable)  # around kernels, which are launched one by one
+        return super().iterate(iterable, node)
+
+    def carry(self, name: str, held: Any, *, rebound: bool, loop: bool) -> Any:
+        return held
+
+    def merge(self, name: str, arms: Sequence[Arm]) -> Any:
+        changed = [arm.held for arm in arms if arm.changed]
+        if any(is_symbolic(held) or isinstance(held, Storage | Unavailable) for held in changed):
+            return ended(name)
+        plain = [arm.held for arm in arms if isinstance(arm.held, int | float) and arm.held is not UNBOUND]
+        if len(set(plain)) > 1 and (location := builder().location) and not trace().is_survey:
+            message = (
+                f"`{name}` is a Python value, so it is {changed[-1]} after this block whether or not the block runs"
+            )
+            warnings.warn_explicit(f"{message}; use T.alloc_var", UserWarning, location.file, location.line)
+        return changed[-1]
+
+    def assertion(self, condition: ir.Expr, message: Any) -> None:
+        if trace().launch or current().frame.level:
+            return super().assertion(condition, message)
+        with current().emitting_into(trace().checks):
+            super().assertion(condition, message)

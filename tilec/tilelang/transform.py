@@ -1,0 +1,50 @@
+"""`pass_configs`. A few keys mean something to tilec. The rest tune passes that it doesn't have, and are accepted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any
+
+from tilec.frontend import suggest
+
+_SWITCHES = """
+    TL_DISABLE_TMA_LOWER TL_DISABLE_WARP_SPECIALIZED TL_DISABLE_WGMMA TL_ENABLE_FAST_MATH TL_DISABLE_FAST_MATH
+    TL_DISABLE_THREAD_STORAGE_SYNC TL_CONFIG_INDEX_BITWIDTH TL_DISABLE_VECTORIZE_256 TL_ENABLE_ASYNC_COPY
+    TL_ENABLE_VECTORIZE_PLANNER_VERBOSE TL_REDUCER_FORCE_BASELINE TL_DISABLE_BUFFER_INIT_CHECK TL_SIMPLIFY
+    TL_SIMPLIFY_ENABLE_LET_INLINE TL_DISABLE_SAFE_MEMORY_ACCESS
+"""
+
+
+class _Key(StrEnum):
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
+        return name.lower().replace("_", ".", 1)
+
+
+class _OpenEnum(type(StrEnum)):  # type: ignore[misc]
+    """TileLang adds switches with each release. An unknown one is accepted, unless it looks like a slip of the pen."""
+
+    def __getattr__(cls, name: str) -> str:
+        if name.startswith(("TL_", "TIR_", "CUDA_")) and not suggest(name, _MEANINGFUL, cutoff=0.9):
+            return name.lower().replace("_", ".", 1)
+        raise AttributeError(f"there is no pass config `{name}`", name=name, obj=cls)
+
+
+class _OpenKey(_Key, metaclass=_OpenEnum):
+    pass
+
+
+_MEANINGFUL = ("TL_ENABLE_FAST_MATH", "TL_DISABLE_TMA_LOWER", "TL_DISABLE_WGMMA")
+PassConfigKey: Any = _OpenKey("PassConfigKey", _SWITCHES.split())  # type: ignore[call-arg]
+
+
+def kernel_annotations(pass_configs: Mapping[str, Any]) -> dict[str, bool]:
+    meanings = {
+        "tl.enable_fast_math": {"fast_math": True},
+        "tl.disable_tma_lower": {"tma": False},
+        "tl.disable_wgmma": {"wgmma": False},
+    }
+    return {
+        name: value for key, meaning in meanings.items() if pass_configs.get(key) for name, value in meaning.items()
+    }
