@@ -81,13 +81,13 @@ class Builder:
         self.emit(Atomic(kind, target, tuple(cast(value, target.dtype) for value in values), old))
         return old
 
-    def intrinsic(self, function: str, *args: Any) -> None:
-        self.emit(Intrinsic(function, _arguments(args)))
+    def intrinsic(self, function: str, *args: Any, result: Var | None = None) -> None:
+        self.emit(Intrinsic(function, _arguments(args), result))
 
     def evaluate(self, function: str, dtype: DType, *args: Any, name: str = "") -> Var:
         """Call an intrinsic for its result."""
         result = Var(name, dtype)
-        self.emit(Intrinsic(function, _arguments(args), result))
+        self.intrinsic(function, *args, result=result)
         return result
 
     def copy(self, src: View, dst: View, **annotations: Any) -> None:

@@ -50,6 +50,7 @@ class Buffer(Leaf):
     alignment: int = 0  # of a global buffer's address, in bytes, where more than its type's is known
     layout: Layout | None = None  # of a fragment
     swizzle: int = 0  # of a shared tile, in bytes; see `tile/shared.cuh`
+    offset: int = 0  # of a shared tile, in bytes from the start of shared memory
 
     @property
     def size(self) -> int:

@@ -11,11 +11,19 @@ from tilec.ir.dtypes import DType, i64
 from tilec.ir.expr import Expr, Operand, Var, as_expr, constant_of
 from tilec.ir.memory import Buffer, Scope, dense_strides
 from tilec.ir.node import Node
-from tilec.ir.ops import Block
+from tilec.ir.ops import Block, Op
 
 
 class DivergenceError(CompileError):
     """A tile op whose operands, or whose being reached at all, depend on the thread."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Why a fast path was not taken."""
+
+    location: Location | None
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +65,16 @@ class Kernel(Node):
     convergent: bool = False  # the user promises what can't be proved: that all threads agree at each tile op
     location: Location | None = None
     annotations: Mapping[str, Any] = field(default_factory=dict)
+
+    # Set by passes.
+    team: int = 0  # the threads that share the work of tile ops
+    threads: int = 0  # the threads that are launched, once that is settled
+    blocks_per_sm: int = 0  # that the registers must leave room for
+    requires: tuple[Expr, ...] = ()  # what the launcher must check
+    remarks: tuple[Remark, ...] = ()
+
+    def with_body(self, body: Sequence[Op], remarks: Sequence[Remark] = ()) -> Kernel:
+        return self.replace(body=tuple(body), remarks=(*self.remarks, *remarks))
 
 
 @dataclass(frozen=True, eq=False)

@@ -99,6 +99,7 @@ class Reduce(Op):
     dsts: Writes[tuple[View, ...]]
     axes: tuple[int, ...]
     combiner: Combiner
+    layout: Layout | None = None  # in which the sources are read
 
     collective = True
 
@@ -119,6 +120,7 @@ class Scan(Op):
     axis: int
     combiner: Combiner
     reverse: bool = False
+    layout: Layout | None = None
 
     collective = True
 
@@ -160,6 +162,10 @@ class Gemm(Op):
 @dataclass(frozen=True, eq=False)
 class Barrier(Op):
     """Wait for the team, and publish its writes. Only what the compiler can't see needs one written by hand."""
+
+    fence: bool = False  # publish them to TMA and wgmma too
+    vote: Expr | None = None
+    any_voted: Defines[Var | None] = None  # whether `vote` held in some thread
 
     collective = True
     observable = True

@@ -1,0 +1,92 @@
+// Rings of stages through which tiles are loaded ahead of their use. Each thread keeps its own place in the ring.
+//
+//   const int stage = tiles.acquire(...);        const int stage = tiles.wait();
+//   ...start the loads into that stage...        ...use that stage...
+//   tiles.commit();                              tiles.release();
+#pragma once
+
+namespace tc {
+
+template <int Depth>
+struct Cursor {
+  int stage = 0;
+  u32 lap = 0;  // Its parity only.
+
+  TC_DEVICE int next() {
+    const int current = stage;
+    if (++stage == Depth) stage = 0, lap ^= 1;
+    return current;
+  }
+};
+
+// One thread fills the stages by TMA, and other warps use them. Each stage has two barriers: full and empty.
+template <int Depth>
+class TmaPipeline {
+ public:
+  TC_DEVICE explicit TmaPipeline(u64* barriers) : barriers(hw::shared_address(barriers)) {}
+
+  // One thread calls, before a barrier of the whole block.
+  TC_DEVICE void init(int consumer_warps) const {
+#pragma unroll
+    for (int stage = 0; stage < Depth; ++stage) {
+      hw::mbarrier_init(full(stage), 1);
+      hw::mbarrier_init(empty(stage), consumer_warps);
+    }
+    hw::fence_mbarrier_init();
+  }
+
+  // The producer calls these three. The stage is full when `bytes` have arrived.
+  TC_DEVICE int acquire(u32 bytes) const {
+    hw::mbarrier_wait(empty(filling.stage), filling.lap ^ 1);
+    hw::mbarrier_arrive_expect(full(filling.stage), bytes);
+    return filling.stage;
+  }
+  template <class... Coordinates>
+  TC_DEVICE void load(u32 destination, const TensorMap& map, Coordinates... corner) const {
+    hw::tma_load(destination, map, full(filling.stage), corner...);
+  }
+  TC_DEVICE void commit() { filling.next(); }
+
+  // Every consumer calls these two. It may wait for a stage before it releases the one before.
+  TC_DEVICE int wait() {
+    hw::mbarrier_wait(full(waiting.stage), waiting.lap);
+    return waiting.next();
+  }
+  TC_DEVICE void release() {
+    const int stage = releasing.next();
+    hw::sync_warp();
+    if (threadIdx.x % 32 == 0) hw::mbarrier_arrive(empty(stage));
+  }
+
+ private:
+  TC_DEVICE u32 full(int stage) const { return barriers + 8 * stage; }
+  TC_DEVICE u32 empty(int stage) const { return barriers + 8 * (Depth + stage); }
+
+  const u32 barriers;
+  Cursor<Depth> filling, waiting, releasing;
+};
+
+// Every thread both fills the stages, by cp.async, and uses them. The block commits Depth - 1 times before it first
+// waits, and once after each wait. Waiting releases the stage before. `ForWgmma` if wgmma reads the stages.
+template <int Depth, bool ForWgmma = false>
+class CopyPipeline {
+ public:
+  TC_DEVICE int acquire() const { return filling.stage; }
+
+  TC_DEVICE void commit() {
+    hw::cp_async_commit();
+    filling.next();
+  }
+
+  TC_DEVICE int wait() {
+    hw::cp_async_wait<Depth - 2>();
+    if constexpr (ForWgmma) hw::fence_async_proxy();
+    hw::sync_block();
+    return waiting.next();
+  }
+
+ private:
+  Cursor<Depth> filling, waiting;
+};
+
+}  // namespace tc

@@ -1,0 +1,61 @@
+// Moves a run of N neighbouring elements between memory and one thread's registers, in one access.
+// The run is aligned to its size in memory, which is at most 16 bytes.
+#pragma once
+
+namespace tc {
+
+template <int N, class T>
+TC_DEVICE void load(T* registers, const T* memory) {
+  hw::load_vector<N * sizeof(T)>(registers, memory);
+}
+
+template <int N, class T>
+TC_DEVICE void store(T* memory, const T* registers) {
+  hw::store_vector<N * sizeof(T)>(memory, registers);
+}
+
+// For a run that is wholly inside its array or wholly outside.
+template <int N, class T>
+TC_DEVICE void load_if(bool inside, T* registers, const T* memory, T padding) {
+  Bits<T> bits[N];
+#pragma unroll
+  for (int i = 0; i < N; ++i) bits[i] = bit_cast<Bits<T>>(padding);
+  if (inside) hw::load_vector<N * sizeof(T)>(bits, memory);
+#pragma unroll
+  for (int i = 0; i < N; ++i) registers[i] = bit_cast<T>(bits[i]);
+}
+
+template <int N, class T>
+TC_DEVICE void store_if(bool inside, T* memory, const T* registers) {
+  if (inside) store<N>(memory, registers);
+}
+
+// For a run of which only the first `count` elements are inside.
+template <int N, class T>
+TC_DEVICE void load_some(int count, T* registers, const T* memory, T padding) {
+  if (count == N) return load<N>(registers, memory);
+#pragma unroll
+  for (int i = 0; i < N; ++i) registers[i] = i < count ? memory[i] : padding;
+}
+
+template <int N, class T>
+TC_DEVICE void store_some(int count, T* memory, const T* registers) {
+  if (count == N) return store<N>(memory, registers);
+#pragma unroll
+  for (int i = 0; i < N; ++i)
+    if (i < count) memory[i] = registers[i];
+}
+
+// Two 16-bit elements to a register, as the matrix instructions take them.
+template <class T>
+TC_DEVICE u32 pair(T low, T high) {
+  return bit_cast<u16>(low) | u32(bit_cast<u16>(high)) << 16;
+}
+
+template <class T, int N>
+TC_DEVICE void pack_pairs(u32 (&pairs)[N], const T (&halves)[2 * N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) pairs[i] = pair(halves[2 * i], halves[2 * i + 1]);
+}
+
+}  // namespace tc

@@ -1,0 +1,106 @@
+// Tiles in shared memory. `tile(i, j)` is an element; the last two axes are rows and columns.
+#pragma once
+
+namespace tc {
+namespace detail {
+
+template <class T, int... Extents>
+struct Tile {
+  static constexpr int RANK = sizeof...(Extents), SIZE = (1 * ... * Extents);
+
+  T* data;
+  const char* name;  // For the sanitizer.
+
+  TC_DEVICE Tile(T* data, const char* name) : data(data), name(name) {}
+
+  // Every thread that will use the tile constructs it, at this many bytes into the block's shared memory.
+  TC_DEVICE Tile(int offset, const char* name) : data(reinterpret_cast<T*>(hw::shared_base() + offset)), name(name) {
+    check::shared_buffer(name, data, SIZE * sizeof(T), sizeof(T));
+  }
+
+  static constexpr TC_DEVICE int extent(int axis) {
+    const int extents[] = {Extents..., 1};
+    return extents[axis];
+  }
+
+  // The row-major position within the leading `Axes` axes.
+  template <int Axes, class... Indices>
+  TC_DEVICE int position(Indices... indices) const {
+    int flat = 0, axis = 0;
+    ((flat = axis < Axes ? flat * extent(axis) + check::index(int(indices), extent(axis), name, axis) : flat, ++axis),
+     ...);
+    return flat;
+  }
+};
+
+}  // namespace detail
+
+// Row-major, with no gaps.
+template <class T, int... Extents>
+struct SharedTile : detail::Tile<T, Extents...> {
+  using detail::Tile<T, Extents...>::Tile;
+
+  template <class... Indices>
+  TC_DEVICE T& operator()(Indices... indices) const {
+    static_assert(sizeof...(Indices) == sizeof...(Extents), "one index for each axis");
+    return this->data[this->template position<sizeof...(Extents)>(indices...)];
+  }
+
+  template <class... Indices>
+  TC_DEVICE u32 address(Indices... indices) const {
+    return hw::shared_address(&(*this)(indices...));
+  }
+};
+
+// Laid out as TMA writes and the tensor cores read it. Each matrix is cut into panels of columns `Span` bytes wide, and
+// within a panel the 16-byte chunks of a row are permuted, so that a column of chunks is spread over all the banks:
+//
+//   row 0   0 1 2 3 4 5 6 7
+//   row 1   1 0 3 2 5 4 7 6      chunk ^ row % 8, for a span of 128
+//   row 2   2 3 0 1 6 7 4 5
+template <class T, int Span, int... Extents>
+struct SwizzledTile : detail::Tile<T, Extents...> {
+  using Base = detail::Tile<T, Extents...>;
+  using Base::Base;
+  static constexpr int ROWS = Base::extent(Base::RANK - 2), COLUMNS = Base::extent(Base::RANK - 1);
+  static constexpr u32 PANEL = Span / sizeof(T), CHUNK = 16 / sizeof(T);
+  static_assert(ROWS % 8 == 0 && COLUMNS % PANEL == 0, "a tile holds whole panels of 8 rows");
+
+  template <class... Indices>
+  TC_DEVICE T& operator()(Indices... indices) const {
+    return this->data[locate<true>(indices...)];
+  }
+
+  // One of the matrices.
+  template <class... Indices>
+  TC_DEVICE SwizzledTile<T, Span, ROWS, COLUMNS> part(Indices... indices) const {
+    return {this->data + locate<false>(indices..., 0, 0), this->name};
+  }
+
+  // Where a TMA box starts. The hardware applies the permutation itself.
+  template <class... Indices>
+  TC_DEVICE u32 address(Indices... indices) const {
+    return hw::shared_address(this->data) + locate<false>(indices...) * u32(sizeof(T));
+  }
+
+  // Tells wgmma of an operand with its corner here. It serves whether the columns run along K or across it.
+  template <class... Indices>
+  TC_DEVICE u64 descriptor(Indices... indices) const {
+    const u64 whole = hw::make_descriptor(hw::shared_address(this->data), ROWS * Span, 8 * Span, Span);
+    return hw::advance(whole, locate<false>(indices...) * u32(sizeof(T)));
+  }
+
+ private:
+  template <bool Permuted, class... Indices>
+  TC_DEVICE u32 locate(Indices... indices) const {
+    static_assert(sizeof...(Indices) == Base::RANK, "one index for each axis");
+    const int at[] = {int(indices)...};
+    const u32 matrix = this->template position<Base::RANK - 2>(indices...);
+    const u32 row = check::index(at[Base::RANK - 2], ROWS, this->name, Base::RANK - 2);
+    const u32 column = check::index(at[Base::RANK - 1], COLUMNS, this->name, Base::RANK - 1);
+    const u32 permutation = Permuted ? row % 8 / (128 / Span) * CHUNK : 0;
+    return matrix * (ROWS * COLUMNS) + column / PANEL * (ROWS * PANEL) + row * PANEL + (column % PANEL ^ permutation);
+  }
+};
+
+}  // namespace tc

@@ -1,0 +1,127 @@
+"""From a program to its variants: the manifest's entry for each, and the CUDA source of its launches."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tilec import ir
+from tilec.build.symbols import Symbols
+from tilec.codegen import emit
+from tilec.codegen.names import identifier
+from tilec.ir.thread_ops import TensorMap
+from tilec.passes import PASS_NAMES, run_passes
+from tilec.passes.shared_memory import shared_bytes, shared_tiles
+from tilec.passes.target import Target
+
+
+@dataclass(frozen=True)
+class PlannedVariant:
+    entry: dict[str, Any]  # as in the manifest, less what only NVRTC can tell
+    sources: list[str]  # of each launch
+    files: dict[str, str]  # the path of each Python file that the sources quote, by base name
+
+
+def describe_params(program: ir.Program) -> list[dict[str, Any]]:
+    symbols = Symbols(program)
+    return [symbols.describe(param) for param in program.params if getattr(param, "gradient_of", None) is None]
+
+
+def plan_variants(program: ir.Program, arch: str, max_shared_bytes: int | None = None) -> Iterator[PlannedVariant]:
+    """The variant for the usual arguments, and then, if that assumes anything, the one for any."""
+    ir.verify(program)
+    for specialised in (True, False):
+        variant = _plan(Symbols(program), _target(program, arch, specialised, max_shared_bytes))
+        yield variant
+        if not variant.entry["requires"]:
+            return
+
+
+def show(program: ir.Program, arch: str, after: str | None = None) -> str:
+    """The IR of the usual variant: as the front end made it, or after one of `PASS_NAMES`."""
+    ir.verify(program)
+    if after is not None:
+        assert after in PASS_NAMES
+        target = _target(program, arch, True, None)
+        program = program.replace(kernels=tuple(run_passes(kernel, target)[after] for kernel in program.kernels))
+    return str(program)
+
+
+def _target(program: ir.Program, arch: str, specialised: bool, budget: int | None) -> Target:
+    dense = {param.buffer.name for param in program.params if isinstance(param, ir.ArrayParam) and param.dense}
+    return Target(arch, specialised, frozenset(dense), budget)
+
+
+def _plan(symbols: Symbols, target: Target) -> PlannedVariant:
+    program, launches, sources = symbols.program, [], []
+    requires: list[Any] = []
+    files: dict[str, str] = {}
+    for number, original in enumerate(program.kernels):
+        kernel = run_passes(original, target)[PASS_NAMES[-1]]
+        needs = [symbols.expression(condition) for condition in dict.fromkeys(kernel.requires)]
+        requires += [need for need in needs if need is not True and need not in requires]
+        suffix = "_backward" * (program.direction == "backward") + f"_{number}" * (len(program.kernels) > 1)
+        symbol = identifier(f"{program.name}{suffix}_kernel")
+        source = emit(
+            kernel, symbol, _notes(program, kernel, target), symbols.written(original), not target.specialised
+        )
+        launches.append(_launch(kernel, symbol, source.params, symbols))
+        sources.append(source.text)
+        files |= source.files
+    entry = {
+        "arch": target.arch,
+        "direction": program.direction,
+        "dim": None if program.dim is None else [symbols.expression(extent) for extent in program.dim],
+        "requires": requires,
+        "gradients": [symbols.describe(param) for param in program.params if getattr(param, "gradient_of", None)],
+        "workspaces": [symbols.describe_workspace(buffer) for buffer in program.workspaces],
+        "launches": launches,
+    }
+    return PlannedVariant(entry, sources, files)
+
+
+def _notes(program: ir.Program, kernel: ir.Kernel, target: Target) -> list[str]:
+    origin = f" from {os.path.basename(program.location.file)}" if program.location else ""
+    fit = "the usual arguments, as the manifest requires them" if kernel.requires else "any arguments"
+    summary = program.doc.strip().splitlines()[:1]
+    return [
+        f"{program.name}{origin}, compiled by tilec for {target.arch} and {fit}.",
+        *summary,
+        f"Launch with {kernel.threads} threads and {shared_bytes(kernel.body)} bytes of dynamic shared memory.",
+    ]
+
+
+def _launch(kernel: ir.Kernel, symbol: str, params: list[Any], symbols: Symbols) -> dict[str, Any]:
+    maps = [param for param in params if isinstance(param, TensorMap)]
+
+    def argument(param: Any) -> dict[str, Any]:
+        if isinstance(param, TensorMap):
+            return {"type": "tensor_map", "value": maps.index(param)}
+        if isinstance(param, ir.Buffer):
+            return {"type": "pointer", "value": ["address", param.name]}
+        return {"type": param.dtype.name, "value": symbols.expression(param)}
+
+    buffers = [
+        {
+            "name": tile.name,
+            "line": tile.location.line if tile.location else 0,
+            "offset": tile.offset,
+            "bytes": tile.bytes,
+        }
+        for tile in shared_tiles(kernel.body)
+    ]
+    return {
+        "symbol": symbol,
+        "grid": [*map(symbols.expression, kernel.grid), 1, 1, 1][:3],
+        "block_dim": kernel.block_dim,
+        "threads": kernel.threads,
+        "arguments": [argument(param) for param in params],
+        "tensor_maps": [{"array": item.buffer.name, "box": list(item.box), "swizzle": item.swizzle} for item in maps],
+        "shared_memory": {
+            "declared_bytes": kernel.declared_bytes,
+            "dynamic_bytes": shared_bytes(kernel.body),
+            "buffers": buffers,
+        },
+    }

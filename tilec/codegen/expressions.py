@@ -1,0 +1,140 @@
+"""Expressions as C++, with no more parentheses than a reader needs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tilec.codegen.names import Names
+from tilec.ir import (
+    PRIMITIVES,
+    Call,
+    Const,
+    DType,
+    Expr,
+    Load,
+    Scope,
+    View,
+    boolean,
+    cast,
+    const,
+    constant_of,
+    f32,
+    f64,
+    i32,
+    i64,
+    u32,
+    u64,
+)
+from tilec.ir.thread_ops import Address, Apply
+
+ATOM, UNARY, CONDITIONAL = 15, 14, 2
+PRECEDENCE = {"*": 13, "/": 13, "%": 13, "+": 12, "-": 12, "<<": 11, ">>": 11, "<": 9, "<=": 9, ">": 9, ">=": 9}
+PRECEDENCE |= {"==": 9, "!=": 9, "&": 7, "^": 6, "|": 5, "&&": 4, "||": 3}
+SUFFIXES = {i32: "", u32: "u", i64: "ll", u64: "ull"}
+Text = tuple[str, int]  # and the precedence of its outermost operator
+
+
+class Expressions:
+    def __init__(self, names: Names) -> None:
+        self.names = names
+
+    def __call__(self, item: Any, at_least: int = 0) -> str:
+        text, precedence = self._text(item)
+        return text if precedence >= at_least else f"({text})"
+
+    def call(self, function: str, args: tuple[Any, ...]) -> str:
+        if function.startswith("."):
+            function, args = self(args[0]) + function, args[1:]
+        return f"{function}({', '.join(map(self, args))})"
+
+    def element(self, view: View) -> str:
+        name = self.names[view.buffer]
+        if view.buffer.scope is Scope.SHARED:
+            return self.call(name, view.indices)
+        if view.buffer.scope is Scope.GLOBAL:
+            return f"{name}[{self(offset_of(view))}]"
+        return name + "".join(f"[{self(index)}]" for index in view.indices)
+
+    def _text(self, item: Any) -> Text:
+        match item:
+            case Const():
+                return literal(item)
+            case Load():
+                return self.element(item.source), ATOM
+            case Address():
+                return f"&{self.element(item.element)}", UNARY
+            case Apply():
+                return self.call(item.function, item.args), ATOM
+            case Call("cast", (value,), dtype):
+                return self.call(_cast_function(value.dtype, dtype), (value,)), ATOM
+            case Call("bitcast", args, dtype):
+                return self.call(f"tc::bit_cast<{dtype.cuda}>", args), ATOM
+            case Call("select", args):
+                test, first, second = (self(arg, CONDITIONAL + 1) for arg in args)
+                return f"{test} ? {first} : {second}", CONDITIONAL
+            case Call():
+                text, precedence = self._primitive(item)
+                is_promoted = precedence < ATOM and item.dtype.size < 4 and not item.dtype.is_float
+                is_promoted &= item.dtype is not boolean or item.name.startswith("bit")
+                return (f"{item.dtype.cuda}({text})", ATOM) if is_promoted else (text, precedence)
+        return self.names[item], ATOM
+
+    def _primitive(self, call: Call) -> Text:
+        spelling = _operator(call) or PRIMITIVES[call.name].cuda
+        if spelling.startswith("tc::"):
+            return self.call(spelling, call.args), ATOM
+        if len(call.args) == 1:
+            return spelling + self(call.args[0], ATOM), UNARY
+        precedence = PRECEDENCE[spelling]
+        # Compilers warn of mixed comparisons, bit operators and logic, and readers stumble over them.
+        floor = {"||": 5, "&&": 4}.get(spelling, 12 if precedence == 9 else 13 if precedence < 12 else precedence)
+        left, right = self(call.args[0], floor), self(call.args[1], max(floor, precedence + 1))
+        return f"{left} {spelling} {right}", precedence
+
+
+def offset_of(element: View) -> Expr:
+    """In elements, from the start of a global array."""
+    strides = element.buffer.strides
+    dtype = i64 if any(value.dtype is i64 for value in (*strides, *element.indices)) else i32
+    terms = (cast(index, dtype) * cast(stride, dtype) for index, stride in zip(element.indices, strides, strict=True))
+    return sum(terms, start=const(0, dtype))
+
+
+def literal(constant: Const) -> Text:
+    value, dtype = constant.value, constant.dtype
+    if dtype is boolean:
+        return str(value).lower(), ATOM
+    if dtype.is_integer and dtype not in SUFFIXES:
+        return f"{dtype.cuda}({value})", ATOM
+    if dtype.is_integer:
+        is_lowest = value < 0 and value == dtype.limits[0]
+        text = f"({value + 1}{SUFFIXES[dtype]} - 1)" if is_lowest else f"{value}{SUFFIXES[dtype]}"
+    elif math.isnan(value):
+        text = f"tc::nan<{dtype.cuda}>()"
+    elif math.isinf(value):
+        text = f"{'-' * (value < 0)}tc::infinity<{dtype.cuda}>()"
+    elif dtype is f64:
+        text = repr(value)
+    else:
+        text = f"{np.float32(value)!s}f" if dtype is f32 else f"tc::cast<{dtype.cuda}>({np.float32(value)!s}f)"
+    return text, UNARY if text.startswith("-") else ATOM
+
+
+def _operator(call: Call) -> str | None:
+    """C++'s own operator, where it can't trap or be undefined."""
+    amount = constant_of(call.args[-1])
+    if call.name == "div" and call.dtype.is_float:
+        return "/"
+    if not call.dtype.is_integer or amount is None:
+        return None
+    if call.name in ("div", "rem") and amount > 0:
+        return "/" if call.name == "div" else "%"
+    return {"shl": "<<", "shr": ">>"}.get(call.name) if 0 <= amount < 8 * call.dtype.size - 1 else None
+
+
+def _cast_function(source: DType, result: DType) -> str:
+    is_narrow = any(dtype.is_float and dtype.size < 4 for dtype in (source, result))
+    return f"tc::cast<{result.cuda}>" if is_narrow or (source.is_float and result.is_integer) else result.cuda

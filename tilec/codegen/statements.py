@@ -1,0 +1,177 @@
+"""Thread ops as C++ statements, each under a comment that quotes the Python it came from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from tilec.codegen.expressions import CONDITIONAL, Expressions
+from tilec.codegen.names import Names
+from tilec.diagnostics import InternalError, Location
+from tilec.ir import (
+    Alloc,
+    Atomic,
+    Block,
+    Buffer,
+    Call,
+    Const,
+    Expr,
+    For,
+    If,
+    Intrinsic,
+    Let,
+    Load,
+    Op,
+    Print,
+    Scope,
+    Store,
+    Var,
+    While,
+    constant_of,
+)
+from tilec.ir.schedule import Pipeline
+from tilec.ir.thread_ops import Address, Declare
+
+COMPOUND = {"add": "+=", "sub": "-=", "mul": "*="}
+LONGEST_QUOTE = 100
+
+
+class Statements:
+    def __init__(self, names: Names) -> None:
+        self.names, self.text = names, Expressions(names)
+        self.quoted: tuple[str, int] | None = None
+        self.files: dict[str, str] = {}  # each quoted file's path, by its base name
+
+    def block(self, block: Block) -> Iterator[str]:
+        position = 0
+        while position < len(block):
+            op, following = block[position], block[position + 1 : position + 2]
+            if quote := self._quote(op.location):
+                yield from ["", quote] if position else [quote]
+            if (initial := _initial_value(op, following)) is not None:
+                assert isinstance(op, Alloc)
+                value = self.text(initial)
+                yield f"{op.buffer.dtype.cuda} {self.names.declare(op.buffer, op.buffer.name)} = {value};"
+                position += 1
+            else:
+                yield from self._op(op)
+            position += 1
+
+    def _quote(self, location: Location | None) -> str | None:
+        if location is None or (location.file, location.line) == self.quoted:
+            return None
+        self.quoted, name = (location.file, location.line), os.path.basename(location.file)
+        self.files[name] = location.file
+        return comment(f"{name}:{location.line}: {location.text.strip()[:LONGEST_QUOTE]}")
+
+    def _braced(self, block: Block) -> list[str]:
+        with self.names.block():
+            return [f"  {line}" if line and not line.startswith("#") else line for line in self.block(block)]
+
+    def _op(self, op: Op) -> Iterator[str]:
+        text = self.text
+        match op:
+            case Alloc(buffer):
+                yield self._declaration(buffer)
+            case Declare(Pipeline() as pipeline, cuda_type, args):
+                name = self.names.declare(pipeline, pipeline.name)
+                yield f"{cuda_type} {text.call(name, args) if args else name};"
+            case Let(var, value):
+                yield self._define(var, text(value))
+            case Store(target, Call(name, (Load(source), value))) if source == target and _is_compound(name, value):
+                yield f"{text.element(target)} {COMPOUND[name]} {text(value)};"
+            case Store(target, value):
+                yield f"{text.element(target)} = {text(value)};"
+            case Atomic(kind, target, values, result):
+                yield self._define(result, text.call(f"tc::atomic_{kind}", (Address(target), *values)))
+            case Intrinsic(function, args, result):
+                yield self._define(result, text.call(function, args))
+            case Print(format, values):
+                yield f"tc::print({', '.join([string_literal(format), *map(text, values)])});"
+            case If():
+                yield from self._if(op)
+            case For():
+                with self.names.block():
+                    yield from self._for(op)
+            case While(condition, body):
+                yield from (f"while ({text(condition)}) {{", *self._braced(body), "}")
+            case _:
+                raise InternalError(f"{type(op).__name__} was not lowered", op.location)
+
+    def _declaration(self, buffer: Buffer) -> str:
+        name = self.names.declare(buffer, buffer.name)
+        if buffer.scope is Scope.LOCAL:
+            return f"{buffer.dtype.cuda} {name}{''.join(f'[{extent}]' for extent in buffer.shape)};"
+        kind, swizzle = ("SwizzledTile", [buffer.swizzle]) if buffer.swizzle else ("SharedTile", [])
+        arguments = ", ".join(map(str, [buffer.dtype.cuda, *swizzle, *buffer.shape]))
+        label = string_literal(buffer.name or name)
+        return f"const tc::{kind}<{arguments}> {name}({buffer.offset}, {label});  // {buffer.bytes} bytes"
+
+    def _define(self, var: Var | None, value: str) -> str:
+        return f"{value};" if var is None else f"const {var.dtype.cuda} {self.names.declare(var, var.name)} = {value};"
+
+    def _if(self, op: If) -> Iterator[str]:
+        note = f"  {comment(op.annotations['comment'])}" if "comment" in op.annotations else ""
+        heading, then = f"if ({self.text(op.condition)})", self._braced(op.then)
+        if not op.otherwise and not note:
+            yield from _compact(heading, then)
+            return
+        yield from (f"{heading} {{{note}", *then)
+        if op.otherwise:
+            self.quoted = None if note else self.quoted
+            yield from ("} else {", *self._braced(op.otherwise))
+        yield "}"
+
+    def _for(self, op: For) -> Iterator[str]:
+        start, step = self.text(op.start), constant_of(op.step)
+        name = self.names.declare(op.var, op.var.name)
+        declarations = [f"{name} = {start}"]
+
+        def evaluated_once(bound: Expr, role: str) -> str:
+            if isinstance(bound, Const | Var):
+                return self.text(bound, CONDITIONAL + 1)
+            value, once = self.text(bound), self.names.declare(object(), f"{name}_{role}")
+            declarations.append(f"{once} = {value}")
+            return once
+
+        stop, stride = evaluated_once(op.stop, "end"), evaluated_once(op.step, "step")
+        if step is None and not op.annotations.get("independent"):
+            test = f"{stride} > 0 ? {name} < {stop} : {stride} < 0 && {name} > {stop}"
+        else:
+            test = f"{name} {'>' if step is not None and step < 0 else '<'} {stop}"
+        advance = {1: f"++{name}", -1: f"--{name}"}.get(step, f"{name} += {stride}")
+        if (unroll := op.annotations.get("unroll")) is not None:
+            yield "#pragma unroll" + ("" if unroll is True else f" {max(1, unroll)}")
+        heading = f"for ({op.var.dtype.cuda} {', '.join(declarations)}; {test}; {advance})"
+        yield from _compact(heading, self._braced(op.body))
+
+
+def comment(text: str) -> str:
+    """One line that can't end early, or swallow the next."""
+    return "// " + "".join(char if char.isprintable() else " " for char in text).rstrip("\\?/ ")
+
+
+def string_literal(text: str) -> str:
+    escapes = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "?": "\\?"}
+    characters = (escapes.get(chr(byte), chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in text.encode())
+    return f'"{"".join(characters)}"'
+
+
+def _compact(heading: str, body: list[str]) -> list[str]:
+    is_short = len(body) == 1 and len(heading) + len(body[0]) <= 100 and body[0].endswith(";")
+    if is_short and not body[0].lstrip().startswith(("const ", "if ", "for ", "//")):
+        return [f"{heading} {body[0].strip()}"]
+    return [f"{heading} {{", *body, "}"]
+
+
+def _is_compound(name: str, value: Expr) -> bool:
+    return name in COMPOUND and value.dtype.size >= 4
+
+
+def _initial_value(op: Op, following: Block) -> Expr | None:
+    """`float s; s = 0.0f;` reads better as one statement."""
+    match op, following:
+        case Alloc(Buffer(shape=(), scope=Scope.LOCAL) as variable), (Store(target, value) as store,):
+            if target.buffer is variable and sum(access.buffer is variable for access in store.accesses()) == 1:
+                return value
+    return None

@@ -1,0 +1,83 @@
+"""The shape of a view in memory: whether it is a box, whether it is in bounds, and how wide an access it allows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tilec.ir.dtypes import i64
+from tilec.ir.expr import Expr, Var, all_of, as_expr, cast, const, constant_of
+from tilec.ir.facts import Facts
+from tilec.ir.linear import Linear
+from tilec.ir.memory import AXES, Scope, View
+from tilec.ir.node import find, substitute
+
+VECTOR_BYTES = 16
+
+
+class Box(NamedTuple):
+    """`A[b, row + _1, col + _0]` has the origin (b, row, col) and the axes (2, 1)."""
+
+    origin: tuple[Expr, ...]
+    axes: tuple[int | None, ...]  # along which axis of the buffer each axis of the view runs; None if its extent is 1
+
+
+def box_of(view: View, facts: Facts) -> Box | None:
+    own = AXES[: len(view.shape)]
+    axes: list[int | None] = [None] * len(own)
+    indices = facts.simplify_view(view).indices
+    for position, index in enumerate(indices):
+        moving = [axis for axis in own if axis in find(index, Var)]
+        if not moving:
+            continue
+        if len(moving) > 1 or not _steps_by_one(index, moving[0]) or axes[own.index(moving[0])] is not None:
+            return None
+        axes[own.index(moving[0])] = position
+    if any(axis is None and extent > 1 for axis, extent in zip(axes, view.shape, strict=True)):
+        return None
+    return Box(substitute(indices, dict.fromkeys(own, const(0))), tuple(axes))
+
+
+def is_whole(view: View, facts: Facts) -> bool:
+    """Whether the view is the whole of a tile, in order, give or take axes of extent 1."""
+    box = None if view.buffer.scope is Scope.GLOBAL else box_of(view, facts)
+    if box is None or view.size != view.buffer.size or any(facts.constant(start) != 0 for start in box.origin):
+        return False
+    axes = [axis for axis in box.axes if axis is not None]
+    return axes == sorted(axes)
+
+
+def in_bounds(element: View, facts: Facts, last_end: bool = True) -> Expr:
+    """What is left to check before touching an element. Without `last_end`, the end of the last axis is left out."""
+    if element.padding is None:
+        return const(True)
+    checks = []
+    for index, extent in zip(element.indices, element.buffer.shape, strict=True):
+        checks += [index >= 0, index < extent]
+    return all_of(map(facts.simplify, checks if last_end else checks[:-1]))
+
+
+def vector_width(element: View, axis: Var, limit: int, facts: Facts) -> int:
+    """How many elements along `axis`, from any multiple of that number, form one aligned access. At most `limit`."""
+    buffer, indices = element.buffer, facts.expand(element.indices)
+    if not indices or axis in find(indices[:-1], Var) or not _steps_by_one(indices[-1], axis):
+        return 1
+    start = substitute(indices[-1], {axis: const(0)})
+    if buffer.scope is Scope.GLOBAL:
+        if constant_of(buffer.strides[-1]) != 1:
+            return 1
+        rows = [
+            cast(index, i64) * cast(stride, i64) for index, stride in zip(indices[:-1], buffer.strides, strict=False)
+        ]
+        alignment = buffer.alignment
+    else:
+        rows, alignment = [as_expr(buffer.shape[-1])] * (len(indices) > 1), VECTOR_BYTES
+    width = max(1, alignment // buffer.dtype.size)
+    while width > 1 and not all(facts.is_multiple(offset, width) for offset in (limit, start, *rows)):
+        width //= 2
+    return width
+
+
+def _steps_by_one(index: Expr, axis: Var) -> bool:
+    terms = dict(Linear.of(index).terms)
+    steps = terms.pop(axis, 0) + terms.pop(cast(axis, i64), 0)
+    return steps == 1 and axis not in find(tuple(terms), Var)

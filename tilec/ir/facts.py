@@ -1,0 +1,240 @@
+"""What can be proved about integer expressions: their bounds, their divisors, and simpler forms of them.
+
+With `i` below 4 and `j` below 8, `(row * 64 + i * 8 + j) // 8` is `row * 8 + i`, and `row * 64 + i * 8` is a multiple
+of 8. Every variable is defined once, so facts about it hold wherever it is used. Index arithmetic is taken not to
+overflow; with `wrapping`, for the user's own arithmetic, nothing is assumed of a value that might.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tilec.ir.dtypes import i32, i64
+from tilec.ir.expr import FALSE, PRIMITIVES, THREAD, TRUE, Call, Const, Expr, Var, const, constant_of
+from tilec.ir.linear import Linear
+from tilec.ir.memory import AXES, Buffer, Load, View
+from tilec.ir.node import find, rewrite, substitute, walk
+from tilec.ir.ops import Block, For, Let, ops_in
+from tilec.ir.program import Kernel
+from tilec.ir.thread_ops import GRID_SIZE
+from tilec.ir.tile_ops import Parallel
+
+Bounds = tuple[int, int]
+ANY_MULTIPLE = 1 << 40  # the divisor that stands for zero's
+LONGEST_EXPANSION = 200  # nodes; past that a variable is left as it is
+
+
+class Facts:
+    def __init__(self, kernel: Kernel | None = None, wrapping: bool = False) -> None:
+        self.wrapping = wrapping
+        self.values: dict[Var, Expr] = {}  # of the variables whose definitions read no memory, expanded
+        self.ranges: dict[Var, Bounds] = {}
+        self.divisors: dict[Var, int] = {}
+        if kernel is not None:
+            self._learn_launch(kernel)
+            self.learn(kernel.body)
+
+    def _learn_launch(self, kernel: Kernel) -> None:
+        self.ranges[THREAD] = (0, (kernel.threads or kernel.team) - 1)
+        self.ranges[GRID_SIZE] = (1, i32.limits[1])
+        sizes = [extent for buffer in dict.fromkeys(find(kernel.body, Buffer)) for extent in buffer.shape]
+        for size in (*sizes, *kernel.grid):
+            if isinstance(size, Var):
+                self.ranges[size] = (0, size.dtype.limits[1])
+        for condition in kernel.requires:
+            match condition:
+                case Call("eq", (Call("floormod", (Var() as symbol, Const(divisor))), Const(0))):
+                    self.divisors[symbol] = math.lcm(divisor, self.divisors.get(symbol, 1))
+                case Call("gt", (Var() as symbol, Const(0))):
+                    self.ranges[symbol] = (1, symbol.dtype.limits[1])
+        for block, extent in zip(kernel.blocks, kernel.grid, strict=True):
+            self.ranges[block] = (0, max(0, self.bounds(extent)[1] - 1))
+
+    def learn(self, block: Block) -> None:
+        for op in ops_in(block):
+            if isinstance(op, Let) and "below" in op.annotations:
+                self.ranges[op.var] = (0, op.annotations["below"] - 1)
+            elif isinstance(op, Let) and op.var.dtype.is_integer:
+                self.ranges[op.var], self.divisors[op.var] = self.bounds(op.value), self.divisor(op.value)
+                nodes = list(walk(value := self.expand(op.value)))
+                if len(nodes) < LONGEST_EXPANSION and not any(isinstance(node, Load) for node in nodes):
+                    self.values[op.var] = value
+            elif isinstance(op, For):
+                start, stop, step = map(self.bounds, (op.start, op.stop, op.step))
+                self.divisors[op.var] = divisor = math.gcd(self.divisor(op.start), self.divisor(op.step))
+                if step[0] >= 0:
+                    self.ranges[op.var] = (start[0], max(start[0], (stop[1] - 1) // divisor * divisor))
+                elif step[1] < 0:
+                    self.ranges[op.var] = (min(start[1], stop[0] + 1), start[1])
+            elif isinstance(op, Parallel):
+                self.ranges.update((axis, (0, extent - 1)) for axis, extent in zip(op.axes, op.shape, strict=True))
+
+    def within(self, variables: Iterable[Var], extents: Iterable[int]) -> Facts:
+        """These facts, and that each of the variables counts up to its extent."""
+        facts = copy.copy(self)
+        facts.ranges = self.ranges | {var: (0, extent - 1) for var, extent in zip(variables, extents, strict=False)}
+        return facts
+
+    def expand(self, expr: Any) -> Any:
+        """Put each variable's definition in its place, as far as that reads no memory."""
+        return substitute(expr, self.values)
+
+    def constant(self, expr: Expr) -> int | None:
+        low, high = self.bounds(expr)
+        return low if low == high else None
+
+    def bounds(self, expr: Expr) -> Bounds:
+        """The least and greatest values that an integer expression may have."""
+        limits: Bounds = expr.dtype.limits
+        if isinstance(expr, Const):
+            return int(expr.value), int(expr.value)
+        if isinstance(expr, Var):
+            return self.ranges.get(expr, limits)
+        if not isinstance(expr, Call) or not all(arg.dtype.is_integer for arg in expr.args[expr.name == "select" :]):
+            return limits
+        low, high = _interval(expr.name, [self.bounds(arg) for arg in expr.args], limits)
+        may_wrap = self.wrapping or expr.name == "cast" or expr.dtype not in (i32, i64)
+        return limits if may_wrap and (low < limits[0] or high > limits[1]) else (low, high)
+
+    def divisor(self, expr: Expr) -> int:
+        """The greatest number known to divide the expression."""
+        match expr:
+            case Const(int(value)):
+                return abs(value) or ANY_MULTIPLE
+            case Var():
+                return self.divisors.get(expr, 1)
+            case Call("mul", (left, right)):
+                return self.divisor(left) * self.divisor(right)
+            case Call("shl", (left, Const(amount))) if 0 <= amount < 32:
+                return int(self.divisor(left) << amount)
+            case Call("floordiv" | "div", (left, Const(int(right)))) if right > 0 and self.divisor(left) % right == 0:
+                return self.divisor(left) // right
+            case Call("add" | "sub" | "neg" | "min" | "max" | "floormod" | "rem", args):
+                return math.gcd(*map(self.divisor, args))
+            case Call("select", (_, *choices)):
+                return math.gcd(*map(self.divisor, choices))
+            case Call("cast", (value,), dtype) if value.dtype.is_integer:
+                return math.gcd(self.divisor(value), 2 ** (8 * dtype.size))
+        return 1
+
+    def is_multiple(self, expr: Expr | int, divisor: int) -> bool:
+        return (expr if isinstance(expr, int) else self.divisor(expr)) % divisor == 0
+
+    def simplify(self, expr: Expr) -> Expr:
+        return rewrite(expr, self._simpler)
+
+    def simplify_view(self, view: View) -> View:
+        facts = self.within(AXES, view.shape) if view.shape else self
+        return view.replace(indices=tuple(map(facts.simplify, view.indices)))
+
+    def _simpler(self, expr: Any) -> Any:
+        if isinstance(expr, Var) and expr.dtype.is_integer and (value := self.constant(expr)) is not None:
+            return const(value, expr.dtype)
+        if not isinstance(expr, Call) or expr.args[0].dtype not in (i32, i64):
+            return expr
+        if expr.name in ("add", "sub", "mul", "neg"):
+            tidy = self._recombine(Linear.of(expr)).expr()
+            return tidy if _size(tidy) <= _size(expr) else expr
+        if expr.name in ("floordiv", "floormod", "div", "rem") and (constant_of(expr.args[1]) or 0) > 0:
+            if expr.name in ("div", "rem") and self.bounds(expr.args[0])[0] < 0:
+                return expr
+            quotient, remainder = self._divide(expr.args[0], constant_of(expr.args[1]))
+            return quotient if expr.name in ("floordiv", "div") else remainder
+        if expr.name in ("lt", "le", "gt", "ge", "eq", "ne", "min", "max"):
+            left, right = expr.args
+            low, high = self.bounds((Linear.of(left) - Linear.of(right)).expr())
+            if expr.name in ("min", "max"):
+                return expr if low < 0 < high else expr.args[(high <= 0) == (expr.name == "max")]
+            outcomes = {bool(PRIMITIVES[expr.name].reference(gap, 0)) for gap in (low, high, min(max(0, low), high))}
+            return expr if len(outcomes) == 2 else TRUE if outcomes.pop() else FALSE
+        return expr
+
+    def _divide(self, numerator: Expr, divisor: int) -> tuple[Expr, Expr]:
+        """The quotient and remainder, with whatever divides exactly taken out of the division."""
+        whole, rest = Linear.of(numerator).split(divisor)
+        low, high = self.bounds(rest.expr())
+        if low // divisor == high // divisor:
+            return (whole + low // divisor).expr(), (rest + -(low // divisor) * divisor).expr()
+        for factor in sorted({math.gcd(scale, divisor) for scale in rest.terms.values()} - {1}, reverse=True):
+            upper, lower = rest.split(factor)
+            low, high = self.bounds(lower.expr())
+            if low >= 0 and high < factor:  # the lower digits can't carry
+                quotient, remainder = self._divide(upper.expr(), divisor // factor)
+                return (whole + Linear.of(quotient)).expr(), (Linear.of(remainder) * factor + lower).expr()
+        quotient, remainder = rest.expr() // divisor, rest.expr() % divisor
+        match rest.expr():
+            case Call("floordiv", (inner, Const(first))) if 0 < first * divisor < 2**31:
+                quotient = inner // (first * divisor)
+            case Call("floormod", (inner, Const(first))) if first % divisor == 0:
+                remainder = inner % divisor
+        return (whole + Linear.of(quotient)).expr(), remainder
+
+    def _recombine(self, total: Linear) -> Linear:
+        """`x // 8 * 8 + x % 8` is `x`: a reshape that is undone costs nothing."""
+        for term, scale in total.terms.items():
+            match term:
+                case Call("floormod", (inner, Const(divisor))) if divisor > 0:
+                    quotient = self._divide(inner, divisor)[0]
+                    if total.terms.get(quotient) == scale * divisor:
+                        parts = Linear.of(term) + Linear.of(quotient) * divisor
+                        return self._recombine(total + (Linear.of(inner) - parts) * scale)
+        return total
+
+
+def evaluate(expr: Expr, values: Mapping[Var, Any]) -> Any:
+    """The value of an integer expression, for arrays of values of its variables."""
+    if isinstance(expr, Var):
+        return values[expr]
+    if isinstance(expr, Const):
+        return np.asarray(expr.value)
+    assert isinstance(expr, Call)
+    args = [np.asarray(evaluate(arg, values)) for arg in expr.args]
+    if expr.name == "cast":
+        return args[0].astype(expr.dtype.numpy)
+    if expr.name == "bitcast":
+        return args[0].astype(expr.args[0].dtype.numpy).view(expr.dtype.numpy)
+    with np.errstate(all="ignore"):
+        return np.where(*args) if expr.name == "select" else PRIMITIVES[expr.name].reference(*args)
+
+
+def _size(expr: Expr) -> int:
+    return sum(1 for _ in walk(expr))
+
+
+def _interval(name: str, args: list[Bounds], limits: Bounds) -> Bounds:
+    (low, high), (least, most) = args[0], args[-1]
+    match name:
+        case "cast":
+            return low, high
+        case "neg":
+            return -high, -low
+        case "add":
+            return low + least, high + most
+        case "sub":
+            return low - most, high - least
+        case "mul":
+            corners = [left * right for left in args[0] for right in args[1]]
+            return min(corners), max(corners)
+        case "min":
+            return min(low, least), min(high, most)
+        case "max":
+            return max(low, least), max(high, most)
+        case "select":
+            return min(args[1][0], least), max(args[1][1], most)
+        case "floordiv" | "div" if least >= 0 and (name == "floordiv" or low >= 0):
+            corners = [left // max(1, right) for left in args[0] for right in args[1]]
+            return min(corners), max(corners)
+        case "floormod" | "rem" if least >= 0 and (name == "floormod" or low >= 0):
+            return 0, max(0, min(high, most - 1) if low >= 0 else most - 1)
+        case "bitand" if low >= 0 or least >= 0:
+            return 0, min(top for bottom, top in args if bottom >= 0)
+        case "shr" if low >= 0 and least >= 0:
+            return low >> min(most, 64), high >> min(least, 64)
+        case "shl" if low >= 0 and least >= 0 and most < 31:
+            return low << least, high << most
+    return limits

@@ -1,0 +1,61 @@
+"""Integer expressions as sums: `2 * (i + 3) + j // 4` has the terms `{i: 2, j // 4: 1}` and the offset 6."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilec.ir.dtypes import DType
+from tilec.ir.expr import Call, Const, Expr, const
+
+
+@dataclass(frozen=True)
+class Linear:
+    terms: dict[Expr, int]
+    offset: int
+    dtype: DType
+
+    @staticmethod
+    def of(expr: Expr) -> Linear:
+        match expr:
+            case Const(value):
+                return Linear({}, value, expr.dtype)
+            case Call("add", (left, right)):
+                return Linear.of(left) + Linear.of(right)
+            case Call("sub", (left, right)):
+                return Linear.of(left) - Linear.of(right)
+            case Call("neg", (value,)):
+                return Linear.of(value) * -1
+            case Call("mul", (value, Const(scale)) | (Const(scale), value)):
+                return Linear.of(value) * int(scale)
+        return Linear({expr: 1}, 0, expr.dtype)
+
+    def __add__(self, other: Linear | int) -> Linear:
+        if isinstance(other, int):
+            return Linear(self.terms, self.offset + other, self.dtype)
+        terms = {term: self.terms.get(term, 0) + other.terms.get(term, 0) for term in (*self.terms, *other.terms)}
+        return Linear({term: scale for term, scale in terms.items() if scale}, self.offset + other.offset, self.dtype)
+
+    def __sub__(self, other: Linear) -> Linear:
+        return self + other * -1
+
+    def __mul__(self, factor: int) -> Linear:
+        terms = {term: scale * factor for term, scale in self.terms.items() if factor}
+        return Linear(terms, self.offset * factor, self.dtype)
+
+    def split(self, divisor: int) -> tuple[Linear, Linear]:
+        """`whole` and `rest`, such that this is `whole * divisor + rest`."""
+        whole = {term: scale // divisor for term, scale in self.terms.items() if scale % divisor == 0}
+        rest = {term: scale for term, scale in self.terms.items() if scale % divisor}
+        return Linear(whole, self.offset // divisor, self.dtype), Linear(rest, self.offset % divisor, self.dtype)
+
+    def expr(self) -> Expr:
+        ordered = sorted(self.terms.items(), key=lambda item: item[1] < 0)
+        offset_leads = not ordered or ordered[0][1] < 0
+        total: Expr = const(self.offset if offset_leads else 0, self.dtype)
+        for term, scale in ordered:
+            product = term * const(abs(scale), self.dtype)
+            total = total + product if scale > 0 else total - product
+        if offset_leads:
+            return total
+        offset = const(abs(self.offset), self.dtype)
+        return total + offset if self.offset >= 0 else total - offset

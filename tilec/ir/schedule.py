@@ -1,0 +1,112 @@
+"""Schedules: the ops that let loads run ahead of the code that uses them.
+
+A pipeline gives some shared tiles `depth` versions (stages), which go round in a ring:
+
+    stage = acquire(tiles)      wait for a free stage        stage = wait(tiles)      wait for a full one
+    fetch A[...] -> a[stage]    start filling it             gemm a[stage], ...
+    commit(tiles)               it is full once they land    release(tiles)           free the oldest that is held
+
+Written one after the other, the two halves are an ordinary sequential program. They overlap when the left half moves
+to a role of its own (threads that do nothing else), or to an earlier iteration of the same threads.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tilec.ir.expr import Var
+from tilec.ir.memory import Buffer, View
+from tilec.ir.node import Leaf
+from tilec.ir.ops import Access, Body, Defines, Mode, Op, Reads, Updates, Writes
+
+
+@dataclass(eq=False)
+class Pipeline(Leaf):
+    name: str
+    depth: int
+    engine: Literal["tma", "cp.async"]
+
+
+@dataclass(frozen=True, eq=False)
+class Open(Op):
+    """Start a pipeline over `tiles`, which have a leading axis of stages. TMA signals through `barriers`."""
+
+    pipeline: Defines[Pipeline]
+    tiles: Writes[tuple[View, ...]]
+    barriers: Updates[tuple[View, ...]] = ()
+
+    collective = True
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class Signal(Op):
+    pipeline: Pipeline
+
+    collective = True
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class Acquire(Signal):
+    stage: Defines[Var]
+
+
+@dataclass(frozen=True, eq=False)
+class Fetch(Signal):
+    """A copy from global to shared memory that is complete when its stage has been waited for."""
+
+    src: Reads[View]
+    dst: Writes[View]
+
+
+@dataclass(frozen=True, eq=False)
+class Commit(Signal):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Wait(Signal):
+    stage: Defines[Var]
+
+
+@dataclass(frozen=True, eq=False)
+class Release(Signal):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class AwaitGemms(Op):
+    """Wait until all but the newest `pending` asynchronous products are done. `results` may then be used."""
+
+    pending: int
+    results: Updates[tuple[View, ...]] = ()
+
+    collective = True
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class StagedStore(Op):
+    """Copy an accumulator to global memory by TMA, each warp passing its part through its own strips of `staging`."""
+
+    src: Reads[View]
+    dst: Writes[View]
+    staging: Buffer
+
+    collective = True
+
+    def own_accesses(self) -> list[Access]:
+        return [*super().own_accesses(), Access(self.staging.whole(), Mode.UPDATE)]
+
+
+@dataclass(frozen=True, eq=False)
+class Role(Op):
+    """Only the threads from `first` to before `first + count` run the body, as a team of their own."""
+
+    name: str
+    first: int
+    count: int
+    body: Body
+    registers: int = 0  # for each thread, where that differs from the launch's

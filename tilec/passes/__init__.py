@@ -1,0 +1,87 @@
+"""The passes, in order. Each is a pure function from a kernel to a kernel, and its docstring shows the change."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+from tilec.ir import Kernel, find
+from tilec.ir.program import Remark
+from tilec.ir.schedule import Open, StagedStore
+from tilec.passes.barriers import insert_barriers
+from tilec.passes.block_order import order_blocks
+from tilec.passes.conflicts import resolve_conflicts
+from tilec.passes.convergence import check_convergence
+from tilec.passes.expand import expand_tile_ops
+from tilec.passes.gemm_instructions import choose_gemm_instructions
+from tilec.passes.gemm_operands import place_gemm_operands
+from tilec.passes.layouts import assign_layouts
+from tilec.passes.lower import lower_to_threads
+from tilec.passes.pipelines import derive_pipelines
+from tilec.passes.placement import place_fragments
+from tilec.passes.reductions import lower_reductions
+from tilec.passes.roles import split_roles
+from tilec.passes.scans import lower_scans
+from tilec.passes.shared_memory import SharedMemoryError, allocate_shared_memory
+from tilec.passes.simplify import simplify
+from tilec.passes.sink_waits import SHALLOWEST, sink_gemm_waits
+from tilec.passes.skew import skew_loops
+from tilec.passes.specialise import specialise
+from tilec.passes.staged_stores import drop_manual_staging, stage_stores
+from tilec.passes.target import Target
+
+PASSES: list[Callable[[Kernel, Target], Kernel]] = [
+    simplify,
+    check_convergence,
+    specialise,
+    # Where each tile lives, and which instruction moves or multiplies it.
+    place_fragments,
+    choose_gemm_instructions,
+    place_gemm_operands,
+    drop_manual_staging,
+    # When each load happens.
+    derive_pipelines,
+    sink_gemm_waits,
+    skew_loops,
+    # Which thread does what.
+    expand_tile_ops,
+    assign_layouts,
+    resolve_conflicts,
+    lower_reductions,
+    lower_scans,
+    stage_stores,
+    # The block as a whole. Tiles that share bytes need barriers too, so allocation comes first.
+    order_blocks,
+    allocate_shared_memory,
+    insert_barriers,
+    split_roles,
+    lower_to_threads,
+]
+PASS_NAMES = [step.__name__ for step in PASSES]
+
+
+def run_passes(kernel: Kernel, target: Target) -> dict[str, Kernel]:
+    """The kernel after each pass. If shared memory runs out, start again with less of what is only there for speed."""
+    remarks: tuple[Remark, ...] = ()
+    while True:
+        stages: dict[str, Kernel] = {}
+        current = kernel.replace(team=kernel.block_dim, remarks=remarks)
+        try:
+            for step in PASSES:
+                current = stages[step.__name__] = step(current, target)
+            return stages
+        except SharedMemoryError:
+            if (thriftier := next(_economies(current, target), None)) is None:
+                raise
+            target = thriftier
+            remarks = (Remark(kernel.location, "loads run less far ahead than they could, to fit in shared memory"),)
+
+
+def _economies(kernel: Kernel, target: Target) -> Iterator[Target]:
+    depth = max((op.pipeline.depth for op in find(kernel.body, Open)), default=0)
+    if depth > SHALLOWEST:
+        yield dataclasses.replace(target, max_stages=depth - 1)
+    if find(kernel.body, StagedStore):
+        yield dataclasses.replace(target, staged_stores=False)
+    if depth:
+        yield dataclasses.replace(target, max_stages=depth - 1)

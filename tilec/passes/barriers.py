@@ -1,0 +1,153 @@
+"""Make the ops of a block take effect in program order."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilec.ir import (
+    Atomic,
+    Barrier,
+    Block,
+    Builder,
+    For,
+    Gemm,
+    If,
+    Kernel,
+    Leaf,
+    Op,
+    Scope,
+    Store,
+    While,
+    accesses_in,
+    find,
+    ops_in,
+    rewrite,
+)
+from tilec.ir.schedule import Fetch, Open, StagedStore, Wait
+from tilec.passes.hazards import Hazards, Touch
+from tilec.passes.lockstep import in_lockstep
+from tilec.passes.target import Target
+
+Touches = dict[Touch, None]  # an ordered set
+
+
+@dataclass
+class Stretch:
+    """Some ops with their barriers in place, and what they leave open at each end."""
+
+    ops: list[Op] = field(default_factory=list)
+    head: Touches = field(default_factory=dict)  # what may happen before their first barrier
+    tail: Touches = field(default_factory=dict)  # and after their last
+    has_barrier: bool = False  # on every path
+
+
+def insert_barriers(kernel: Kernel, target: Target) -> Kernel:
+    """Put a barrier wherever an access may conflict with one that another thread made since the last barrier.
+
+    for k in range(n)               for k in range(n)
+      parallel: s[i] = x[k, i]        parallel: s[i] = x[k, i]
+      parallel: t[i] += s[0]    =>    barrier
+                                      parallel: t[i] += s[0]
+                                      barrier
+
+    A barrier under a condition that differs between threads is then moved out, by running that code in lockstep.
+    """
+    body = tuple(_Placer(kernel, target).block(kernel.body, divergent=False).ops)
+    if wgmma_reads_thread_writes(kernel.body):
+        body = rewrite(body, lambda op: op.replace(fence=True) if isinstance(op, Barrier) else op)
+    return kernel.with_body(body)
+
+
+def wgmma_reads_thread_writes(body: Block) -> bool:
+    """wgmma reads shared memory by a path of its own, which a plain barrier does not order after threads' stores."""
+    gemms = [gemm for gemm in find(body, Gemm) if gemm.plan.instruction == "wgmma"]
+    by_tma = {op.dst.buffer for op in find(body, Fetch) if op.pipeline.engine == "tma"}
+    return any(a.buffer.scope is Scope.SHARED and a.buffer not in by_tma for a in accesses_in(tuple(gemms)))
+
+
+class _Placer:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.hazards, self.trusts_tile_ops = Hazards(kernel, target), kernel.convergent
+
+    def conflict(self, earlier: Touches, later: Touches, changed: Set[Leaf] = frozenset()) -> bool:
+        return any(self.hazards.conflict(first, second, changed) for second in later for first in earlier)
+
+    def block(self, block: Block, divergent: bool) -> Stretch:
+        whole = Stretch()
+        for op in block:
+            for part in self.op(op, divergent):
+                if self.conflict(whole.tail, part.head):
+                    self.append(whole, _barrier(op))
+                self.append(whole, part)
+        return whole
+
+    @staticmethod
+    def append(whole: Stretch, part: Stretch) -> None:
+        whole.ops += part.ops
+        if not whole.has_barrier:
+            whole.head |= part.head
+        if part.has_barrier:
+            whole.tail, whole.has_barrier = {}, True
+        whole.tail |= part.tail
+
+    def op(self, op: Op, divergent: bool) -> list[Stretch]:
+        if isinstance(op, Barrier) or (isinstance(op, Wait) and op.pipeline.engine == "cp.async"):
+            return [Stretch([op], has_barrier=True)]
+        own = dict.fromkeys(self.hazards.touches(op))
+        if isinstance(op, Fetch | Open):  # a pipeline orders its own stages; only its start can meet other accesses
+            return [Stretch([op], own if isinstance(op, Open) and op.pipeline.engine == "cp.async" else {})]
+        if isinstance(op, StagedStore):  # its strips are private to each warp, and nothing else touches its array
+            return [Stretch([op])]
+        if isinstance(op, If | For | While):
+            return [self.control_flow(op, own, divergent)]
+        reads = {touch: None for touch in own if not touch.writes}
+        if isinstance(op, Store | Atomic) and self.conflict(reads, {touch: None for touch in own if touch.writes}):
+            return [part for step in _reading_first(op) for part in self.op(step, divergent)]
+        return [Stretch([op], own, own)]
+
+    def control_flow(self, op: If | For | While, test: Touches, divergent: bool) -> Stretch:
+        holds_tile_ops = any(inner.collective and not isinstance(inner, Barrier) for inner in ops_in((op,)))
+        diverges = self.hazards.uniformity.varies(op.operands) and not (self.trusts_tile_ops and holds_tile_ops)
+        branches = [self.block(block, divergent or diverges) for block in op.blocks]
+        for branch in branches:
+            if self.conflict(test, branch.head):
+                branch.ops, branch.head, branch.has_barrier = _barrier(op).ops + branch.ops, {}, True
+        if not isinstance(op, If):
+            self.close_loop(op, branches[0], test if isinstance(op, While) else {})
+        bodies = iter(branches)
+        ops: list[Op] = [op.map_blocks(lambda _: next(bodies).ops)]
+        head = test | {touch: None for branch in branches for touch in branch.head}
+        tail = test | {touch: None for branch in branches for touch in branch.tail}
+        if diverges and isinstance(op, If):
+            # Both branches run at once, in different threads: one goes first, as the source has it.
+            then, otherwise = branches
+            if self.conflict(then.tail, otherwise.head):
+                ops = [op.replace(then=tuple(then.ops + _barrier(op).ops), otherwise=tuple(otherwise.ops))]
+        if diverges and not divergent and find(ops[0], Barrier):
+            ops = in_lockstep(ops[0])
+        return Stretch(ops, head, tail, isinstance(op, If) and all(branch.has_barrier for branch in branches))
+
+    def close_loop(self, loop: For | While, body: Stretch, test: Touches) -> None:
+        changed = {leaf for op in ops_in((loop,)) for leaf in op.defined}
+        carried = body.tail
+        if loop.annotations.get("independent"):  # its passes are different blocks' work, or one parallel loop's
+            carried = {touch: None for touch in carried if touch.buffer.scope is Scope.SHARED}
+        if self.conflict(carried, test | body.head, changed):
+            self.append(body, _barrier(loop))
+
+
+def _barrier(op: Op) -> Stretch:
+    return Stretch([Barrier(location=op.location)], has_barrier=True)
+
+
+def _reading_first(op: Store | Atomic) -> Block:
+    """`s[thread] = s[thread + 1]` as a read and a write, so that a barrier can stand between them."""
+    build = Builder(op.location)
+    target = op.target.replace(indices=tuple(map(build.let, op.target.indices)))
+    changes: dict[str, Any] = {"value": build.let(op.value)} if isinstance(op, Store) else {}
+    if isinstance(op, Atomic):
+        changes["values"] = tuple(map(build.let, op.values))
+    build.emit(op.replace(target=target, **changes))
+    return build.finish()

@@ -1,0 +1,104 @@
+"""Map a kernel's grid onto the hardware's."""
+
+from __future__ import annotations
+
+import math
+
+from tilec.ir import (
+    Builder,
+    Expr,
+    For,
+    Gemm,
+    If,
+    Kernel,
+    Leaf,
+    Let,
+    Var,
+    While,
+    call,
+    cast,
+    const,
+    find,
+    i32,
+    unflatten,
+)
+from tilec.ir.facts import Facts
+from tilec.ir.schedule import Fetch, Open
+from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE
+from tilec.passes.target import Target
+
+LONGEST_Y = 65535  # and z
+USUAL_WAVE = 132  # blocks that run at once on a large GPU
+
+
+def order_blocks(kernel: Kernel, target: Target) -> Kernel:
+    """Number the blocks so that those which run together share their loads, and let one block do many in turn.
+
+    row by row      in groups of 2 rows
+    0 1 2 3         0 2 4 6
+    4 5 6 7         1 3 5 7
+
+    A persistent block loops over the numbers, so its pipeline fills for one while it stores the one before.
+    """
+    facts, build = Facts(kernel), Builder(kernel.location)
+    grid = [cast(extent, i32) for extent in kernel.grid]
+    group, is_persistent = _group_height(kernel, facts), _can_persist(kernel, facts)
+    fits = len(grid) <= 3 and all(facts.bounds(extent)[1] <= LONGEST_Y for extent in grid[1:])
+
+    def bind(indices: list[Expr]) -> None:
+        for block, index, extent in zip(kernel.blocks, indices, grid, strict=True):
+            build.emit(Let(block, cast(index, block.dtype), annotations={"below": max(1, facts.bounds(extent)[1])}))
+
+    if fits and group == 1 and not is_persistent:
+        bind(list(BLOCK_INDEX[: len(grid)]))
+        return kernel.replace(blocks=BLOCK_INDEX[: len(grid)], body=build.finish() + kernel.body)
+
+    total = math.prod(grid, start=const(1))
+    if is_persistent:
+        opened = 1 + max(position for position, op in enumerate(kernel.body) if isinstance(op, Open))
+        build.emit(*kernel.body[:opened])
+        with build.loop(total, "tile", start=BLOCK_INDEX[0], step=GRID_SIZE, independent=True) as tile:
+            bind(_indices(build, tile, grid, group))
+            build.blocks[-1] += kernel.body[opened:]
+    else:
+        bind(_indices(build, BLOCK_INDEX[0], grid, group))
+        build.blocks[-1] += kernel.body
+    annotations = {**kernel.annotations, "persistent": is_persistent}
+    return kernel.replace(grid=(total,), blocks=BLOCK_INDEX[:1], body=build.finish(), annotations=annotations)
+
+
+def _indices(build: Builder, number: Expr, grid: list[Expr], group: int) -> list[Expr]:
+    if group == 1:
+        return unflatten(number, grid[::-1])[::-1]
+    (columns, rows), plane = grid[:2], grid[0] * grid[1]
+    *outer, within = unflatten(number, [*grid[:1:-1], plane])
+    top = build.let(within // (columns * group) * group, "top")
+    height = build.let(call("min", rows - top, group), "height")
+    within = build.let(within % (columns * group), "within")
+    return [within // height, top + within % height, *outer[::-1]]
+
+
+def _group_height(kernel: Kernel, facts: Facts) -> int:
+    """If some fetches vary only with the column and others only with the row, make a wave about square in bytes."""
+    if len(kernel.blocks) < 2:
+        return 1
+    column, row = kernel.blocks[:2]
+    fetched = {column: 0, row: 0}
+    for fetch in find(kernel.body, Fetch):
+        moves = fetched.keys() & find(facts.expand(fetch.src.indices), Var)
+        if len(moves) == 1:
+            fetched[moves.pop()] += fetch.src.size * fetch.src.dtype.size
+    if all(fetched.values()) and find(kernel.body, Gemm):
+        return int(2 ** max(0, round(math.log2(USUAL_WAVE * fetched[column] / fetched[row]) / 2)))
+    return max(1, int(kernel.annotations.get("group", 1)))
+
+
+def _can_persist(kernel: Kernel, facts: Facts) -> bool:
+    """Blocks are dealt out in advance, so they must all cost the same, and none may wait for another."""
+    if not any(op.pipeline.engine == "tma" for op in find(kernel.body, Open)) or find(kernel.body, While):
+        return False
+    if not any(gemm.plan.instruction == "wgmma" for gemm in find(kernel.body, Gemm)):
+        return False
+    local = {*kernel.blocks, *(op.var for op in find(kernel.body, Let))}
+    choices = [op for op in (*find(kernel.body, For), *find(kernel.body, If)) if find(op, Fetch)]
+    return all(local.isdisjoint(find(facts.expand(op.operands), Leaf)) for op in choices)

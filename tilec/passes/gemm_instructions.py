@@ -1,0 +1,129 @@
+"""Choose each product's instruction, and the number of threads that suits them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec.ir import (
+    THREAD,
+    Alloc,
+    Atomic,
+    Block,
+    DType,
+    Gemm,
+    Kernel,
+    Parallel,
+    Reduce,
+    Scope,
+    Var,
+    bf16,
+    e4m3,
+    e5m2,
+    f16,
+    f32,
+    f64,
+    find,
+    i8,
+    i32,
+    i64,
+    ops_in,
+    rewrite,
+)
+from tilec.ir.ops import Intrinsic, Print
+from tilec.ir.program import Remark
+from tilec.passes.gemm_plans import STEP_BYTES, GemmPlan, Instruction, partition
+from tilec.passes.target import WARP, WARPGROUP, Target
+
+ACCUMULATOR_REGISTERS = 160  # in each thread, beyond which the rest of a kernel starts to spill
+MOST_WARPGROUPS = 4
+
+
+def choose_gemm_instructions(kernel: Kernel, target: Target) -> Kernel:
+    """Use wgmma where the shape and types allow it, else mma, else fma.
+
+    gemm a=x:128x64, b=w:64x256, c=acc     =>     gemm ..., plan=wgmma<float16, 2x1>
+    """
+    gemms = find(kernel.body, Gemm)
+    if not gemms:
+        return kernel
+    on_tensor_cores = [gemm for gemm in gemms if _tensor_dtype(gemm, target)]
+    if on_tensor_cores and not observes_threads(kernel.body):
+        kernel = kernel.replace(team=_best_team(on_tensor_cores, kernel, target))
+    whole_rows = len({gemm.c.buffer for gemm in gemms}) > 1 or bool(find(kernel.body, Reduce))
+    remarks: list[Remark] = []
+
+    def choose(op: Any) -> Any:
+        if not isinstance(op, Gemm):
+            return op
+        plan = _plan(op, kernel, target, whole_rows or op.annotations.get("policy") == "rows")
+        if plan.instruction == "fma" and op.a.dtype.size < 4:
+            needs = (
+                f"operands of one type, whole warps, and a shape in multiples of 16x8x{STEP_BYTES // op.a.dtype.size}"
+            )
+            remarks.append(Remark(op.location, f"this product does not use tensor cores, which need {needs}"))
+        return op.replace(plan=plan)
+
+    return kernel.with_body(rewrite(kernel.body, choose), remarks)
+
+
+def observes_threads(body: Block) -> bool:
+    """Whether the result could depend on the number of threads."""
+    if THREAD in find(body, Var) or any(isinstance(op, Intrinsic) for op in ops_in(body)):
+        return True
+    for op in body:
+        if isinstance(op, Parallel):
+            own = {inner.buffer for inner in ops_in(op.body) if isinstance(inner, Alloc)}
+            written = {access.buffer for access in op.accesses() if access.writes} - own
+            if op.layout is not None or any(buffer.scope is Scope.LOCAL for buffer in written):
+                return True
+        elif isinstance(op, Atomic | Print) or any(map(observes_threads, op.blocks)):
+            return True
+    return False
+
+
+def _tensor_dtype(gemm: Gemm, target: Target) -> DType | None:
+    """The type in which tensor cores would take the operands. float32 stands for TF32."""
+    types = {gemm.a.dtype, gemm.b.dtype}
+    (m, k), n = gemm.a.shape, gemm.b.shape[1]
+    if types <= {e4m3, e5m2}:
+        dtype = gemm.a.dtype if len(types) == 1 and target.is_hopper and k % 32 == 0 else f16
+    elif len(types) == 1 and (types <= {f16, bf16, i8} or (types == {f32} and gemm.precision == "tf32")):
+        dtype = gemm.a.dtype
+    else:
+        return None
+    sums_fit = gemm.c.dtype.size <= 4 and gemm.c.dtype.is_float == dtype.is_float
+    return dtype if sums_fit and m % 16 == 0 and n % 8 == 0 and k * dtype.size % STEP_BYTES == 0 else None
+
+
+def _instructions(kernel: Kernel, target: Target) -> list[Instruction]:
+    return ["wgmma", "mma"] if target.is_hopper and kernel.annotations.get("wgmma", True) else ["mma"]
+
+
+def _plan(gemm: Gemm, kernel: Kernel, target: Target, whole_rows: bool) -> GemmPlan:
+    shape = gemm.a.shape[0], gemm.b.shape[1]
+    if dtype := _tensor_dtype(gemm, target):
+        for instruction in _instructions(kernel, target):
+            widened = f16 if instruction == "mma" and dtype in (e4m3, e5m2) else dtype
+            if plan := partition(instruction, widened, shape, kernel.team, whole_rows):
+                return plan
+    types = (gemm.a.dtype, gemm.b.dtype, gemm.c.dtype)
+    if any(dtype.is_float for dtype in types):
+        arithmetic = f64 if f64 in types else f32
+    else:
+        arithmetic = i64 if any(dtype.size == 8 for dtype in types) else i32
+    plan = partition("fma", arithmetic, shape, kernel.team, whole_rows)
+    assert plan is not None
+    return plan
+
+
+def _best_team(gemms: list[Gemm], kernel: Kernel, target: Target) -> int:
+    """About the threads that were asked for, but whole warps, none idle, and enough to hold the accumulators."""
+    accumulated = sum({gemm.c.buffer: gemm.c.size for gemm in gemms}.values())
+    if "wgmma" in _instructions(kernel, target) and all(gemm.c.shape[0] % 64 == 0 for gemm in gemms):
+        slabs = min(gemm.c.shape[0] for gemm in gemms) // 64
+        team = WARPGROUP * max(n for n in range(1, max(1, kernel.team // WARPGROUP) + 1) if slabs % n == 0)
+    else:
+        team = -(-kernel.team // WARP) * WARP
+    while accumulated > team * ACCUMULATOR_REGISTERS and 2 * team <= MOST_WARPGROUPS * WARPGROUP:
+        team *= 2
+    return team

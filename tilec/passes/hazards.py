@@ -1,0 +1,118 @@
+"""Whether two accesses need a barrier between them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Set
+from dataclasses import dataclass
+
+from tilec.ir import (
+    AXES,
+    THREAD,
+    Access,
+    Atomic,
+    Buffer,
+    For,
+    Kernel,
+    Leaf,
+    Load,
+    Op,
+    Parallel,
+    Scope,
+    Var,
+    find,
+    ops_in,
+    substitute,
+)
+from tilec.ir.facts import Bounds, Facts
+from tilec.ir.linear import Linear
+from tilec.ir.uniformity import Uniformity
+from tilec.passes.target import Target
+
+
+@dataclass(frozen=True)
+class Touch:
+    """An access to shared or global memory."""
+
+    buffer: Buffer
+    writes: bool
+    atomic: str  # the kind of atomic update, if it is one
+    by_tile_op: bool
+    extents: tuple[Bounds, ...]  # of each index
+    owner: Hashable | None  # touches with equal owners give each element to one and the same thread
+    depends_on: frozenset[Leaf]  # the owner holds while these keep their values
+
+
+class Hazards:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.facts, self.uniformity = Facts(kernel), Uniformity(kernel.body)
+        self.threads, self.arrays_may_overlap = kernel.team, not target.specialised
+        # Modulo the number of threads, a loop that steps by that number stays at its start.
+        loops = [loop for loop in find(kernel.body, For) if self.facts.is_multiple(loop.step, kernel.team)]
+        self.residues = {loop.var: self.facts.expand(loop.start) for loop in loops}
+
+    def touches(self, op: Op) -> list[Touch]:
+        """Those of a tile op or a plain statement; for control flow, those of its condition."""
+        parts = ops_in((op,)) if op.collective else (op,)
+        return [
+            self._touch(op, part, access)
+            for part in parts
+            for access in part.own_accesses()
+            if access.buffer.scope in (Scope.SHARED, Scope.GLOBAL)
+        ]
+
+    def conflict(self, first: Touch, second: Touch, changed: Set[Leaf] = frozenset()) -> bool:
+        """`changed` holds the variables that took new values between the two."""
+        a, b = first.buffer, second.buffer
+        if (
+            a.scope is not b.scope
+            or not (first.writes or second.writes)
+            or (a is b and first.atomic == second.atomic != "")
+        ):
+            return False
+        # As in CUDA, nothing orders the global accesses of different threads' own statements.
+        if a.scope is Scope.GLOBAL and not (first.by_tile_op or second.by_tile_op):
+            return False
+        if a is not b:
+            overlap = (
+                a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes if a.scope is Scope.SHARED else False
+            )
+            return overlap or (a.scope is Scope.GLOBAL and self.arrays_may_overlap)
+        if any(
+            low > top or high < bottom for (low, high), (bottom, top) in zip(first.extents, second.extents, strict=True)
+        ):
+            return False
+        return first.owner is None or first.owner != second.owner or not changed.isdisjoint(first.depends_on)
+
+    def _touch(self, op: Op, part: Op, access: Access) -> Touch:
+        view, facts = access.view, self.facts.within(AXES, access.view.shape)
+        atomic = part.kind if isinstance(part, Atomic) and access.writes else ""
+        owner, depends_on = self._owner(op, access)
+        extents = tuple(map(facts.bounds, view.indices))
+        return Touch(view.buffer, access.writes, atomic, op.collective, extents, owner, frozenset(depends_on))
+
+    def _owner(self, op: Op, access: Access) -> tuple[Hashable | None, list[Var]]:
+        indices = self.facts.expand(access.view.indices)
+        if isinstance(op, Parallel) and op.layout is not None and op.layout.replicas == 1:
+            moving = [axis for axis, extent in zip(op.axes, op.shape, strict=True) if extent > 1]
+            alone = [self._sole_variable(Linear.of(index), moving) for index in indices]
+            others = [var for var in find(indices, Var) if var not in op.axes]
+            if set(alone) >= set(moving) and not find(indices, Load) and not self.uniformity.varies(tuple(others)):
+                inner = {leaf for nested in ops_in(op.body) for leaf in nested.defined}
+                if inner.isdisjoint(others):
+                    return (op.layout, substitute(indices, dict(zip(op.axes, AXES, strict=False)))), others
+        elif not op.collective:
+            for axis, index in enumerate(indices):
+                residue = Linear.of(substitute(index, self.residues)) - Linear.of(THREAD)
+                if index.dtype is THREAD.dtype and self.facts.is_multiple(residue.expr(), self.threads):
+                    return ("thread", axis), []
+                if self._sole_variable(Linear.of(index), [THREAD]) and not find(index, Load):
+                    others = [var for var in find(index, Var) if var is not THREAD]
+                    if not self.uniformity.varies(tuple(others)):
+                        return ("thread", axis, index), others
+        return None, []
+
+    @staticmethod
+    def _sole_variable(index: Linear, variables: list[Var]) -> Var | None:
+        """The only one of the variables in the index, if it is a term of its own: the index then determines it."""
+        moving = [term for term in index.terms if any(var in variables for var in find(term, Var))]
+        return moving[0] if len(moving) == 1 and isinstance(moving[0], Var) else None

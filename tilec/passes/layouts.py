@@ -1,0 +1,128 @@
+"""Give every fragment and every loop a layout."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+
+from tilec.ir import (
+    Alloc,
+    Buffer,
+    Digit,
+    Gemm,
+    Kernel,
+    Layout,
+    Op,
+    Parallel,
+    Reduce,
+    Scope,
+    Var,
+    View,
+    find,
+    ops_in,
+    substitute,
+)
+from tilec.ir.boxes import VECTOR_BYTES, vector_width
+from tilec.ir.facts import Facts
+from tilec.passes.sites import Site, sites_of
+from tilec.passes.striping import striped
+from tilec.passes.target import Target
+
+
+def assign_layouts(kernel: Kernel, target: Target) -> Kernel:
+    """Products fix the layouts of their fragments. From there layouts spread: a loop takes that of a fragment which it
+    covers, and gives its own to the others that it uses. When that stops, the largest loop left is striped so that it
+    reads global memory well, and the spreading goes on. Where two layouts meet, the next pass resolves it.
+    """
+    inference = _Inference(kernel)
+    for gemm in find(kernel.body, Gemm):
+        inference.settle_fragment(gemm.c.buffer, gemm.plan.accumulator())
+    for gemm in find(kernel.body, Gemm):
+        if gemm.a.buffer.scope is Scope.FRAGMENT:
+            inference.settle_fragment(gemm.a.buffer, gemm.plan.left_operand(gemm.a.shape[1]))
+    inference.run()
+
+    def visit(block: tuple[Op, ...]) -> list[Op]:
+        return [inference.with_layout(op) if op.collective else op.map_blocks(visit) for op in block]
+
+    placed = {buffer: buffer.replace(layout=layout) for buffer, layout in inference.fragments.items()}
+    return kernel.with_body(substitute(tuple(visit(kernel.body)), placed))
+
+
+class _Inference:
+    def __init__(self, kernel: Kernel) -> None:
+        self.facts, self.threads = Facts(kernel), kernel.team
+        self.sites = {op: sites_of(op, self.facts) for op in ops_in(kernel.body) if op.collective}
+        self.buffers = [op.buffer for op in find(kernel.body, Alloc) if op.buffer.scope is Scope.FRAGMENT]
+        self.users: dict[Buffer, list[Site]] = defaultdict(list)
+        for site in (site for sites in self.sites.values() for site in sites):
+            for buffer in dict.fromkeys(use.buffer for use in site.uses):
+                self.users[buffer].append(site)
+        self.fragments: dict[Buffer, Layout] = {}
+        self.loops: dict[Site, Layout] = {}
+        self.fresh: deque[Buffer] = deque()  # fragments whose layouts have not been passed on yet
+        for buffer in self.buffers:
+            if buffer.size == 1:
+                self.settle_fragment(buffer, Layout.of(buffer.shape, [Digit(self.threads)]))
+
+    def with_layout(self, op: Op) -> Op:
+        return op.replace(layout=self.loops[self.sites[op][0]]) if self.sites[op] else op
+
+    def run(self) -> None:
+        leading = [sites[0] for sites in self.sites.values() if sites]
+        for site in leading:
+            if (layout := getattr(site.op, "layout", None)) is not None:
+                self.settle_loop(site, layout)
+        for site in sorted(leading, key=lambda site: (-math.prod(site.shape), not _global_views(site))):
+            self.spread()
+            if site not in self.loops:
+                self.settle_loop(site, self.default(site))
+        self.spread()
+        for buffer in self.buffers:
+            self.settle_fragment(buffer, striped(buffer.shape, self.threads))
+
+    def settle_fragment(self, buffer: Buffer, layout: Layout) -> None:
+        if buffer not in self.fragments:
+            self.fragments[buffer] = layout
+            self.fresh.append(buffer)
+
+    def settle_loop(self, site: Site, layout: Layout) -> None:
+        self.loops[site] = layout
+        for use in site.uses:
+            if use.buffer not in self.fragments and (held := site.fragment_layout(use, layout)):
+                self.settle_fragment(use.buffer, held)
+        if isinstance(site.op, Reduce) and site is self.sites[site.op][0]:
+            self.settle_loop(self.sites[site.op][1], layout.without(site.op.axes))
+
+    def spread(self) -> None:
+        while self.fresh:
+            for site in self.users[self.fresh.popleft()]:
+                if site in self.loops or site is not self.sites[site.op][0]:
+                    continue
+                # A written fragment comes first: every replica of it must be written, while a read needs just one.
+                for use in sorted(site.uses, key=lambda use: not use.writes):
+                    if use.buffer in self.fragments and (layout := site.loop_layout(use, self.fragments[use.buffer])):
+                        self.settle_loop(site, layout)
+                        break
+
+    def default(self, site: Site) -> Layout:
+        """Stripe along the axis that is contiguous in global memory, in runs as long as one access can move."""
+        views = _global_views(site) or [access.view for access in site.op.accesses()]
+        moves = [
+            (view, site.axes.index(var))
+            for view in views
+            for var in find(self.facts.expand(view.indices[-1:]), Var)
+            if var in site.axes
+        ]
+        inner = max((axis for view, axis in moves if view is moves[0][0] and site.shape[axis] > 1), default=None)
+        along = [view for view, axis in moves if axis == inner]
+        run = VECTOR_BYTES // max((view.dtype.size for view in along), default=VECTOR_BYTES)
+        # Fragments are laid out alike whatever the alignment, so that every variant sums in the same order.
+        if inner is not None and isinstance(site.op, Parallel) and not site.uses:
+            widths = (vector_width(view, site.axes[inner], site.shape[inner], self.facts) for view in along)
+            run = min(run, max(widths))
+        return striped(site.shape, self.threads, run, inner)
+
+
+def _global_views(site: Site) -> list[View]:
+    return [access.view for access in site.op.accesses() if access.buffer.scope is Scope.GLOBAL]

@@ -1,0 +1,50 @@
+"""What the parts of lowering share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tilec.ir import THREAD, Buffer, Builder, Expr, Kernel, Scope, Var, View, const, find, flatten
+from tilec.ir.facts import Facts
+from tilec.ir.schedule import Open, Role
+from tilec.passes.barriers import wgmma_reads_thread_writes
+
+
+class Context:
+    def __init__(self, kernel: Kernel) -> None:
+        self.build, self.facts, self.team = Builder(), Facts(kernel), kernel.team
+        self.facts.ranges[THREAD] = (0, kernel.team - 1)  # the only threads that compute with their index
+        self.roles = find(kernel.body, Role)
+        self.openings = {op.pipeline: op for op in find(kernel.body, Open)}
+        self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)
+        self._arrays: dict[Buffer, Buffer] = {}
+
+    def storage(self, buffer: Buffer) -> Buffer:
+        """For a fragment, the array of one thread's slots."""
+        if buffer.layout is not None and buffer not in self._arrays:
+            self._arrays[buffer] = buffer.replace(shape=(buffer.layout.slot_count,), scope=Scope.LOCAL, layout=None)
+        return self._arrays.get(buffer, buffer)
+
+    def slot(self, fragment: Buffer, position: Sequence[Expr]) -> View:
+        """The register that holds an element, in whichever thread has it."""
+        assert fragment.layout is not None
+        digits = fragment.layout.slots[::-1]
+        values = [position[d.axis] // d.stride % d.extent if d.axis is not None else const(0) for d in digits]
+        return self.storage(fragment)[self.facts.simplify(flatten(values, [digit.extent for digit in digits]))]
+
+    @contextmanager
+    def count(self, extent: int, name: str, step: int = 1, unroll: bool | int = True) -> Iterator[Expr]:
+        """A loop from 0 by `step`, whose range the facts know; or just its body, if it makes one pass."""
+        if extent <= step:
+            yield const(0)
+            return
+        with self.build.loop(extent, name, step=step, unroll=unroll) as var:
+            self.facts.ranges[var], self.facts.divisors[var] = (0, (extent - 1) // step * step), step
+            yield var
+
+    def let(self, value: Expr, name: str) -> Expr:
+        value = self.facts.simplify(value)
+        if isinstance(var := self.build.let(value, name), Var) and var is not value:
+            self.facts.ranges[var], self.facts.divisors[var] = self.facts.bounds(value), self.facts.divisor(value)
+        return var

@@ -1,0 +1,94 @@
+"""Turn bounded accesses into tests and plain accesses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec.ir import (
+    TRUE,
+    Atomic,
+    Block,
+    Builder,
+    Call,
+    Expr,
+    Kernel,
+    Let,
+    Load,
+    Op,
+    Scope,
+    Store,
+    View,
+    as_expr,
+    call,
+    cast,
+    i32,
+    i64,
+    rewrite,
+    select,
+)
+from tilec.ir.boxes import in_bounds
+from tilec.ir.facts import Facts
+from tilec.passes.lower.context import Context
+
+
+def lower_elements(block: Block, context: Context) -> Block:
+    """y[i]? = x[i - 1]?      =>      if i < n: y[i] = select(i - 1 >= 0 and i - 1 < m, x[i - 1], 0.0)"""
+    facts = context.facts
+
+    def lower(node: Any) -> Any:
+        if isinstance(node, View):
+            if node.buffer.scope is Scope.FRAGMENT:  # outside a parallel loop it has one element, in every thread
+                return context.storage(node.buffer)[0]
+            return facts.simplify_view(with_wide_indices(node, facts))
+        if isinstance(node, Load) and node.source.padding is not None:
+            return select(in_bounds(node.source, facts), Load(node.source.unchecked()), node.source.padding)
+        if isinstance(node, Store | Atomic) and node.target.padding is not None:
+            return _guarded(node, in_bounds(node.target, facts))
+        return node
+
+    return rewrite(block, lower)
+
+
+def with_wide_indices(element: View, facts: Facts) -> View:
+    """Along an axis too long for int32, do the index's arithmetic in int64."""
+
+    def widen(index: Expr) -> Expr:
+        if (
+            isinstance(index, Call)
+            and index.dtype is i32
+            and index.name in ("add", "sub", "mul", "floordiv", "floormod")
+        ):
+            return call(index.name, *map(widen, index.args))
+        return cast(index, i64)
+
+    pairs = zip(element.indices, element.buffer.shape, strict=True)
+    return element.replace(indices=tuple(widen(facts.expand(i)) if as_expr(n).dtype is i64 else i for i, n in pairs))
+
+
+def _guarded(op: Store | Atomic, inside: Expr) -> list[Op]:
+    build, plain = Builder(op.location), op.replace(target=op.target.unchecked())
+    if isinstance(op, Store) or op.result is None or inside == TRUE:
+        with build.when(inside):
+            build.emit(plain)
+    else:
+        assert op.target.padding is not None
+        old = build.variable("", op.target.padding)
+        with build.when(inside):
+            build.store(old, build.atomic(op.kind, plain.target, *op.values))
+        build.emit(Let(op.result, old.load()))
+    return list(build.finish())
+
+
+def with_plain_division(kernel: Kernel) -> Kernel:
+    """Where nothing is negative, rounding down is what C++ does anyway."""
+    exact, cautious = Facts(kernel), Facts(kernel, wrapping=True)
+
+    def plain(node: Any, facts: Facts = cautious) -> Any:
+        if isinstance(node, View):
+            return node.replace(indices=rewrite(node.indices, lambda index: plain(index, exact)))
+        rounds_down = isinstance(node, Call) and node.name in ("floordiv", "floormod") and node.dtype.is_integer
+        if rounds_down and all(facts.bounds(arg)[0] >= 0 for arg in node.args):
+            return node.replace(name="div" if node.name == "floordiv" else "rem")
+        return node
+
+    return kernel.with_body(rewrite(kernel.body, plain))

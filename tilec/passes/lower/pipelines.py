@@ -1,0 +1,88 @@
+"""Lower pipelines and staged stores to the classes in `tile/pipeline.cuh` and `tile/strips.cuh`."""
+
+from __future__ import annotations
+
+from tilec.ir import AXES, THREAD, TRUE, Expr, Op, View, call, cast, const, i32, select
+from tilec.ir.layout import digit_values
+from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Release, StagedStore, Wait
+from tilec.ir.thread_ops import Address, Apply, Declare
+from tilec.passes import tma
+from tilec.passes.lower.context import Context
+from tilec.passes.lower.elements import with_wide_indices
+from tilec.passes.lower.loops import each_run
+from tilec.passes.lower.vectors import run_in_bounds
+from tilec.passes.pipelines import fetch_width
+from tilec.passes.staged_stores import warp_width
+from tilec.passes.striping import striped
+from tilec.passes.target import WARP
+
+
+def lower_pipeline_op(context: Context, op: Op) -> None:
+    build = context.build
+    match op:
+        case Open(pipeline) if pipeline.engine == "tma":
+            build.emit(Declare(pipeline, f"tc::TmaPipeline<{pipeline.depth}>", (Address(op.barriers[0][0, 0]),)))
+            with build.when(call("eq", THREAD, 0)):
+                build.intrinsic(".init", pipeline, context.team // WARP)
+        case Open(pipeline):
+            fence = ", true" * context.needs_proxy_fence
+            build.emit(Declare(pipeline, f"tc::CopyPipeline<{pipeline.depth}{fence}>"))
+        case Acquire(pipeline, stage):
+            stage_bytes = sum(tiles.buffer.bytes for tiles in context.openings[pipeline].tiles) // pipeline.depth
+            build.intrinsic(".acquire", pipeline, *[stage_bytes] * (pipeline.engine == "tma"), result=stage)
+        case Fetch(pipeline):
+            (_fetch_by_tma if pipeline.engine == "tma" else _fetch_by_threads)(context, op)
+        case Commit(pipeline):
+            build.intrinsic(".commit", pipeline)
+        case Wait(pipeline, stage):
+            build.intrinsic(".wait", pipeline, result=stage)
+        case Release(pipeline):
+            build.intrinsic(".release", pipeline)
+
+
+def _coordinates(context: Context, matrix: View, row: Expr, column: Expr) -> list[Expr]:
+    """Of an element in its array, innermost first as TMA takes them."""
+    return list(context.facts.simplify_view(matrix[row, column]).indices[::-1])
+
+
+def _fetch_by_tma(context: Context, op: Fetch) -> None:
+    tile = op.dst.buffer
+    rows, columns = (1, *tile.shape[1:])[-2:]
+    box = tma.box_for(tile, rows, columns)
+    assert box is not None
+    src, dst = op.src.reshape((rows, columns)), op.dst.reshape((rows, columns))
+    tensor_map = tma.tensor_map(op.src, *box, tile.swizzle, context.facts)
+    with context.count(rows, "r", box[0]) as row, context.count(columns, "c", box[1]) as column:
+        address = Apply(".address", (tile, *context.facts.simplify_view(dst[row, column]).indices))
+        context.build.intrinsic(".load", op.pipeline, address, tensor_map, *_coordinates(context, src, row, column))
+
+
+def _fetch_by_threads(context: Context, op: Fetch) -> None:
+    build, size = context.build, op.src.dtype.size
+    width = fetch_width(op.src, op.dst, context.facts)
+    layout = striped(op.src.shape, context.team, width, keep_run=True)
+    names = ["i", "j", *(f"i{axis}" for axis in range(2, len(AXES)))][: len(layout.shape)]
+    with build.when(layout.is_first_replica(THREAD)), each_run(context, layout, names, width, None) as (start, _):
+        source = with_wide_indices(op.src[tuple(start)], context.facts)
+        inside, count = run_in_bounds(source, width, context)
+        available = select(inside, width * size, 0) if count is None else count * size
+        sizes = () if inside == TRUE and count is None else (cast(available, i32),)
+        operands = Address(op.dst[tuple(start)]), Address(source.unchecked()), *sizes
+        build.intrinsic(f"tc::hw::cp_async<{width * size}>", *operands)
+
+
+def lower_staged_store(context: Context, op: StagedStore) -> None:
+    layout, staging, build = op.src.buffer.layout, op.staging, context.build
+    assert layout is not None
+    _, turns, rows, columns = staging.shape
+    tensor_map = tma.tensor_map(op.dst, rows, columns, staging.swizzle, context.facts)
+    warp = build.evaluate("tc::hw::warp_index", i32, name="warp")
+    context.facts.ranges[warp] = (0, context.team // WARP - 1)
+    slots, registers = rows * columns // WARP, context.storage(op.src.buffer)
+    across = warp_width(layout) // columns
+    with context.count(layout.slot_count // slots, "strip") as strip:
+        higher = digit_values(strip // across, [digit.extent for digit in layout.slots[3:]])
+        corner = layout.coordinates(warp * WARP, [const(0), const(0), strip % across * (columns // 8), *higher])
+        place = Apply(".part", (staging, warp, strip % turns))
+        operands = tensor_map, place, Address(registers[strip * slots]), *_coordinates(context, op.dst, *corner)
+        build.intrinsic(f"tc::store_strip<{turns}>", *operands)

@@ -1,0 +1,241 @@
+"""Let the loads of a loop run ahead of it. `ir/schedule.py` explains the ops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tilec.ir import (
+    AXES,
+    THREAD,
+    Alloc,
+    Block,
+    Buffer,
+    Builder,
+    Copy,
+    For,
+    Gemm,
+    If,
+    Intrinsic,
+    Kernel,
+    Leaf,
+    Let,
+    Op,
+    Scope,
+    Var,
+    View,
+    accesses_in,
+    const,
+    find,
+    ops_in,
+    rewrite,
+    u64,
+)
+from tilec.ir.boxes import is_whole, vector_width
+from tilec.ir.facts import Facts
+from tilec.ir.program import Remark
+from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Pipeline, Release, Wait
+from tilec.passes import tma
+from tilec.passes.target import MAX_THREADS, WARP, WARPGROUP, Target
+
+USUAL_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A copy that fills a whole shared tile, which only the rest of its own block then reads."""
+
+    copy: Copy
+    position: int  # in its block, as are the uses
+    first_use: int
+    last_use: int
+    block: Block
+    loop: For | None  # the innermost one around it
+    is_direct: bool  # its block is that loop's body
+
+
+def derive_pipelines(kernel: Kernel, target: Target) -> Kernel:
+    """In each loop that multiplies tiles, or asks for stages, turn the loads into a pipeline.
+
+                                        open tiles, depth 4
+    for k in range(n)                   for k in range(n)
+      copy A[...] -> a                    acquire tiles as free;  fetch A[...] -> a[free];  fetch B[...] -> b[free]
+      copy B[...] -> b            =>      commit tiles
+      gemm a, b, c                        wait tiles as stage;  gemm a[stage], b[stage], c;  release tiles
+
+    Loads that are last used by the same op share a pipeline. TMA does them if it can; otherwise cp.async.
+    """
+    if not target.specialised or not target.max_stages:
+        return kernel
+    facts = Facts(kernel)
+    candidates = _Search(kernel, facts).candidates(kernel.body, None)
+    in_loops = [item for item in candidates if item.loop and _depth(item.loop, target)]
+    remarks: list[Remark] = []
+    chosen: list[Candidate] = []
+    if _can_spare_a_producer(kernel, target):
+        for item in in_loops:
+            if reason := _tma_obstacle(item.copy, facts):
+                remarks.append(Remark(item.copy.location, f"TMA does not load this tile, because {reason}"))
+            else:
+                chosen.append(item)
+    if chosen:
+        chosen += [item for item in candidates if item.loop is None and not _tma_obstacle(item.copy, facts)]
+        needs = [need for item in chosen for need in tma.requirements(item.copy.src.buffer)]
+        kernel = kernel.replace(requires=(*kernel.requires, *needs))
+        return kernel.with_body(_rewrite(kernel.body, chosen, "tma", target), remarks)
+    chosen = [item for item in in_loops if _suits_cp_async(item, facts, target)]
+    return kernel.with_body(_rewrite(kernel.body, chosen, "cp.async", target), remarks)
+
+
+def _depth(loop: For | None, target: Target) -> int:
+    if loop is None:
+        return 1
+    usual = USUAL_DEPTH if find(loop.body, Gemm) else 0
+    return min(int(loop.annotations.get("num_stages", usual)), target.max_stages)
+
+
+def _can_spare_a_producer(kernel: Kernel, target: Target) -> bool:
+    meets_block = any("sync_block" in op.function for op in find(kernel.body, Intrinsic))
+    has_room = kernel.team % WARP == 0 and kernel.team + WARPGROUP <= MAX_THREADS
+    return target.is_hopper and kernel.annotations.get("tma", True) and has_room and not meets_block
+
+
+def _tma_obstacle(copy: Copy, facts: Facts) -> str | None:
+    if copy.annotations.get("tma") is False:
+        return "the copy forbids it"
+    tile = copy.dst.buffer
+    rows, columns = (1, *tile.shape)[-2:]
+    extents = [extent for extent in copy.src.shape if extent > 1]
+    fits = [extent for extent in (rows, columns) if extent > 1] == extents and tma.box_for(tile, rows, columns)
+    return tma.obstacle(copy.src, facts) or (None if fits and columns > 1 else "it can't be cut into boxes")
+
+
+def _suits_cp_async(item: Candidate, facts: Facts, target: Target) -> bool:
+    assert item.loop is not None
+    src, is_innermost = item.copy.src, not any(find(op, Copy) for op in ops_in(item.block) if isinstance(op, For))
+    if not (
+        item.is_direct and is_innermost and _depth(item.loop, target) > 1 and (facts.constant(item.loop.step) or 0) > 0
+    ):
+        return False
+    return src.padding in (None, const(0, src.dtype)) and fetch_width(src, item.copy.dst, facts) * src.dtype.size >= 4
+
+
+def fetch_width(src: View, dst: View, facts: Facts) -> int:
+    """The elements that one cp.async can move."""
+    if not src.shape:
+        return 1
+    axis, extent = AXES[len(src.shape) - 1], src.shape[-1]
+    return min(vector_width(view, axis, extent, facts) for view in (src, dst))
+
+
+class _Search:
+    """Finds the candidates. Their addresses, and the path to them, must be known before the work ahead is done."""
+
+    def __init__(self, kernel: Kernel, facts: Facts) -> None:
+        self.facts = facts
+        self.accesses = accesses_in(kernel.body)
+        self.unknown: set[Leaf] = {leaf for op in ops_in(kernel.body) for leaf in op.defined} | {THREAD}
+        self.unknown |= {access.buffer for access in self.accesses if access.writes}
+
+    def is_known_ahead(self, tree: Any) -> bool:
+        return self.unknown.isdisjoint(find(tree, Leaf))
+
+    def candidates(self, block: Block, loop: For | None) -> list[Candidate]:
+        found: list[Candidate] = []
+        for position, op in enumerate(block):
+            if isinstance(op, Let | For | If) and self.is_known_ahead(op.operands):
+                self.unknown.difference_update(op.defined)
+                for inner in op.blocks:
+                    found += self.candidates(inner, op if isinstance(op, For) else loop)
+            elif isinstance(op, Copy) and (uses := self.uses(op, block, position)):
+                is_direct = loop is not None and block is loop.body
+                found.append(Candidate(op, position, uses[0], uses[-1], block, loop, is_direct))
+        return found
+
+    def uses(self, copy: Copy, block: Block, position: int) -> list[int]:
+        src, tile = copy.src, copy.dst.buffer
+        is_load = src.buffer.scope is Scope.GLOBAL and tile.scope is Scope.SHARED and src.dtype is tile.dtype
+        if not (is_load and self.is_known_ahead(src) and is_whole(copy.dst, self.facts)):
+            return []
+        later = [(at, a) for at in range(position + 1, len(block)) for a in block[at].accesses() if a.buffer is tile]
+        is_alone = sum(access.buffer is tile for access in self.accesses) == len(later) + 1
+        return [at for at, _ in later] if is_alone and not any(access.writes for _, access in later) else []
+
+
+def _groups(chosen: list[Candidate], engine: Any) -> list[list[Candidate]]:
+    """The loads that share a pipeline. cp.async completes in order, so there a loop has just one."""
+    groups: list[list[Candidate]] = []
+    for item in chosen:
+        for group in groups:
+            in_step = group[0].last_use == item.last_use and item.position < min(other.first_use for other in group)
+            if group[0].block is item.block and (engine == "cp.async" or in_step):
+                group.append(item)
+                break
+        else:
+            groups.append([item])
+    return groups
+
+
+def _rewrite(body: Block, chosen: list[Candidate], engine: Any, target: Target) -> Block:
+    opening = Builder()
+    plans = []
+    for group in _groups(chosen, engine):
+        opening.location = group[0].copy.location
+        tiles = [item.copy.dst.buffer for item in group]
+        pipeline = Pipeline(
+            f"{tiles[0].name}_ring" if len(tiles) == 1 else "tiles", _depth(group[0].loop, target), engine
+        )
+        staged = {tile: tile.replace(shape=(pipeline.depth, *tile.shape)) for tile in tiles}
+        with opening.collect() as start:
+            opening.blocks[-1] += [Alloc(tile, location=tile.location) for tile in staged.values()]
+            barriers: tuple[View, ...] = ()
+            if engine == "tma":
+                barriers = (opening.alloc(f"{pipeline.name}_barriers", u64, (2, pipeline.depth), Scope.SHARED).whole(),)
+            opening.emit(Open(pipeline, tuple(tile.whole() for tile in staged.values()), barriers))
+        plans.append(_Plan(group, pipeline, staged, start))
+
+    def visit(block: Block) -> list[Op]:
+        ops = [[op.map_blocks(visit)] for op in block]
+        for plan in plans:
+            if plan.group[0].block is block:
+                plan.bracket(ops)
+        for position, op in enumerate(block):
+            if isinstance(op, Alloc) and any(op.buffer in plan.staged for plan in plans):
+                ops[position] = [other for other in ops[position] if not isinstance(other, Alloc)]
+            for plan in plans:
+                if engine == "cp.async" and op is plan.group[0].loop:
+                    ops[position] = plan.start + ops[position]
+        return [op for replacement in ops for op in replacement]
+
+    return (*(op for plan in plans if engine == "tma" for op in plan.start), *visit(body))
+
+
+@dataclass
+class _Plan:
+    group: list[Candidate]
+    pipeline: Pipeline
+    staged: dict[Buffer, Buffer]
+    start: list[Op]  # allocates the stages and opens the pipeline
+
+    def bracket(self, ops: list[list[Op]]) -> None:
+        """Edit a block, given as the ops that stand for each of its original ones."""
+        pipeline, free, stage = self.pipeline, Var("stage"), Var("stage")
+        first, last = min(item.first_use for item in self.group), max(item.last_use for item in self.group)
+        fetches: list[Op] = [Acquire(pipeline, free, location=self.group[0].copy.location)]
+        for item in self.group:
+            dst = self.at_stage(item.copy.dst, free)
+            fetches.append(Fetch(pipeline, item.copy.src, dst, location=item.copy.location))
+            ops[item.position] = [op for op in ops[item.position] if not isinstance(op, Copy)]
+        ops[self.group[-1].position] += [*fetches, Commit(pipeline)]
+        for position in range(first, last + 1):
+            ops[position] = [self.at_stage(op, stage) for op in ops[position]]
+        ops[first].insert(0, Wait(pipeline, stage, location=self.group[0].block[first].location))
+        ops[last].append(Release(pipeline))
+
+    def at_stage(self, tree: Any, stage: Var) -> Any:
+        def index(node: Any) -> Any:
+            if isinstance(node, View) and node.buffer in self.staged:
+                return node.replace(buffer=self.staged[node.buffer], indices=(stage, *node.indices))
+            return node
+
+        return rewrite(tree, index)

@@ -1,0 +1,79 @@
+"""Move to shared memory the fragments that registers can't hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilec.ir import (
+    AXES,
+    Atomic,
+    Block,
+    Buffer,
+    For,
+    Kernel,
+    Load,
+    Op,
+    Parallel,
+    Scope,
+    Store,
+    Var,
+    find,
+    ops_in,
+    substitute,
+)
+from tilec.ir.facts import Facts
+from tilec.ir.program import Remark
+from tilec.ir.uniformity import Uniformity
+from tilec.passes.target import Target
+
+
+def place_fragments(kernel: Kernel, target: Target) -> Kernel:
+    """A register has no address, so each thread's accesses to a fragment must be known while compiling.
+
+    alloc t: fragment float32[64]           alloc t: shared float32[64]
+    y[thread] = t[63 - thread]        =>    y[thread] = t[63 - thread]
+
+    A fragment of one element is the exception: every thread holds a copy, and may read it or store a common value.
+    """
+    reasons: dict[Buffer, Remark] = {}
+    for buffer, op, reason in _misfits(kernel.body, Facts(kernel), Uniformity(kernel.body), divergent=False):
+        reasons.setdefault(buffer, Remark(op.location, f"`{buffer.name}` is in shared memory, because {reason}"))
+    return kernel.with_body(move_to_shared(kernel.body, list(reasons)), list(reasons.values()))
+
+
+def move_to_shared(block: Block, fragments: list[Buffer]) -> Block:
+    return substitute(block, {buffer: buffer.replace(scope=Scope.SHARED) for buffer in fragments})
+
+
+def counted_loops(op: Op, facts: Facts) -> dict[Var, range]:
+    """The loops within an op whose bounds are constants."""
+    loops = {}
+    for loop in ops_in((op,)):
+        if isinstance(loop, For):
+            start, stop, step = (facts.constant(bound) for bound in (loop.start, loop.stop, loop.step))
+            if start is not None and stop is not None and step and range(start, stop, step):
+                loops[loop.var] = range(start, stop, step)
+    return loops
+
+
+def _misfits(block: Block, facts: Facts, uniformity: Uniformity, divergent: bool) -> Iterator[tuple[Buffer, Op, str]]:
+    for op in block:
+        if op.collective:
+            known = {*AXES, *(op.axes if isinstance(op, Parallel) else ()), *counted_loops(op, facts)}
+            atomic = {inner.target.buffer for inner in ops_in((op,)) if isinstance(inner, Atomic)}
+            for access in op.accesses():
+                if access.buffer.scope is Scope.FRAGMENT:
+                    indices = facts.expand(access.view.indices)
+                    if access.buffer in atomic:
+                        yield access.buffer, op, "it is updated atomically"
+                    elif find(indices, Load) or not known.issuperset(find(indices, Var)):
+                        yield access.buffer, op, "it is indexed by a run-time value"
+            continue
+        varies = divergent or uniformity.varies(op.operands)
+        for access in op.own_accesses():
+            is_common = access.buffer.scope is Scope.FRAGMENT and access.buffer.size == 1
+            is_common = is_common and (not access.writes or (isinstance(op, Store) and not varies))
+            if access.buffer.scope is Scope.FRAGMENT and not is_common:
+                yield access.buffer, op, "single threads access it"
+        for inner in op.blocks:
+            yield from _misfits(inner, facts, uniformity, varies)

@@ -1,0 +1,59 @@
+"""Give TMA pipelines a producer of their own, and settle the launch's threads and registers."""
+
+from __future__ import annotations
+
+from tilec.ir import THREAD, Barrier, Gemm, If, Kernel, Scope, call, clone, find, i32
+from tilec.ir.schedule import Open, Role
+from tilec.ir.thread_ops import Query
+from tilec.passes.shared_memory import shared_bytes
+from tilec.passes.slicing import fetching_half, using_half
+from tilec.passes.target import REGISTER_FILE, SHARED_RESERVED, WARP, WARPGROUP, Target
+
+PRODUCER_REGISTERS = 40
+MOST_REGISTERS = 240
+WORKING_REGISTERS = 56  # that a consumer needs beside its operands and accumulators
+MOST_BLOCKS = 3  # on one multiprocessor
+
+
+def split_roles(kernel: Kernel, target: Target) -> Kernel:
+    """
+    open tiles                      open tiles;  barrier
+    for k in range(n)               role consumer: the team
+      acquire; fetch; commit  =>      for k in range(n): wait; gemm; release
+      wait; gemm; release           role producer: one more thread
+                                      for k in range(n): acquire; fetch; commit
+
+    Registers can only move between whole warpgroups, so the producer comes with one that it then strips.
+    """
+    pipelines = [op.pipeline for op in find(kernel.body, Open) if op.pipeline.engine == "tma"]
+    if not pipelines:
+        return kernel.replace(threads=kernel.team)
+    opened = 1 + max(position for position, op in enumerate(kernel.body) if isinstance(op, Open))
+    opening, work = kernel.body[:opened], kernel.body[opened:]
+    moves_registers = kernel.team % WARPGROUP == 0
+    spare = WARPGROUP if moves_registers else WARP
+    blocks, registers = _registers(kernel, target) if moves_registers else (0, 0)
+
+    issue = If(call("eq", THREAD, kernel.team), clone(fetching_half(work, pipelines)))
+    producer = Role("producer", kernel.team, spare, (issue,), PRODUCER_REGISTERS if registers else 0)
+    consumer = Role("consumer", 0, kernel.team, using_half(work, pipelines), registers)
+    grid = kernel.grid
+    if kernel.annotations.get("persistent"):
+        grid = (call("min", grid[0], Query("sm_count", (), i32) * max(1, blocks)),)
+    body = (*opening, Barrier(), producer, consumer)
+    return kernel.replace(body=body, grid=grid, threads=kernel.team + spare, blocks_per_sm=blocks)
+
+
+def _registers(kernel: Kernel, target: Target) -> tuple[int, int]:
+    """How many blocks to fit on a multiprocessor, and each consumer's registers (0 for those of the launch)."""
+    held = {view.buffer for gemm in find(kernel.body, Gemm) for view in (gemm.a, gemm.c)}
+    needed = WORKING_REGISTERS + sum(tile.bytes for tile in held if tile.scope is Scope.FRAGMENT) // 4 // kernel.team
+    fitting = (target.shared_capacity + SHARED_RESERVED) // (shared_bytes(kernel.body) + SHARED_RESERVED)
+    threads = kernel.team + WARPGROUP
+    blocks = min(fitting, MOST_BLOCKS)
+    while True:
+        at_launch = REGISTER_FILE // blocks // threads // 8 * 8
+        after = min(MOST_REGISTERS, (at_launch * threads - PRODUCER_REGISTERS * WARPGROUP) // kernel.team // 8 * 8)
+        if blocks == 1 or after >= needed:
+            return blocks, after if after > at_launch else 0
+        blocks -= 1

@@ -1,0 +1,174 @@
+"""Give each shared tile an offset, reusing the space of those that are dead."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilec.diagnostics import CompileError
+from tilec.ir import (
+    AXES,
+    Alloc,
+    Block,
+    Buffer,
+    For,
+    If,
+    Kernel,
+    Op,
+    Parallel,
+    Scope,
+    Store,
+    View,
+    While,
+    find,
+    ops_in,
+    substitute,
+)
+from tilec.ir.boxes import VECTOR_BYTES, is_whole
+from tilec.ir.facts import Facts
+from tilec.ir.schedule import Open, StagedStore
+from tilec.passes import tma
+from tilec.passes.target import Target
+
+LISTED_BUFFERS = 8
+
+
+class SharedMemoryError(CompileError):
+    """A kernel needs more shared memory than the target has, or the budget allows."""
+
+
+@dataclass
+class Life:
+    buffer: Buffer
+    first: int  # positions in the program, both included
+    last: int
+    offset: int = 0
+
+    def overlaps(self, other: Life) -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+
+def allocate_shared_memory(kernel: Kernel, target: Target) -> Kernel:
+    """A tile lives from its allocation, moved as late as it can go, to its last use. The largest are placed first.
+
+    alloc a, b, c                   offset
+    a = ...                         0        a a . .
+    b = f(a)                =>      4096     . b b .
+    c = g(b)                        0        . . c c
+    """
+    # The hardware may use these at any time.
+    lasting = {op.staging for op in find(kernel.body, StagedStore)}
+    lasting |= {view.buffer for op in find(kernel.body, Open) for view in op.barriers}
+    fetched = {view.buffer for op in find(kernel.body, Open) for view in op.tiles}
+    body = _sink_allocations(kernel.body, lasting, Facts(kernel))
+
+    clock = itertools.count()
+    lives = _lives(body, clock)
+    end = next(clock)
+    placed: list[Life] = []
+    for life in lives:
+        life.last = end if life.buffer in lasting else life.last
+    for life in sorted(lives, key=lambda life: (-life.buffer.swizzle, -life.buffer.bytes)):
+        alignment = max(8 * life.buffer.swizzle, tma.SHARED_ALIGNMENT if life.buffer in fetched else VECTOR_BYTES)
+        for other in sorted(filter(life.overlaps, placed), key=lambda other: other.offset):
+            if life.offset + life.buffer.bytes > other.offset:
+                life.offset = max(life.offset, -(-(other.offset + other.buffer.bytes) // alignment) * alignment)
+        placed.append(life)
+
+    body = substitute(body, {life.buffer: life.buffer.replace(offset=life.offset) for life in lives})
+    if (needed := shared_bytes(body)) > target.shared_limit:
+        raise _overflow(kernel, target, lives, needed)
+    return kernel.with_body(body)
+
+
+def shared_tiles(body: Block) -> list[Buffer]:
+    return [op.buffer for op in ops_in(body) if isinstance(op, Alloc) and op.buffer.scope is Scope.SHARED]
+
+
+def shared_bytes(body: Block) -> int:
+    end = max((tile.offset + tile.bytes for tile in shared_tiles(body)), default=0)
+    return -(-end // VECTOR_BYTES) * VECTOR_BYTES
+
+
+def _users(block: Block) -> dict[Buffer, list[int]]:
+    users: dict[Buffer, list[int]] = {}
+    for position, op in enumerate(block):
+        for buffer in dict.fromkeys(access.buffer for access in op.accesses()):
+            users.setdefault(buffer, []).append(position)
+    return users
+
+
+def _sink_allocations(block: Block, lasting: set[Buffer], facts: Facts) -> Block:
+    users = _users(block)
+    waiting: dict[int, list[Alloc]] = {}
+    result: list[Op] = []
+    for position, op in enumerate(block):
+        if (
+            isinstance(op, Alloc)
+            and op.buffer.scope is Scope.SHARED
+            and op.buffer in users
+            and op.buffer not in lasting
+        ):
+            waiting.setdefault(users[op.buffer][0], []).append(op)
+            continue
+        for alloc in waiting.get(position, ()):
+            if len(users[alloc.buffer]) == 1 and (holder := _with_allocation(op, alloc, facts)):
+                op = holder
+            else:
+                result.append(alloc)
+        result.append(op if op.collective else op.map_blocks(lambda inner: _sink_allocations(inner, lasting, facts)))
+    return tuple(result)
+
+
+def _with_allocation(op: Op, alloc: Alloc, facts: Facts) -> Op | None:
+    """The op with the allocation inside it, if the tile carries nothing in, or from one pass to the next."""
+    if not isinstance(op, For | While | If) or any(access.buffer is alloc.buffer for access in op.own_accesses()):
+        return None
+    if not isinstance(op, If) and not _overwrites(op.body[_users(op.body)[alloc.buffer][0]], alloc.buffer, facts):
+        return None
+    if sum(alloc.buffer in _users(block) for block in op.blocks) > 1:
+        return None
+    return op.map_blocks(lambda block: (alloc, *block) if alloc.buffer in _users(block) else block)
+
+
+def _overwrites(op: Op, tile: Buffer, facts: Facts) -> bool:
+    if not isinstance(op, Parallel) or any(access.reads and access.buffer is tile for access in op.accesses()):
+        return False
+    axes = dict(zip(op.axes, AXES, strict=False))
+    stores = [inner.target for inner in op.body if isinstance(inner, Store) and inner.target.buffer is tile]
+    return any(is_whole(View(tile, op.shape, substitute(target.indices, axes)), facts) for target in stores)
+
+
+def _lives(block: Block, clock: Iterator[int]) -> list[Life]:
+    lives: list[Life] = []
+    own: dict[Buffer, Life] = {}
+    for op in block:
+        start = next(clock)
+        if isinstance(op, Alloc) and op.buffer.scope is Scope.SHARED:
+            own[op.buffer] = Life(op.buffer, start, start)
+            lives.append(own[op.buffer])
+        lives += [life for inner in op.blocks for life in _lives(inner, clock)]
+        end = next(clock)
+        for access in op.accesses():
+            if access.buffer in own:
+                own[access.buffer].last = end
+    return lives
+
+
+def _overflow(kernel: Kernel, target: Target, lives: list[Life], needed: int) -> SharedMemoryError:
+    moments = [[other.buffer for other in lives if other.first <= life.first <= other.last] for life in lives]
+    peak = sorted(max(moments, key=lambda tiles: sum(tile.bytes for tile in tiles)), key=lambda tile: -tile.bytes)
+    listed = [_described(tile) for tile in peak[:LISTED_BUFFERS]]
+    listed += [f"{len(peak) - LISTED_BUFFERS} more"] * (len(peak) > LISTED_BUFFERS)
+    limit = f"{target.arch} has" if target.shared_limit == target.shared_capacity else "the budget is"
+    return SharedMemoryError(
+        f"`{kernel.name}` needs {needed:,} bytes of shared memory, but {limit} {target.shared_limit:,}",
+        peak[0].location or kernel.location,
+        hint=f"use smaller tiles, or fewer at once; live at the peak: {', '.join(listed)}",
+    )
+
+
+def _described(tile: Buffer) -> str:
+    name, line = f"`{tile.name}`" if tile.name else "a temporary", tile.location and tile.location.line
+    return f"{name} ({tile.bytes:,} bytes, line {line})" if line else f"{name} ({tile.bytes:,} bytes)"

@@ -1,0 +1,174 @@
+"""Store accumulators by TMA.
+
+A tensor-core layout leaves each thread with pairs of elements from many rows, which make poor global stores, and the
+block would wait for them. So each warp passes its rows through a strip of shared memory, and TMA writes that out while
+the warp goes on.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tilec.ir import (
+    AXES,
+    Alloc,
+    Block,
+    Buffer,
+    Copy,
+    Digit,
+    For,
+    Gemm,
+    Kernel,
+    Layout,
+    Leaf,
+    Load,
+    Op,
+    Parallel,
+    Scope,
+    Store,
+    View,
+    While,
+    accesses_in,
+    find,
+    ops_in,
+    substitute,
+)
+from tilec.ir.boxes import box_of, is_whole
+from tilec.ir.facts import Facts
+from tilec.ir.linear import Linear
+from tilec.ir.schedule import StagedStore
+from tilec.passes import tma
+from tilec.passes.gemm_operands import WIDEST_SWIZZLE
+from tilec.passes.gemm_plans import LANES, PIECE, STEP_BYTES
+from tilec.passes.target import WARP, Target
+
+STRIP_ROWS = 16
+
+
+def drop_manual_staging(kernel: Kernel, target: Target) -> Kernel:
+    """A shared tile that only takes a fragment to global memory can be a fragment too, and be staged in less space.
+
+    copy acc -> c: shared                copy acc -> c: fragment
+    copy c -> C[row + _0, _1]     =>     copy c -> C[row + _0, _1]
+    """
+    if not _is_possible(kernel, target):
+        return kernel
+    facts, copies = Facts(kernel), find(kernel.body, Copy)
+    filled = {c.dst.buffer for c in copies if c.src.buffer.scope is Scope.FRAGMENT and is_whole(c.dst, facts)}
+    tiles = [
+        copy.src.buffer
+        for copy in copies
+        if copy.src.buffer in filled
+        and copy.dst.buffer.scope is Scope.GLOBAL
+        and is_whole(copy.src, facts)
+        and not tma.obstacle(copy.dst, facts)
+        and sum(access.buffer is copy.src.buffer for access in accesses_in(kernel.body)) == 2
+    ]
+    return kernel.with_body(substitute(kernel.body, {tile: tile.replace(scope=Scope.FRAGMENT) for tile in tiles}))
+
+
+def stage_stores(kernel: Kernel, target: Target) -> Kernel:
+    """
+    parallel i, j                                parallel i, j
+      C[row + i, col + j] = f(acc[i, j])   =>      C_tile[i, j] = f(acc[i, j])
+                                                 staged_store C_tile -> C[row + _0, col + _1]
+    """
+    if not _is_possible(kernel, target):
+        return kernel
+    facts, accesses = Facts(kernel), accesses_in(kernel.body)
+    staged: list[StagedStore] = []
+
+    def stage(loop: Parallel, around: list[Op]) -> list[Op]:
+        before: list[Op] = []
+        after: list[Op] = []
+        body = list(loop.body)
+        for position, store in enumerate(loop.body):
+            if not isinstance(store, Store) or sum(a.buffer is store.target.buffer for a in accesses) != 1:
+                continue
+            if (dst := _destination(store, loop, facts)) is None or not _never_repeats(dst, around, facts):
+                continue
+            assert loop.layout is not None
+            tile = Buffer(f"{dst.buffer.name}_tile", dst.dtype, loop.shape, Scope.FRAGMENT, layout=loop.layout)
+            body[position] = store.replace(target=tile[loop.axes])
+            before.append(Alloc(tile, location=loop.location))
+            after.append(op := StagedStore(tile.whole(), dst, _staging(dst, loop), location=loop.location))
+            staged.append(op)
+        return [*before, loop.replace(body=tuple(body)), *after]
+
+    def visit(block: Block, around: list[Op]) -> list[Op]:
+        ops: list[Op] = []
+        for op in block:
+            inside = [*around, op] if isinstance(op, For | While) else around
+            ops += stage(op, around) if isinstance(op, Parallel) else [op.map_blocks(lambda b, i=inside: visit(b, i))]
+        return ops
+
+    body = visit(kernel.body, [])
+    needs = [need for op in staged for need in tma.requirements(op.dst.buffer)]
+    strips = [Alloc(op.staging, location=op.location) for op in staged]
+    return kernel.replace(body=(*strips, *body), requires=(*kernel.requires, *needs))
+
+
+def warp_width(layout: Layout) -> int:
+    """How many neighbouring columns each warp holds, if this is a tensor-core layout; else 0."""
+    if layout.threads[:2] != LANES or layout.slots[:2] != PIECE or len(layout.slots) < 3 or layout.replicas > 1:
+        return 0
+    is_padded = any(layout.reach(axis) != extent for axis, extent in enumerate(layout.shape))
+    return 8 * layout.slots[2].extent if layout.slots[2][1:] == Digit(0, 1, 8)[1:] and not is_padded else 0
+
+
+def _is_possible(kernel: Kernel, target: Target) -> bool:
+    has_accumulators = any(gemm.plan.instruction != "fma" for gemm in find(kernel.body, Gemm))
+    is_allowed = (
+        target.is_hopper and target.specialised and target.staged_stores and kernel.annotations.get("tma", True)
+    )
+    return bool(has_accumulators and is_allowed)
+
+
+def _strip_width(dst: View, layout: Any) -> int:
+    return math.gcd(warp_width(layout), WIDEST_SWIZZLE // dst.dtype.size)
+
+
+def _destination(store: Store, loop: Parallel, facts: Facts) -> View | None:
+    """The tile of global memory that the store covers, if TMA can write it."""
+    array = store.target.buffer
+    if array.scope is not Scope.GLOBAL or loop.layout is None or not warp_width(loop.layout):
+        return None
+    inner = {leaf for op in ops_in(loop.body) for leaf in op.defined}
+    indices = substitute(store.target.indices, {var: value for var, value in facts.values.items() if var in inner})
+    if inner.intersection(find(indices, Leaf)) or find(indices, Load):
+        return None
+    dst = View(array, loop.shape, substitute(indices, dict(zip(loop.axes, AXES, strict=False))))
+    box = box_of(dst, facts)
+    if box is None or tma.obstacle(dst, facts) or _strip_width(dst, loop.layout) * dst.dtype.size < STEP_BYTES:
+        return None
+    # TMA refuses to store at negative coordinates, and clips the end of a row only to 16 bytes.
+    clips_exactly = facts.is_multiple(array.shape[-1], tma.ALIGNMENT // dst.dtype.size)
+    return dst if clips_exactly and all(facts.bounds(start)[0] >= 0 for start in box.origin) else None
+
+
+def _never_repeats(dst: View, loops: list[Op], facts: Facts) -> bool:
+    """TMA stores are not ordered, so each pass of an enclosing loop must write somewhere else."""
+    if not loops:
+        return True
+    box, loop = box_of(dst, facts), loops[0]
+    if len(loops) > 1 or box is None or not isinstance(loop, For):
+        return False
+    inner = {leaf for op in ops_in((loop,)) for leaf in op.defined}
+    extents = dict(zip(box.axes, dst.shape, strict=True))
+    for axis, start in enumerate(box.origin):
+        terms = dict(Linear.of(facts.expand(start)).terms)
+        advance = abs(terms.pop(loop.var, 0)) * facts.divisor(loop.step)
+        if advance >= extents.get(axis, 1) and inner.isdisjoint(find(tuple(terms), Leaf)):
+            return True
+    return False
+
+
+def _staging(dst: View, loop: Parallel) -> Buffer:
+    """Two strips for each warp, so that it fills one while the other is read; or one, if it would not alternate."""
+    assert loop.layout is not None
+    width = _strip_width(dst, loop.layout)
+    strips = loop.layout.slot_count // (STRIP_ROWS * width // WARP)
+    shape = (loop.layout.thread_count // WARP, 2 - strips % 2, STRIP_ROWS, width)
+    name = f"{dst.buffer.name}_strips"
+    return Buffer(name, dst.dtype, shape, Scope.SHARED, loop.location, swizzle=width * dst.dtype.size)

@@ -1,0 +1,41 @@
+"""What a kernel is being compiled for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+WARP, WARPGROUP, MAX_THREADS = 32, 128, 1024
+REGISTER_FILE = 65536
+SHARED_PER_BLOCK = {
+    "sm_80": 163 << 10,
+    "sm_87": 163 << 10,
+    "sm_90": 227 << 10,
+    "sm_100": 227 << 10,
+    "sm_103": 227 << 10,
+}
+SHARED_ON_OTHERS = 99 << 10
+SHARED_RESERVED = 1 << 10  # by the driver, for each block
+
+
+@dataclass(frozen=True)
+class Target:
+    arch: str
+    specialised: bool  # the variant may assume things of its arguments, which the launcher then checks
+    dense: frozenset[str] = frozenset()  # the names of the arrays that usually have no gaps
+    budget: int | None = None  # of shared memory, where less than the architecture's
+
+    # What can be given up when shared memory runs out.
+    max_stages: int = 8
+    staged_stores: bool = True
+
+    @property
+    def is_hopper(self) -> bool:
+        return self.arch == "sm_90a"
+
+    @property
+    def shared_capacity(self) -> int:
+        return SHARED_PER_BLOCK.get(self.arch.rstrip("af"), SHARED_ON_OTHERS)
+
+    @property
+    def shared_limit(self) -> int:
+        return self.shared_capacity if self.budget is None else min(self.budget, self.shared_capacity)

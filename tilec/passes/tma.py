@@ -1,0 +1,58 @@
+"""What TMA, Hopper's copy engine, can move, and in which boxes."""
+
+from __future__ import annotations
+
+from tilec.ir import Buffer, Expr, View, as_expr, const, constant_of, i32
+from tilec.ir.boxes import box_of
+from tilec.ir.facts import Facts
+from tilec.ir.thread_ops import TensorMap
+
+ALIGNMENT = 16  # of an array's address, its strides, and a box's corner and rows
+SHARED_ALIGNMENT = 128
+LONGEST_BOX = 256
+HIGHEST_RANK = 5
+
+
+def obstacle(view: View, facts: Facts) -> str | None:
+    """Why TMA can't move this view of a global array; None if it can."""
+    array, box = view.buffer, box_of(view, facts)
+    axes = [axis for axis in box.axes if axis is not None] if box else []
+    rank, unit = len(array.shape), ALIGNMENT // array.dtype.size
+    if box is None or not 1 <= len(axes) <= 2 or axes != sorted(axes) or axes[-1] != rank - 1 or rank > HIGHEST_RANK:
+        return "it is not a matrix whose rows are contiguous"
+    if any(as_expr(size).dtype is not i32 for size in (*box.origin, *array.shape)):
+        return "its coordinates need 64 bits"
+    if any(size is not None and size <= 0 for size in map(constant_of, (*array.shape, *array.strides))):
+        return "the array is empty, reversed or broadcast"
+    rows_are_aligned = array.alignment >= ALIGNMENT and constant_of(array.strides[-1]) == 1
+    offsets: tuple[Expr | int, ...] = (*array.strides[:-1], box.origin[-1], view.shape[box.axes.index(rank - 1)])
+    if not rows_are_aligned or not all(facts.is_multiple(offset, unit) for offset in offsets):
+        return f"its rows are not known to start and end on {ALIGNMENT}-byte boundaries"
+    return None if view.padding in (None, const(0, array.dtype)) else "it is padded with something other than zero"
+
+
+def requirements(array: Buffer) -> list[Expr]:
+    """What a tensor map needs of the sizes that are known only at the launch."""
+    return [size > 0 for size in map(as_expr, (*array.shape, *array.strides)) if constant_of(size) is None]
+
+
+def tensor_map(view: View, rows: int, columns: int, swizzle: int, facts: Facts) -> TensorMap:
+    """The map that moves `rows` x `columns` of the view at a time."""
+    box = box_of(view, facts)
+    assert box is not None
+    axes = [axis for axis in box.axes if axis is not None]
+    extents = dict(zip(reversed(axes), (columns, rows), strict=False))
+    return TensorMap(view.buffer, tuple(extents.get(axis, 1) for axis in range(len(box.origin))), swizzle)
+
+
+def box_for(tile: Buffer, rows: int, columns: int) -> tuple[int, int] | None:
+    """The largest box in which a rows x columns tile can be filled; None if there is none."""
+    size = tile.dtype.size
+    if tile.swizzle:
+        width = tile.swizzle // size
+    elif rows == 1:
+        width = max(n for n in range(1, LONGEST_BOX + 1) if columns % n == 0)
+    else:
+        width = columns
+    height = max(n for n in range(1, LONGEST_BOX + 1) if rows % n == 0)
+    return (height, width) if width <= LONGEST_BOX and height * width * size % SHARED_ALIGNMENT == 0 else None
