@@ -105,7 +105,7 @@ class Hazards:
                 residue = Linear.of(substitute(index, self.residues)) - Linear.of(THREAD)
                 if index.dtype is THREAD.dtype and self.facts.is_multiple(residue.expr(), self.threads):
                     return ("thread", axis), []
-                if self._sole_variable(Linear.of(index), [THREAD]) and not find(index, Load):
+                if self._sole_variable(Linear.of(index), [THREAD]) is not None and not find(index, Load):
                     others = [var for var in find(index, Var) if var is not THREAD]
                     if not self.uniformity.varies(tuple(others)):
                         return ("thread", axis, index), others
