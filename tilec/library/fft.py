@@ -1,0 +1,155 @@
+"""The discrete Fourier transform of any length, by Stockham's algorithm.
+
+A length is split into small radices, 48 = 8 * 2 * 3, with one pass for each. A pass joins `radix` finished transforms
+of length `done` into one of length `done * radix`. Each butterfly reads its inputs `length / radix` apart and writes its
+outputs `done` apart, into a second buffer, so the result comes out in order with no bit reversal. Here is the second
+pass of 8 = 2 * 2 * 2, where `done` is 2:
+
+    butterfly     0      1      2      3
+    reads        0, 4   1, 5   2, 6   3, 7
+    writes       0, 2   1, 3   4, 6   5, 7
+
+A butterfly is worked out in registers. A prime radix too large for that is summed in a loop, one output at a time.
+"""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilec import ir
+from tilec.ir import Builder, Expr, Operand, Scope, View, call
+from tilec.ir.adjoint import AdjointOperands
+from tilec.library.matrices import with_adjoint
+
+REGISTER_RADICES = (8, 4, 2, 3, 5, 7)
+
+
+class Complex(NamedTuple):
+    real: Expr
+    imaginary: Expr
+
+
+def fourier_transform(build: Builder, signals: View, *, inverse: bool = False) -> None:
+    """Transform in place, without scaling. The last axis holds the two parts of a number; the one before is time."""
+
+    def adjoint(build: Builder, operands: AdjointOperands) -> None:
+        _transform(build, operands.output_gradients[0], operands.input_gradients[0], inverse=not inverse)
+
+    with with_adjoint(build, (signals,), (signals,), adjoint):
+        _transform(build, signals, signals, inverse=inverse)
+
+
+def _transform(build: Builder, signals: View, spectra: View, *, inverse: bool) -> None:
+    *batch, length, _ = signals.shape
+    source = _planes(build, signals)
+    build.copy(signals, source)
+    done = 1
+    for radix in _radices(length):
+        target = _planes(build, signals)
+        run_pass = _butterflies if radix in REGISTER_RADICES else _direct_sums
+        run_pass(build, source, target, batch, radix, done, 1 if inverse else -1)
+        source, done = target, done * radix
+    build.copy(source, spectra)
+
+
+def _radices(length: int) -> list[int]:
+    radices = []
+    for radix in (*REGISTER_RADICES, *range(11, length + 1, 2)):
+        while length % radix == 0:
+            radices.append(radix)
+            length //= radix
+    return radices
+
+
+def _planes(build: Builder, signals: View) -> View:
+    """Scratch like `signals`, with the two parts kept apart and a gap after each 32 numbers to spread the banks."""
+    *batch, length, _ = signals.shape
+    buffer = build.alloc("spectrum", signals.dtype, (2, *batch, length + length // 32), Scope.SHARED)
+    return buffer.view(signals.shape, lambda *at: (at[-1], *at[:-2], at[-2] + at[-2] // 32))
+
+
+def _butterflies(
+    build: Builder, source: View, target: View, batch: Sequence[int], radix: int, done: int, sign: int
+) -> None:
+    count = source.shape[-2] // radix
+    with build.parallel((*batch, count)) as (*row, butterfly):
+        offset = build.let(butterfly % done, "offset")
+        values = [_read(build, source[*row, butterfly + n * count]) for n in range(radix)]
+        if done > 1:
+            twiddles = {1: _root_of_unity(build, offset, sign * done * radix, source.dtype)}
+            for n in range(2, radix):
+                twiddles[n] = _multiply(build, twiddles[n // 2], twiddles[n - n // 2])
+            values[1:] = [_multiply(build, values[n], twiddles[n]) for n in range(1, radix)]
+        first = build.let((butterfly - offset) * radix + offset, "first")
+        for n, value in enumerate(_small_transform(build, values, sign)):
+            _write(build, target[*row, first + n * done], value)
+
+
+def _direct_sums(
+    build: Builder, source: View, target: View, batch: Sequence[int], radix: int, done: int, sign: int
+) -> None:
+    length, joined = source.shape[-2], done * radix
+    with build.parallel((*batch, length)) as (*row, output):
+        butterfly = build.let(output // joined * done + output % done, "butterfly")
+        totals = [build.variable(name, ir.const(0, source.dtype)) for name in Complex._fields]
+        with build.loop(radix, "n") as n:
+            root = _root_of_unity(build, n * (output % joined) % joined, sign * joined, source.dtype)
+            term = _multiply(build, _read(build, source[*row, butterfly + n * (length // radix)]), root)
+            for total, part in zip(totals, term, strict=True):
+                build.store(total, total.load() + part)
+        _write(build, target[*row, output], Complex(*(total.load() for total in totals)))
+
+
+def _small_transform(build: Builder, values: list[Complex], sign: int) -> list[Complex]:
+    """A transform of a few values: split into even and odd ones while that is possible, then by the definition."""
+    count = len(values)
+
+    def turned(value: Complex, steps: int) -> Complex:
+        return _rotate(build, value, sign * steps % count, count)
+
+    if count % 2:
+        return [_sum(build, [turned(value, n * k) for n, value in enumerate(values)]) for k in range(count)]
+    evens = _small_transform(build, values[0::2], sign)
+    odds = [turned(odd, k) for k, odd in enumerate(_small_transform(build, values[1::2], sign))]
+    pairs = list(zip(evens, odds, strict=True))
+    sums = [_number(build, even.real + odd.real, even.imaginary + odd.imaginary) for even, odd in pairs]
+    return sums + [_number(build, even.real - odd.real, even.imaginary - odd.imaginary) for even, odd in pairs]
+
+
+def _rotate(build: Builder, value: Complex, steps: int, per_turn: int) -> Complex:
+    """Multiply by a constant root of unity. Quarter turns need no arithmetic."""
+    if 4 * steps % per_turn == 0:
+        for _ in range(4 * steps // per_turn):
+            value = Complex(-value.imaginary, value.real)
+        return value
+    root, dtype = cmath.exp(2j * math.pi * steps / per_turn), value.real.dtype
+    return _multiply(build, value, Complex(ir.const(root.real, dtype), ir.const(root.imag, dtype)))
+
+
+def _root_of_unity(build: Builder, steps: Operand, per_turn: int, dtype: ir.DType) -> Complex:
+    angle = build.let(ir.cast(steps, dtype) * (2 * math.pi / per_turn), "angle")
+    return _number(build, call("cos", angle), call("sin", angle))
+
+
+def _multiply(build: Builder, x: Complex, y: Complex) -> Complex:
+    return _number(build, x.real * y.real - x.imaginary * y.imaginary, x.real * y.imaginary + x.imaginary * y.real)
+
+
+def _sum(build: Builder, terms: list[Complex]) -> Complex:
+    return _number(build, *(sum(parts[1:], start=parts[0]) for parts in zip(*terms, strict=True)))
+
+
+def _number(build: Builder, real: Expr, imaginary: Expr) -> Complex:
+    return Complex(build.let(real), build.let(imaginary))
+
+
+def _read(build: Builder, number: View) -> Complex:
+    return _number(build, number[0].load(), number[1].load())
+
+
+def _write(build: Builder, number: View, value: Complex) -> None:
+    build.store(number[0], value.real)
+    build.store(number[1], value.imaginary)

@@ -1,0 +1,61 @@
+"""Sort a tile of any length with a bitonic network.
+
+Sorted runs of 1, 2, 4, ... elements are merged in pairs. To merge two runs of 4, the first pass compares mirror
+images, and each later one halves the distance:
+
+    (0,7) (1,6) (2,5) (3,4)    then    (0,2) (1,3) (4,6) (5,7)    then    (0,1) (2,3) (4,5) (6,7)
+
+Every comparison leaves the smaller key at the lower position. So a length that is not a power of two needs no padding:
+the missing keys count as infinite, and comparisons with them are skipped.
+
+The network moves only keys and their positions. Everything else is gathered once at the end, which is also all that a
+gradient needs to see.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilec import ir
+from tilec.ir import Builder, Expr, Scope, View, call, select
+from tilec.library.extremes import is_nan
+from tilec.library.matrices import swap
+
+
+def sort(build: Builder, keys: View, payloads: Sequence[View] = ()) -> None:
+    """Sort a vector of keys in place, ascending with NaN last, and move the rows of each payload with them."""
+    order = sorting_order(build, keys)
+    tiles = list(dict.fromkeys([keys, *payloads]))
+    originals = [build.alloc("unsorted", tile.dtype, tile.shape, Scope.SHARED).whole() for tile in tiles]
+    for tile, original in zip(tiles, originals, strict=True):
+        build.copy(tile, original)
+    for tile, original in zip(tiles, originals, strict=True):
+        with build.parallel(tile.shape) as (row, *rest):
+            build.store(tile[row, *rest], original[order[row].load(), *rest].load())
+
+
+def sorting_order(build: Builder, keys: View) -> View:
+    """The positions of the keys, from the least to the greatest."""
+    (count,) = keys.shape
+    work = build.alloc("sort_keys", keys.dtype, (count,), Scope.SHARED).whole()
+    order = build.alloc("sort_order", ir.i32, (count,), Scope.SHARED).whole()
+    with build.parallel((count,), no_gradient=True) as (i,):
+        build.store(work[i], keys[i].load())
+        build.store(order[i], i)
+    if count == 1:
+        return order
+    merges = (count - 1).bit_length()
+    with build.loop(merges, "merge", no_gradient=True) as merge, build.loop(merge + 1, "step") as step:
+        distance = build.let(ir.const(1) << (merge - step), "distance")
+        flipped_bits = build.let(select(call("eq", step, 0), 2 * distance - 1, distance), "flipped_bits")
+        with build.parallel((2 ** (merges - 1),), ["pair"], no_gradient=True) as (pair,):
+            low = build.let(2 * pair - (pair & (distance - 1)), "low")
+            high = build.let(low ^ flipped_bits, "high")
+            with build.when(high < count), build.when(_precedes(work[high].load(), work[low].load())):
+                swap(build, work[low], work[high])
+                swap(build, order[low], order[high])
+    return order
+
+
+def _precedes(key: Expr, other: Expr) -> Expr:
+    return call("or", key < other, is_nan(other))

@@ -1,0 +1,89 @@
+"""Warp's tile dialect: `import tilec.warp as wp`.
+
+values      what kernels compute with: scalars, vectors, structs, arrays and tiles
+builtins    the table of what kernels can call
+compiler    Warp's rules for the front end, and the program for each form of launch
+host        arrays, devices, launches, the tape and graphs
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec.warp import config, types
+from tilec.warp.builtins import BUILTINS as _BUILTINS
+from tilec.warp.builtins.vectors import SUFFIXED_TYPES as _SUFFIXED_TYPES
+from tilec.warp.compiler.dialect import Adjoints as _Adjoints
+from tilec.warp.compiler.functions import UserFunction as Function
+from tilec.warp.compiler.functions import func, func_grad
+from tilec.warp.config import DeterministicMode
+from tilec.warp.host.arrays import array, array1d, array2d, array3d, array4d
+from tilec.warp.host.copying import copy
+from tilec.warp.host.creation import (
+    clone,
+    empty,
+    empty_like,
+    from_numpy,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from tilec.warp.host.devices import (
+    Device,
+    ScopedDevice,
+    ScopedStream,
+    Stream,
+    get_cuda_device_count,
+    get_cuda_devices,
+    get_device,
+    get_devices,
+    get_preferred_device,
+    get_stream,
+    is_cpu_available,
+    is_cuda_available,
+    set_device,
+    set_stream,
+    synchronize,
+    synchronize_device,
+    synchronize_stream,
+)
+from tilec.warp.host.graphs import ScopedCapture, ScopedTimer, capture_begin, capture_end, capture_launch
+from tilec.warp.host.interop import (
+    device_from_torch,
+    device_to_torch,
+    dtype_from_torch,
+    dtype_to_torch,
+    from_dlpack,
+    from_torch,
+    stream_from_torch,
+    to_torch,
+)
+from tilec.warp.host.kernels import Kernel, kernel, overload
+from tilec.warp.host.launching import Launch, launch, launch_tiled
+from tilec.warp.host.modules import Module, get_module, get_module_options, load_module, set_module_options
+from tilec.warp.host.tape import Tape
+from tilec.warp.types import dtype_from_numpy, dtype_to_numpy
+from tilec.warp.values.structs import struct
+
+LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR = 10, 20, 30, 40
+adjoint = _Adjoints()
+
+
+def init() -> None:
+    """Choose the device now. Everything else does so on first use."""
+    get_device()
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUFFIXED_TYPES:
+        return _SUFFIXED_TYPES[name]
+    if name in _BUILTINS.entries:
+        return _BUILTINS.entries[name].value
+    raise AttributeError(f"module 'warp' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_BUILTINS.entries, *_SUFFIXED_TYPES})

@@ -1,0 +1,317 @@
+"""The named vector, matrix and quaternion types, and their functions. These also work on the host."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from tilec import ir
+from tilec.warp.builtins.registry import BUILTINS, builtin
+from tilec.warp.values.composites import (
+    SUFFIXES,
+    Composite,
+    Matrix,
+    Quaternion,
+    Transform,
+    Vector,
+    composite_type,
+    conform,
+    cross_product,
+    flattened,
+    inner_product,
+    matrix_type,
+    scalar_dtype,
+    vector_type,
+)
+from tilec.warp.values.elements import positions
+from tilec.warp.values.scalars import (
+    SCALAR_TYPES,
+    apply,
+    choose,
+    common_dtype,
+    describe,
+    known_integer,
+    lifted,
+)
+
+GROUP = "Vectors, matrices and quaternions"
+C = TypeVar("C", bound=Composite)
+
+
+def _register_types() -> None:
+    for scalar in SCALAR_TYPES.values():
+        BUILTINS.add(scalar.__name__, scalar, "Types", "A scalar type. Calling it is a cast.")
+    floats = (ir.f16, ir.f32, ir.f64)
+    families: list[tuple[str, type[Composite], tuple[int, ...], Sequence[ir.DType]]] = [
+        *((f"vec{n}", Vector, (n,), list(SUFFIXES)) for n in (2, 3, 4)),
+        *((f"mat{n}{n}", Matrix, (n, n), list(SUFFIXES)) for n in (2, 3, 4)),
+        ("quat", Quaternion, (4,), floats),
+        ("transform", Transform, (7,), floats),
+        ("spatial_vector", Vector, (6,), floats),
+        ("spatial_matrix", Matrix, (6, 6), floats),
+    ]
+    for name, family, shape, dtypes in families:
+        doc = f"A {family.__name__.lower()} of float32. With a suffix, of: "
+        doc += ", ".join(f"`{SUFFIXES[dtype]}` {dtype.name}" for dtype in dtypes) + "."
+        BUILTINS.add(name, composite_type(family, shape, ir.f32), "Types", doc)
+        SUFFIXED_TYPES.update({name + SUFFIXES[dtype]: composite_type(family, shape, dtype) for dtype in dtypes})
+
+
+SUFFIXED_TYPES: dict[str, type[Composite]] = {}
+_register_types()
+
+
+def _expect(value: Any, family: type[C], shape: tuple[int, ...] | None = None) -> C:
+    if not isinstance(value, family) or shape not in (None, value._shape_):
+        wanted = "vector or matrix" if family is Composite else family.__name__.lower()
+        raise TypeError(f"expected a {wanted}{f' of shape {shape}' if shape else ''}, but got {describe(value)}")
+    return value
+
+
+def _alike(a: Any, b: Any) -> tuple[Composite, Composite]:
+    return _expect(a, Composite), conform(b, type(a))
+
+
+def _dtype_for(values: Sequence[Any], dtype: Any) -> Any:
+    if dtype is not None:
+        return dtype
+    return SCALAR_TYPES[common_dtype("a constructor", tuple(map(lifted, flattened(values))) or (0.0,))]
+
+
+def _total(terms: Sequence[Any]) -> Any:
+    return functools.reduce(functools.partial(apply, "add"), terms)
+
+
+BUILTINS.add("vec", vector_type, "Types", "The type of a vector with this `length` and `dtype`.")
+BUILTINS.add("mat", matrix_type, "Types", "The type of a matrix with this `shape` and `dtype`.")
+
+
+@builtin(GROUP)
+def vector(*values: Any, length: Any = None, dtype: Any = None) -> Composite:
+    """A vector of these components, or `length` copies of one."""
+    return vector_type(length or len(list(flattened(values))), _dtype_for(values, dtype))(*values)
+
+
+@builtin(GROUP)
+def matrix(*values: Any, shape: Sequence[Any], dtype: Any = None) -> Composite:
+    """A matrix of these entries, row by row, or of copies of one."""
+    return matrix_type(shape, _dtype_for(values, dtype))(*values)
+
+
+@builtin(GROUP)
+def matrix_from_rows(*rows: Any) -> Composite:
+    """The matrix with these vectors as its rows."""
+    return matrix(*(conform(row, type(rows[0])) for row in rows), shape=(len(rows), len(_expect(rows[0], Vector))))
+
+
+@builtin(GROUP)
+def matrix_from_cols(*columns: Any) -> Composite:
+    """The matrix with these vectors as its columns."""
+    return transpose(matrix_from_rows(*columns))
+
+
+@builtin(GROUP, gradient=False)
+def identity(n: Any, dtype: Any) -> Composite:
+    """The identity matrix of size `n`."""
+    size = known_integer(n, "the size of a matrix")
+    return matrix_type((size, size), dtype)([int(row == column) for row, column in positions((size, size))])
+
+
+@builtin(GROUP, "ddot")
+def dot(a: Any, b: Any) -> Any:
+    """The sum of the products of matching components."""
+    return inner_product(*_alike(a, b))
+
+
+@builtin(GROUP)
+def cross(a: Any, b: Any) -> Composite:
+    """The cross product of two 3-vectors."""
+    return cross_product(*_alike(_expect(a, Vector, (3,)), b))
+
+
+@builtin(GROUP)
+def outer(a: Any, b: Any) -> Composite:
+    """The matrix of all products of a component of `a` and one of `b`."""
+    return matrix_from_rows(*(_expect(b, Vector) * component for component in _expect(a, Vector).scalars()))
+
+
+@builtin(GROUP)
+def length_sq(a: Any) -> Any:
+    """The square of the Euclidean length."""
+    return dot(a, a)
+
+
+@builtin(GROUP, "norm_l2")
+def length(a: Any) -> Any:
+    """The Euclidean length. Its gradient at zero is zero."""
+    square = length_sq(a)
+    is_zero = apply("eq", square, 0)
+    return choose(is_zero, 0, apply("sqrt", choose(is_zero, 1, square)))
+
+
+@builtin(GROUP)
+def normalize(a: Any) -> Composite:
+    """`a` over its length. A zero vector stays zero, and a zero quaternion becomes the identity."""
+    size = length(a)
+    is_zero = apply("eq", size, 0)
+    fallback = type(a)(0, 0, 0, 1) if isinstance(a, Quaternion) else type(a)()
+    result: Composite = fallback.map(functools.partial(choose, is_zero), a / choose(is_zero, 1, size))
+    return result
+
+
+@builtin(GROUP)
+def cw_mul(a: Any, b: Any) -> Composite:
+    """Multiply component by component."""
+    left, right = _alike(a, b)
+    return left.map(functools.partial(apply, "mul"), right)
+
+
+@builtin(GROUP)
+def cw_div(a: Any, b: Any) -> Composite:
+    """Divide component by component."""
+    left, right = _alike(a, b)
+    return left.map(functools.partial(apply, "div"), right)
+
+
+@builtin(GROUP)
+def transpose(a: Any) -> Composite:
+    """The transpose of a matrix."""
+    return _expect(a, Matrix).transposed
+
+
+@builtin(GROUP)
+def diag(vec: Any) -> Composite:
+    """The matrix with this diagonal."""
+    shape = (len(_expect(vec, Vector)),) * 2
+    return type(vec).piece_type(shape)([vec[i] if i == j else 0 for i, j in positions(shape)])  # type: ignore[no-any-return]
+
+
+@builtin(GROUP)
+def get_diag(mat: Any) -> Composite:
+    """The diagonal of a square matrix."""
+    size = len(_square(mat))
+    return composite_type(Vector, (size,), mat._dtype_)([mat[i, i] for i in range(size)])
+
+
+@builtin(GROUP)
+def trace(a: Any) -> Any:
+    """The sum of the diagonal of a square matrix."""
+    return _total(get_diag(a).scalars())
+
+
+@builtin(GROUP)
+def skew(vec: Any) -> Composite:
+    """The matrix that takes the cross product with `vec`."""
+    x, y, z = _expect(vec, Vector, (3,)).scalars()
+    return composite_type(Matrix, (3, 3), vec._dtype_)(0, -z, y, z, 0, -x, -y, x, 0)
+
+
+def _square(value: Any) -> Matrix:
+    return _expect(value, Matrix, (len(_expect(value, Matrix)),) * 2)
+
+
+def _cofactor(a: Matrix, row: int, column: int) -> Any:
+    size = len(a)
+    kept = [a[i, j] for i, j in positions((size, size)) if i != row and j != column]
+    minor = determinant(composite_type(Matrix, (size - 1,) * 2, a._dtype_)(kept)) if kept else 1
+    return apply("neg", minor) if (row + column) % 2 else minor
+
+
+@builtin(GROUP)
+def determinant(a: Any) -> Any:
+    """The determinant of a square matrix of up to four rows."""
+    if len(_square(a)) > 4:
+        raise TypeError(f"determinants and inverses are for matrices up to 4x4, not {describe(a)}")
+    return _total([apply("mul", a[0, column], _cofactor(a, 0, column)) for column in range(len(a))])
+
+
+@builtin(GROUP)
+def inverse(a: Any) -> Composite:
+    """The inverse of a square matrix of up to four rows, or zero if it is singular."""
+    divisor = determinant(a)
+    is_singular = apply("eq", divisor, 0)
+    adjugate = type(a)([_cofactor(a, column, row) for row, column in positions(a._shape_)])
+    result: Composite = adjugate * choose(is_singular, 0, apply("div", 1, choose(is_singular, 1, divisor)))
+    return result
+
+
+@builtin(GROUP, gradient=False)
+def quat_identity(dtype: Any = float) -> Composite:
+    """The rotation that does nothing."""
+    return composite_type(Quaternion, (4,), scalar_dtype(dtype))(0, 0, 0, 1)
+
+
+@builtin(GROUP)
+def quat_from_axis_angle(axis: Any, angle: Any) -> Composite:
+    """The rotation by `angle` about a unit axis."""
+    half = apply("mul", angle, 0.5)
+    kind = composite_type(Quaternion, (4,), _expect(axis, Vector, (3,))._dtype_)
+    return kind(axis * apply("sin", half), apply("cos", half))
+
+
+@builtin(GROUP)
+def quat_inverse(quat: Any) -> Composite:
+    """The conjugate, which undoes a unit quaternion."""
+    return type(_expect(quat, Quaternion))(-quat[:3], quat.w)
+
+
+@builtin(GROUP)
+def quat_rotate(quat: Any, vec: Any) -> Any:
+    """Rotate a vector."""
+    return _expect(quat, Quaternion).rotate(_expect(vec, Vector, (3,)))
+
+
+@builtin(GROUP)
+def quat_rotate_inv(quat: Any, vec: Any) -> Any:
+    """Rotate a vector the other way."""
+    return quat_rotate(quat_inverse(quat), vec)
+
+
+@builtin(GROUP)
+def quat_to_matrix(quat: Any) -> Composite:
+    """The 3x3 matrix of a rotation."""
+    return matrix_from_cols(*(quat_rotate(quat, axis) for axis in identity(3, SCALAR_TYPES[quat._dtype_])))
+
+
+@builtin(GROUP, gradient=False)
+def transform_identity(dtype: Any = float) -> Composite:
+    """The transform that does nothing."""
+    return composite_type(Transform, (7,), scalar_dtype(dtype))()
+
+
+@builtin(GROUP)
+def transform_get_translation(xform: Any) -> Any:
+    """The translation of a transform."""
+    return _expect(xform, Transform).p
+
+
+@builtin(GROUP)
+def transform_get_rotation(xform: Any) -> Any:
+    """The rotation of a transform."""
+    return _expect(xform, Transform).q
+
+
+@builtin(GROUP)
+def transform_vector(xform: Any, vec: Any) -> Any:
+    """Rotate a direction by a transform."""
+    return quat_rotate(transform_get_rotation(xform), vec)
+
+
+@builtin(GROUP)
+def transform_point(xform: Any, point: Any) -> Any:
+    """Rotate and translate a point."""
+    return transform_vector(xform, point) + xform.p
+
+
+@builtin(GROUP)
+def transform_multiply(a: Any, b: Any) -> Composite:
+    """The transform that applies `b`, then `a`."""
+    return _expect(a, Transform).times(conform(b, type(a)))
+
+
+@builtin(GROUP)
+def transform_inverse(xform: Any) -> Composite:
+    """The transform that undoes this one."""
+    rotation = quat_inverse(transform_get_rotation(xform))
+    return type(_expect(xform, Transform))(-quat_rotate(rotation, xform.p), rotation)

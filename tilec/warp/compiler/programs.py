@@ -1,0 +1,127 @@
+"""Make the `Program` for one kernel, one set of types and one form of launch.
+
+Warp numbers the grid row-major and cuts it into blocks. If the last extent equals the block size, each block is one
+point of the other axes, and those coordinates are known to be the same for all of its threads:
+
+    dim=(3, 2, 64), block_dim=64    tiled, rank 2    wp.tid() is (block index, block index, thread)
+    dim=(3, 100),   block_dim=64    flat, rank 2     wp.tid() is divmod(block * 64 + thread, 100), and the
+                                                     last block is partial: 20 of its threads have no work
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tilec import ir
+from tilec.diagnostics import Location
+from tilec.frontend import Function, Stage, fault
+from tilec.ir import ArrayParam, Builder, Expr, ScalarParam, Var
+from tilec.warp.compiler import functions
+from tilec.warp.compiler.dialect import WarpDialect
+from tilec.warp.values.annotations import ArrayType
+from tilec.warp.values.arrays import Array
+from tilec.warp.values.elements import positions
+from tilec.warp.values.structs import Struct
+from tilec.warp.values.trace import Trace, tracing
+
+
+@dataclass(frozen=True)
+class Form:
+    """All that the code depends on, of a launch's shape."""
+
+    block_dim: int
+    rank: int  # of the grid, less the axis of threads if it is tiled
+    tiled: bool
+    trusted: bool = False  # threads are taken to agree at tile ops, even where they get their operands from wp.tid()
+    partial: bool = False  # the last block may reach past the end of the grid
+    huge: bool = False  # the threads cannot be numbered in 32 bits
+
+
+@dataclass(frozen=True)
+class Traced:
+    program: ir.Program
+    coordinates_used: int
+
+
+def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: Form, max_unroll: int) -> Traced:
+    build = Builder(function.location)
+    dim = tuple(Var(f"dim{axis}") for axis in range(form.rank))
+    launch = Trace(build, form.block_dim, ())
+    grid, blocks = (_tiled_grid if form.tiled else _flat_grid)(launch, dim, form)
+    params: list[ArrayParam | ScalarParam] = []
+    with Stage(WarpDialect(max_unroll), build), tracing(launch), build.collect() as body:
+        arguments = {
+            parameter: _parameter(parameter, kind, function.parameter_location(parameter), params, launch)
+            for parameter, kind in types.items()
+        }
+        if functions.call(function, arguments) is not None:
+            hint = "store the result in an array"
+            raise fault(TypeError, f"the kernel `{name}` cannot return a value", hint=hint, location=function.location)
+    if launch.live_threads is None or any(op.collective for op in ir.ops_in(tuple(body))):
+        build.emit(*body)
+    else:
+        with launch.if_live():  # with no tile op to reach, the idle threads can simply leave
+            build.emit(*_unguarded(tuple(body), launch.is_live))
+    kernel = ir.Kernel(
+        name, grid, blocks, form.block_dim, build.finish(), launch.frame.declared_bytes, form.trusted, function.location
+    )
+    program = ir.Program(name, "warp", tuple(params), (kernel,), dim, doc=function.doc, location=function.location)
+    return Traced(program, launch.coordinates_used)
+
+
+def _tiled_grid(launch: Trace, dim: tuple[Var, ...], form: Form) -> tuple[tuple[Expr, ...], tuple[Var, ...]]:
+    blocks = tuple(Var() for _ in dim)
+    launch.coordinates = (*blocks, ir.THREAD)
+    launch.naturals.update(blocks)
+    return (dim[::-1], blocks[::-1]) if dim else ((ir.const(1),), (Var("block"),))
+
+
+def _flat_grid(launch: Trace, dim: tuple[Var, ...], form: Form) -> tuple[tuple[Expr, ...], tuple[Var, ...]]:
+    build, block, index_type = launch.build, Var("block"), ir.i64 if form.huge else ir.i32
+    extents = [ir.cast(extent, index_type) for extent in dim]
+    total = math.prod(extents[1:], start=extents[0])
+    first = ir.cast(block, index_type) * form.block_dim
+    thread: Expr = ir.THREAD
+    if form.partial:
+        launch.live_threads = build.let(ir.cast(ir.call("min", total - first, form.block_dim), ir.i32), "live_threads")
+        thread = ir.call("min", thread, launch.live_threads - 1)
+    position = build.let(first + thread, "position" if len(dim) > 1 else "")
+    launch.coordinates = [build.let(ir.cast(index, ir.i32)) for index in ir.unflatten(position, extents)]
+    launch.naturals.update(ir.find(tuple(launch.coordinates), Var))
+    return (ir.ceil_div(total, form.block_dim),), (block,)
+
+
+def _unguarded(body: ir.Block, is_live: Expr) -> ir.Block:
+    return ir.rewrite(body, lambda op: list(op.then) if isinstance(op, ir.If) and op.condition == is_live else op)
+
+
+def _parameter(name: str, kind: Any, location: Location, params: list[ArrayParam | ScalarParam], launch: Trace) -> Any:
+    """The value of a parameter inside the kernel. The IR's parameters that it needs are added to `params`."""
+    if isinstance(kind, ArrayType):
+        array = Array.parameter(name, kind, location)
+        is_packed = len(array.buffers) == 1 and bool(kind.dtype._parts_[0].shape)
+        params += [ArrayParam(buffer, dense=is_packed) for buffer in array.buffers]
+        launch.naturals.update(ir.find(array.shape, Var))
+        return array
+    if issubclass(kind, Struct):
+        return kind(*(_parameter(f"{name}.{field}", own, location, params, launch) for field, own in _fields(kind)))
+    ((_, dtype, shape, _, _),) = kind._parts_
+    symbols = tuple(Var("_".join([name, *map(str, at)]), dtype) for at in positions(shape))
+    params.append(ScalarParam(name, symbols, shape))
+    return kind._assemble_(iter(symbols))
+
+
+def _fields(kind: type[Struct]) -> Iterator[tuple[str, Any]]:
+    return ((name, kind._arrays_.get(name, field)) for name, field in kind._fields_.items())
+
+
+def flat_parameters(name: str, kind: Any) -> Iterator[tuple[str, Any]]:
+    """A parameter with its structs taken apart, as (dotted name, type), in the order of the program's parameters."""
+    if isinstance(kind, type) and issubclass(kind, Struct):
+        for field, own in _fields(kind):
+            yield from flat_parameters(f"{name}.{field}", own)
+    else:
+        yield name, kind

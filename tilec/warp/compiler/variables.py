@@ -1,0 +1,142 @@
+"""What a name holds. Most hold a plain value; one that changes at run time holds memory.
+
+total = float(0.0)            a constant, until
+for k in range(n):            this loop moves `total` into a variable of each thread's own,
+    total += x[k]
+    t = t * 2.0               and copies each new `t` back into the tile that it had before the loop
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from tilec import ir
+from tilec.frontend import Function, Storage, current
+from tilec.frontend.names import assigned_in, mutated_in
+from tilec.warp.builtins.random import DRAWS
+from tilec.warp.compiler.static import calls_in
+from tilec.warp.values.composites import conforms
+from tilec.warp.values.elements import Element
+from tilec.warp.values.places import Place
+from tilec.warp.values.scalars import Scalar, describe, is_scalar, lifted, type_of
+from tilec.warp.values.tiles import Tile
+from tilec.warp.values.trace import settled
+
+IN_PLACE = (ast.Add, ast.Sub, ast.BitAnd, ast.BitOr, ast.BitXor)
+
+
+@dataclass(eq=False)
+class Variable(Storage):
+    name: str
+    # Control flow nested deeper than this relies on each assignment going to memory. Outside it the name is free again.
+    level: float = field(default=math.inf, kw_only=True)
+
+    def accepts(self, value: Any) -> bool:
+        raise NotImplementedError
+
+    def require(self, value: Any, held: Any) -> None:
+        if not self.accepts(value):
+            raise TypeError(f"`{self.name}` is {describe(held)} on one path or pass, and {describe(value)} on another")
+
+
+@dataclass(eq=False)
+class ElementVariable(Variable):
+    place: Place
+
+    def accepts(self, value: Any) -> bool:
+        return conforms(value, self.place.element)
+
+    def load(self) -> Any:
+        return self.place.views[0].load() if issubclass(self.place.element, Scalar) else self.place.read()
+
+    def store(self, value: Any) -> None:
+        self.require(value, self.place)
+        self.place.write(value)
+
+
+@dataclass(eq=False)
+class TileVariable(Variable):
+    tile: Tile
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, Tile) and value.type == self.tile.type
+
+    def load(self) -> Tile:
+        return self.tile
+
+    def store(self, value: Any) -> None:
+        self.require(value, self.tile)
+        if value is not self.tile:
+            self._release_views()
+            self.tile.assign(value)
+
+    def _release_views(self) -> None:
+        """A view was of the tile that the name meant when it was made, so it keeps those values."""
+        names = current().frame.scope.names
+        for name, held in names.items():
+            if isinstance(held, Tile) and held.is_view and held.shares_memory_with(self.tile):
+                names[name] = held.copy(counted=False).name(name)
+
+
+def allocate(name: str, like: Any) -> Variable | None:
+    if isinstance(like, Tile):
+        return TileVariable(name, Tile.new(like.dtype, like.shape).name(name))
+    if is_scalar(like) or isinstance(like, Element):
+        return ElementVariable(name, Place.local(name, type_of(like)))
+    return None
+
+
+def holding(name: str, value: Any, function: Function) -> Any:
+    """What a name of `function` holds when it is given a value afresh. A tile that has a name already is copied."""
+    value = lifted(value)
+    if isinstance(value, Tile):
+        return (value.copy() if value.is_named and not value.is_view else value).name(name)
+    if name in _changed_in_part(function) and (variable := allocate(name, value)) is not None:
+        variable.store(value)
+        return variable
+    if isinstance(value, ir.Expr):
+        return settled(value, name)
+    return tuple(holding("", item, function) for item in value) if type(value) is tuple else value
+
+
+def carried(name: str, held: Any, function: Function) -> Any:
+    """What a name holds on entering run-time control flow that assigns it."""
+    if isinstance(held, Tile):
+        if name not in _rebound_at_run_time(function):
+            return held
+        if not (held.storage.viewed or name in function.signature.parameters):
+            return TileVariable(name, held)
+    if isinstance(held, Variable) or (variable := allocate(name, held)) is None:
+        return held
+    variable.store(held)
+    return variable
+
+
+_changed: WeakKeyDictionary[Function, set[str]] = WeakKeyDictionary()
+
+
+def _changed_in_part(function: Function) -> set[str]:
+    """The names that change with no assignment of their own: `v` in `v[0] = x`, and `state` in `wp.randf(state)`."""
+    if function not in _changed:
+        aliases = [name for name in function.mentions if any(function.enclosing.lookup(name) is draw for draw in DRAWS)]
+        draws = calls_in(function.body, [*aliases, *(draw.__name__ for draw in DRAWS)])
+        states = [state for call in draws for state in (*call.args[:1], *(word.value for word in call.keywords))]
+        _changed[function] = {*mutated_in(function.body), *(node.id for node in states if isinstance(node, ast.Name))}
+    return _changed[function]
+
+
+def _rebound_at_run_time(function: Function) -> set[str]:
+    """The names that a branch or loop binds anew. `t += u` does not count, as it changes a tile in place."""
+    compound = [node for node in ast.walk(function.node) if isinstance(node, ast.If | ast.For | ast.While)]
+    statements = [node for root in compound for node in ast.walk(root)]
+    rebinding = [
+        node
+        for node in statements
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr)
+        or (isinstance(node, ast.AugAssign) and not isinstance(node.op, IN_PLACE))
+    ]
+    return set(assigned_in(rebinding))

@@ -1,0 +1,26 @@
+"""Settings, read when a kernel is first compiled. A module's options take precedence."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+
+class DeterministicMode(IntEnum):
+    NOT_GUARANTEED = 0
+    RUN_TO_RUN = 1
+    GPU_TO_GPU = 2
+
+
+enable_backward = True
+max_unroll = 16
+
+# Accepted so that existing programs run. They change nothing: tilec prints nothing, and every device has real blocks.
+mode = "release"
+quiet = False
+verbose = False
+log_level = 20
+verify_fp = False
+verify_cuda = False
+llvm_cuda = False
+enable_cpu_blocks = True
+deterministic = DeterministicMode.NOT_GUARANTEED

@@ -1,0 +1,325 @@
+"""`wp.array`: a strided view of a device's memory, and perhaps a gradient. It also spells the types of parameters."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tilec import runtime
+from tilec.runtime.views import dense_strides
+from tilec.warp.host.conversion import element_bytes, folded_shape, host_elements, inferred_type
+from tilec.warp.host.devices import get_device
+from tilec.warp.values.annotations import MAX_RANK, ArrayType, open_element_type
+from tilec.warp.values.elements import ElementType
+from tilec.warp.values.scalars import element_type
+from tilec.warp.values.structs import Struct
+
+
+class array:
+    """An array of 1 to 4 dimensions: a copy of `data`, uninitialised memory of a `shape`, or the memory at `ptr`.
+
+    With none of those, `wp.array(dtype=T, ndim=n)` is a type, as are `wp.array[T]` and `wp.array2d[T]`.
+    """
+
+    _rank: ClassVar[int | None] = None
+
+    def __new__(cls, data: Any = None, dtype: Any = Any, shape: Any = None, *rest: Any, **options: Any) -> Any:
+        if data is None and shape is None:
+            return ArrayType(open_element_type(dtype), _checked_rank(cls._rank or options.get("ndim") or 1))
+        return super().__new__(array) if cls is array else array(data, dtype, shape, *rest, **options)
+
+    def __class_getitem__(cls, arguments: Any) -> ArrayType:
+        dtype, rank = arguments if isinstance(arguments, tuple) else (arguments, cls._rank or 1)
+        return ArrayType(open_element_type(dtype), _checked_rank(getattr(rank, "__args__", [rank])[0]))
+
+    def __init__(
+        self,
+        data: Any = None,
+        dtype: Any = Any,
+        shape: Any = None,
+        strides: Sequence[int] | None = None,
+        ptr: int | None = None,
+        *,
+        device: Any = None,
+        requires_grad: bool = False,
+        retain_grad: bool = False,
+        grad: array | None = None,
+        ndim: int | None = None,
+        owner: object = None,
+        copy: bool = True,
+        pinned: bool = False,
+        capacity: int | None = None,
+    ) -> None:
+        self.device, self.retain_grad = get_device(device), retain_grad
+        if isinstance(data, array):
+            data, dtype = data.numpy(), data.dtype if dtype in (Any, None) else dtype
+        if dtype in (Any, None):
+            dtype = float if data is None else inferred_type(data)
+        self.dtype: ElementType = element_type(dtype)
+        values, found = (None, ()) if data is None else host_elements(data, self.dtype)
+        self.shape = _checked_shape(found if shape is None else shape)
+        if values is not None and (math.prod(found) != self.size or ptr is not None or strides is not None):
+            raise ValueError(f"data for the shape {found} cannot take the shape {self.shape}, `ptr` or `strides`")
+        self.strides = self._dense_strides if strides is None else tuple(strides)
+        self.owner = owner
+        if ptr is None:
+            self.owner = memory = self.device.native.allocate(self._span)
+            ptr = memory.address
+        self.ptr = ptr
+        if values is not None:
+            self._upload(values)
+            self.owner = (self.owner, data) if issubclass(self.dtype, Struct) else self.owner  # its array fields
+        self._grad: array | None = None
+        self.grad = grad
+        self.requires_grad = requires_grad or grad is not None
+
+    # Layout.
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def capacity(self) -> int:
+        return self.size * self.dtype._layout_.itemsize
+
+    @functools.cached_property
+    def type(self) -> ArrayType:
+        return ArrayType(self.dtype, self.ndim)
+
+    @property
+    def description(self) -> str:
+        return f"a host array ({self.type}), which a kernel can use only as an argument"
+
+    @property
+    def is_contiguous(self) -> bool:
+        axes = zip(self.shape, self.strides, self._dense_strides, strict=True)
+        return self.size == 0 or all(extent == 1 or stride == dense for extent, stride, dense in axes)
+
+    @property
+    def _dense_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype._layout_.itemsize for stride in dense_strides(self.shape))
+
+    @property
+    def _span(self) -> int:
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(reaches) + self.dtype._layout_.itemsize if self.size else 0
+
+    @functools.cached_property
+    def parts(self) -> tuple[runtime.Array, ...]:
+        """What a kernel gets: for each part of the element type, an array of scalars."""
+        return tuple(self._scalars(part.dtype.name, part.shape, part.offset) for part in self.dtype._parts_)
+
+    def _scalars(self, dtype: str, inner: tuple[int, ...], offset: int = 0) -> runtime.Array:
+        size = np.dtype(dtype).itemsize
+        if any(stride % size for stride in self.strides):
+            raise ValueError(f"the byte strides {self.strides} are not multiples of the size of {dtype}")
+        strides = (*(stride // size for stride in self.strides), *dense_strides(inner))
+        return runtime.Array(self.device.native, self.ptr + offset, dtype, self.shape + inner, strides, self.owner)
+
+    # The gradient.
+
+    @property
+    def grad(self) -> array | None:
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: array | None) -> None:
+        if grad is not None and not (isinstance(grad, array) and (grad.dtype, grad.shape) == (self.dtype, self.shape)):
+            raise ValueError(f"a gradient must be an array of {self.dtype.__name__} with the shape {self.shape}")
+        self._grad = grad
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._grad is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if not wanted:
+            self._grad = None
+        elif self._grad is None:
+            self._grad = array(dtype=self.dtype, shape=self.shape, device=self.device)
+            self._grad.zero_()
+
+    # Contents.
+
+    def numpy(self) -> Any:
+        """The values, once all work is done. Those of an array on "cpu" are shared, and not copied."""
+        if issubclass(self.dtype, Struct):
+            raw = self._scalars("uint8", (self.dtype._layout_.itemsize,)).numpy()
+            values = raw.view(self.dtype._layout_)[..., 0]
+        else:
+            values = self.parts[0].numpy()
+        return values.copy() if self.device.is_cuda and self.device.native.is_emulator else values
+
+    def list(self) -> Any:
+        """The elements in row-major order, as a list."""
+        kind, values = self.dtype, self.numpy()
+        if issubclass(kind, Struct):
+            raise NotImplementedError("read an array of structs with numpy()")
+        return [kind(item) for item in values.reshape(-1, *kind._layout_.shape)]  # type: ignore[call-arg]
+
+    def zero_(self) -> None:
+        self._fill(bytes(self.dtype._layout_.itemsize))
+
+    def fill_(self, value: Any) -> None:
+        self._fill(element_bytes(value, self.dtype))
+
+    def assign(self, src: Any) -> None:
+        """Copy in the elements of another array, or of host data."""
+        from tilec.warp.host.copying import copy
+
+        copy(self, src if isinstance(src, array) else array(src, self.dtype, self.shape, device=self.device))
+
+    def to(self, device: Any, requires_grad: bool | None = None) -> array:
+        """This array if it is on that device, and otherwise a copy there."""
+        if get_device(device) == self.device:
+            return self
+        return array(self, device=device, requires_grad=self.requires_grad if requires_grad is None else requires_grad)
+
+    def contiguous(self) -> array:
+        if self.is_contiguous:
+            return self
+        dense = array(dtype=self.dtype, shape=self.shape, device=self.device, requires_grad=self.requires_grad)
+        dense.assign(self)
+        return dense
+
+    def _upload(self, values: Any) -> None:
+        native = self.device.native
+        values = values.copy() if native.capture else values  # a graph reads it when it is replayed
+        native.keep(values, self)
+        native.copy(self.ptr, values.ctypes.data, values.nbytes, self.device.stream_handle)
+
+    def _fill(self, pattern: bytes) -> None:
+        native = self.device.native
+        native.keep(self)
+        if self.is_contiguous:
+            return native.fill(self.ptr, pattern, self.size, self.device.stream_handle)
+        one = array(dtype=self.dtype, shape=1, device=self.device)
+        one._fill(pattern)
+        self.assign(one._alias(self.shape, (0,) * self.ndim))
+
+    # Views. The gradient of a view is the same view of the gradient.
+
+    def _alias(self, shape: Any, strides: Any = None, offset: int = 0, dtype: Any = None, grad: Any = None) -> array:
+        options = {"device": self.device, "retain_grad": self.retain_grad, "owner": self.owner, "grad": grad}
+        return array(None, dtype or self.dtype, shape, strides, self.ptr + offset, **options)
+
+    def __getitem__(self, key: Any) -> array:
+        entries = key if isinstance(key, tuple) else (key,)
+        if len(entries) > self.ndim:
+            raise IndexError(f"{len(entries)} indices are too many for the shape {self.shape}")
+        shape, strides, offset = [], [], 0
+        entries += (slice(None),) * (self.ndim - len(entries))
+        for entry, extent, stride in zip(entries, self.shape, self.strides, strict=True):
+            chosen = range(extent)[entry]
+            if isinstance(chosen, range):
+                shape.append(len(chosen))
+                strides.append(stride * chosen.step)
+            offset += stride * (chosen if isinstance(chosen, int) else chosen.start if chosen else 0)
+        if not shape:
+            raise TypeError("the host cannot index a single element of an array; use numpy(), or a slice")
+        return self._alias(shape, strides, offset, grad=None if self.grad is None else self.grad[key])
+
+    def transpose(self, axes: Sequence[int] | None = None) -> array:
+        order = range(self.ndim)[::-1] if axes is None else [range(self.ndim)[axis] for axis in axes]
+        if sorted(order) != [*range(self.ndim)]:
+            raise ValueError(f"{axes} is not an order of {self.ndim} axes")
+        grad = None if self.grad is None else self.grad.transpose(axes)
+        return self._alias([self.shape[axis] for axis in order], [self.strides[axis] for axis in order], grad=grad)
+
+    def reshape(self, shape: Any) -> array:
+        if not self.is_contiguous:
+            raise RuntimeError("only a contiguous array can be reshaped; call contiguous() first")
+        extents = np.broadcast_to(0, self.shape).reshape(shape).shape
+        return self._alias(extents, grad=None if self.grad is None else self.grad.reshape(shape))
+
+    def flatten(self) -> array:
+        return self.reshape(self.size)
+
+    def view(self, dtype: Any) -> array:
+        """The same bytes as another type: one of the same size, or vectors and matrices as trailing axes of scalars."""
+        element, grad = element_type(dtype), None if self.grad is None else self.grad.view(dtype)
+        if element._layout_.itemsize == self.dtype._layout_.itemsize:
+            return self._alias(self.shape, self.strides, dtype=element, grad=grad)
+        if element._layout_.base != self.dtype._layout_.base:
+            raise TypeError(f"cannot view an array of {self.dtype.__name__} as {element.__name__}")
+        result = wrap(self.parts[0].__tilec_view__(), element, self.device, self.owner)
+        result.grad = grad
+        return result
+
+    # Sharing with other libraries.
+
+    @property
+    def _whole(self) -> runtime.Array:
+        if issubclass(self.dtype, Struct):
+            raise AttributeError("an array of structs cannot be shared with another library")
+        return self.parts[0]
+
+    def __tilec_view__(self) -> runtime.View:
+        return self._whole.__tilec_view__()
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return self._whole.__array_interface__
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._whole.__cuda_array_interface__
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.numpy(), dtype, copy=bool(copy) or None)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._whole.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._whole.__dlpack__(**options)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __str__(self) -> str:
+        return str(self.numpy())
+
+    def __repr__(self) -> str:
+        return f"array(shape={self.shape}, dtype={self.dtype.__name__}, device={self.device!r})"
+
+
+array1d, array2d, array3d, array4d = (
+    type(f"array{rank}d", (array,), {"_rank": rank, "__doc__": f"`wp.array` with {rank} dimension(s)."})
+    for rank in range(1, MAX_RANK + 1)
+)
+
+
+def wrap(view: runtime.View, element: ElementType, device: Any, owner: object) -> array:
+    """An array over scalars that are in memory already. Their trailing axes fold into a vector or matrix type."""
+    layout, inner = view.layout.normalised(), element._layout_.shape
+    size, rank = element._layout_.base.itemsize, len(layout.shape) - len(inner)
+    if (layout.shape[rank:], layout.strides[rank:]) != (inner, dense_strides(inner)) and 0 not in layout.shape:
+        raise ValueError(f"the last axes of the shape {layout.shape} do not hold densely packed {element.__name__}")
+    strides = [stride * size for stride in layout.strides[:rank]] or None
+    return array(None, element, folded_shape(layout.shape, element), strides, view.address, device=device, owner=owner)
+
+
+def _checked_rank(rank: int) -> int:
+    if not 1 <= rank <= MAX_RANK:
+        raise ValueError(f"an array has 1 to {MAX_RANK} dimensions, not {rank}")
+    return rank
+
+
+def _checked_shape(shape: Any) -> tuple[int, ...]:
+    extents = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    _checked_rank(len(extents))
+    if not all(0 <= extent < 2**31 for extent in extents):
+        raise ValueError(f"an array cannot have the shape {extents}: each extent must be from 0 to 2**31 - 1")
+    return extents

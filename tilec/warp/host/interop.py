@@ -1,0 +1,88 @@
+"""Share memory with PyTorch, and with anything that speaks DLPack or an array interface. Nothing here copies."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from tilec import ir, runtime
+from tilec.warp.host.arrays import array, wrap
+from tilec.warp.host.devices import Device, Stream, get_device
+from tilec.warp.values.scalars import SCALAR_TYPES, Scalar, element_type
+
+
+def as_array(source: Any, dtype: Any = None) -> array:
+    """Another library's array as one of ours. Its trailing axes fold into a vector or matrix `dtype`."""
+    try:
+        view = runtime.view_of(source)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"it {error}") from None
+    if (scalar := SCALAR_TYPES.get(ir.DTYPES.get(view.layout.dtype))) is None:  # type: ignore[arg-type]
+        raise TypeError(f"there is no element type for {view.layout.dtype}")
+    element = scalar if dtype is None else element_type(dtype)
+    if element._layout_.base != scalar._layout_:
+        raise TypeError(f"it holds {scalar.__name__}, which cannot be viewed as {element.__name__}")
+    device = "cpu" if view.layout.place == runtime.HOST else f"cuda:{view.layout.place or 0}"
+    return wrap(view, element, device, source)
+
+
+def from_dlpack(source: Any, dtype: Any = None) -> array:
+    """An array over the memory of anything that offers DLPack."""
+    return as_array(source, dtype)
+
+
+def from_torch(t: Any, dtype: Any = None, requires_grad: bool | None = None, grad: Any = None) -> array:
+    """An array over a tensor's memory. If it needs a gradient, that is `grad` or else the tensor's own."""
+    result = as_array(t.detach(), dtype)
+    if grad is None and (t.requires_grad if requires_grad is None else requires_grad):
+        if t.requires_grad and t.is_leaf and t.grad is None:
+            t.grad = t.new_zeros(t.shape)
+        grad = t.grad if t.is_leaf else None
+        result.requires_grad = grad is None
+    if grad is not None:
+        result.grad = grad if isinstance(grad, array) else as_array(grad, dtype)
+    return result
+
+
+def to_torch(a: array, requires_grad: bool | None = None) -> Any:
+    """A tensor over an array's memory, and over its gradient's."""
+    torch = importlib.import_module("torch")
+    tensor = torch.from_dlpack(a)
+    if a.requires_grad if requires_grad is None else requires_grad:
+        tensor.requires_grad = True
+        if a.grad is not None:
+            tensor.grad = torch.from_dlpack(a.grad)
+    return tensor
+
+
+def device_to_torch(warp_device: Any) -> str:
+    """The torch device whose tensors a kernel on this device can use. For the emulator that is "cpu"."""
+    device = get_device(warp_device)
+    return "cpu" if device.native.is_emulator else device.alias
+
+
+def device_from_torch(torch_device: Any) -> Device:
+    """The device for one of torch's."""
+    return get_device(str(torch_device))
+
+
+def dtype_to_torch(warp_dtype: Any) -> Any:
+    """torch's type for a scalar type."""
+    if not issubclass(element := element_type(warp_dtype), Scalar):
+        raise TypeError(f"torch has no type for {element.__name__}")
+    return getattr(importlib.import_module("torch"), element.__name__)
+
+
+def dtype_from_torch(torch_dtype: Any) -> Any:
+    """The scalar type for one of torch's."""
+    for scalar in SCALAR_TYPES.values():
+        if str(torch_dtype) == f"torch.{scalar.__name__}":
+            return scalar
+    raise TypeError(f"there is no element type for {torch_dtype}")
+
+
+def stream_from_torch(stream_or_device: Any = None) -> Stream:
+    """A stream of torch's, or the current one of a torch device."""
+    if not hasattr(stream_or_device, "cuda_stream"):
+        stream_or_device = importlib.import_module("torch").cuda.current_stream(stream_or_device)
+    return Stream(device_from_torch(stream_or_device.device), cuda_stream=stream_or_device)

@@ -1,0 +1,216 @@
+"""`@wp.kernel`. A kernel is compiled for each set of argument types and each form of launch that it meets."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from tilec import ir
+from tilec.autodiff import differentiate
+from tilec.build.exports import ExportOptions, GenericKernel
+from tilec.frontend import Function, fault, located
+from tilec.warp.compiler.programs import Form, Traced, flat_parameters, trace_kernel
+from tilec.warp.compiler.static import captured
+from tilec.warp.host.modules import Module, as_module
+from tilec.warp.values.annotations import MAX_RANK, ArrayType, TileType, is_open, parameter_type, type_name
+
+if TYPE_CHECKING:
+    from tilec.build.jit import JitKernel
+
+MAX_TILED_RANK = MAX_RANK - 1
+
+
+@dataclass(eq=False)
+class Compiled:
+    """One program of a kernel. Its backward passes are made when they are first asked for."""
+
+    program: ir.Program
+    _backward: dict[frozenset[str], JitKernel] = field(default_factory=dict)
+
+    @functools.cached_property
+    def forward(self) -> JitKernel:
+        return _jit(self.program)
+
+    def backward(self, wrt: Collection[str]) -> JitKernel:
+        if (key := frozenset(wrt)) not in self._backward:
+            self._backward[key] = _jit(differentiate(self.program, key))
+        return self._backward[key]
+
+    @functools.cached_property
+    def modes(self) -> dict[str, set[ir.Mode]]:
+        """How it uses each array parameter."""
+        modes: dict[str, set[ir.Mode]] = {param.name: set() for param in self.program.params}
+        for access in ir.accesses_in(self.program.kernels[0].body):
+            if access.buffer.scope is ir.Scope.GLOBAL:
+                modes[access.buffer.name].add(access.mode)
+        return modes
+
+
+def _jit(program: ir.Program) -> JitKernel:
+    from tilec.build.jit import JitKernel  # and with it the whole back end, which declaring a kernel does not need
+
+    return JitKernel(program)
+
+
+class Kernel:
+    """What `@wp.kernel` makes of a function. An instance of a generic kernel is a kernel too."""
+
+    def __init__(
+        self, function: Function, key: str, module: Module, options: dict[str, Any], types: dict[str, Any] | None = None
+    ) -> None:
+        self.function, self.key, self.module, self.options = function, key, module, options
+        self.__name__, self.__doc__ = key, function.doc
+        self.overloads: dict[tuple[Any, ...], Kernel] = {}
+        self._fixed_types = types
+        self._compiled: dict[tuple[Any, ...], Compiled] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError(f"the kernel `{self.key}` cannot be called; start it with wp.launch or wp.launch_tiled")
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.key}>"
+
+    def option(self, name: str) -> Any:
+        return self.options.get(name, self.module.options[name])
+
+    # Types.
+
+    @functools.cached_property
+    def types(self) -> dict[str, Any]:
+        return self._fixed_types or {name: self._declared_type(name) for name in self.function.signature.parameters}
+
+    def _declared_type(self, name: str) -> Any:
+        location, parameter = self.function.parameter_location(name), self.function.signature.parameters[name]
+        is_variadic = parameter.kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        if is_variadic or name not in self.function.annotations:
+            hint = "annotate it with a scalar, vector, matrix, struct or array type, or with typing.Any"
+            raise fault(TypeError, f"the parameter `{name}` needs one type", hint=hint, location=location)
+        try:
+            kind = parameter_type(self.function.annotations[name])
+        except TypeError as error:
+            raise located(error, location) from None
+        if isinstance(kind, TileType):
+            raise fault(TypeError, "a kernel cannot take a tile", hint="pass an array, and load it", location=location)
+        return kind
+
+    @functools.cached_property
+    def is_generic(self) -> bool:
+        return any(map(is_open, self.types.values()))
+
+    @functools.cached_property
+    def flat_types(self) -> list[tuple[str, Any]]:
+        return [entry for name, kind in self.types.items() for entry in flat_parameters(name, kind)]
+
+    def instance(self, types: Mapping[str, Any] | Sequence[Any]) -> Kernel:
+        """The kernel with these types, given by name or for every parameter in order."""
+        if not isinstance(types, Mapping):
+            if len(types) != len(self.types):
+                raise TypeError(f"`{self.key}` has {len(self.types)} parameters, but {len(types)} types were given")
+            types = dict(zip(self.types, types, strict=True))
+        if unknown := types.keys() - self.types.keys():
+            raise TypeError(f"`{self.key}` has no parameter `{min(unknown)}`")
+        chosen = {name: parameter_type(types.get(name, declared)) for name, declared in self.types.items()}
+        if (key := tuple(chosen.values())) not in self.overloads:
+            for name, kind in chosen.items():
+                declared = self.types[name]
+                fits = declared.admits(kind) if isinstance(declared, ArrayType) else declared in (Any, kind)
+                if is_open(kind) or isinstance(kind, TileType) or not fits:
+                    raise TypeError(
+                        f"{self.key}: `{name}`, declared as {type_name(declared)}, cannot be {type_name(kind)}"
+                    )
+            self.overloads[key] = Kernel(self.function, self.key, self.module, self.options, chosen)
+        return self.overloads[key]
+
+    def instances(self) -> list[Kernel]:
+        return list(self.overloads.values()) if self.is_generic else [self]
+
+    # Programs.
+
+    def _trace(self, form: Form) -> Traced:
+        traced = trace_kernel(self.function, self.key, self.types, form, self.option("max_unroll"))
+        if not self.option("fast_math"):
+            return traced
+        kernels = tuple(each.replace(annotations={"fast_math": True}) for each in traced.program.kernels)
+        return replace(traced, program=traced.program.replace(kernels=kernels))
+
+    def compiled(self, form: Form) -> Compiled:
+        key = form, self.option("max_unroll"), self.option("fast_math")
+        if key not in self._compiled:
+            self._compiled[key] = Compiled(self._trace(form).program)
+        return self._compiled[key]
+
+    def declared_bytes(self, block_dim: int) -> int:
+        if self.is_generic:
+            raise TypeError(f"`{self.key}` is generic; ask about an instance from wp.overload")
+        return self.compiled(Form(block_dim, MAX_TILED_RANK, tiled=True)).program.kernels[0].declared_bytes
+
+    def __tilec_programs__(self, options: ExportOptions) -> Iterator[ir.Program]:
+        if options.constants:
+            raise TypeError("a Warp kernel captures its constants; make one with other values by a factory function")
+        chosen = self.instance(options.types) if options.types else self
+        if chosen.is_generic:
+            raise self._generic_error()
+        for form in chosen._export_forms(options):
+            yield (program := chosen.compiled(form).program)
+            if options.backward and chosen.option("enable_backward"):
+                yield differentiate(program)
+
+    def _export_forms(self, options: ExportOptions) -> list[Form]:
+        """Unless the rank is given: one axis for each coordinate of wp.tid(), or else its last one is the thread."""
+        tiled = options.launch == "tiled"
+        highest = MAX_TILED_RANK if tiled else MAX_RANK
+        if options.rank is not None and options.rank > highest:
+            raise TypeError(f"a {options.launch} launch has at most {highest} axes, not {options.rank}")
+        used = max(1, self._trace(Form(options.block_dim, MAX_TILED_RANK, tiled=True)).coordinates_used)
+        candidates = [options.rank] if options.rank else [used, used - 1] if tiled else [min(used, highest)]
+        ranks = [rank for rank in candidates if 1 <= rank <= highest] or [highest]
+        return [Form(options.block_dim, rank, tiled, not tiled, not tiled, huge=not tiled) for rank in ranks]
+
+    def _generic_error(self) -> GenericKernel:
+        open_types = {name: kind for name, kind in self.types.items() if is_open(kind)}
+        examples = [
+            f'"{name}": ' + (f"wp.array{kind.ndim}d[float]" if isinstance(kind, ArrayType) else "float")
+            for name, kind in open_types.items()
+        ]
+        example = f"{self.key}_f32 = tilec.export({self.key}, types={{{', '.join(examples)}}})"
+        return GenericKernel(f"parameter `{next(iter(open_types))}` has type Any", example)
+
+
+def kernel(
+    f: Callable[..., Any] | None = None,
+    *,
+    enable_backward: bool | None = None,
+    module: Any = None,
+    module_options: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    launch_bounds: Any = None,
+    grid_stride: bool | None = None,
+) -> Any:
+    """Make a kernel. `module="unique"` gives it a module of its own. Launch bounds follow from `block_dim`."""
+
+    def decorate(python_function: Callable[..., Any]) -> Kernel:
+        function = captured(python_function)
+        key = name or function.name
+        if module_options and module != "unique":
+            raise ValueError('module_options needs module="unique"; for a shared module, use wp.set_module_options')
+        home = Module(key) if module == "unique" else as_module(module or python_function.__module__)
+        home.options.update(module_options or {})
+        options = {} if enable_backward is None else {"enable_backward": enable_backward}
+        home.kernels[key] = Kernel(function, key, home, options)
+        return home.kernels[key]
+
+    return decorate if f is None else decorate(f)
+
+
+def overload(kernel: Any, arg_types: Mapping[str, Any] | Sequence[Any] | None = None) -> Kernel:
+    """The instance of a generic kernel for these types. As a decorator, it reads them off a stub of the same name."""
+    if isinstance(kernel, Kernel):
+        return kernel.instance(arg_types or {})
+    stub = Function.of(kernel)
+    if not isinstance(generic := stub.enclosing.lookup(stub.name), Kernel):
+        raise TypeError(f"@wp.overload found no kernel called `{stub.name}`")
+    generic.instance({name: kind for name, kind in stub.annotations.items() if name != "return"})
+    return generic

@@ -1,0 +1,231 @@
+"""`wp.launch` and `wp.launch_tiled`: check the arguments, pick the program for them, and run it or its backward pass."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilec import ir
+from tilec.build.exports import MAX_BLOCK_DIM
+from tilec.warp.compiler.programs import Form
+from tilec.warp.host.arrays import array
+from tilec.warp.host.creation import clone
+from tilec.warp.host.devices import Device, get_device
+from tilec.warp.host.interop import as_array
+from tilec.warp.host.kernels import MAX_TILED_RANK, Compiled, Kernel
+from tilec.warp.host.tape import active_tape
+from tilec.warp.values.annotations import MAX_RANK, ArrayType, is_open, type_name
+from tilec.warp.values.composites import Composite
+from tilec.warp.values.elements import Element
+from tilec.warp.values.scalars import describe, is_scalar, type_of
+from tilec.warp.values.structs import ArrayField, Struct
+
+
+@dataclass(eq=False)
+class Launch:
+    """A launch with its arguments, which can be run again and again."""
+
+    kernel: Kernel
+    dim: tuple[int, ...]  # of the whole grid, with the axis of threads
+    block_dim: int
+    is_tiled: bool
+    arguments: list[Any]
+    device: Device
+    stream: Any = None
+    adjoints: list[Any] | None = None  # one for each argument, if it is the backward pass that is launched
+
+    def launch(self, stream: Any = None) -> None:
+        if self.adjoints is not None:
+            return self.backward(self.adjoints, stream)
+        compiled, dim = self._program()
+        compiled.forward.launch(self._native_arguments(), dim, self._stream(stream), self.device.native)
+
+    def backward(self, adjoints: Sequence[Any] | None = None, stream: Any = None) -> None:
+        """Run the backward pass on these gradients, or on those that the arrays have now."""
+        if not self.kernel.option("enable_backward"):
+            raise RuntimeError(f"the kernel `{self.kernel.key}` has no backward pass, as enable_backward is False")
+        compiled, dim = self._program()
+        values = list(self._flat(self.arguments))
+        given = [None] * len(values) if adjoints is None else self._flat(adjoints)
+        gradients, retained = {}, []
+        for (name, kind), value, adjoint in zip(self.kernel.flat_types, values, given, strict=True):
+            if not isinstance(value, array) or (gradient := value.grad if adjoint is None else adjoint) is None:
+                continue
+            gradient = self._array(f"the gradient of `{name}`", kind, gradient)
+            gradients |= {name + part.path: own for part, own in _parts(gradient) if part.dtype.is_float}
+            if value.retain_grad and self._modes(name, value) == {ir.Mode.WRITE}:
+                retained.append((gradient, clone(gradient)))
+        if gradients:
+            runner, arguments = compiled.backward(gradients), self._native_arguments()
+            runner.backward(
+                *arguments, grads=gradients, dim=dim, stream=self._stream(stream), device=self.device.native
+            )
+        for gradient, kept in retained:
+            gradient.assign(kept)
+
+    def arrays(self) -> Iterator[tuple[array, set[ir.Mode]]]:
+        """Each array among the arguments, and how the kernel uses it."""
+        for (name, _), value in zip(self.kernel.flat_types, self._flat(self.arguments), strict=True):
+            if isinstance(value, array):
+                yield value, self._modes(name, value)
+
+    def set_dim(self, dim: Any) -> None:
+        self.dim = _grid(dim, self.block_dim if self.is_tiled else None)
+
+    def set_params(self, values: Sequence[Any]) -> None:
+        for index, value in enumerate(values):
+            self.set_param_at_index(index, value)
+
+    def set_param_at_index(self, index: int, value: Any) -> None:
+        self.arguments[index] = value
+
+    def set_param_by_name(self, name: str, value: Any) -> None:
+        if name not in self.kernel.types:
+            raise ValueError(f"`{self.kernel.key}` has no parameter `{name}`")
+        self.set_param_at_index(list(self.kernel.types).index(name), value)
+
+    def _modes(self, name: str, value: array) -> set[ir.Mode]:
+        modes = self._program()[0].modes
+        return {mode for part in value.dtype._parts_ for mode in modes[name + part.path]}
+
+    def _program(self) -> tuple[Compiled, tuple[int, ...]]:
+        form = _form(self.dim, self.block_dim, self.is_tiled)
+        return self.kernel.compiled(form), self.dim[: form.rank]
+
+    def _stream(self, stream: Any) -> Any:
+        return stream or self.stream or self.device.stream_handle
+
+    def _flat(self, values: Sequence[Any]) -> Iterator[Any]:
+        """The values with their structs taken apart, to match the kernel's `flat_types`."""
+
+        def fields(name: str, kind: Any, value: Any) -> Iterator[Any]:
+            if not (isinstance(kind, type) and issubclass(kind, Struct)):
+                yield None if isinstance(value, ArrayField) else value
+            elif value is None or isinstance(value, kind):
+                for field, own in kind._fields_.items():
+                    yield from fields(name, own, getattr(value, field, None))
+            else:
+                raise TypeError(f"{self.kernel.key}: argument `{name}` must be {kind.__name__}, not {describe(value)}")
+
+        for (name, kind), value in zip(self.kernel.types.items(), values, strict=True):
+            yield from fields(name, kind, value)
+
+    def _native_arguments(self) -> list[Any]:
+        natives: list[Any] = []
+        for (name, kind), value in zip(self.kernel.flat_types, self._flat(self.arguments), strict=True):
+            if isinstance(kind, ArrayType):
+                natives += self._array(f"argument `{name}`", kind, value).parts
+            elif isinstance(value, Composite) and type(value) is not kind:
+                raise TypeError(f"{self.kernel.key}: argument `{name}` must be {kind.__name__}, not {describe(value)}")
+            else:
+                natives.append(kind(value) if issubclass(kind, Composite) else value)
+        return natives
+
+    def _array(self, subject: str, kind: ArrayType, value: Any) -> array:
+        if value is None:
+            return array(None, kind.dtype, (0,) * kind.ndim, ptr=0, device=self.device)
+        try:
+            found = value if isinstance(value, array) else as_array(value, kind.dtype)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{self.kernel.key}: {subject} must be {kind}: {error}") from None
+        if found.type != kind:
+            raise ArgumentError(f"{self.kernel.key}: {subject} must be {kind}, not {found.type}")
+        return found
+
+
+class ArgumentError(TypeError, RuntimeError):
+    """Warp reports a wrong argument as a RuntimeError."""
+
+
+def _parts(value: array) -> Iterator[tuple[Any, Any]]:
+    return zip(value.dtype._parts_, value.parts, strict=True)
+
+
+@functools.lru_cache(maxsize=1024)
+def _form(dim: tuple[int, ...], block_dim: int, is_tiled: bool) -> Form:
+    if dim[-1] == block_dim:
+        return Form(block_dim, len(dim) - 1, tiled=True, trusted=not is_tiled)
+    threads = math.prod(dim)
+    return Form(block_dim, len(dim), False, True, partial=threads % block_dim > 0, huge=threads + block_dim >= 2**31)
+
+
+def _grid(dim: Any, threads: int | None) -> tuple[int, ...]:
+    extents = tuple(map(operator.index, dim if hasattr(dim, "__len__") else (dim,)))
+    highest = MAX_RANK if threads is None else MAX_TILED_RANK
+    if not 1 <= len(extents) <= highest or not all(0 <= extent < 2**31 for extent in extents):
+        raise ValueError(f"dim must be 1 to {highest} extents, each from 0 to 2**31 - 1, not {dim}")
+    return extents if threads is None else (*extents, threads)
+
+
+def _argument_type(kernel: Kernel, name: str, value: Any) -> Any:
+    if not is_open(declared := kernel.types[name]):
+        return declared
+    if isinstance(value, Element) or is_scalar(value):
+        return type_of(value)
+    try:
+        return (value if isinstance(value, array) else as_array(value)).type
+    except TypeError:
+        raise TypeError(
+            f"{kernel.key}: argument `{name}` must be {type_name(declared)}, not {describe(value)}"
+        ) from None
+
+
+def launch(
+    kernel: Kernel,
+    dim: Any,
+    inputs: Sequence[Any] = (),
+    outputs: Sequence[Any] = (),
+    adj_inputs: Sequence[Any] = (),
+    adj_outputs: Sequence[Any] = (),
+    device: Any = None,
+    stream: Any = None,
+    adjoint: bool = False,
+    record_tape: bool = True,
+    record_cmd: bool = False,
+    max_blocks: int = 0,
+    block_dim: int = 256,
+    *,
+    _is_tiled: bool = False,
+) -> Launch | None:
+    """Run a kernel once for each point of `dim`, in blocks of `block_dim`, on `inputs` followed by `outputs`.
+
+    With `adjoint` it runs the backward pass. With `record_cmd` it runs nothing, and returns the launch for later.
+    """
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"expected a kernel, but got {type(kernel).__name__}; decorate the function with @wp.kernel")
+    if not 1 <= (block_dim := operator.index(block_dim)) <= MAX_BLOCK_DIM:
+        raise ValueError(f"block_dim must be from 1 to {MAX_BLOCK_DIM}, not {block_dim}")
+    arguments, adjoints = [*inputs, *outputs], [*adj_inputs, *adj_outputs]
+    for given in (arguments, adjoints) if adjoint and adjoints else (arguments,):
+        if len(given) != len(kernel.types):
+            raise ArgumentError(f"{kernel.key} takes the arguments ({', '.join(kernel.types)}), but got {len(given)}")
+    if kernel.is_generic:
+        pairs = zip(kernel.types, arguments, strict=True)
+        kernel = kernel.instance([_argument_type(kernel, name, value) for name, value in pairs])
+    grid, place = _grid(dim, block_dim if _is_tiled else None), getattr(stream, "device", None)
+    command = Launch(
+        kernel,
+        grid,
+        block_dim,
+        _is_tiled,
+        arguments,
+        get_device(place if isinstance(place, Device) else device),
+        stream,
+    )
+    if adjoint:
+        command.adjoints = adjoints or [None] * len(arguments)
+    if record_cmd:
+        return command
+    command.launch()
+    if record_tape and not adjoint and (tape := active_tape()) is not None:
+        tape.record(command)
+    return None
+
+
+def launch_tiled(kernel: Kernel, dim: Any, *args: Any, block_dim: int, **options: Any) -> Launch | None:
+    """As `launch`, with one block of `block_dim` threads for each point of `dim`."""
+    return launch(kernel, dim, *args, block_dim=block_dim, _is_tiled=True, **options)

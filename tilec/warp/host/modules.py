@@ -1,0 +1,97 @@
+"""Modules: groups of kernels that share options. Their kernels are still compiled one by one, when they are launched."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from tilec.diagnostics import UnsupportedError
+from tilec.warp import config
+from tilec.warp.host.devices import get_device
+
+if TYPE_CHECKING:
+    from tilec.warp.host.kernels import Kernel
+
+DEFAULT_BLOCK_DIM = 256
+
+
+@dataclass(frozen=True)
+class KernelHooks:
+    """The shared memory that a kernel's source asks for, in bytes. A launch often needs less."""
+
+    forward_smem_bytes: int
+    backward_smem_bytes: int
+
+
+@dataclass(frozen=True)
+class LoadedModule:
+    block_dim: int
+
+    def get_kernel_hooks(self, kernel: Kernel) -> KernelHooks:
+        forward = kernel.declared_bytes(self.block_dim)
+        return KernelHooks(forward, 2 * forward if kernel.option("enable_backward") else 0)
+
+
+class Module:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.kernels: dict[str, Kernel] = {}
+        self.options: dict[str, Any] = {
+            "enable_backward": config.enable_backward,
+            "max_unroll": config.max_unroll,
+            "block_dim": DEFAULT_BLOCK_DIM,
+            "mode": config.mode,
+            "fast_math": False,
+        }
+
+    def load(self, device: Any = None, block_dim: int | None = None) -> LoadedModule:
+        """Check each kernel whose types are known. One that tilec does not support fails only if it is launched."""
+        get_device(device)
+        block_dim = block_dim or self.options["block_dim"]
+        for kernel in self.kernels.values():
+            for instance in kernel.instances():
+                with suppress(UnsupportedError):
+                    instance.declared_bytes(block_dim)
+        return LoadedModule(block_dim)
+
+
+_modules: dict[str, Module] = {}
+
+
+def get_module(name: str) -> Module:
+    """The module of this name, made on first use. A kernel's is by default that of the Python module it stands in."""
+    if name not in _modules:
+        _modules[name] = Module(name)
+    return _modules[name]
+
+
+def as_module(module: Any) -> Module:
+    """A module from itself, its name, or a Python module. None means the file that called our caller."""
+    if isinstance(module, Module):
+        return module
+    if module is None:
+        module = sys._getframe(2).f_globals["__name__"]
+    if not isinstance(module, str | ModuleType):
+        raise TypeError(f"expected a module or its name, but got {type(module).__name__}")
+    return get_module(module if isinstance(module, str) else module.__name__)
+
+
+def set_module_options(options: dict[str, Any], module: Any = None) -> None:
+    """Set a module's options. `enable_backward`, `max_unroll`, `block_dim` and `fast_math` have an effect."""
+    as_module(module).options.update(options)
+
+
+def get_module_options(module: Any = None) -> dict[str, Any]:
+    """A module's options; by default those of the calling file."""
+    return as_module(module).options
+
+
+def load_module(module: Any = None, device: Any = None, recursive: bool = False, block_dim: int | None = None) -> None:
+    """Check the kernels of a module without launching them, and with `recursive` those of its submodules."""
+    root = as_module(module)
+    below = [other for name, other in _modules.items() if recursive and name.startswith(f"{root.name}.")]
+    for each in (root, *below):
+        each.load(device, block_dim)

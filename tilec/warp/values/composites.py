@@ -1,0 +1,302 @@
+"""Vectors, matrices, quaternions and transforms: a flat list of scalars, with the same arithmetic on host and device."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from tilec import ir
+from tilec.frontend import fault
+from tilec.ir import DType
+from tilec.warp.values import indexing
+from tilec.warp.values.elements import Element, ElementType, Part, positions
+from tilec.warp.values.scalars import (
+    SCALAR_TYPES,
+    Scalar,
+    apply,
+    describe,
+    element_type,
+    fits,
+    is_scalar,
+    known_integer,
+    lifted,
+)
+from tilec.warp.values.trace import is_tracing, settled
+
+SUFFIXES = {
+    **{ir.f16: "h", ir.f32: "f", ir.f64: "d", ir.i8: "b", ir.i16: "s", ir.i32: "i", ir.i64: "l"},
+    **{ir.u8: "ub", ir.u16: "us", ir.u32: "ui", ir.u64: "ul"},
+}
+
+
+def _operator(primitive: str, reflected: bool = False) -> Callable[[Composite, Any], Any]:
+    def method(self: Composite, other: Any) -> Any:
+        return combine(primitive, other, self) if reflected else combine(primitive, self, other)
+
+    return method
+
+
+class Composite(Element):
+    """Built from nothing (zeros), one scalar (for every component), or scalars and vectors that fill it in order."""
+
+    _dtype_: ClassVar[DType]
+    _shape_: ClassVar[tuple[int, ...]]
+    _length_: ClassVar[int]
+    _family_: ClassVar[type[Composite]]
+    _prefix_: ClassVar[str]
+    _names_: ClassVar[str] = ""  # of its components
+    components: list[Any]
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        values += tuple(named.pop(name) for name in self._names_[len(values) :] if name in named)
+        if named:
+            raise TypeError(f"{type(self).__name__}() has no argument `{next(iter(named))}` here")
+        scalars = list(flattened(values)) or [0]
+        if len(scalars) not in (1, self._length_):
+            raise ValueError(f"{type(self).__name__} has {self._length_} components, but got {len(scalars)}")
+        components = [self._component(scalar) for scalar in scalars]
+        self.components = components * (self._length_ // len(components))
+
+    def _component(self, scalar: Any) -> Any:
+        return settled(ir.cast(lifted(scalar), self._dtype_)) if is_tracing() else self._dtype_.convert(scalar)
+
+    @classmethod
+    def _assemble_(cls, scalars: Iterator[Any]) -> Self:
+        value = cls.__new__(cls)
+        value.components = [value._component(next(scalars)) for _ in range(cls._length_)]
+        return value
+
+    @classmethod
+    def _scalars_(cls, value: Composite) -> list[Any]:
+        return [ir.cast(scalar, cls._dtype_) for scalar in value.components] if is_tracing() else value.components[:]
+
+    def scalars(self) -> list[Any]:
+        return self._scalars_(self)
+
+    def map(self, function: Callable[..., Any], *others: Composite) -> Self:
+        return self._assemble_(map(function, self.scalars(), *(other.scalars() for other in others)))
+
+    @classmethod
+    def piece_type(cls, shape: tuple[int, ...]) -> ElementType:
+        """The type of a component, a row or a slice."""
+        return (
+            composite_type((Vector, Matrix)[len(shape) - 1], shape, cls._dtype_) if shape else SCALAR_TYPES[cls._dtype_]
+        )
+
+    def _flat_indices(self, key: Any) -> tuple[ElementType, list[ir.Expr]]:
+        shape, locate = indexing.select(self._shape_, key)
+        return self.piece_type(shape), [ir.flatten(locate(*at), self._shape_) for at in positions(shape)]
+
+    def __getitem__(self, key: Any) -> Any:
+        piece, indices = self._flat_indices(key)
+        return piece._assemble_(_pick(self.scalars(), index) for index in indices)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """For the host. In a kernel, a variable that is changed lives in a `Place`."""
+        piece, indices = self._flat_indices(key)
+        for index, scalar in zip(indices, piece._scalars_(piece(value)), strict=True):  # type: ignore[call-arg]
+            self.components[ir.constant_of(index)] = self._component(scalar)
+
+    @classmethod
+    def key_of(cls, name: str) -> int | slice | None:
+        """The index that an attribute stands for."""
+        return cls._names_.index(name) if len(name) == 1 and name in cls._names_[: cls._length_] else None
+
+    def __getattr__(self, name: str) -> Any:
+        if (key := self.key_of(name)) is None:
+            raise AttributeError(f"{type(self).__name__} has no attribute `{name}`")
+        return self[key]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "components":
+            super().__setattr__(name, value)
+        elif (key := self.key_of(name)) is not None:
+            self[key] = value
+        else:
+            raise AttributeError(f"{type(self).__name__} has no attribute `{name}`")
+
+    def __len__(self) -> int:
+        return self._shape_[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.components, dtype or self._dtype_.numpy).reshape(self._shape_)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.components == other.components
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(str, self.components))})"
+
+    def __neg__(self) -> Self:
+        return self.map(functools.partial(apply, "neg"))
+
+    def __pos__(self) -> Self:
+        return self
+
+    __add__, __sub__ = _operator("add"), _operator("sub")
+    __mul__, __rmul__, __matmul__ = _operator("mul"), _operator("mul", reflected=True), _operator("mul")
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+
+
+class Vector(Composite):
+    _prefix_, _names_ = "vec", "xyzw"
+
+
+class Matrix(Composite):
+    _prefix_ = "mat"
+
+    @property
+    def transposed(self) -> Matrix:
+        rows, columns = self._shape_
+        kind = self.piece_type((columns, rows))
+        result: Matrix = kind._assemble_(self[row, column] for column, row in positions((columns, rows)))
+        return result
+
+
+class Quaternion(Composite):
+    _prefix_, _names_ = "quat", "xyzw"
+
+    def times(self, other: Quaternion) -> Quaternion:
+        (x, y, z, w), (a, b, c, d) = self.scalars(), other.scalars()
+        terms = (w * a + x * d + y * c - z * b, w * b + y * d + z * a - x * c, w * c + z * d + x * b - y * a)
+        return type(self)(*terms, w * d - x * a - y * b - z * c)
+
+    def rotate(self, vector: Composite) -> Any:
+        axis = self[:3]
+        along = axis * (2 * inner_product(axis, vector))
+        return vector * (2 * self.w * self.w - 1) + cross_product(axis, vector) * (2 * self.w) + along
+
+
+class Transform(Composite):
+    """A translation `p`, then a rotation `q`. With no arguments it is the identity."""
+
+    _prefix_ = "transform"
+
+    def __init__(self, *values: Any, p: Any = (0, 0, 0), q: Any = (0, 0, 0, 1)) -> None:
+        is_translation = len(values) == 1 and len(list(flattened(values))) == 3
+        super().__init__(*((values[0], q) if is_translation else values or (p, q)))
+
+    @property
+    def p(self) -> Any:
+        return self[:3]
+
+    @property
+    def q(self) -> Any:
+        return composite_type(Quaternion, (4,), self._dtype_)(self[3:])
+
+    def times(self, other: Transform) -> Transform:
+        return type(self)(self.q.rotate(other.p) + self.p, self.q.times(other.q))
+
+
+@functools.cache
+def composite_type(family: type[Composite], shape: tuple[int, ...], dtype: DType) -> type[Composite]:
+    if min(shape) < 1:
+        raise ValueError(f"a vector or matrix cannot have the shape {shape}")
+    extents = ("x" if max(shape) > 9 else "").join(map(str, shape)) if family in (Vector, Matrix) else ""
+    members = {
+        **{"_family_": family, "_dtype_": dtype, "_shape_": shape, "_length_": math.prod(shape)},
+        **{"_parts_": (Part("", dtype, shape, 0),), "_layout_": np.dtype((dtype.numpy, shape))},
+    }
+    return type(f"{family._prefix_}{extents}{SUFFIXES.get(dtype, f'_{dtype.name}')}", (family,), members)
+
+
+def scalar_dtype(dtype: Any) -> DType:
+    if not issubclass(element := element_type(dtype), Scalar):
+        raise TypeError(f"expected a scalar type, not {element.__name__}")
+    return element._dtype_
+
+
+def vector_type(length: Any, dtype: Any) -> type[Composite]:
+    return composite_type(Vector, (known_integer(length, "the length of a vector"),), scalar_dtype(dtype))
+
+
+def matrix_type(shape: Sequence[Any], dtype: Any) -> type[Composite]:
+    rows, columns = (known_integer(extent, "the shape of a matrix") for extent in shape)
+    return composite_type(Matrix, (rows, columns), scalar_dtype(dtype))
+
+
+def flattened(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, Composite):
+            yield from value.scalars()
+        elif isinstance(value, tuple | list | np.ndarray):
+            yield from flattened(value)
+        elif is_scalar(value):
+            yield value
+        else:
+            raise TypeError(f"a component must be a scalar, not {describe(value)}")
+
+
+def conforms(value: Any, element: ElementType) -> bool:
+    return fits(value, element._dtype_) if issubclass(element, Scalar) else isinstance(value, element)
+
+
+def conform(value: Any, element: ElementType) -> Any:
+    """`value`, which must be of that type already unless it is a literal."""
+    if not conforms(value, element):
+        hint = f"convert it with wp.{element.__name__}(...)" if is_scalar(value) else ""
+        raise fault(
+            TypeError, f"a value of type {describe(value)} does not match the type {element.__name__}", hint=hint
+        )
+    return ir.cast(lifted(value), element._dtype_) if issubclass(element, Scalar) else value
+
+
+def combine(primitive: str, left: Any, right: Any) -> Any:
+    """A binary operator with a composite on at least one side."""
+    operation = functools.partial(apply, primitive)
+    if is_scalar(right) and primitive not in ("add", "sub"):
+        right = _reusable(right)
+        return left.map(lambda component: operation(component, right))
+    if is_scalar(left) and primitive not in ("add", "sub"):
+        left = _reusable(left)
+        return right.map(lambda component: operation(left, component))
+    if primitive == "mul" and (result := _product(left, right)) is not None:
+        return result
+    if primitive not in ("mul", "div") and type(left) is type(right):
+        return left.map(operation, right)
+    hint = "for each component by itself, use wp.cw_mul or wp.cw_div" if primitive in ("mul", "div") else ""
+    raise fault(TypeError, f"`{primitive}` cannot be applied to {describe(left)} and {describe(right)}", hint=hint)
+
+
+def inner_product(left: Composite, right: Composite) -> Any:
+    products = [apply("mul", *pair) for pair in zip(left.scalars(), right.scalars(), strict=True)]
+    return _reusable(functools.reduce(functools.partial(apply, "add"), products))
+
+
+def cross_product(left: Composite, right: Composite) -> Composite:
+    (x, y, z), (a, b, c) = left.scalars(), right.scalars()
+    return type(left)(y * c - z * b, z * a - x * c, x * b - y * a)
+
+
+def _product(left: Any, right: Any) -> Composite | None:
+    match left, right:
+        case (Quaternion() | Transform(), _) if type(left) is type(right):
+            return left.times(right)  # type: ignore[no-any-return]
+        case (Vector(), Matrix()):
+            return _product(right.transposed, left)
+        case (Matrix(), Vector() | Matrix()) if left._shape_[1] == right._shape_[0] and left._dtype_ is right._dtype_:
+            columns = list(right.transposed) if isinstance(right, Matrix) else [right]
+            kind = left.piece_type(left._shape_[:1] + right._shape_[1:])
+            result: Composite = kind._assemble_(inner_product(row, column) for row in left for column in columns)
+            return result
+    return None
+
+
+def _reusable(scalar: Any) -> Any:
+    return settled(scalar) if isinstance(scalar, ir.Expr) else scalar
+
+
+def _pick(scalars: list[Any], index: ir.Expr) -> Any:
+    if isinstance(index, ir.Const):
+        return scalars[index.value]
+    index, picked = settled(index), scalars[0]
+    for position, scalar in enumerate(scalars[1:], start=1):
+        picked = ir.select(ir.call("eq", index, position), scalar, picked)
+    return picked

@@ -1,0 +1,185 @@
+"""Numbers. In a kernel one is an IR expression, or a Python literal that takes the type of whatever it meets."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tilec import ir
+from tilec.frontend import fault
+from tilec.ir import DType, Expr
+from tilec.warp.values.elements import Element, ElementType, Part, is_element_type
+from tilec.warp.values.trace import is_tracing
+
+SCALAR_TYPES: dict[DType, type[Scalar]] = {}
+
+
+class Scalar(Element):
+    """Calling a scalar type is a cast. On the host its instances are Python numbers that remember their type."""
+
+    _dtype_: ClassVar[DType]
+
+    def __init_subclass__(cls, dtype: DType) -> None:
+        cls._dtype_, cls._parts_, cls._layout_ = dtype, (Part("", dtype, (), 0),), dtype.numpy
+        SCALAR_TYPES[dtype] = cls
+
+    def __new__(cls, value: Any = 0) -> Any:
+        if not is_scalar(value):
+            raise TypeError(f"cannot convert {describe(value)} to {cls.__name__}")
+        if is_tracing():
+            return ir.cast(lifted(value), cls._dtype_)
+        return (float if cls._dtype_.is_float else int).__new__(cls, cls._dtype_.convert(value))  # type: ignore[type-var]
+
+    @property
+    def value(self) -> Any:
+        return self._dtype_.convert(self)
+
+    @classmethod
+    def _assemble_(cls, scalars: Iterator[Any]) -> Any:
+        return next(scalars)
+
+    @classmethod
+    def _scalars_(cls, value: Any) -> list[Any]:
+        return [value]
+
+
+# fmt: off
+class bool_(Scalar, int, dtype=ir.boolean): ...
+class int8(Scalar, int, dtype=ir.i8): ...
+class int16(Scalar, int, dtype=ir.i16): ...
+class int32(Scalar, int, dtype=ir.i32): ...
+class int64(Scalar, int, dtype=ir.i64): ...
+class uint8(Scalar, int, dtype=ir.u8): ...
+class uint16(Scalar, int, dtype=ir.u16): ...
+class uint32(Scalar, int, dtype=ir.u32): ...
+class uint64(Scalar, int, dtype=ir.u64): ...
+class float16(Scalar, float, dtype=ir.f16): ...
+class bfloat16(Scalar, float, dtype=ir.bf16): ...
+class float32(Scalar, float, dtype=ir.f32): ...
+class float64(Scalar, float, dtype=ir.f64): ...
+# fmt: on
+
+
+bool_.__name__ = bool_.__qualname__ = "bool"
+PYTHON_TYPES: dict[Any, type[Scalar]] = {builtins.bool: bool_, int: int32, float: float32}
+
+
+def element_type(dtype: Any) -> ElementType:
+    """What the user means by `dtype=`."""
+    if is_element_type(dtype):
+        element: ElementType = dtype
+        return element
+    if isinstance(dtype, type) and dtype in PYTHON_TYPES:
+        return PYTHON_TYPES[dtype]
+    if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
+        if (scalar := SCALAR_TYPES.get(ir.DTYPES.get(np.dtype(dtype).name))) is not None:  # type: ignore[arg-type]
+            return scalar
+    raise TypeError(f"{getattr(dtype, '__name__', dtype)} is not a scalar, vector, matrix or struct type")
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, Expr | int | float) or (isinstance(value, np.generic) and value.dtype.name in ir.DTYPES)
+
+
+def lifted(value: Any) -> Any:
+    """In a kernel, a typed number from the host is a constant of that type. Anything else stays as it is."""
+    if isinstance(value, Scalar):
+        return ir.const(value.value, value._dtype_) if is_tracing() else value.value
+    if isinstance(value, np.generic) and is_scalar(value):
+        # NumPy's default types are what host arithmetic yields, so they count as literals.
+        is_literal = value.dtype.name in ("int64", "float64") or not is_tracing()
+        return value.item() if is_literal else ir.const(value.item(), ir.DTYPES[value.dtype.name])
+    return value
+
+
+def type_of(value: Any) -> ElementType:
+    if isinstance(value, Element):
+        return type(value)
+    if not is_scalar(value):
+        raise TypeError(f"expected a scalar, vector, matrix or struct, but got {describe(value)}")
+    return SCALAR_TYPES[ir.as_expr(lifted(value)).dtype]
+
+
+def describe(value: Any) -> str:
+    """The type of a value, for a message."""
+    if isinstance(value, Element) or is_scalar(value):
+        return type_of(value).__name__
+    if isinstance(value, type):
+        return f"the type {value.__name__}"
+    return str(getattr(value, "description", type(value).__name__))
+
+
+def fits(value: Any, dtype: DType) -> bool:
+    """Nothing converts implicitly, but a whole literal suits any numeric type, and any literal suits a float."""
+    value = lifted(value)
+    if isinstance(value, Expr):
+        return value.dtype is dtype
+    if isinstance(value, builtins.bool) or dtype is ir.boolean:
+        return isinstance(value, builtins.bool) and dtype is ir.boolean
+    return isinstance(value, int) or (isinstance(value, float) and dtype.is_float)
+
+
+def common_dtype(operation: str, operands: tuple[Any, ...]) -> DType:
+    typed = [operand.dtype for operand in operands if isinstance(operand, Expr)]
+    candidates = typed[:1] or [ir.const(operand).dtype for operand in operands if is_scalar(operand)]
+    for dtype in candidates:
+        if all(fits(operand, dtype) for operand in operands):
+            return dtype
+    hint = f"nothing converts implicitly; cast one side, as in wp.{typed[0].name}(x)" if typed else ""
+    raise fault(TypeError, f"`{operation}` cannot be applied to ({', '.join(map(describe, operands))})", hint=hint)
+
+
+def apply(primitive: str, *operands: Any) -> Any:
+    """One of the IR's primitives, under Warp's type rules. Literals alone give a literal."""
+    values = tuple(map(lifted, operands))
+    dtype, definition = common_dtype(primitive, values), ir.PRIMITIVES[primitive]
+    if not any(isinstance(value, Expr) for value in values):
+        return _fold(definition, dtype, values)
+    if dtype.kind not in definition.kinds:
+        raise TypeError(f"`{primitive}` cannot be applied to {dtype.name}")
+    return ir.call(primitive, *(ir.cast(value, dtype) for value in values))
+
+
+def _fold(definition: ir.expr.Primitive, dtype: DType, values: tuple[Any, ...]) -> Any:
+    if dtype.is_integer and "int" not in definition.kinds:
+        dtype = ir.f64
+    if dtype.kind not in definition.kinds:
+        raise TypeError(f"`{definition.name}` cannot be applied to ({', '.join(map(describe, values))})")
+    if dtype.is_integer and definition.name in ("div", "rem", "floordiv") and values[1] == 0:
+        raise ValueError("integer division by zero")
+    widest = ir.f64 if dtype.is_float else dtype if dtype is ir.boolean else ir.u64 if max(values) >= 2**63 else ir.i64
+    with np.errstate(all="ignore"):
+        return np.asarray(definition.reference(*(np.array(widest.convert(v), widest.numpy) for v in values))).item()
+
+
+def truth(value: Any) -> Expr:
+    if not is_scalar(value):
+        raise TypeError(f"a condition must be a scalar, not {describe(value)}")
+    scalar = ir.as_expr(lifted(value))
+    return scalar if scalar.dtype is ir.boolean else ir.call("ne", scalar, 0)
+
+
+def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    test, choices = truth(condition), (lifted(if_true), lifted(if_false))
+    dtype = common_dtype("where", choices)
+    if isinstance(test, ir.Const) and not any(isinstance(choice, Expr) for choice in choices):
+        return choices[not test.value]
+    return ir.select(test, *(ir.cast(choice, dtype) for choice in choices))
+
+
+def known(value: Any, what: str) -> Any:
+    """The Python value of an argument that must be fixed at compile time."""
+    value = lifted(value)
+    if isinstance(value, Expr) and not isinstance(value, ir.Const):
+        raise fault(ValueError, f"{what} must be a compile-time constant", hint="compute it outside, or in wp.static()")
+    return value.value if isinstance(value, ir.Const) else value
+
+
+def known_integer(value: Any, what: str) -> int:
+    number = known(value, what)
+    if not isinstance(number, int) or isinstance(number, builtins.bool):
+        raise TypeError(f"{what} must be an integer, not {describe(value)}")
+    return number

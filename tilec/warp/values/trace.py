@@ -1,0 +1,138 @@
+"""The kernel that is being compiled: where builtins emit their ops, and what they know of the launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilec import ir
+from tilec.diagnostics import CompileError
+from tilec.ir import Builder, Expr, Var
+
+SHARED_TILE_ALIGNMENT = 16
+
+
+@dataclass(eq=False)
+class Storage:
+    """Where Warp would keep a tile. That decides the declared byte count, and not where the tile really is."""
+
+    size: int
+    promoted: bool  # to shared memory: on request, or because some use needs it there
+    original: Storage | None = None  # the tile that this one is a copy of
+    viewed: bool = False
+
+    @property
+    def is_shared(self) -> bool:
+        return self.promoted or (self.original is not None and self.original.is_shared)
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call of a function. Its tiles add up, while the functions that it calls take turns in the space after them.
+
+    So a kernel with a 12-byte tile, which calls functions that need 32 and 2048 bytes, declares 16 + 2048.
+    """
+
+    tiles: list[Storage] = field(default_factory=list)
+    callees: list[Frame] = field(default_factory=list)
+
+    @property
+    def declared_bytes(self) -> int:
+        sizes = [tile.size + -tile.size % SHARED_TILE_ALIGNMENT for tile in self.tiles if tile.is_shared]
+        return sum(sizes) + max((callee.declared_bytes for callee in self.callees), default=0)
+
+
+@dataclass
+class Trace:
+    build: Builder
+    block_dim: int
+    coordinates: Sequence[Expr]  # what `wp.tid()` gives
+    # If the last block may reach past the end of the grid: how many of this block's threads lie within it.
+    live_threads: Expr | None = None
+    frame: Frame = field(default_factory=Frame)
+    naturals: set[Var] = field(default_factory=set)  # variables that are never negative
+    coordinates_used: int = 0
+    per_element: bool = False  # this code runs for each element of a tile, and not for each thread
+
+    @contextmanager
+    def callee(self) -> Iterator[Frame]:
+        caller, self.frame = self.frame, Frame()
+        caller.callees.append(self.frame)
+        try:
+            yield self.frame
+        finally:
+            self.frame = caller
+
+    @contextmanager
+    def element_code(self) -> Iterator[None]:
+        before, self.per_element = self.per_element, True
+        try:
+            yield
+        finally:
+            self.per_element = before
+
+    @contextmanager
+    def each_element(self, shape: Sequence[int], **options: Any) -> Iterator[tuple[Var, ...]]:
+        with self.build.parallel(shape, **options) as at, self.element_code():
+            self.naturals.update(at)
+            yield at
+
+    @property
+    def is_live(self) -> Expr:
+        """A thread past the end of the grid repeats the last one's work, so that it reaches every tile op."""
+        return ir.TRUE if self.live_threads is None or self.per_element else self.live_threads > ir.THREAD
+
+    def if_live(self) -> AbstractContextManager[None]:
+        """Guard a thread's own side effects."""
+        return self.build.when(self.is_live)
+
+    def holds(self, at: Sequence[Expr], shape: Sequence[int]) -> Expr:
+        """Whether an element of a tile exists. The n-th belongs to thread `n % block_dim`, which may not."""
+        if self.live_threads is None:
+            return ir.TRUE
+        return ir.flatten(at, shape) % self.block_dim < self.live_threads
+
+    def is_natural(self, value: Expr) -> bool:
+        match value:
+            case ir.Const():
+                return bool(value.value >= 0)
+            case ir.Call(name="add" | "mul" | "div" | "floordiv" | "rem" | "floormod" | "min" | "cast"):
+                return all(arg.dtype.is_integer and self.is_natural(arg) for arg in value.args)
+        return value.dtype.kind == "uint" or value is ir.THREAD or value in self.naturals
+
+
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+@contextmanager
+def tracing(current: Trace | None) -> Iterator[None]:
+    """With None, values behave as they do on the host."""
+    token = _current.set(current)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def is_tracing() -> bool:
+    return _current.get() is not None
+
+
+def trace() -> Trace:
+    if (current := _current.get()) is None:
+        raise CompileError("this function can be called only inside a kernel")
+    return current
+
+
+def settled(value: Expr, name: str = "") -> Expr:
+    """Evaluate now, so that the result can be used many times and is safe from later stores."""
+    current = trace()
+    result = current.build.let(value, name)
+    if isinstance(result, Var):
+        result.name = result.name or name
+    if isinstance(result, Var) and result.dtype.is_integer and current.is_natural(value):
+        current.naturals.add(result)
+    return result
