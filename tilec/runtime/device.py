@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -92,6 +93,21 @@ class Device(ABC):
         """Make `objects` live as long as the graph that is being recorded, if there is one."""
         if self.capture:
             self.capture.kept += objects
+
+    @contextmanager
+    def in_order_with(self, others: Iterable[int], stream: int) -> Iterator[None]:
+        """What is queued on `stream` inside follows the earlier work on `others`, and precedes their later work."""
+        others = set(others) - {stream}
+        if others and self.is_capturing(stream):  # whoever replays a graph orders it with the work outside
+            others = set(filter(self.is_capturing, others))
+        for other in others:
+            self.wait(stream, other)
+        yield
+        for other in others:
+            self.wait(other, stream)
+
+    def is_capturing(self, stream: int) -> bool:
+        return self.capture is not None
 
     @abstractmethod
     def load(self, code: Code) -> Function: ...

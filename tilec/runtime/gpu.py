@@ -191,8 +191,6 @@ class Gpu(Device):
         if stream == other:
             return
         with self.context():
-            if self._is_capturing(stream) and not self._is_capturing(other):
-                return  # a graph cannot depend on work outside it; whoever replays it sees to the order
             event = libcuda.get_handle("cuEventCreate", _DISABLE_TIMING)
             try:
                 libcuda.call("cuEventRecord", event, other)
@@ -200,11 +198,11 @@ class Gpu(Device):
             finally:
                 libcuda.call("cuEventDestroy_v2", event)
 
-    @staticmethod
-    def _is_capturing(stream: int) -> bool:
+    def is_capturing(self, stream: int) -> bool:
         status = c_int()
         if stream:
-            libcuda.call("cuStreamIsCapturing", stream, byref(status))
+            with self.context():
+                libcuda.call("cuStreamIsCapturing", stream, byref(status))
         return bool(status.value)
 
     def begin_capture(self, stream: int | None = None) -> None:

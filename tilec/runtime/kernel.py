@@ -99,10 +99,11 @@ class Kernel:
         if plan.device.capture:
             stream = stream or plan.device.current_stream()
             plan.device.keep(arguments, gradients)
-        for other in owners_streams:
-            plan.device.wait(stream, other)
         try:
-            return plan.run(values, stream)
+            if not owners_streams:
+                return plan.run(values, stream)
+            with plan.device.in_order_with(owners_streams, stream):
+                return plan.run(values, stream)
         except SizeVaries as varies:
             self._sizes.update(varies.args)
             self._plans, self._last = {}, None

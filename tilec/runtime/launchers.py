@@ -7,10 +7,12 @@ driver answers that the context is wrong, tried again inside the right one.
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
+import struct
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from ctypes import addressof, c_size_t, c_void_p
+from ctypes import addressof, byref, c_size_t, c_void_p
 from typing import Any
 
 from . import libcuda
@@ -19,14 +21,21 @@ from .device import Code, DeviceError
 Grid = tuple[int, int, int]
 Context = Callable[[], AbstractContextManager[None]]
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+_CONFIG = struct.Struct("<7I4xQ16x")  # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
 
 
-def _parameter_frame(size: int) -> tuple[memoryview, object, object]:
-    """A buffer for packed arguments, the `extra` list that hands it to cuLaunchKernel, and what that list points to."""
-    buffer, length = ctypes.create_string_buffer(size), c_size_t(size)
-    buffer_key, length_key = 1, 2
-    extra = (c_void_p * 5)(buffer_key, addressof(buffer), length_key, addressof(length), None)
-    return memoryview(buffer).cast("B") if size else memoryview(bytearray()), extra if size else None, length
+class _Frame:
+    """The memory that one call of cuLaunchKernelEx reads."""
+
+    def __init__(self, function: c_void_p, size: int) -> None:
+        self.config = ctypes.create_string_buffer(_CONFIG.size)
+        buffer, self._size = ctypes.create_string_buffer(size + 1), c_size_t(size)
+        self.parameters = memoryview(buffer).cast("B")[:size]
+        buffer_key, size_key = 1, 2
+        extra = (c_void_p * 5)(buffer_key, addressof(buffer), size_key, addressof(self._size), None)
+        # The function has no argtypes, and `byref` objects are what ctypes passes with the least work.
+        start = libcuda.library()["cuLaunchKernelEx"]
+        self.start = functools.partial(start, byref(self.config), function, None, byref(extra) if size else None)
 
 
 class LibcudaLauncher:
@@ -37,18 +46,17 @@ class LibcudaLauncher:
             libcuda.call("cuFuncSetAttribute", self._function, MAX_DYNAMIC_SHARED_SIZE_BYTES, code.shared_bytes)
         self._symbol, self._threads, self._shared_bytes = code.symbol, code.threads, code.shared_bytes
         self._context = context
-        self._start = libcuda.library()["cuLaunchKernel"]  # it has no argtypes, since checking them is slow
-        self._idle_frames: list[tuple[memoryview, object, object]] = []  # each thread in `launch` holds one
+        self._idle_frames: list[_Frame] = []  # each thread in `launch` holds one
 
     def launch(self, grid: Grid, packed: bytes, stream: int, in_context: bool = False) -> None:
         try:
             frame = self._idle_frames.pop()
         except IndexError:
-            frame = _parameter_frame(len(packed))
-        frame[0][:] = packed
+            frame = _Frame(self._function, len(packed))
         x, y, z = grid
-        handle = c_void_p(stream) if stream else None
-        status = self._start(self._function, x, y, z, self._threads, 1, 1, self._shared_bytes, handle, None, frame[1])
+        _CONFIG.pack_into(frame.config, 0, x, y, z, self._threads, 1, 1, self._shared_bytes, stream)
+        frame.parameters[:] = packed
+        status = frame.start()
         self._idle_frames.append(frame)
         if status:
             if in_context or status not in (libcuda.INVALID_CONTEXT, libcuda.INVALID_HANDLE):
@@ -68,7 +76,10 @@ class PycudaLauncher:
         self._primary = driver.Device(ordinal).retain_primary_context()
         self._primary.push()
         try:
-            self._function = driver.module_from_buffer(image).get_function(code.symbol)
+            module = driver.module_from_buffer(image)
+            # Code stays loaded. At exit, PyCUDA would try to unload it, and warn if another thread had loaded it.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(module))
+            self._function = module.get_function(code.symbol)
             self._function.set_attribute(driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, code.shared_bytes)
         except driver.Error as error:
             raise DeviceError(f"loading {code.symbol} failed: {error}") from None

@@ -98,10 +98,11 @@ class Plan:
             candidate = self._extend(values)
         values.append(stream)
         candidate.prepare()(values)
-        if outputs:
-            self.device.keep(*outputs)
-            return outputs[0] if len(outputs) == 1 else tuple(outputs)
-        return None
+        if not outputs:
+            return None
+        if self.device.capture:
+            self.device.keep(outputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _extend(self, values: list[Any]) -> _Candidate:
         """Consider further variants until one fits."""
@@ -180,18 +181,18 @@ def _check_alignment(argument: Argument, values: Sequence[Any]) -> None:
 def _output_allocator(device: Device, layout: Layout) -> Allocator:
     def allocate(stream: int) -> tuple[Any, int]:
         # The caller may import torch after the first call.
-        if from_torch := pytorch.allocator(layout.shape, layout.dtype, device.place):
+        if from_torch := pytorch.allocator(layout.dtype, layout.shape, layout.strides, device.place):
             return from_torch(stream)
         array = Array.empty(device, layout.dtype, layout.shape)
         array.stream = stream
         return array, array.address
 
-    return pytorch.allocator(layout.shape, layout.dtype, device.place) or allocate
+    return pytorch.allocator(layout.dtype, layout.shape, layout.strides, device.place) or allocate
 
 
 def _workspace_allocator(device: Device, layout: Layout) -> Allocator:
     size = layout.byte_range()[1]
-    from_torch = None if device.is_emulator else pytorch.allocator((size,), "uint8", device.place)
+    from_torch = None if device.is_emulator else pytorch.allocator("uint8", (size,), (1,), device.place)
 
     def allocate(stream: int) -> tuple[Any, int]:
         if from_torch and not device.capture:

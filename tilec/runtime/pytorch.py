@@ -36,20 +36,28 @@ def stream_getter(ordinal: int) -> Callable[[], int]:
     return functools.partial(module()._C._cuda_getCurrentRawStream, ordinal)
 
 
-def allocator(shape: Sequence[int], dtype: str, place: int) -> Callable[[int], tuple[Any, int]] | None:
+def allocator(
+    dtype: str, shape: Sequence[int], strides: Sequence[int], place: int
+) -> Callable[[int], tuple[Any, int]] | None:
     """A function from a stream to a new tensor for use there, and its address. None if torch cannot serve."""
     torch = module()
     if torch is None or not hasattr(torch, dtype) or (place != HOST and not _has_cuda()):
         return None
-    device = torch.device(place_name(place))
-    empty = functools.partial(torch.empty, size=shape, dtype=getattr(torch, dtype), device=device)
-    if place != HOST:
-        torch.cuda.init()
-    current = None if place == HOST else stream_getter(place)
+    device, element = torch.device(place_name(place)), getattr(torch, dtype)
+    empty = functools.partial(torch.empty, size=shape, dtype=element, device=device)
+    if place == HOST:
+        return lambda stream: (tensor := empty(), tensor.data_ptr())
+
+    torch.cuda.init()
+    current_stream, current_device = stream_getter(place), torch._C._cuda_getDevice
+    try:  # what torch's own compiled code calls: it serves only the current device, in a fraction of the time
+        quick_empty = functools.partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, element)
+    except AttributeError:
+        quick_empty = empty
 
     def allocate(stream: int) -> tuple[Any, int]:
-        if current is None or stream == current():
-            tensor = empty()
+        if stream == current_stream():
+            tensor = quick_empty() if current_device() == place else empty()
         else:  # torch hands a freed block to the next request on the same stream, so the block must belong to ours
             ours = torch.cuda.ExternalStream(stream, device) if stream else torch.cuda.default_stream(device)
             with torch.cuda.stream(ours):
