@@ -94,6 +94,7 @@ class Dialect:
     builtins: Mapping[str, Any] = {}  # stand-ins for Python's own: `range`, `min`, `print`...
     early_return = True  # `return` may stand under run-time control flow
     endless_loops = True  # the condition of a `while` may be constantly true
+    checks_assertions = True  # otherwise `assert` is skipped, as under `python -O`
 
     # Scalars.
 

@@ -184,7 +184,7 @@ class Frame(Control):
         self.go_on(exits)
 
     def _assert_statement(self, node: ast.Assert) -> None:
-        test = self.condition(node.test)
+        test = self.condition(node.test) if self.dialect.checks_assertions else True
         if test is True:
             return
         message = self.evaluate(node.msg) if node.msg else None

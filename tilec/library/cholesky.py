@@ -15,7 +15,7 @@ def cholesky(build: Builder, matrix: View, lower: View) -> None:
 
 
 def _factor(build: Builder, matrix: View, lower: View) -> None:
-    """Column k of L is column k of A, less its products with the columns before it, over the root of its first entry."""
+    """Column k of L is that of A, less its products with the columns before, over the root of its first entry."""
     size = matrix.shape[0]
     # Threads work down a column, so columns are what lies contiguous.
     work = build.alloc("factor", matrix.dtype, (size, size), Scope.SHARED).whole().T

@@ -1,9 +1,9 @@
 """The discrete Fourier transform of any length, by Stockham's algorithm.
 
 A length is split into small radices, 48 = 8 * 2 * 3, with one pass for each. A pass joins `radix` finished transforms
-of length `done` into one of length `done * radix`. Each butterfly reads its inputs `length / radix` apart and writes its
-outputs `done` apart, into a second buffer, so the result comes out in order with no bit reversal. Here is the second
-pass of 8 = 2 * 2 * 2, where `done` is 2:
+of length `done` into one of length `done * radix`. Each butterfly reads its inputs `length / radix` apart and writes
+its outputs `done` apart, into a second buffer, so the result comes out in order with no bit reversal. Here is the
+second pass of 8 = 2 * 2 * 2, where `done` is 2:
 
     butterfly     0      1      2      3
     reads        0, 4   1, 5   2, 6   3, 7

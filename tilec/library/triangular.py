@@ -8,7 +8,7 @@ from tilec.library.matrices import product, with_adjoint
 
 
 def solve_triangular(build: Builder, matrix: View, rows: View, *, upper: bool) -> None:
-    """Overwrite `rows` with the x of `matrix @ x = rows`. Only one triangle is read, and a zero pivot gives inf or NaN."""
+    """Overwrite `rows` with the x of `matrix @ x = rows`. One triangle is read. A zero pivot gives inf or NaN."""
 
     def adjoint(build: Builder, operands: AdjointOperands) -> None:
         (matrix, _), (solution,), (seed,) = operands.inputs, operands.outputs, operands.output_gradients

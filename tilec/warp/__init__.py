@@ -6,6 +6,8 @@ compiler    Warp's rules for the front end, and the program for each form of lau
 host        arrays, devices, launches, the tape and graphs
 """
 
+# ruff: noqa: F401
+
 from __future__ import annotations
 
 from typing import Any
@@ -13,10 +15,12 @@ from typing import Any
 from tilec.warp import config, types
 from tilec.warp.builtins import BUILTINS as _BUILTINS
 from tilec.warp.builtins.vectors import SUFFIXED_TYPES as _SUFFIXED_TYPES
+from tilec.warp.compiler.derivatives import grad
 from tilec.warp.compiler.dialect import Adjoints as _Adjoints
 from tilec.warp.compiler.functions import UserFunction as Function
 from tilec.warp.compiler.functions import func, func_grad
 from tilec.warp.config import DeterministicMode
+from tilec.warp.host.ahead_of_time import compile_aot_module, get_cuda_supported_archs
 from tilec.warp.host.arrays import array, array1d, array2d, array3d, array4d
 from tilec.warp.host.copying import copy
 from tilec.warp.host.creation import (
@@ -75,6 +79,10 @@ adjoint = _Adjoints()
 def init() -> None:
     """Choose the device now. Everything else does so on first use."""
     get_device()
+
+
+def clear_kernel_cache() -> None:
+    """Does nothing: the cache is keyed by content, so no entry is ever stale."""
 
 
 def __getattr__(name: str) -> Any:

@@ -13,9 +13,9 @@ class DeterministicMode(IntEnum):
 
 enable_backward = True
 max_unroll = 16
+mode = "release"  # under "debug", kernels check their `assert` statements
 
 # Accepted so that existing programs run. They change nothing: tilec prints nothing, and every device has real blocks.
-mode = "release"
 quiet = False
 verbose = False
 log_level = 20

@@ -8,7 +8,8 @@ from typing import Any
 from tilec import ir
 from tilec.ir import Expr
 from tilec.warp.builtins.registry import builtin, tile_builtin
-from tilec.warp.values.composites import conform
+from tilec.warp.values.composites import Composite, conform, vector_type
+from tilec.warp.values.places import scalars_of
 from tilec.warp.values.scalars import float32, int32, is_scalar, lifted, uint32
 from tilec.warp.values.tiles import Tile, tile_shape
 from tilec.warp.values.trace import settled, trace
@@ -40,8 +41,8 @@ def _draw(state: Any) -> Expr:
 def _within(word: Expr, low: Any, high: Any, element: Any) -> Expr:
     if low is None and high is None:
         return ir.cast(word, element._dtype_)
-    low, high = conform(low, element), conform(high, element)
-    return ir.cast(ir.call("rem", word, ir.cast(high - low, ir.u32)), element._dtype_) + low
+    (first,), (end,) = scalars_of(low, element), scalars_of(high, element)
+    return ir.cast(ir.call("rem", word, ir.cast(end - first, ir.u32)), element._dtype_) + first
 
 
 @builtin(GROUP, gradient=False)
@@ -75,13 +76,27 @@ def randf(state: Any, low: Any = None, high: Any = None) -> Expr:
 @builtin(GROUP, gradient=False)
 def randn(state: Any) -> Expr:
     """A standard normal float32. Advances `state` twice."""
-    if not isinstance(state, ir.Load):
-        state = trace().build.variable("", conform(state, uint32)).load()
+    state = _in_variable(state)
     radius = ir.call("sqrt", ir.call("log", randf(state) + 2.0**-24) * -2.0)
     return radius * ir.call("cos", randf(state) * math.tau)
 
 
-DRAWS = (randi, randu, randf, randn)
+@builtin(GROUP, gradient=False)
+def sample_unit_sphere_surface(state: Any) -> Composite:
+    """A vec3 that is uniform over the unit sphere. Advances `state` twice."""
+    state = _in_variable(state)
+    polar, azimuth = settled(ir.call("acos", 1 - 2 * randf(state))), settled(randf(state) * math.tau)
+    radius = settled(ir.call("sin", polar))
+    direction = (ir.call("cos", azimuth) * radius, ir.call("sin", azimuth) * radius, ir.call("cos", polar))
+    return vector_type(3, float32)(*direction)
+
+
+def _in_variable(state: Any) -> Expr:
+    """A state that several draws can follow one another from."""
+    return state if isinstance(state, ir.Load) else trace().build.variable("", conform(state, uint32)).load()
+
+
+DRAWS = (randi, randu, randf, randn, sample_unit_sphere_surface)
 
 
 def _random_tile(result: Tile, rng: Any, draw: Any, low: Any, high: Any) -> Tile:

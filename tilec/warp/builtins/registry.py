@@ -1,4 +1,4 @@
-"""The table of everything that a kernel can call. A builtin is a Python function on the values of `tilec.warp.values`."""
+"""The table of everything that a kernel can call. A builtin is a plain function on `tilec.warp.values`."""
 
 from __future__ import annotations
 

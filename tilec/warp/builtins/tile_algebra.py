@@ -204,7 +204,7 @@ def _pivoted(
     packed = Tile.new(matrix.dtype, matrix.shape, promoted=True)
     pivots, info = Tile.new(int32, (len(matrix),), promoted=True), Tile.new(int32, (1,), promoted=True)
     factorise(
-        trace().build, _as_lower(matrix, fill_mode), _as_lower(packed, fill_mode), *pivots.views, info.views[0][0]
+        trace().build, _as_lower(matrix, fill_mode), _as_lower(packed, fill_mode), pivots.views[0], info.views[0][0]
     )
     return packed, pivots, info
 

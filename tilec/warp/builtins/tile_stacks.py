@@ -12,7 +12,7 @@ from tilec.warp.values.composites import conform
 from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import describe, element_type, int32, known_integer, truth
 from tilec.warp.values.tiles import Tile
-from tilec.warp.values.trace import settled, trace
+from tilec.warp.values.trace import is_tracing, settled, trace
 
 GROUP = "Stacks"
 
@@ -46,9 +46,11 @@ def _stack(value: Any) -> Stack:
     return value
 
 
-@tile_builtin(GROUP, gradient=False)
-def tile_stack(capacity: Any, dtype: Any) -> Stack:
-    """An empty stack for the block."""
+@builtin(GROUP, gradient=False)
+def tile_stack(capacity: Any, dtype: Any) -> Any:
+    """An empty stack for the block. Outside a kernel this is the type of a function's parameter."""
+    if not is_tracing():
+        return Stack
     if (size := known_integer(capacity, "the capacity of tile_stack()")) < 1:
         raise ValueError(f"the capacity of tile_stack() must be a positive integer, not {size}")
     items = Tile.new(element_type(dtype), (size,), "shared").name("stack")

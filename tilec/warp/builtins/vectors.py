@@ -43,7 +43,7 @@ def _register_types() -> None:
     for scalar in SCALAR_TYPES.values():
         BUILTINS.add(scalar.__name__, scalar, "Types", "A scalar type. Calling it is a cast.")
     floats = (ir.f16, ir.f32, ir.f64)
-    families: list[tuple[str, type[Composite], tuple[int, ...], Sequence[ir.DType]]] = [
+    families: list[tuple[str, Any, tuple[int, ...], Sequence[ir.DType]]] = [
         *((f"vec{n}", Vector, (n,), list(SUFFIXES)) for n in (2, 3, 4)),
         *((f"mat{n}{n}", Matrix, (n, n), list(SUFFIXES)) for n in (2, 3, 4)),
         ("quat", Quaternion, (4,), floats),

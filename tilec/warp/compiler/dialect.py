@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilec import ir
 from tilec.frontend import Arm, Dialect, Loop, Storage, current, fault
@@ -47,6 +47,14 @@ STAND_INS: dict[Any, Any] = {
 }
 
 
+class Options(NamedTuple):
+    """The options of a module that its code depends on."""
+
+    max_unroll: int
+    mode: str
+    fast_math: bool
+
+
 class Adjoints:
     """`wp.adjoint[x]` is the gradient of the parameter `x`, inside a `@wp.func_grad`."""
 
@@ -58,8 +66,8 @@ def is_kernel_value(value: object) -> bool:
 class WarpDialect(Dialect):
     """Inside `wp.static` nothing is traced, and each hook falls back to Python's own meaning."""
 
-    def __init__(self, max_unroll: int) -> None:
-        self.max_unroll = max_unroll
+    def __init__(self, options: Options) -> None:
+        self.options, self.checks_assertions = options, options.mode == "debug"
         self.adjoints: dict[int, Place | Tile | Array] = {}  # by the identity of a parameter's value
 
     # Scalars.
@@ -234,7 +242,7 @@ class WarpDialect(Dialect):
 
     def iterate(self, iterable: Any, node: ast.For) -> Loop | Iterable[Any]:
         if isinstance(iterable, Range):
-            passes = iterable.unrolled(node, self.max_unroll)
+            passes = iterable.unrolled(node, self.options.max_unroll)
             return iterable if passes is None else passes
         if isinstance(iterable, Tile | Array) or is_scalar(iterable):
             raise fault(TypeError, f"cannot loop over {describe(iterable)}", hint="loop over a range")

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from tilec import ir
 from tilec.frontend import Function, Stage, current
@@ -31,7 +31,7 @@ Inliner = Callable[[Function, dict[str, Any]], Any]
 def call_with_gradient(function: Function, gradient: Function, arguments: dict[str, Any], inline: Inliner) -> Any:
     outer, dialect = trace(), current().dialect
     assert isinstance(dialect, WarpDialect)
-    max_unroll, per_element = dialect.max_unroll, outer.per_element
+    options, per_element = dialect.options, outer.per_element
     inputs = [_in_memory(name, value) for name, value in arguments.items()]
     outside = outer.build.blocks[-1]
     with outer.build.collect() as body:
@@ -44,7 +44,7 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
             outputs.append(output)
 
     def adjoint(build: Builder, operands: AdjointOperands) -> None:
-        inner = WarpDialect(max_unroll)
+        inner = WarpDialect(options)
         launch = Trace(build, outer.block_dim, (), per_element=per_element)
         pairs = zip(operands.arrays, operands.array_gradients, strict=True)
         array_gradients = tuple(gradient_buffer or buffer.replace() for buffer, gradient_buffer in pairs)
@@ -107,7 +107,7 @@ def _supplied(inputs: list[Any], operands: AdjointOperands) -> tuple[list[Any], 
     buffers = iter(zip(operands.arrays, operands.array_gradients, strict=True))
     values, gradients = [], []
     for held in inputs:
-        value, gradient = held, None
+        value, gradient = held, cast(Any, None)
         if isinstance(held, Place | Tile):
             value, gradient = _value(_on_views(held, views)), _on_views(held, gradient_views)
         elif isinstance(held, Array):

@@ -13,18 +13,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilec import ir
-from tilec.diagnostics import Location
+from tilec.diagnostics import Location, UnsupportedError
 from tilec.frontend import Function, Stage, fault
 from tilec.ir import ArrayParam, Builder, Expr, ScalarParam, Var
 from tilec.warp.compiler import functions
-from tilec.warp.compiler.dialect import WarpDialect
+from tilec.warp.compiler.dialect import Options, WarpDialect
 from tilec.warp.values.annotations import ArrayType
 from tilec.warp.values.arrays import Array
 from tilec.warp.values.elements import positions
-from tilec.warp.values.structs import Struct
+from tilec.warp.values.structs import ArrayField, Struct
 from tilec.warp.values.trace import Trace, tracing
 
 
@@ -40,19 +40,18 @@ class Form:
     huge: bool = False  # the threads cannot be numbered in 32 bits
 
 
-@dataclass(frozen=True)
-class Traced:
+class Traced(NamedTuple):
     program: ir.Program
     coordinates_used: int
 
 
-def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: Form, max_unroll: int) -> Traced:
+def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: Form, options: Options) -> Traced:
     build = Builder(function.location)
     dim = tuple(Var(f"dim{axis}") for axis in range(form.rank))
     launch = Trace(build, form.block_dim, ())
     grid, blocks = (_tiled_grid if form.tiled else _flat_grid)(launch, dim, form)
     params: list[ArrayParam | ScalarParam] = []
-    with Stage(WarpDialect(max_unroll), build), tracing(launch), build.collect() as body:
+    with Stage(WarpDialect(options), build), tracing(launch), build.collect() as body:
         arguments = {
             parameter: _parameter(parameter, kind, function.parameter_location(parameter), params, launch)
             for parameter, kind in types.items()
@@ -66,7 +65,15 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
         with launch.if_live():  # with no tile op to reach, the idle threads can simply leave
             build.emit(*_unguarded(tuple(body), launch.is_live))
     kernel = ir.Kernel(
-        name, grid, blocks, form.block_dim, build.finish(), launch.frame.declared_bytes, form.trusted, function.location
+        name,
+        grid,
+        blocks,
+        form.block_dim,
+        build.finish(),
+        declared_bytes=launch.frame.declared_bytes,
+        convergent=form.trusted,
+        location=function.location,
+        annotations={"fast_math": True} if options.fast_math else {},
     )
     program = ir.Program(name, "warp", tuple(params), (kernel,), dim, doc=function.doc, location=function.location)
     return Traced(program, launch.coordinates_used)
@@ -108,6 +115,8 @@ def _parameter(name: str, kind: Any, location: Location, params: list[ArrayParam
         return array
     if issubclass(kind, Struct):
         return kind(*(_parameter(f"{name}.{field}", own, location, params, launch) for field, own in _fields(kind)))
+    if kind is ArrayField:
+        raise UnsupportedError("a kernel cannot take an indexed array", location, hint="pass the indices as an array")
     ((_, dtype, shape, _, _),) = kind._parts_
     symbols = tuple(Var("_".join([name, *map(str, at)]), dtype) for at in positions(shape))
     params.append(ScalarParam(name, symbols, shape))

@@ -61,10 +61,10 @@ class Range(frontend.Range):
         bounds = [
             bound if type(bound) is int else indexing.integer(bound, "the bounds of a range") for bound in arguments
         ]
-        result = Range(0, *bounds) if len(bounds) == 1 else Range(*bounds)
-        if ir.constant_of(result.step) == 0:
+        start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        if ir.constant_of(step) == 0:
             raise ValueError("the step of a range cannot be zero")
-        return result
+        return Range(start, stop, step)
 
     def unrolled(self, loop: ast.For, max_unroll: int) -> range | None:
         """Its passes, if its bounds are plain constants and it is short, or holds a `wp.static`."""

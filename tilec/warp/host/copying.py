@@ -14,10 +14,12 @@ from tilec.warp.values.annotations import MAX_RANK, ArrayType
 AnyArray: Any = ArrayType(Any, MAX_RANK)
 
 
-@kernel(module="unique")
-def copy_elements(target: AnyArray, source: AnyArray) -> None:
+def _copy_elements(target: AnyArray, source: AnyArray) -> None:
     i, j, k, n = tid()  # type: ignore[misc]
     target[i, j, k, n] = source[i, j, k, n]  # type: ignore[has-type]
+
+
+copy_elements = kernel(_copy_elements, module="unique", name="copy_elements")
 
 
 def copy(

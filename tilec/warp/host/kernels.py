@@ -5,20 +5,19 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 from tilec import ir
 from tilec.autodiff import differentiate
 from tilec.build.exports import ExportOptions, GenericKernel
+from tilec.build.jit import JitKernel
 from tilec.frontend import Function, fault, located
-from tilec.warp.compiler.programs import Form, Traced, flat_parameters, trace_kernel
+from tilec.warp.compiler.dialect import Options
+from tilec.warp.compiler.programs import Form, flat_parameters, trace_kernel
 from tilec.warp.compiler.static import captured
 from tilec.warp.host.modules import Module, as_module
 from tilec.warp.values.annotations import MAX_RANK, ArrayType, TileType, is_open, parameter_type, type_name
-
-if TYPE_CHECKING:
-    from tilec.build.jit import JitKernel
 
 MAX_TILED_RANK = MAX_RANK - 1
 
@@ -28,15 +27,16 @@ class Compiled:
     """One program of a kernel. Its backward passes are made when they are first asked for."""
 
     program: ir.Program
+    coordinates_used: int  # of wp.tid()
     _backward: dict[frozenset[str], JitKernel] = field(default_factory=dict)
 
     @functools.cached_property
     def forward(self) -> JitKernel:
-        return _jit(self.program)
+        return JitKernel(self.program)
 
     def backward(self, wrt: Collection[str]) -> JitKernel:
         if (key := frozenset(wrt)) not in self._backward:
-            self._backward[key] = _jit(differentiate(self.program, key))
+            self._backward[key] = JitKernel(differentiate(self.program, key))
         return self._backward[key]
 
     @functools.cached_property
@@ -47,12 +47,6 @@ class Compiled:
             if access.buffer.scope is ir.Scope.GLOBAL:
                 modes[access.buffer.name].add(access.mode)
         return modes
-
-
-def _jit(program: ir.Program) -> JitKernel:
-    from tilec.build.jit import JitKernel  # and with it the whole back end, which declaring a kernel does not need
-
-    return JitKernel(program)
 
 
 class Kernel:
@@ -129,18 +123,11 @@ class Kernel:
 
     # Programs.
 
-    def _trace(self, form: Form) -> Traced:
-        traced = trace_kernel(self.function, self.key, self.types, form, self.option("max_unroll"))
-        if not self.option("fast_math"):
-            return traced
-        kernels = tuple(each.replace(annotations={"fast_math": True}) for each in traced.program.kernels)
-        return replace(traced, program=traced.program.replace(kernels=kernels))
-
     def compiled(self, form: Form) -> Compiled:
-        key = form, self.option("max_unroll"), self.option("fast_math")
-        if key not in self._compiled:
-            self._compiled[key] = Compiled(self._trace(form).program)
-        return self._compiled[key]
+        options = Options(*map(self.option, Options._fields))
+        if (form, options) not in self._compiled:
+            self._compiled[form, options] = Compiled(*trace_kernel(self.function, self.key, self.types, form, options))
+        return self._compiled[form, options]
 
     def declared_bytes(self, block_dim: int) -> int:
         if self.is_generic:
@@ -164,7 +151,7 @@ class Kernel:
         highest = MAX_TILED_RANK if tiled else MAX_RANK
         if options.rank is not None and options.rank > highest:
             raise TypeError(f"a {options.launch} launch has at most {highest} axes, not {options.rank}")
-        used = max(1, self._trace(Form(options.block_dim, MAX_TILED_RANK, tiled=True)).coordinates_used)
+        used = max(1, self.compiled(Form(options.block_dim, MAX_TILED_RANK, tiled=True)).coordinates_used)
         candidates = [options.rank] if options.rank else [used, used - 1] if tiled else [min(used, highest)]
         ranks = [rank for rank in candidates if 1 <= rank <= highest] or [highest]
         return [Form(options.block_dim, rank, tiled, not tiled, not tiled, huge=not tiled) for rank in ranks]

@@ -1,4 +1,4 @@
-"""`wp.launch` and `wp.launch_tiled`: check the arguments, pick the program for them, and run it or its backward pass."""
+"""`wp.launch` and `wp.launch_tiled`: check the arguments, pick their program, and run it or its backward pass."""
 
 from __future__ import annotations
 
@@ -51,7 +51,8 @@ class Launch:
         compiled, dim = self._program()
         values = list(self._flat(self.arguments))
         given = [None] * len(values) if adjoints is None else self._flat(adjoints)
-        gradients, retained = {}, []
+        gradients: dict[str, Any] = {}
+        retained = []
         for (name, kind), value, adjoint in zip(self.kernel.flat_types, values, given, strict=True):
             if not isinstance(value, array) or (gradient := value.grad if adjoint is None else adjoint) is None:
                 continue
@@ -228,4 +229,4 @@ def launch(
 
 def launch_tiled(kernel: Kernel, dim: Any, *args: Any, block_dim: int, **options: Any) -> Launch | None:
     """As `launch`, with one block of `block_dim` threads for each point of `dim`."""
-    return launch(kernel, dim, *args, block_dim=block_dim, _is_tiled=True, **options)
+    return launch(kernel, dim, *args, **options | {"block_dim": block_dim, "_is_tiled": True})

@@ -1,4 +1,4 @@
-"""Modules: groups of kernels that share options. Their kernels are still compiled one by one, when they are launched."""
+"""Modules: groups of kernels that share options. Each kernel is still compiled by itself, when launched."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def as_module(module: Any) -> Module:
 
 
 def set_module_options(options: dict[str, Any], module: Any = None) -> None:
-    """Set a module's options. `enable_backward`, `max_unroll`, `block_dim` and `fast_math` have an effect."""
+    """Set a module's options. `enable_backward`, `max_unroll`, `block_dim`, `mode` and `fast_math` have an effect."""
     as_module(module).options.update(options)
 
 

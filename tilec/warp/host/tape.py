@@ -1,7 +1,7 @@
 """`wp.Tape` records launches, and runs their backward passes last first.
 
 A store consumes the gradient of what it overwrites, which is what makes a buffer that is written twice come out right.
-Afterwards the tape puts back the gradients of the arrays that no launch reads, so that seeds can be looked at or reused.
+Afterwards the tape puts back the gradients of the arrays that no launch reads, so that seeds can be read or reused.
 """
 
 from __future__ import annotations

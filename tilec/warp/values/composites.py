@@ -1,4 +1,4 @@
-"""Vectors, matrices, quaternions and transforms: a flat list of scalars, with the same arithmetic on host and device."""
+"""Vectors, matrices, quaternions and transforms: lists of scalars, with the same arithmetic on host and device."""
 
 from __future__ import annotations
 
@@ -196,7 +196,7 @@ class Transform(Composite):
 
 
 @functools.cache
-def composite_type(family: type[Composite], shape: tuple[int, ...], dtype: DType) -> type[Composite]:
+def composite_type(family: Any, shape: tuple[int, ...], dtype: DType) -> type[Composite]:
     if min(shape) < 1:
         raise ValueError(f"a vector or matrix cannot have the shape {shape}")
     extents = ("x" if max(shape) > 9 else "").join(map(str, shape)) if family in (Vector, Matrix) else ""
@@ -277,8 +277,10 @@ def cross_product(left: Composite, right: Composite) -> Composite:
 
 def _product(left: Any, right: Any) -> Composite | None:
     match left, right:
-        case (Quaternion() | Transform(), _) if type(left) is type(right):
-            return left.times(right)  # type: ignore[no-any-return]
+        case (Quaternion(), Quaternion()) if type(left) is type(right):
+            return left.times(right)
+        case (Transform(), Transform()) if type(left) is type(right):
+            return left.times(right)
         case (Vector(), Matrix()):
             return _product(right.transposed, left)
         case (Matrix(), Vector() | Matrix()) if left._shape_[1] == right._shape_[0] and left._dtype_ is right._dtype_:

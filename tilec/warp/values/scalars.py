@@ -75,8 +75,9 @@ def element_type(dtype: Any) -> ElementType:
     if isinstance(dtype, type) and dtype in PYTHON_TYPES:
         return PYTHON_TYPES[dtype]
     if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
-        if (scalar := SCALAR_TYPES.get(ir.DTYPES.get(np.dtype(dtype).name))) is not None:  # type: ignore[arg-type]
-            return scalar
+        for scalar in SCALAR_TYPES.values():
+            if scalar._layout_.name == np.dtype(dtype).name:
+                return scalar
     raise TypeError(f"{getattr(dtype, '__name__', dtype)} is not a scalar, vector, matrix or struct type")
 
 
