@@ -52,7 +52,8 @@ template <bool Condition, class Yes, class No> using Choose = typename detail::C
 template <bool Condition, class T> using Require = typename detail::Require<Condition, T>::Type;
 
 // The unsigned integer as wide as T.
-template <class T> using Bits = Choose<sizeof(T) == 1, u8, Choose<sizeof(T) == 2, u16, Choose<sizeof(T) == 4, u32, u64>>>;
+template <class T>
+using Bits = Choose<sizeof(T) == 1, u8, Choose<sizeof(T) == 2, u16, Choose<sizeof(T) == 4, u32, u64>>>;
 
 // What the matrix instructions add their products into.
 template <class T> using Accumulator = Choose<is_same<T, i8>, int, float>;

@@ -29,7 +29,8 @@ TC_DEVICE void store_vector(void* memory, const void* registers) {
   *static_cast<Vector<Bytes>*>(memory) = vector;
 }
 
-// Starts to copy `source_bytes` bytes, and to fill the rest of Bytes with zeros. Both sides are aligned to Bytes.
+// Starts to copy `source_bytes` bytes, and to fill the rest of Bytes with zeros. Both sides are aligned to Bytes;
+// with no source bytes, `global` may be anything.
 template <int Bytes>
 TC_DEVICE void cp_async(void* shared, const void* global, int source_bytes = Bytes) {
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16, "cp.async copies 4, 8 or 16 bytes");

@@ -1,6 +1,6 @@
 // sm_90. TMA copies a box between a tensor and shared memory; one thread issues each copy.
 // Coordinates are in elements, innermost first, and the innermost must be a multiple of 16 bytes.
-// The shared address must be a multiple of 128.
+// The shared address must be a multiple of 128. There, rows that are narrower than the swizzle's span lie a span apart.
 #pragma once
 
 namespace tc::hw {

@@ -37,10 +37,9 @@ class Probe:
     def result(self, machine):
         try:
             return self.run(machine)
-        except (KernelFault, DeviceError) as error:
+        except (KernelFault, DeviceError):
             if not self.risky:
                 raise
-            print(error)
             return REFUSED
 
     def summary(self, result):
@@ -121,7 +120,9 @@ def awkward_integers():
 @probe(*BOTH)
 def casts(arch, machine):
     with np.errstate(over="ignore"):
-        floats = [awkward_reals().astype(dtype) for dtype in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
+        doubles = awkward_reals()
+        singles = doubles.astype(np.float32)  # versions of ml_dtypes differ in how they round a double
+        floats = [doubles.astype(np.float16), singles.astype(ml_dtypes.bfloat16), singles, doubles]
     every_byte = np.arange(256)
     rows = [every_byte % 2, every_byte, every_byte, *[awkward_integers()] * 6, every_byte, every_byte]
     rows += [values.view(f"u{values.itemsize}") for values in floats]

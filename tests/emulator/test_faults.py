@@ -15,7 +15,7 @@ from tilec import emulator
 from tilec.diagnostics import InternalError, TilecError
 from tilec.toolchain.paths import HEADERS
 
-PRODUCT = "float d[4] = {}; wgmma_ss<f16, 8, false, false>(d, make_descriptor(base, 0, 0, 0), make_descriptor(base, 0, 0, 0), true);"
+PRODUCT = "float d[4] = {}; u64 x = make_descriptor(base, 0, 0, 0); wgmma_ss<f16, 8, false, false>(d, x, x, true);"
 
 FAULTS = {
     "*(int*)(u64)a[8] = 1;": "illegal memory access at address 0x8",
@@ -85,7 +85,8 @@ def test_ctrl_c_stops_an_endless_kernel(loop):
 
 def test_work_that_is_not_waited_for_has_not_happened():
     a = run(
-        "s[t] = 1; cp_async<4>(s + t, a + t, 4); cp_async_commit(); cp_async_wait<1>(); a[64 + t] = s[t]; a[128 + t] = s[64];"
+        "s[t] = 1; cp_async<4>(s + t, a + t, 4); cp_async_commit(); cp_async_wait<1>();"
+        "a[64 + t] = s[t]; a[128 + t] = s[64];"
     )
     assert (a[64:192] == -1).all()
 

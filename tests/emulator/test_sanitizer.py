@@ -1,5 +1,7 @@
 """Each kernel here is clean as written, and is caught at the right lines once one piece of it is taken away."""
 
+import re
+
 import numpy as np
 import pytest
 from machines import Emulator
@@ -7,6 +9,7 @@ from probing import PROBES
 from sketches import fault, lines, run
 
 from tilec.emulator import SanitizerError
+from tilec.toolchain import host
 
 INIT = "if (t == 0) mbarrier_init(bar, 1), mbarrier_init(bar + 8, 32); sync_block();"
 LOAD = "if (t == 0) mbarrier_arrive_expect(bar, 256), tma_load(base, map, bar, 0, 1);"
@@ -216,19 +219,19 @@ CASES = {
     ),
 }
 
+# clang leaves out the hooks on a local array's elements, and the line of a trap.
+NEED_GCC = {"an unwritten fragment", "past a local array", "a wgmma's accumulator", "a write after the wgmma fence"}
+
 
 def with_and_without(kernel):
-    whole, broken = [], []
-    for line in kernel:
-        before, _, rest = line.partition("[[")
-        piece, _, after = rest.partition("]]") if "]]]" not in rest else rest.replace("]]]", "\0]").partition("\0")
-        whole.append(before + piece + after)
-        broken.append(before + after)
-    return "\n".join(whole), "\n".join(broken)
+    text, piece = "\n".join(kernel), re.compile(r"\[\[(.*?)\]\]")
+    return piece.sub(r"\1", text), piece.sub("", text)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_clean_until_a_piece_is_missing(name):
+    if name in NEED_GCC and host.compiler().is_clang:
+        pytest.skip("needs g++")
     kernel, words, expected_lines, launch = CASES[name]
     whole, broken = with_and_without(kernel)
     for reverse in (False, True):

@@ -96,7 +96,7 @@ class Function:
 
         `arguments` holds each parameter's bytes. `arrays` is the global memory that the sanitizer lets the kernel
         touch, as (name, lowest address, bytes); with an element's bytes after that, findings count in elements.
-        `reverse` runs a block's highest thread first rather than its lowest, and defaults to TILEC_THREAD_ORDER=reverse.
+        `reverse` runs a block's highest thread first and not its lowest, as TILEC_THREAD_ORDER=reverse does.
         """
         self._check(grid, threads, shared_bytes, arguments)
         if 0 in grid:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +10,7 @@ from tilec.diagnostics import TilecError
 
 MAX_RANK = 5
 MAX_BOX = 256
+MAX_BOX_BYTES = 228 * 1024
 
 _MAGIC = 0x70616D74
 _TENSOR = struct.Struct("<I 3B x Q 5Q 5Q 5I 12x")  # struct Tensor in runtime_headers/emulator/runtime/block.h
@@ -44,6 +46,8 @@ def _problems(
         yield f"each outer stride of {tuple(strides)} must be a multiple of 16 bytes, from 0 to below 2^40"
     if not all(1 <= extent <= MAX_BOX for extent in box):
         yield f"each extent of the box {tuple(box)} must be from 1 to {MAX_BOX}"
+    if math.prod(box) * itemsize > MAX_BOX_BYTES:
+        yield f"the box {tuple(box)} is larger than shared memory"
     if box[-1] * itemsize % 16:
         yield f"a row of the box must be a multiple of 16 bytes, not {box[-1] * itemsize}"
     if swizzle and box[-1] * itemsize > swizzle:

@@ -12,8 +12,10 @@ namespace tc::emulator {
 
 Block::Block(bool guarded) : stacks(guarded) {
   // Shared memory ends against a guard, and has another before it.
-  char* const memory = static_cast<char*>(mmap(nullptr, 3 * MAX_SHARED_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  const bool mapped = memory != MAP_FAILED && mprotect(memory + MAX_SHARED_BYTES, MAX_SHARED_BYTES, PROT_READ | PROT_WRITE) == 0;
+  char* const memory =
+      static_cast<char*>(mmap(nullptr, 3 * MAX_SHARED_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  const bool mapped =
+      memory != MAP_FAILED && mprotect(memory + MAX_SHARED_BYTES, MAX_SHARED_BYTES, PROT_READ | PROT_WRITE) == 0;
   shared_end = mapped ? memory + 2 * MAX_SHARED_BYTES : nullptr;
   for (u32 i = 0; i < MAX_THREADS; ++i) threads[i].index = i, threads[i].has_issued = false;
   current = threads;

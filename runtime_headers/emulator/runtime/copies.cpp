@@ -120,14 +120,15 @@ void cp_async(void* shared, const void* global, int bytes, int source_bytes) {
   Thread& thread = TC_ENTER();
   char* const destination = block->shared_at(shared, bytes, bytes, "cp.async");
   if (source_bytes < 0 || source_bytes > bytes) fail("cp.async cannot read %d of its %d bytes", source_bytes, bytes);
-  if (u64(global) & (bytes - 1)) fail("misaligned cp.async: %d bytes from address %p", bytes, global);
+  if (source_bytes && u64(global) & (bytes - 1)) fail("misaligned cp.async: %d bytes from address %p", bytes, global);
   memset(destination, POISON, bytes);
   thread.has_issued = true;
   thread.copies.waiting.push_back({destination, static_cast<const char*>(global), bytes, source_bytes, thread.site});
   if (Sanitizer* const sanitizer = block->sanitizer) {
     char value[16] = {};
     if (source_bytes) sanitizer->access(global, source_bytes, Kind::READ), memcpy(value, global, source_bytes);
-    sanitizer->async_access(destination, bytes, Kind::CP_ASYNC, sanitizer->stamp(Kind::CP_ASYNC, thread.copies.issued()), value);
+    sanitizer->async_access(destination, bytes, Kind::CP_ASYNC,
+                            sanitizer->stamp(Kind::CP_ASYNC, thread.copies.issued()), value);
   }
 }
 

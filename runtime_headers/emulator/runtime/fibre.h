@@ -40,7 +40,9 @@ class Stacks {
   bool usable() const { return base_; }
   void prepare(Context& context, size_t index, void (*start)());
   bool contains(const void* p) const { return size_t(static_cast<const char*>(p) - base_) < COUNT * BYTES; }
-  bool is_guard(const void* p) const { return contains(p) && (static_cast<const char*>(p) - base_) % BYTES < GUARD_BYTES; }
+  bool is_guard(const void* p) const {
+    return contains(p) && (static_cast<const char*>(p) - base_) % BYTES < GUARD_BYTES;
+  }
 
  private:
   char* base_;

@@ -1,4 +1,5 @@
 // Runs a launch's blocks on worker threads, and turns their faults into reports. Python calls the functions at the end.
+#include <fenv.h>
 #include <link.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -60,10 +61,12 @@ void on_signal(int signal, siginfo_t* info, void* context) {
 std::string describe(const Crash& crash) {
   const char* const address = static_cast<const char*>(crash.address);
   if (crash.signal == SIGFPE) return "integer division by zero";
-  if (crash.signal == SIGILL || crash.signal == SIGTRAP) return "an index is outside a local array, or the code trapped";
+  if (crash.signal == SIGILL || crash.signal == SIGTRAP)
+    return "an index is outside a local array, or the code trapped";
   if (block->stacks.is_guard(address)) return "the thread's local memory overflows its stack";
   if (size_t(address - block->shared_end) < MAX_SHARED_BYTES) {
-    return text("access to byte %td of shared memory, which has %u", address - block->shared, block->launch->shared_bytes);
+    return text("access to byte %td of shared memory, which has %u", address - block->shared,
+                block->launch->shared_bytes);
   }
   return text("illegal memory access at address %p", crash.address);
 }
@@ -108,6 +111,7 @@ void* work(void* argument) {
   char signal_stack[64 << 10];
   stack_t alternate = {signal_stack, 0, sizeof(signal_stack)};
   sigaltstack(&alternate, nullptr);
+  fesetenv(FE_DFL_ENV);  // the caller may have asked for subnormals to be flushed
   mine->launch = &launch;
   if (mine->stacks.usable() && mine->shared_end) run_blocks(launch, *mine);
   else stop(launch, {{nullptr, "the emulator cannot reserve address space for its threads' stacks"}});
@@ -207,7 +211,8 @@ TC_EXPORT Launch* tc_start(const Request* request) {
 
   Launch* const launch = new Launch(*request);
   for (u64 i = 0; i < std::min<u64>(launch->cores, launch->block_count()); ++i) launch->add_worker();
-  if (launch->next_block == 0 && launch->workers.empty()) stop(*launch, {{nullptr, "the emulator cannot start a thread"}});
+  if (launch->next_block == 0 && launch->workers.empty())
+    stop(*launch, {{nullptr, "the emulator cannot start a thread"}});
   return launch;
 }
 

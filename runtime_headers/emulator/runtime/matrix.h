@@ -24,7 +24,8 @@ inline const std::vector<float> DECODED = [] {
 template <int Bytes>
 TC_DEVICE void decode(Element element, const void* from, float* to, int stride) {
   const auto each = [=](auto word, auto value) {
-    for (size_t i = 0; i < Bytes / sizeof(word); ++i) to[i * stride] = value(static_cast<const decltype(word)*>(from)[i]);
+    for (size_t i = 0; i < Bytes / sizeof(word); ++i)
+      to[i * stride] = value(static_cast<const decltype(word)*>(from)[i]);
   };
   switch (element) {
     case Element::F16: return each(u16(), [table = DECODED<f16>.data()](u16 x) { return table[x]; });
@@ -42,7 +43,8 @@ struct Rows {
 
   TC_DEVICE void load_fragment(Element element, u32 lane, const u32* a) {
     const int per_word = 4 / element_bytes(element);
-    for (int i = 0; i < 4; ++i) decode<4>(element, a + i, &at[lane / 4 + i % 2 * 8][(lane % 4 + i / 2 * 4) * per_word], 1);
+    for (int i = 0; i < 4; ++i)
+      decode<4>(element, a + i, &at[lane / 4 + i % 2 * 8][(lane % 4 + i / 2 * 4) * per_word], 1);
   }
 };
 

@@ -46,7 +46,8 @@ Mbarrier& mbarrier_at(u32 address) {
   const Handle& handle = *reinterpret_cast<Handle*>(block->shared_at(address, 8, 8, "an mbarrier"));
   TC_OBSERVE(access(&handle, 8, Kind::ATOMIC_READ));
   if (handle.magic != Handle::MAGIC || handle.index >= block->mbarriers.size()) {
-    fail("the mbarrier at byte %u of shared memory is not initialised, or was overwritten", address - SHARED_BASE_ADDRESS);
+    fail("the mbarrier at byte %u of shared memory is not initialised, or was overwritten",
+         address - SHARED_BASE_ADDRESS);
   }
   return block->mbarriers[handle.index];
 }

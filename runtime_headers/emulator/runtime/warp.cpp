@@ -109,7 +109,8 @@ void meet(Thread& thread, u32 mask, const Collective& collective, void* operands
 }
 
 void require_whole_warp(u32 lanes, const char* instruction) {
-  if (lanes != ~0u) fail("%s needs all 32 lanes of a warp, but only %d are running", instruction, __builtin_popcount(lanes));
+  if (lanes != ~0u)
+    fail("%s needs all 32 lanes of a warp, but only %d are running", instruction, __builtin_popcount(lanes));
 }
 
 void release_after_exit(Warp& warp) {

@@ -69,7 +69,8 @@ void perform(Thread* threads, size_t n) {
   for (u32 i = 0; i < product.columns / 8u; ++i) {
     Columns b;
     operand.decode_block(i, b.at[0], 1, 8);
-    for (u32 warp = 0; warp < 4; ++warp) multiply(product.element, a[warp], b, d + 32 * warp, 4 * i, product.accumulate);
+    for (u32 warp = 0; warp < 4; ++warp)
+      multiply(product.element, a[warp], b, d + 32 * warp, 4 * i, product.accumulate);
   }
   block->late_site = nullptr;
 }
@@ -83,7 +84,8 @@ void observe(Sanitizer& sanitizer, const Thread& thread, const Product& product,
   const Stamp stamp = sanitizer.stamp(Kind::WGMMA, thread.products.issued());
   const auto read = [&](const Operand& operand, u32 first_block, u32 blocks) {
     for (u32 i = first_block; i < first_block + blocks; ++i) {
-      operand.for_each_unit(i, [&](const char* bytes, u32, u32) { sanitizer.async_access(bytes, 16, Kind::WGMMA, stamp); });
+      operand.for_each_unit(
+          i, [&](const char* bytes, u32, u32) { sanitizer.async_access(bytes, 16, Kind::WGMMA, stamp); });
     }
   };
   if (!a) read(Operand(product.a, product.element, product.transpose_a), thread.index % WARPGROUP / 16, 2);

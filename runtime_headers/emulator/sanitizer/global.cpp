@@ -66,7 +66,8 @@ const GlobalMemory::Region* GlobalMemory::region_of(const char* p) const {
 GlobalMemory::LockedPage* GlobalMemory::page_of(const Region& region, const char* p) {
   if (!region.pages) return nullptr;
   auto& slot = region.pages[size_t(p) / LockedPage::BYTES - size_t(region.start) / LockedPage::BYTES];
-  if (LockedPage* const page = slot.load(std::memory_order_acquire); page || shadow_bytes_ > MAX_SHADOW_BYTES) return page;
+  if (LockedPage* const page = slot.load(std::memory_order_acquire); page || shadow_bytes_ > MAX_SHADOW_BYTES)
+    return page;
   std::lock_guard lock(mutex_);
   if (!slot) slot = pages_.emplace_back(new LockedPage).get(), shadow_bytes_ += sizeof(LockedPage);
   return slot;
@@ -85,16 +86,21 @@ void GlobalMemory::check(const Access& access, const Timeline& thread, bool bloc
   if (!region) return;
   const u32 site = static_cast<const char*>(access.site) - launch_.library_start;
   const Record mine = {access.stamp.clock, block_number(), access.thread, site, u32(access.kind), false};
-  const auto is_before = [&](const Record& other) { return other.block == mine.block && thread.knows({other.thread, other.clock}); };
+  const auto is_before = [&](const Record& other) {
+    return other.block == mine.block && thread.knows({other.thread, other.clock});
+  };
 
   const auto visit = [&](Cell& cell, const char* p, bool same) {
-    const auto races_with = [&](const Record& other) { return conflict(Kind(other.kind), access.kind) && !is_before(other); };
+    const auto races_with = [&](const Record& other) {
+      return conflict(Kind(other.kind), access.kind) && !is_before(other);
+    };
     const bool is_write = access.kind == Kind::WRITE;
     if (is_write && same && races_with(cell.write) && Kind(cell.uses[0].kind) != Kind::ATOMIC_WRITE) {
       cell.write.replicated = true;
       return;
     }
-    if (races_with(cell.write) && (is_write || !cell.write.replicated)) report_race(access, p, cell.write, block_used_atomics);
+    if (races_with(cell.write) && (is_write || !cell.write.replicated))
+      report_race(access, p, cell.write, block_used_atomics);
     for (const Record& use : cell.uses) {
       if (races_with(use)) report_race(access, p, use, block_used_atomics);
     }
@@ -122,7 +128,9 @@ void GlobalMemory::note_fence() {
 
 // Counts from the start of the nearest array.
 std::string GlobalMemory::place(const char* p, size_t bytes) const {
-  const auto distance = [=](const Array& array) { return std::max<ptrdiff_t>({array.start - p, p - (array.start + array.bytes) + 1, 0}); };
+  const auto distance = [=](const Array& array) {
+    return std::max<ptrdiff_t>({array.start - p, p - (array.start + array.bytes) + 1, 0});
+  };
   const auto nearer = [&](const Array& a, const Array& b) { return distance(a) < distance(b); };
   const Array& array = *std::min_element(launch_.arrays, launch_.arrays + launch_.array_count, nearer);
   if (distance(array) > ptrdiff_t(1) << 34) return text("address %p, which is in no array", p);
@@ -144,7 +152,8 @@ void GlobalMemory::report_race(const Access& access, const char* p, const Record
     if (elsewhere && block_used_atomics && fenced_blocks_.count(record.block)) return;
     if (reported_.count({access.site, rival.site})) return;
   }
-  const Dim3 grid = launch_.grid, other = {record.block % grid.x, record.block / grid.x % grid.y, record.block / grid.x / grid.y};
+  const Dim3 grid = launch_.grid;
+  const Dim3 other = {record.block % grid.x, record.block / grid.x % grid.y, record.block / grid.x / grid.y};
   report(race(place(p, 1), access, rival, elsewhere ? block_name(other) : ""));
 }
 

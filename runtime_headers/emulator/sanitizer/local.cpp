@@ -40,8 +40,9 @@ void LocalMemory::track(const Access& access) {
   if (const u8* const gap = std::find(first, last, 0); gap == last) {
     return;
   } else if (access.kind == Kind::READ) {
-    report({{access.site, text("uninitialised read in %s: thread %u reads %s, which nothing has written",
-                               block_name(block->index).c_str(), access.thread, place(access.start + (gap - first)).c_str())}});
+    report({{access.site,
+             text("uninitialised read in %s: thread %u reads %s, which nothing has written",
+                  block_name(block->index).c_str(), access.thread, place(access.start + (gap - first)).c_str())}});
   }
   std::fill(first, last, 1);
 }

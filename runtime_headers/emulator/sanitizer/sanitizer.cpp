@@ -4,7 +4,9 @@ namespace tc::emulator {
 namespace {
 
 // Shared memory, or the guards on either side of it.
-bool near_shared(const char* p) { return size_t(p - (block->shared_end - 2 * MAX_SHARED_BYTES)) < 3 * MAX_SHARED_BYTES; }
+bool near_shared(const char* p) {
+  return size_t(p - (block->shared_end - 2 * MAX_SHARED_BYTES)) < 3 * MAX_SHARED_BYTES;
+}
 
 }  // namespace
 
@@ -24,7 +26,8 @@ Report race(const std::string& place, const Access& access, const Rival& rival, 
   const std::string why = !rival_block.empty()   ? " in " + rival_block + ", and blocks run in no set order"
                           : is_async(rival.kind) ? ", and nothing has made sure that it is done"
                                                  : ", with no barrier between the two";
-  return {{access.site, "race on " + place + " in " + block_name(block->index) + ": " + action(access.kind, access.thread) + " it"},
+  return {{access.site,
+           "race on " + place + " in " + block_name(block->index) + ": " + action(access.kind, access.thread) + " it"},
           {rival.site, action(rival.kind, rival.thread) + " it" + why}};
 }
 
@@ -56,8 +59,9 @@ void Sanitizer::require_valid(const Access& access) {
   if (!near_shared(access.start)) return block->launch->global_memory->require_inside(access);
   const ptrdiff_t offset = access.start - block->shared;
   if (offset >= 0 && offset + access.bytes <= block->launch->shared_bytes) return;
-  fail({{access.site, text("out of bounds in %s: %s byte %td of shared memory, which has %u", block_name(block->index).c_str(),
-                           action(access.kind, access.thread).c_str(), offset, block->launch->shared_bytes)}});
+  fail({{access.site,
+         text("out of bounds in %s: %s byte %td of shared memory, which has %u", block_name(block->index).c_str(),
+              action(access.kind, access.thread).c_str(), offset, block->launch->shared_bytes)}});
 }
 
 void Sanitizer::require_valid(const void* p, size_t bytes, Kind kind) {
@@ -159,7 +163,8 @@ void Sanitizer::on_mbarrier_arrival(const Mbarrier& barrier) { order_of(barrier)
 void Sanitizer::on_delivery(const Mbarrier& barrier, const Delivery& delivery) {
   MbarrierOrder& order = order_of(barrier);
   order.delivered.clock += delivery.is_box;
-  order.arrivals.raise(delivery.is_box ? order.delivered : Stamp{actor_of(Kind::CP_ASYNC, delivery.thread), u32(delivery.copies)});
+  order.arrivals.raise(delivery.is_box ? order.delivered
+                                       : Stamp{actor_of(Kind::CP_ASYNC, delivery.thread), u32(delivery.copies)});
 }
 
 void Sanitizer::on_phase_end(const Mbarrier& barrier) {

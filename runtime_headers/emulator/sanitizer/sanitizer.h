@@ -100,7 +100,8 @@ class SharedMemory {
   };
 
   static Record record_of(const Access& access);
-  static void add(std::vector<Record>& records, const Record& record, const Timeline& thread);
+  static void add_replica(std::vector<Record>& records, const Record& record);
+  static void add_use(std::vector<Record>& records, const Record& record, const Timeline& thread);
   static u32 unordered_lanes(const Record& record, const Timeline& thread);
   void read(Cell& cell, const SharedPage& page, const Access& access, const char* p, const Timeline& thread);
   void write(Cell& cell, bool same, const Access& access, const char* p, const Timeline& thread);
@@ -123,7 +124,9 @@ class SharedMemory {
 class LocalMemory {
  public:
   void reset() { arrays_.clear(), written_since_fence_.clear(); }
-  bool is_idle(const Thread& thread) const { return arrays_.empty() && !thread.fenced && thread.products.waiting.empty(); }
+  bool is_idle(const Thread& thread) const {
+    return arrays_.empty() && !thread.fenced && thread.products.waiting.empty();
+  }
 
   void declare(const char* name, const char* start, u32 bytes, u32 element_bytes);
   void forget(const char* start);

@@ -25,13 +25,14 @@ void SharedMemory::end_block() {
 
 SharedMemory::Record SharedMemory::record_of(const Access& access) {
   const u32 lane = is_async(access.kind) ? 0 : access.thread % 32;
-  return {access.site, {access.stamp.actor - lane, access.stamp.clock}, 1u << lane, u16(access.thread - lane), access.kind};
+  const Stamp first = {access.stamp.actor - lane, access.stamp.clock};
+  return {access.site, first, 1u << lane, u16(access.thread - lane), access.kind};
 }
 
 // Joins the record to one like it. A warp's lanes run one after another, so the search from the back mostly ends at
 // once. Lest a cell that is never written collect records for ever, those that the thread knows of then make way:
 // whoever comes after this access comes after them too.
-void SharedMemory::add(std::vector<Record>& records, const Record& record, const Timeline& thread) {
+void SharedMemory::add_use(std::vector<Record>& records, const Record& record, const Timeline& thread) {
   for (auto other = records.rbegin(); other != records.rend(); ++other) {
     if (other->first.actor != record.first.actor || other->kind != record.kind) continue;
     if (is_async(record.kind)) {
@@ -54,6 +55,16 @@ void SharedMemory::add(std::vector<Record>& records, const Record& record, const
   records.push_back(record);
 }
 
+// A thread's first write of the value is the one to keep, since the most readers come after it.
+void SharedMemory::add_replica(std::vector<Record>& records, const Record& record) {
+  for (auto other = records.rbegin(); other != records.rend(); ++other) {
+    if (other->first.actor != record.first.actor) continue;
+    if (other->first.clock == record.first.clock) other->lanes |= record.lanes;
+    if (other->lanes & record.lanes) return;
+  }
+  records.push_back(record);
+}
+
 u32 SharedMemory::unordered_lanes(const Record& record, const Timeline& thread) {
   u32 lanes = 0;
   TC_EACH_BIT(lane, record.lanes) lanes |= u32(!thread.knows({record.first.actor + lane, record.first.clock})) << lane;
@@ -71,11 +82,14 @@ void SharedMemory::check(const Access& access, const Timeline& thread) {
   }
 }
 
-void SharedMemory::read(Cell& cell, const SharedPage& page, const Access& access, const char* p, const Timeline& thread) {
+void SharedMemory::read(Cell& cell, const SharedPage& page, const Access& access, const char* p,
+                        const Timeline& thread) {
   // Of several writes of one value, it is enough to come after one.
   const auto is_before = [&](const Record& write) { return unordered_lanes(write, thread) != write.lanes; };
   const auto is_visible = [&](const Record& write) { return is_before(write) && is_fenced(write, thread); };
-  const auto any_write = [&](auto test) { return test(cell.write) || std::any_of(cell.replicas.begin(), cell.replicas.end(), test); };
+  const auto any_write = [&](auto test) {
+    return test(cell.write) || std::any_of(cell.replicas.rbegin(), cell.replicas.rend(), test);
+  };
 
   bool written = cell.write.kind != Kind::NONE;
   if (written && cell.written_at < page.declared_at) {
@@ -92,7 +106,7 @@ void SharedMemory::read(Cell& cell, const SharedPage& page, const Access& access
     }
   }
   cell.has_atomics |= access.kind == Kind::ATOMIC_WRITE;
-  add(cell.uses, record_of(access), thread);
+  add_use(cell.uses, record_of(access), thread);
 }
 
 void SharedMemory::write(Cell& cell, bool same, const Access& access, const char* p, const Timeline& thread) {
@@ -101,7 +115,9 @@ void SharedMemory::write(Cell& cell, bool same, const Access& access, const char
     if (!rival && unordered_lanes(replica, thread)) rival = &replica;
   }
   cell.written_at = declarations_;
-  if (rival && same && !cell.has_atomics && rival->kind != Kind::TMA_LOAD) return add(cell.replicas, record_of(access), thread);
+  if (rival && same && !cell.has_atomics && rival->kind != Kind::TMA_LOAD) {
+    return add_replica(cell.replicas, record_of(access));
+  }
 
   if (rival) report_race(access, p, *rival, unordered_lanes(*rival, thread));
   for (const Record& use : cell.uses) report_race(access, p, use, unordered_lanes(use, thread));
@@ -132,7 +148,8 @@ bool SharedMemory::is_fenced(const Record& write, const Timeline& reader) const 
     const std::vector<ProxyFence>& fences = fences_[writer].all;
     const auto is_known = [&](ProxyFence fence) { return reader.knows({writer, fence.clock + 1}); };
     const auto latest = std::find_if(fences.rbegin(), fences.rend(), is_known);
-    if (latest != fences.rend() && (write.kind == Kind::CP_ASYNC ? latest->copies : latest->clock) >= stamp.clock) return true;
+    if (latest != fences.rend() && (write.kind == Kind::CP_ASYNC ? latest->copies : latest->clock) >= stamp.clock)
+      return true;
   }
   return false;
 }
@@ -142,7 +159,9 @@ bool SharedMemory::is_fenced(const Record& write, const Timeline& reader) const 
 // A thread that is ahead may begin a buffer's life while others still use what was there. So nothing is erased:
 // a read is compared with the start of the life that its own thread is in.
 void SharedMemory::declare(u32 thread, const char* name, const char* start, u32 bytes, u32 element_bytes) {
-  const auto same = [&](const Buffer& other) { return other.start == start && other.bytes == bytes && !strcmp(other.name, name); };
+  const auto same = [&](const Buffer& other) {
+    return other.start == start && other.bytes == bytes && !strcmp(other.name, name);
+  };
   auto buffer = std::find_if(buffers_.begin(), buffers_.end(), same);
   if (buffer == buffers_.end()) {
     const std::vector<u32> zeros(block->thread_count);
@@ -182,9 +201,9 @@ void SharedMemory::report_race(const Access& access, const char* p, const Record
 
 void SharedMemory::report_unwritten(const Access& access, const char* p) {
   if (unwritten_.count(access.site)) return;
-  unwritten_[access.site] = {{access.site, text("uninitialised read in %s: %s %s, which nothing has written",
-                                                block_name(block->index).c_str(), action(access.kind, access.thread).c_str(),
-                                                place(access.thread, p).c_str())}};
+  unwritten_[access.site] = {
+      {access.site, text("uninitialised read in %s: %s %s, which nothing has written", block_name(block->index).c_str(),
+                         action(access.kind, access.thread).c_str(), place(access.thread, p).c_str())}};
 }
 
 void SharedMemory::report_unfenced(const Access& access, const char* p, const Record& write) {

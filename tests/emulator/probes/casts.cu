@@ -35,8 +35,13 @@ extern "C" __global__ void casts(const u64* in, u64* out) {
   for (u32 high = t; high < 1 << 19; high += COUNT) {
     const u32 lows[] = {0, 1, 0xFFF, 0x1000, 0x1001};
     const float x = bit_cast<float>(high << 13 | lows[(high ^ high >> 8) % 5]);
-    const u64 results[] = {bits_of(cast<f16>(x)), bits_of(cast<bf16>(x)), bits_of(cast<e4m3>(x)), bits_of(cast<e5m2>(x)),
-                           bits_of(cast<double>(f16{u16(high)})), pack<f16>(x, -2 * x), pack<bf16>(x, -2 * x),
+    const u64 results[] = {bits_of(cast<f16>(x)),
+                           bits_of(cast<bf16>(x)),
+                           bits_of(cast<e4m3>(x)),
+                           bits_of(cast<e5m2>(x)),
+                           bits_of(cast<double>(f16{u16(high)})),
+                           pack<f16>(x, -2 * x),
+                           pack<bf16>(x, -2 * x),
                            x == x ? bits_of(round_tf32(x)) : 0};
     for (u64 result : results) sum = sum * 1000003 + result;
   }
