@@ -72,7 +72,7 @@ def test_a_package_of_both_dialects_runs(tilec, python, write, tmp_path):
         pkg.row_sum.backward(x, out, dim=(3,), grads=[x_grad, put([1, 2, 3])])
         assert (x_grad.numpy().T == [1, 2, 3]).all()
         assert pkg.verdoppelt_é(put(range(100))).numpy().tolist() == list(range(198, -1, -2))
-        assert pkg.row_sum.__doc__.startswith('Sums ' + '"' * 3 + 'each' + '"' * 3 + r' row: ∑, C:\new, */, {{ x }} and "')
+        assert pkg.row_sum.__doc__.startswith(r'Sums QeachQ row: ∑, C:\new, */, {{ x }} and "'.replace("Q", '"' * 3))
         assert pickle.loads(pickle.dumps(pkg.row_sum)) is pkg.row_sum
         """,
     )
@@ -136,9 +136,11 @@ def test_exports_budgets_and_relative_imports(tilec, write):
     write("project/__init__.py", "")
     write("project/factories.py", DOUBLING)
     exports = "small = tilec.export(doubling, constants={'width': 64})\nlarge = doubling(1000)\n"
+    exports += "still_open = tilec.export(doubling)\nflat = tilec.export(large, launch='flat')\n"
     write("project/kernels.py", "import tilec\nfrom .factories import doubling\n" + exports)
     report = tilec("build", "project/kernels.py", "--max-smem", "1K", status=1).stderr
     assert "staged" in report and "failed: large" in report and "skipped" not in report
+    assert "kernels.py:5:" in report and "kernels.py:6:" in report
     assert "Wrote 1 kernel " in tilec("build", "project/kernels.py", "--max-smem", "1K", "-k", "small").stdout
     assert "generic" in tilec("build", "project/kernels.py", "-k", "doubling", status=1).stderr
 

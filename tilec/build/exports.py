@@ -11,10 +11,13 @@ still open raises GenericKernel.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from tilec.diagnostics import CompileError, Location
 
 if TYPE_CHECKING:
     from tilec.ir import Program
@@ -51,9 +54,14 @@ class GenericKernel(Exception):
 class Export:
     kernel: Exportable
     fixed: Mapping[str, Any]
+    location: Location  # of the call that made it
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[Program]:
-        return self.kernel.__tilec_programs__(replace(options, **self.fixed))
+        try:
+            return list(self.kernel.__tilec_programs__(replace(options, **self.fixed)))
+        except GenericKernel as generic:
+            message = f"this export leaves the kernel generic: {generic.reason}"
+            raise CompileError(message, self.location, hint=f"for example, {generic.example}") from None
 
 
 def export(
@@ -85,7 +93,10 @@ def export(
         raise ValueError(f"rank must be a positive integer, not {rank!r}")
     given = dict(types=types, constants=constants, block_dim=block_dim, launch=launch, rank=rank, backward=backward)
     fixed = {name: value for name, value in given.items() if value is not None}
-    return Export(kernel.kernel, {**kernel.fixed, **fixed}) if isinstance(kernel, Export) else Export(kernel, fixed)
+    if isinstance(kernel, Export):
+        kernel, fixed = kernel.kernel, {**kernel.fixed, **fixed}
+    caller = sys._getframe(1)
+    return Export(kernel, fixed, Location(caller.f_code.co_filename, caller.f_lineno))
 
 
 def is_kernel(value: object) -> bool:

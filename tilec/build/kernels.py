@@ -29,13 +29,15 @@ class Problems:
     faults: dict[str, TilecError] = field(default_factory=dict)
 
     @contextmanager
-    def noting(self, name: str) -> Iterator[None]:
+    def noting(self, name: str, kernel: Exportable) -> Iterator[None]:
         try:
             yield
         except GenericKernel as generic:
             self.generic[name] = generic
         except Exception as error:
-            self.faults[name] = as_diagnostic(error)
+            fault = self.faults[name] = as_diagnostic(error)
+            if isinstance(kernel, Export):
+                fault.location = fault.location or kernel.location
 
     def excuse_exported(self, kernels: Mapping[str, Exportable]) -> None:
         """A generic kernel needs no advice once an instance of it is exported."""
@@ -91,10 +93,10 @@ def build_kernels(
     started, built = {}, []
     try:
         for name, kernel in kernels.items():
-            with problems.noting(name):
+            with problems.noting(name, kernel):
                 started[name] = _KernelBuild(name, kernel, options, archs, budget, pool)
         for name, build in started.items():
-            with problems.noting(name):
+            with problems.noting(name, kernels[name]):
                 built.append(build.finish())
     finally:
         pool.shutdown(cancel_futures=True)

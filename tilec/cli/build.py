@@ -74,7 +74,11 @@ def build(
         compiled = build_kernels(kernels, options, sorted(set(archs), key=parse_arch), max_smem, problems)
         common.report_problems(problems, kernels, were_named=bool(names))
         write_package(folder, package_files(source, compiled))
-    click.echo("\n".join(_summary([kernel.entry for kernel in compiled])))
+    entries = [kernel.entry for kernel in compiled]
+    for entry in entries:
+        if backward and all(variant["direction"] == "forward" for variant in entry["variants"]):
+            click.echo(f"note: {entry['name']} offers no gradient, so it was built without one", err=True)
+    click.echo("\n".join(_summary(entries)))
     click.echo(f"Wrote {len(compiled)} kernel{'s' * (len(compiled) != 1)} to {click.format_filename(shown)}")
 
 

@@ -38,7 +38,7 @@ def show(source: Path, names: Sequence[str], after: str | None, arch: str, block
         kernels, problems = common.chosen_kernels(source, names), Problems()
         options, texts = ExportOptions(block_dim=block_dim, backward=backward), []
         for name, kernel in kernels.items():
-            with problems.noting(name):
+            with problems.noting(name, kernel):
                 forms = valid_forms(name, kernel, options, functools.partial(compile.show, arch=arch, after=after))
                 texts += [text.rstrip() for _, text in forms]
         if texts:
