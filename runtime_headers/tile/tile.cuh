@@ -5,3 +5,13 @@
 #include "runs.cuh"
 #include "pipeline.cuh"
 #include "strips.cuh"
+
+namespace tc {
+
+// How many tiles cover a length. `tile` is positive.
+template <class T>
+TC_DEVICE T ceil_div(T length, T tile) {
+  return length > 0 ? (length - 1) / tile + 1 : length / tile;
+}
+
+}  // namespace tc

@@ -9,7 +9,7 @@ from functools import cache
 import jinja2
 
 from tilec.codegen.names import Names
-from tilec.codegen.statements import Statements, comment
+from tilec.codegen.statements import Statements, comment, wrapped
 from tilec.ir import THREAD, Buffer, Intrinsic, Kernel, Leaf, Scope, Var, View, find, ops_in
 from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE, TensorMap
 from tilec.toolchain.paths import TEMPLATES
@@ -33,7 +33,7 @@ def emit(kernel: Kernel, symbol: str, notes: list[str], written: set[str], may_a
     declarations, body = [_declare(param, names, written, may_alias) for param in params], kernel.body
     thread = names.declare(THREAD, "thread") if THREAD in find(body, Var) else None
     statements = Statements(names)
-    lines = list(statements.block(body))
+    lines = [part for line in statements.block(body) for part in wrapped(line)]
     shapes = (re.match(r"tc::hw::wgmma_\w+<tc::(\w+), (\d+)", op.function) for op in find(body, Intrinsic))
     text = _template().render(
         notes=[comment(note) for note in notes],

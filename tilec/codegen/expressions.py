@@ -72,6 +72,10 @@ class Expressions:
                 return self.call(_cast_function(value.dtype, dtype), (value,)), ATOM
             case Call("bitcast", args, dtype):
                 return self.call(f"tc::bit_cast<{dtype.cuda}>", args), ATOM
+            case Call("floordiv", (Call("add", (value, Const(extra))), Const(int(unit)) as divisor)) if (
+                extra == unit - 1
+            ):
+                return self.call("tc::ceil_div", (value, divisor)), ATOM
             case Call("select", args):
                 test, first, second = (self(arg, CONDITIONAL + 1) for arg in args)
                 return f"{test} ? {first} : {second}", CONDITIONAL
@@ -130,8 +134,6 @@ def _operator(call: Call) -> str | None:
         return "/"
     if not call.dtype.is_integer or amount is None:
         return None
-    if call.name in ("div", "rem") and amount > 0:
-        return "/" if call.name == "div" else "%"
     return {"shl": "<<", "shr": ">>"}.get(call.name) if 0 <= amount < 8 * call.dtype.size - 1 else None
 
 

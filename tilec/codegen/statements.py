@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import textwrap
 from collections.abc import Iterator
 
 from tilec.codegen.expressions import CONDITIONAL, Expressions
@@ -33,7 +34,7 @@ from tilec.ir.schedule import Pipeline
 from tilec.ir.thread_ops import Address, Declare
 
 COMPOUND = {"add": "+=", "sub": "-=", "mul": "*="}
-LONGEST_QUOTE = 100
+LONGEST_QUOTE, LONGEST_LINE = 100, 118
 
 
 class Statements:
@@ -155,6 +156,14 @@ def string_literal(text: str) -> str:
     escapes = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "?": "\\?"}
     characters = (escapes.get(chr(byte), chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in text.encode())
     return f'"{"".join(characters)}"'
+
+
+def wrapped(line: str) -> list[str]:
+    """Break a long line of code between its tokens."""
+    if len(line) <= LONGEST_LINE or '"' in line or "//" in line:
+        return [line]
+    indent = " " * (len(line) - len(line.lstrip()) + 4)
+    return textwrap.wrap(line, LONGEST_LINE, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 
 def _compact(heading: str, body: list[str]) -> list[str]:

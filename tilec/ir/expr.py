@@ -201,6 +201,9 @@ def _identity(name: str, args: tuple[Expr, ...], known: list[Any]) -> Expr | Non
     neutral = {"add": 0, "mul": 1, "and": True, "or": False, "bitor": 0, "bitxor": 0}
     absorbing = {"mul": 0, "and": False, "or": True, "bitand": 0}
     neutral_on_the_right = {"sub": 0, "div": 1, "floordiv": 1, "shl": 0, "shr": 0}
+    match name, args:
+        case "add" | "sub", (Call("add", (base, Const() as first)), Const() as second):
+            return base + call(name, first, second)
     for side in (0, 1):
         if name in neutral and known[side] == neutral[name]:
             return args[1 - side]

@@ -57,8 +57,8 @@ class Facts:
 
     def learn(self, block: Block) -> None:
         for op in ops_in(block):
-            if isinstance(op, Let) and "below" in op.annotations:
-                self.ranges[op.var] = (0, op.annotations["below"] - 1)
+            if isinstance(op, Let) and "bounds" in op.annotations:  # known to whoever made it
+                self.ranges[op.var] = op.annotations["bounds"]
             elif isinstance(op, Let) and op.var.dtype.is_integer:
                 self.ranges[op.var], self.divisors[op.var] = self.bounds(op.value), self.divisor(op.value)
                 nodes = list(walk(value := self.expand(op.value)))
@@ -167,6 +167,8 @@ class Facts:
                 quotient, remainder = self._divide(upper.expr(), divisor // factor)
                 return (whole + Linear.of(quotient)).expr(), (Linear.of(remainder) * factor + lower).expr()
         quotient, remainder = rest.expr() // divisor, rest.expr() % divisor
+        if self.is_multiple(rest.expr(), divisor):
+            remainder = const(0, numerator.dtype)
         match rest.expr():
             case Call("floordiv", (inner, Const(first))) if 0 < first * divisor < 2**31:
                 quotient = inner // (first * divisor)
@@ -226,10 +228,10 @@ def _interval(name: str, args: list[Bounds], limits: Bounds) -> Bounds:
             return max(low, least), max(high, most)
         case "select":
             return min(args[1][0], least), max(args[1][1], most)
-        case "floordiv" | "div" if least >= 0 and (name == "floordiv" or low >= 0):
+        case "floordiv" | "div" | "quotient" if least >= 0 and (name == "floordiv" or low >= 0):
             corners = [left // max(1, right) for left in args[0] for right in args[1]]
             return min(corners), max(corners)
-        case "floormod" | "rem" if least >= 0 and (name == "floormod" or low >= 0):
+        case "floormod" | "rem" | "remainder" if least >= 0 and (name == "floormod" or low >= 0):
             return 0, max(0, min(high, most - 1) if low >= 0 else most - 1)
         case "bitand" if low >= 0 or least >= 0:
             return 0, min(top for bottom, top in args if bottom >= 0)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tilec.ir import (
+    Block,
     Builder,
+    Const,
     Expr,
     For,
     Gemm,
@@ -45,37 +48,44 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
     group, is_persistent = _group_height(kernel, facts), _can_persist(kernel, facts)
     fits = len(grid) <= 3 and all(facts.bounds(extent)[1] <= LONGEST_Y for extent in grid[1:])
 
-    def bind(indices: list[Expr]) -> None:
+    def bounded(value: Expr, var: Var, low: int, high: int) -> Expr:
+        if isinstance(value, Const) and var not in kernel.blocks:
+            return value
+        build.emit(Let(var, cast(value, var.dtype), annotations={"bounds": (low, max(low, min(high, 2**31 - 1)))}))
+        return var
+
+    def bind(indices: Sequence[Expr]) -> None:
         for block, index, extent in zip(kernel.blocks, indices, grid, strict=True):
-            build.emit(Let(block, cast(index, block.dtype), annotations={"below": max(1, facts.bounds(extent)[1])}))
+            bounded(index, block, 0, facts.bounds(extent)[1] - 1)
 
     if fits and group == 1 and not is_persistent:
-        bind(list(BLOCK_INDEX[: len(grid)]))
+        bind(BLOCK_INDEX[: len(grid)])
         return kernel.replace(blocks=BLOCK_INDEX[: len(grid)], body=build.finish() + kernel.body)
 
-    total = math.prod(grid, start=const(1))
+    def work_on(number: Expr, body: Block) -> None:
+        if group == 1:
+            bind(unflatten(number, extents[::-1])[::-1])
+        else:
+            columns, rows = extents[:2]
+            *outer, place = unflatten(number, [*extents[:1:-1], columns * rows])
+            band = bounded(columns * group, Var("band"), 1, 2**31)
+            top = build.let(place // band * group, "top")
+            height = bounded(call("min", rows - top, group), Var("height"), 1, group)
+            bind([place % band // height, top + place % band % height, *outer[::-1]])
+        build.blocks[-1] += body
+
+    opened = 1 + max(at for at, op in enumerate(kernel.body) if isinstance(op, Open)) if is_persistent else 0
+    build.blocks[-1] += kernel.body[:opened]
+    extents = [bounded(size, Var(f"grid{axis}"), 1, facts.bounds(size)[1]) for axis, size in enumerate(grid)]
     if is_persistent:
-        opened = 1 + max(position for position, op in enumerate(kernel.body) if isinstance(op, Open))
-        build.emit(*kernel.body[:opened])
-        with build.loop(total, "tile", start=BLOCK_INDEX[0], step=GRID_SIZE, independent=True) as tile:
-            bind(_indices(build, tile, grid, group))
-            build.blocks[-1] += kernel.body[opened:]
+        count = math.prod(extents, start=const(1))
+        with build.loop(count, "tile", start=BLOCK_INDEX[0], step=GRID_SIZE, independent=True) as tile:
+            work_on(tile, kernel.body[opened:])
     else:
-        bind(_indices(build, BLOCK_INDEX[0], grid, group))
-        build.blocks[-1] += kernel.body
-    annotations = {**kernel.annotations, "persistent": is_persistent}
+        work_on(BLOCK_INDEX[0], kernel.body)
+    sizes = (size if facts.bounds(size)[0] >= 0 else call("max", size, 0) for size in grid)
+    total, annotations = math.prod(sizes, start=const(1)), {**kernel.annotations, "persistent": is_persistent}
     return kernel.replace(grid=(total,), blocks=BLOCK_INDEX[:1], body=build.finish(), annotations=annotations)
-
-
-def _indices(build: Builder, number: Expr, grid: list[Expr], group: int) -> list[Expr]:
-    if group == 1:
-        return unflatten(number, grid[::-1])[::-1]
-    (columns, rows), plane = grid[:2], grid[0] * grid[1]
-    *outer, within = unflatten(number, [*grid[:1:-1], plane])
-    top = build.let(within // (columns * group) * group, "top")
-    height = build.let(call("min", rows - top, group), "height")
-    within = build.let(within % (columns * group), "within")
-    return [within // height, top + within % height, *outer[::-1]]
 
 
 def _group_height(kernel: Kernel, facts: Facts) -> int:

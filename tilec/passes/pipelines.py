@@ -180,17 +180,18 @@ def _rewrite(body: Block, chosen: list[Candidate], engine: Any, target: Target) 
     opening = Builder()
     plans = []
     for group in _groups(chosen, engine):
-        opening.location = group[0].copy.location
         tiles = [item.copy.dst.buffer for item in group]
         pipeline = Pipeline(
             f"{tiles[0].name}_ring" if len(tiles) == 1 else "tiles", _depth(group[0].loop, target), engine
         )
         staged = {tile: tile.replace(shape=(pipeline.depth, *tile.shape)) for tile in tiles}
         with opening.collect() as start:
-            opening.blocks[-1] += [Alloc(tile, location=tile.location) for tile in staged.values()]
+            opening.emit(*map(Alloc, staged.values()))
             barriers: tuple[View, ...] = ()
             if engine == "tma":
-                barriers = (opening.alloc(f"{pipeline.name}_barriers", u64, (2, pipeline.depth), Scope.SHARED).whole(),)
+                signals = Buffer(f"{pipeline.name}_barriers", u64, (2, pipeline.depth), Scope.SHARED, tiles[0].location)
+                opening.emit(Alloc(signals))
+                barriers = (signals.whole(),)
             opening.emit(Open(pipeline, tuple(tile.whole() for tile in staged.values()), barriers))
         plans.append(_Plan(group, pipeline, staged, start))
 
@@ -226,7 +227,7 @@ class _Plan:
             dst = self.at_stage(item.copy.dst, free)
             fetches.append(Fetch(pipeline, item.copy.src, dst, location=item.copy.location))
             ops[item.position] = [op for op in ops[item.position] if not isinstance(op, Copy)]
-        ops[self.group[-1].position] += [*fetches, Commit(pipeline)]
+        ops[self.group[-1].position] += [*fetches, Commit(pipeline, location=fetches[-1].location)]
         for position in range(first, last + 1):
             ops[position] = [self.at_stage(op, stage) for op in ops[position]]
         ops[first].insert(0, Wait(pipeline, stage, location=self.group[0].block[first].location))

@@ -32,13 +32,14 @@ from tilec.passes import tma
 from tilec.passes.target import Target
 
 LISTED_BUFFERS = 8
+SMALL_TILE = 256  # bytes
 
 
 class SharedMemoryError(CompileError):
     """A kernel needs more shared memory than the target has, or the budget allows."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Life:
     buffer: Buffer
     first: int  # positions in the program, both included
@@ -66,20 +67,31 @@ def allocate_shared_memory(kernel: Kernel, target: Target) -> Kernel:
     clock = itertools.count()
     lives = _lives(body, clock)
     end = next(clock)
-    placed: list[Life] = []
     for life in lives:
         life.last = end if life.buffer in lasting else life.last
-    for life in sorted(lives, key=lambda life: (-life.buffer.swizzle, -life.buffer.bytes)):
-        alignment = max(8 * life.buffer.swizzle, tma.SHARED_ALIGNMENT if life.buffer in fetched else VECTOR_BYTES)
-        for other in sorted(filter(life.overlaps, placed), key=lambda other: other.offset):
-            if life.offset + life.buffer.bytes > other.offset:
-                life.offset = max(life.offset, -(-(other.offset + other.buffer.bytes) // alignment) * alignment)
-        placed.append(life)
+    # Reuse costs a barrier, which a few bytes of scratch are not worth.
+    small = [life for life in lives if life.buffer.bytes <= SMALL_TILE]
+    if sum(life.buffer.bytes for life in small) > 4 * SMALL_TILE or _place(lives, small, fetched) > target.shared_limit:
+        _place(lives, [], fetched)
 
     body = substitute(body, {life.buffer: life.buffer.replace(offset=life.offset) for life in lives})
     if (needed := shared_bytes(body)) > target.shared_limit:
         raise _overflow(kernel, target, lives, needed)
     return kernel.with_body(body)
+
+
+def _place(lives: list[Life], apart: list[Life], fetched: set[Buffer]) -> int:
+    """Set each offset to the lowest that is free. Those `apart` share no bytes with one another. Returns the end."""
+    placed: list[Life] = []
+    for life in sorted(lives, key=lambda life: (-life.buffer.swizzle, -life.buffer.bytes)):
+        alignment = max(8 * life.buffer.swizzle, tma.SHARED_ALIGNMENT if life.buffer in fetched else VECTOR_BYTES)
+        life.offset = 0
+        in_the_way = [other for other in placed if life.overlaps(other) or (life in apart and other in apart)]
+        for other in sorted(in_the_way, key=lambda other: other.offset):
+            if life.offset + life.buffer.bytes > other.offset:
+                life.offset = max(life.offset, -(-(other.offset + other.buffer.bytes) // alignment) * alignment)
+        placed.append(life)
+    return max((life.offset + life.buffer.bytes for life in lives), default=0)
 
 
 def shared_tiles(body: Block) -> list[Buffer]:

@@ -16,15 +16,15 @@ SHALLOWEST = 3  # a product in flight holds a stage, which a shallower ring can'
 def sink_gemm_waits(kernel: Kernel, target: Target) -> Kernel:
     """Where a loop only multiplies fetched tiles, wait for each product during the next iteration.
 
-    for k in range(n)               for k in range(n)
-      wait tiles                      wait tiles
-      gemm a, b, c          =>        gemm a, b, c (async);  await_gemms pending=1
-      release tiles                   if k > 0: release tiles
-                                    await_gemms pending=0
-                                    if n > 0: release tiles
+                                    if n > 0
+    for k in range(n)                 for k in range(n)
+      wait tiles                        wait tiles
+      gemm a, b, c          =>          gemm a, b, c (async);  await_gemms pending=1
+      release tiles                     if k > 0: release tiles
+                                      await_gemms pending=0;  release tiles
     """
     facts = Facts(kernel)
-    return kernel.with_body(rewrite(kernel.body, lambda op: _sunk(op, facts) if _can_sink(op, facts) else op))
+    return kernel.with_body(rewrite(kernel.body, lambda op: _sunk(op) if _can_sink(op, facts) else op))
 
 
 def _can_sink(loop: Any, facts: Facts) -> bool:
@@ -43,7 +43,7 @@ def _can_sink(loop: Any, facts: Facts) -> bool:
     )
 
 
-def _sunk(loop: For, facts: Facts) -> list[Op]:
+def _sunk(loop: For) -> list[Op]:
     gemms, releases = find(loop.body, Gemm), find(loop.body, Release)
     build = Builder(gemms[-1].location)
     with build.collect() as body:
@@ -55,9 +55,10 @@ def _sunk(loop: For, facts: Facts) -> list[Op]:
         build.emit(AwaitGemms(len(gemms)))
         with build.when(loop.var > loop.start):
             build.emit(*releases)
-    build.emit(loop.replace(body=tuple(body)))
+    # A path around the loop must not join ahead of the last wait: ptxas would move registers there, and so serialise.
     build.location = loop.location
-    build.emit(AwaitGemms(0, tuple(dict.fromkeys(gemm.c for gemm in gemms))))
-    with build.when(facts.simplify(loop.stop > loop.start)):
-        build.emit(*(release.replace() for release in releases))
+    stop = build.let(loop.stop, "steps")
+    with build.when(stop > loop.start):
+        build.emit(loop.replace(stop=stop, body=tuple(body)))
+        build.emit(AwaitGemms(0, tuple(dict.fromkeys(gemm.c for gemm in gemms))), *releases)
     return list(build.finish())

@@ -105,7 +105,7 @@ def stage_stores(kernel: Kernel, target: Target) -> Kernel:
 
     body = visit(kernel.body, [])
     needs = [need for op in staged for need in tma.requirements(op.dst.buffer)]
-    strips = [Alloc(op.staging, location=op.location) for op in staged]
+    strips = [Alloc(op.staging) for op in staged]
     return kernel.replace(body=(*strips, *body), requires=(*kernel.requires, *needs))
 
 

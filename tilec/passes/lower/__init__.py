@@ -25,6 +25,7 @@ def lower_to_threads(kernel: Kernel, target: Target) -> Kernel:
 def _team_body(context: Context, block: Block, team: int) -> None:
     _block(context, block, team)
     if find(tuple(op for op in block if not isinstance(op, Role)), StagedStore):
+        context.build.location = None
         context.build.intrinsic("tc::finish_strips")
 
 

@@ -30,6 +30,8 @@ from tilec.ir.boxes import in_bounds
 from tilec.ir.facts import Facts
 from tilec.passes.lower.context import Context
 
+PLAIN = {"floordiv": "quotient", "div": "quotient", "floormod": "remainder", "rem": "remainder"}
+
 
 def lower_elements(block: Block, context: Context) -> Block:
     """y[i]? = x[i - 1]?      =>      if i < n: y[i] = select(i - 1 >= 0 and i - 1 < m, x[i - 1], 0.0)"""
@@ -86,9 +88,10 @@ def with_plain_division(kernel: Kernel) -> Kernel:
     def plain(node: Any, facts: Facts = cautious) -> Any:
         if isinstance(node, View):
             return node.replace(indices=rewrite(node.indices, lambda index: plain(index, exact)))
-        rounds_down = isinstance(node, Call) and node.name in ("floordiv", "floormod") and node.dtype.is_integer
-        if rounds_down and all(facts.bounds(arg)[0] >= 0 for arg in node.args):
-            return node.replace(name="div" if node.name == "floordiv" else "rem")
+        if isinstance(node, Call) and node.name in PLAIN and node.dtype.is_integer:
+            (low, _), (least, _) = map(facts.bounds, node.args)
+            if least > 0 and (low >= 0 or node.name in ("div", "rem")):
+                return node.replace(name=PLAIN[node.name])
         return node
 
     return kernel.with_body(rewrite(kernel.body, plain))

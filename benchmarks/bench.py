@@ -1,0 +1,79 @@
+"""Check each kernel's result, time it in turns with its baseline, and print the ratios. Needs a GPU and torch."""
+
+from __future__ import annotations
+
+import multiprocessing
+import re
+import sys
+from pathlib import Path
+
+import click
+
+import tilec.compat
+
+TRIAL_MS = 4.0  # a turn, when choosing among tile shapes
+
+
+@click.command(help=__doc__)
+@click.option("-k", "pattern", default="", metavar="REGEX", help="Only the cases whose names match.")
+@click.option("--turn", default=100.0, show_default=True, metavar="MS", help="How long each side runs at a time.")
+@click.option("-v", "--verbose", is_flag=True, help="Also print each tile shape's ratio in the trial.")
+def main(pattern: str, turn: float, verbose: bool) -> None:
+    try:
+        import torch
+    except ImportError:
+        raise click.ClickException("the baselines come from torch, which is not installed") from None
+    tilec.compat.install()
+    sys.path.append(str(Path(__file__).parent.parent / "samples"))
+    from cases import CASES
+
+    names = [name for name in CASES if re.search(pattern, name)]
+    if not names:
+        raise click.UsageError(f"no case matches {pattern!r}")
+    with multiprocessing.get_context("fork").Pool() as pool:  # forked before CUDA starts
+        if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
+            raise click.ClickException("the benchmarks need a Hopper GPU; the emulator's speed says nothing about one")
+        pool.map(precompile, [(name, n) for name in names for n in range(len(CASES[name].candidates))], chunksize=1)
+
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, turns of {turn:g} ms")
+    print(f"{'case':42} ratio {'tilec':>8} {'baseline':>8}")
+    results = [measure(name, turn, verbose) for name in names]
+    sys.exit(not all(results))
+
+
+def precompile(job: tuple[str, int]) -> None:
+    from cases import CASES
+
+    CASES[job[0]].candidates[job[1]].precompile("sm_90a")
+
+
+def measure(name: str, turn: float, verbose: bool) -> bool:
+    """Print one row, and return whether every candidate's result was right."""
+    import torch
+    from cases import CASES
+    from timing import race
+
+    torch.manual_seed(0)
+    case = CASES[name]
+    problem, kernels = case.problem(), {candidate.label: candidate.load() for candidate in case.candidates}
+    if faults := [f"{label}: {fault}" for label, kernel in kernels.items() if (fault := problem.fault_of(kernel))]:
+        print(f"{name:42} WRONG {'; '.join(faults)}", flush=True)
+        return False
+
+    def speeds(labels: list[str], milliseconds: float) -> tuple[list[float], float]:
+        *times, base = race([problem.launches(f) for f in (*map(kernels.get, labels), problem.baseline)], milliseconds)
+        return [problem.work / time / 1e9 for time in times], (problem.baseline_work or problem.work) / base / 1e9
+
+    best, trials = next(iter(kernels)), ""
+    if len(kernels) > 1:
+        tried, base = speeds(list(kernels), TRIAL_MS)
+        best = list(kernels)[tried.index(max(tried))]
+        trials = " | " + ", ".join(f"{label} {speed / base:.2f}" for label, speed in zip(kernels, tried, strict=True))
+    (ours,), base = speeds([best], turn)
+    figures = f"{ours / base:5.3f} {ours:8.4g} {base:8.4g} {problem.unit}"
+    print(f"{name:42} {figures}  {problem.baseline_name}; {best}{trials * verbose}", flush=True)
+    return True
+
+
+if __name__ == "__main__":
+    main()

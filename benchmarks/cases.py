@@ -1,0 +1,7 @@
+"""Every benchmark case, by name."""
+
+import attention_cases
+import product_cases
+import streaming_cases
+
+CASES = product_cases.CASES | attention_cases.CASES | streaming_cases.CASES

@@ -1,0 +1,217 @@
+"""Matrix products through every instruction, schedule and variant."""
+
+import ml_dtypes  # noqa: F401  (lets NumPy know bfloat16 and the 8-bit floats by name)
+import numpy as np
+import pytest
+from running import launch_of, poisoned, run, source_of, whole_numbers
+
+import tilec.tilelang.language as T
+import tilec.warp as wp
+from tilec.build.compile import plan_variants
+from tilec.build.exports import ExportOptions
+from tilec.toolchain.nvrtc import compile_cuda
+
+
+def tilelang_gemm(m, n, k, tile=(128, 128, 64), dtype="float16", out="float32", sums="float32", **options):
+    (bm, bn, bk), ta, tb = tile, options.get("ta", False), options.get("tb", False)
+
+    @T.prim_func
+    def gemm(
+        A: T.Tensor((k, m) if ta else (m, k), dtype),
+        B: T.Tensor((n, k) if tb else (k, n), dtype),
+        C: T.Tensor((m, n), out),
+    ):
+        with T.Kernel(T.ceildiv(n, bn), T.ceildiv(m, bm), threads=options.get("threads", 128)) as (x, y):
+            a = T.alloc_shared((bk, bm) if ta else (bm, bk), dtype)
+            b = T.alloc_shared((bn, bk) if tb else (bk, bn), dtype)
+            c = T.alloc_fragment((bm, bn), sums)
+            T.clear(c)
+            for step in T.Pipelined(T.ceildiv(k, bk), num_stages=options.get("stages", 3)):
+                T.copy(A[step * bk, y * bm] if ta else A[y * bm, step * bk], a)
+                T.copy(B[x * bn, step * bk] if tb else B[step * bk, x * bn], b)
+                T.gemm(a, b, c, transpose_A=ta, transpose_B=tb)
+            T.copy(c, C[y * bm, x * bn])
+
+    return gemm
+
+
+def warp_gemm(tile=(128, 128, 64), dtype=wp.float16):
+    bm, bn, bk = tile
+
+    @wp.kernel
+    def gemm(A: wp.array2d(dtype=dtype), B: wp.array2d(dtype=dtype), C: wp.array2d(dtype=float)):
+        i, j = wp.tid()
+        c = wp.tile_zeros(shape=(bm, bn), dtype=float)
+        for step in range((A.shape[1] + bk - 1) // bk):
+            a = wp.tile_load(A, shape=(bm, bk), offset=(i * bm, step * bk))
+            b = wp.tile_load(B, shape=(bk, bn), offset=(step * bk, j * bn))
+            wp.tile_matmul(a, b, c)
+        wp.tile_store(C, c, offset=(i * bm, j * bn))
+
+    return gemm
+
+
+def multiply(dialect, a, b, c):
+    if dialect == "warp":
+        run(warp_gemm(), a, b, c, dim=(-(-c.shape[0] // 128), -(-c.shape[1] // 128)))
+    else:
+        run(tilelang_gemm(*c.shape, a.shape[1]), a, b, c)
+
+
+def product(a, b):
+    return a.astype(np.float64) @ b.astype(np.float64)
+
+
+@pytest.mark.parametrize("dialect", ["tilelang", "warp"])
+def test_ragged_product_is_exact(dialect, arch, rng):
+    a, b = whole_numbers(rng, (200, 328), "float16"), whole_numbers(rng, (328, 264), "float16")
+    whole = poisoned((208, 272))
+    c = whole[:200, :264] if dialect == "warp" else poisoned((200, 264))
+    multiply(dialect, a, b, c)
+    np.testing.assert_array_equal(c, product(a, b))
+    assert np.isnan(whole[200:]).all() and np.isnan(whole[:, 264:]).all()
+
+
+@pytest.mark.parametrize("dialect", ["tilelang", "warp"])
+def test_product_of_transposed_offset_views_is_exact(dialect, arch, rng):
+    a = whole_numbers(rng, (331, 205), "float16").T[3:203, 1:329]
+    b = whole_numbers(rng, (270, 333), "float16").T[5:333, 1:265]
+    whole = poisoned((267, 203))
+    multiply(dialect, a, b, c := whole.T[1:201, 3:267])
+    np.testing.assert_array_equal(c, product(a, b))
+    assert np.isnan(whole).sum() == whole.size - c.size
+
+
+def test_both_variants_give_the_same_bits(arch, rng):
+    a, b = rng.normal(size=(128, 192)).astype("float16"), rng.normal(size=(192, 128)).astype("float16")
+    usual, general = poisoned((128, 128)), poisoned((128, 128))
+    multiply("warp", a, b, usual)
+    multiply("warp", np.asfortranarray(a), b, general)
+    np.testing.assert_array_equal(usual, general)
+
+
+def test_product_over_nothing_is_zero(arch):
+    multiply("warp", np.zeros((128, 0), "float16"), np.zeros((0, 128), "float16"), c := poisoned((128, 128)))
+    np.testing.assert_array_equal(c, 0)
+
+
+CASES = {
+    "both transposed": dict(ta=True, tb=True),
+    "A transposed, narrow": dict(ta=True, tile=(64, 48, 16), out="float16"),
+    "B transposed, bfloat16": dict(tb=True, dtype="bfloat16", out="bfloat16", tile=(128, 256, 64), threads=256),
+    "two slabs a warpgroup": dict(tile=(256, 64, 32), threads=256, out="float16"),
+    "wider than one instruction": dict(tile=(64, 320, 32), stages=2),
+    "one stage": dict(stages=1, tile=(64, 64, 128)),
+    "no pipeline": dict(stages=0, tile=(64, 64, 32)),
+    "more stages than steps": dict(stages=6, tile=(64, 64, 64)),
+    "too few rows for wgmma": dict(tile=(48, 24, 16), threads=96),
+    "no shape for tensor cores": dict(tile=(20, 36, 12), threads=70),
+    "half sums": dict(sums="float16", out="float16"),
+    "tf32": dict(dtype="float32", tile=(64, 64, 32)),
+    "tf32, K-major": dict(dtype="float32", tile=(64, 64, 32), tb=True),
+    "float64": dict(dtype="float64", sums="float64", out="float64", tile=(32, 32, 16)),
+    "int8": dict(dtype="int8", sums="int32", out="int32", tb=True),
+    "int8, N-major": dict(dtype="int8", sums="int32", out="int32", tile=(64, 64, 32)),
+    "fp8": dict(dtype="float8_e4m3fn", tb=True),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_tile_shapes_and_types(case, arch, rng):
+    options, (m, n, k) = CASES[case], (272, 336, 144)
+    a, b = (whole_numbers(rng, shape, options.get("dtype", "float16"), limit=1) for shape in ((m, k), (k, n)))
+    c = poisoned((m, n), options.get("out", "float32"))
+    stored = [np.ascontiguousarray(x.T) if options.get(flag) else x for x, flag in ((a, "ta"), (b, "tb"))]
+    run(tilelang_gemm(m, n, k, **options), *stored, c)
+    np.testing.assert_array_equal(c.astype(np.float64), product(a, b))
+
+
+@pytest.mark.parametrize("block_dim", [32, 100, 1024])
+def test_the_thread_count_is_only_a_hint(block_dim, arch, rng):
+    a, b = whole_numbers(rng, (130, 72), "float16"), whole_numbers(rng, (72, 136), "float16")
+    run(warp_gemm(), a, b, c := poisoned((130, 136)), dim=(2, 2), block_dim=block_dim)
+    np.testing.assert_array_equal(c, product(a, b))
+
+
+def test_exact_float32_is_not_rounded_to_tf32(arch, rng):
+    a, b = 1 + whole_numbers(rng, (40, 24)) * 2.0**-14, whole_numbers(rng, (24, 70))
+    run(warp_gemm((32, 64, 8), float), a, b, c := poisoned((40, 70)), dim=(2, 2))
+    np.testing.assert_array_equal(c, product(a, b))
+
+
+def attention(length, depth=64, block=64, stages=2):
+    shape = (2, length, depth)
+
+    @T.prim_func
+    def attend(
+        Q: T.Tensor(shape, "float16"),
+        K: T.Tensor(shape, "float16"),
+        V: T.Tensor(shape, "float16"),
+        Y: T.Tensor(shape, "float16"),
+    ):
+        with T.Kernel(T.ceildiv(length, block), 2, threads=128) as (x, head):
+            q, k, v = (T.alloc_shared((block, depth), "float16") for _ in range(3))
+            scores, weights = T.alloc_fragment((block, block), "float32"), T.alloc_fragment((block, block), "float16")
+            out = T.alloc_fragment((block, depth), "float32")
+            peak, previous, total, part = (T.alloc_fragment((block,), "float32") for _ in range(4))
+            T.copy(Q[head, x * block, 0], q)
+            T.clear(out)
+            T.clear(total)
+            T.fill(peak, -T.infinity("float32"))
+            for step in T.Pipelined(x + 1, num_stages=stages):
+                T.copy(K[head, step * block, 0], k)
+                T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(block, block):
+                    scores[i, j] = T.if_then_else(
+                        step * block + j <= x * block + i, scores[i, j], -T.infinity("float32")
+                    )
+                T.copy(peak, previous)
+                T.reduce_max(scores, peak, dim=1, clear=False)
+                for i, j in T.Parallel(block, block):
+                    scores[i, j] = T.exp(scores[i, j] - peak[i])
+                T.reduce_sum(scores, part, dim=1)
+                for i in T.Parallel(block):
+                    total[i] = total[i] * T.exp(previous[i] - peak[i]) + part[i]
+                for i, j in T.Parallel(block, depth):
+                    out[i, j] *= T.exp(previous[i] - peak[i])
+                T.copy(scores, weights)
+                T.copy(V[head, step * block, 0], v)
+                T.gemm(weights, v, out)
+            for i, j in T.Parallel(block, depth):
+                Y[head, x * block + i, j] = out[i, j] / total[i]
+
+    return attend
+
+
+def test_chained_products_stay_in_registers(arch, rng):
+    q, k, v = (rng.normal(0, 0.5, (2, 150, 64)).astype("float16") for _ in range(3))
+    run(attention(150), q, k, v, out := poisoned(q.shape, "float16"))
+    scores = np.where(np.tri(150, dtype=bool), product(q, k.transpose(0, 2, 1)), -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    np.testing.assert_allclose(out, product(weights / weights.sum(-1, keepdims=True), v), atol=2e-3)
+    assert "_exchange" not in source_of(attention(150), arch)
+
+
+@pytest.mark.parametrize(
+    ("target", "instructions"),
+    [
+        ("sm_90a", ["cp.async.bulk.tensor", "wgmma.wait_group.sync.aligned 1", "cp.async.bulk.commit_group"]),
+        ("sm_80", ["cp.async.cg", "ldmatrix", "mma.sync"]),
+    ],
+)
+@pytest.mark.parametrize("dialect", ["tilelang", "warp"])
+def test_a_plain_loop_takes_the_tuned_path(dialect, target, instructions):
+    tile = (128, 256, 64)
+    kernel = warp_gemm(tile) if dialect == "warp" else tilelang_gemm(4096, 4096, 4096, tile, out="float16")
+    binary = compile_cuda(source_of(kernel, target), "gemm", target)
+    assert [name for name in instructions if name not in binary.ptx] == []
+    assert binary.spill_bytes == 0 and "C75" not in binary.log, "ptxas serialised a wgmma, or ignored setmaxnreg"
+
+
+def test_stages_are_given_up_to_fit_a_budget():
+    kernel = tilelang_gemm(512, 512, 512, stages=4)
+    (program,) = kernel.__tilec_programs__(ExportOptions())
+    assert launch_of(kernel, "sm_80")["shared_memory"]["dynamic_bytes"] == 4 * 32768
+    for arch in ("sm_80", "sm_90a"):
+        memory = next(plan_variants(program, arch, 70_000)).entry["launches"][0]["shared_memory"]
+        assert 2 * 32768 <= memory["dynamic_bytes"] <= 70_000
