@@ -2,6 +2,7 @@
 
 import json
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -103,6 +104,15 @@ def test_a_call_that_differs_in_one_thing_from_the_last_is_not_taken_for_it(kern
         squared_factor(usual[0], out, *usual[1:])
         with pytest.raises((TypeError, ValueError), match="`x`"):
             squared_factor(wrong, out, *usual[1:])
+
+
+def test_a_kernel_keeps_no_tensor_alive(kernel, torch, torch_device):
+    scaled, x = kernel("scaled"), torch.ones(4, device=torch_device)
+    references = [weakref.ref(x), weakref.ref(scaled(x, 1))]
+    with torch.inference_mode():
+        assert scaled(x, 2).tolist() == [2] * 4
+    del x
+    assert [reference() for reference in references] == [None, None]
 
 
 def test_more_than_48k_of_shared_memory(kernel, put):

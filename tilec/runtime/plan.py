@@ -135,7 +135,12 @@ class Plan:
         aligned = []
         for argument in binding.arguments.values():
             _check_alignment(argument, values)
-            if (itemsize := ITEMSIZES[argument.layout.dtype]) > 1 and 0 not in argument.layout.shape:
+            is_required = ["==", ["%", ["address", argument.param["name"]], 16], 0] in variant.entry["requires"]
+            if (
+                (itemsize := ITEMSIZES[argument.layout.dtype]) > 1
+                and 0 not in argument.layout.shape
+                and not is_required
+            ):
                 aligned.append(["==", ["%", argument.address, itemsize], 0])
         workspaces = [
             binding.add_new(workspace, Slot(slot), f"{self.name}: workspace `{workspace['name']}`")

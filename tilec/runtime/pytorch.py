@@ -36,6 +36,24 @@ def stream_getter(ordinal: int) -> Callable[[], int]:
     return functools.partial(module()._C._cuda_getCurrentRawStream, ordinal)
 
 
+def likeness_test(tensors: Sequence[Any]) -> Callable[..., bool]:
+    """A quick test, by the guard of torch's own compiled code, that others have the same types, layouts and devices.
+
+    It can say no for reasons that do not matter here, such as inference mode, and always does if torch lacks the guard.
+    """
+    try:
+        sizes, strides = [list(tensor.shape) for tensor in tensors], [list(tensor.stride()) for tensor in tensors]
+        guards = module()._C._dynamo.guards.TensorGuards(
+            *tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
+        )
+        test: Callable[..., bool] = guards.check
+        if test(*tensors) is True:
+            return test
+    except (AttributeError, TypeError, RuntimeError):
+        pass
+    return lambda *others: False
+
+
 def allocator(
     dtype: str, shape: Sequence[int], strides: Sequence[int], place: int
 ) -> Callable[[int], tuple[Any, int]] | None:

@@ -3,7 +3,7 @@
 After `scale(x, 0.5)` the test is, in effect:
 
     lambda a: (
-        type(a[0]) is Tensor and a[0].dtype is float32 and a[0].shape == (8,) and a[0].stride() == (1,) and ...
+        (are_alike(a[0]) or type(a[0]) is Tensor and a[0].dtype is float32 and a[0].shape == (8,) and ...)
         and [a[0].data_ptr(), as_float(a[1])]
     )
 """
@@ -35,14 +35,15 @@ def shortcut_for(
     params: Sequence[Entry], subjects: Sequence[str], arguments: Sequence[Any], items: Sequence[Any]
 ) -> Shortcut:
     """`items` is the signature's part for each argument; a number has one only if its value is fixed."""
-    conditions, values = [], []
+    conditions, values, tensor_conditions, tensors = [], [], [], {}
     known: dict[str, Any] = {}
     for i, (param, subject, argument, item) in enumerate(zip(params, subjects, arguments, items, strict=True)):
         if param["kind"] == "array" and pytorch.is_tensor(argument):
             facts = dict(type=type(argument), dtype=argument.dtype, shape=argument.shape, strides=argument.stride())
             facts["ordinal"] = argument.get_device()
             is_on_host = facts["ordinal"] < 0  # as is a tensor with no memory at all
-            conditions.append(_SAME_TENSOR.format(i=i) + " and x.is_cpu" * is_on_host)
+            tensor_conditions.append(_SAME_TENSOR.format(i=i) + " and x.is_cpu" * is_on_host)
+            tensors[f"a[{i}]"] = argument
             values.append(f"a[{i}].data_ptr()")
         elif param["kind"] == "scalar" and not param["shape"]:
             facts = dict(check=number_checker(param["dtype"], subject), fixed=item)
@@ -52,6 +53,9 @@ def shortcut_for(
         else:
             return never
         known |= {f"{name}{i}": fact for name, fact in facts.items()}
+    if tensors:
+        known["are_alike"] = pytorch.likeness_test(list(tensors.values()))
+        conditions.insert(0, f"(are_alike({', '.join(tensors)}) or {' and '.join(tensor_conditions)})")
     shortcut: Shortcut = eval(_compiled(" and ".join([*conditions, f"[{', '.join(values)}]"])), known)
     return shortcut
 
