@@ -89,4 +89,14 @@ class CopyPipeline {
   Cursor<Depth> filling, waiting;
 };
 
+// Warpgroups take turns, in order. Each waits at a barrier of its own, at which the one before it arrives.
+constexpr int FIRST_TURN_BARRIER = 2;
+
+TC_DEVICE void take_turn() { hw::sync_named(FIRST_TURN_BARRIER + threadIdx.x / 128, 256); }
+
+template <int Warpgroups>
+TC_DEVICE void pass_turn() {
+  hw::arrive_named(FIRST_TURN_BARRIER + (threadIdx.x / 128 + 1) % Warpgroups, 256);
+}
+
 }  // namespace tc

@@ -1,11 +1,23 @@
 """Run a kernel of either dialect on NumPy arrays, on the GPU or the emulator, keeping their strides and offsets."""
 
+import runpy
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 
+import tilec.compat
 from tilec.build.compile import plan_variants
 from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
 from tilec.runtime import Array, get_device
+
+
+@cache
+def sample(name):
+    tilec.compat.install()
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "samples" / f"{name}.py")))
 
 
 def program_of(kernel, **options):

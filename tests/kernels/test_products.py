@@ -3,7 +3,7 @@
 import ml_dtypes  # noqa: F401  (lets NumPy know bfloat16 and the 8-bit floats by name)
 import numpy as np
 import pytest
-from running import launch_of, poisoned, run, source_of, whole_numbers
+from running import launch_of, poisoned, run, sample, source_of, whole_numbers
 
 import tilec.tilelang.language as T
 import tilec.warp as wp
@@ -139,57 +139,15 @@ def test_exact_float32_is_not_rounded_to_tf32(arch, rng):
     np.testing.assert_array_equal(c, product(a, b))
 
 
-def attention(length, depth=64, block=64, stages=2):
-    shape = (2, length, depth)
-
-    @T.prim_func
-    def attend(
-        Q: T.Tensor(shape, "float16"),
-        K: T.Tensor(shape, "float16"),
-        V: T.Tensor(shape, "float16"),
-        Y: T.Tensor(shape, "float16"),
-    ):
-        with T.Kernel(T.ceildiv(length, block), 2, threads=128) as (x, head):
-            q, k, v = (T.alloc_shared((block, depth), "float16") for _ in range(3))
-            scores, weights = T.alloc_fragment((block, block), "float32"), T.alloc_fragment((block, block), "float16")
-            out = T.alloc_fragment((block, depth), "float32")
-            peak, previous, total, part = (T.alloc_fragment((block,), "float32") for _ in range(4))
-            T.copy(Q[head, x * block, 0], q)
-            T.clear(out)
-            T.clear(total)
-            T.fill(peak, -T.infinity("float32"))
-            for step in T.Pipelined(x + 1, num_stages=stages):
-                T.copy(K[head, step * block, 0], k)
-                T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
-                for i, j in T.Parallel(block, block):
-                    scores[i, j] = T.if_then_else(
-                        step * block + j <= x * block + i, scores[i, j], -T.infinity("float32")
-                    )
-                T.copy(peak, previous)
-                T.reduce_max(scores, peak, dim=1, clear=False)
-                for i, j in T.Parallel(block, block):
-                    scores[i, j] = T.exp(scores[i, j] - peak[i])
-                T.reduce_sum(scores, part, dim=1)
-                for i in T.Parallel(block):
-                    total[i] = total[i] * T.exp(previous[i] - peak[i]) + part[i]
-                for i, j in T.Parallel(block, depth):
-                    out[i, j] *= T.exp(previous[i] - peak[i])
-                T.copy(scores, weights)
-                T.copy(V[head, step * block, 0], v)
-                T.gemm(weights, v, out)
-            for i, j in T.Parallel(block, depth):
-                Y[head, x * block + i, j] = out[i, j] / total[i]
-
-    return attend
-
-
-def test_chained_products_stay_in_registers(arch, rng):
-    q, k, v = (rng.normal(0, 0.5, (2, 150, 64)).astype("float16") for _ in range(3))
-    run(attention(150), q, k, v, out := poisoned(q.shape, "float16"))
-    scores = np.where(np.tri(150, dtype=bool), product(q, k.transpose(0, 2, 1)), -np.inf)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    np.testing.assert_allclose(out, product(weights / weights.sum(-1, keepdims=True), v), atol=2e-3)
-    assert "_exchange" not in source_of(attention(150), arch)
+@pytest.mark.parametrize(("causal", "rows"), [(True, 128), (False, 128), (False, 192), (True, 64)])
+def test_chained_products_stay_in_registers(causal, rows, arch, rng):
+    kernel = sample("attention").flash_attention(2, 4, 2, 300, 64, causal, rows, dtype="float16")
+    q, k, v = (rng.normal(size=(2, heads, 300, 64)).astype("float16") for heads in (4, 2, 2))
+    run(kernel, q, k, v, out := poisoned(q.shape, "float16"))
+    scores = product(q, k.repeat(2, axis=1).swapaxes(2, 3)) / 8
+    weights = np.exp(np.where(np.tri(300, dtype=bool) | (not causal), scores, -np.inf))
+    np.testing.assert_allclose(out, product(weights / weights.sum(-1, keepdims=True), v.repeat(2, axis=1)), atol=3e-3)
+    assert "_exchange" not in source_of(kernel, arch)
 
 
 @pytest.mark.parametrize(

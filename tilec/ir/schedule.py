@@ -88,6 +88,18 @@ class AwaitGemms(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class TakeTurn(Op):
+    """Wait until the warpgroup before this one has passed its turn. The first warpgroup starts."""
+
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class PassTurn(Op):
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
 class StagedStore(Op):
     """Copy an accumulator to global memory by TMA, each warp passing its part through its own strips of `staging`."""
 

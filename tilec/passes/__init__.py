@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from tilec.ir import Kernel, find
 from tilec.ir.program import Remark
 from tilec.ir.schedule import Open, StagedStore
+from tilec.passes.banks import pad_shared_rows
 from tilec.passes.barriers import insert_barriers
 from tilec.passes.block_order import order_blocks
 from tilec.passes.conflicts import resolve_conflicts
@@ -17,6 +18,7 @@ from tilec.passes.gemm_instructions import choose_gemm_instructions
 from tilec.passes.gemm_operands import place_gemm_operands
 from tilec.passes.layouts import assign_layouts
 from tilec.passes.lower import lower_to_threads
+from tilec.passes.masks import skip_idle_masks
 from tilec.passes.pipelines import derive_pipelines
 from tilec.passes.placement import place_fragments
 from tilec.passes.reductions import lower_reductions
@@ -29,6 +31,7 @@ from tilec.passes.skew import skew_loops
 from tilec.passes.specialise import specialise
 from tilec.passes.staged_stores import drop_manual_staging, stage_stores
 from tilec.passes.target import Target
+from tilec.passes.turns import alternate_warpgroups
 
 PASSES: list[Callable[[Kernel, Target], Kernel]] = [
     simplify,
@@ -41,19 +44,22 @@ PASSES: list[Callable[[Kernel, Target], Kernel]] = [
     drop_manual_staging,
     # When each load happens.
     derive_pipelines,
-    sink_gemm_waits,
     skew_loops,
     # Which thread does what.
+    skip_idle_masks,
     expand_tile_ops,
     assign_layouts,
     resolve_conflicts,
     lower_reductions,
     lower_scans,
     stage_stores,
+    pad_shared_rows,
+    sink_gemm_waits,
     # The block as a whole. Tiles that share bytes need barriers too, so allocation comes first.
     order_blocks,
     allocate_shared_memory,
     insert_barriers,
+    alternate_warpgroups,
     split_roles,
     lower_to_threads,
 ]
@@ -73,12 +79,15 @@ def run_passes(kernel: Kernel, target: Target) -> dict[str, Kernel]:
         except SharedMemoryError:
             if (thriftier := next(_economies(current, target), None)) is None:
                 raise
+            if thriftier.spare_room == target.spare_room:
+                remarks = (Remark(kernel.location, "it has fewer stages or unstaged stores, to fit in shared memory"),)
             target = thriftier
-            remarks = (Remark(kernel.location, "loads run less far ahead than they could, to fit in shared memory"),)
 
 
 def _economies(kernel: Kernel, target: Target) -> Iterator[Target]:
     depth = max((op.pipeline.depth for op in find(kernel.body, Open)), default=0)
+    if target.spare_room:
+        yield dataclasses.replace(target, spare_room=False)
     if depth > SHALLOWEST:
         yield dataclasses.replace(target, max_stages=depth - 1)
     if find(kernel.body, StagedStore):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from tilec.ir import (
     Block,
     Builder,
@@ -16,6 +18,7 @@ from tilec.ir import (
     Kernel,
     Leaf,
     Let,
+    Load,
     Var,
     While,
     call,
@@ -23,15 +26,17 @@ from tilec.ir import (
     const,
     find,
     i32,
+    substitute,
     unflatten,
 )
-from tilec.ir.facts import Facts
+from tilec.ir.facts import Facts, evaluate
 from tilec.ir.schedule import Fetch, Open
 from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE
 from tilec.passes.target import Target
 
 LONGEST_Y = 65535  # and z
 USUAL_WAVE = 132  # blocks that run at once on a large GPU
+USUAL_CACHE = 32 << 20  # bytes of its L2 that one can count on
 
 
 def order_blocks(kernel: Kernel, target: Target) -> Kernel:
@@ -42,10 +47,15 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
     4 5 6 7         1 3 5 7
 
     A persistent block loops over the numbers, so its pipeline fills for one while it stores the one before.
+    Where later columns have more to do, they go first, so that the last blocks to start are short.
     """
     facts, build = Facts(kernel), Builder(kernel.location)
     grid = [cast(extent, i32) for extent in kernel.grid]
     group, is_persistent = _group_height(kernel, facts), _can_persist(kernel, facts)
+    band_of_heavy = _heavy_band(kernel, facts)
+    group = band_of_heavy or group
+    if is_persistent and target.spare_room:
+        kernel = _with_second_stages(kernel)
     fits = len(grid) <= 3 and all(facts.bounds(extent)[1] <= LONGEST_Y for extent in grid[1:])
 
     def bounded(value: Expr, var: Var, low: int, high: int) -> Expr:
@@ -55,15 +65,17 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
         return var
 
     def bind(indices: Sequence[Expr]) -> None:
+        if band_of_heavy:
+            indices = [grid[0] - 1 - indices[0], *indices[1:]]
         for block, index, extent in zip(kernel.blocks, indices, grid, strict=True):
             bounded(index, block, 0, facts.bounds(extent)[1] - 1)
 
-    if fits and group == 1 and not is_persistent:
+    if fits and (group == 1 or len(grid) == 1) and not is_persistent:
         bind(BLOCK_INDEX[: len(grid)])
         return kernel.replace(blocks=BLOCK_INDEX[: len(grid)], body=build.finish() + kernel.body)
 
     def work_on(number: Expr, body: Block) -> None:
-        if group == 1:
+        if group == 1 or len(grid) == 1:
             bind(unflatten(number, extents[::-1])[::-1])
         else:
             columns, rows = extents[:2]
@@ -101,6 +113,33 @@ def _group_height(kernel: Kernel, facts: Facts) -> int:
     if all(fetched.values()) and find(kernel.body, Gemm):
         return int(2 ** max(0, round(math.log2(USUAL_WAVE * fetched[column] / fetched[row]) / 2)))
     return max(1, int(kernel.annotations.get("group", 1)))
+
+
+def _heavy_band(kernel: Kernel, facts: Facts) -> int:
+    """If a pipelined loop grows with the column, how many rows' fetches fit in the cache together; else 0."""
+    for loop in find(kernel.body, For):
+        trips, fetches = facts.expand(loop.stop - loop.start), find(loop, Fetch)
+        variables = find(trips, Var)
+        if fetches and kernel.blocks[0] in variables and not find(trips, Load):
+            last = min(facts.bounds(kernel.grid[0])[1] - 1, USUAL_WAVE)
+            sizes = dict.fromkeys(variables, np.int64(1 << 20)) | {kernel.blocks[0]: np.array([0, last])}
+            lightest, heaviest = evaluate(trips, sizes)
+            if heaviest > max(0, lightest):
+                row_bytes = heaviest * sum(fetch.src.size * fetch.src.dtype.size for fetch in fetches)
+                return int(2 ** math.floor(math.log2(min(max(USUAL_CACHE / row_bytes, 1), USUAL_WAVE))))
+    return 0
+
+
+def _with_second_stages(kernel: Kernel) -> Kernel:
+    """A tile that is loaded once for each block is now loaded in a loop, and can be loaded ahead too."""
+    looped = {fetch.pipeline for loop in find(kernel.body, For) for fetch in find(loop, Fetch)}
+    deeper: dict[Leaf, Leaf] = {}
+    for op in find(kernel.body, Open):
+        if op.pipeline not in looped:
+            deeper[op.pipeline] = op.pipeline.replace(depth=2)
+            deeper |= {tiles.buffer: tiles.buffer.replace(shape=(2, *tiles.shape[1:])) for tiles in op.tiles}
+            deeper |= {signals.buffer: signals.buffer.replace(shape=(2, 2)) for signals in op.barriers}
+    return kernel.with_body(substitute(kernel.body, deeper))
 
 
 def _can_persist(kernel: Kernel, facts: Facts) -> bool:

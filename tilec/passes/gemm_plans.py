@@ -31,6 +31,7 @@ class GemmPlan:
     columns: int
     threads: int
     asynchronous: bool = False  # a later AwaitGemms completes it
+    takes_turn: bool = False  # once its registers are ready, and not before
 
     @property
     def accumulator_dtype(self) -> DType:

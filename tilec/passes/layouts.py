@@ -28,6 +28,8 @@ from tilec.passes.sites import Site, sites_of
 from tilec.passes.striping import striped
 from tilec.passes.target import Target
 
+SMALLEST_EXCHANGED = 1024  # elements
+
 
 def assign_layouts(kernel: Kernel, target: Target) -> Kernel:
     """Products fix the layouts of their fragments. From there layouts spread: a loop takes that of a fragment which it
@@ -102,19 +104,34 @@ class _Inference:
                 # A written fragment comes first: every replica of it must be written, while a read needs just one.
                 for use in sorted(site.uses, key=lambda use: not use.writes):
                     if use.buffer in self.fragments and (layout := site.loop_layout(use, self.fragments[use.buffer])):
-                        self.settle_loop(site, layout)
+                        self.settle_loop(site, self.default(site) if self.scatters(site, layout) else layout)
                         break
 
-    def default(self, site: Site) -> Layout:
-        """Stripe along the axis that is contiguous in global memory, in runs as long as one access can move."""
-        views = _global_views(site) or [access.view for access in site.op.accesses()]
-        moves = [
+    def scatters(self, site: Site, layout: Layout) -> bool:
+        """Whether neighbouring threads would be far apart in global memory. Changing threads first costs less."""
+        if not isinstance(site.op, Parallel) or not layout.threads or math.prod(site.shape) < SMALLEST_EXCHANGED:
+            return False
+        covering = [
+            view
+            for view in _global_views(site)
+            if len(set(find(self.facts.expand(view.indices), Var)) & set(site.axes)) > 1
+        ]
+        contiguous = {axis for _, axis in self.moves(site, covering)}
+        return bool(contiguous) and layout.threads[0].axis not in (*contiguous, None)
+
+    def moves(self, site: Site, views: list[View]) -> list[tuple[View, int]]:
+        """Each view with the axes of the loop that move along its buffer's last."""
+        return [
             (view, site.axes.index(var))
             for view in views
             for var in find(self.facts.expand(view.indices[-1:]), Var)
-            if var in site.axes
+            if var in site.axes and site.shape[site.axes.index(var)] > 1
         ]
-        inner = max((axis for view, axis in moves if view is moves[0][0] and site.shape[axis] > 1), default=None)
+
+    def default(self, site: Site) -> Layout:
+        """Stripe along the axis that is contiguous in global memory, in runs as long as one access can move."""
+        moves = self.moves(site, _global_views(site) or [access.view for access in site.op.accesses()])
+        inner = max((axis for view, axis in moves if view is moves[0][0]), default=None)
         along = [view for view, axis in moves if axis == inner]
         run = VECTOR_BYTES // max((view.dtype.size for view in along), default=VECTOR_BYTES)
         # Fragments are laid out alike whatever the alignment, so that every variant sums in the same order.

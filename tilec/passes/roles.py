@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tilec.ir import THREAD, Barrier, Gemm, If, Kernel, Scope, call, clone, find, i32
-from tilec.ir.schedule import Open, Role
+from tilec.ir import THREAD, Alloc, Barrier, For, Gemm, If, Kernel, call, clone, find, i32
+from tilec.ir.schedule import Open, Role, Wait
 from tilec.ir.thread_ops import Query
 from tilec.passes.shared_memory import shared_bytes
 from tilec.passes.slicing import fetching_half, using_half
@@ -46,8 +46,13 @@ def split_roles(kernel: Kernel, target: Target) -> Kernel:
 
 def _registers(kernel: Kernel, target: Target) -> tuple[int, int]:
     """How many blocks to fit on a multiprocessor, and each consumer's registers (0 for those of the launch)."""
+    # Each product's fragments, and any that the pipelined loops carry from pass to pass.
     held = {view.buffer for gemm in find(kernel.body, Gemm) for view in (gemm.a, gemm.c)}
-    needed = WORKING_REGISTERS + sum(tile.bytes for tile in held if tile.scope is Scope.FRAGMENT) // 4 // kernel.team
+    for loop in find(kernel.body, For):
+        if any(isinstance(op, Wait) for op in loop.body):
+            held |= {access.buffer for access in loop.accesses()} - {op.buffer for op in find(loop, Alloc)}
+    registers = [tile.layout.slot_count * tile.dtype.size // 4 for tile in held if tile.layout is not None]
+    needed = WORKING_REGISTERS + sum(registers)
     fitting = (target.shared_capacity + SHARED_RESERVED) // (shared_bytes(kernel.body) + SHARED_RESERVED)
     threads = kernel.team + WARPGROUP
     blocks = min(fitting, MOST_BLOCKS)

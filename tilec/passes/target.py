@@ -27,6 +27,7 @@ class Target:
     # What can be given up when shared memory runs out.
     max_stages: int = 8
     staged_stores: bool = True
+    spare_room: bool = True  # for padded rows, and for a second stage of tiles that are loaded once
 
     @property
     def is_hopper(self) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 
 from tilec.ir import THREAD, Alloc, Barrier, Block, Builder, Gemm, If, Kernel, Op, Parallel, find
-from tilec.ir.schedule import AwaitGemms, Open, Role, Signal, StagedStore
+from tilec.ir.schedule import AwaitGemms, Open, PassTurn, Role, Signal, StagedStore, TakeTurn
 from tilec.passes.lower import loops, pipelines, products
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import lower_elements, with_plain_division
 from tilec.passes.simplify import remove_dead_code
-from tilec.passes.target import Target
+from tilec.passes.target import WARPGROUP, Target
 
 TEAM_BARRIER = 1  # the hardware barrier of a role; 0 is the whole block's
 
@@ -23,10 +23,18 @@ def lower_to_threads(kernel: Kernel, target: Target) -> Kernel:
 
 
 def _team_body(context: Context, block: Block, team: int) -> None:
+    """A team's work, with what must come before and after it."""
+    build, own = context.build, tuple(op for op in block if not isinstance(op, Role))
+    if find(own, TakeTurn):
+        with build.when(context.team - WARPGROUP <= THREAD):
+            _op(context, PassTurn(), team)
     _block(context, block, team)
-    if find(tuple(op for op in block if not isinstance(op, Role)), StagedStore):
-        context.build.location = None
-        context.build.intrinsic("tc::finish_strips")
+    build.location = None
+    if find(own, TakeTurn):
+        with build.when(THREAD < WARPGROUP):
+            _op(context, TakeTurn(), team)
+    if find(own, StagedStore):
+        build.intrinsic("tc::finish_strips")
 
 
 def _block(context: Context, block: Block, team: int) -> None:
@@ -61,6 +69,10 @@ def _op(context: Context, op: Op, team: int) -> None:
             pipelines.lower_pipeline_op(context, op)
         case StagedStore():
             pipelines.lower_staged_store(context, op)
+        case TakeTurn():
+            build.intrinsic("tc::take_turn")
+        case PassTurn():
+            build.intrinsic(f"tc::pass_turn<{context.team // WARPGROUP}>")
         case Barrier():
             _barrier(build, op, team)
         case _:

@@ -58,6 +58,8 @@ def _wgmma(context: Context, gemm: Gemm, corner: tuple[Expr, Expr], pairs: Buffe
     accumulate = build.let(gemm.accumulate, "accumulate")
     for registers in (context.storage(gemm.c.buffer), *([pairs] if pairs else [])):
         build.intrinsic("tc::hw::pin", registers)
+    if plan.takes_turn:
+        build.intrinsic("tc::take_turn")
     build.intrinsic("tc::hw::wgmma_fence")
     with (
         context.count(gemm.a.shape[1], "kk", plan.step) as k,

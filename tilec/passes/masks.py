@@ -1,0 +1,102 @@
+"""Skip a mask on the passes of a loop where it lets everything through."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec.ir import (
+    Block,
+    Call,
+    Expr,
+    For,
+    If,
+    Kernel,
+    Leaf,
+    Load,
+    Op,
+    Parallel,
+    Store,
+    all_of,
+    call,
+    clone,
+    const,
+    find,
+    i32,
+    ops_in,
+    rewrite,
+)
+from tilec.ir.facts import Facts
+from tilec.ir.linear import Linear
+from tilec.passes.target import Target
+
+SMALLEST_MASK = 1024  # elements; on fewer, the test costs as much as it saves
+OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+
+
+def skip_idle_masks(kernel: Kernel, target: Target) -> Kernel:
+    """A comparison that is linear in the axes holds everywhere if it holds in the worst corner.
+
+                                                     if not k * 64 + 63 <= row
+    parallel i, j in 64x64                     =>      parallel i, j in 64x64
+      s[i, j] = select(k * 64 + j <= row + i,            s[i, j] = select(...)
+                       s[i, j], -inf)
+    """
+    facts = Facts(kernel)
+
+    def version(op: Any) -> Any:
+        return _versioned(op, facts) if isinstance(op, Parallel) else op
+
+    def visit(op: Any) -> Any:
+        is_pipeline = isinstance(op, For) and any(inner.collective and not inner.blocks for inner in op.body)
+        return op.replace(body=tuple(map(version, op.body))) if is_pipeline else op
+
+    return kernel.with_body(rewrite(kernel.body, visit))
+
+
+def _versioned(loop: Parallel, facts: Facts) -> Op:
+    inner: set[Leaf] = {leaf for op in ops_in(loop.body) for leaf in op.defined}
+    tests: list[Expr] = []
+
+    def unmasked(node: Any) -> Any:
+        if not (isinstance(node, Call) and node.name == "select"):
+            return [] if isinstance(node, Store) and node.value == Load(node.target) else node
+        condition, *choices = node.args
+        masks = [_is_mask_value(choice) for choice in choices]
+        if masks.count(True) == 1 and (test := _everywhere(facts.expand(condition), masks[1], loop, inner)) is not None:
+            tests.append(facts.simplify(test))
+            return choices[masks[1] is False]
+        return node
+
+    if loop.layout is not None or len(loop.shape) < 2 or loop.shape[-1] * loop.shape[-2] < SMALLEST_MASK:
+        return loop
+    plain: Block = rewrite(loop.body, unmasked)
+    if not tests:
+        return loop
+    simple = clone((loop.replace(body=plain),)) if plain else ()
+    return If(call("not", all_of(tests)), (loop,), simple, location=loop.location)
+
+
+def _is_mask_value(value: Expr) -> bool:
+    """Masks put in minus infinity or some very negative number, which a softmax then ignores."""
+    known = getattr(value, "value", None)
+    return isinstance(known, float) and known <= -1e4
+
+
+def _everywhere(condition: Expr, wanted: bool, loop: Parallel, inner: set[Leaf]) -> Expr | None:
+    """A test, the same in all threads, that passes only if the condition has the wanted value in every iteration."""
+    match condition:
+        case Call("not", (operand,)):
+            return _everywhere(operand, not wanted, loop, inner)
+        case Call("and" | "or" as name, args) if (name == "and") == wanted:
+            tests = [_everywhere(arg, wanted, loop, inner) for arg in args]
+            return None if any(test is None for test in tests) else all_of(test for test in tests if test is not None)
+        case Call(name, (left, right)) if name in OPPOSITES and left.dtype is i32:
+            name = name if wanted else OPPOSITES[name]
+            gap = Linear.of(left) - Linear.of(right)
+            for axis, extent in zip(loop.axes, loop.shape, strict=True):
+                scale = gap.terms.get(axis, 0)
+                gap = gap - Linear.of(axis) * scale + scale * (extent - 1) * ((scale > 0) == (name in ("lt", "le")))
+            leaves = find(rest := gap.expr(), Leaf)
+            is_uniform = inner.isdisjoint(leaves) and set(loop.axes).isdisjoint(leaves) and not find(rest, Load)
+            return call(name, rest, const(0)) if is_uniform else None
+    return None

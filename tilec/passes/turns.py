@@ -1,0 +1,55 @@
+"""Make warpgroups take turns on the tensor cores ("ping-pong")."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from typing import Any
+
+from tilec.ir import Barrier, For, Gemm, Kernel, Op, Parallel, find, ops_in, rewrite
+from tilec.ir.schedule import PassTurn, TakeTurn, Wait
+from tilec.passes.target import WARPGROUP, Target
+
+
+def alternate_warpgroups(kernel: Kernel, target: Target) -> Kernel:
+    """Left alone, warpgroups multiply at the same time and then all do their arithmetic while the tensor cores idle.
+    If each must hold a turn to issue products, one's arithmetic falls under another's products.
+
+                                take_turn
+    for k in range(n)           for k in range(n)
+      gemm                        gemm;  pass_turn
+      arithmetic          =>      arithmetic
+      gemm                        take_turn;  gemm
+                                pass_turn
+    """
+    if kernel.team < 2 * WARPGROUP:
+        return kernel
+    return kernel.with_body(rewrite(kernel.body, lambda op: _in_turns(op) if _can_alternate(op) else op))
+
+
+def _can_alternate(loop: Any) -> bool:
+    """A warpgroup that waited at a barrier for one that waits for its turn would wait for ever."""
+    if not isinstance(loop, For) or any(isinstance(op, Barrier | TakeTurn) for op in ops_in(loop.body)):
+        return False
+    gemms, waits = [op for op in loop.body if isinstance(op, Gemm)], find(loop.body, Wait)
+    is_fed = bool(waits) and all(wait.pipeline.engine == "tma" for wait in waits)
+    is_hopper = all(gemm.plan.instruction == "wgmma" for gemm in gemms) and len(gemms) == len(find(loop.body, Gemm))
+    return is_fed and is_hopper and len(gemms) > 1 and _longest_arithmetic(loop) is not None
+
+
+def _longest_arithmetic(loop: For) -> tuple[int, int] | None:
+    """The positions of the two products that have the most other work between them."""
+    places = [at for at, op in enumerate(loop.body) if isinstance(op, Gemm)]
+    gaps = list(itertools.pairwise(places))
+    work = [len(find(loop.body[first:second], Parallel)) for first, second in gaps]
+    return gaps[work.index(max(work))] if max(work) else None
+
+
+def _in_turns(loop: For) -> list[Op]:
+    gap = _longest_arithmetic(loop)
+    assert gap is not None
+    body = list(loop.body)
+    second = find(body[gap[1]], Gemm)[0]
+    body[gap[1]] = second.replace(plan=dataclasses.replace(second.plan, takes_turn=True))
+    body.insert(gap[0] + 1, PassTurn())
+    return [TakeTurn(), loop.replace(body=tuple(body)), PassTurn()]
