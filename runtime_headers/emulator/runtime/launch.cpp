@@ -13,7 +13,7 @@
 
 namespace tc::emulator {
 
-__thread Block* block;
+__thread Block* block __attribute__((tls_model("initial-exec")));
 
 namespace {
 
@@ -140,7 +140,7 @@ int find_library(dl_phdr_info* library, size_t, void* argument) {
   return found;
 }
 
-std::string text(const char* format, va_list arguments) {
+std::string formatted(const char* format, va_list arguments) {
   char buffer[1024];
   vsnprintf(buffer, sizeof(buffer), format, arguments);
   return buffer;
@@ -151,7 +151,7 @@ std::string text(const char* format, va_list arguments) {
 std::string text(const char* format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  std::string result = text(format, arguments);
+  std::string result = formatted(format, arguments);
   va_end(arguments);
   return result;
 }
@@ -159,7 +159,7 @@ std::string text(const char* format, ...) {
 void fail(const char* format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  const std::string message = text(format, arguments);
+  const std::string message = formatted(format, arguments);
   va_end(arguments);
   fail(about_current_thread(message, nullptr));
 }

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "sanitizer.h"
 
@@ -10,6 +11,7 @@ namespace tc::emulator {
 namespace {
 
 constexpr size_t MAX_SHADOW_BYTES = size_t(2) << 30, MAX_REPORTS = 32;
+constexpr size_t RESERVED_BYTES = MAX_SHADOW_BYTES + (64 << 20);  // every worker may be adding a page at the limit
 constexpr u32 BLOCK_BITS = 22;
 
 u32 block_number() {
@@ -30,11 +32,28 @@ struct GlobalMemory::Cell {
   Record write, uses[2];
 };
 
-struct GlobalMemory::LockedPage : Page<Cell, 1024> {
+template <class T>
+struct GlobalMemory::Allocator {
+  using value_type = T;
+  static T* allocate(size_t count) {
+    GlobalMemory& memory = *block->launch->global_memory;
+    return reinterpret_cast<T*>(memory.shadow_ + memory.shadow_bytes_.fetch_add((count * sizeof(T) + 63) / 64 * 64));
+  }
+  static void deallocate(T*, size_t) {}
+  bool operator==(const Allocator&) const { return true; }
+};
+
+struct GlobalMemory::LockedPage : Page<Cell, 1024, Allocator<Cell>> {
   std::atomic<bool> locked{false};
 };
 
 GlobalMemory::GlobalMemory(Launch& launch) : launch_(launch) {
+  // With small pages, faulting the shadow in would take longer than the checks.
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  shadow_ = static_cast<char*>(mmap(nullptr, RESERVED_BYTES, PROT_READ | PROT_WRITE, flags, -1, 0));
+  if (shadow_ == MAP_FAILED) shadow_bytes_ = RESERVED_BYTES;
+  else madvise(shadow_, RESERVED_BYTES, MADV_HUGEPAGE);
+
   std::map<const char*, const char*> spans;
   for (const Array* array = launch.arrays; array < launch.arrays + launch.array_count; ++array) {
     spans[array->start] = std::max(spans[array->start], array->start + array->bytes);
@@ -51,6 +70,7 @@ GlobalMemory::GlobalMemory(Launch& launch) : launch_(launch) {
 
 GlobalMemory::~GlobalMemory() {
   for (Region& region : regions_) free(region.pages);
+  if (shadow_ != MAP_FAILED) munmap(shadow_, RESERVED_BYTES);
   if (shadow_bytes_ > MAX_SHADOW_BYTES) {
     fputs("tilec: this launch touches too much global memory to check all of it for races\n", stderr);
   }
@@ -64,19 +84,21 @@ const GlobalMemory::Region* GlobalMemory::region_of(const char* p) const {
 }
 
 GlobalMemory::LockedPage* GlobalMemory::page_of(const Region& region, const char* p) {
-  if (!region.pages) return nullptr;
+  if (!region.pages || shadow_bytes_ > MAX_SHADOW_BYTES) return nullptr;
   auto& slot = region.pages[size_t(p) / LockedPage::BYTES - size_t(region.start) / LockedPage::BYTES];
-  if (LockedPage* const page = slot.load(std::memory_order_acquire); page || shadow_bytes_ > MAX_SHADOW_BYTES)
-    return page;
-  std::lock_guard lock(mutex_);
-  if (!slot) slot = pages_.emplace_back(new LockedPage).get(), shadow_bytes_ += sizeof(LockedPage);
-  return slot;
+  LockedPage* page = slot;
+  if (page) return page;
+  LockedPage* const fresh = new (Allocator<LockedPage>::allocate(1)) LockedPage;
+  return slot.compare_exchange_strong(page, fresh) ? fresh : page;
 }
 
 // With no arrays given, nothing is known about global memory.
 void GlobalMemory::require_inside(const Access& access) {
   const Region* const region = region_of(access.start);
-  if (regions_.empty() || (region && access.start + access.bytes <= region->end)) return;
+  if (!regions_.empty() && !(region && access.start + access.bytes <= region->end)) report_outside(access);
+}
+
+void GlobalMemory::report_outside(const Access& access) {
   fail({{access.site, text("out of bounds in %s: %s %s", block_name(block->index).c_str(),
                            action(access.kind, access.thread).c_str(), place(access.start, access.bytes).c_str())}});
 }
@@ -114,9 +136,7 @@ void GlobalMemory::check(const Access& access, const Timeline& thread, bool bloc
     LockedPage* const page = page_of(*region, p);
     if (!page) return;
     while (page->locked.exchange(true, std::memory_order_acquire)) sched_yield();
-    const size_t cells_before = page->cells.size();
     p = page->visit(access, p, visit);
-    if (page->cells.size() > cells_before) shadow_bytes_ += (page->cells.size() - cells_before) * sizeof(Cell);
     page->locked.store(false, std::memory_order_release);
   }
 }

@@ -8,6 +8,12 @@ bool near_shared(const char* p) {
   return size_t(p - (block->shared_end - 2 * MAX_SHARED_BYTES)) < 3 * MAX_SHARED_BYTES;
 }
 
+TC_COLD void fail_outside_shared(const Access& access) {
+  const std::string who = block_name(block->index) + ": " + action(access.kind, access.thread);
+  fail({{access.site, text("out of bounds in %s byte %td of shared memory, which has %u", who.c_str(),
+                           access.start - block->shared, block->launch->shared_bytes)}});
+}
+
 }  // namespace
 
 std::string action(Kind kind, u32 thread) {
@@ -58,10 +64,7 @@ Access Sanitizer::by_current_thread(const void* p, size_t bytes, Kind kind, Site
 void Sanitizer::require_valid(const Access& access) {
   if (!near_shared(access.start)) return block->launch->global_memory->require_inside(access);
   const ptrdiff_t offset = access.start - block->shared;
-  if (offset >= 0 && offset + access.bytes <= block->launch->shared_bytes) return;
-  fail({{access.site,
-         text("out of bounds in %s: %s byte %td of shared memory, which has %u", block_name(block->index).c_str(),
-              action(access.kind, access.thread).c_str(), offset, block->launch->shared_bytes)}});
+  if (offset < 0 || offset + access.bytes > block->launch->shared_bytes) fail_outside_shared(access);
 }
 
 void Sanitizer::require_valid(const void* p, size_t bytes, Kind kind) {

@@ -10,6 +10,10 @@
 
 #include "shadow.h"
 
+// The checks of one access are compiled as one function, less what only a finding needs.
+#define TC_HOT __attribute__((flatten))
+#define TC_COLD __attribute__((noinline))
+
 namespace tc::emulator {
 
 // Something that an access raced with.
@@ -26,7 +30,7 @@ class GlobalMemory {
   ~GlobalMemory();
 
   void require_inside(const Access& access);
-  void check(const Access& access, const Timeline& thread, bool block_used_atomics);
+  TC_HOT void check(const Access& access, const Timeline& thread, bool block_used_atomics);
   void note_fence();
 
   // Each pair of sites is reported once.
@@ -36,6 +40,7 @@ class GlobalMemory {
   struct Record;
   struct Cell;
   struct LockedPage;
+  template <class T> struct Allocator;
   struct Region {
     const char *start, *end;
     std::atomic<LockedPage*>* pages;
@@ -43,15 +48,16 @@ class GlobalMemory {
 
   const Region* region_of(const char* p) const;
   LockedPage* page_of(const Region& region, const char* p);
+  TC_COLD void report_outside(const Access& access);
   std::string place(const char* p, size_t element_bytes) const;
-  void report_race(const Access& access, const char* p, const Record& record, bool block_used_atomics);
+  TC_COLD void report_race(const Access& access, const char* p, const Record& record, bool block_used_atomics);
 
   Launch& launch_;
   std::vector<Region> regions_;  // the arrays, merged where they overlap
+  char* shadow_;  // pages and cells are cut from this, and all freed at once
   std::atomic<size_t> shadow_bytes_{0};
 
   std::mutex mutex_;  // guards the rest
-  std::vector<std::unique_ptr<LockedPage>> pages_;
   std::set<u32> fenced_blocks_;
   std::set<std::pair<Site, Site>> reported_;
 };
@@ -61,7 +67,7 @@ class SharedMemory {
  public:
   void begin_block();
   void end_block();
-  void check(const Access& access, const Timeline& thread);
+  TC_HOT void check(const Access& access, const Timeline& thread);
   void declare(u32 thread, const char* name, const char* start, u32 bytes, u32 element_bytes);
   void note_proxy_fence(Timeline& thread);
 
@@ -102,15 +108,16 @@ class SharedMemory {
   static Record record_of(const Access& access);
   static void add_replica(std::vector<Record>& records, const Record& record);
   static void add_use(std::vector<Record>& records, const Record& record, const Timeline& thread);
-  static u32 unordered_lanes(const Record& record, const Timeline& thread);
+  static TC_DEVICE u32 unordered_lanes(const Record& record, const Timeline& thread);
+  void require_before(const Record& record, const Access& access, const char* p, const Timeline& thread);
   void read(Cell& cell, const SharedPage& page, const Access& access, const char* p, const Timeline& thread);
   void write(Cell& cell, bool same, const Access& access, const char* p, const Timeline& thread);
-  bool is_fenced(const Record& write, const Timeline& reader) const;
-  const Buffer* buffer_at(u32 thread, const char* p) const;
+  TC_COLD bool is_fenced(const Record& write, const Timeline& reader) const;
+  TC_COLD const Buffer* buffer_at(u32 thread, const char* p) const;
   std::string place(u32 thread, const char* p) const;
-  void report_race(const Access& access, const char* p, const Record& record, u32 lanes);
-  void report_unwritten(const Access& access, const char* p);
-  void report_unfenced(const Access& access, const char* p, const Record& write);
+  TC_COLD void report_race(const Access& access, const char* p, const Record& record, u32 lanes);
+  TC_COLD void report_unwritten(const Access& access, const char* p);
+  TC_COLD void report_unfenced(const Access& access, const char* p, const Record& write);
 
   std::vector<SharedPage> pages_;
   std::vector<Buffer> buffers_;
@@ -199,8 +206,8 @@ class Sanitizer {
   Access by_current_thread(const void* p, size_t bytes, Kind kind, Site site);
   MbarrierOrder& order_of(const Mbarrier& barrier);
   u32 actor_of(Kind kind, u32 thread);
-  void require_valid(const Access& access);
-  void check(const Access& access);
+  TC_DEVICE void require_valid(const Access& access);
+  TC_DEVICE void check(const Access& access);
   void settle_pending();
 
   Access pending_ = {};

@@ -17,7 +17,7 @@ struct Access {
   const char* value = nullptr;  // what it stores, if that is known
 };
 
-template <class Cell, size_t Bytes>
+template <class Cell, size_t Bytes, class Allocator = std::allocator<Cell>>
 class Page {
  public:
   static constexpr size_t BYTES = Bytes;
@@ -42,11 +42,11 @@ class Page {
     return p;
   }
 
-  std::vector<Cell> cells;
+  std::vector<Cell, Allocator> cells;
 
  private:
   __attribute__((noinline)) void split(u32 shift) {
-    std::vector<Cell> finer(Bytes >> shift);
+    std::vector<Cell, Allocator> finer(Bytes >> shift);
     if (!cells.empty()) {
       for (size_t i = 0; i < finer.size(); ++i) finer[i] = cells[i >> (shift_ - shift)];
     }

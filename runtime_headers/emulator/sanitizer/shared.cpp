@@ -71,6 +71,10 @@ u32 SharedMemory::unordered_lanes(const Record& record, const Timeline& thread) 
   return lanes;
 }
 
+void SharedMemory::require_before(const Record& record, const Access& access, const char* p, const Timeline& thread) {
+  if (const u32 lanes = unordered_lanes(record, thread)) report_race(access, p, record, lanes);
+}
+
 void SharedMemory::check(const Access& access, const Timeline& thread) {
   for (const char* p = access.start; p < access.start + access.bytes;) {
     SharedPage& page = pages_[(p - block->shared) / SharedPage::BYTES];
@@ -102,7 +106,7 @@ void SharedMemory::read(Cell& cell, const SharedPage& page, const Access& access
 
   if (cell.has_atomics || access.kind == Kind::ATOMIC_WRITE) {
     for (const Record& use : cell.uses) {
-      if (conflict(use.kind, access.kind)) report_race(access, p, use, unordered_lanes(use, thread));
+      if (conflict(use.kind, access.kind)) require_before(use, access, p, thread);
     }
   }
   cell.has_atomics |= access.kind == Kind::ATOMIC_WRITE;
@@ -119,8 +123,8 @@ void SharedMemory::write(Cell& cell, bool same, const Access& access, const char
     return add_replica(cell.replicas, record_of(access));
   }
 
-  if (rival) report_race(access, p, *rival, unordered_lanes(*rival, thread));
-  for (const Record& use : cell.uses) report_race(access, p, use, unordered_lanes(use, thread));
+  if (rival) require_before(*rival, access, p, thread);
+  for (const Record& use : cell.uses) require_before(use, access, p, thread);
   cell.write = record_of(access);
   cell.has_atomics = false;
   cell.replicas.clear();
@@ -194,7 +198,7 @@ std::string SharedMemory::place(u32 thread, const char* p) const {
 }
 
 void SharedMemory::report_race(const Access& access, const char* p, const Record& record, u32 lanes) {
-  if (!lanes || !seen_.emplace(access.site, record.site).second) return;
+  if (!seen_.emplace(access.site, record.site).second) return;
   unwritten_[record.site].clear();
   report(race(place(access.thread, p), access, {record.kind, u32(record.thread + __builtin_ctz(lanes)), record.site}));
 }
