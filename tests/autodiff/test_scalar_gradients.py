@@ -148,3 +148,13 @@ def test_arrays_updated_in_place_linearly_or_row_after_row():
     with k.loop(states.shape[0] - 1) as t:
         k.store(states[t + 1, THREAD], sin(states[t, THREAD].load()) * x[THREAD].load())
     check_gradients(k)
+
+
+def test_each_thread_loops_over_its_own_element_of_a_tile():
+    k = Sketch()
+    x, y = k.array("x", 32), k.array("y", 32)
+    tile, own = k.load(x.window((0,), (32,))), k.let(31 - THREAD)
+    with k.loop(THREAD % 4) as i:
+        k.store(tile[own], tile[own].load() * x[i].load())
+    k.copy(tile, y.window((0,), (32,)))
+    check_gradients(k)

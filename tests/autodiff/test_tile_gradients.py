@@ -189,3 +189,12 @@ def test_casts_pass_gradients_between_floats_only():
     result = k.map(lambda a, b: a * a * ir.cast(b, ir.f16), half, whole)
     k.copy(result, y.window((0,), (2,)))
     np.testing.assert_array_equal(gradients_of(k, {"y": [1.0, 1.0]})["x"], [3, 10])
+
+
+@pytest.mark.parametrize(("widths", "exchanges"), [((8,), 0), ((9,), 1), ((8, 16), 2)])
+def test_stores_are_consumed_atomically_where_blocks_may_overlap(widths, exchanges):
+    k = Sketch(blocks=3)
+    x, y = k.array("x", 24), k.array("y", 24)
+    for width in widths:
+        k.copy(x.window((k.block * 8,), (width,)), y.window((k.block * 8,), (width,)))
+    assert [op.kind for op in ir.find(backward_of(k).kernels, ir.Atomic)].count("exchange") == exchanges

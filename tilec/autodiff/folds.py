@@ -137,7 +137,7 @@ def _through_combiner(sweep: Sweep, op: ir.Reduce, seeds: dict[int, ir.View]) ->
             _combine(build, op.combiner, state, [tile[line, i + 1] for tile in after], state)
         for result, folded in zip(results, state, strict=True):
             build.store(result[line, i], folded.load())
-    block = normalise(tuple(ops))
+    block = normalise(tuple(ops), gradients.kernel.block_dim)
     ends = [view.buffer for view in values if view.dtype.is_float]
     ends += [results[component].buffer for component in seeds if dtypes[component].is_float]
     gradients.active |= active_leaves(block, ends)

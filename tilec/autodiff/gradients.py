@@ -139,6 +139,8 @@ class Gradients:
         """Whether the threads and blocks that write a global view all have elements of their own."""
         accesses = ir.accesses_in(self.kernel.body)
         writes = [access.view for access in accesses if access.writes and access.buffer is view.buffer]
+        if any(write.shape != view.shape for write in writes):
+            return False
         if not one_per_block(writes, axes, self.kernel, self.symbols.__contains__, self.facts):
             return False
         if ir.THREAD in axes:

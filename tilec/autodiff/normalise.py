@@ -27,19 +27,24 @@ from tilec.autodiff.effects import (
     read_by,
     written_by,
 )
+from tilec.autodiff.ownership import one_per_point
 from tilec.ir.adjoint import WithAdjoint
+from tilec.ir.facts import Facts
+from tilec.ir.uniformity import Uniformity
 
 LAZY = ("select", "and", "or")
 DIVISIONS = ("div", "rem", "floordiv", "floormod")
 
 
-def normalise(block: ir.Block) -> ir.Block:
-    return _Normaliser().block(block)
+def normalise(block: ir.Block, threads: int) -> ir.Block:
+    return _Normaliser(block, threads).block(block)
 
 
 class _Normaliser:
-    def __init__(self) -> None:
-        self.build = ir.Builder()
+    def __init__(self, whole: ir.Block, threads: int) -> None:
+        self.build, self.threads = ir.Builder(), threads
+        self.facts, self.uniformity = Facts(), Uniformity(whole)
+        self.facts.learn(whole)
         self.known: dict[ir.Expr, ir.Expr] = {}  # what the current statement has evaluated already
         self.parallel: ir.Parallel | None = None  # the enclosing one,
         self.parallel_depth = 0  # and the position of the block that holds it
@@ -66,7 +71,7 @@ class _Normaliser:
                 self.parallel, self.parallel_depth = op, len(self.build.blocks) - 1
                 self.build.emit(op.map_blocks(self.block))
                 self.parallel = None
-            case ir.For() if self.parallel and (elements := _carried_elements(op)):
+            case ir.For() if elements := list(filter(self.is_private, _carried_elements(op))):
                 self.loop_on_variables(op, elements)
             case ir.Gemm():
                 op = self.with_simple_operands(op)
@@ -140,6 +145,13 @@ class _Normaliser:
         fixed = all(isinstance(index, ir.Const) for index in element.indices)
         return fixed and element.buffer in read_by((self.parallel,))
 
+    def is_private(self, element: ir.View) -> bool:
+        """Whether an element that is stored to belongs to one iteration or thread."""
+        if self.parallel:
+            return True
+        axes = {ir.THREAD: self.threads}
+        return one_per_point([element], axes, lambda leaf: not self.uniformity.varies(leaf), self.facts)
+
     def loop_on_variables(self, loop: ir.For, elements: list[ir.View]) -> None:
         """Keep each element in a variable while the loop runs, where its history can be had without the whole tile."""
         with self.build.collect() as ops, self.build.when(loop.start < loop.stop):
@@ -191,7 +203,8 @@ def _may_fault(exprs: list[ir.Expr]) -> bool:
 
 def _carried_elements(loop: ir.For) -> list[ir.View]:
     """The elements that a loop updates on every pass, where it touches nothing else of their tiles."""
-    if (ir.constant_of(loop.step) or 0) <= 0 or any(isinstance(op, WithAdjoint) for op in ir.ops_in(loop.body)):
+    is_plain = not any(op.collective or isinstance(op, WithAdjoint) for op in ir.ops_in(loop.body))
+    if not is_plain or (ir.constant_of(loop.step) or 0) <= 0:
         return []
     changing = defined_in((loop,)) | set(written_by(loop.body))
     elements = []

@@ -39,7 +39,7 @@ def differentiate(program: ir.Program, wrt: Collection[str] | None = None) -> ir
     # The backward launch is given no outputs that the launcher allocates, so those are scratch like the workspaces.
     stand_ins = {param.buffer: _workspace_like(param.buffer, param.name) for param in arrays if param.output}
     scratch = [*program.workspaces, *stand_ins]
-    forward = [kernel.replace(body=normalise(kernel.body)) for kernel in program.kernels]
+    forward = [kernel.replace(body=normalise(kernel.body, kernel.block_dim)) for kernel in program.kernels]
     active = active_leaves(_joined(forward), gradient_params, program.workspaces)
     scratch_gradients = {
         buffer: _workspace_like(buffer, gradient_name(buffer.name), gradient_type(buffer.dtype))
