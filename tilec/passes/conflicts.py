@@ -87,17 +87,15 @@ def has_side_effects(loop: Parallel) -> bool:
 def _crossing(op: Parallel | Reduce | Scan, facts: Facts) -> list[Buffer]:
     assert op.layout is not None
     layouts: list[Layout] = [op.layout, *([op.layout.without(op.axes)] if isinstance(op, Reduce) else [])]
-    runs_once = isinstance(op, Parallel) and op.layout.replicas > 1 and has_side_effects(op)
-
-    def crosses(site: Site, layout: Layout) -> list[Buffer]:
-        return [
-            use.buffer
-            for use in site.uses
-            if (runs_once and use.writes) or not site.stays_in_thread(use, layout, _layout_of(use.buffer))
-        ]
-
-    pairs = zip(sites_of(op, facts), layouts, strict=True)
-    return list(dict.fromkeys(buffer for site, layout in pairs for buffer in crosses(site, layout)))
+    uses = [(site, use, layout) for site, layout in zip(sites_of(op, facts), layouts, strict=True) for use in site.uses]
+    crossing = [
+        use.buffer for site, use, layout in uses if not site.stays_in_thread(use, layout, _layout_of(use.buffer))
+    ]
+    written = [use.buffer for _, use, _ in uses if use.writes]
+    # Writing to an exchange is a side effect too. A loop that runs in one replica can't update the others' registers.
+    if isinstance(op, Parallel) and op.layout.replicas > 1 and (has_side_effects(op) or set(written) & set(crossing)):
+        crossing += written
+    return list(dict.fromkeys(crossing))
 
 
 def _layout_of(fragment: Buffer) -> Layout:
