@@ -4,5 +4,6 @@ dialect      Warp's answers to the questions that the front end asks
 variables    what a name holds when it changes at run time
 static       `wp.static`, and which loops are unrolled
 functions    `@wp.func`, with overloads; `gradients` has `@wp.func_grad`
-programs     parameters, and the grid for each form of launch
+derivatives  `wp.grad`
+programs     parameters, and the grid for each form of launch; `strided_loops` tidies what it makes
 """

@@ -21,6 +21,7 @@ from tilec.frontend import Function, Stage, fault
 from tilec.ir import ArrayParam, Builder, Expr, ScalarParam, Var
 from tilec.warp.compiler import functions
 from tilec.warp.compiler.dialect import Options, WarpDialect
+from tilec.warp.compiler.strided_loops import with_even_loops
 from tilec.warp.values.annotations import ArrayType
 from tilec.warp.values.arrays import Array
 from tilec.warp.values.elements import positions
@@ -69,7 +70,7 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
         grid,
         blocks,
         form.block_dim,
-        build.finish(),
+        with_even_loops(build.finish()),
         declared_bytes=launch.frame.declared_bytes,
         convergent=form.trusted,
         location=function.location,

@@ -10,13 +10,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tilec import ir
-from tilec.warp.values.annotations import ArrayType
+from tilec.warp.values.annotations import MAX_RANK, ArrayType
 from tilec.warp.values.composites import conform
 from tilec.warp.values.elements import Element, ElementType, Part
 from tilec.warp.values.scalars import apply, element_type
 from tilec.warp.values.trace import is_tracing
 
-DESCRIPTOR_WORDS = 7
+DESCRIPTOR = np.dtype(
+    [("data", "u8"), ("grad", "u8"), ("shape", "i4", MAX_RANK), ("strides", "i4", MAX_RANK), ("ndim", "i4")], align=True
+)
+DESCRIPTOR_WORDS = DESCRIPTOR.itemsize // 8
 
 
 class ArrayField(Element):
@@ -26,7 +29,7 @@ class ArrayField(Element):
     """
 
     _parts_ = (Part("", ir.u64, (DESCRIPTOR_WORDS,), 0, summed=False),)
-    _layout_ = np.dtype((np.uint64, (DESCRIPTOR_WORDS,)))
+    _layout_ = DESCRIPTOR
 
     def __init__(self, words: list[Any] | None = None) -> None:
         self.words = words or [0] * DESCRIPTOR_WORDS
@@ -41,7 +44,11 @@ class ArrayField(Element):
             return value.words
         if is_tracing():
             raise NotImplementedError("a struct that holds an array parameter cannot be changed, stored or chosen")
-        return [value.ptr, *value.shape, *[0] * DESCRIPTOR_WORDS][:DESCRIPTOR_WORDS]
+        unused = (0,) * (MAX_RANK - value.ndim)
+        fields = (value.ptr, value.grad.ptr if value.requires_grad else 0, value.shape + unused, value.strides + unused)
+        record = np.zeros(1, DESCRIPTOR)
+        record[0] = (*fields, value.ndim)
+        return list(record.view(np.uint64))
 
     def __getitem__(self, key: Any) -> Any:
         raise NotImplementedError("an array field can be indexed only in a struct that is an argument of the kernel")

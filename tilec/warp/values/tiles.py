@@ -105,16 +105,14 @@ class Tile:
         def in_part(*at: Expr) -> list[Operand]:
             return [*locate(*at[:rank]), *at[rank:]]
 
-        return self._viewed(shape, lambda view, extents: view.remap(extents, in_part))
-
-    def reshaped(self, shape: Sequence[int]) -> Tile:
-        return self._viewed(shape, View.reshape)
-
-    def _viewed(self, shape: Sequence[int], change: Callable[[View, tuple[int, ...]], View]) -> Tile:
         parts = zip(self.views, self.dtype._parts_, strict=True)
-        views = tuple(change(view, (*shape, *part.shape)) for view, part in parts)
+        views = tuple(view.remap((*shape, *part.shape), in_part) for view, part in parts)
         self.promote().storage.viewed = True
         return Tile(self.dtype, tuple(shape), views, self.storage, is_view=True)
+
+    def reshaped(self, shape: Sequence[int]) -> Tile:
+        positions = ir.Buffer("", ir.i32, self.shape, Scope.LOCAL).whole().reshape(shape)
+        return self.view(shape, lambda *at: positions[at].indices)
 
     @property
     def strides(self) -> list[int]:

@@ -1,0 +1,60 @@
+"""Loops in which each thread starts at its own place, but which hold tile ops.
+
+Warp requires all threads to make the same number of passes through such a loop, which the back end cannot prove. So
+the loop runs on the count of thread 0, and a thread whose own count differs stops the kernel with a message:
+
+    for i in range(thread, n, 64):           if len(range(thread, n, 64)) != len(range(0, n, 64)): trap
+        ...                            =>    for first in range(0, n, 64):
+                                                 i = thread + first
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec import ir
+from tilec.ir import Builder, Expr
+from tilec.ir.uniformity import Uniformity
+
+
+def with_even_loops(body: ir.Block) -> ir.Block:
+    loops = [op for op in ir.ops_in(body) if isinstance(op, ir.For) and _holds_tile_ops(op)]
+    if all(isinstance(loop.start, ir.Const) for loop in loops):
+        return body
+    uniformity = Uniformity(body)
+    definitions = {op.var: op.value for op in ir.ops_in(body) if isinstance(op, ir.Let)}
+
+    def in_thread_zero(node: Any) -> Any:
+        if node is ir.THREAD:
+            return ir.const(0)
+        is_derived = isinstance(node, ir.Var) and node in uniformity.varying and node in definitions
+        if is_derived and not ir.find(definitions[node], ir.Load):
+            return ir.rewrite(definitions[node], in_thread_zero)
+        return node
+
+    def even(node: Any) -> Any:
+        if not isinstance(node, ir.For) or not uniformity.varies(node.start) or not _holds_tile_ops(node):
+            return node
+        start = ir.rewrite(node.start, in_thread_zero)
+        return node if uniformity.varies((start, node.stop, node.step)) else _from_common_start(node, start)
+
+    return ir.rewrite(body, even)
+
+
+def _holds_tile_ops(loop: ir.For) -> bool:
+    return any(op.collective for op in ir.ops_in(loop.body))
+
+
+def _from_common_start(loop: ir.For, start: Expr) -> list[ir.Op]:
+    def passes(first: Expr) -> Expr:
+        return ir.call("max", -((first - loop.stop) // loop.step), 0)
+
+    build = Builder(loop.location)
+    with build.when(ir.call("ne", passes(loop.start), passes(start))):
+        message = f"{loop.location}: the threads of a block make different numbers of passes through tile operations"
+        build.emit(ir.Print(message.replace("%", "%%") + "\n"))
+        build.intrinsic("tc::trap")
+    lead, first = build.let(loop.start - start), ir.Var("first", loop.var.dtype)
+    own = ir.Let(loop.var, first + lead, location=loop.location)
+    build.emit(loop.replace(var=first, start=start, body=(own, *loop.body)))
+    return list(build.finish())
