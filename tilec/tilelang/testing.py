@@ -21,10 +21,10 @@ class _Requirement:
     def __init__(self, is_met: bool, reason: str) -> None:
         self.is_met, self.reason = is_met, reason
 
-    def marks(self) -> list[Any]:
+    def marks(self, support_required: str = "compile-and-run") -> list[Any]:
         return [importlib.import_module("pytest").mark.skipif(not self.is_met, reason=self.reason)]
 
-    def __call__(self, test: Any = None) -> Any:
+    def __call__(self, test: Any = None, *, support_required: str = "compile-and-run") -> Any:
         return self if test is None else self.marks()[0](test)
 
 

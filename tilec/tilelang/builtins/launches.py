@@ -10,10 +10,12 @@ from typing import Any
 from tilec import ir
 from tilec.diagnostics import CompileError, UnsupportedError
 from tilec.frontend import current
+from tilec.tilelang.fragments import settle_thread_stores
 from tilec.tilelang.parameters import Argument
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.scalars import as_constant, as_index, as_ir, for_user, wrap
 from tilec.tilelang.scoping import ended, is_symbolic
+from tilec.tilelang.teams import share_with_the_block
 from tilec.tilelang.trace import Launch, ReachedKernel, builder, launch, trace
 
 GROUP = "Launches"
@@ -48,19 +50,10 @@ def kernel(*blocks: Any, threads: Any = None, **unsupported: Any) -> Iterator[An
             frame.scope.names[name] = ended(name)
     for index, name in zip(opened.blocks, ("bx", "by", "bz"), strict=False):
         index.name = index.name if index.name.strip("_") else name
-    name = f"{state.name}_{len(state.kernels)}" if state.kernels else state.name
-    state.kernels.append(
-        ir.Kernel(
-            name,
-            grid,
-            opened.blocks,
-            math.prod(opened.threads),
-            _apply_annotations(tuple(body), opened),
-            declared_bytes=opened.shared_bytes,
-            location=location,
-            annotations=opened.annotations,
-        )
-    )
+    name, block_dim = f"{state.name}_{len(state.kernels)}" if state.kernels else state.name, math.prod(opened.threads)
+    ops = settle_thread_stores(share_with_the_block(_apply_annotations(tuple(body), opened), block_dim))
+    facts: dict[str, Any] = {"declared_bytes": opened.shared_bytes, "annotations": opened.annotations}
+    state.kernels.append(ir.Kernel(name, grid, opened.blocks, block_dim, ops, location=location, **facts))
 
 
 def _grid(blocks: Sequence[Any]) -> tuple[ir.Expr, ...]:

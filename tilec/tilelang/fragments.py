@@ -1,0 +1,71 @@
+"""Fragments that single threads store to, outside any parallel loop.
+
+In TileLang each thread then works on a copy of its own, so `f[k] += 1` adds one, however many threads there are. In the
+IR a fragment is one tile for the block. So a fragment that no tile op touches becomes an array of each thread's own,
+and on the others a store that every thread would make alike is made once.
+"""
+
+from __future__ import annotations
+
+from typing import TypeGuard
+
+from tilec import ir
+from tilec.diagnostics import CompileError
+from tilec.ir.uniformity import Uniformity
+
+
+def settle_thread_stores(body: ir.Block) -> ir.Block:
+    stored = _stored_by_threads(body, Uniformity(body))
+    if not stored:
+        return body
+    tile_ops = [op for op in ir.ops_in(body) if op.collective]
+    in_tiles = {access.buffer for op in tile_ops if not _is_constant_fill(op) for access in op.accesses()}
+    private = {buffer: buffer.replace(scope=ir.Scope.LOCAL) for buffer in stored - in_tiles}
+
+    def fill_in_each_thread(op: ir.Node) -> ir.Node:
+        if not (isinstance(op, ir.Parallel) and any(access.buffer in private for access in op.accesses())):
+            return op
+        loops = op.body
+        for axis, extent in reversed(list(zip(op.axes, op.shape, strict=True))):
+            loops = (ir.For(axis, ir.const(0), ir.const(extent), ir.const(1), loops, location=op.location),)
+        return loops[0]
+
+    body = ir.substitute(ir.rewrite(body, fill_in_each_thread), private)
+    return _store_once(body, Uniformity(body))
+
+
+def _stored_by_threads(block: ir.Block, uniformity: Uniformity) -> set[ir.Buffer]:
+    buffers = {op.target.buffer for op in block if _stores_alike(op, uniformity)}
+    inner_blocks = (inner for op in block if not op.collective for inner in op.blocks)
+    return buffers.union(*(_stored_by_threads(inner, uniformity) for inner in inner_blocks))
+
+
+def _stores_alike(op: ir.Op, uniformity: Uniformity) -> TypeGuard[ir.Store]:
+    """Whether all threads that run this store to the same element of a fragment."""
+    if not isinstance(op, ir.Store) or op.target.buffer.scope is not ir.Scope.FRAGMENT:
+        return False
+    return not uniformity.varies(op.target)
+
+
+def _is_constant_fill(op: ir.Op) -> bool:
+    match op:
+        case ir.Parallel(body=(ir.Store(value=ir.Const()) as store,)):
+            return not ir.find(store.target, ir.Load)
+    return False
+
+
+def _store_once(block: ir.Block, uniformity: Uniformity) -> ir.Block:
+    ops: list[ir.Op] = []
+    for op in block:
+        if _stores_alike(op, uniformity):
+            if uniformity.varies(op.value):
+                raise CompileError(
+                    f"each thread stores its own value in the same element of the fragment `{op.target.buffer.name}`",
+                    op.location,
+                    hint="keep a thread's own values in T.alloc_local or T.alloc_var",
+                )
+            op = ir.Parallel((), (), (op,), location=op.location)
+        elif not op.collective and not uniformity.varies(op.operands):
+            op = op.map_blocks(lambda inner: _store_once(inner, uniformity))
+        ops.append(op)
+    return tuple(ops)
