@@ -20,8 +20,9 @@ TC_DEVICE u64 make_descriptor(u32 address, u32 lbo, u32 sbo, u32 swizzle) {
 }
 
 // Moves the start. The sum stays within its field, so a 32-bit addition is enough.
-TC_DEVICE u64 advance(u64 descriptor, u32 bytes) {
-  return (descriptor & ~0xFFFFFFFFull) | (u32(descriptor) + (bytes >> 4));
+TC_DEVICE u64 advance_chunks(u64 descriptor, u32 chunks) {
+  return (descriptor & ~0xFFFFFFFFull) | (u32(descriptor) + chunks);
 }
+TC_DEVICE u64 advance(u64 descriptor, u32 bytes) { return advance_chunks(descriptor, bytes / 16); }
 
 }  // namespace tc::hw

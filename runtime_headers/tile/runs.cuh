@@ -52,6 +52,13 @@ TC_DEVICE u32 pair(T low, T high) {
   return bit_cast<u16>(low) | u32(bit_cast<u16>(high)) << 16;
 }
 
+template <class T>
+TC_DEVICE void round_pair(T* halves, float first, float second) {
+  const u32 both = pack<T>(first, second);
+  halves[0] = bit_cast<T>(u16(both));
+  halves[1] = bit_cast<T>(u16(both >> 16));
+}
+
 template <class T, int N>
 TC_DEVICE void pack_pairs(u32 (&pairs)[N], const T (&halves)[2 * N]) {
 #pragma unroll

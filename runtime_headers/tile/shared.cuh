@@ -87,11 +87,12 @@ struct SwizzledTile : detail::Tile<T, Extents...> {
   template <class... Indices>
   TC_DEVICE u64 descriptor(Indices... indices) const {
     const u64 whole = hw::make_descriptor(hw::shared_address(this->data), ROWS * Span, 8 * Span, Span);
-    return hw::advance(whole, locate<false>(indices...) * u32(sizeof(T)));
+    return hw::advance_chunks(whole, locate<false, CHUNK>(indices...));
   }
 
  private:
-  template <bool Permuted, class... Indices>
+  // In units of `Unit` elements.
+  template <bool Permuted, u32 Unit = 1, class... Indices>
   TC_DEVICE u32 locate(Indices... indices) const {
     static_assert(sizeof...(Indices) == Base::RANK, "one index for each axis");
     const int at[] = {int(indices)...};
@@ -99,7 +100,8 @@ struct SwizzledTile : detail::Tile<T, Extents...> {
     const u32 row = check::index(at[Base::RANK - 2], ROWS, this->name, Base::RANK - 2);
     const u32 column = check::index(at[Base::RANK - 1], COLUMNS, this->name, Base::RANK - 1);
     const u32 permutation = Permuted ? row % 8 / (128 / Span) * CHUNK : 0;
-    return matrix * (ROWS * COLUMNS) + column / PANEL * (ROWS * PANEL) + row * PANEL + (column % PANEL ^ permutation);
+    const u32 panel = matrix * (COLUMNS / PANEL) + column / PANEL;
+    return (panel * ROWS + row) * (PANEL / Unit) + (column % PANEL ^ permutation) / Unit;
   }
 };
 

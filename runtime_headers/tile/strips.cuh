@@ -9,7 +9,7 @@ template <int Turns, class T, int Span, int Columns, class... Coordinates>
 TC_DEVICE void store_strip(const TensorMap& map, const SwizzledTile<T, Span, 16, Columns>& strip, const T* values,
                            Coordinates... corner) {
   const int lane = threadIdx.x % 32;
-  if (lane == 0) hw::tma_store_wait<Turns - 1>();
+  if (hw::elect_one()) hw::tma_store_wait<Turns - 1>();
   hw::sync_warp();
   if constexpr (sizeof(T) == 2) {
 #pragma unroll
@@ -25,7 +25,7 @@ TC_DEVICE void store_strip(const TensorMap& map, const SwizzledTile<T, Span, 16,
   }
   hw::fence_async_proxy();
   hw::sync_warp();
-  if (lane == 0) {
+  if (hw::elect_one()) {
     hw::tma_store(map, strip.address(0, 0), corner...);
     hw::tma_store_commit();
   }
@@ -34,7 +34,7 @@ TC_DEVICE void store_strip(const TensorMap& map, const SwizzledTile<T, Span, 16,
 // Each warp that stored strips calls, before it exits.
 template <int Pending = 0>
 TC_DEVICE void finish_strips() {
-  if (threadIdx.x % 32 == 0) hw::tma_store_wait<Pending>();
+  if (hw::elect_one()) hw::tma_store_wait<Pending>();
 }
 
 }  // namespace tc

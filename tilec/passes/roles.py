@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilec.ir import THREAD, Alloc, Barrier, For, Gemm, If, Kernel, call, clone, find, i32
+from tilec.ir import Alloc, Barrier, Builder, For, Gemm, Kernel, boolean, call, clone, find, i32
 from tilec.ir.schedule import Open, Role, Wait
 from tilec.ir.thread_ops import Query
 from tilec.passes.shared_memory import shared_bytes
@@ -34,8 +34,11 @@ def split_roles(kernel: Kernel, target: Target) -> Kernel:
     spare = WARPGROUP if moves_registers else WARP
     blocks, registers = _registers(kernel, target) if moves_registers else (0, 0)
 
-    issue = If(call("eq", THREAD, kernel.team), clone(fetching_half(work, pipelines)))
-    producer = Role("producer", kernel.team, spare, (issue,), PRODUCER_REGISTERS if registers else 0)
+    issue = Builder()
+    first_warp = call("eq", issue.evaluate("tc::hw::warp_index", i32, name="warp"), kernel.team // WARP)
+    with issue.when(first_warp), issue.when(issue.evaluate("tc::hw::elect_one", boolean, name="elected")):
+        issue.emit(*clone(fetching_half(work, pipelines)))
+    producer = Role("producer", kernel.team, spare, issue.finish(), PRODUCER_REGISTERS if registers else 0)
     consumer = Role("consumer", 0, kernel.team, using_half(work, pipelines), registers)
     grid = kernel.grid
     if kernel.annotations.get("persistent"):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 
-from tilec.ir import THREAD, Alloc, Barrier, Block, Builder, Gemm, If, Kernel, Op, Parallel, find
+from tilec.ir import THREAD, Alloc, Barrier, Block, Builder, For, Gemm, If, Kernel, Op, Parallel, find, ops_in
 from tilec.ir.schedule import AwaitGemms, Open, PassTurn, Role, Signal, StagedStore, TakeTurn
 from tilec.passes.lower import loops, pipelines, products
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import lower_elements, with_plain_division
+from tilec.passes.lower.pairs import round_in_pairs
 from tilec.passes.simplify import remove_dead_code
 from tilec.passes.target import WARPGROUP, Target
 
@@ -19,12 +20,14 @@ def lower_to_threads(kernel: Kernel, target: Target) -> Kernel:
     context = Context(kernel)
     _team_body(context, kernel.body, team=0)
     body = remove_dead_code(lower_elements(context.build.finish(), context))
-    return with_plain_division(kernel.with_body(body))
+    return with_plain_division(kernel.with_body(round_in_pairs(body)))
 
 
 def _team_body(context: Context, block: Block, team: int) -> None:
     """A team's work, with what must come before and after it."""
     build, own = context.build, tuple(op for op in block if not isinstance(op, Role))
+    if any(isinstance(op, Gemm | StagedStore) for op in ops_in(own)):
+        context.learn_warp_index()
     if find(own, TakeTurn):
         with build.when(context.team - WARPGROUP <= THREAD):
             _op(context, PassTurn(), team)
@@ -75,6 +78,8 @@ def _op(context: Context, op: Op, team: int) -> None:
             build.intrinsic(f"tc::pass_turn<{context.team // WARPGROUP}>")
         case Barrier():
             _barrier(build, op, team)
+        case For(body=body) if any(isinstance(inner, Signal) for inner in ops_in(body)):
+            build.emit(op.map_blocks(lowered).replace(annotations={"unroll": False, **op.annotations}))
         case _:
             build.emit(op.map_blocks(lowered))
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tilec.ir import THREAD, Buffer, Builder, Expr, Kernel, Scope, Var, View, const, find, flatten
+from tilec.ir import THREAD, Buffer, Builder, Expr, Kernel, Scope, Var, View, const, find, flatten, i32
 from tilec.ir.facts import Facts
 from tilec.ir.schedule import Open, Role
 from tilec.passes.barriers import wgmma_reads_thread_writes
+from tilec.passes.target import WARP
 
 
 class Context:
@@ -18,7 +19,13 @@ class Context:
         self.roles = find(kernel.body, Role)
         self.openings = {op.pipeline: op for op in find(kernel.body, Open)}
         self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)
+        self.warp: Expr = THREAD // WARP
         self._arrays: dict[Buffer, Buffer] = {}
+
+    def learn_warp_index(self) -> None:
+        """Get it in a way that ptxas can see to be uniform, so that descriptors are worked out in uniform registers."""
+        self.warp = warp = self.build.evaluate("tc::hw::warp_index", i32, name="warp")
+        self.facts.ranges[warp] = (0, self.team // WARP - 1)
 
     def storage(self, buffer: Buffer) -> Buffer:
         """For a fragment, the array of one thread's slots."""

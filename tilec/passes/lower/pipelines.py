@@ -76,8 +76,7 @@ def lower_staged_store(context: Context, op: StagedStore) -> None:
     assert layout is not None
     _, turns, rows, columns = staging.shape
     tensor_map = tma.tensor_map(op.dst, rows, columns, staging.swizzle, context.facts)
-    warp = build.evaluate("tc::hw::warp_index", i32, name="warp")
-    context.facts.ranges[warp] = (0, context.team // WARP - 1)
+    warp = context.warp
     slots, registers = rows * columns // WARP, context.storage(op.src.buffer)
     across = warp_width(layout) // columns
     with context.count(layout.slot_count // slots, "strip") as strip:

@@ -14,7 +14,7 @@ from tilec.passes.target import WARP, WARPGROUP
 
 def lower_gemm(context: Context, gemm: Gemm) -> None:
     plan: GemmPlan = gemm.plan
-    worker = THREAD // (WARPGROUP if plan.instruction == "wgmma" else WARP)
+    worker = context.warp // (WARPGROUP // WARP if plan.instruction == "wgmma" else 1)
     corner = (
         context.let(worker % plan.rows * plan.part[0], "first_row"),
         context.let(worker // plan.rows % plan.columns * plan.part[1], "first_column"),
