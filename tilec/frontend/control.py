@@ -12,7 +12,7 @@ What follows a possible jump goes under a *guard*, which stays open to the end o
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
@@ -180,14 +180,13 @@ class Control(Expressions):
     # Loops.
 
     def _for_statement(self, node: ast.For) -> None:
+        _refuse_else(node)
         iterable = self.evaluate(node.iter)
         self.at(node.iter)
         loop = self.dialect.iterate(iterable, node)
         self.go_on(self._rolled(node, loop) if isinstance(loop, Loop) else self._unrolled(node, loop))
 
     def _pass(self, node: ast.For | ast.While, end: Label | None, item: Any = None) -> Exits:
-        if node.orelse:
-            raise NotImplementedError("`else` after a loop is not supported inside a kernel")
         outer, loop = self.loops, Enclosing(end, self.label("skip"))
         self.loops += (loop,)
         if isinstance(node, ast.For):
@@ -201,6 +200,10 @@ class Control(Expressions):
         if has_jump(node.body):
             self.carry(node.body, live, loop=True)
 
+        is_too_long = (
+            isinstance(items, range) and items[MAX_UNROLL:] and not has_jump(node.body, (ast.Break, ast.Return))
+        )
+
         def guarded_pass(item: Any) -> None:
             self.go_on(exits)
             later = self._pass(node, end, item)
@@ -209,7 +212,7 @@ class Control(Expressions):
                 raise Jumped
 
         for count, item in enumerate(items, start=1):
-            if max(count, len(items) if isinstance(items, Sized) else 0) > MAX_UNROLL:
+            if count > MAX_UNROLL or is_too_long:
                 self.at(node.iter)
                 message = f"this loop would be unrolled more than {MAX_UNROLL:,} times"
                 raise CompileError(message, self.build.location, hint="make it a run-time loop")
@@ -235,6 +238,7 @@ class Control(Expressions):
         return Exits(exits.landed(end).labels)
 
     def _while_statement(self, node: ast.While) -> None:
+        _refuse_else(node)
         live = self.function.liveness.at_head[node]
         self.carry(node.body, live, loop=True)
         outside, end, before = self.build.blocks[-1], self.label("stop"), dict(self.scope.names)
@@ -261,3 +265,8 @@ class Control(Expressions):
             self.build.emit(*prelude)
             self.build.store(running, test)
             self.build.emit(ir.If(running.load(), tuple(body)))
+
+
+def _refuse_else(loop: ast.For | ast.While) -> None:
+    if loop.orelse:
+        raise NotImplementedError("`else` after a loop is not supported inside a kernel")

@@ -14,9 +14,11 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tilec import ir
+from tilec.diagnostics import CompileError
 from tilec.frontend import Function, fault, suggest
 from tilec.runtime import view_of
 from tilec.tilelang.kernel import JITKernel, compile
@@ -33,13 +35,19 @@ ARRAY_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__tilec_view__")
 
 
 class MissingArgument(Exception):
-    """Something that the program depends on is not given."""
+    """A parameter or a size that the program depends on is not given."""
+
+    def __init__(self, name: str, kind: str = "parameter") -> None:
+        super().__init__(f"the {kind} `{name}` has no value")
+        self.name = name
 
 
-def jit(func: Callable[..., Any] | None = None, **options: Any) -> Any:
+def jit(func: Callable[..., Any] | PrimFunc | None = None, **options: Any) -> Any:
     """Compile a function once for each set of constants. The options are those of `tilelang.compile`."""
     options.pop("debug_root_path", None)
     inspect.signature(compile).bind(None, **options)
+    if isinstance(func, PrimFunc):
+        return compile(func, **options)
     return functools.partial(jit, **options) if func is None else JITFunction(func, options)
 
 
@@ -113,21 +121,32 @@ class JITFunction:
         given, names = self.given(args, kwargs), self.signature.parameters
         sizes = {name: int(value) for name, value in given.items() if name not in names}
         constants = {name: given[name] for name in names if name in given and not _is_tensor(given[name])}
-        survey = Trace(self.function.name, is_survey=True, constants=sizes)
-        with suppress(ReachedKernel):
-            evaluate(self.function, survey, {name: constants.get(name, Undeclared(name)) for name in names})
+        survey = self._survey({name: constants.get(name, Undeclared(name)) for name in names}, sizes, given)
         for name in sizes.keys() - survey.placeholders.keys():
             hint = suggest(name, [*names, *survey.placeholders])
             raise fault(TypeError, f"{self.function.name}() has no parameter or size `{name}`", hint=hint)
         for name in survey.undeclared - given.keys():
-            raise MissingArgument(f"the parameter `{name}` has no value")
-        sizes |= {
-            name: _size(symbol, survey, given) for name, symbol in survey.placeholders.items() if name not in sizes
-        }
+            raise MissingArgument(name)
+        for name in sorted(survey.placeholders.keys() - sizes.keys()):
+            raise MissingArgument(name, "size")
         constants = {name: value for name, value in constants.items() if name not in survey.params}
         arguments = {name: constants.get(name, Undeclared(name)) for name in names}
         trace = Trace(self.function.name, constants=sizes)
         return (cache_key(constants), cache_key(sizes)), lambda: PrimFunc(self.function, trace, arguments)
+
+    def _survey(self, arguments: Mapping[str, Any], sizes: dict[str, int], given: Mapping[str, Any]) -> Trace:
+        """Add to `sizes`. If Python code trips over a placeholder whose value is known by then, start again."""
+        survey = Trace(self.function.name, is_survey=True, constants=dict(sizes))
+        try:
+            with suppress(ReachedKernel):
+                evaluate(self.function, survey, arguments)
+        except CompileError:
+            if not (learnt := _learnt(survey, given)):
+                raise
+            sizes |= learnt
+            return self._survey(arguments, sizes, given)
+        sizes |= _learnt(survey, given)
+        return survey
 
     def _from_factory(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> PrimFunc:
         made = self.func(*args, **kwargs)
@@ -137,8 +156,6 @@ class JITFunction:
         return made
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
-        from dataclasses import replace
-
         from tilec.build.exports import GenericKernel
 
         name, constants = self.function.name, dict(options.constants)
@@ -146,13 +163,11 @@ class JITFunction:
         open_names = [key for key in self.signature.parameters if key not in {**self._defaults, **constants}]
         try:
             if open_names and self._lazy is not False:
-                raise MissingArgument(f"the parameter `{open_names[0]}` has no value")
+                raise MissingArgument(open_names[0])
             self._instance((), constants)
         except MissingArgument as missing:
-            wanted = str(missing).split("`")[1]
-            raise GenericKernel(
-                str(missing), f'my_{name} = tilec.export({name}, constants={{"{wanted}": ...}})'
-            ) from None
+            wanted = ", ".join(f'"{key}": ...' for key in (open_names if self._lazy is not False else [missing.name]))
+            raise GenericKernel(str(missing), f"my_{name} = tilec.export({name}, constants={{{wanted}}})") from None
         return [self.compile(**constants).program]
 
 
@@ -169,8 +184,10 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, TensorType) or any(hasattr(type(value), protocol) for protocol in ARRAY_PROTOCOLS)
 
 
-def _size(placeholder: Symbol, survey: Trace, given: Mapping[str, Any]) -> int:
-    """The value of a `T.const`: the first extent or stride that is just that name."""
+def _learnt(survey: Trace, given: Mapping[str, Any]) -> dict[str, int]:
+    """The value of each `T.const`: the first extent or stride that is just that name."""
+    sizes: dict[str, int] = {}
+    names = {symbol.expr: name for name, symbol in survey.placeholders.items()}
     for name, param in survey.params.items():
         if not isinstance(param, Argument) or given.get(name) is None:
             continue
@@ -185,9 +202,9 @@ def _size(placeholder: Symbol, survey: Trace, given: Mapping[str, Any]) -> int:
                 f"{survey.name}: argument `{name}` has shape {shape}, but must have {len(param.extents)} dimension(s)"
             )
         for declared, actual in zip((*param.extents, *(param.declared.steps or ())), (*shape, *strides), strict=False):
-            if declared is placeholder.expr and isinstance(actual, int):
-                return actual
-    raise MissingArgument(f"the size `{placeholder.name}` has no value, and is not an extent of any given tensor")
+            if isinstance(declared, ir.Var) and declared in names and isinstance(actual, int):
+                sizes.setdefault(names[declared], actual)
+    return sizes
 
 
 def cache_key(value: Any) -> Hashable:
@@ -195,6 +212,8 @@ def cache_key(value: Any) -> Hashable:
     kind: Any = type(value)
     if kind in (int, bool, str):
         return kind, value
+    if hasattr(kind, "is_cuda"):
+        return value.dtype, value.shape, value.stride()
     if isinstance(value, float):
         return kind, value.hex()
     if isinstance(value, list | tuple):
@@ -204,7 +223,7 @@ def cache_key(value: Any) -> Hashable:
     if isinstance(value, Scalar):
         return Scalar, value.expr
     if _is_tensor(value) and kind is not TensorType:
-        return (value.dtype, value.shape, value.stride()) if hasattr(kind, "is_cuda") else view_of(value).layout
+        return view_of(value).layout
     if not isinstance(value, Hashable):
         raise TypeError(f"a compile-time argument must be hashable, but a {kind.__name__} is not")
     return kind, value

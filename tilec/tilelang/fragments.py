@@ -1,13 +1,13 @@
-"""Fragments that single threads store to, outside any parallel loop.
+"""Stores to one element of a fragment by several threads.
 
-In TileLang each thread then works on a copy of its own, so `f[k] += 1` adds one, however many threads there are. In the
-IR a fragment is one tile for the block. So a fragment that no tile op touches becomes an array of each thread's own,
-and on the others a store that every thread would make alike is made once.
+Outside a parallel loop each TileLang thread works on a copy of its own, so `f[k] += 1` adds one, however many threads
+there are. In the IR a fragment is one tile for the block. So a fragment that no tile op touches becomes an array of
+each thread's own, and on the others a store that every thread would make alike is made once.
 """
 
 from __future__ import annotations
 
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from tilec import ir
 from tilec.diagnostics import CompileError
@@ -32,6 +32,31 @@ def settle_thread_stores(body: ir.Block) -> ir.Block:
 
     body = ir.substitute(ir.rewrite(body, fill_in_each_thread), private)
     return _store_once(body, Uniformity(body))
+
+
+def refuse_races(loop: ir.Parallel) -> None:
+    """Refuse `total[i] += x[i, j]` in a loop over i and j: the iterations would each add to a copy of their own."""
+    depends: dict[ir.Leaf, set[ir.Leaf]] = {}
+
+    def sources(tree: Any) -> set[ir.Leaf]:
+        return {source for leaf in ir.find(tree, ir.Leaf) for source in depends.get(leaf, {leaf})}
+
+    for op in loop.body:
+        if isinstance(op, ir.Let):
+            depends[op.var] = sources(op.value)
+        elif isinstance(op, ir.Store) and op.target.buffer.scope is ir.Scope.FRAGMENT:
+            indices, value = sources(op.target.indices), sources(op.value)
+            is_traceable = all(leaf in loop.axes for leaf in indices)
+            folded = [
+                axis for axis, size in zip(loop.axes, loop.shape, strict=True) if size > 1 and axis in value - indices
+            ]
+            if folded and op.target.buffer in value and is_traceable:
+                message = (
+                    f"iterations that differ in `{folded[0].name}` update the same element of `{op.target.buffer.name}`"
+                )
+                raise CompileError(
+                    message, op.location, hint="use a reduction such as T.reduce_sum, or T.alloc_reducer"
+                )
 
 
 def _stored_by_threads(block: ir.Block, uniformity: Uniformity) -> set[ir.Buffer]:

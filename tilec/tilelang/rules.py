@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tilec import ir
-from tilec.frontend import UNBOUND, Arm, Loop, Storage, Unavailable, current, known
+from tilec.frontend import Arm, Loop, Storage, Unavailable, current, known
 from tilec.tilelang.builtins.loops import Serial, python_range
 from tilec.tilelang.builtins.maths import PYTHON_STAND_INS
 from tilec.tilelang.parameters import Undeclared, declare, is_run_time
@@ -39,6 +39,23 @@ class TileLang(Arithmetic):
 
     def unpack(self, value: Any, count: int) -> Iterable[Any]:
         return [value] if isinstance(value, Symbol) and count == 1 else super().unpack(value, count)
+
+    # A variable that is kept in a container or an attribute is read and assigned as one that a name holds.
+
+    def get_item(self, container: Any, index: Any, place: bool = False) -> Any:
+        return self.read(container[index])
+
+    def get_attribute(self, owner: Any, attribute: str, place: bool = False) -> Any:
+        return self.read(getattr(owner, attribute))
+
+    def set_item(self, container: Any, index: Any, value: Any) -> None:
+        is_kept = isinstance(container, list) or (isinstance(container, dict) and index in container)
+        if not (is_kept and _stored(container[index], value)):
+            container[index] = value
+
+    def set_attribute(self, owner: Any, attribute: str, value: Any) -> None:
+        if not _stored(getattr(owner, attribute, None), value):
+            setattr(owner, attribute, value)
 
     def bind(self, name: str, value: Any, held: Any) -> Any:
         if isinstance(value, Variable | Tensor):
@@ -89,7 +106,7 @@ class TileLang(Arithmetic):
         changed = [arm.held for arm in arms if arm.changed]
         if any(is_symbolic(held) or isinstance(held, Storage | Unavailable) for held in changed):
             return ended(name)
-        plain = [arm.held for arm in arms if isinstance(arm.held, int | float) and arm.held is not UNBOUND]
+        plain = [arm.held for arm in arms if isinstance(arm.held, int | float)]
         if len(set(plain)) > 1 and (location := builder().location) and not trace().is_survey:
             message = (
                 f"`{name}` is a Python value, so it is {changed[-1]} after this block whether or not the block runs"
@@ -102,3 +119,9 @@ class TileLang(Arithmetic):
             return super().assertion(condition, message)
         with current().emitting_into(trace().checks):
             super().assertion(condition, message)
+
+
+def _stored(held: Any, value: Any) -> bool:
+    if is_store := isinstance(held, Variable) and not isinstance(value, Variable):
+        held.store(value)
+    return is_store

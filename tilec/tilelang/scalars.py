@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilec import ir
 from tilec.frontend import Dialect, Value, fault, known
 from tilec.tilelang.dtypes import DataType
+from tilec.tilelang.trace import builder, is_in_kernel
 
+MAX_NODES = 256  # of one expression
 BITWISE = ("and", "or", "xor")
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
@@ -55,6 +58,8 @@ def promote(dtypes: Sequence[ir.DType]) -> ir.DType:
 
 class Arithmetic(Dialect):
     def wrap(self, expr: ir.Expr) -> Scalar:
+        if is_in_kernel() and next(itertools.islice(ir.walk(expr), MAX_NODES, None), None) is not None:
+            expr = builder().let(expr)  # or else squaring a value n times in a Python helper would make 2**n nodes
         return Symbol(expr) if isinstance(expr, ir.Var) else Scalar(expr)
 
     def describe(self, value: Any) -> str:

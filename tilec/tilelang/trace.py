@@ -87,6 +87,11 @@ def launch(what: str) -> Launch:
     return active
 
 
+def is_in_kernel() -> bool:
+    active = _ACTIVE.get()
+    return active is not None and active.launch is not None
+
+
 def in_parallel() -> bool:
     active = trace().launch
     return active is not None and active.parallel_depth > 0

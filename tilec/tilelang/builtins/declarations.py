@@ -8,7 +8,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import CompileError
-from tilec.frontend import Function, current, fault
+from tilec.frontend import Function, current, fault, is_scalar
 from tilec.tilelang.aliases import alias
 from tilec.tilelang.dtypes import DataType
 from tilec.tilelang.parameters import Argument, Pointer, TensorType
@@ -124,13 +124,12 @@ def const(name: str, dtype: Any = "int32") -> Any:
             "T.const belongs in a function under `tilelang.jit`", hint="for a run-time size use T.dynamic"
         )
 
+    known = state.constants
+
     def size(one: str) -> Any:
-        if state.is_survey and one not in (state.constants or {}):
-            return state.placeholders.setdefault(one, Symbol(one, dtype))
-        if one not in (state.constants or {}):
+        if not state.is_survey and one not in known:
             raise CompileError(f"`{one}` must be declared before the first T.Kernel")
-        state.placeholders.setdefault(one, Symbol(one, dtype))
-        return (state.constants or {})[one]
+        return known.get(one, state.placeholders.setdefault(one, Symbol(one, dtype)))
 
     return _one_or_many(name, size)
 
@@ -138,7 +137,7 @@ def const(name: str, dtype: Any = "int32") -> Any:
 @builtin(GROUP)
 def empty(*shape: Any, dtype: Any = None) -> Tensor:
     """An output that each call allocates, uninitialised. The function must return it."""
-    if dtype is None and len(shape) > 1 and not isinstance(shape[-1], int | Scalar):
+    if dtype is None and len(shape) > 1 and not is_scalar(shape[-1]):
         shape, dtype = shape[:-1], shape[-1]
     declared = TensorType(as_shape(shape[0] if len(shape) == 1 else shape), DataType(dtype or "float32"))
     trace().outputs.append(output := declared.declare("", builder().location))

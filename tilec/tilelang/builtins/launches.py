@@ -97,7 +97,7 @@ def _axis(dim: Any) -> int:
 def get_thread_binding(dim: int = 0) -> Any:
     """The thread's index in its block, along one axis."""
     threads, axis = launch("a thread's index").threads, _axis(dim)
-    if threads[axis] == 1:
+    if axis and threads[axis] == 1:
         return wrap(ir.const(0))
     index = ir.THREAD // math.prod(threads[:axis])
     return wrap(index if math.prod(threads[axis + 1 :]) == 1 else index % threads[axis])

@@ -14,6 +14,7 @@ from tilec.ir.builder import AXIS_NAMES
 from tilec.tilelang.builtins.maths import minimum
 from tilec.tilelang.builtins.reducers import reduce_in_registers
 from tilec.tilelang.builtins.storage import alloc_var
+from tilec.tilelang.fragments import refuse_races
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.scalars import as_constant, as_extent, as_index, wrap
 from tilec.tilelang.trace import annotated, builder, in_parallel, launch, require_block, trace
@@ -173,7 +174,11 @@ class Parallel(_RunTimeLoop):
         opened.parallel_depth -= 1
         with annotated(self.annotations):
             for op in ops:
-                reduce_in_registers(_fuse(op)) if isinstance(op, ir.Parallel) else build.emit(op)
+                if isinstance(op, ir.Parallel):
+                    refuse_races(fused := _fuse(op))
+                    reduce_in_registers(fused)
+                else:
+                    build.emit(op)
 
 
 def _fuse(loop: ir.Parallel) -> ir.Parallel:

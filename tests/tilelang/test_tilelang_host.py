@@ -1,0 +1,201 @@
+"""compile, jit in both styles, dynamic sizes, exports, the profiler and the autotuner."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilec
+import tilec.tilelang as tilelang
+import tilec.tilelang.language as T
+from tilec.build.exports import ExportOptions, GenericKernel
+from tilec.runtime import Array
+
+
+@T.macro
+def scale_into(X, Y, factor, block=32):
+    with T.Kernel(T.ceildiv(Y.shape[0], block), threads=32) as bx:
+        for i in T.Parallel(block):
+            Y[bx * block + i] = X[bx * block + i] * factor
+
+
+def scale_program(n, factor):
+    @T.prim_func
+    def scale(X: T.Tensor(n), Y: T.Tensor(n)):
+        scale_into(X, Y, factor)
+
+    return scale
+
+
+@tilelang.jit
+def eager_scale(X, factor=2, block=32):
+    n = T.const("n")
+    X: T.Tensor[[n], T.float32]
+    Y = T.empty(n)
+    scale_into(X, Y, factor, block)
+    return Y
+
+
+def test_numpy_arrays_in_and_out(whole):
+    x = whole(40)
+    y = eager_scale(x)
+    assert isinstance(y, np.ndarray)
+    assert_array_equal(y, 2 * x)
+    assert_array_equal(eager_scale(x[::2], factor=3), 3 * x[::2])
+    assert_array_equal(eager_scale(x, -0.5), -0.5 * x)
+
+
+def test_eager_kernels_are_cached_by_constants_and_sizes(whole):
+    kernel = eager_scale.compile(n=40)
+    assert eager_scale.compile(whole(40), 2) is kernel
+    assert eager_scale.compile(T.Tensor(40)) is kernel
+    assert len({id(kernel), id(eager_scale.compile(n=41)), id(eager_scale.compile(n=40, factor=2.0))}) == 3
+
+
+def test_one_kernel_serves_all_dynamic_sizes_strides_and_scalars(whole):
+    @tilelang.jit
+    def pad(X, offset: T.float32, Bias=None):
+        rows, stride = T.dynamic("rows, stride")
+        columns = T.const("columns")
+        X: T.StridedTensor((rows, columns), (stride, 1), "float32")
+        if Bias is not None:
+            Bias: T.Tensor(columns)
+        Y, Count = T.empty(rows + 1, columns), T.empty((1,), "int32")
+        with T.Kernel(rows + 1, threads=32) as row:
+            Count[0] = rows
+            for j in T.Parallel(columns):
+                Y[row, j] = X[row, j] + offset + (0 if Bias is None else Bias[j])
+        return Count, Y
+
+    x, bias = whole(9, 20), whole(8)
+    for view, offset in [(x[:, :8], 1.0), (x[::2, 3:11], 2.0), (x[::2, 3:11], 3.0), (x[::2, 3:11], 4.0)]:
+        count, y = pad(view, offset)
+        assert count == len(view)
+        assert_array_equal(y, np.pad(view, ((0, 1), (0, 0))) + offset)
+    assert pad.compile(x[:, :8], 1.0) is pad.compile(x[:2, :8], 5.0)
+    assert_array_equal(pad(x[:, :8], 0.0, bias)[1][:-1], x[:, :8] + bias)
+
+
+def test_python_code_may_use_a_size_once_it_is_declared(whole):
+    @tilelang.jit
+    def padded(X):
+        n = T.const("n")
+        X: T.Tensor(n)
+        if n > 100:
+            raise ValueError("too long")
+        Y = T.empty(tilelang.next_power_of_2(n))
+        scale_into(X, Y, 1)
+        return Y
+
+    x = whole(40)
+    assert_array_equal(padded(x), np.pad(x, (0, 24)))
+    with pytest.raises(ValueError, match="too long"):
+        padded(whole(101))
+
+
+def test_size_is_solved_from_an_affine_extent(whole):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def head(X: T.Tensor(3 * n + 1), Y: T.Tensor(n)):
+        scale_into(X, Y, 1)
+
+    kernel, x = tilelang.compile(head, out_idx=-1), whole(31)
+    assert_array_equal(kernel(x), x[:10])
+    assert_array_equal(kernel(x[:7]), x[:2])
+
+
+def test_lazy_factories(whole):
+    through_a_helper = tilelang.jit(out_idx=[1])(lambda n, factor=5: scale_program(n, factor))
+    x = whole(40)
+    assert_array_equal(through_a_helper(40)(x), 5 * x)
+    assert through_a_helper(40) is through_a_helper(n=40, factor=5)
+
+
+def test_outputs_come_in_the_order_of_out_idx():
+    @T.prim_func
+    def main(A: T.Tensor(1), B: T.Tensor(2)):
+        with T.Kernel(1):
+            T.fill(A, 1)
+            T.fill(B, 2)
+
+    assert [out.shape[0] for out in tilelang.compile(main, out_idx=[-1, 0])()] == [2, 1]
+
+
+def test_pointer_parameters_take_arrays_or_addresses(device, whole):
+    @T.prim_func
+    def main(x: T.ptr, y: T.ptr, n: T.int32):
+        scale_into(T.make_tensor(x, n, "float32"), T.make_tensor(y, (n,), "float32"), 2)
+
+    kernel, values = tilelang.compile(main), whole(4, 10)
+    x, y = Array.from_numpy(device, values), Array.from_numpy(device, np.zeros(40, np.float32))
+    kernel(x, y.address, 35)
+    assert_array_equal(y.numpy(), [*2 * values.ravel()[:35], *[0] * 5])
+    with pytest.raises(ValueError, match="has 160 bytes"):
+        kernel(x, y, 41)
+
+
+def test_arguments_are_checked(whole):
+    kernel = tilelang.compile(scale_program(40, 2), out_idx=1)
+    with pytest.raises(TypeError, match="`X` has dtype int32"):
+        kernel(whole(40, dtype=np.int32))
+    with pytest.raises(ValueError, match="`X` has shape"):
+        kernel(whole(41))
+    with pytest.raises(ValueError, match="must have 1 dimension"):
+        eager_scale(whole(4, 4))
+    with pytest.raises(TypeError, match="did you mean `factor`"):
+        eager_scale(whole(4), facter=2)
+    with pytest.raises(TypeError, match="`X`"):
+        eager_scale([1.0, 2.0])
+
+
+def test_exports():
+    def outputs(kernel):
+        (program,) = kernel.__tilec_programs__(ExportOptions())
+        return [param.output for param in program.params]
+
+    assert outputs(scale_program(8, 2)) == [False, False]
+    assert outputs(tilelang.compile(scale_program(8, 2), out_idx=1)) == [False, True]
+    assert outputs(tilec.export(eager_scale, constants={"n": 8})) == [False, True]
+    for generic in (eager_scale, tilelang.jit(scale_program)):
+        with pytest.raises(GenericKernel, match="`n` has no value"):
+            outputs(generic)
+
+
+def test_pass_configs_reach_the_kernel():
+    keys = tilelang.PassConfigKey
+    configs = {keys.TL_ENABLE_FAST_MATH: True, "tl.disable_tma_lower": True, keys.TL_SOME_LATER_SWITCH: True}
+    (kernel,) = tilelang.compile(scale_program(8, 2), pass_configs=configs).program.kernels
+    assert kernel.annotations == {"fast_math": True, "tma": False}
+    with pytest.raises(AttributeError):
+        _ = keys.TL_ENABLE_FASTMATH
+
+
+def test_importing_the_dialect_does_not_import_torch():
+    subprocess.run([sys.executable, "-c", "import sys, tilec.tilelang; assert 'torch' not in sys.modules"], check=True)
+
+
+def test_torch_tensors_and_the_profiler(torch_device):
+    torch = pytest.importorskip("torch")
+    x = torch.arange(40.0, device=torch_device)
+    assert torch.equal(eager_scale(x), 2 * x)
+    profiler = eager_scale.compile(n=40).get_profiler(tilelang.TensorSupplyType.Randn)
+    profiler.assert_allclose(lambda x: 2 * x)
+    profiler.assert_consistent(repeat=1)
+    with pytest.raises(AssertionError, match="are not close"):
+        profiler.assert_allclose(lambda x: 3 * x)
+    assert profiler.do_bench(warmup=1, rep=1) > 0
+
+
+def test_autotuner_passes_over_configurations_that_fail(torch_device):
+    torch = pytest.importorskip("torch")
+
+    @tilelang.autotune(configs=[{"factor": 3}, {"factor": 2}], ref_prog=lambda x: 2 * x, warmup=1, rep=1)
+    @tilelang.jit(out_idx=[1])
+    def tuned(n, factor=7):
+        return scale_program(n, factor)
+
+    assert tuned(40).config == {"factor": 2}
+    assert tuned(40, factor=3)(torch.ones(40, device=torch_device))[0] == 3
