@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import ml_dtypes
@@ -16,19 +17,19 @@ class DType:
     size: int  # in bytes
     cuda: str
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "float"
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(getattr(ml_dtypes, self.name, self.name))
 
-    @property
+    @cached_property
     def limits(self) -> tuple[Any, Any]:
         """The lowest and highest finite values."""
         if self.is_float:
@@ -45,6 +46,8 @@ class DType:
             with np.errstate(all="ignore"):
                 return float(np.float64(value).astype(self.numpy))
         low, high = self.limits
+        if type(value) is int and low <= value <= high:
+            return value
         if isinstance(value, float | np.floating):
             return 0 if np.isnan(value) else int(min(max(float(value), low), high))
         return int((int(value) - low) % (high - low + 1) + low)

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilec.diagnostics import InternalError
 from tilec.ir.dtypes import DType, boolean, f32, i32, i64
-from tilec.ir.node import Leaf, Node
+from tilec.ir.node import Leaf, Node, remembered
 
 Operand: TypeAlias = "Expr | bool | int | float"
 
@@ -93,7 +93,7 @@ class Call(Expr):
     args: tuple[Expr, ...]
     dtype: DType
 
-    @cached_property
+    @remembered
     def _hash(self) -> int:
         return hash((self.name, self.args, self.dtype.name))
 
@@ -136,6 +136,8 @@ def constant_of(value: Operand) -> Any:
 
 
 def cast(value: Operand, dtype: DType) -> Expr:
+    if isinstance(value, Expr) and value.dtype is dtype and not (dtype.is_float and isinstance(value, Const)):
+        return value
     if (known := constant_of(value)) is not None:
         return const(known, dtype)
     assert isinstance(value, Expr)
@@ -179,6 +181,10 @@ def call(name: str, *operands: Operand) -> Expr:
 
 
 def _unify(name: str, operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
+    if len(operands) == 2:  # by far the commonest case: index arithmetic
+        left, right = operands
+        if isinstance(left, Expr) and isinstance(right, Expr) and left.dtype is right.dtype is i32:
+            return left, right
     dtypes = {operand.dtype for operand in operands if isinstance(operand, Expr)}
     if dtypes <= {i32}:
         dtypes |= {const(operand).dtype for operand in operands if not isinstance(operand, Expr)}

@@ -18,7 +18,7 @@ from tilec.ir.dtypes import i32, i64
 from tilec.ir.expr import FALSE, PRIMITIVES, THREAD, TRUE, Call, Const, Expr, Var, const, constant_of
 from tilec.ir.linear import Linear
 from tilec.ir.memory import AXES, Buffer, Load, View
-from tilec.ir.node import find, rewrite, substitute, walk
+from tilec.ir.node import Node, find, rewrite, substitute, walk
 from tilec.ir.ops import Block, For, Let, ops_in
 from tilec.ir.program import Kernel
 from tilec.ir.thread_ops import GRID_SIZE
@@ -35,6 +35,7 @@ class Facts:
         self.values: dict[Var, Expr] = {}  # of the variables whose definitions read no memory, expanded
         self.ranges: dict[Var, Bounds] = {}
         self.divisors: dict[Var, int] = {}
+        self._nearer: dict[Var, Bounds] = {}  # from `within`, and ahead of `ranges`
         if kernel is not None:
             self._learn_launch(kernel)
             self.learn(kernel.body)
@@ -77,7 +78,7 @@ class Facts:
     def within(self, variables: Iterable[Var], extents: Iterable[int]) -> Facts:
         """These facts, and that each of the variables counts up to its extent."""
         facts = copy.copy(self)
-        facts.ranges = self.ranges | {var: (0, extent - 1) for var, extent in zip(variables, extents, strict=False)}
+        facts._nearer = self._nearer | {var: (0, extent - 1) for var, extent in zip(variables, extents, strict=False)}
         return facts
 
     def expand(self, expr: Any) -> Any:
@@ -94,7 +95,7 @@ class Facts:
         if isinstance(expr, Const):
             return int(expr.value), int(expr.value)
         if isinstance(expr, Var):
-            return self.ranges.get(expr, limits)
+            return self._nearer.get(expr) or self.ranges.get(expr, limits)
         if not isinstance(expr, Call) or not all(arg.dtype.is_integer for arg in expr.args[expr.name == "select" :]):
             return limits
         low, high = _interval(expr.name, [self.bounds(arg) for arg in expr.args], limits)
@@ -205,7 +206,7 @@ def evaluate(expr: Expr, values: Mapping[Var, Any]) -> Any:
 
 
 def _size(expr: Expr) -> int:
-    return sum(1 for _ in walk(expr))
+    return len(find(expr, Node))
 
 
 def _interval(name: str, args: list[Bounds], limits: Bounds) -> Bounds:

@@ -2,25 +2,71 @@
 
 A node is a frozen dataclass. Its children are the nodes in its fields, directly or within tuples, so a new kind of node
 needs no traversal code. Variables and buffers are leaves, and are compared by identity.
+
+Passes ask the same questions of the same ops many times, and change few of them. Nodes never change, so each remembers
+its children, and an op remembers everything below it.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any, ClassVar, Generic, TypeVar
 
 T = TypeVar("T")
 N = TypeVar("N", bound="Node")
 
 
+class remembered(Generic[T]):
+    """A property that is computed once. Unlike `functools.cached_property` before Python 3.12, it takes no lock."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, node: Any, owner: type | None = None) -> T:
+        if node is None:
+            return self  # type: ignore[return-value]
+        value = node.__dict__[self.name] = self.compute(node)
+        return value
+
+
+@cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
 class Node:
+    is_landmark: ClassVar[bool] = False  # it remembers all the nodes below it
+
     def replace(self: N, **changes: Any) -> N:
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        kind: Any = type(self)
+        copy, values = object.__new__(kind), self.__dict__
+        fields = {name: values[name] for name in _field_names(kind)}
+        if not changes.keys() <= fields.keys():
+            raise TypeError(f"{kind.__name__} has no field `{min(changes.keys() - fields.keys())}`")
+        copy.__dict__.update(fields, **changes)
+        return copy  # type: ignore[no-any-return]
 
     def parts(self) -> dict[str, Any]:
         """The fields that hold nodes or tuples."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, Node | tuple)}
+        return self._parts
+
+    @remembered
+    def _parts(self) -> dict[str, Any]:
+        kind: Any = type(self)
+        values = self.__dict__
+        return {name: values[name] for name in _field_names(kind) if isinstance(values[name], _BRANCHES)}
+
+    @remembered
+    def _below(self) -> list[Node]:
+        nodes: list[Node] = []
+        _collect(self._parts.values(), nodes)
+        return nodes
+
+    @remembered
+    def _leaves(self) -> set[Leaf]:
+        return {node for node in self._below if isinstance(node, Leaf)}
 
     def rebuild(self, changes: dict[str, Any]) -> Node:
         """This node with new children. Calls override it to fold constants."""
@@ -35,20 +81,29 @@ class Node:
 class Leaf(Node):
     """A node that stands for itself, whatever its fields hold."""
 
-    def parts(self) -> dict[str, Any]:
-        return {}
+    _parts: Any = {}  # noqa: RUF012
+
+
+_BRANCHES = (Node, tuple)
+
+
+def _collect(items: Iterable[Any], nodes: list[Node]) -> None:
+    for item in items:
+        if isinstance(item, Node):
+            nodes.append(item)
+            if item.is_landmark:
+                nodes += item._below
+            elif parts := item._parts:
+                _collect(parts.values(), nodes)
+        elif isinstance(item, tuple):
+            _collect(item, nodes)
 
 
 def walk(tree: Any) -> Iterator[Node]:
     """Every node in a node or a tuple, parents first, in program order."""
-    pending = [tree]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, tuple):
-            pending.extend(reversed(item))
-        elif isinstance(item, Node):
-            yield item
-            pending.extend(reversed(item.parts().values()))
+    nodes: list[Node] = []
+    _collect((tree,), nodes)
+    return iter(nodes)
 
 
 def find(tree: Any, kind: type[T]) -> list[T]:
@@ -62,16 +117,13 @@ def rewrite(tree: T, rule: Callable[[Any], Any]) -> T:
     """
 
     def visit(item: Any) -> Any:
-        if isinstance(item, tuple):
-            results: list[Any] = []
-            for result in map(visit, item):
-                results.extend(result) if isinstance(result, list) else results.append(result)
-            unchanged = len(results) == len(item) and all(new is old for new, old in zip(results, item, strict=True))
-            return item if unchanged else tuple(results)
-        if not isinstance(item, Node):
-            return item
-        changes = {name: new for name, old in item.parts().items() if (new := visit(old)) is not old}
-        return rule(item.rebuild(changes) if changes else item)
+        if isinstance(item, Node):
+            changes: dict[str, Any] = {}
+            for name, old in item._parts.items():
+                if (new := visit(old)) is not old:
+                    changes[name] = new
+            return rule(item.rebuild(changes) if changes else item)
+        return _each(item, visit) if isinstance(item, tuple) else item
 
     result: T = visit(tree)
     return result
@@ -79,6 +131,27 @@ def rewrite(tree: T, rule: Callable[[Any], Any]) -> T:
 
 def substitute(tree: T, replacements: Mapping[Any, Any]) -> T:
     """Replace variables and buffers, all at once."""
-    if not replacements:
-        return tree
-    return rewrite(tree, lambda node: replacements.get(node, node) if isinstance(node, Leaf) else node)
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, Leaf):
+            return replacements.get(item, item)
+        if isinstance(item, tuple):
+            return _each(item, visit)
+        if not isinstance(item, Node) or (item.is_landmark and replacements.keys().isdisjoint(item._leaves)):
+            return item
+        changes = {name: new for name, old in item._parts.items() if (new := visit(old)) is not old}
+        return item.rebuild(changes) if changes else item
+
+    result: T = visit(tree) if replacements else tree
+    return result
+
+
+def _each(items: tuple[Any, ...], visit: Callable[[Any], Any]) -> tuple[Any, ...]:
+    """The same tuple if `visit` changes nothing in it."""
+    results: list[Any] = []
+    changed = False
+    for item in items:
+        result = visit(item)
+        changed = changed or result is not item
+        results.extend(result) if isinstance(result, list) else results.append(result)
+    return tuple(results) if changed else items

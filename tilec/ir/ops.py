@@ -12,14 +12,14 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
-from functools import cache, cached_property
+from functools import cache
 from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, get_type_hints
 
 from tilec.diagnostics import InternalError, Location
 from tilec.ir.dtypes import boolean
 from tilec.ir.expr import Expr, Var
 from tilec.ir.memory import Buffer, Load, Scope, View
-from tilec.ir.node import Leaf, Node, find, substitute, walk
+from tilec.ir.node import Leaf, Node, find, remembered, substitute, walk
 
 T = TypeVar("T")
 
@@ -56,11 +56,11 @@ class Access:
 
     @property
     def reads(self) -> bool:
-        return Mode.READ in self.mode
+        return self.mode is not Mode.WRITE
 
     @property
     def writes(self) -> bool:
-        return Mode.WRITE in self.mode
+        return self.mode is not Mode.READ
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,7 @@ class Op(Node):
 
     collective: ClassVar[bool] = False  # the whole team of threads runs it together, with the same operands
     observable: ClassVar[bool] = False  # it does something beyond its memory accesses, so it is never dead
+    is_landmark = True
 
     @property
     def _markers(self) -> dict[str, object]:
@@ -79,17 +80,17 @@ class Op(Node):
     def marked(self, marker: object) -> dict[str, Any]:
         return {name: getattr(self, name) for name, found in self._markers.items() if found is marker}
 
-    @property
+    @remembered
     def blocks(self) -> list[Block]:
         return list(self.marked(Marker.BODY).values())
 
-    @property
+    @remembered
     def operands(self) -> tuple[Any, ...]:
         """The expressions and views that this op uses itself, apart from its blocks."""
         markers = self._markers
         return tuple(value for name, value in self.parts().items() if not isinstance(markers.get(name), Marker))
 
-    @property
+    @remembered
     def defined(self) -> list[Leaf]:
         """The variables and buffers that this op introduces: for its blocks if it has any, else for what follows."""
         return find(tuple(self.marked(Marker.DEFINES).values()), Leaf)
@@ -106,13 +107,14 @@ class Op(Node):
         """Every access to memory, in its blocks too."""
         return self._accesses
 
-    @cached_property
+    @remembered
     def _accesses(self) -> list[Access]:
         return self.own_accesses() + [access for block in self.blocks for op in block for access in op.accesses()]
 
     def map_blocks(self: OpT, change: Any) -> OpT:
-        blocks = {name: tuple(change(block)) for name, block in self.marked(Marker.BODY).items()}
-        return self.replace(**blocks) if blocks else self
+        if not self.blocks:
+            return self
+        return self.replace(**{name: tuple(change(block)) for name, block in self.marked(Marker.BODY).items()})
 
     def check(self) -> None:
         """Raise if this op is malformed."""
