@@ -35,7 +35,7 @@ from tilec.passes.gemm_plans import STEP_BYTES, GemmPlan, Instruction, partition
 from tilec.passes.target import WARP, WARPGROUP, Target
 
 ACCUMULATOR_REGISTERS = 160  # in each thread, beyond which the rest of a kernel starts to spill
-MOST_WARPGROUPS = 4
+ALL_REGISTERS = 256  # threads; they can use the whole register file, so more would bring no further room
 
 
 def choose_gemm_instructions(kernel: Kernel, target: Target) -> Kernel:
@@ -124,6 +124,6 @@ def _best_team(gemms: list[Gemm], kernel: Kernel, target: Target) -> int:
         team = WARPGROUP * max(n for n in range(1, max(1, kernel.team // WARPGROUP) + 1) if slabs % n == 0)
     else:
         team = -(-kernel.team // WARP) * WARP
-    while accumulated > team * ACCUMULATOR_REGISTERS and 2 * team <= MOST_WARPGROUPS * WARPGROUP:
+    while accumulated > team * ACCUMULATOR_REGISTERS and 2 * team <= ALL_REGISTERS:
         team *= 2
     return team

@@ -1,8 +1,9 @@
-"""Keep the tensor cores busy from one iteration to the next."""
+"""Wait for products as late as possible, so that the tensor cores go from one to the next without a gap."""
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +13,12 @@ from tilec.ir.schedule import AwaitGemms, Fetch, Release, Signal, Wait
 from tilec.passes.target import Target
 
 SHALLOWEST = 3  # in a loop of products alone, the one in flight holds a stage that a shallower ring can't spare
+MOST_IN_FLIGHT = 200  # registers that running products may hold in each thread
 
 
 def sink_gemm_waits(kernel: Kernel, target: Target) -> Kernel:
-    """Leave the products that end a loop's body running, until the next iteration has issued its first.
+    """Neighbouring products are issued as a batch, with one wait. The batch that ends a loop's body is left running
+    until the next iteration has issued its first.
 
                                     if n > 0
     for k in range(n)                 for k in range(n)
@@ -24,73 +27,104 @@ def sink_gemm_waits(kernel: Kernel, target: Target) -> Kernel:
       release tiles                     if k > 0: release tiles
                                       await_gemms pending=0;  release tiles
 
-    If other work follows that first product, it needs the result, and the wait is for everything.
+    If other work follows that first batch, it needs the results, and the wait is for everything.
     """
     facts = Facts(kernel)
 
-    def sink(op: Any) -> Any:
-        is_counted = isinstance(op, For) and facts.bounds(op.step)[0] > 0
-        return _sunk(op, ending) if is_counted and (ending := _ending(op)) is not None else op
+    def sink(loop: Any) -> Any:
+        if not isinstance(loop, For) or not any(isinstance(op, Gemm) for op in loop.body):
+            return loop
+        parts = _parts(loop.body)
+        if facts.bounds(loop.step)[0] > 0 and _can_run_on(loop, parts):
+            return _running_on(loop, parts)
+        return loop.replace(body=tuple(op for part in parts for op in part.completed()))
 
     return kernel.with_body(rewrite(kernel.body, sink))
+
+
+@dataclasses.dataclass
+class Part:
+    """Consecutive ops: a batch of products with the signals among them, or else other work."""
+
+    ops: list[Op]
+
+    @property
+    def gemms(self) -> list[Gemm]:
+        return [op for op in self.ops if isinstance(op, Gemm) and _only_issues(op)]
+
+    @property
+    def releases(self) -> list[Op]:
+        return [op for op in self.ops if isinstance(op, Release)]
+
+    def issued(self) -> list[Op]:
+        def leave_running(op: Op) -> Op:
+            return op.replace(plan=dataclasses.replace(op.plan, asynchronous=True)) if isinstance(op, Gemm) else op
+
+        return [leave_running(op) for op in self.ops if not isinstance(op, Release)]
+
+    def completed(self) -> list[Op]:
+        return [*self.issued(), _await(self.gemms), *self.releases] if self.gemms else self.ops
 
 
 def _only_issues(op: Op) -> bool:
     if isinstance(op, Gemm):
         return bool(op.plan.instruction == "wgmma")
-    return isinstance(op, Signal) or (
-        isinstance(op, Let) and all(a.buffer.scope is Scope.GLOBAL for a in op.accesses())
-    )
+    if isinstance(op, Signal):
+        return op.pipeline.engine == "tma"
+    return isinstance(op, Let) and all(access.buffer.scope is Scope.GLOBAL for access in op.accesses())
 
 
-def _ending(loop: For) -> int | None:
-    """Where the products start that may be left running; None if there are none."""
-    body, start = loop.body, len(loop.body)
-    while start and _only_issues(body[start - 1]):
-        start -= 1
-    places = [at for at, op in enumerate(body) if isinstance(op, Gemm)]
-    ending = min((at for at in places if at >= start), default=None)
-    if ending is None or not (waits := find(body, Wait)) or any(wait.pipeline.engine != "tma" for wait in waits):
-        return None
-    gemms = find(body[ending:], Gemm)
-    sums, inner = {gemm.c.buffer for gemm in gemms}, {leaf for op in ops_in(body) for leaf in op.defined}
-    written = {a.buffer for op in ops_in(body) if not isinstance(op, Fetch) for a in op.own_accesses() if a.writes}
-    operands = {view.buffer for gemm in gemms for view in (gemm.a, gemm.b) if view.buffer.scope is Scope.SHARED}
-    if sums & inner or operands & written:
-        return None
-    depth = min((release.pipeline.depth for release in find(body[ending:], Release)), default=SHALLOWEST)
-    if start == 0:
-        return ending if depth >= SHALLOWEST and all(gemm.a.buffer.scope is Scope.SHARED for gemm in gemms) else None
-    first = places[0]
-    is_clear = sums.isdisjoint(access.buffer for access in accesses_in(body[: first + 1]))
-    return ending if first < ending and depth > 1 and _only_issues(body[first]) and is_clear else None
+def _parts(body: Block) -> list[Part]:
+    parts: list[Part] = []
+    for issues, group in itertools.groupby(body, _only_issues):
+        parts.append(Part([]))
+        for op in group:
+            sums = {gemm.c.buffer for gemm in parts[-1].gemms}
+            if issues and isinstance(op, Gemm) and (not sums or op.a.buffer in sums):
+                parts.append(Part([]))
+            parts[-1].ops.append(op)
+    return [part for part in parts if part.ops]
 
 
-def _asynchronous(ops: Sequence[Op]) -> Block:
-    def leave_running(op: Op) -> Op:
-        return op.replace(plan=dataclasses.replace(op.plan, asynchronous=True)) if isinstance(op, Gemm) else op
-
-    return tuple(leave_running(op) for op in ops if not isinstance(op, Release))
+def _await(gemms: Sequence[Gemm]) -> AwaitGemms:
+    return AwaitGemms(0, tuple(dict.fromkeys(gemm.c for gemm in gemms)), location=gemms[-1].location)
 
 
-def _sunk(loop: For, ending: int) -> list[Op]:
-    gemms, releases = find(loop.body[ending:], Gemm), find(loop.body[ending:], Release)
-    sums = tuple(dict.fromkeys(gemm.c for gemm in gemms))
-    place, first = next((at, op) for at, op in enumerate(loop.body) if isinstance(op, Gemm))
-    build = Builder(first.location)
+def _can_run_on(loop: For, parts: list[Part]) -> bool:
+    last, first = parts[-1], next((at for at, part in enumerate(parts) if part.gemms), 0)
+    if not last.gemms or not find(loop.body, Wait):
+        return False
+    sums, inner = {gemm.c.buffer for gemm in last.gemms}, {leaf for op in ops_in(loop.body) for leaf in op.defined}
+    written = {a.buffer for op in ops_in(loop.body) if not isinstance(op, Fetch) for a in op.own_accesses() if a.writes}
+    operands = {view.buffer for gemm in last.gemms for view in (gemm.a, gemm.b)}
+    in_shared = {buffer for buffer in operands if buffer.scope is Scope.SHARED}
+    ahead = tuple(op for part in parts[: first + (parts[first] is not last)] for op in part.ops)
+    if sums & inner or in_shared & written or sums.intersection(access.buffer for access in accesses_in(ahead)):
+        return False
+    if any(wait.pipeline.engine != "tma" for wait in find(loop.body, Wait)):
+        return False
+    depth = min((release.pipeline.depth for release in find(tuple(last.ops), Release)), default=SHALLOWEST)
+    if parts[first] is last:
+        return depth >= SHALLOWEST and operands == in_shared and all(map(_only_issues, ahead))
+    held = {view.buffer for gemm in last.gemms + parts[first].gemms for view in (gemm.a, gemm.c)}
+    registers = sum(tile.layout.slot_count * tile.dtype.size // 4 for tile in held if tile.layout is not None)
+    return depth > 1 and registers <= MOST_IN_FLIGHT
+
+
+def _running_on(loop: For, parts: list[Part]) -> list[Op]:
+    first, last = next(part for part in parts if part.gemms), parts[-1]
+    build = Builder(first.gemms[-1].location)
     with build.collect() as body:
-        build.blocks[-1] += loop.body[:place]
-        if place == ending:
-            build.emit(*_asynchronous(loop.body[ending:]), AwaitGemms(len(gemms)))
-        else:
-            build.emit(*_asynchronous([first]), AwaitGemms(0, (first.c, *sums)))
-        with build.when(loop.var > loop.start):
-            build.emit(*releases)
-        if place < ending:
-            build.blocks[-1] += (*loop.body[place + 1 : ending], *_asynchronous(loop.body[ending:]))
+        for part in parts:
+            body += part.issued() if part is first or part is last else part.completed()
+            if part is first:
+                build.emit(AwaitGemms(len(last.gemms)) if part is last else _await(last.gemms + first.gemms))
+                with build.when(loop.var > loop.start):
+                    build.emit(*last.releases)
+                body += first.releases if part is not last else []
     # A path around the loop must not join ahead of the last wait: ptxas would move registers there, and so serialise.
     build.location = loop.location
     stop = build.let(loop.stop, "steps")
     with build.when(stop > loop.start):
-        build.emit(loop.replace(stop=stop, body=tuple(body)), AwaitGemms(0, sums), *releases)
+        build.emit(loop.replace(stop=stop, body=tuple(body)), _await(last.gemms), *last.releases)
     return list(build.finish())
