@@ -9,7 +9,7 @@ from tilec.passes.shared_memory import shared_bytes
 from tilec.passes.slicing import fetching_half, using_half
 from tilec.passes.target import REGISTER_FILE, SHARED_RESERVED, WARP, WARPGROUP, Target
 
-PRODUCER_REGISTERS = 40
+PRODUCER_REGISTERS = 24
 MOST_REGISTERS = 240
 WORKING_REGISTERS = 56  # that a consumer needs beside its operands and accumulators
 MOST_BLOCKS = 3  # on one multiprocessor
