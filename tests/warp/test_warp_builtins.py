@@ -1,6 +1,6 @@
 """Every differentiable builtin, in float64: its value against NumPy, and its gradient against finite differences.
 
-A case is a function of two 4x4 inputs. The cases of one group share a kernel, and each perturbed input is a block of it.
+A case is a function of two 4x4 inputs. The cases of a group share a kernel, and each perturbed input is a block of it.
 """
 
 import functools
@@ -119,6 +119,10 @@ def triangular(part):
     return lambda a, b: np.linalg.solve(part(dominant_reference(b)), a)
 
 
+def first_row_solved(a, b):
+    return triangular(np.triu)(a[0], b)
+
+
 def cholesky_solve_reference(a, b):
     lower = np.tril(dominant_reference(b))
     return np.linalg.solve(lower @ lower.T, a)
@@ -161,7 +165,7 @@ TILE_CASES = {
     "tile_cholesky_solve_inplace": (solved_in_place(wp.tile_cholesky_solve_inplace), cholesky_solve_reference),
     "tile_lower_solve": (lambda a, b: wp.tile_lower_solve(dominant(b), a), triangular(np.tril)),
     "tile_lower_solve_inplace": (solved_in_place(wp.tile_lower_solve_inplace), triangular(np.tril)),
-    "tile_upper_solve": (lambda a, b: wp.tile_upper_solve(dominant(b), a[0]), lambda a, b: triangular(np.triu)(a[0], b)),
+    "tile_upper_solve": (lambda a, b: wp.tile_upper_solve(dominant(b), a[0]), first_row_solved),
     "tile_upper_solve_inplace": (solved_in_place(wp.tile_upper_solve_inplace), triangular(np.triu)),
     "tile_lu": (lambda a, b: wp.tile_lu(a)[0], packed_lu),
     "tile_ldlt": (lambda a, b: wp.tile_ldlt(dominant(a))[0], packed_ldlt),
@@ -282,7 +286,10 @@ MATRIX_CASES = {
     ),
     "quat_inverse": (lambda a, b: wp.quat_inverse(wp.quatd(a[0])), lambda a, b: conjugate(a[0])),
     "quat_rotate": (lambda a, b: wp.quat_rotate(wp.quatd(a[0]), b[0, :3]), lambda a, b: rotation(a[0]) @ b[0, :3]),
-    "quat_rotate_inv": (lambda a, b: wp.quat_rotate_inv(wp.quatd(a[0]), b[0, :3]), lambda a, b: b[0, :3] @ rotation(a[0])),
+    "quat_rotate_inv": (
+        lambda a, b: wp.quat_rotate_inv(wp.quatd(a[0]), b[0, :3]),
+        lambda a, b: b[0, :3] @ rotation(a[0]),
+    ),
     "quat_to_matrix": (lambda a, b: wp.quat_to_matrix(wp.quatd(a[0])), lambda a, b: rotation(a[0])),
     "transform_get_translation": (lambda a, b: wp.transform_get_translation(pose(a)), lambda a, b: a[0, :3]),
     "transform_get_rotation": (lambda a, b: wp.transform_get_rotation(pose(a)), lambda a, b: a[1]),
@@ -329,10 +336,7 @@ def matrix_case(case):
 
 @wp.func
 def as_matrix(source: Array):
-    result = wp.mat44d()
-    for n in range(N * N):
-        result[n // N, n % N] = source[n // N, n % N]
-    return result
+    return wp.mat44d([source[row, column] for row in range(N) for column in range(N)])
 
 
 CASES = {

@@ -31,6 +31,8 @@ FAULTS = [
     (lambda x, n, t: x[0, 0] * n, TypeError, r"`mul` cannot be applied to \(float32, int32\)"),
     (lambda x, n, t: wp.sin(n), TypeError, "`sin` cannot be applied to int32"),
     (lambda x, n, t: x[0, 0, 0], TypeError, "3 indices are too many"),
+    (lambda x, n, t: n < 3_000_000_000, ValueError, "3000000000 is out of range for int32"),
+    (lambda x, n, t: wp.mat22(wp.vec2(), wp.vec2()), TypeError, "matrix_from_rows"),
     (lambda x, n, t: x[0.5], TypeError, "must be integers or slices"),
     (lambda x, n, t: t + 1.0, TypeError, "needs two tiles"),
     (lambda x, n, t: t + t[0], ValueError, r"differ in shape: \(4, 6\) and \(6,\)"),
@@ -88,3 +90,10 @@ def test_an_unsupported_kernel_does_not_fail_its_module():
     wp.load_module(unsupported.module)
     with pytest.raises(UnsupportedError):
         wp.launch(unsupported, dim=1)
+
+
+def test_an_unsupported_library_can_be_imported_but_not_used():
+    from tilec.warp.optim import Adam
+
+    with pytest.raises(UnsupportedError, match=r"wp\.optim\.Adam"):
+        Adam([])

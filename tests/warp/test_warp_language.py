@@ -67,7 +67,7 @@ def test_a_second_name_copies_a_tile_but_a_view_or_an_argument_is_the_same_one()
         view = original[::-1]
         bump(view, times)
         original, copied = copied, original
-        if times > 0:
+        if times > 0:  # noqa: SIM108
             chosen = original * 2
         else:
             chosen = wp.tile_zeros(4, dtype=int, storage="shared")
@@ -197,3 +197,34 @@ def test_a_loop_strided_by_the_block_may_hold_tile_operations(rng):
     x, out = rng.integers(0, 9, (2, 121)), wp.zeros(2, dtype=int)
     wp.launch_tiled(total, dim=2, inputs=[wp.array(x, dtype=int), out], block_dim=40)
     np.testing.assert_array_equal(out.numpy(), x[:, 1:].sum(axis=1))
+
+
+def test_an_element_meets_the_scalar_of_the_thread_that_holds_it():
+    @wp.kernel
+    def scale(x: wp.array2d[float], factors: wp.array[float], out: wp.array2d[float]):
+        _, lane = wp.tid()
+        wp.tile_store(out, wp.tile_load(x, (5, 12)) * factors[lane] + wp.tile_full((5, 12), float(lane)))
+
+    x, factors = wp.full((5, 12), 2.0), wp.array(np.arange(8) * 10, dtype=float, requires_grad=True)
+    out = wp.zeros((5, 12), requires_grad=True)
+    with wp.Tape() as tape:
+        wp.launch_tiled(scale, dim=1, inputs=[x, factors, out], block_dim=8)
+    tape.backward(grads={out: wp.ones_like(out)})
+    np.testing.assert_array_equal(out.numpy().ravel(), np.arange(60) % 8 * 21)
+    assert factors.grad.list() == [16] * 4 + [14] * 4
+
+
+def test_reversed_ranges_and_run_time_indices_into_tuples():
+    @wp.kernel
+    def digits(start: int, stop: int, out: wp.array2d[int]):
+        for n in reversed(range(start, stop, 3)):
+            out[0, 0] = out[0, 0] * 10 + n
+        for _ in reversed(range(stop, start)):
+            out[0, 0] = -1
+        for n in reversed(range(3)):
+            out[0, 1] = out[0, 1] * 10 + n
+        out[0, 2] = out.shape[start] * 2**3
+
+    out = wp.zeros((1, 3), dtype=int)
+    wp.launch(digits, dim=1, inputs=[1, 9, out])
+    assert out.list() == [741, 210, 24]

@@ -10,10 +10,12 @@ host        arrays, devices, launches, the tape and graphs
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from tilec.warp import config, types
 from tilec.warp.builtins import BUILTINS as _BUILTINS
+from tilec.warp.builtins.unsupported import LIBRARIES as _LIBRARIES
 from tilec.warp.builtins.vectors import SUFFIXED_TYPES as _SUFFIXED_TYPES
 from tilec.warp.compiler.derivatives import grad
 from tilec.warp.compiler.dialect import Adjoints as _Adjoints
@@ -74,6 +76,8 @@ from tilec.warp.values.structs import struct
 
 LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR = 10, 20, 30, 40
 adjoint = _Adjoints()
+Scalar = Float = Int = Any  # for generic parameters
+sys.modules.update({f"{__name__}.{name}": _BUILTINS.entries[name].value for name in _LIBRARIES})
 
 
 def init() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from tilec.warp.builtins.operators import PRIMITIVE_OF, define, operate
 from tilec.warp.builtins.registry import BUILTINS, builtin
 from tilec.warp.values.composites import Composite
-from tilec.warp.values.scalars import apply, choose, type_of
+from tilec.warp.values.scalars import apply, choose, reusable, type_of
 
 GROUP = "Maths"
 CONSTANTS = {
@@ -135,7 +135,7 @@ def lerp(a: Any, b: Any, t: Any) -> Any:
 @builtin(GROUP)
 def smoothstep(a: Any, b: Any, x: Any) -> Any:
     """A cubic that rises from 0 at `a` to 1 at `b`."""
-    t = clamp(apply("div", apply("sub", x, a), apply("sub", b, a)), 0.0, 1.0)
+    t = reusable(clamp(apply("div", apply("sub", x, a), apply("sub", b, a)), 0.0, 1.0))
     return t * t * (3 - 2 * t)
 
 

@@ -11,7 +11,7 @@ from tilec.frontend import fault
 from tilec.warp.builtins.registry import builtin, require_block
 from tilec.warp.values.composites import Composite, combine
 from tilec.warp.values.places import scalars_of
-from tilec.warp.values.scalars import apply, choose, describe, is_scalar, truth, type_of
+from tilec.warp.values.scalars import apply, choose, describe, is_scalar, reusable, truth, type_of
 from tilec.warp.values.structs import Struct, combine_fields
 from tilec.warp.values.tiles import Tile
 from tilec.warp.values.trace import settled, trace
@@ -43,7 +43,7 @@ def map_elements(function: Callable[..., Any], operands: tuple[Any, ...]) -> Til
     if len(shapes) != 1:
         hint = "tiles do not broadcast by themselves; use wp.tile_broadcast"
         raise fault(ValueError, f"the tiles differ in shape: {' and '.join(map(str, shapes))}", hint=hint)
-    fixed = [settled(operand) if isinstance(operand, ir.Expr) else operand for operand in operands]
+    fixed = [reusable(operand) for operand in operands]
     return Tile.computed(shapes[0], lambda *at: function(*(x.read(*at) if isinstance(x, Tile) else x for x in fixed)))
 
 

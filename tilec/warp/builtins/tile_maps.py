@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tilec import ir
 from tilec.frontend import current
 from tilec.warp.builtins.operators import map_elements, update_tile
 from tilec.warp.builtins.registry import tile_builtin
 from tilec.warp.values.composites import scalar_dtype
-from tilec.warp.values.scalars import SCALAR_TYPES, describe, is_scalar
+from tilec.warp.values.scalars import SCALAR_TYPES, describe, is_scalar, reusable
 from tilec.warp.values.tiles import Tile, as_tile
-from tilec.warp.values.trace import settled, trace
+from tilec.warp.values.trace import trace
 
 GROUP = "Element by element"
 
@@ -44,4 +43,4 @@ def tile_axpy(alpha: Any, src: Any, dest: Any) -> None:
     """`dest += alpha * src`, in place."""
     if not is_scalar(alpha):
         raise TypeError(f"tile_axpy() needs a scalar alpha, not {describe(alpha)}")
-    update_tile("add", as_tile(dest, "tile_axpy"), src, settled(alpha) if isinstance(alpha, ir.Expr) else alpha)
+    update_tile("add", as_tile(dest, "tile_axpy"), src, reusable(alpha))

@@ -10,7 +10,7 @@ from tilec.frontend import fault
 from tilec.ir import Expr, View
 from tilec.warp.builtins.registry import tile_builtin
 from tilec.warp.values.arrays import Array
-from tilec.warp.values.places import Place, has_atomics
+from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import describe, known
 from tilec.warp.values.tiles import Tile, as_tile, offsets, tile_axis, tile_shape
 from tilec.warp.values.trace import trace
@@ -132,7 +132,7 @@ def _scatter(tile: Tile, window: Sequence[View]) -> None:
 
 
 def _scatter_add(tile: Tile, window: Sequence[View]) -> Tile:
-    if not all(has_atomics(part.dtype) for part in tile.dtype._parts_ if part.summed):
+    if not all(part.dtype.is_float or part.dtype.size >= 4 for part in tile.dtype._parts_ if part.summed):
         raise TypeError(f"an atomic add only supports floats and 32- and 64-bit integers, not {tile.dtype.__name__}")
     current, old = trace(), Tile.new(tile.dtype, tile.shape)
     with current.each_element(tile.shape) as at, current.build.when(current.holds(at, tile.shape)):

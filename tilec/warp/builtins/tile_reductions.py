@@ -109,7 +109,7 @@ def tile_sort(keys: Any, values: Any) -> None:
     if as_tile(values, "tile_sort").promote().size != count:
         raise ValueError(f"tile_sort() has {count} keys, but {values.size} values")
     payloads = [view.reshape((count, *view.shape[len(values.shape) :])) for view in values.views]
-    sort(trace().build, keys.views[0].reshape((count,)), payloads)
+    sort(trace().build, keys.views[0].reshape((count,)), payloads, trace().block_dim)
 
 
 def _of_numbers(a: Any, user: str) -> Tile:

@@ -19,9 +19,8 @@ BUILTINS.refuse(
     "tilec compiles tile kernels, and has none of Warp's geometric structures",
 )
 BUILTINS.refuse("Textures", "Texture1D Texture2D Texture3D texture_sample", "read the image from an array")
-BUILTINS.refuse(
-    "Libraries", "fem sparse optim render from_jax to_jax jax_experimental", "share arrays with others through DLPack"
-)
+LIBRARIES = ("fem", "sparse", "optim", "render", "jax_experimental")  # these can be imported too
+BUILTINS.refuse("Libraries", " ".join([*LIBRARIES, "from_jax", "to_jax"]), "share arrays with others through DLPack")
 BUILTINS.refuse(
     "Indexed arrays",
     "indexedarray indexedarray1d indexedarray2d indexedarray3d indexedarray4d",
@@ -33,7 +32,7 @@ BUILTINS.refuse("Native code", "func_native func_replay", "write the function in
 class IndexedArray(Refused):
     """`wp.indexedarray[T]` may be the type of a struct's field, though nothing can be put there."""
 
-    def __getitem__(self, dtype: Any) -> Any:  # type: ignore[override]
+    def __getitem__(self, dtype: Any) -> Any:
         return ArrayField
 
 

@@ -33,6 +33,7 @@ from tilec.warp.values.scalars import (
     describe,
     known_integer,
     lifted,
+    reusable,
 )
 
 GROUP = "Vectors, matrices and quaternions"
@@ -102,7 +103,7 @@ def matrix(*values: Any, shape: Sequence[Any], dtype: Any = None) -> Composite:
 @builtin(GROUP)
 def matrix_from_rows(*rows: Any) -> Composite:
     """The matrix with these vectors as its rows."""
-    return matrix(*(conform(row, type(rows[0])) for row in rows), shape=(len(rows), len(_expect(rows[0], Vector))))
+    return matrix([conform(row, type(rows[0])) for row in rows], shape=(len(rows), len(_expect(rows[0], Vector))))
 
 
 @builtin(GROUP)
@@ -147,7 +148,7 @@ def length(a: Any) -> Any:
     """The Euclidean length. Its gradient at zero is zero."""
     square = length_sq(a)
     is_zero = apply("eq", square, 0)
-    return choose(is_zero, 0, apply("sqrt", choose(is_zero, 1, square)))
+    return reusable(choose(is_zero, 0, apply("sqrt", choose(is_zero, 1, square))))
 
 
 @builtin(GROUP)
@@ -229,7 +230,7 @@ def determinant(a: Any) -> Any:
 @builtin(GROUP)
 def inverse(a: Any) -> Composite:
     """The inverse of a square matrix of up to four rows, or zero if it is singular."""
-    divisor = determinant(a)
+    divisor = reusable(determinant(a))
     is_singular = apply("eq", divisor, 0)
     adjugate = type(a)([_cofactor(a, column, row) for row, column in positions(a._shape_)])
     result: Composite = adjugate * choose(is_singular, 0, apply("div", 1, choose(is_singular, 1, divisor)))

@@ -5,5 +5,6 @@ variables    what a name holds when it changes at run time
 static       `wp.static`, and which loops are unrolled
 functions    `@wp.func`, with overloads; `gradients` has `@wp.func_grad`
 derivatives  `wp.grad`
-programs     parameters, and the grid for each form of launch; `strided_loops` tidies what it makes
+programs     parameters, and the grid for each form of launch
+lanes        tile ops that meet a thread's own values
 """

@@ -18,12 +18,13 @@ from tilec.warp.compiler.static import Computed, Range, static
 from tilec.warp.compiler.variables import ElementVariable, TileVariable, Variable
 from tilec.warp.values import indexing
 from tilec.warp.values.arrays import Array
-from tilec.warp.values.composites import Composite
+from tilec.warp.values.composites import Composite, conform, pick
 from tilec.warp.values.elements import Element
-from tilec.warp.values.places import Place, has_atomics
+from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import (
     PYTHON_TYPES,
     SCALAR_TYPES,
+    common_dtype,
     describe,
     is_scalar,
     known_integer,
@@ -153,6 +154,10 @@ class WarpDialect(Dialect):
         if is_scalar(container):
             raise TypeError(f"a {describe(container)} cannot be indexed")
         if isinstance(index, ir.Expr) and isinstance(container, tuple | list):
+            if not isinstance(index, ir.Const) and all(map(is_scalar, container)):
+                element = SCALAR_TYPES[common_dtype("indexing a tuple", tuple(map(lifted, container)))]
+                position = indexing.wrapped(indexing.integer(index), len(container))
+                return pick([conform(item, element) for item in container], position)
             index = known_integer(index, "the index into a tuple")
         return lifted(container[index])
 
@@ -199,11 +204,9 @@ class WarpDialect(Dialect):
 
     def _update(self, place: Place, name: str, value: Any) -> None:
         """In an array or a tile, `+=`, `-=` and the bitwise updates are atomic."""
-        parts = place.element._parts_
         if name in ("and", "or", "xor") and issubclass(place.element, Struct):
             raise TypeError(f"bitwise inplace operators do not apply to the Warp struct {place.element.__name__}")
-        can_be_atomic = all(has_atomics(part.dtype) for part in parts if part.summed)
-        if name in ATOMIC_UPDATES and not place.is_private and can_be_atomic:
+        if name in ATOMIC_UPDATES and not place.is_private:
             place.update_atomically(name, value)
         else:
             place.write(self.operate(name, place.read(), value))

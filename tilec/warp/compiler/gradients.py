@@ -33,6 +33,8 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
     assert isinstance(dialect, WarpDialect)
     options, per_element = dialect.options, outer.per_element
     inputs = [_in_memory(name, value) for name, value in arguments.items()]
+    # The threads past the end of the grid must keep out of the gradient too.
+    live = [] if outer.live_threads is None else [_in_memory("live_threads", outer.live_threads)]
     outside = outer.build.blocks[-1]
     with outer.build.collect() as body:
         result = inline(function, {name: _value(held) for name, held in zip(arguments, inputs, strict=True)})
@@ -45,7 +47,8 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
 
     def adjoint(build: Builder, operands: AdjointOperands) -> None:
         inner = WarpDialect(options)
-        launch = Trace(build, outer.block_dim, (), per_element=per_element)
+        live_threads = operands.inputs[-1].load() if live else None
+        launch = Trace(build, outer.block_dim, (), live_threads, per_element=per_element)
         pairs = zip(operands.arrays, operands.array_gradients, strict=True)
         array_gradients = tuple(gradient_buffer or buffer.replace() for buffer, gradient_buffer in pairs)
         with Stage(inner, build), tracing(launch), build.collect() as ops:
@@ -59,7 +62,7 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
         )
 
     arrays = tuple(buffer for held in inputs if isinstance(held, Array) for buffer in held.buffers)
-    outer.build.emit(WithAdjoint(_views(inputs), _views(outputs), tuple(body), arrays, adjoint=adjoint))
+    outer.build.emit(WithAdjoint(_views(inputs + live), _views(outputs), tuple(body), arrays, adjoint=adjoint))
     results = tuple(map(_value, outputs))
     return results if isinstance(result, tuple) else results[0] if results else None
 

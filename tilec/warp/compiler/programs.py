@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilec import ir
@@ -21,7 +20,7 @@ from tilec.frontend import Function, Stage, fault
 from tilec.ir import ArrayParam, Builder, Expr, ScalarParam, Var
 from tilec.warp.compiler import functions
 from tilec.warp.compiler.dialect import Options, WarpDialect
-from tilec.warp.compiler.strided_loops import with_even_loops
+from tilec.warp.compiler.lanes import with_even_loops, with_register_layouts
 from tilec.warp.values.annotations import ArrayType
 from tilec.warp.values.arrays import Array
 from tilec.warp.values.elements import positions
@@ -29,8 +28,7 @@ from tilec.warp.values.structs import ArrayField, Struct
 from tilec.warp.values.trace import Trace, tracing
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     """All that the code depends on, of a launch's shape."""
 
     block_dim: int
@@ -70,7 +68,7 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
         grid,
         blocks,
         form.block_dim,
-        with_even_loops(build.finish()),
+        with_register_layouts(with_even_loops(build.finish()), form.block_dim),
         declared_bytes=launch.frame.declared_bytes,
         convergent=form.trusted,
         location=function.location,

@@ -14,6 +14,7 @@ from tilec.frontend.names import has_jump, read_in
 from tilec.frontend.scope import Scope
 from tilec.warp.builtins.registry import builtin
 from tilec.warp.values import indexing
+from tilec.warp.values.scalars import known_integer
 from tilec.warp.values.trace import trace
 
 T = TypeVar("T")
@@ -65,6 +66,14 @@ class Range(frontend.Range):
         if ir.constant_of(step) == 0:
             raise ValueError("the step of a range cannot be zero")
         return Range(start, stop, step)
+
+    def __iter__(self) -> Iterator[int]:
+        """For a comprehension, which is always unrolled."""
+        return iter(range(*(known_integer(bound, "a bound here") for bound in (self.start, self.stop, self.step))))
+
+    def __reversed__(self) -> Range:
+        last: ir.Operand = self.start + (-((self.start - self.stop) // self.step) - 1) * self.step
+        return Range(last, self.start - self.step, -self.step)
 
     def unrolled(self, loop: ast.For, max_unroll: int) -> range | None:
         """Its passes, if its bounds are plain constants and it is short, or holds a `wp.static`."""

@@ -19,10 +19,12 @@ class Device:
         self.is_cuda, self.is_cpu = alias != "cpu", alias == "cpu"
         self.ordinal = int(alias.partition(":")[2]) if self.is_cuda else -1
         self.chosen_stream: Stream | None = None
+        self._native = runtime.get_device(alias)
 
     @property
     def native(self) -> runtime.Device:
-        return runtime.get_device(self.alias)
+        """The emulator is asked for each time, as it follows TILEC_ARCH."""
+        return runtime.get_device(self.alias) if self._native.is_emulator else self._native
 
     @property
     def name(self) -> str:
@@ -91,7 +93,6 @@ _default_alias = "cuda:0"
 
 @functools.cache
 def _device(alias: str) -> Device:
-    runtime.get_device(alias)
     return Device(alias)
 
 

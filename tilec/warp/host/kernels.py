@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,7 @@ from tilec.warp.host.modules import Module, as_module
 from tilec.warp.values.annotations import MAX_RANK, ArrayType, TileType, is_open, parameter_type, type_name
 
 MAX_TILED_RANK = MAX_RANK - 1
+_code_options = operator.itemgetter(*Options._fields)
 
 
 @dataclass(eq=False)
@@ -98,6 +100,10 @@ class Kernel:
     def flat_types(self) -> list[tuple[str, Any]]:
         return [entry for name, kind in self.types.items() for entry in flat_parameters(name, kind)]
 
+    @functools.cached_property
+    def takes_structs(self) -> bool:
+        return [name for name, _ in self.flat_types] != list(self.types)
+
     def instance(self, types: Mapping[str, Any] | Sequence[Any]) -> Kernel:
         """The kernel with these types, given by name or for every parameter in order."""
         if not isinstance(types, Mapping):
@@ -124,10 +130,11 @@ class Kernel:
     # Programs.
 
     def compiled(self, form: Form) -> Compiled:
-        options = Options(*map(self.option, Options._fields))
-        if (form, options) not in self._compiled:
-            self._compiled[form, options] = Compiled(*trace_kernel(self.function, self.key, self.types, form, options))
-        return self._compiled[form, options]
+        key = form, _code_options(self.module.options)
+        if (compiled := self._compiled.get(key)) is None:
+            traced = trace_kernel(self.function, self.key, self.types, form, Options(*key[1]))
+            compiled = self._compiled[key] = Compiled(*traced)
+        return compiled
 
     def declared_bytes(self, block_dim: int) -> int:
         if self.is_generic:

@@ -49,7 +49,7 @@ class Launch:
         if not self.kernel.option("enable_backward"):
             raise RuntimeError(f"the kernel `{self.kernel.key}` has no backward pass, as enable_backward is False")
         compiled, dim = self._program()
-        values = list(self._flat(self.arguments))
+        values = self._flat(self.arguments)
         given = [None] * len(values) if adjoints is None else self._flat(adjoints)
         gradients: dict[str, Any] = {}
         retained = []
@@ -100,25 +100,28 @@ class Launch:
     def _stream(self, stream: Any) -> Any:
         return stream or self.stream or self.device.stream_handle
 
-    def _flat(self, values: Sequence[Any]) -> Iterator[Any]:
+    def _flat(self, values: Sequence[Any]) -> Sequence[Any]:
         """The values with their structs taken apart, to match the kernel's `flat_types`."""
+        if not self.kernel.takes_structs:
+            return values
+        pairs = zip(self.kernel.types.items(), values, strict=True)
+        return [field for (name, kind), value in pairs for field in self._fields(name, kind, value)]
 
-        def fields(name: str, kind: Any, value: Any) -> Iterator[Any]:
-            if not (isinstance(kind, type) and issubclass(kind, Struct)):
-                yield None if isinstance(value, ArrayField) else value
-            elif value is None or isinstance(value, kind):
-                for field, own in kind._fields_.items():
-                    yield from fields(name, own, getattr(value, field, None))
-            else:
-                raise TypeError(f"{self.kernel.key}: argument `{name}` must be {kind.__name__}, not {describe(value)}")
-
-        for (name, kind), value in zip(self.kernel.types.items(), values, strict=True):
-            yield from fields(name, kind, value)
+    def _fields(self, name: str, kind: Any, value: Any) -> Iterator[Any]:
+        if not (isinstance(kind, type) and issubclass(kind, Struct)):
+            yield None if isinstance(value, ArrayField) else value
+        elif value is None or isinstance(value, kind):
+            for field, own in kind._fields_.items():
+                yield from self._fields(name, own, getattr(value, field, None))
+        else:
+            raise TypeError(f"{self.kernel.key}: argument `{name}` must be {kind.__name__}, not {describe(value)}")
 
     def _native_arguments(self) -> list[Any]:
         natives: list[Any] = []
         for (name, kind), value in zip(self.kernel.flat_types, self._flat(self.arguments), strict=True):
-            if isinstance(kind, ArrayType):
+            if isinstance(value, array) and value.type == kind:
+                natives += value.parts
+            elif isinstance(kind, ArrayType):
                 natives += self._array(f"argument `{name}`", kind, value).parts
             elif isinstance(value, Composite) and type(value) is not kind:
                 raise TypeError(f"{self.kernel.key}: argument `{name}` must be {kind.__name__}, not {describe(value)}")
@@ -229,4 +232,5 @@ def launch(
 
 def launch_tiled(kernel: Kernel, dim: Any, *args: Any, block_dim: int, **options: Any) -> Launch | None:
     """As `launch`, with one block of `block_dim` threads for each point of `dim`."""
-    return launch(kernel, dim, *args, **options | {"block_dim": block_dim, "_is_tiled": True})
+    options.update(block_dim=block_dim, _is_tiled=True)
+    return launch(kernel, dim, *args, **options)

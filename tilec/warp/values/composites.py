@@ -24,6 +24,8 @@ from tilec.warp.values.scalars import (
     is_scalar,
     known_integer,
     lifted,
+    literal,
+    reusable,
 )
 from tilec.warp.values.trace import is_tracing, settled
 
@@ -93,7 +95,7 @@ class Composite(Element):
 
     def __getitem__(self, key: Any) -> Any:
         piece, indices = self._flat_indices(key)
-        return piece._assemble_(_pick(self.scalars(), index) for index in indices)
+        return piece._assemble_(pick(self.scalars(), index) for index in indices)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """For the host. In a kernel, a variable that is changed lives in a `Place`."""
@@ -151,6 +153,13 @@ class Vector(Composite):
 
 class Matrix(Composite):
     _prefix_ = "mat"
+
+    def __init__(self, *values: Any) -> None:
+        if is_tracing() and len(values) > 1 and all(isinstance(value, Vector) for value in values):
+            # Warp has read these as rows on the host and as columns in a kernel.
+            hint = "use wp.matrix_from_rows or wp.matrix_from_cols"
+            raise fault(TypeError, "a matrix built from vectors is ambiguous", hint=hint)
+        super().__init__(*values)
 
     @property
     def transposed(self) -> Matrix:
@@ -245,17 +254,17 @@ def conform(value: Any, element: ElementType) -> Any:
         raise fault(
             TypeError, f"a value of type {describe(value)} does not match the type {element.__name__}", hint=hint
         )
-    return ir.cast(lifted(value), element._dtype_) if issubclass(element, Scalar) else value
+    return literal(value, element._dtype_) if issubclass(element, Scalar) else value
 
 
 def combine(primitive: str, left: Any, right: Any) -> Any:
     """A binary operator with a composite on at least one side."""
     operation = functools.partial(apply, primitive)
     if is_scalar(right) and primitive not in ("add", "sub"):
-        right = _reusable(right)
+        right = reusable(right)
         return left.map(lambda component: operation(component, right))
     if is_scalar(left) and primitive not in ("add", "sub"):
-        left = _reusable(left)
+        left = reusable(left)
         return right.map(lambda component: operation(left, component))
     if primitive == "mul" and (result := _product(left, right)) is not None:
         return result
@@ -267,7 +276,7 @@ def combine(primitive: str, left: Any, right: Any) -> Any:
 
 def inner_product(left: Composite, right: Composite) -> Any:
     products = [apply("mul", *pair) for pair in zip(left.scalars(), right.scalars(), strict=True)]
-    return _reusable(functools.reduce(functools.partial(apply, "add"), products))
+    return reusable(functools.reduce(functools.partial(apply, "add"), products))
 
 
 def cross_product(left: Composite, right: Composite) -> Composite:
@@ -291,11 +300,8 @@ def _product(left: Any, right: Any) -> Composite | None:
     return None
 
 
-def _reusable(scalar: Any) -> Any:
-    return settled(scalar) if isinstance(scalar, ir.Expr) else scalar
-
-
-def _pick(scalars: list[Any], index: ir.Expr) -> Any:
+def pick(scalars: Sequence[Any], index: ir.Expr) -> Any:
+    """`scalars[index]`, for an index that may be known only at run time."""
     if isinstance(index, ir.Const):
         return scalars[index.value]
     index, picked = settled(index), scalars[0]

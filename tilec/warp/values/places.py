@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec import ir
-from tilec.ir import DType, Expr, Scope, View
+from tilec.ir import Expr, Scope, View
 from tilec.warp.values import indexing
 from tilec.warp.values.composites import Composite, conform
 from tilec.warp.values.elements import ElementType, positions, scalar_dtypes
@@ -63,7 +63,7 @@ class Place:
         return self.element._assemble_(iter(list(old_scalars())))
 
     def _atomic(self, kind: str, cell: View, scalars: tuple[Expr, ...]) -> Expr:
-        if not has_atomics(cell.dtype) or (kind in ("and", "or", "xor") and cell.dtype.is_float):
+        if cell.dtype.is_float if kind in ("and", "or", "xor") else cell.dtype is ir.boolean:
             raise TypeError(f"there is no atomic `{kind}` for {cell.dtype.name}")
         if kind == "sub":
             kind, scalars = "add", (-scalars[0],)
@@ -99,7 +99,3 @@ def scalars_of(value: Any, element: ElementType) -> list[Expr]:
     dtypes = scalar_dtypes(element)
     scalars = element._scalars_(conform(value, element))
     return [ir.cast(lifted(scalar), dtype) for scalar, dtype in zip(scalars, dtypes, strict=True)]
-
-
-def has_atomics(dtype: DType) -> bool:
-    return dtype.is_float or dtype.size >= 4

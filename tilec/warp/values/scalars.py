@@ -12,8 +12,9 @@ from tilec import ir
 from tilec.frontend import fault
 from tilec.ir import DType, Expr
 from tilec.warp.values.elements import Element, ElementType, Part, is_element_type
-from tilec.warp.values.trace import is_tracing
+from tilec.warp.values.trace import is_tracing, settled
 
+MODULAR = ("add", "sub", "mul", "bitand", "bitor", "bitxor")  # a literal that wraps round gives these the same result
 SCALAR_TYPES: dict[DType, type[Scalar]] = {}
 
 
@@ -123,6 +124,20 @@ def fits(value: Any, dtype: DType) -> bool:
     return isinstance(value, int) or (isinstance(value, float) and dtype.is_float)
 
 
+def literal(value: Any, dtype: DType) -> Expr:
+    """A value that `fits` a type, as IR. A whole literal must not wrap round on the way."""
+    value = lifted(value)
+    if isinstance(value, int) and dtype.is_integer and dtype.convert(value) != value:
+        hint = f"to let it wrap round, write wp.{dtype.name}({value})"
+        raise fault(ValueError, f"{value} is out of range for {dtype.name}", hint=hint)
+    return ir.cast(value, dtype)
+
+
+def reusable(scalar: Any) -> Any:
+    """A scalar that is computed once, however often it is used."""
+    return settled(scalar) if isinstance(scalar, Expr) else scalar
+
+
 def common_dtype(operation: str, operands: tuple[Any, ...]) -> DType:
     typed = [operand.dtype for operand in operands if isinstance(operand, Expr)]
     candidates = typed[:1] or [ir.const(operand).dtype for operand in operands if is_scalar(operand)]
@@ -141,10 +156,13 @@ def apply(primitive: str, *operands: Any) -> Any:
         return _fold(definition, dtype, values)
     if dtype.kind not in definition.kinds:
         raise TypeError(f"`{primitive}` cannot be applied to {dtype.name}")
-    return ir.call(primitive, *(ir.cast(value, dtype) for value in values))
+    convert = ir.cast if primitive in MODULAR else literal
+    return ir.call(primitive, *(convert(value, dtype) for value in values))
 
 
 def _fold(definition: ir.expr.Primitive, dtype: DType, values: tuple[Any, ...]) -> Any:
+    if dtype.is_integer and definition.name == "pow" and 0 <= values[1] < 64:
+        return values[0] ** values[1]
     if dtype.is_integer and "int" not in definition.kinds:
         dtype = ir.f64
     if dtype.kind not in definition.kinds:
@@ -168,7 +186,7 @@ def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
     dtype = common_dtype("where", choices)
     if isinstance(test, ir.Const) and not any(isinstance(choice, Expr) for choice in choices):
         return choices[not test.value]
-    return ir.select(test, *(ir.cast(choice, dtype) for choice in choices))
+    return ir.select(test, *(literal(choice, dtype) for choice in choices))
 
 
 def known(value: Any, what: str) -> Any:

@@ -1,15 +1,8 @@
-"""Loops in which each thread starts at its own place, but which hold tile ops.
-
-Warp requires all threads to make the same number of passes through such a loop, which the back end cannot prove. So
-the loop runs on the count of thread 0, and a thread whose own count differs stops the kernel with a message:
-
-    for i in range(thread, n, 64):           if len(range(thread, n, 64)) != len(range(0, n, 64)): trap
-        ...                            =>    for first in range(0, n, 64):
-                                                 i = thread + first
-"""
+"""Two things that Warp lets a tile op do with values that differ between threads, put as the IR wants them."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tilec import ir
@@ -17,7 +10,38 @@ from tilec.ir import Builder, Expr
 from tilec.ir.uniformity import Uniformity
 
 
+def with_register_layouts(body: ir.Block, block_dim: int) -> ir.Block:
+    """In `tile * x`, where each thread has its own `x`, row-major element n meets that of thread `n % block_dim`."""
+    uniformity = Uniformity(body)
+
+    def pinned(loop: Any) -> Any:
+        if not isinstance(loop, ir.Parallel) or loop.layout is not None or not _meets_lanes(loop, uniformity):
+            return loop
+        size, n = math.prod(loop.shape), ir.Var("n")
+        threads, slots = ir.Digit(block_dim, 0, 1), ir.Digit(math.ceil(size / block_dim), 0, block_dim)
+        elements = ir.substitute(loop.body, dict(zip(loop.axes, ir.unflatten(n, loop.shape), strict=True)))
+        return loop.replace(axes=(n,), shape=(size,), body=elements, layout=ir.Layout.of((size,), [threads], [slots]))
+
+    return ir.rewrite(body, pinned)
+
+
+def _meets_lanes(loop: ir.Parallel, uniformity: Uniformity) -> bool:
+    """Whether it computes with a thread's own value. One that is only an offset is a fault for the back end to find."""
+    own = {leaf for op in ir.ops_in((loop,)) for leaf in op.defined}
+    values = ir.rewrite(loop.body, lambda node: node.replace(indices=()) if isinstance(node, ir.View) else node)
+    return any(leaf in uniformity.varying and leaf not in own for leaf in ir.find(values, ir.Leaf))
+
+
 def with_even_loops(body: ir.Block) -> ir.Block:
+    """Loops in which each thread starts at its own place, but which hold tile ops.
+
+    Warp requires all threads to make the same number of passes through such a loop, which the back end cannot prove. So
+    the loop runs on the count of thread 0, and a thread whose own count differs stops the kernel with a message:
+
+        for i in range(thread, n, 64):           if len(range(thread, n, 64)) != len(range(0, n, 64)): trap
+            ...                            =>    for first in range(0, n, 64):
+                                                     i = thread + first
+    """
     loops = [op for op in ir.ops_in(body) if isinstance(op, ir.For) and _holds_tile_ops(op)]
     if all(isinstance(loop.start, ir.Const) for loop in loops):
         return body
