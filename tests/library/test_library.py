@@ -24,14 +24,22 @@ def run(routine, *batches, threads):
     return [array.numpy() for array in arrays]
 
 
-@pytest.mark.parametrize(("length", "threads"), [(1, 32), (75, 7), (1025, 128)])
+@pytest.mark.parametrize(("length", "threads"), [(1, 32), (75, 7), (1025, 128), (33, 256), (1000, 96), (1024, 32)])
 def test_sort_puts_nan_last_and_keeps_payloads_with_their_keys(length, threads, rng):
     keys = rng.choice([np.nan, np.inf, -np.inf, *range(-20, 20)], (2, length)).astype(np.float32)
     positions = np.tile(np.arange(length, dtype=np.int32), (2, 1))
-    ordered, moved = run(lambda build, k, p: library.sort(build, k, [p]), keys, positions, threads=threads)
+    ordered, moved = run(lambda build, k, p: library.sort(build, k, [p], threads), keys, positions, threads=threads)
     np.testing.assert_array_equal(ordered, np.sort(keys))
     np.testing.assert_array_equal(np.take_along_axis(keys, moved, axis=1), ordered)
     np.testing.assert_array_equal(np.sort(moved), positions)
+
+
+@pytest.mark.parametrize("dtype", [np.uint32, np.int64, np.uint8])
+def test_sort_keeps_keys_that_tie_with_its_padding(dtype, rng):
+    limits = np.iinfo(dtype)
+    keys = rng.choice(np.array([limits.min, limits.max, limits.max // 2 + 1, 7], dtype), (2, 100))
+    (ordered,) = run(lambda build, k: library.sort(build, k, [], 32), keys, threads=32)
+    np.testing.assert_array_equal(ordered, np.sort(keys))
 
 
 @pytest.mark.parametrize("length", [1, 210, 286, 1024])

@@ -9,7 +9,7 @@ Every comparison leaves the smaller key at the lower position. So a length that 
 the missing keys count as infinite, and comparisons with them are skipped.
 
 The network moves only keys and their positions. Everything else is gathered once at the end, which is also all that a
-gradient needs to see.
+gradient needs to see. Where the keys fit in registers, the faster network of `register_sort.py` finds the positions.
 """
 
 from __future__ import annotations
@@ -20,21 +20,23 @@ from tilec import ir
 from tilec.ir import Builder, Expr, Scope, View, call, select
 from tilec.library.extremes import is_nan
 from tilec.library.matrices import swap
+from tilec.library.register_sort import order_in_registers, slot_bits
 
 
-def sort(build: Builder, keys: View, payloads: Sequence[View] = ()) -> None:
+def sort(build: Builder, keys: View, payloads: Sequence[View], threads: int) -> None:
     """Sort a vector of keys in place, ascending with NaN last, and move the rows of each payload with them."""
-    order = sorting_order(build, keys)
     tiles = list(dict.fromkeys([keys, *payloads]))
     originals = [build.alloc("unsorted", tile.dtype, tile.shape, Scope.SHARED).whole() for tile in tiles]
     for tile, original in zip(tiles, originals, strict=True):
         build.copy(tile, original)
+    width = slot_bits(keys.size, threads)
+    order = order_in_registers(build, originals[0], threads, width) if width else _order_in_shared(build, originals[0])
     for tile, original in zip(tiles, originals, strict=True):
         with build.parallel(tile.shape) as (row, *rest):
             build.store(tile[row, *rest], original[order[row].load(), *rest].load())
 
 
-def sorting_order(build: Builder, keys: View) -> View:
+def _order_in_shared(build: Builder, keys: View) -> View:
     """The positions of the keys, from the least to the greatest."""
     (count,) = keys.shape
     work = build.alloc("sort_keys", keys.dtype, (count,), Scope.SHARED).whole()

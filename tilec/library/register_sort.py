@@ -1,0 +1,143 @@
+"""A bitonic network whose comparisons all happen within threads.
+
+A step of the network compares the positions that differ in one bit. A thread that holds 2**e elements can do e such
+steps alone, if those bits are the ones that number its slots. So the bits are cut into windows of e, with a layout for
+each, and the elements change threads only between windows. For 1024 keys in 32 threads:
+
+    window 0    slots: bits 0-4    threads: bits 5-9    the first five merges, and the last five steps of each other
+    window 1    slots: bits 5-9    threads: bits 0-4    the steps before those
+
+Keys become integers that order as they do. A run that must descend has its keys inverted, so every step ascends.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilec import ir
+from tilec.ir import Buffer, Builder, Digit, Expr, Layout, Scope, View, call, select
+
+FEWEST_SLOT_BITS, MOST_SLOT_BITS = 3, 5
+ROW_BITS = (
+    5  # tiles are matrices of 32 columns, so that padding their rows can keep an exchange clear of bank conflicts
+)
+ROW = 1 << ROW_BITS
+
+
+def slot_bits(count: int, threads: int) -> int | None:
+    """The size of a window; None if the keys are too few to be worth it, or too many for the threads' registers."""
+    bits = (count - 1).bit_length()
+    needed = max(FEWEST_SLOT_BITS, bits - ((threads & -threads).bit_length() - 1))
+    return needed if bits > ROW_BITS and needed <= MOST_SLOT_BITS else None
+
+
+@dataclass
+class Window:
+    held: range  # the bits that number the slots
+    steps: range  # those of them that are compared here
+    keys: Buffer
+    order: Buffer
+
+
+def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> View:
+    """The positions of the keys, from the least to the greatest."""
+    network = _Network(build, keys, threads, width)
+    lowest, *higher = network.windows
+    for early in range(width):
+        network.turn_runs(ir.const(early))
+        for bit in reversed(range(early + 1)):
+            network.step(lowest, bit)
+    with build.loop(network.bits, "merge", start=width, no_gradient=True) as merge:
+        network.turn_runs(merge)
+        for window, below in reversed(list(zip(higher, network.windows, strict=False))):
+            with build.when(merge >= window.steps.start):
+                with build.when(merge < window.steps.stop):
+                    network.move(lowest, window)
+                for bit in reversed(window.steps):
+                    with build.when(merge >= bit):
+                        network.step(window, bit)
+                network.move(window, below)
+        for bit in reversed(lowest.steps):
+            network.step(lowest, bit)
+    return lowest.order.view(keys.shape, lambda position: (position // ROW, position % ROW))
+
+
+class _Network:
+    def __init__(self, build: Builder, keys: View, threads: int, width: int) -> None:
+        self.build, self.threads, self.count = build, threads, keys.size
+        self.bits = (self.count - 1).bit_length()
+        self.shape = (1 << self.bits - ROW_BITS, ROW)
+        dtype = ir.i64 if keys.dtype.size == 8 else ir.i32
+        self.windows = [
+            Window(
+                range(min(low, self.bits - width), min(low + width, self.bits)),
+                range(low, min(low + width, self.bits)),
+                build.alloc("sort_keys", dtype, self.shape, Scope.FRAGMENT),
+                build.alloc("sort_order", ir.i32, self.shape, Scope.FRAGMENT),
+            )
+            for low in range(0, self.bits, width)
+        ]
+        # Keys may start in any order, so each thread takes those that are cheapest to read.
+        with build.parallel(self.shape, layout=self.layout(self.windows[0]), no_gradient=True) as at:
+            flat = ir.flatten(at, self.shape)
+            position = build.let(flat % (1 << width) * (1 << self.bits - width) + flat // (1 << width), "position")
+            key = _as_integer(build.let(keys[call("min", position, self.count - 1)].load(), "key"), dtype)
+            key = select(position < self.count, key, dtype.limits[1]) if self.is_padded else key
+            build.store(self.windows[0].keys[at], key)
+            build.store(self.windows[0].order[at], position)
+
+    def layout(self, window: Window, without: int | None = None) -> Layout:
+        """Of the tile; or with one bit left out, of the pairs that differ in it, as a vector."""
+
+        def digit(bit: int) -> Digit:
+            if without is not None:
+                return Digit(2, 0, 1 << bit - (bit > without))
+            return Digit(2, 1, 1 << bit) if bit < ROW_BITS else Digit(2, 0, 1 << bit - ROW_BITS)
+
+        threads = [digit(bit) for bit in range(self.bits) if bit not in window.held]
+        slots = [digit(bit) for bit in window.held if bit != without]
+        shape = self.shape if without is None else (1 << self.bits - 1,)
+        return Layout.of(shape, [*threads, Digit(self.threads >> len(threads))], slots)
+
+    def turn_runs(self, merge: Expr) -> None:
+        """Invert the runs that this merge makes descend, and restore those that the one before did."""
+        window = self.windows[0]
+        with self.build.parallel(self.shape, layout=self.layout(window), no_gradient=True) as at:
+            position = ir.flatten(at, self.shape)
+            turned = (position >> merge + 1 ^ select(merge > 0, position >> merge, 0)) & 1
+            for tile in (window.keys, window.order)[: 1 + self.is_padded]:
+                self.build.store(tile[at], tile[at].load() ^ ir.cast(-turned, tile.dtype))
+
+    @property
+    def is_padded(self) -> bool:
+        """Padding may tie with the greatest key, and then only its position puts it last."""
+        return self.count < 1 << self.bits
+
+    def step(self, window: Window, bit: int) -> None:
+        build, layout, distance = self.build, self.layout(window, without=bit), 1 << bit
+        with build.parallel(layout.shape, ["pair"], layout, no_gradient=True) as (pair,):
+            low = pair // distance * 2 * distance + pair % distance
+            places = [
+                [tile[at // ROW, at % ROW] for at in (low, low + distance)] for tile in (window.keys, window.order)
+            ]
+            (key, other_key), (order, other_order) = values = [[build.let(p.load()) for p in both] for both in places]
+            is_tied = call("and", call("eq", other_key, key), other_order < order) if self.is_padded else ir.FALSE
+            swap = build.let(call("or", other_key < key, is_tied), "swap")
+            for (first, second), (value, other) in zip(places, values, strict=True):
+                build.store(first, select(swap, other, value))
+                build.store(second, select(swap, value, other))
+
+    def move(self, source: Window, target: Window) -> None:
+        with self.build.parallel(self.shape, layout=self.layout(target), no_gradient=True) as at:
+            self.build.store(target.keys[at], source.keys[at].load())
+            self.build.store(target.order[at], source.order[at].load())
+
+
+def _as_integer(key: Expr, dtype: ir.DType) -> Expr:
+    """A signed integer that orders as the key does, with NaN last."""
+    lowest, highest = dtype.limits
+    if key.dtype.is_float:
+        bits = ir.bitcast(ir.cast(key, ir.f64 if dtype is ir.i64 else ir.f32), dtype)
+        return select(call("isnan", key), highest, select(bits < 0, bits ^ highest, bits))
+    is_full_unsigned = key.dtype.kind == "uint" and key.dtype.size == dtype.size
+    return ir.bitcast(key, dtype) ^ lowest if is_full_unsigned else ir.cast(key, dtype)
