@@ -102,8 +102,31 @@ def uses_loop_else(x):
         return x
 
 
+def binds_in_an_operand(x):
+    return x > 0 and (y := 1) and y
+
+
+def assigns_outwards_in_a_branch(x):
+    count = 0
+
+    def bump():
+        nonlocal count
+        count += 1
+
+    if x > 0:
+        bump()
+
+
 @pytest.mark.parametrize(
-    ("function", "word"), [(uses_try, "try"), (uses_yield, "yield"), (uses_global, "global"), (uses_loop_else, "else")]
+    ("function", "word"),
+    [
+        (binds_in_an_operand, ":="),
+        (assigns_outwards_in_a_branch, "nonlocal"),
+        (uses_try, "try"),
+        (uses_yield, "yield"),
+        (uses_global, "global"),
+        (uses_loop_else, "else"),
+    ],
 )
 def test_unsupported_python_is_named(function, word):
     assert f"`{word}`" in failure(function, UnsupportedError).message

@@ -77,15 +77,18 @@ def containers_and_helpers(x):
 
 
 def closures(x):
-    count = 0
+    calls = 0
+
+    def counted(value):
+        nonlocal calls
+        calls += 1
+        return value
 
     def scaled(value, /, by=2, *more, offset=1):
-        nonlocal count
-        count += 1
         return value * by + offset + sum(more)
 
     pick = lambda value: scaled(value) if value > 4 else SCALE  # noqa: E731
-    return sum(map(pick, [x, -x])) + scaled(x, 3, 4, 5, offset=x) + count * 0
+    return sum(map(pick, [counted(x), counted(-x)])) + scaled(x, 3, 4, 5, offset=(y := x + 1)) + calls * y
 
 
 def swaps_and_chains(x):

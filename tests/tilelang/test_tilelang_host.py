@@ -11,6 +11,7 @@ import tilec
 import tilec.tilelang as tilelang
 import tilec.tilelang.language as T
 from tilec.build.exports import ExportOptions, GenericKernel
+from tilec.build.jit import JitKernel
 from tilec.runtime import Array
 
 
@@ -160,8 +161,16 @@ def test_exports():
     assert outputs(tilelang.compile(scale_program(8, 2), out_idx=1)) == [False, True]
     assert outputs(tilec.export(eager_scale, constants={"n": 8})) == [False, True]
     for generic in (eager_scale, tilelang.jit(scale_program)):
-        with pytest.raises(GenericKernel, match="`n` has no value"):
+        with pytest.raises(GenericKernel, match=r"`n`.* no value"):
             outputs(generic)
+
+
+def test_exported_backward_pass(whole):
+    forward, backward = tilec.export(eager_scale, constants={"n": 40}).__tilec_programs__(ExportOptions(backward=True))
+    x, seed, gradient = whole(40), whole(40), np.zeros(40, np.float32)
+    JitKernel(backward).backward(x, grads={"X": gradient, "Y": seed.copy()})
+    assert forward.direction == "forward"
+    assert_array_equal(gradient, 2 * seed)
 
 
 def test_pass_configs_reach_the_kernel():

@@ -98,11 +98,12 @@ def test_every_thread_updating_a_fragment_updates_it_once(run, whole):
                 common[k % 4] += X[k]
                 own[0] += X[T.get_thread_binding()]
             T.copy(common, Y)
+            Y[3] += common[0]
             Z[T.get_thread_binding()] = own[0]
 
     x = whole(128)
     y, z = run(main, x, outputs=2)
-    assert_array_equal(y, x[:4] + x[4:8])
+    assert_array_equal(y, x[:4] + x[4:8] + [0, 0, 0, x[0] + x[4]])
     assert_array_equal(z, 1 + 8 * x)
 
 

@@ -21,7 +21,7 @@ from tilec import ir
 from tilec.diagnostics import CompileError
 from tilec.frontend.dialect import Arm, Loop
 from tilec.frontend.expressions import Expressions, as_expression
-from tilec.frontend.names import Names, assigned_in, has_jump, mutated_in
+from tilec.frontend.names import Names, assigned_in, changed_in, has_jump
 from tilec.frontend.scope import UNBOUND, Unavailable
 
 MAX_UNROLL = 16_384  # passes of one loop
@@ -92,7 +92,7 @@ class Control(Expressions):
         raise Jumped
 
     def break_loop(self) -> NoReturn:
-        if not self.loops:
+        if not self.loops or self.in_operand:
             raise CompileError("there is no loop here to break out of")
         if (end := self.loops[-1].end) is None:
             raise CompileError("the iterations of a parallel loop have no order, so it can't be left early")
@@ -135,20 +135,21 @@ class Control(Expressions):
     # Names across run-time control flow.
 
     def carry(self, body: Sequence[ast.stmt], live: Names, loop: bool) -> None:
-        names, assigned = self.scope.names, assigned_in(body)
-        for name in dict.fromkeys(assigned + mutated_in(body)):
+        names = self.scope.names
+        for name, rebound in changed_in(*body).items():
             if name in live and name in names and not isinstance(names[name], Unavailable):
-                names[name] = self.dialect.carry(name, names[name], rebound=name in assigned, loop=loop)
+                names[name] = self.dialect.carry(name, names[name], rebound=rebound, loop=loop)
 
     def join(self, before: dict[str, Any], ways: Sequence[tuple[list[ir.Op], dict[str, Any]]], live: Names) -> None:
         """Set the names to what they hold where these ways meet."""
         after = dict(before)
-        for name in dict.fromkeys(name for _, names in ways for name in names):
+        changed = {name for _, names in ways for name, held in names.items() if held is not before.get(name, UNBOUND)}
+        changed |= {name for _, names in ways for name in before.keys() - names.keys()}
+        for name in dict.fromkeys(name for _, names in ways for name in filter(changed.__contains__, names)):
             old = before.get(name, UNBOUND)
             arms = [Arm(ops, names.get(name, UNBOUND), names.get(name, UNBOUND) is not old) for ops, names in ways]
-            if any(arm.changed for arm in arms):
-                gone = Unavailable(f"`{name}` was bound in a block that has ended")
-                after[name] = self.dialect.merge(name, arms) if name in live else gone
+            gone = Unavailable(f"`{name}` was bound in a block that has ended")
+            after[name] = self.dialect.merge(name, arms) if name in live else gone
         self.scope.names = after
 
     # Branches.

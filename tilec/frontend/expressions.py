@@ -6,6 +6,7 @@ import ast
 import builtins
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +53,7 @@ class Expressions:
         self.stage, self.function, self.caller = stage, function, caller
         self.dialect, self.build = stage.dialect, stage.build
         self.scope = Scope(function.enclosing)
+        self.in_operand = False  # of `and`, `or` or a conditional, which only some runs evaluate
 
     def at(self, node: ast.AST) -> None:
         """Give what is emitted next the position of `node`."""
@@ -102,6 +104,8 @@ class Expressions:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
 
     def _namedexpr(self, node: ast.NamedExpr) -> Any:
+        if self.in_operand:
+            raise NotImplementedError("`:=` is not supported in an operand that only some runs evaluate")
         self.assign(node.target, self.evaluate(node.value))
         return self._name(node.target, place=False)
 
@@ -163,6 +167,13 @@ class Expressions:
 
     # What may be evaluated on some runs only.
 
+    @contextmanager
+    def _operand(self) -> Iterator[list[ir.Op]]:
+        outer, self.in_operand = self.in_operand, True
+        with self.build.collect() as ops:
+            yield ops
+        self.in_operand = outer
+
     def _boolop(self, node: ast.BoolOp) -> Any:
         operands = [partial(self.evaluate, value) for value in node.values]
         return self._short_circuit("and" if isinstance(node.op, ast.And) else "or", operands)
@@ -174,7 +185,7 @@ class Expressions:
         test = self.dialect.condition(first)
         if isinstance(test, bool):
             return self._short_circuit(kind, operands[1:]) if test == (kind == "and") else first
-        with self.build.collect() as ops:
+        with self._operand() as ops:
             rest = ir.as_expr(self.dialect.condition(self._short_circuit(kind, operands[1:])))
         if (pure := as_expression(ops, rest)) is not None:
             return self.dialect.wrap(ir.call(kind, test, pure))
@@ -188,9 +199,9 @@ class Expressions:
         test = self.condition(node.test)
         if isinstance(test, bool):
             return self.evaluate(node.body if test else node.orelse)
-        with self.build.collect() as then:
+        with self._operand() as then:
             if_true = self.evaluate(node.body)
-        with self.build.collect() as otherwise:
+        with self._operand() as otherwise:
             if_false = self.evaluate(node.orelse)
         self.at(node)
         if not then and not otherwise:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 Names: TypeAlias = frozenset[str]
@@ -32,6 +33,13 @@ def mutated_in(nodes: Iterable[ast.AST]) -> list[str]:
                 base = base.value
             names += [base.id] if isinstance(base, ast.Name) else []
     return list(dict.fromkeys(names))
+
+
+@lru_cache(maxsize=1024)
+def changed_in(*statements: ast.stmt) -> dict[str, bool]:
+    """The names that these statements bind (True), or only store through (False)."""
+    assigned = assigned_in(statements)
+    return {name: name in assigned for name in assigned + mutated_in(statements)}
 
 
 def read_in(*nodes: ast.AST | None) -> Names:

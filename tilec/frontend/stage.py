@@ -20,7 +20,7 @@ from tilec.frontend.function import Function
 from tilec.frontend.statements import Frame
 
 MAX_INLINE_DEPTH = 64
-MAX_STEPS = 100_000  # statements and items of comprehensions, once loops are unrolled and calls inlined
+MAX_STEPS = 50_000  # statements and items of comprehensions, once loops are unrolled and calls inlined
 PYTHON_FRAMES = 10_000  # enough to evaluate calls at the full depth
 
 

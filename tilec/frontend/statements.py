@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilec.diagnostics import CompileError, Location
 from tilec.frontend.control import Control
+from tilec.frontend.dialect import Storage
 from tilec.frontend.errors import fault, located
 from tilec.frontend.expressions import OPERATORS, unsupported
 from tilec.frontend.function import Function
@@ -57,6 +58,9 @@ class Frame(Control):
         return UNBOUND if isinstance(held, Unavailable) else held
 
     def bind(self, name: str, value: Any, afresh: bool = False) -> None:
+        is_outer = name in self.scope.nonlocals and not isinstance(self.held(name), Storage)
+        if is_outer and any(frame.level or frame.in_operand for frame in self.stage.frames):
+            raise NotImplementedError(f"`{name}` is `nonlocal`, so it can't be assigned under run-time control flow")
         self.scope.owner(name).names[name] = self.dialect.bind(name, value, UNBOUND if afresh else self.held(name))
 
     def assign(self, target: ast.expr, value: Any, afresh: bool = False) -> None:

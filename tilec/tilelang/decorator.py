@@ -23,7 +23,7 @@ from tilec.frontend import Function, fault, suggest
 from tilec.runtime import view_of
 from tilec.tilelang.kernel import JITKernel, compile
 from tilec.tilelang.parameters import Argument, TensorType, Undeclared, is_run_time
-from tilec.tilelang.program import PrimFunc, evaluate, refuse_options
+from tilec.tilelang.program import PrimFunc, evaluate, exported
 from tilec.tilelang.scalars import Scalar, Symbol
 from tilec.tilelang.trace import OutsideProgramError, ReachedKernel, Trace
 
@@ -35,11 +35,12 @@ ARRAY_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__tilec_view__")
 
 
 class MissingArgument(Exception):
-    """A parameter or a size that the program depends on is not given."""
+    """Parameters or sizes that the program depends on are not given."""
 
-    def __init__(self, name: str, kind: str = "parameter") -> None:
-        super().__init__(f"the {kind} `{name}` has no value")
-        self.name = name
+    def __init__(self, names: Sequence[str]) -> None:
+        listed = ", ".join(f"`{name}`" for name in names)
+        super().__init__(f"{listed} {'has' if len(names) == 1 else 'have'} no value")
+        self.names = names
 
 
 def jit(func: Callable[..., Any] | PrimFunc | None = None, **options: Any) -> Any:
@@ -125,10 +126,9 @@ class JITFunction:
         for name in sizes.keys() - survey.placeholders.keys():
             hint = suggest(name, [*names, *survey.placeholders])
             raise fault(TypeError, f"{self.function.name}() has no parameter or size `{name}`", hint=hint)
-        for name in survey.undeclared - given.keys():
-            raise MissingArgument(name)
-        for name in sorted(survey.placeholders.keys() - sizes.keys()):
-            raise MissingArgument(name, "size")
+        missing = [name for name in survey.placeholders if name not in sizes]
+        if missing := missing + [name for name in names if name in survey.undeclared and name not in given]:
+            raise MissingArgument(missing)
         constants = {name: value for name, value in constants.items() if name not in survey.params}
         arguments = {name: constants.get(name, Undeclared(name)) for name in names}
         trace = Trace(self.function.name, constants=sizes)
@@ -159,16 +159,15 @@ class JITFunction:
         from tilec.build.exports import GenericKernel
 
         name, constants = self.function.name, dict(options.constants)
-        refuse_options(name, replace(options, constants={}))
         open_names = [key for key in self.signature.parameters if key not in {**self._defaults, **constants}]
         try:
             if open_names and self._lazy is not False:
-                raise MissingArgument(open_names[0])
+                raise MissingArgument(open_names)
             self._instance((), constants)
         except MissingArgument as missing:
-            wanted = ", ".join(f'"{key}": ...' for key in (open_names if self._lazy is not False else [missing.name]))
+            wanted = ", ".join(f'"{key}": ...' for key in missing.names)
             raise GenericKernel(str(missing), f"my_{name} = tilec.export({name}, constants={{{wanted}}})") from None
-        return [self.compile(**constants).program]
+        return exported(self.compile(**constants).program, replace(options, constants={}))
 
 
 def _looks_lazy(function: Function) -> bool | None:

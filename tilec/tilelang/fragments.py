@@ -16,8 +16,6 @@ from tilec.ir.uniformity import Uniformity
 
 def settle_thread_stores(body: ir.Block) -> ir.Block:
     stored = _stored_by_threads(body, Uniformity(body))
-    if not stored:
-        return body
     tile_ops = [op for op in ir.ops_in(body) if op.collective]
     in_tiles = {access.buffer for op in tile_ops if not _is_constant_fill(op) for access in op.accesses()}
     private = {buffer: buffer.replace(scope=ir.Scope.LOCAL) for buffer in stored - in_tiles}
@@ -79,6 +77,14 @@ def _is_constant_fill(op: ir.Op) -> bool:
     return False
 
 
+def _adds_a_fragment(op: ir.Op) -> bool:
+    """As in `total[0] += f[0]`, which TileLang leaves to one thread."""
+    if not isinstance(op, ir.Store) or op.target.buffer.scope is ir.Scope.LOCAL:
+        return False
+    read = [load.source.buffer for load in ir.find(op.value, ir.Load)]
+    return op.target.buffer in read and any(buffer.scope is ir.Scope.FRAGMENT for buffer in read)
+
+
 def _store_once(block: ir.Block, uniformity: Uniformity) -> ir.Block:
     ops: list[ir.Op] = []
     for op in block:
@@ -89,6 +95,8 @@ def _store_once(block: ir.Block, uniformity: Uniformity) -> ir.Block:
                     op.location,
                     hint="keep a thread's own values in T.alloc_local or T.alloc_var",
                 )
+            op = ir.Parallel((), (), (op,), location=op.location)
+        elif _adds_a_fragment(op) and not uniformity.varies(op.operands):
             op = ir.Parallel((), (), (op,), location=op.location)
         elif not op.collective and not uniformity.varies(op.operands):
             op = op.map_blocks(lambda inner: _store_once(inner, uniformity))

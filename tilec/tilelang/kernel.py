@@ -14,7 +14,7 @@ from tilec.runtime import HOST, Array, Layout, View, get_device, view_of
 from tilec.tilelang.builtins.annotations import configs_from_flags
 from tilec.tilelang.parameters import Argument
 from tilec.tilelang.profiler import Profiler, TensorSupplyType
-from tilec.tilelang.program import PrimFunc, refuse_options
+from tilec.tilelang.program import PrimFunc, exported
 from tilec.tilelang.scalars import Symbol
 
 if TYPE_CHECKING:
@@ -78,8 +78,7 @@ class JITKernel:
         return self.get_profiler().run_once()
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
-        refuse_options(self.program.name, options)
-        return [self.program]
+        return exported(self.program, options)
 
 
 class _Memory:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilec import ir
+from tilec.autodiff import differentiate
 from tilec.diagnostics import CompileError, InternalError, UnsupportedError
 from tilec.frontend import Function, Stage, fault, located
 from tilec.tilelang.parameters import Argument, Pointer, declare, is_run_time
@@ -142,13 +143,15 @@ class PrimFunc:
         print(self.script())
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
-        refuse_options(self.__name__, options)
-        return [self.program(self.returned)]
+        return exported(self.program(self.returned), options)
 
 
-def refuse_options(name: str, options: ExportOptions) -> None:
+def exported(program: ir.Program, options: ExportOptions) -> list[ir.Program]:
     if options.types or options.constants or options.rank is not None or options.launch != "tiled":
-        raise TypeError(f"`{name}` sets its own types and grid, so it takes no types=, constants=, launch= or rank=")
+        raise TypeError(
+            f"`{program.name}` sets its own types and grid: it takes no types=, constants=, launch= or rank="
+        )
+    return [program, differentiate(program)] if options.backward else [program]
 
 
 def _param(param: Argument | Symbol, output: bool) -> ir.ArrayParam | ir.ScalarParam:

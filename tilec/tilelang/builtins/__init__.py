@@ -18,4 +18,4 @@ def load() -> Registry:
 def missing(name: str) -> Any:
     if name.startswith(PREFIXES):
         return Refused(f"T.{name}")
-    raise AttributeError(f"TileLang has no `T.{name}`")
+    raise AttributeError(f"`T.{name}` is not a name that tilec knows")

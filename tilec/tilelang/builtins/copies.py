@@ -150,8 +150,10 @@ def im2col(
     kernel, stride, dilation, pad = map(as_index, (kernel, stride, dilation, pad))
     (batch, height, width, channels), (rows, columns) = img.extents, target.squeezed
     outputs = [(pad * 2 + size - dilation * (kernel - 1) - 1) // stride + 1 for size in (height, width)]
-    with annotated(annotations), build.parallel(target.squeezed) as (i, j):
-        image, out_y, out_x = ir.unflatten(as_index(nhw_step) * rows + i, [batch, *outputs])
-        k_y, k_x, channel = ir.unflatten(as_index(c_step) * columns + j, [kernel, kernel, channels])
-        y, x = (out * stride + k * dilation - pad for out, k in ((out_y, k_y), (out_x, k_x)))
-        target.tensor.store(target.at([i, j]), ir.select(k_y < kernel, img.load([image, y, x, channel]), 0))
+    i, j = ir.AXES[:2]
+    image, out_y, out_x = ir.unflatten(as_index(nhw_step) * rows + i, [batch, *outputs])
+    k_y, k_x, channel = ir.unflatten(as_index(c_step) * columns + j, [kernel, kernel, channels])
+    y, x = (out * stride + k * dilation - pad for out, k in ((out_y, k_y), (out_x, k_x)))
+    corner = img.place([image, ir.select(k_y < kernel, y, -1), x, channel])
+    with annotated(annotations), target.writable() as result:
+        build.copy(corner.replace(shape=(rows, columns)), result.reshape(_without_ones(result.shape)))

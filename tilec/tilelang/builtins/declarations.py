@@ -55,7 +55,8 @@ class Macro:
         return current().inline(self.function, {name: self._pass(name, value) for name, value in arguments.items()})
 
     def _pass(self, name: str, value: Any) -> Any:
-        if self.function.annotations.get(name) is not Ref:
+        written = self.function.written_annotations.get(name)  # not evaluated, as the others may be for checkers only
+        if written is not Ref and not (isinstance(written, str) and re.match(r"(\w+\.)*Ref\b", written)):
             return current().dialect.settle(value.load() if isinstance(value, Variable) else value, name)
         if not isinstance(value, Element):
             raise TypeError(f"`{name}` is a T.Ref, so it needs a variable or an element, but got {describe(value)}")
