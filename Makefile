@@ -19,7 +19,7 @@ endif
 FIND_DEVICE := from tilec.runtime import gpu_count; print("cuda" if gpu_count() else "emulator")
 ON_DEVICE := TILEC_DEVICE=$${TILEC_DEVICE:-$$($(RUN) -c '$(FIND_DEVICE)')}
 
-.PHONY: run setup test lint bench conformance clean
+.PHONY: run setup test lint fuzz bench conformance clean
 
 run: setup
 	$(RUN) -m tilec build samples/kernels.py
@@ -40,6 +40,13 @@ lint: setup
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
 	$(RUN) -c 'from importlinter.cli import lint_imports_command; lint_imports_command()'
+
+# Random programs against NumPy: make fuzz COUNT=5000 FIRST=0 PROCESSES=8
+COUNT ?= 1000
+FIRST ?= 0
+PROCESSES ?= 2
+fuzz: setup
+	$(RUN) tests/fuzz/fuzz.py --count $(COUNT) --first $(FIRST) --processes $(PROCESSES) $(ARGS)
 
 bench: setup
 	$(RUN) benchmarks/bench.py $(ARGS)

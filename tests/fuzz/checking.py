@@ -1,0 +1,149 @@
+"""Compile a kernel, run it, and compare what it leaves in memory with its NumPy meaning.
+
+    def kernel(x: T.Tensor((5,), "float32"), y: T.Tensor((5,), "float32")): ...
+
+    check(kernel, {"x": Array((5,)), "y": Array((5,), layout="strided")}, arch="sm_80")
+
+On the emulator it runs under the sanitizer, once with the threads in each order.
+"""
+
+import os
+from dataclasses import dataclass
+from unittest import mock
+
+import meaning
+import ml_dtypes  # noqa: F401  (lets NumPy know bfloat16 and the 8-bit floats by name)
+import numpy as np
+from cells import Cells
+
+import tilec.tilelang.language as T
+import tilec.warp as wp
+from tilec import runtime
+from tilec.autodiff import differentiate
+from tilec.build.exports import ExportOptions
+from tilec.build.jit import JitKernel
+from tilec.diagnostics import CompileError, InternalError
+
+STEP = 2.0**-100  # of the imaginary part: f(x + i h) is f(x) + i h f'(x), to the last bit
+LAYOUTS = ("dense", "offset", "padded", "transposed", "strided", "reversed")
+
+
+@dataclass(frozen=True)
+class Array:
+    """An argument, filled with whole numbers. An argument that is a string is the array of that name once more."""
+
+    shape: tuple
+    dtype: str = "float32"
+    layout: str = "dense"
+    low: int = -2
+    high: int = 2
+
+    def within(self, storage):
+        """The view of a flat array that this layout describes."""
+        *rows, columns = self.shape
+        size = int(np.prod(self.shape))
+        match self.layout:
+            case "offset":
+                return storage[1 : size + 1].reshape(self.shape)
+            case "padded":
+                return storage[: size // columns * (columns + 16)].reshape(*rows, -1)[..., :columns]
+            case "transposed":
+                return storage[:size].reshape(self.shape[::-1]).T
+            case "strided":
+                return storage[: 2 * size : 2].reshape(self.shape)
+            case "reversed":
+                return storage[:size].reshape(self.shape)[::-1]
+        return storage[:size].reshape(self.shape)
+
+    def storage(self, rng):
+        size = int(np.prod(self.shape))
+        spare = {"padded": size // self.shape[-1] * 16, "strided": size}.get(self.layout, 0)
+        return rng.integers(self.low, self.high + 1, size + spare + 16).astype(np.float64)
+
+
+def check(kernel, arguments, arch="sm_90a", dim=None, threads=None, gradients=()):
+    """A Warp kernel takes `dim` and `threads`, and the names of the arrays whose `gradients` are to be checked.
+
+    Returns what was compared.
+    """
+    rng = np.random.default_rng(0)
+    before = {name: array.storage(rng) for name, array in arguments.items() if isinstance(array, Array)}
+    after = _expected(kernel, arguments, before, dim, threads)
+    with mock.patch.dict(os.environ, TILEC_ARCH=arch, TILEC_SANITIZE="1"):
+        options = ExportOptions(block_dim=threads, rank=len(dim)) if dim else ExportOptions()
+        program = next(iter((wp.kernel if dim else T.prim_func)(kernel).__tilec_programs__(options)))
+        forward = JitKernel(program)
+        for _ in _orders():
+            memory = _Memory(arguments, before)
+            forward(*memory.arguments.values(), dim=dim)
+            for name, array in memory.storages.items():
+                np.testing.assert_array_equal(array.numpy().astype(np.float64), after[name], f"values of {name}")
+        if not gradients:
+            return "values"
+        try:
+            backward = JitKernel(differentiate(program))
+            backward.load()
+        except InternalError:
+            raise
+        except CompileError:
+            return "values (gradient refused)"
+        _check_gradients(kernel, backward, arguments, before, memory, dim, threads, gradients, rng)
+    return "values and gradients"
+
+
+def _check_gradients(kernel, backward, arguments, before, memory, dim, threads, inputs, rng):
+    """Along a random direction of each input, the slope of a weighted sum of the other arrays must be the meaning's."""
+    floats = {name: arguments[name] for name in before if "float" in arguments[name].dtype}
+    weights = {name: rng.integers(-2, 3, len(before[name])) * float(name not in inputs) for name in floats}
+    directions, slopes = {name: rng.uniform(-1, 1, len(before[name])) for name in inputs}, {}
+    for name, direction in directions.items():
+        start = {other: values + 1j * STEP * (direction if other == name else 0) for other, values in before.items()}
+        moved = _expected(kernel, arguments, start, dim, threads)
+        slopes[name] = sum(weights[other] @ moved[other].imag for other in floats) / STEP
+    for _ in _orders():
+        gradients = _Memory(floats, weights)
+        backward.backward(*memory.arguments.values(), dim=dim, grads=gradients.arguments)
+        for name, direction in directions.items():
+            terms = gradients.storages[name].numpy() * direction
+            np.testing.assert_allclose(
+                terms.sum(), slopes[name], 0, 1e-6 * (1 + np.linalg.norm(terms)), err_msg=f"gradient of {name}"
+            )
+
+
+def _orders():
+    for order in ("forward", "reverse") if runtime.get_device().is_emulator else ("any",):
+        os.environ["TILEC_THREAD_ORDER"] = order
+        yield
+
+
+def _expected(kernel, arguments, before, dim, threads):
+    after, values = {name: storage.copy() for name, storage in before.items()}, {}
+    for name, argument in arguments.items():
+        if isinstance(argument, Array):
+            values[name] = Cells(argument.within(after[name]), argument.dtype, guarded=dim is None)
+        else:
+            values[name] = values[argument] if isinstance(argument, str) else argument
+    with np.errstate(all="ignore"):
+        if dim:
+            meaning.run_warp(kernel, values, dim, threads, np.result_type(*after.values()))
+        else:
+            meaning.run_tilelang(kernel, values)
+    return after
+
+
+class _Memory:
+    """The arguments on the device, and the flat arrays that they are views of."""
+
+    def __init__(self, arguments, contents):
+        device, self.storages, self.arguments = runtime.get_device(), {}, {}
+        for name, argument in arguments.items():
+            if not isinstance(argument, Array):
+                self.arguments[name] = self.arguments[argument] if isinstance(argument, str) else argument
+                continue
+            flat = contents[name].astype(argument.dtype)
+            view, whole = argument.within(flat), runtime.Array.from_numpy(device, flat)
+            address, strides = whole.address + view.ctypes.data - flat.ctypes.data, np.array(view.strides)
+            self.storages[name] = whole
+            self.arguments[name] = runtime.Array(
+                device, address, argument.dtype, view.shape, tuple((strides // flat.itemsize).tolist()), owner=whole
+            )

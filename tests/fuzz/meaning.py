@@ -1,0 +1,166 @@
+"""Run a kernel's own Python on NumPy, one block at a time, with all threads of the block in lockstep.
+
+A statement runs once for all lanes. Under `if thread < 5` it runs with the other lanes switched off, and a loop goes on
+for as long as any lane has a pass left.
+"""
+
+import ast
+import contextlib
+import functools
+import inspect
+import itertools
+import textwrap
+
+import numpy as np
+from cells import Cells, Lanes, box, exact
+from models import Grid, TileLang, Warp, steps
+
+TAKE_BOXES = {"copy", "fill", "clear", "gemm", "cumsum", "cummax", "atomic_add"}
+
+
+def run_tilelang(kernel, arguments):
+    body, names = _parse(kernel)
+    Interpreter({**names, **arguments, "T": TileLang()}, adds_atomically=False).block(body)
+
+
+def run_warp(kernel, arguments, dim, threads, numbers):
+    body, names = _parse(kernel)
+    for block in np.ndindex(*dim):
+        model = Warp(block, threads, numbers)
+        dialect = {"wp": model, "int": model.int32, "float": model.float32}
+        with only(np.ones(threads, bool)):
+            Interpreter({**names, **arguments, **dialect}, adds_atomically=True).block(body)
+
+
+@contextlib.contextmanager
+def only(active):
+    outer, Lanes.active = Lanes.active, active
+    try:
+        yield
+    finally:
+        Lanes.active = outer
+
+
+def _parse(kernel):
+    (function,) = _Operands().visit(ast.parse(textwrap.dedent(inspect.getsource(kernel)))).body
+    captured = inspect.getclosurevars(kernel)
+    names = {**captured.globals, **captured.nonlocals, "range": steps, "_box": box, "_checked": _checked}
+    return ast.fix_missing_locations(function).body, names
+
+
+def _checked(value):
+    if not isinstance(value, Cells) and np.asarray(value).dtype.kind != "i":
+        exact(np.where(Lanes.active, value, 0))
+    return value
+
+
+class _Operands(ast.NodeTransformer):
+    """Products are checked for exactness, and a subscript that a tile operation takes is a window, not a value."""
+
+    def visit_BinOp(self, node):
+        node = self.generic_visit(node)
+        return ast.Call(ast.Name("_checked", ast.Load()), [node], []) if isinstance(node.op, ast.Mult) else node
+
+    def visit_Call(self, node):
+        node = self.generic_visit(node)
+        if (name := getattr(node.func, "attr", "")) in TAKE_BOXES:
+            for position, operand in enumerate(node.args[: 1 if name in ("atomic_add", "fill") else None]):
+                if isinstance(operand, ast.Subscript):
+                    index = ast.Subscript(ast.Name("_index", ast.Load()), operand.slice, ast.Load())
+                    node.args[position] = ast.Call(ast.Name("_box", ast.Load()), [operand.value, index], [])
+        return node
+
+
+@functools.lru_cache(4096)
+def _compiled(node):
+    return compile(ast.fix_missing_locations(ast.Expression(node)), "<meaning>", "eval")
+
+
+class Interpreter:
+    def __init__(self, names, adds_atomically):
+        self.names, self.adds_atomically = {**names, "_index": np.s_}, adds_atomically
+
+    def value(self, node):
+        return eval(_compiled(node), self.names)
+
+    def index(self, subscript):
+        index = self.value(subscript.slice)
+        return index if isinstance(index, tuple) else (index,)
+
+    def block(self, statements, condition=True):
+        if np.any(active := Lanes.active & condition):
+            with only(active):
+                for statement in statements:
+                    self.statement(statement)
+
+    def statement(self, node):
+        match node:
+            case ast.Assign([target], value):
+                self.assign(target, self.value(value))
+            case ast.AugAssign():
+                self.update(node)
+            case ast.If(test, then, otherwise):
+                taken = self.value(test)
+                self.block(then, taken)
+                self.block(otherwise, np.logical_not(taken))
+            case ast.While(test, body):
+                going = Lanes.active
+                while np.any(going := going & self.value(test)):
+                    self.block(body, going)
+            case ast.For(target, over, body):
+                self.loop(target, self.value(over), body)
+            case ast.With([ast.withitem(ast.Call(_, grid, options), target)], body):
+                self.launch(target, [self.value(extent) for extent in grid], self.value(options[0].value), body)
+            case ast.Expr(value):
+                self.value(value)
+            case _:
+                raise NotImplementedError(ast.unparse(node))
+
+    def bind(self, target, values):
+        for name, value in zip(getattr(target, "elts", [target]), values, strict=True):
+            self.names[name.id] = value
+
+    def assign(self, target, value):
+        if isinstance(target, ast.Subscript):
+            self.value(target.value)[self.index(target)] = value
+        elif isinstance(target, ast.Tuple):
+            self.bind(target, value)
+        elif isinstance(value, Cells) or np.all(Lanes.active):
+            self.names[target.id] = value
+        else:
+            old = self.names.get(target.id, 0)
+            self.names[target.id] = np.where(Lanes.active, value, old if np.size(old) in (1, Lanes.active.size) else 0)
+
+    def update(self, node):
+        value, sign = self.value(node.value), {ast.Add: 1, ast.Sub: -1}[type(node.op)]
+        if isinstance(node.target, ast.Subscript):
+            cells, index = self.value(node.target.value), self.index(node.target)
+            if self.adds_atomically:
+                cells.write(index, value * sign, Lanes.active, cells.guarded, add=True)
+            else:
+                cells[index] = cells[index] + value * sign
+        elif isinstance(old := self.names[node.target.id], Cells):
+            old += value * sign
+        else:
+            self.assign(node.target, old + value * sign)
+
+    def loop(self, target, over, body):
+        if isinstance(over, Grid):
+            lanes = np.indices([max(0, extent) for extent in over]).reshape(len(over), -1)
+            self.bind(target, lanes)
+            with only(np.ones(lanes.shape[1], bool)):
+                self.block(body)
+            return
+        counter, stop, step = over
+        while np.any(going := Lanes.active & ((counter < stop) if step > 0 else (counter > stop))):
+            self.bind(target, [counter])
+            self.block(body, going)
+            counter = counter + step
+
+    def launch(self, target, grid, threads, body):
+        self.names["T"] = TileLang(threads)
+        for block in itertools.product(*map(range, grid)):
+            if target:
+                self.bind(target, block)
+            with only(np.ones(threads, bool)):
+                self.block(body)

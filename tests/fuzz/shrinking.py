@@ -1,0 +1,67 @@
+"""Make a failing program smaller, one edit at a time, for as long as it fails in the same way."""
+
+import ast
+import copy
+import time
+
+from programs import run, symptom
+
+
+def shrink(program, error, seconds):
+    tree, wanted, deadline = ast.parse(program), symptom(error), time.monotonic() + seconds
+
+    def still_fails(candidate):
+        try:
+            run(ast.unparse(candidate))
+        except Exception as other:
+            return symptom(other) == wanted
+        return False
+
+    has_shrunk = True
+    while has_shrunk:
+        has_shrunk = False
+        for edits in (_statement_edits, _expression_edits, _argument_edits):
+            number = 0
+            while time.monotonic() < deadline:
+                candidate = copy.deepcopy(tree)
+                if (edit := next((e for at, e in enumerate(edits(candidate)) if at == number), None)) is None:
+                    break
+                edit()
+                if still_fails(candidate):
+                    tree, has_shrunk = candidate, True
+                else:
+                    number += 1
+    return ast.unparse(tree) + "\n"
+
+
+def _statement_edits(tree):
+    """Drop a statement, the last first so that its operands fall dead; or put a body in the place of its heading."""
+    for node in ast.walk(tree.body[-2]):
+        for block in (getattr(node, "body", []), getattr(node, "orelse", [])):
+            for at in reversed(range(len(block))):
+                yield lambda block=block, at=at: block.pop(at)
+                if isinstance(block[at], ast.If | ast.For):
+                    yield lambda block=block, at=at: block.__setitem__(slice(at, at + 1), block[at].body)
+
+
+def _expression_edits(tree):
+    """Replace an assigned value by one of its operands."""
+    for node in ast.walk(tree.body[-2]):
+        if isinstance(node, ast.Assign):
+            for operand in ast.iter_child_nodes(node.value):
+                is_part = isinstance(operand, ast.Subscript | ast.Call | ast.BinOp)
+                if is_part and not isinstance(node.value, ast.Subscript):
+                    yield lambda node=node, operand=operand: setattr(node, "value", operand)
+
+
+def _argument_edits(tree):
+    """Drop an argument that is not used, or a gradient."""
+    kernel, call = tree.body[-2], tree.body[-1].value
+    used = {node.id for statement in kernel.body for node in ast.walk(statement) if isinstance(node, ast.Name)}
+    for option in call.keywords:
+        for at in range(len(option.value.elts)) if option.arg == "gradients" else ():
+            yield lambda names=option.value.elts, at=at: names.pop(at)
+    for at, parameter in enumerate(kernel.args.args):
+        if parameter.arg not in used:
+            lists = kernel.args.args, call.args[1].keys, call.args[1].values
+            yield lambda at=at, lists=lists: [items.pop(at) for items in lists]

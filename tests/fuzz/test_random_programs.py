@@ -1,0 +1,42 @@
+"""A quick slice of what `make fuzz` does, and proof that it would notice a wrong result."""
+
+import itertools
+
+import programs
+import pytest
+from shrinking import shrink
+
+from tilec.codegen import expressions
+
+WITH_AN_ABS = """
+def kernel(x: T.Tensor((8,), "int32"), y: T.Tensor((8,), "int32"), z: T.Tensor((8,), "int32")):
+    with T.Kernel(1, 1, threads=8) as (bx, by):
+        T.copy(x, z)
+        for i in T.Parallel(8):
+            y[i] = x[i] + T.abs(x[i])
+compared = check(kernel, {"x": Array((8,), "int32"), "y": Array((8,), "int32"), "z": Array((8,), "int32")})
+"""
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_program_agrees_with_its_meaning(seed):
+    program, outcome = programs.try_seed(seed)
+    if isinstance(outcome, Exception):
+        print(program)
+        raise outcome
+    assert outcome.startswith("values")
+
+
+def test_a_seed_always_gives_the_same_programs():
+    first, second = (list(itertools.islice(programs.drafts(7), 3)) for _ in range(2))
+    assert first == second
+
+
+def test_a_wrong_result_is_noticed_and_shrunk(monkeypatch):
+    program = programs.IMPORTS + WITH_AN_ABS
+    monkeypatch.setattr(expressions, "_operator", lambda call: "-" if call.name == "abs" else None)
+    with pytest.raises(AssertionError, match="values of y") as caught:
+        programs.run(program)
+    small = shrink(program, caught.value, seconds=60)
+    assert "y[i] = T.abs(x[i])" in small
+    assert "z" not in small
