@@ -73,7 +73,7 @@ class Expressions:
             case Call("bitcast", args, dtype):
                 return self.call(f"tc::bit_cast<{dtype.cuda}>", args), ATOM
             case Call("floordiv", (Call("add", (value, Const(extra))), Const(int(unit)) as divisor)) if (
-                extra == unit - 1
+                unit > 0 and extra == unit - 1 and item.dtype in (i32, i64)
             ):
                 return self.call("tc::ceil_div", (value, divisor)), ATOM
             case Call("select", args):

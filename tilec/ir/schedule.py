@@ -82,6 +82,7 @@ class AwaitGemms(Op):
 
     pending: int
     results: Updates[tuple[View, ...]] = ()
+    factors: Reads[tuple[View, ...]] = ()  # the shared tiles that they may read until then
 
     collective = True
     observable = True

@@ -87,7 +87,9 @@ def _parts(body: Block) -> list[Part]:
 
 
 def _await(gemms: Sequence[Gemm]) -> AwaitGemms:
-    return AwaitGemms(0, tuple(dict.fromkeys(gemm.c for gemm in gemms)), location=gemms[-1].location)
+    tiles = dict.fromkeys(view.buffer for gemm in gemms for view in (gemm.a, gemm.b))
+    factors = tuple(tile.whole() for tile in tiles if tile.scope is Scope.SHARED)
+    return AwaitGemms(0, tuple(dict.fromkeys(gemm.c for gemm in gemms)), factors, location=gemms[-1].location)
 
 
 def _can_run_on(loop: For, parts: list[Part]) -> bool:

@@ -28,11 +28,13 @@ def alternate_warpgroups(kernel: Kernel, target: Target) -> Kernel:
 
 
 def _can_alternate(loop: Any) -> bool:
-    """A warpgroup that waited at a barrier for one that waits for its turn would wait for ever."""
+    """A warpgroup that holds the turn must never wait for one that waits for its turn: not at a barrier, and not for a
+    stage that the other has yet to release. It is one iteration ahead at most, so two stages are enough.
+    """
     if not isinstance(loop, For) or any(isinstance(op, Barrier | TakeTurn) for op in ops_in(loop.body)):
         return False
     gemms, waits = [op for op in loop.body if isinstance(op, Gemm)], find(loop.body, Wait)
-    is_fed = bool(waits) and all(wait.pipeline.engine == "tma" for wait in waits)
+    is_fed = bool(waits) and all(w.pipeline.engine == "tma" and w.pipeline.depth > 1 and w in loop.body for w in waits)
     is_hopper = all(gemm.plan.instruction == "wgmma" for gemm in gemms) and len(gemms) == len(find(loop.body, Gemm))
     return is_fed and is_hopper and len(gemms) > 1 and _longest_arithmetic(loop) is not None
 

@@ -81,10 +81,11 @@ def symbols_in(expression: Expression) -> Iterator[str]:
 
 
 def all_of(conditions: list[Expression]) -> Expression:
-    conjunction: Expression = True
-    for condition in conditions:
-        conjunction = ["and", conjunction, condition]
-    return conjunction
+    """A balanced tree: twenty arrays make hundreds of conditions, and Python limits how deep an expression nests."""
+    if len(conditions) < 2:
+        return conditions[0] if conditions else True
+    half = len(conditions) // 2
+    return ["and", all_of(conditions[:half]), all_of(conditions[half:])]
 
 
 def _disjoint(first: Placement, second: Placement) -> Expression:
