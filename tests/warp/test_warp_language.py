@@ -228,3 +228,16 @@ def test_reversed_ranges_and_run_time_indices_into_tuples():
     out = wp.zeros((1, 3), dtype=int)
     wp.launch(digits, dim=1, inputs=[1, 9, out])
     assert out.list() == [741, 210, 24]
+
+
+def test_a_row_may_be_chosen_at_run_time():
+    @wp.kernel
+    def follow(links: wp.array2d[int], hops: int, out: wp.array[int]):
+        row = links[0] if hops > 0 else links[1]
+        for _ in range(hops):
+            row = links[row[0]]
+        wp.tile_store(out, wp.tile_load(row, 2))
+
+    out = wp.zeros(2, dtype=int)
+    wp.launch_tiled(follow, dim=1, inputs=[wp.array([[2, 10], [0, 11], [1, 12]], dtype=int), 2, out], block_dim=32)
+    assert out.list() == [0, 11]

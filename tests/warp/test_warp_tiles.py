@@ -117,6 +117,17 @@ def test_many_threads_update_the_elements_of_one_tile(rng):
     assert total.numpy()[0] == labels.sum()
 
 
+def test_narrow_elements_are_updated_atomically_too():
+    @wp.kernel
+    def count(counts: wp.array[wp.int8], seen: wp.array[wp.bool]):
+        counts[1] += 1
+        seen[0] |= wp.tid() == 3
+
+    counts, seen = wp.zeros(3, dtype=wp.int8), wp.zeros(2, dtype=bool)
+    wp.launch(count, dim=100, inputs=[counts, seen], block_dim=32)
+    assert (counts.list(), seen.list()) == ([0, 100, 0], [True, False])
+
+
 def test_overlapping_writes_read_their_source_first():
     @wp.kernel
     def overlap(x: wp.array2d[int], out: wp.array3d[int]):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from tilec import ir
@@ -19,7 +18,7 @@ from tilec.warp.compiler.variables import ElementVariable, TileVariable, Variabl
 from tilec.warp.values import indexing
 from tilec.warp.values.arrays import Array
 from tilec.warp.values.composites import Composite, conform, pick
-from tilec.warp.values.elements import Element
+from tilec.warp.values.elements import Element, is_element_type
 from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import (
     PYTHON_TYPES,
@@ -46,6 +45,9 @@ STAND_INS: dict[Any, Any] = {
     **{function: BUILTINS.entries[function.__name__].value for function in (abs, len, max, min, pow, print, round)},
     range: Range.of,
 }
+
+
+CONTAINER_FUNCTIONS = (tuple, list, dict, slice, zip, enumerate, reversed, isinstance, type)
 
 
 class Options(NamedTuple):
@@ -85,6 +87,11 @@ class WarpDialect(Dialect):
     def select(self, condition: ir.Expr, if_true: Any, if_false: Any) -> Any:
         if isinstance(if_true, tuple):
             return tuple(self.select(condition, *pair) for pair in zip(if_true, if_false, strict=True))
+        if isinstance(if_true, Array) and (chosen := variables.allocate("this", if_true)):
+            chosen.store(if_false)
+            with trace().build.when(condition):
+                chosen.store(if_true)
+            return chosen.load()
         return where(condition, if_true, if_false)
 
     def describe(self, value: Any) -> str:
@@ -119,13 +126,13 @@ class WarpDialect(Dialect):
             return int(result) if isinstance(result, Computed) else lifted(result)
         if not is_tracing():
             return callee(*map(static, args), **kwargs)
-        is_foreign = isinstance(callee, FunctionType) and not callee.__module__.startswith("tilec.")
-        if is_foreign and any(isinstance(arg, ir.Expr | Tile | Array) for arg in (*args, *kwargs.values())):
-            message = f"`{callee.__name__}` is a plain Python function, so it cannot take run-time values"
-            raise fault(TypeError, message, hint="decorate it with @wp.func")
         if callee is type and len(args) == 1 and is_scalar(args[0]):
-            callee = type_of
-        return STAND_INS.get(callee, callee)(*args, **kwargs)
+            return type_of(args[0])
+        if not callable(callee):
+            raise TypeError(f"{describe(callee)} cannot be called")
+        callee = STAND_INS.get(callee, callee)
+        _check_callable_here(callee, [*args, *kwargs.values()])
+        return callee(*args, **kwargs)
 
     def evaluating_arguments(self, callee: Any) -> AbstractContextManager[Any]:
         return tracing(None) if callee is static else nullcontext()
@@ -151,8 +158,8 @@ class WarpDialect(Dialect):
             if id(index) not in self.adjoints:
                 raise TypeError("wp.adjoint[...] takes a float parameter of the @wp.func_grad that it stands in")
             return self.adjoints[id(index)]
-        if is_scalar(container):
-            raise TypeError(f"a {describe(container)} cannot be indexed")
+        if is_scalar(container) or hasattr(container, "__tilec_view__"):
+            raise TypeError(f"cannot index {describe(container)}")
         if isinstance(index, ir.Expr) and isinstance(container, tuple | list):
             if not isinstance(index, ir.Const) and all(map(is_scalar, container)):
                 element = SCALAR_TYPES[common_dtype("indexing a tuple", tuple(map(lifted, container)))]
@@ -260,6 +267,27 @@ class WarpDialect(Dialect):
     def merge(self, name: str, arms: Sequence[Arm]) -> Any:
         # A typed value decides the type of the variable, wherever the other arms hold literals.
         return super().merge(name, sorted(arms, key=lambda arm: isinstance(arm.held, int | float)))
+
+
+def _check_callable_here(callee: Any, arguments: list[Any]) -> None:
+    """Plain Python runs while the kernel is compiled, so it can be given only what is known by then."""
+    module, name = getattr(callee, "__module__", None) or "", getattr(callee, "__name__", "this")
+    if module.startswith("tilec.warp.host"):
+        raise fault(
+            TypeError,
+            f"wp.{name}() is for the host, and a kernel cannot call it",
+            hint="pass its result as an argument",
+        )
+    is_ours = module.startswith("tilec.") or is_element_type(callee) or callee in CONTAINER_FUNCTIONS
+    if not is_ours and _depends_on_run_time(arguments):
+        hint = "use a function of wp, or decorate your own with @wp.func"
+        raise fault(TypeError, f"`{name}` is plain Python, so it cannot take run-time values", hint=hint)
+
+
+def _depends_on_run_time(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(_depends_on_run_time, value))
+    return isinstance(value, ir.Expr | Tile | Array | Element) and not isinstance(value, int | float)
 
 
 def _as_place(target: Any) -> Place:

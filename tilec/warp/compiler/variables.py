@@ -10,19 +10,21 @@ from __future__ import annotations
 
 import ast
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from tilec import ir
+from tilec.diagnostics import UnsupportedError
 from tilec.frontend import Function, Storage, current
 from tilec.frontend.names import assigned_in, mutated_in
 from tilec.warp.builtins.random import DRAWS
 from tilec.warp.compiler.static import calls_in
+from tilec.warp.values.arrays import Array, Span
 from tilec.warp.values.composites import conforms
 from tilec.warp.values.elements import Element
 from tilec.warp.values.places import Place
-from tilec.warp.values.scalars import Scalar, describe, is_scalar, lifted, type_of
+from tilec.warp.values.scalars import Scalar, describe, int32, is_scalar, lifted, type_of
 from tilec.warp.values.tiles import Tile
 from tilec.warp.values.trace import settled
 
@@ -82,7 +84,36 @@ class TileVariable(Variable):
                 names[name] = held.copy(counted=False).name(name)
 
 
+@dataclass(eq=False)
+class SubArrayVariable(Variable):
+    """A row of an array, say. Which row may change at run time, but which array may not."""
+
+    like: Array
+    indices: dict[int, ir.View]  # of the axes that are fixed
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, Array) and value.type == self.like.type
+
+    def load(self) -> Array:
+        axes = enumerate(self.like.axes)
+        return replace(
+            self.like, axes=tuple(settled(self.indices[n].load()) if n in self.indices else axis for n, axis in axes)
+        )
+
+    def store(self, value: Any) -> None:
+        self.require(value, self.like)
+        spans = [[axis if isinstance(axis, Span) else None for axis in array.axes] for array in (value, self.like)]
+        if value.buffers != self.like.buffers or spans[0] != spans[1]:
+            message = f"`{self.name}` would be one of several arrays or slices, chosen at run time"
+            raise UnsupportedError(message, hint="index one array of higher rank, or use each in a branch of its own")
+        for position, index in self.indices.items():
+            current().build.store(index, value.axes[position])
+
+
 def allocate(name: str, like: Any) -> Variable | None:
+    if isinstance(like, Array):
+        fixed = [position for position, axis in enumerate(like.axes) if not isinstance(axis, Span)]
+        return SubArrayVariable(name, like, {position: Place.local(name, int32).views[0] for position in fixed})
     if isinstance(like, Tile):
         return TileVariable(name, Tile.new(like.dtype, like.shape).name(name))
     if is_scalar(like) or isinstance(like, Element):
@@ -95,7 +126,8 @@ def holding(name: str, value: Any, function: Function) -> Any:
     value = lifted(value)
     if isinstance(value, Tile):
         return (value.copy() if value.is_named and not value.is_view else value).name(name)
-    if name in _changed_in_part(function) and (variable := allocate(name, value)) is not None:
+    is_changed = name in _changed_in_part(function) and not isinstance(value, Array)
+    if is_changed and (variable := allocate(name, value)) is not None:
         variable.store(value)
         return variable
     if isinstance(value, ir.Expr):
