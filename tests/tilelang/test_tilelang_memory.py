@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilec.tilelang.language as T
+from tilec.runtime import Array
 
 
 @pytest.mark.parametrize("alloc", [T.alloc_shared, T.alloc_fragment])
@@ -182,6 +183,28 @@ def test_view_as_another_dtype_reads_and_writes(run, whole, alloc, stored, seen)
     y, z = run(main, x, outputs=2)
     assert_array_equal(y, x.view(seen))
     assert_array_equal(z, x)
+
+
+def test_tensors_at_addresses_from_a_table(run, whole, device):
+    @T.prim_func
+    def main(
+        Sources: T.Tensor(2, T.ptr), Targets: T.Tensor(2, T.ptr), Rows: T.Tensor(2, "int32"), Y: T.Tensor((2, 8, 8))
+    ):
+        with T.Kernel(2, threads=32) as group:
+            source = T.make_tensor(Sources[group], (Rows[group], 6), "float32")
+            tile = T.alloc_shared((8, 8), "float32")
+            T.copy(source[0, 0], tile)
+            T.copy(tile, Y[group, :, :])
+            T.copy(tile, T.make_tensor(Targets[group], (Rows[group], 6), "int16", strides=(1, Rows[group]))[0, 0])
+
+    xs = [whole(3, 6), whole(7, 6)]
+    sources = [Array.from_numpy(device, x) for x in xs]
+    targets = [Array.from_numpy(device, np.zeros(x.T.shape, np.int16)) for x in xs]
+    tables = [np.array([array.address for array in arrays], np.int64) for arrays in (sources, targets)]
+    y = run(main, *tables, np.array([3, 7], np.int32))
+    for x, padded, target in zip(xs, y, targets, strict=True):
+        assert_array_equal(padded, np.pad(x, ((0, 8 - len(x)), (0, 2))))
+        assert_array_equal(target.numpy(), x.T)
 
 
 def test_layout_rearranges_a_global_tensor(run, whole):

@@ -50,6 +50,8 @@ def show(program: ir.Program, arch: str, after: str | None = None) -> str:
 
 
 def _target(program: ir.Program, arch: str, specialised: bool, budget: int | None) -> Target:
+    # Memory at a computed address may be part of any array, so nothing can be assumed beside it.
+    specialised &= not any(buffer.absolute for buffer in ir.find(program.kernels, ir.Buffer))
     dense = {param.buffer.name for param in program.params if isinstance(param, ir.ArrayParam) and param.dense}
     return Target(arch, specialised, frozenset(dense), budget)
 

@@ -57,7 +57,8 @@ def _template() -> jinja2.Template:
 def _params(kernel: Kernel) -> list[Buffer | Var | TensorMap]:
     """What the body uses and does not define: tensor maps, then arrays, then numbers."""
     known: set[Leaf] = {THREAD, GRID_SIZE, *BLOCK_INDEX, *(leaf for op in ops_in(kernel.body) for leaf in op.defined)}
-    arrays = dict.fromkeys(view.buffer for view in find(kernel.body, View) if view.buffer.scope is Scope.GLOBAL)
+    buffers = dict.fromkeys(view.buffer for view in find(kernel.body, View))
+    arrays = [buffer for buffer in buffers if buffer.scope is Scope.GLOBAL and not buffer.absolute]
     variables = dict.fromkeys(find((tuple(array.strides for array in arrays), kernel.body), Var))
     return [*dict.fromkeys(find(kernel.body, TensorMap)), *arrays, *(var for var in variables if var not in known)]
 

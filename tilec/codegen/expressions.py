@@ -51,6 +51,8 @@ class Expressions:
         return f"{function}({', '.join(map(self, args))})"
 
     def element(self, view: View) -> str:
+        if view.buffer.absolute:
+            return f"(*({view.dtype.cuda}*)({self(offset_of(view) * view.dtype.size)}))"
         name = self.names[view.buffer]
         if view.buffer.scope is Scope.SHARED:
             return self.call(name, view.indices)

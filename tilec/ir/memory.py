@@ -45,6 +45,7 @@ class Buffer(Leaf):
     scope: Scope
     location: Location | None = None
     strides: tuple[Expr, ...] = ()  # in elements
+    absolute: bool = False  # it is all of global memory: element n lies at the address n * dtype.size
 
     # Set by passes.
     alignment: int = 0  # of a global buffer's address, in bytes, where more than its type's is known

@@ -64,7 +64,7 @@ class _Scopes:
         if isinstance(item, Combiner):
             _Scopes([*self.visible, *item.defined]).block(item.body, item.results)
         elif isinstance(item, Leaf):
-            if item not in self.visible:
+            if item not in self.visible and not (isinstance(item, Buffer) and item.absolute):
                 raise InternalError(f"`{item}` is used outside its scope", location)
         elif isinstance(item, Node | tuple):
             for part in item if isinstance(item, tuple) else item.parts().values():

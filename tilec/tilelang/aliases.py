@@ -30,6 +30,18 @@ def alias(base: Tensor, shape: Any, dtype: Any, strides: Any = None) -> Tensor:
     return Reshaped(base, dtype, extents) if strides is None else Strided(base, dtype, extents, as_shape(strides))
 
 
+def at_address(address: ir.Expr, dtype: DataType, extents: Sequence[Extent], steps: Sequence[Extent] | None) -> Tensor:
+    """A tensor within the buffer that stands for all of global memory."""
+    build = builder()
+    memory = ir.global_buffer("", dtype.stored, [2**60], [ir.const(1, ir.i64)], build.location).replace(absolute=True)
+
+    def snapshot(sizes: Sequence[Extent]) -> list[Extent]:
+        return [size if isinstance(size, int) else build.let(size) for size in sizes]
+
+    extents, first = snapshot(extents), build.let(ir.cast(address, ir.i64) // dtype.bytes)
+    return Strided(Tensor(memory, dtype), dtype, extents, snapshot(steps or ir.dense_strides(extents)), first)
+
+
 def _product(extents: Sequence[Extent]) -> Any:
     return math.prod(extents)
 
@@ -99,11 +111,13 @@ def _groups(own: Sequence[Extent], theirs: Sequence[Extent]) -> Iterator[tuple[s
 
 
 class Strided(_Reindexed):
-    def __init__(self, base: Tensor, dtype: DataType, extents: Sequence[Extent], steps: Sequence[Extent]) -> None:
+    def __init__(
+        self, base: Tensor, dtype: DataType, extents: Sequence[Extent], steps: Sequence[Extent], first: Extent = 0
+    ) -> None:
         if len(steps) != len(extents):
             raise ValueError(f"the shape {show_shape(extents)} needs {len(extents)} strides, not {len(steps)}")
         super().__init__(base, dtype, extents)
-        self.steps = steps
+        self.steps, self.first = steps, first
 
     @property
     def strides(self) -> list[Any]:
@@ -111,7 +125,7 @@ class Strided(_Reindexed):
 
     def in_base(self, indices: Indices) -> Indices:
         offsets = (self.widened(index) * step for index, step in zip(indices, self.steps, strict=True))
-        flat = sum(offsets, start=ir.as_expr(0))
+        flat = sum(offsets, start=ir.as_expr(self.first))
         return ir.unflatten(self.bounded(flat, _inside(indices, self.extents)), self.base.extents)
 
 

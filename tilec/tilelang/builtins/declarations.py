@@ -9,14 +9,14 @@ from typing import Any
 from tilec import ir
 from tilec.diagnostics import CompileError
 from tilec.frontend import Function, current, fault, is_scalar
-from tilec.tilelang.aliases import alias
+from tilec.tilelang.aliases import alias, at_address
 from tilec.tilelang.dtypes import DataType
 from tilec.tilelang.parameters import Argument, Pointer, TensorType
 from tilec.tilelang.program import PrimFunc
 from tilec.tilelang.registry import LANGUAGE, builtin
 from tilec.tilelang.scalars import Scalar, Symbol, as_shape, convert, describe
 from tilec.tilelang.tensors import Element, Tensor, Variable
-from tilec.tilelang.trace import Trace, builder, trace
+from tilec.tilelang.trace import Trace, builder, launch, trace
 
 GROUP = "Declarations"
 LANGUAGE.add("Var", Symbol, GROUP)
@@ -147,7 +147,7 @@ def empty(*shape: Any, dtype: Any = None) -> Tensor:
 
 @builtin(GROUP, "match_buffer")
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Tensor:
-    """A tensor laid over the memory at a `T.ptr` parameter, or over another tensor's `.data`."""
+    """A tensor laid over an address, such as a `T.ptr` parameter or element, or over another tensor's `.data`."""
     if isinstance(ptr, Tensor):
         return alias(ptr, shape, dtype, strides)
     declared = TensorType(as_shape(shape), DataType(dtype), None if strides is None else as_shape(strides))
@@ -156,7 +156,10 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
         return ptr.tensor
     if isinstance(ptr, Pointer) and isinstance(ptr.tensor, Argument):
         return alias(ptr.tensor, shape, dtype, strides)
-    raise NotImplementedError("a tensor at an address that a kernel computes is not supported")
+    if not isinstance(ptr, Scalar) or ptr.expr.dtype not in (ir.i64, ir.u64):
+        raise TypeError(f"T.make_tensor needs a T.ptr or a 64-bit address, but got {describe(ptr)}")
+    launch("a tensor at a computed address")
+    return at_address(ptr.expr, declared.dtype, declared.extents, declared.steps)
 
 
 @builtin(GROUP)
