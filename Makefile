@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= dev
+SAMPLES := kernels attention ranking network
 CONFORMANCE ?= ../shared/conformance
 WARP_SETS ?= wide
 TILELANG_SETS ?= wide examples
@@ -22,7 +23,7 @@ ON_DEVICE := TILEC_DEVICE=$${TILEC_DEVICE:-$$($(RUN) -c '$(FIND_DEVICE)')}
 .PHONY: run setup test lint fuzz bench conformance clean
 
 run: setup
-	$(RUN) -m tilec build samples/kernels.py
+	for sample in $(SAMPLES); do $(RUN) -m tilec build samples/$$sample.py || exit; done
 	$(ON_DEVICE) PYTHONPATH=build$${PYTHONPATH:+:$$PYTHONPATH} $(RUN) samples/run.py
 
 setup: $(INSTALLED)
