@@ -24,11 +24,25 @@ using hw::trap;
 // These compile to nothing, except under the sanitizer. Names must be string literals.
 namespace check {
 
+// How a tile lies in its buffer, so that findings can give an element's coordinates.
+struct Shape {
+  u32 rank, pitch, swizzle;  // The pitch of a row is in elements, and the swizzle's span in bytes.
+  int extents[12];
+};
+
 // From here on, this shared memory is the buffer `name` and holds nothing. Every thread that will use it calls this,
 // each time that the buffer's life begins; threads that call it equally often mean the same life.
-TC_DEVICE void shared_buffer(const char* name, const void* start, u32 bytes, u32 element_bytes) {
+TC_DEVICE void shared_buffer(const char* name, const void* start, u32 bytes, u32 element_bytes,
+                             const Shape& shape = {}) {
 #ifdef TC_SANITIZE
-  emulator::declare_shared(name, start, bytes, element_bytes);
+  emulator::declare_shared(name, start, bytes, element_bytes, shape.rank, shape.extents, shape.pitch, shape.swizzle);
+#endif
+}
+
+// While this is on, the calling thread moves a whole tile of which only a part may have been written.
+TC_DEVICE void allow_unwritten(bool on) {
+#ifdef TC_SANITIZE
+  emulator::allow_unwritten(on);
 #endif
 }
 
@@ -38,8 +52,12 @@ struct LocalBuffer {
   const void* start;
   template <class T, int N>
   TC_DEVICE LocalBuffer(const char* name, T (&array)[N]) : start(array) {
-    emulator::declare_local(name, array, sizeof(array), sizeof(T));
+    emulator::declare_local(name, array, sizeof(array), element_bytes(array));
   }
+  template <class T>
+  static TC_DEVICE u32 element_bytes(T*) { return sizeof(T); }
+  template <class T, int N>
+  static TC_DEVICE u32 element_bytes(T (*rows)[N]) { return element_bytes(*rows); }
   TC_DEVICE ~LocalBuffer() { emulator::forget_local(start); }
 #endif
 };
@@ -56,9 +74,8 @@ TC_DEVICE Index index(Index index, i64 extent, const char* name, int axis = 0) {
 }  // namespace check
 }  // namespace tc
 
-// Follows the declaration of an array that has no initialiser:
-//   float acc[64];
-//   TC_LOCAL_BUFFER(acc);
+// Follows the declaration of an array that has no initialiser. The emulator adds it to each that has a line to itself.
+//   float acc[64]; TC_LOCAL_BUFFER(acc);
 #ifdef TC_SANITIZE
 #define TC_LOCAL_BUFFER(array) const tc::check::LocalBuffer tc_local_##array(#array, array)
 #else

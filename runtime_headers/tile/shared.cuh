@@ -14,8 +14,10 @@ struct Tile {
   TC_DEVICE Tile(T* data, const char* name) : data(data), name(name) {}
 
   // Every thread that will use the tile constructs it, at this many bytes into the block's shared memory.
-  TC_DEVICE Tile(int offset, const char* name) : data(reinterpret_cast<T*>(hw::shared_base() + offset)), name(name) {
-    check::shared_buffer(name, data, SIZE * sizeof(T), sizeof(T));
+  TC_DEVICE Tile(int offset, const char* name, u32 swizzle = 0, u32 gap = 0)
+      : data(reinterpret_cast<T*>(hw::shared_base() + offset)), name(name) {
+    const u32 columns = extent(RANK ? RANK - 1 : 0), pitch = columns + gap;
+    check::shared_buffer(name, data, SIZE / columns * pitch * sizeof(T), sizeof(T), {RANK, pitch, swizzle, {Extents...}});
   }
 
   static constexpr TC_DEVICE int extent(int axis) {
@@ -52,6 +54,22 @@ struct SharedTile : detail::Tile<T, Extents...> {
   }
 };
 
+// Row-major, with `Gap` unused elements after each row, so that a column is spread over the banks.
+template <class T, int Gap, int... Extents>
+struct PaddedTile : detail::Tile<T, Extents...> {
+  using Base = detail::Tile<T, Extents...>;
+  static constexpr int LAST = Base::RANK - 1, COLUMNS = Base::extent(LAST);
+
+  TC_DEVICE PaddedTile(int offset, const char* name) : Base(offset, name, 0, Gap) {}
+
+  template <class... Indices>
+  TC_DEVICE T& operator()(Indices... indices) const {
+    static_assert(sizeof...(Indices) == Base::RANK, "one index for each axis");
+    const int at[] = {int(indices)...}, row = this->template position<LAST>(indices...);
+    return this->data[row * (COLUMNS + Gap) + check::index(at[LAST], COLUMNS, this->name, LAST)];
+  }
+};
+
 // Laid out as TMA writes and the tensor cores read it. Each matrix is cut into panels of columns `Span` bytes wide, and
 // within a panel the 16-byte chunks of a row are permuted, so that a column of chunks is spread over all the banks:
 //
@@ -65,6 +83,8 @@ struct SwizzledTile : detail::Tile<T, Extents...> {
   static constexpr int ROWS = Base::extent(Base::RANK - 2), COLUMNS = Base::extent(Base::RANK - 1);
   static constexpr u32 PANEL = Span / sizeof(T), CHUNK = 16 / sizeof(T);
   static_assert(ROWS % 8 == 0 && COLUMNS % PANEL == 0, "a tile holds whole panels of 8 rows");
+
+  TC_DEVICE SwizzledTile(int offset, const char* name) : Base(offset, name, Span) {}
 
   template <class... Indices>
   TC_DEVICE T& operator()(Indices... indices) const {

@@ -10,6 +10,7 @@ from typing import Any
 from tilec import ir
 from tilec.build.symbols import Symbols
 from tilec.codegen import emit
+from tilec.codegen.checks import with_checked_indices
 from tilec.codegen.names import identifier
 from tilec.ir.thread_ops import TensorMap
 from tilec.passes import PASS_NAMES, run_passes
@@ -29,11 +30,13 @@ def describe_params(program: ir.Program) -> list[dict[str, Any]]:
     return [symbols.describe(param) for param in program.params if getattr(param, "gradient_of", None) is None]
 
 
-def plan_variants(program: ir.Program, arch: str, max_shared_bytes: int | None = None) -> Iterator[PlannedVariant]:
+def plan_variants(
+    program: ir.Program, arch: str, max_shared_bytes: int | None = None, sanitized: bool = False
+) -> Iterator[PlannedVariant]:
     """The variant for the usual arguments, and then, if that assumes anything, the one for any."""
     ir.verify(program)
     for specialised in (True, False):
-        variant = _plan(Symbols(program), _target(program, arch, specialised, max_shared_bytes))
+        variant = _plan(Symbols(program), _target(program, arch, specialised, max_shared_bytes), sanitized)
         yield variant
         if not variant.entry["requires"]:
             return
@@ -56,12 +59,13 @@ def _target(program: ir.Program, arch: str, specialised: bool, budget: int | Non
     return Target(arch, specialised, frozenset(dense), budget)
 
 
-def _plan(symbols: Symbols, target: Target) -> PlannedVariant:
+def _plan(symbols: Symbols, target: Target, sanitized: bool = False) -> PlannedVariant:
     program, launches, sources = symbols.program, [], []
     requires: list[Any] = []
     files: dict[str, str] = {}
     for number, original in enumerate(program.kernels):
         kernel = run_passes(original, target)[PASS_NAMES[-1]]
+        kernel = with_checked_indices(kernel) if sanitized else kernel
         needs = [symbols.expression(condition) for condition in dict.fromkeys(kernel.requires)]
         requires += [need for need in needs if need is not True and need not in requires]
         suffix = "_backward" * (program.direction == "backward") + f"_{number}" * (len(program.kernels) > 1)

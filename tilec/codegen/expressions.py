@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilec.codegen.checks import CheckedIndex
 from tilec.codegen.names import Names
 from tilec.ir import (
     PRIMITIVES,
@@ -68,6 +69,8 @@ class Expressions:
                 return self.element(item.source), ATOM
             case Address():
                 return f"&{self.element(item.element)}", UNARY
+            case CheckedIndex(index, extent, array, axis):
+                return f"tc::check::index({self(index)}, {self(extent)}, {string_literal(array)}, {axis})", ATOM
             case Apply():
                 return self.call(item.function, item.args), ATOM
             case Call("cast", (value,), dtype):
@@ -127,6 +130,12 @@ def literal(constant: Const) -> Text:
     else:
         text = f"{np.float32(value)!s}f" if dtype is f32 else f"tc::cast<{dtype.cuda}>({np.float32(value)!s}f)"
     return text, UNARY if text.startswith("-") else ATOM
+
+
+def string_literal(text: str) -> str:
+    escapes = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "?": "\\?"}
+    characters = (escapes.get(chr(byte), chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in text.encode())
+    return f'"{"".join(characters)}"'
 
 
 def _operator(call: Call) -> str | None:

@@ -6,7 +6,7 @@ import os
 import textwrap
 from collections.abc import Iterator
 
-from tilec.codegen.expressions import CONDITIONAL, Expressions
+from tilec.codegen.expressions import CONDITIONAL, Expressions, string_literal
 from tilec.codegen.names import Names
 from tilec.diagnostics import InternalError, Location
 from tilec.ir import (
@@ -103,8 +103,12 @@ class Statements:
         name = self.names.declare(buffer, buffer.name)
         if buffer.scope is Scope.LOCAL:
             return f"{buffer.dtype.cuda} {name}{''.join(f'[{extent}]' for extent in buffer.shape)};"
-        kind, swizzle = ("SwizzledTile", [buffer.swizzle]) if buffer.swizzle else ("SharedTile", [])
-        arguments = ", ".join(map(str, [buffer.dtype.cuda, *swizzle, *buffer.shape]))
+        kind, numbers = "SharedTile", list(buffer.shape)
+        if buffer.swizzle:
+            kind, numbers = "SwizzledTile", [buffer.swizzle, *numbers]
+        elif buffer.gap:
+            kind, numbers = "PaddedTile", [buffer.gap, *numbers[:-1], numbers[-1] - buffer.gap]
+        arguments = ", ".join(map(str, [buffer.dtype.cuda, *numbers]))
         label = string_literal(buffer.name or name)
         return f"const tc::{kind}<{arguments}> {name}({buffer.offset}, {label});  // {buffer.bytes} bytes"
 
@@ -150,12 +154,6 @@ class Statements:
 def comment(text: str) -> str:
     """One line that can't end early, or swallow the next."""
     return "// " + "".join(char if char.isprintable() else " " for char in text).rstrip("\\?/ ")
-
-
-def string_literal(text: str) -> str:
-    escapes = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "?": "\\?"}
-    characters = (escapes.get(chr(byte), chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in text.encode())
-    return f'"{"".join(characters)}"'
 
 
 def wrapped(line: str) -> list[str]:

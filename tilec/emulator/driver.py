@@ -6,11 +6,14 @@ import ctypes
 import functools
 import itertools
 import os
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tilec.emulator
+from tilec.emulator.function import is_sanitizing
 from tilec.runtime.device import HOST, Code, Device, DeviceError, Function, Graph, Memory, Stream, parse_arch
 from tilec.runtime.parameters import argument_size, c_offsets
 
@@ -42,6 +45,7 @@ class Emulator(Device):
         self.sm_count = SM_COUNT
         self.max_shared_bytes = 1024 * SHARED_KILOBYTES.get(self.capability, OTHERS_SHARED_KILOBYTES)
         self._stream_handles = itertools.count(16, 16)
+        self._written: weakref.WeakValueDictionary[int, NDArray[np.uint8]] = weakref.WeakValueDictionary()
 
     def submit(self, step: Callable[[], object], stream: int | None) -> None:
         if self.capture and stream in (None, 0, self.capture.stream):
@@ -55,9 +59,14 @@ class Emulator(Device):
         offsets = c_offsets(code.argument_types)
         fields = [slice(at, at + argument_size(kind)) for at, kind in zip(offsets, code.argument_types, strict=True)]
 
-        def launch(grid: tuple[int, int, int], packed: bytes, stream: int, *arrays: tuple[str, int, int]) -> None:
+        def launch(grid: tuple[int, int, int], packed: bytes, stream: int, *arrays: tuple[str, int, int, int]) -> None:
             arguments = [packed[field] for field in fields]
-            self.submit(lambda: function.launch(grid, code.threads, code.shared_bytes, arguments, arrays), stream)
+
+            def run() -> None:
+                ranges = [(*array, self._written_flags(array[1])) for array in arrays]
+                function.launch(grid, code.threads, code.shared_bytes, arguments, ranges)
+
+            self.submit(run, stream)
 
         return Function(offsets, launch)
 
@@ -80,7 +89,15 @@ class Emulator(Device):
     def allocate_scratch(self, size: int, stream: int) -> Memory:
         memory = self.allocate(size)
         ctypes.memset(memory.address, 0xFF, size)  # NaN in every float type, so that reading it first shows
-        return memory
+        if not is_sanitizing():
+            return memory
+        flags = self._written[memory.address] = np.zeros(size, np.uint8)
+        return Memory(memory.address, size, (memory, flags))
+
+    def _written_flags(self, address: int) -> int:
+        """Where the sanitizer notes which bytes of this workspace have been written; 0 for any other array."""
+        flags = self._written.get(address)
+        return 0 if flags is None else flags.ctypes.data
 
     def copy(self, destination: int, source: int, size: int, stream: int | None = None) -> None:
         self.submit(lambda: ctypes.memmove(destination, source, size), stream)

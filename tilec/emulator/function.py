@@ -32,13 +32,23 @@ _KERNEL_FLAGS = (
 
 # The compiler calls a hook before each access, and the runtime defines the hooks in place of ThreadSanitizer.
 _SANITIZER_FLAGS = ("-DTC_SANITIZE", "-fsanitize=thread,bounds", "-fsanitize-undefined-trap-on-error")
-_GCC_SANITIZER_FLAGS = ("--param=tsan-instrument-func-entry-exit=0",)
+_GCC_SANITIZER_FLAGS = (
+    "--param=tsan-instrument-func-entry-exit=0",
+    "-fno-tree-loop-im",  # or a read could move out of its branch, to where nothing has written yet
+)
 _CLANG_SANITIZER_FLAGS = (
     "-mllvm",
     "-tsan-instrument-func-entry-exit=0",
     "-mllvm",
     "-tsan-instrument-read-before-write",
 )
+_LOCAL_ARRAY = re.compile(r"^ +(?!return )[\w:]+ (\w+)(?:\[\d+\])+;$", re.MULTILINE)
+
+ArrayRange = tuple[str, *tuple[int, ...]]
+
+
+def is_sanitizing() -> bool:
+    return os.environ.get("TILEC_SANITIZE", "0") not in ("", "0")
 
 
 def load(
@@ -56,7 +66,7 @@ def load(
     was written against. `sources` gives the path of each Python file that the source's comments name.
     """
     if sanitize is None:
-        sanitize = os.environ.get("TILEC_SANITIZE", "0") not in ("", "0")
+        sanitize = is_sanitizing()
     if not (named := re.fullmatch(r"sm_(\d+)[af]?", arch)) or (version := int(named[1])) < 80:
         raise TilecError(f"the emulator cannot imitate `{arch}`", hint="use sm_80 or later, such as sm_90a")
 
@@ -64,6 +74,8 @@ def load(
     if sanitize:
         flags += _SANITIZER_FLAGS + (_CLANG_SANITIZER_FLAGS if host.compiler().is_clang else _GCC_SANITIZER_FLAGS)
     text = f"{source}\nTC_EMULATOR_ENTRY({symbol})\n"
+    if sanitize:  # on the same line, so that the .cu need not mention it and its line numbers still hold
+        text = _LOCAL_ARRAY.sub(r"\g<0> TC_LOCAL_BUFFER(\1);", text)
     library = host.compile_library(text, flags, tile_headers=(include or HEADERS) / "tile")
     return Function(reports.Program(symbol, source, library, sources or {}), _max_shared_bytes(version), sanitize)
 
@@ -88,14 +100,15 @@ class Function:
         threads: int,
         shared_bytes: int,
         arguments: Sequence[bytes],
-        arrays: Sequence[tuple[str, int, int] | tuple[str, int, int, int]] = (),
+        arrays: Sequence[ArrayRange] = (),
         *,
         reverse: bool | None = None,
     ) -> None:
         """Run the grid to its end; a fault raises KernelFault.
 
         `arguments` holds each parameter's bytes. `arrays` is the global memory that the sanitizer lets the kernel
-        touch, as (name, lowest address, bytes); with an element's bytes after that, findings count in elements.
+        touch, as (name, lowest address, bytes); with an element's bytes after that, findings count in elements; and
+        with the address of a flag for each byte after that, a byte must be written before it is read.
         `reverse` runs a block's highest thread first and not its lowest, as TILEC_THREAD_ORDER=reverse does.
         """
         self._check(grid, threads, shared_bytes, arguments)

@@ -43,6 +43,7 @@ class Array(ctypes.Structure):
         ("start", ctypes.c_void_p),
         ("bytes", ctypes.c_uint64),
         ("element_bytes", ctypes.c_uint32),
+        ("written", ctypes.c_void_p),
     )
 
 

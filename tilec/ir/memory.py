@@ -51,6 +51,7 @@ class Buffer(Leaf):
     alignment: int = 0  # of a global buffer's address, in bytes, where more than its type's is known
     layout: Layout | None = None  # of a fragment
     swizzle: int = 0  # of a shared tile, in bytes; see `tile/shared.cuh`
+    gap: int = 0  # of a shared tile: how many elements of its last axis only pad each row
     offset: int = 0  # of a shared tile, in bytes from the start of shared memory
 
     @property

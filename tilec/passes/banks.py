@@ -35,7 +35,7 @@ def pad_shared_rows(kernel: Kernel, target: Target) -> Kernel:
     padded = {}
     for tile, loops in uses.items():
         extras = (0, VECTOR_BYTES // tile.dtype.size, max(1, WORD // tile.dtype.size))
-        choices = [tile.replace(shape=(*tile.shape[:-1], tile.shape[-1] + extra)) for extra in extras]
+        choices = [tile.replace(shape=(*tile.shape[:-1], tile.shape[-1] + extra), gap=extra) for extra in extras]
         costs = [sum(_passes(loop, view.replace(buffer=choice), facts) for loop, view in loops) for choice in choices]
         best = costs.index(min(costs))
         if costs[best] * WORTHWHILE <= costs[0] and choices[best].size <= 1.25 * tile.size:

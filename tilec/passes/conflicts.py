@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilec.ir import (
+    TRUE,
     Alloc,
     Block,
     Buffer,
@@ -24,7 +25,7 @@ from tilec.ir import (
 from tilec.ir.facts import Facts
 from tilec.ir.program import Remark
 from tilec.passes.expand import copy_loop
-from tilec.passes.sites import Site, sites_of
+from tilec.passes.sites import sites_of
 from tilec.passes.target import Target
 
 
@@ -44,7 +45,8 @@ def resolve_conflicts(kernel: Kernel, target: Target) -> Kernel:
             remarks.append(Remark(op.location, f"`{buffer.name}` goes through shared memory here, to change threads"))
             others[buffer] = stand_in(build, buffer)
             if not _overwrites(op, buffer, facts):
-                build.emit(*visit(tuple(copy_loop(buffer.whole(), others[buffer].whole(), op, buffer.layout))))
+                partly = not _reads_all(op, buffer, facts)
+                build.emit(*visit(tuple(copy_loop(buffer.whole(), others[buffer].whole(), op, buffer.layout, partly))))
         build.emit(substitute(op, others))
         for buffer in dict.fromkeys(access.buffer for access in op.accesses() if access.writes):
             if buffer in others:
@@ -101,6 +103,15 @@ def _crossing(op: Parallel | Reduce | Scan, facts: Facts) -> list[Buffer]:
 def _layout_of(fragment: Buffer) -> Layout:
     assert fragment.layout is not None
     return fragment.layout
+
+
+def _reads_all(op: Op, buffer: Buffer, facts: Facts) -> bool:
+    if isinstance(op, Gemm):
+        return buffer is op.a.buffer or op.accumulate == TRUE
+    if isinstance(op, Parallel) and any(inner.blocks for inner in op.body):
+        return False
+    uses = [(site, use) for site in sites_of(op, facts) for use in site.uses if use.buffer is buffer]
+    return not any(use.writes for _, use in uses) and any(site.is_plain(use) for site, use in uses)
 
 
 def _overwrites(op: Op, buffer: Buffer, facts: Facts) -> bool:

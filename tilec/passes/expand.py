@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilec.ir import TRUE, Builder, Copy, Expr, Gemm, Kernel, Op, View, call, cast, f32, rewrite
+from tilec.ir.builder import AXIS_NAMES
 from tilec.passes.target import Target
 
 UNROLLED_DEPTH = 4
@@ -17,15 +18,16 @@ def expand_tile_ops(kernel: Kernel, target: Target) -> Kernel:
 
     def expand(op: Any) -> Any:
         if isinstance(op, Copy):
-            return copy_loop(op.src, op.dst, op)
+            return copy_loop(op.src, op.dst, op, partly_written=op.annotations.get("partly_written", False))
         return _fma_loops(op) if isinstance(op, Gemm) and op.plan.instruction == "fma" else op
 
     return kernel.with_body(rewrite(kernel.body, expand))
 
 
-def copy_loop(src: View, dst: View, origin: Op, layout: Any = None) -> list[Op]:
-    build = Builder(origin.location)
-    with build.parallel(src.shape, layout=layout) as at:
+def copy_loop(src: View, dst: View, origin: Op, layout: Any = None, partly_written: bool = False) -> list[Op]:
+    """`partly_written` is for the compiler's own copies of more than the program reads: the sanitizer allows those."""
+    build, notes = Builder(origin.location), {"partly_written": True} if partly_written else {}
+    with build.parallel(src.shape, AXIS_NAMES, layout, **notes) as at:
         build.store(dst[at], src[at].load())
     return list(build.finish())
 

@@ -9,6 +9,7 @@ from typing import Any
 from tilec.ir import (
     AXES,
     FALSE,
+    TRUE,
     Block,
     Buffer,
     Builder,
@@ -149,7 +150,7 @@ def _with_usable_accumulators(block: Block, facts: Facts) -> Block:
                 name, dtype = f"{gemm.c.buffer.name}_sum", gemm.plan.accumulator_dtype
                 stand_ins[gemm.c] = build.alloc(name, dtype, gemm.c.shape, Scope.FRAGMENT).whole()
                 if op is not gemm or gemm.accumulate != FALSE:
-                    build.copy(gemm.c, stand_ins[gemm.c])
+                    build.copy(gemm.c, stand_ins[gemm.c], partly_written=gemm.accumulate != TRUE)
 
         def redirect(node: Any, stand_ins: dict[View, View] = stand_ins) -> Any:
             return node.replace(c=stand_ins[node.c]) if isinstance(node, Gemm) and node.c in stand_ins else node

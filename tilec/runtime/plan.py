@@ -23,7 +23,7 @@ from .array import Array
 from .binding import Argument, Binding, Entry
 from .device import Code, Device, DeviceError
 from .dtypes import FLOAT_ENCODERS, ITEMSIZES, is_float, number_checker
-from .expressions import Expression, Slot, all_of, describe, fold, is_known, to_function
+from .expressions import Expression, Placement, Slot, all_of, describe, fold, is_known, to_function
 from .parameters import packer
 from .views import Layout
 
@@ -227,12 +227,12 @@ def _step(name: str, launch: Entry, code: Code, binding: Binding, stream: Slot) 
     start = [function.launch, grid, [layout.pack, *arguments], stream]
     if binding.device.is_emulator:
         arrays = binding.scope.arrays
-        start += [[functools.partial(_region, label, a.start, a.end), a.address] for label, a in arrays.items()]
+        start += [[functools.partial(_region, label, a), a.address] for label, a in arrays.items()]
     return to_function(start if is_known(grid) else ["and", grid, start])
 
 
-def _region(name: str, start: int, end: int, address: int) -> tuple[str, int, int]:
-    return name, address + start, end - start
+def _region(name: str, array: Placement, address: int) -> tuple[str, int, int, int]:
+    return name, address + array.start, array.end - array.start, array.itemsize
 
 
 def _encoded(name: str, argument: Entry, launch: Entry, binding: Binding) -> Expression:

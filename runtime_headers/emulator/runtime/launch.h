@@ -27,6 +27,7 @@ struct Array {
   const char* start;
   u64 bytes;
   u32 element_bytes;  // 0 if unknown
+  u8* written;        // of a workspace, a flag for each byte, which lasts from one launch to the next; else null
 };
 struct Request {
   void (*entry)(void* const* arguments);

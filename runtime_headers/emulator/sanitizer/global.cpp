@@ -65,6 +65,9 @@ GlobalMemory::GlobalMemory(Launch& launch) : launch_(launch) {
   for (Region& region : regions_) {
     const size_t pages = (region.end - region.start) / LockedPage::BYTES + 2;
     region.pages = static_cast<std::atomic<LockedPage*>*>(calloc(pages, sizeof(*region.pages)));
+    for (const Array* array = launch.arrays; array < launch.arrays + launch.array_count; ++array) {
+      if (array->start == region.start && array->start + array->bytes == region.end) region.written = array->written;
+    }
   }
 }
 
@@ -103,9 +106,21 @@ void GlobalMemory::report_outside(const Access& access) {
                            action(access.kind, access.thread).c_str(), place(access.start, access.bytes).c_str())}});
 }
 
+void GlobalMemory::track_workspace(const Region& region, const Access& access) {
+  u8* const first = region.written + (access.start - region.start);
+  const size_t written = std::find(first, first + access.bytes, 0) - first;
+  if (written < access.bytes && access.kind != Kind::WRITE && !block->sanitizer->local().allows_unwritten) {
+    report({{access.site, text("uninitialised read in %s: %s %s, which nothing has written",
+                               block_name(block->index).c_str(), action(access.kind, access.thread).c_str(),
+                               place(access.start + written, 1).c_str())}});
+  }
+  if (access.kind == Kind::WRITE || access.kind == Kind::ATOMIC_WRITE) std::fill(first, first + access.bytes, 1);
+}
+
 void GlobalMemory::check(const Access& access, const Timeline& thread, bool block_used_atomics) {
   const Region* const region = region_of(access.start);
   if (!region) return;
+  if (region->written) track_workspace(*region, access);
   const u32 site = static_cast<const char*>(access.site) - launch_.library_start;
   const Record mine = {access.stamp.clock, block_number(), access.thread, site, u32(access.kind), false};
   const auto is_before = [&](const Record& other) {

@@ -40,11 +40,16 @@ TC_HOOK void* __tsan_memmove(void* to, const void* from, size_t bytes) {
 }
 TC_HOOK void* __tsan_memcpy(void*, const void*, size_t) __attribute__((alias("__tsan_memmove")));
 
-void declare_shared(const char* name, const void* start, u32 bytes, u32 element_bytes) {
+void declare_shared(const char* name, const void* start, u32 bytes, u32 element_bytes, u32 rank, const int* extents,
+                    u32 pitch, u32 swizzle) {
   const Thread& thread = TC_ENTER();
   const char* const checked = block->shared_at(start, bytes, 1, name);
-  block->sanitizer->shared().declare(thread.index, name, checked, bytes, std::max(element_bytes, 1u));
+  SharedTile tile = {name, checked, bytes, std::max(element_bytes, 1u), rank, pitch, swizzle};
+  std::copy(extents, extents + rank, tile.extents);
+  block->sanitizer->shared().declare(thread.index, tile);
 }
+
+void allow_unwritten(bool on) { block->sanitizer->local().allows_unwritten = on; }
 
 void declare_local(const char* name, const void* start, u32 bytes, u32 element_bytes) {
   block->sanitizer->local().declare(name, static_cast<const char*>(start), bytes, element_bytes);

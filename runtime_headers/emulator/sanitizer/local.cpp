@@ -39,7 +39,7 @@ void LocalMemory::track(const Access& access) {
   u8* const last = std::min(first + access.bytes, array->written.data() + array->written.size());
   if (const u8* const gap = std::find(first, last, 0); gap == last) {
     return;
-  } else if (access.kind == Kind::READ) {
+  } else if (access.kind == Kind::READ && !allows_unwritten) {
     report({{access.site,
              text("uninitialised read in %s: thread %u reads %s, which nothing has written",
                   block_name(block->index).c_str(), access.thread, place(access.start + (gap - first)).c_str())}});

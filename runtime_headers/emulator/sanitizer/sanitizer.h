@@ -44,11 +44,13 @@ class GlobalMemory {
   struct Region {
     const char *start, *end;
     std::atomic<LockedPage*>* pages;
+    u8* written = nullptr;  // of a workspace
   };
 
   const Region* region_of(const char* p) const;
   LockedPage* page_of(const Region& region, const char* p);
   TC_COLD void report_outside(const Access& access);
+  TC_COLD void track_workspace(const Region& region, const Access& access);
   std::string place(const char* p, size_t element_bytes) const;
   TC_COLD void report_race(const Access& access, const char* p, const Record& record, bool block_used_atomics);
 
@@ -62,13 +64,21 @@ class GlobalMemory {
   std::set<std::pair<Site, Site>> reported_;
 };
 
+struct SharedTile {
+  const char *name, *start;
+  u32 bytes, element_bytes, rank, pitch, swizzle;
+  int extents[12];
+
+  std::string element_at(const char* p) const;  // "31", or "[3, 5]"
+};
+
 // One block's shared memory. (shared.cpp)
 class SharedMemory {
  public:
   void begin_block();
   void end_block();
   TC_HOT void check(const Access& access, const Timeline& thread);
-  void declare(u32 thread, const char* name, const char* start, u32 bytes, u32 element_bytes);
+  void declare(u32 thread, const SharedTile& tile);
   void note_proxy_fence(Timeline& thread);
 
  private:
@@ -91,9 +101,7 @@ class SharedMemory {
     u32 declared_at = 0;
     bool touched = false;
   };
-  struct Buffer {
-    const char *name, *start;
-    u32 bytes, element_bytes;
+  struct Buffer : SharedTile {
     std::vector<u32> life_starts;
     std::vector<u32> lives, declared_at;  // by thread
   };
@@ -130,7 +138,9 @@ class SharedMemory {
 // One thread's local arrays. (local.cpp)
 class LocalMemory {
  public:
-  void reset() { arrays_.clear(), written_since_fence_.clear(); }
+  bool allows_unwritten = false;  // in any memory
+
+  void reset() { arrays_.clear(), written_since_fence_.clear(), allows_unwritten = false; }
   bool is_idle(const Thread& thread) const {
     return arrays_.empty() && !thread.fenced && thread.products.waiting.empty();
   }

@@ -162,20 +162,20 @@ bool SharedMemory::is_fenced(const Record& write, const Timeline& reader) const 
 
 // A thread that is ahead may begin a buffer's life while others still use what was there. So nothing is erased:
 // a read is compared with the start of the life that its own thread is in.
-void SharedMemory::declare(u32 thread, const char* name, const char* start, u32 bytes, u32 element_bytes) {
+void SharedMemory::declare(u32 thread, const SharedTile& tile) {
   const auto same = [&](const Buffer& other) {
-    return other.start == start && other.bytes == bytes && !strcmp(other.name, name);
+    return other.start == tile.start && other.bytes == tile.bytes && !strcmp(other.name, tile.name);
   };
   auto buffer = std::find_if(buffers_.begin(), buffers_.end(), same);
   if (buffer == buffers_.end()) {
     const std::vector<u32> zeros(block->thread_count);
-    buffer = buffers_.insert(buffer, {name, start, bytes, element_bytes, {}, zeros, zeros});
+    buffer = buffers_.insert(buffer, {tile, {}, zeros, zeros});
   }
   buffer->declared_at[thread] = ++declarations_;
   if (++buffer->lives[thread] <= buffer->life_starts.size()) return;
   buffer->life_starts.push_back(declarations_);
-  const size_t first = start - block->shared;
-  for (size_t page = first / SharedPage::BYTES; page * SharedPage::BYTES < first + bytes; ++page) {
+  const size_t first = tile.start - block->shared;
+  for (size_t page = first / SharedPage::BYTES; page * SharedPage::BYTES < first + tile.bytes; ++page) {
     pages_[page].declared_at = declarations_;
   }
 }
@@ -191,10 +191,25 @@ const SharedMemory::Buffer* SharedMemory::buffer_at(u32 thread, const char* p) c
 
 // ---- Reports
 
+// Undoes what ../../tile/shared.cuh does to coordinates.
+std::string SharedTile::element_at(const char* p) const {
+  const u32 offset = p - start;
+  if (rank < 2) return text("%u", offset / element_bytes);
+  u32 row = offset / element_bytes / pitch, column = offset / element_bytes % pitch;
+  if (swizzle) {
+    const u32 rows = extents[rank - 2], panels = pitch * element_bytes / swizzle, panel = offset / swizzle / rows;
+    row = panel / panels * rows + offset / swizzle % rows;
+    column = (panel % panels * swizzle + (offset % swizzle ^ row % 8 / (128 / swizzle) * 16)) / element_bytes;
+  }
+  std::string coordinates = text("%u]", column);
+  for (int axis = rank - 2; axis >= 0; row /= extents[axis--]) coordinates.insert(0, text("%u, ", row % extents[axis]));
+  return "[" + coordinates;
+}
+
 std::string SharedMemory::place(u32 thread, const char* p) const {
   const Buffer* const buffer = buffer_at(thread, p);
   if (!buffer) return text("byte %td of shared memory", p - block->shared);
-  return text("element %td of `%s`", (p - buffer->start) / buffer->element_bytes, buffer->name);
+  return text("element %s of `%s`", buffer->element_at(p).c_str(), buffer->name);
 }
 
 void SharedMemory::report_race(const Access& access, const char* p, const Record& record, u32 lanes) {
@@ -204,7 +219,7 @@ void SharedMemory::report_race(const Access& access, const char* p, const Record
 }
 
 void SharedMemory::report_unwritten(const Access& access, const char* p) {
-  if (unwritten_.count(access.site)) return;
+  if (unwritten_.count(access.site) || block->sanitizer->local().allows_unwritten) return;
   unwritten_[access.site] = {
       {access.site, text("uninitialised read in %s: %s %s, which nothing has written", block_name(block->index).c_str(),
                          action(access.kind, access.thread).c_str(), place(access.thread, p).c_str())}};

@@ -9,7 +9,7 @@ from tilec.ir.schedule import AwaitGemms, Open, PassTurn, Role, Signal, StagedSt
 from tilec.passes.lower import loops, pipelines, products
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import lower_elements, with_plain_division
-from tilec.passes.lower.pairs import round_in_pairs
+from tilec.passes.lower.peepholes import polish
 from tilec.passes.simplify import remove_dead_code
 from tilec.passes.target import WARPGROUP, Target
 
@@ -20,7 +20,7 @@ def lower_to_threads(kernel: Kernel, target: Target) -> Kernel:
     context = Context(kernel)
     _team_body(context, kernel.body, team=0)
     body = remove_dead_code(lower_elements(context.build.finish(), context))
-    return with_plain_division(kernel.with_body(round_in_pairs(body)))
+    return with_plain_division(kernel.with_body(polish(body)))
 
 
 def _team_body(context: Context, block: Block, team: int) -> None:
@@ -62,6 +62,10 @@ def _op(context: Context, op: Op, team: int) -> None:
     match op:
         case Alloc():
             build.emit(op.replace(buffer=context.storage(op.buffer)))
+        case Parallel() if op.annotations.get("partly_written"):
+            build.intrinsic("tc::check::allow_unwritten", True)
+            loops.lower_loop(context, op)
+            build.intrinsic("tc::check::allow_unwritten", False)
         case Parallel():
             loops.lower_loop(context, op)
         case Gemm():

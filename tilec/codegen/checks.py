@@ -1,0 +1,56 @@
+"""For the sanitizer, check each index of an array against its own axis.
+
+An address alone can't show that `x[i, j]` has run off the end of its row and into the next. The extents become
+parameters, so this is only for code that is compiled to be sanitized, and never for a built package.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tilec.ir import Atomic, DType, Expr, Intrinsic, Kernel, Load, Scope, Store, View, as_expr, rewrite
+from tilec.ir.facts import Facts
+from tilec.ir.thread_ops import Address
+
+UNGUARDED_MOVES = ("tc::load<", "tc::store<")  # the other moves take addresses that they may not use
+
+
+@dataclass(frozen=True)
+class CheckedIndex(Expr):
+    index: Expr
+    extent: Expr
+    array: str
+    axis: int
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.index.dtype
+
+
+def with_checked_indices(kernel: Kernel) -> Kernel:
+    """x[i, j]      =>      x[check::index(i, m, "x", 0), check::index(j, n, "x", 1)]"""
+    facts = Facts(kernel)
+
+    def check(node: Any) -> Any:
+        if isinstance(node, Load):
+            return Load(_checked(node.source, facts))
+        if isinstance(node, Store | Atomic):
+            return node.replace(target=_checked(node.target, facts))
+        if isinstance(node, Intrinsic) and node.function.startswith(UNGUARDED_MOVES):
+            return node.replace(args=tuple(Address(_checked(address.element, facts)) for address in node.args))
+        return node
+
+    return kernel.with_body(rewrite(kernel.body, check))
+
+
+def _checked(element: View, facts: Facts) -> View:
+    array = element.buffer
+    if array.scope is Scope.SHARED or array.absolute:  # a shared tile checks its own
+        return element
+    indices = list(element.indices)
+    for axis, extent in enumerate(map(as_expr, array.shape)):
+        low, high = facts.bounds(indices[axis])
+        if array.scope is Scope.GLOBAL or low < 0 or high >= facts.bounds(extent)[0]:
+            indices[axis] = CheckedIndex(indices[axis], extent, array.name, axis)
+    return element.replace(indices=tuple(indices))
