@@ -1,0 +1,143 @@
+"""Each test pins one pass on a few lines of IR, with what it must leave alone. Running is tested in tests/kernels."""
+
+import textwrap
+
+import pytest
+
+from tilec import ir
+from tilec.ir import THREAD, Scope, f32
+from tilec.passes import run_passes
+from tilec.passes.barriers import insert_barriers
+from tilec.passes.masks import skip_idle_masks
+from tilec.passes.placement import place_fragments
+from tilec.passes.shared_memory import SharedMemoryError, shared_bytes, shared_tiles
+from tilec.passes.simplify import simplify
+from tilec.passes.striping import striped
+from tilec.passes.target import Target
+
+TARGET = Target("sm_90a", specialised=True)
+X, Y = (ir.global_buffer(name, f32, (64, 64), (64, 1)) for name in "xy")
+BLOCK = ir.Var("block")
+
+
+def kernel_of(build, threads=64):
+    return ir.Kernel("k", (ir.const(4),), (BLOCK,), threads, build.finish(), team=threads)
+
+
+def golden(kernel, text):
+    assert ir.show(kernel.body) == textwrap.dedent(text).strip()
+
+
+def test_a_load_is_not_folded_past_a_store():
+    build = ir.Builder()
+    build.alloc("unused", f32, (64,), Scope.FRAGMENT)
+    early, late = build.let(X[0, 0].load()), build.let(X[0, (THREAD * 4 + 3) // 4].load())
+    build.store(X[0, 0], late)
+    build.store(X[0, 1], early)
+    golden(simplify(kernel_of(build), TARGET), """
+        let %0 = x[0, 0]?
+        x[0, 0]? = x[0, thread]?
+        x[0, 1]? = %0
+    """)  # fmt: skip
+
+
+def test_only_the_fragment_that_threads_index_moves():
+    build = ir.Builder()
+    stays, moves, single = (
+        build.alloc(n, f32, (size,), Scope.FRAGMENT) for n, size in (("a", 64), ("b", 64), ("c", 1))
+    )
+    build.copy(stays.whole(), moves.whole())
+    build.store(Y[0, THREAD], moves[63 - THREAD].load() + single[0].load())
+    kernel = place_fragments(kernel_of(build), TARGET)
+    assert [op.buffer.scope.value for op in ir.find(kernel.body, ir.Alloc)] == ["fragment", "shared", "fragment"]
+    assert [remark.text for remark in kernel.remarks] == ["`b` is in shared memory, because single threads access it"]
+
+
+def test_a_barrier_stands_only_where_elements_change_threads():
+    build = ir.Builder()
+    s = build.alloc("s", f32, (64,), Scope.SHARED)
+    with build.loop(8, "k") as k:
+        build.store(s[THREAD], X[k, THREAD].load())
+        build.store(s[THREAD], s[THREAD].load() * 2.0)
+        build.store(Y[k, THREAD], s[63 - THREAD].load())
+    golden(insert_barriers(kernel_of(build), TARGET), """
+        alloc s: shared float32[64]
+        for k in range(0, 8, 1)
+          s[thread] = x[k, thread]?
+          s[thread] = s[thread] * 2.0
+          barrier
+          y[k, thread]? = s[63 - thread]
+          barrier
+    """)  # fmt: skip
+
+
+def test_a_divergent_branch_is_split_around_its_barrier():
+    build = ir.Builder()
+    s = build.alloc("s", f32, (64,), Scope.SHARED)
+    with build.when(THREAD % 3 < 2):
+        build.store(s[THREAD], 1.0)
+        build.store(Y[0, THREAD], s[0].load())
+    golden(insert_barriers(kernel_of(build), TARGET), """
+        alloc s: shared float32[64]
+        let taken = (thread % 3) < 2
+        if taken
+          s[thread] = 1.0
+        barrier
+        if taken
+          y[0, thread]? = s[0]
+    """)  # fmt: skip
+
+
+def chain_of_tiles(count):
+    build = ir.Builder()
+    tiles = [build.alloc(f"t{n}", f32, (64, 64), Scope.SHARED).whole() for n in range(count)]
+    for src, dst in zip([X.whole(), *tiles], [*tiles, Y.whole()], strict=True):
+        build.copy(src, dst)
+    return kernel_of(build)
+
+
+def test_dead_tiles_make_room():
+    body = run_passes(chain_of_tiles(5), TARGET)["allocate_shared_memory"].body
+    assert [tile.offset for tile in shared_tiles(body)] == [0, 16384, 0, 16384, 0]
+    assert shared_bytes(body) == 32768
+
+
+def test_an_overflow_names_the_tiles_at_the_peak():
+    with pytest.raises(
+        SharedMemoryError, match=r"(?s)needs 32,768 bytes.*budget is 20,000.*`t0` \(16,384 bytes\), `t1`"
+    ):
+        run_passes(chain_of_tiles(3), Target("sm_80", specialised=True, budget=20_000))
+
+
+@pytest.mark.parametrize(("transposed", "columns"), [(True, 65), (False, 64)])
+def test_rows_are_padded_only_where_banks_conflict(transposed, columns):
+    build = ir.Builder()
+    tile = build.alloc("tile", f32, (64, 64), Scope.SHARED).whole()
+    build.copy(X.whole(), tile)
+    build.copy(tile.T if transposed else tile, Y.whole())
+    (padded,) = shared_tiles(run_passes(kernel_of(build), TARGET)["pad_shared_rows"].body)
+    assert padded.shape == (64, columns)
+
+
+def test_a_mask_is_tested_in_its_worst_corner():
+    build = ir.Builder()
+    s = build.alloc("s", f32, (64, 64), Scope.FRAGMENT)
+    with build.loop(4, "k") as k:
+        build.copy(X.whole(), s.whole())
+        with build.parallel((64, 64)) as (i, j):
+            build.store(s[i, j], ir.select(k * 64 + j <= BLOCK * 64 + i, s[i, j].load(), -float("inf")))
+    (branch,) = ir.find(skip_idle_masks(kernel_of(build), TARGET).body, ir.If)
+    assert str(branch.condition) == "not(((k * 64 - block * 64) + 63) <= 0)"
+    assert branch.otherwise == ()
+
+
+@pytest.mark.parametrize(
+    ("shape", "threads", "layout"),
+    [
+        ((6, 200), 128, "<threads 64:4@1 2:1@0 | slots 4:1@1 3:2@0>"),
+        ((64,), 256, "<threads 64:1@0 4:copies | slots >"),
+        ((75,), 7, "<threads 7:1@0 | slots 11:7@0>"),
+    ],
+)
+def test_striping_covers_any_shape_with_any_block(shape, threads, layout):
+    assert str(striped(shape, threads, run=4)) == layout
