@@ -17,8 +17,8 @@ def cholesky(build: Builder, matrix: View, lower: View) -> None:
 def _factor(build: Builder, matrix: View, lower: View) -> None:
     """Column k of L is that of A, less its products with the columns before, over the root of its first entry."""
     size = matrix.shape[0]
-    # Threads work down a column, so columns are what lies contiguous.
-    work = build.alloc("factor", matrix.dtype, (size, size), Scope.SHARED).whole().T
+    # Threads work down a column, so columns are what lies contiguous. An odd stride spreads a row over the banks.
+    work = build.alloc("factor", matrix.dtype, (size, size | 1), Scope.SHARED).window((0, 0), (size, size)).T
     column = build.alloc("column", matrix.dtype, (size,), Scope.SHARED).whole()
     build.copy(matrix, work)
     with build.loop(size, "k") as k:

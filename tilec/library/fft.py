@@ -1,6 +1,6 @@
 """The discrete Fourier transform of any length, by Stockham's algorithm.
 
-A length is split into small radices, 48 = 8 * 2 * 3, with one pass for each. A pass joins `radix` finished transforms
+A length is split into small radices, 192 = 16 * 4 * 3, with one pass for each. A pass joins `radix` finished transforms
 of length `done` into one of length `done * radix`. Each butterfly reads its inputs `length / radix` apart and writes
 its outputs `done` apart, into a second buffer, so the result comes out in order with no bit reversal. Here is the
 second pass of 8 = 2 * 2 * 2, where `done` is 2:
@@ -24,7 +24,7 @@ from tilec.ir import Builder, Expr, Operand, Scope, View, call
 from tilec.ir.adjoint import AdjointOperands
 from tilec.library.matrices import with_adjoint
 
-REGISTER_RADICES = (8, 4, 2, 3, 5, 7)
+REGISTER_RADICES = (16, 8, 4, 2, 3, 5, 7)
 
 
 class Complex(NamedTuple):

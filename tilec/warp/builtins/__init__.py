@@ -4,6 +4,7 @@ from tilec.warp.builtins import (  # noqa: F401
     maths,
     operators,
     random,
+    rotations,
     threads,
     tile_algebra,
     tile_construction,

@@ -1,4 +1,4 @@
-"""The named vector, matrix and quaternion types, and their functions. These also work on the host."""
+"""The named element types, and functions of vectors and matrices. These also work on the host."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ from tilec.warp.values.composites import (
     flattened,
     inner_product,
     matrix_type,
-    scalar_dtype,
     vector_type,
 )
 from tilec.warp.values.elements import positions
@@ -36,7 +35,7 @@ from tilec.warp.values.scalars import (
     reusable,
 )
 
-GROUP = "Vectors, matrices and quaternions"
+GROUP = "Vectors and matrices"
 C = TypeVar("C", bound=Composite)
 
 
@@ -63,7 +62,7 @@ SUFFIXED_TYPES: dict[str, type[Composite]] = {}
 _register_types()
 
 
-def _expect(value: Any, family: type[C], shape: tuple[int, ...] | None = None) -> C:
+def expect(value: Any, family: type[C], shape: tuple[int, ...] | None = None) -> C:
     if not isinstance(value, family) or shape not in (None, value._shape_):
         wanted = "vector or matrix" if family is Composite else family.__name__.lower()
         raise TypeError(f"expected a {wanted}{f' of shape {shape}' if shape else ''}, but got {describe(value)}")
@@ -71,7 +70,7 @@ def _expect(value: Any, family: type[C], shape: tuple[int, ...] | None = None) -
 
 
 def _alike(a: Any, b: Any) -> tuple[Composite, Composite]:
-    return _expect(a, Composite), conform(b, type(a))
+    return expect(a, Composite), conform(b, type(a))
 
 
 def _dtype_for(values: Sequence[Any], dtype: Any) -> Any:
@@ -103,7 +102,7 @@ def matrix(*values: Any, shape: Sequence[Any], dtype: Any = None) -> Composite:
 @builtin(GROUP)
 def matrix_from_rows(*rows: Any) -> Composite:
     """The matrix with these vectors as its rows."""
-    return matrix([conform(row, type(rows[0])) for row in rows], shape=(len(rows), len(_expect(rows[0], Vector))))
+    return matrix([conform(row, type(rows[0])) for row in rows], shape=(len(rows), len(expect(rows[0], Vector))))
 
 
 @builtin(GROUP)
@@ -128,13 +127,13 @@ def dot(a: Any, b: Any) -> Any:
 @builtin(GROUP)
 def cross(a: Any, b: Any) -> Composite:
     """The cross product of two 3-vectors."""
-    return cross_product(*_alike(_expect(a, Vector, (3,)), b))
+    return cross_product(*_alike(expect(a, Vector, (3,)), b))
 
 
 @builtin(GROUP)
 def outer(a: Any, b: Any) -> Composite:
     """The matrix of all products of a component of `a` and one of `b`."""
-    return matrix_from_rows(*(_expect(b, Vector) * component for component in _expect(a, Vector).scalars()))
+    return matrix_from_rows(*(expect(b, Vector) * component for component in expect(a, Vector).scalars()))
 
 
 @builtin(GROUP)
@@ -178,13 +177,13 @@ def cw_div(a: Any, b: Any) -> Composite:
 @builtin(GROUP)
 def transpose(a: Any) -> Composite:
     """The transpose of a matrix."""
-    return _expect(a, Matrix).transposed
+    return expect(a, Matrix).transposed
 
 
 @builtin(GROUP)
 def diag(vec: Any) -> Composite:
     """The matrix with this diagonal."""
-    shape = (len(_expect(vec, Vector)),) * 2
+    shape = (len(expect(vec, Vector)),) * 2
     return type(vec).piece_type(shape)([vec[i] if i == j else 0 for i, j in positions(shape)])  # type: ignore[no-any-return]
 
 
@@ -204,12 +203,12 @@ def trace(a: Any) -> Any:
 @builtin(GROUP)
 def skew(vec: Any) -> Composite:
     """The matrix that takes the cross product with `vec`."""
-    x, y, z = _expect(vec, Vector, (3,)).scalars()
+    x, y, z = expect(vec, Vector, (3,)).scalars()
     return composite_type(Matrix, (3, 3), vec._dtype_)(0, -z, y, z, 0, -x, -y, x, 0)
 
 
 def _square(value: Any) -> Matrix:
-    return _expect(value, Matrix, (len(_expect(value, Matrix)),) * 2)
+    return expect(value, Matrix, (len(expect(value, Matrix)),) * 2)
 
 
 def _cofactor(a: Matrix, row: int, column: int) -> Any:
@@ -235,84 +234,3 @@ def inverse(a: Any) -> Composite:
     adjugate = type(a)([_cofactor(a, column, row) for row, column in positions(a._shape_)])
     result: Composite = adjugate * choose(is_singular, 0, apply("div", 1, choose(is_singular, 1, divisor)))
     return result
-
-
-@builtin(GROUP, gradient=False)
-def quat_identity(dtype: Any = float) -> Composite:
-    """The rotation that does nothing."""
-    return composite_type(Quaternion, (4,), scalar_dtype(dtype))(0, 0, 0, 1)
-
-
-@builtin(GROUP)
-def quat_from_axis_angle(axis: Any, angle: Any) -> Composite:
-    """The rotation by `angle` about a unit axis."""
-    half = apply("mul", angle, 0.5)
-    kind = composite_type(Quaternion, (4,), _expect(axis, Vector, (3,))._dtype_)
-    return kind(axis * apply("sin", half), apply("cos", half))
-
-
-@builtin(GROUP)
-def quat_inverse(quat: Any) -> Composite:
-    """The conjugate, which undoes a unit quaternion."""
-    return type(_expect(quat, Quaternion))(-quat[:3], quat.w)
-
-
-@builtin(GROUP)
-def quat_rotate(quat: Any, vec: Any) -> Any:
-    """Rotate a vector."""
-    return _expect(quat, Quaternion).rotate(_expect(vec, Vector, (3,)))
-
-
-@builtin(GROUP)
-def quat_rotate_inv(quat: Any, vec: Any) -> Any:
-    """Rotate a vector the other way."""
-    return quat_rotate(quat_inverse(quat), vec)
-
-
-@builtin(GROUP)
-def quat_to_matrix(quat: Any) -> Composite:
-    """The 3x3 matrix of a rotation."""
-    return matrix_from_cols(*(quat_rotate(quat, axis) for axis in identity(3, SCALAR_TYPES[quat._dtype_])))
-
-
-@builtin(GROUP, gradient=False)
-def transform_identity(dtype: Any = float) -> Composite:
-    """The transform that does nothing."""
-    return composite_type(Transform, (7,), scalar_dtype(dtype))()
-
-
-@builtin(GROUP)
-def transform_get_translation(xform: Any) -> Any:
-    """The translation of a transform."""
-    return _expect(xform, Transform).p
-
-
-@builtin(GROUP)
-def transform_get_rotation(xform: Any) -> Any:
-    """The rotation of a transform."""
-    return _expect(xform, Transform).q
-
-
-@builtin(GROUP)
-def transform_vector(xform: Any, vec: Any) -> Any:
-    """Rotate a direction by a transform."""
-    return quat_rotate(transform_get_rotation(xform), vec)
-
-
-@builtin(GROUP)
-def transform_point(xform: Any, point: Any) -> Any:
-    """Rotate and translate a point."""
-    return transform_vector(xform, point) + xform.p
-
-
-@builtin(GROUP)
-def transform_multiply(a: Any, b: Any) -> Composite:
-    """The transform that applies `b`, then `a`."""
-    return _expect(a, Transform).times(conform(b, type(a)))
-
-
-@builtin(GROUP)
-def transform_inverse(xform: Any) -> Composite:
-    """The transform that undoes this one."""
-    rotation = quat_inverse(transform_get_rotation(xform))
-    return type(_expect(xform, Transform))(-quat_rotate(rotation, xform.p), rotation)
