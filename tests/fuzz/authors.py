@@ -40,12 +40,15 @@ class Author:
 
     def __init__(self, rng):
         self.rng, self.pick = rng, rng.choice
-        self.for_tensor_cores = self.chance(0.5)
+        self.for_tensor_cores = self.chance(0.45)
         self.is_tidy = self.chance(0.8 if self.for_tensor_cores else 0.35)  # so that the fast variant fits
         self.extents = [self.pick(sizes) for sizes in (TENSOR_EXTENTS if self.for_tensor_cores else [ODD_EXTENTS] * 3)]
         self.threads = self.pick(TENSOR_THREADS if self.for_tensor_cores else ODD_THREADS)
         self.grid = self.pick([(1, 1), (1, 2), (2, 1), (1, 3), (2, 2)] * 3 + [(2, 5), (5, 1)])
         self.arch = self.pick(["sm_90a", "sm_90a", "sm_80"])
+        if self.for_tensor_cores and self.chance(0.3):  # where warpgroups take turns and products run on
+            self.extents, self.threads = [128, self.pick([16, 32, 64]), self.pick([16, 32, 64])], 256
+            self.arch, self.is_tidy = "sm_90a", True
         self.arguments = {"n": self.pick([0, 1, 1, 2, 3, 5]), "table": Array((8,), "int32", low=0, high=3)}
         self.lines, self.depth, self.numbers = [], 0, itertools.count()
         self.tiles, self.counters, self.stored, self.inputs = [], [], [], []
@@ -269,7 +272,7 @@ class Author:
                 nested(f"for {i} in range({self.pick(['thread % 3', 'n', '2', 'thread // 32'])}):")
 
     def program(self):
-        self.statements(2, 5)
+        self.statements(1, 4)
         self.finish()
         if not self.lines:
             self.store(self.tile())

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import functools
+import gc
 import multiprocessing
 import signal
 import sys
@@ -24,6 +25,8 @@ def give_up(*_):
 def run_batch(seeds, shrink_seconds):
     """For each seed: what was compared, or else the symptom and a report."""
     signal.signal(signal.SIGALRM, give_up)
+    gc.freeze()
+    gc.set_threshold(50_000)
     results, seen = [], set()
     for seed in seeds:
         signal.alarm(PATIENCE)
@@ -62,8 +65,7 @@ def main():
                 if report is None:
                     agreed[outcome] += 1
                     continue
-                if outcome not in failed:
-                    print(report)
+                print(f"# Seed {seed} fails too: {outcome}" if outcome in failed else report)
                 failed[outcome].append(seed)
             progress = f"{agreed.total()} agree and {sum(map(len, failed.values()))} fail, up to seed {seed}"
             print(f"# {device}, {time.monotonic() - start:.0f} s: {progress}", flush=True)

@@ -13,7 +13,7 @@ from warp_author import WarpAuthor
 from tilec.passes.shared_memory import SharedMemoryError
 
 IMPORTS = "from checking import Array, check\n\nimport tilec.tilelang.language as T\nimport tilec.warp as wp\n\n\n"
-LONGEST = 70  # lines
+LONGEST = 50  # lines
 
 
 def drafts(seed):
@@ -47,5 +47,5 @@ def try_seed(seed):
 def symptom(error):
     """What stays the same about a failure while its program shrinks."""
     text = found[0] if (found := re.search(r"(values|gradient) of", str(error))) else str(error).strip()
-    words = re.sub(r"`.*?`|\d+", "", text.partition("\n")[0]).split()[:4]
+    words = re.sub(r"`.*?`|\[.*?]|\d+", "", text.partition("\n")[0]).split()[:4]
     return " ".join([f"{type(error).__name__}:", *words])

@@ -96,8 +96,9 @@ class TileLangAuthor(Author):
 
     def fill(self):
         tile = self.written(self.tile())
+        value = self.pick([self.uniform(), f"{tile}[{listed(map(self.rng.randrange, tile.shape))}]"])
         target = self.pick([tile, self.part(tile, [self.rng.randint(1, extent) for extent in tile.shape])])
-        self.say(f"T.fill({target}, {self.uniform()})")
+        self.say(f"T.fill({target}, {value})")
 
     def reshape(self):
         tile = self.tile(self.shape(2))
@@ -261,6 +262,7 @@ class TileLangAuthor(Author):
         with self.counted(pipelined=True) as step:
             keys = self.read(self.load((n, depth), dtype, "shared", along=(step, "0")))
             values = self.load((n, depth), dtype, "shared", along=(step, "0")) if self.chance(0.3) else None
+            values = keys if self.chance(0.15) else values
             scores = self.read(self.allocate((m, n), "float32", "fragment"))
             self.say(f"T.gemm({queries}, {keys}, {scores}, transpose_B=True, clear_accum=True)")
             if self.chance(0.8):

@@ -5,6 +5,7 @@ import pytest
 from checking import Array, check
 
 import tilec.tilelang.language as T
+import tilec.warp as wp
 
 
 def test_a_tile_is_not_overwritten_while_the_last_product_still_reads_it():
@@ -90,3 +91,28 @@ def test_a_kernel_may_take_many_arrays():
     kernel += [f"    wp.tile_store({name}, wp.tile_ones(shape=(4,), dtype=wp.float32), offset=(0,))" for name in names]
     call = f"compared = check(kernel, dict.fromkeys({names}, Array((4,))), dim=(1,), threads=32)"
     assert programs.run(programs.IMPORTS + "\n".join([*kernel, call])) == "values"
+
+
+def test_threads_with_fewer_passes_undo_them_in_step_with_the_others():
+    def kernel(x: wp.array(dtype=float), y: wp.array(dtype=float)):
+        _, thread = wp.tid()
+        tile = wp.tile_load(x, shape=(5,), offset=(0,))
+        for i in range(thread, 5, 4):
+            tile[i] = tile[i] + tile[(i + 2) % 5]
+        wp.tile_store(y, tile, offset=(0,))
+
+    compared = check(kernel, {"x": Array((5,)), "y": Array((5,))}, dim=(1,), threads=4, gradients=["x"])
+    assert compared == "values and gradients"
+
+
+@pytest.mark.parametrize("size", [12, 64])
+def test_whether_to_clear_an_accumulator_may_depend_on_what_it_holds(size):
+    def kernel(x: T.Tensor((size, size), "float16"), y: T.Tensor((size, size), "float32")):
+        with T.Kernel(1, threads=128):
+            a, total = T.alloc_shared((size, size), "float16"), T.alloc_fragment((size, size), "float32")
+            T.copy(x, a)
+            T.copy(x, total)
+            T.gemm(a, a, total, clear_accum=total[1, 5] >= 0)
+            T.copy(total, y)
+
+    check(kernel, {"x": Array((size, size), "float16"), "y": Array((size, size))})

@@ -47,6 +47,8 @@ def replay_and_count(sweep: Sweep, op: ir.While) -> ir.For:
 
 def reverse_for(sweep: Sweep, op: ir.For) -> None:
     build = sweep.build
+    if sweep.gradients.owned is None and sweep.diverges(op) and _shares_elements(op, sweep.gradients.kernel.block_dim):
+        op = _with_common_passes(sweep, op)
     with sweep.within(op):
         with build.collect() as ops:
             sweep.both_ways(op.body)
@@ -63,6 +65,32 @@ def reverse_for(sweep: Sweep, op: ir.For) -> None:
             hints = {name: value for name, value in op.annotations.items() if name in ("unroll", "num_stages")}
             with loop.last_first(loop.zero, loop.passes, **hints):
                 pass
+
+
+def _shares_elements(op: ir.For, threads: int) -> bool:
+    """Whether one thread's pass may see what another's earlier pass left in a tile."""
+    if any(inner.collective and not isinstance(inner, ir.Barrier) for inner in ir.ops_in(op.body)):
+        return False  # all threads make the same passes
+    is_strided = op.start is ir.THREAD and ir.constant_of(op.step) == threads
+    for tile in filter(is_tile, written_by(op.body)):
+        views = [access.view for access in ir.accesses_in(op.body) if access.buffer is tile]
+        axes = (set(indices) for indices in zip(*(view.indices for view in views), strict=True))
+        if not any(indices == {ir.THREAD} or (is_strided and indices == {op.var}) for indices in axes):
+            return True
+    return False
+
+
+def _with_common_passes(sweep: Sweep, op: ir.For) -> ir.For:
+    """Threads start a loop together and end it apart, so in reverse those with fewer passes must wait at first."""
+    build, loop = sweep.build, _Loop(sweep, op, ())
+    most = build.alloc("most_passes", loop.zero.dtype, (), ir.Scope.SHARED)[()]
+    build.store(most, 0)
+    build.atomic("max", most, loop.passes)
+    turn = ir.Var("turn", loop.zero.dtype)
+    sweep.uniformity.varying.update(ir.find(loop.passes, ir.Leaf))
+    own_pass = ir.If(turn < loop.passes, (loop.position(turn), *op.body), location=op.location)
+    stop, step = build.let(most.load()), ir.const(1, turn.dtype)
+    return ir.For(turn, loop.zero, stop, step, (own_pass,), location=op.location)
 
 
 class _Loop:

@@ -15,6 +15,7 @@ from tilec.ir import (
     Const,
     Expr,
     For,
+    Gemm,
     If,
     Kernel,
     Leaf,
@@ -104,6 +105,7 @@ def fold_temporaries(body: Block) -> Block:
     def fold(block: Block) -> Block:
         result: list[Op | None] = []
         waiting: dict[Var, int] = {}  # where each candidate's definition stands
+        loading: list[Var] = []  # the candidates that read memory
         for original in block:
             op = original.map_blocks(fold)
             values = {}
@@ -113,10 +115,12 @@ def fold_temporaries(body: Block) -> Block:
                     values[var], result[waiting[var]] = definition.value, None
             op = substitute(op, values)
             if op.observable or any(access.writes for access in op.accesses()):
-                waiting = {var: at for var, at in waiting.items() if not find(result[at], Load)}
+                while loading:
+                    del waiting[loading.pop()]
             is_temporary = isinstance(op, Let) and not op.var.name and len(list(walk(op.value))) <= LARGEST_FOLDED
             if isinstance(op, Let) and is_temporary and uses[op.var] == 1:
                 waiting[op.var] = len(result)
+                loading += [op.var] * bool(find(op.value, Load))
             result.append(op)
         return tuple(op for op in result if op is not None)
 
@@ -124,7 +128,7 @@ def fold_temporaries(body: Block) -> Block:
 
 
 def _read_operands_once(op: Op) -> Op | list[Op]:
-    """Take loads out of a tile op's offsets, so that they are read before it starts to write."""
+    """Take loads out of a tile op's offsets and flags, so that they are read before it starts to write."""
     lets: list[Op] = []
 
     def hoist(index: Expr) -> Expr:
@@ -142,4 +146,6 @@ def _read_operands_once(op: Op) -> Op | list[Op]:
         return node.replace(indices=tuple(map(hoist, node.indices))) if is_tile else node
 
     hoisted = rewrite(op, hoist_offsets)
+    if isinstance(hoisted, Gemm):
+        hoisted = hoisted.replace(accumulate=hoist(hoisted.accumulate))
     return [*lets, hoisted] if lets else op
