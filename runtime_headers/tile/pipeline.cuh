@@ -58,7 +58,7 @@ class TmaPipeline {
     if (threadIdx.x % 32 == 0) hw::mbarrier_arrive(empty(stage));
   }
 
- private:
+ protected:
   TC_DEVICE u32 full(int stage) const { return barriers + 8 * stage; }
   TC_DEVICE u32 empty(int stage) const { return barriers + 8 * (Depth + stage); }
 

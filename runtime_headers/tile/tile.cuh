@@ -4,6 +4,7 @@
 #include "shared.cuh"
 #include "runs.cuh"
 #include "pipeline.cuh"
+#include "handover.cuh"
 #include "strips.cuh"
 
 namespace tc {

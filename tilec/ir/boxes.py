@@ -46,6 +46,12 @@ def is_whole(view: View, facts: Facts) -> bool:
     return axes == sorted(axes)
 
 
+def may_meet(first: View, second: View, facts: Facts) -> bool:
+    """Whether two views of one buffer may have an element in common."""
+    extents = [map(facts.within(AXES, view.shape).bounds, view.indices) for view in (first, second)]
+    return all(low <= top and bottom <= high for (low, high), (bottom, top) in zip(*extents, strict=True))
+
+
 def in_bounds(element: View, facts: Facts, last_end: bool = True) -> Expr:
     """What is left to check before touching an element. Without `last_end`, the end of the last axis is left out."""
     if element.padding is None:

@@ -25,12 +25,12 @@ from tilec.ir.ops import Access, Body, Defines, Mode, Op, Reads, Updates, Writes
 class Pipeline(Leaf):
     name: str
     depth: int
-    engine: Literal["tma", "cp.async"]
+    engine: Literal["tma", "cp.async", "role"]  # a role that the user wrote may fill its stages in any way
 
 
 @dataclass(frozen=True, eq=False)
 class Open(Op):
-    """Start a pipeline over `tiles`, which have a leading axis of stages. TMA signals through `barriers`."""
+    """Start a pipeline over `tiles`, which have a leading axis of stages. Roles signal through `barriers`."""
 
     pipeline: Defines[Pipeline]
     tiles: Writes[tuple[View, ...]]
@@ -59,6 +59,7 @@ class Fetch(Signal):
 
     src: Reads[View]
     dst: Writes[View]
+    engine: Literal["tma", "cp.async"] | None = None  # if not its pipeline's
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +117,10 @@ class StagedStore(Op):
 
 @dataclass(frozen=True, eq=False)
 class Role(Op):
-    """Only the threads from `first` to before `first + count` run the body, as a team of their own."""
+    """Only the threads from `first` to before `first + count` run the body, as a team of their own.
+
+    They are counted within the team around it, and in the body THREAD counts from 0 again. See `teams.py`.
+    """
 
     name: str
     first: int

@@ -16,12 +16,15 @@ from tilec.passes.convergence import check_convergence
 from tilec.passes.expand import expand_tile_ops
 from tilec.passes.gemm_instructions import choose_gemm_instructions
 from tilec.passes.gemm_operands import place_gemm_operands
+from tilec.passes.handed_loads import choose_handed_loads
 from tilec.passes.layouts import assign_layouts
 from tilec.passes.lower import lower_to_threads
 from tilec.passes.masks import skip_idle_masks
+from tilec.passes.ownership import give_fragments_owners
 from tilec.passes.pipelines import derive_pipelines
 from tilec.passes.placement import place_fragments
 from tilec.passes.reductions import lower_reductions
+from tilec.passes.register_hints import grant_registers
 from tilec.passes.roles import split_roles
 from tilec.passes.scans import lower_scans
 from tilec.passes.shared_memory import SharedMemoryError, allocate_shared_memory
@@ -38,11 +41,13 @@ PASSES: list[Callable[[Kernel, Target], Kernel]] = [
     check_convergence,
     specialise,
     # Where each tile lives, and which instruction moves or multiplies it.
+    give_fragments_owners,
     place_fragments,
     choose_gemm_instructions,
     place_gemm_operands,
     drop_manual_staging,
     # When each load happens.
+    choose_handed_loads,
     derive_pipelines,
     skew_loops,
     # Which thread does what.
@@ -60,6 +65,7 @@ PASSES: list[Callable[[Kernel, Target], Kernel]] = [
     allocate_shared_memory,
     insert_barriers,
     alternate_warpgroups,
+    grant_registers,
     split_roles,
     lower_to_threads,
 ]
@@ -85,7 +91,7 @@ def run_passes(kernel: Kernel, target: Target) -> dict[str, Kernel]:
 
 
 def _economies(kernel: Kernel, target: Target) -> Iterator[Target]:
-    depth = max((op.pipeline.depth for op in find(kernel.body, Open)), default=0)
+    depth = max((op.pipeline.depth for op in find(kernel.body, Open) if op.pipeline.engine != "role"), default=0)
     if target.spare_room:
         yield dataclasses.replace(target, spare_room=False)
     if depth > SHALLOWEST:

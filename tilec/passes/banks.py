@@ -9,6 +9,7 @@ import numpy as np
 from tilec.ir import Buffer, Kernel, Load, Parallel, Scope, Var, View, find, flatten, ops_in, substitute
 from tilec.ir.boxes import VECTOR_BYTES, vector_width
 from tilec.ir.facts import Facts, evaluate
+from tilec.ir.handovers import TmaLoad
 from tilec.ir.schedule import Open
 from tilec.passes.target import WARP, Target
 
@@ -24,6 +25,7 @@ def pad_shared_rows(kernel: Kernel, target: Target) -> Kernel:
         return kernel
     facts = Facts(kernel)
     fixed = {view.buffer for op in find(kernel.body, Open) for view in op.tiles + op.barriers}
+    fixed |= {op.dst.buffer for op in find(kernel.body, TmaLoad)}
     uses: dict[Buffer, list[tuple[Parallel, View]]] = defaultdict(list)
     for loop in ops_in(kernel.body):
         for access in loop.accesses() if isinstance(loop, Parallel) else ():

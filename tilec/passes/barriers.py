@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Set
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilec.ir import (
     Atomic,
     Barrier,
     Block,
+    Buffer,
     Builder,
     For,
     Gemm,
@@ -25,7 +26,9 @@ from tilec.ir import (
     ops_in,
     rewrite,
 )
-from tilec.ir.schedule import Fetch, Open, StagedStore, Wait
+from tilec.ir.handovers import Arrive, AwaitPhase, InitMbarriers, TmaLoad
+from tilec.ir.schedule import Fetch, Open, Role, StagedStore, Wait
+from tilec.ir.teams import Team, hull, is_handover, overlap, team_of
 from tilec.passes.hazards import Hazards, Touch
 from tilec.passes.lockstep import in_lockstep
 from tilec.passes.target import Target
@@ -53,6 +56,9 @@ def insert_barriers(kernel: Kernel, target: Target) -> Kernel:
                                       barrier
 
     A barrier under a condition that differs between threads is then moved out, by running that code in lockstep.
+
+    A barrier covers the team that it stands in. Between two teams that share threads it covers both. Teams that share
+    none are ordered by the team around them, unless the kernel synchronises by hand: that is then the user's to do.
     """
     body = tuple(_Placer(kernel, target).block(kernel.body, divergent=False).ops)
     if wgmma_reads_thread_writes(kernel.body):
@@ -63,25 +69,82 @@ def insert_barriers(kernel: Kernel, target: Target) -> Kernel:
 def wgmma_reads_thread_writes(body: Block) -> bool:
     """wgmma reads shared memory by a path of its own, which a plain barrier does not order after threads' stores."""
     gemms = [gemm for gemm in find(body, Gemm) if gemm.plan.instruction == "wgmma"]
-    by_tma = {op.dst.buffer for op in find(body, Fetch) if op.pipeline.engine == "tma"}
-    return any(a.buffer.scope is Scope.SHARED and a.buffer not in by_tma for a in accesses_in(tuple(gemms)))
+    by_threads = written_by_threads(body) if gemms else set()
+    return any(a.buffer.scope is Scope.SHARED and a.buffer in by_threads for a in accesses_in(tuple(gemms)))
+
+
+def loads_by_tma(body: Block) -> list[Op]:
+    return [*find(body, TmaLoad), *(op for op in find(body, Fetch) if (op.engine or op.pipeline.engine) == "tma")]
+
+
+def written_by_threads(body: Block) -> set[Buffer]:
+    others = {*loads_by_tma(body), *find(body, Open)}
+    return {access.buffer for op in ops_in(body) if op not in others for access in op.own_accesses() if access.writes}
 
 
 class _Placer:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.hazards, self.trusts_tile_ops = Hazards(kernel, target), kernel.convergent
+        self.team, self.has_roles = range(kernel.team), bool(find(kernel.body, Role))
+        self.by_hand = any(map(is_handover, ops_in(kernel.body)))
+        self.role = Stretch()  # gathers all that the innermost role does, whatever its own barriers
 
     def conflict(self, earlier: Touches, later: Touches, changed: Set[Leaf] = frozenset()) -> bool:
-        return any(self.hazards.conflict(first, second, changed) for second in later for first in earlier)
+        return any(
+            self.hazards.conflict(first, second, changed) and self.meeting(first, second) == self.team
+            for second in later
+            for first in earlier
+        )
+
+    def meeting(self, first: Touch, second: Touch) -> Team | None:
+        """The threads that must meet, if these two conflict."""
+        teams = first.team or self.team, second.team or self.team
+        return hull(*teams) if overlap(*teams) else None if self.by_hand else self.team
+
+    def narrow_barriers(self, op: Op, earlier: Touches, later: Touches, changed: Set[Leaf] = frozenset()) -> list[Op]:
+        """For the conflicts between roles that only part of this team need wait for."""
+        pairs = ((first, second) for second in later if second.team for first in earlier if first.team)
+        teams = dict.fromkeys(self.meeting(*pair) for pair in pairs if self.hazards.conflict(*pair, changed))
+        narrow = [team for team in teams if team and team != self.team]
+        return [Role("", team.start - self.team.start, len(team), tuple(_barrier(op).ops)) for team in narrow]
 
     def block(self, block: Block, divergent: bool) -> Stretch:
         whole = Stretch()
-        for op in block:
-            for part in self.op(op, divergent):
-                if self.conflict(whole.tail, part.head):
-                    self.append(whole, _barrier(op))
-                self.append(whole, part)
+        kinds: dict[Hashable, Touches] = {}  # its tail again, sorted so that most of a long one is passed over at once
+        parts = [(op, part) for op in block for part in self.op(op, divergent)]
+        for position, (op, part) in enumerate(parts):
+            must_wait = any(self.conflicts_with_kind(alike, part.head) for alike in kinds.values())
+            if not must_wait and self.by_hand and find(op, Role):
+                # This role may wait for a later one, so what that one needs must be published before both.
+                own = {touch: None for touch in whole.tail if not touch.team}
+                must_wait = self.conflict(own, {t: None for _, later in parts[position:] for t in later.head if t.team})
+            if must_wait:
+                self.append(whole, _barrier(op))
+            whole.ops += self.narrow_barriers(op, whole.tail, part.head)
+            self.append(whole, part)
+            if must_wait or part.has_barrier:
+                kinds.clear()
+            for touch in part.tail:
+                kinds.setdefault(touch.kind, {})[touch] = None
+            if self.has_roles:
+                self.role.head |= part.head
+                self.role.tail |= part.tail
         return whole
+
+    def within(self, role: Role) -> Stretch:
+        outer = self.team, self.role
+        self.team, self.role = team, gathered = team_of(role, self.team), Stretch()
+        body = self.block(role.body, divergent=False)
+        self.team, self.role = outer
+
+        def signed(touches: Touches) -> Touches:
+            return {t if t.team else replace(t, team=team, owner=t.owner and (team, t.owner)): None for t in touches}
+
+        return Stretch([role.replace(body=tuple(body.ops))], signed(gathered.head), signed(gathered.tail))
+
+    def conflicts_with_kind(self, alike: Touches, later: Touches) -> bool:
+        sample = next(iter(alike))
+        return self.conflict(alike, {touch: None for touch in later if self.hazards.may_conflict(sample, touch)})
 
     @staticmethod
     def append(whole: Stretch, part: Stretch) -> None:
@@ -95,7 +158,14 @@ class _Placer:
     def op(self, op: Op, divergent: bool) -> list[Stretch]:
         if isinstance(op, Barrier) or (isinstance(op, Wait) and op.pipeline.engine == "cp.async"):
             return [Stretch([op], has_barrier=True)]
+        if isinstance(op, Role):
+            return [self.within(op)]
         own = dict.fromkeys(self.hazards.touches(op))
+        if isinstance(op, Arrive | AwaitPhase | InitMbarriers | TmaLoad):
+            signal = op.barriers if isinstance(op, InitMbarriers) else op.barrier
+            own = {touch: None for touch in own if touch.buffer is not signal.buffer}
+        if isinstance(op, TmaLoad):  # it waits for what came before, and the user's code waits for it
+            return [Stretch([op], own)]
         if isinstance(op, Fetch | Open):  # a pipeline orders its own stages; only its start can meet other accesses
             return [Stretch([op], own if isinstance(op, Open) and op.pipeline.engine == "cp.async" else {})]
         if isinstance(op, StagedStore):  # its strips are private to each warp, and nothing else touches its array
@@ -136,6 +206,8 @@ class _Placer:
             carried = {touch: None for touch in carried if touch.buffer.scope is Scope.SHARED}
         if self.conflict(carried, test | body.head, changed):
             self.append(body, _barrier(loop))
+        else:
+            body.ops += self.narrow_barriers(loop, carried, body.head, changed)
 
 
 def _barrier(op: Op) -> Stretch:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from tilec.ir import Barrier, Block, DivergenceError, Kernel, Leaf, Op, Parallel, Scope, find, ops_in
+from tilec.ir import Barrier, Block, DivergenceError, Intrinsic, Kernel, Leaf, Op, Parallel, Scope, find, ops_in
+from tilec.ir.schedule import Role
 from tilec.ir.uniformity import Uniformity
 from tilec.passes.target import Target
 
 
 def check_convergence(kernel: Kernel, target: Target) -> Kernel:
+    for vote in find(tuple(find(kernel.body, Role)), Intrinsic):
+        if "sync_block" in vote.function:
+            message = "the whole block must reach this vote, but only one team does"
+            raise DivergenceError(message, vote.location, hint="move it out of the team's branch")
     if not kernel.convergent:
         _check(kernel.body, Uniformity(kernel.body), None)
     return kernel
@@ -17,7 +22,7 @@ def _check(block: Block, uniformity: Uniformity, divergent: Op | None) -> None:
     for op in block:
         if isinstance(op, Barrier):
             continue
-        if not op.collective:
+        if not op.collective and not (divergent and isinstance(op, Role)):
             for inner in op.blocks:
                 _check(inner, uniformity, divergent or (op if uniformity.varies(op.operands) else None))
         elif divergent:

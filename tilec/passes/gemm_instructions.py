@@ -31,6 +31,7 @@ from tilec.ir import (
 )
 from tilec.ir.ops import Intrinsic, Print
 from tilec.ir.program import Remark
+from tilec.ir.teams import Team, is_arranged_by_hand, teams_of
 from tilec.passes.gemm_plans import STEP_BYTES, GemmPlan, Instruction, partition
 from tilec.passes.target import WARP, WARPGROUP, Target
 
@@ -47,15 +48,16 @@ def choose_gemm_instructions(kernel: Kernel, target: Target) -> Kernel:
     if not gemms:
         return kernel
     on_tensor_cores = [gemm for gemm in gemms if _tensor_dtype(gemm, target)]
-    if on_tensor_cores and not observes_threads(kernel.body):
+    if on_tensor_cores and not observes_threads(kernel.body) and not is_arranged_by_hand(kernel.body):
         kernel = kernel.replace(team=_best_team(on_tensor_cores, kernel, target))
     whole_rows = len({gemm.c.buffer for gemm in gemms}) > 1 or bool(find(kernel.body, Reduce))
     remarks: list[Remark] = []
+    teams = teams_of(kernel)
 
     def choose(op: Any) -> Any:
         if not isinstance(op, Gemm):
             return op
-        plan = _plan(op, kernel, target, whole_rows or op.annotations.get("policy") == "rows")
+        plan = _plan(op, teams[op], kernel, target, whole_rows or op.annotations.get("policy") == "rows")
         if plan.instruction == "fma" and op.a.dtype.size < 4:
             needs = (
                 f"operands of one type, whole warps, and a shape in multiples of 16x8x{STEP_BYTES // op.a.dtype.size}"
@@ -99,19 +101,20 @@ def _instructions(kernel: Kernel, target: Target) -> list[Instruction]:
     return ["wgmma", "mma"] if target.is_hopper and kernel.annotations.get("wgmma", True) else ["mma"]
 
 
-def _plan(gemm: Gemm, kernel: Kernel, target: Target, whole_rows: bool) -> GemmPlan:
+def _plan(gemm: Gemm, team: Team, kernel: Kernel, target: Target, whole_rows: bool) -> GemmPlan:
     shape = gemm.a.shape[0], gemm.b.shape[1]
     if dtype := _tensor_dtype(gemm, target):
         for instruction in _instructions(kernel, target):
             widened = f16 if instruction == "mma" and dtype in (e4m3, e5m2) else dtype
-            if plan := partition(instruction, widened, shape, kernel.team, whole_rows):
+            is_aligned = instruction != "wgmma" or team.start % WARPGROUP == 0
+            if is_aligned and (plan := partition(instruction, widened, shape, len(team), whole_rows)):
                 return plan
     types = (gemm.a.dtype, gemm.b.dtype, gemm.c.dtype)
     if any(dtype.is_float for dtype in types):
         arithmetic = f64 if f64 in types else f32
     else:
         arithmetic = i64 if any(dtype.size == 8 for dtype in types) else i32
-    plan = partition("fma", arithmetic, shape, kernel.team, whole_rows)
+    plan = partition("fma", arithmetic, shape, len(team), whole_rows)
     assert plan is not None
     return plan
 

@@ -29,6 +29,8 @@ from tilec.ir import (
 )
 from tilec.ir.boxes import box_of, is_whole
 from tilec.ir.facts import Facts
+from tilec.ir.schedule import Role
+from tilec.ir.teams import is_arranged_by_hand
 from tilec.passes.gemm_plans import STEP_BYTES, GemmPlan
 from tilec.passes.placement import move_to_shared
 from tilec.passes.target import Target
@@ -166,6 +168,8 @@ def _only_sums(op: Op, result: View) -> bool:
     """Whether `op` is a product, or a loop in which only products into this same view touch its buffer."""
     if isinstance(op, Gemm):
         return True
+    if find(op, Role) or (result.buffer.scope is Scope.SHARED and is_arranged_by_hand(op)):
+        return False
     inner = {leaf for nested in ops_in((op,)) for leaf in nested.defined}
     if inner.intersection(find(result, Leaf)) - set(AXES) or find(result, Load) or result.buffer.scope is Scope.GLOBAL:
         return False

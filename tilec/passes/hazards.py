@@ -40,6 +40,11 @@ class Touch:
     extents: tuple[Bounds, ...]  # of each index
     owner: Hashable | None  # touches with equal owners give each element to one and the same thread
     depends_on: frozenset[Leaf]  # the owner holds while these keep their values
+    team: range | None = None  # if a role within the code at hand made it
+
+    @property
+    def kind(self) -> Hashable:
+        return self.buffer, self.writes, self.atomic, self.by_tile_op
 
 
 class Hazards:
@@ -60,8 +65,8 @@ class Hazards:
             if access.buffer.scope in (Scope.SHARED, Scope.GLOBAL)
         ]
 
-    def conflict(self, first: Touch, second: Touch, changed: Set[Leaf] = frozenset()) -> bool:
-        """`changed` holds the variables that took new values between the two."""
+    def may_conflict(self, first: Touch, second: Touch) -> bool:
+        """As far as their kinds tell."""
         a, b = first.buffer, second.buffer
         if (
             a.scope is not b.scope
@@ -77,6 +82,14 @@ class Hazards:
                 a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes if a.scope is Scope.SHARED else False
             )
             return overlap or (a.scope is Scope.GLOBAL and self.arrays_may_overlap)
+        return True
+
+    def conflict(self, first: Touch, second: Touch, changed: Set[Leaf] = frozenset()) -> bool:
+        """`changed` holds the variables that took new values between the two."""
+        if not self.may_conflict(first, second):
+            return False
+        if first.buffer is not second.buffer:
+            return True
         if any(
             low > top or high < bottom for (low, high), (bottom, top) in zip(first.extents, second.extents, strict=True)
         ):

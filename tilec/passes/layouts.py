@@ -24,6 +24,7 @@ from tilec.ir import (
 )
 from tilec.ir.boxes import VECTOR_BYTES, vector_width
 from tilec.ir.facts import Facts
+from tilec.ir.teams import teams_of, users_of
 from tilec.passes.sites import Site, sites_of
 from tilec.passes.striping import striped
 from tilec.passes.target import Target
@@ -53,9 +54,10 @@ def assign_layouts(kernel: Kernel, target: Target) -> Kernel:
 
 class _Inference:
     def __init__(self, kernel: Kernel) -> None:
-        self.facts, self.threads = Facts(kernel), kernel.team
+        self.facts, self.teams, users = Facts(kernel), teams_of(kernel), users_of(kernel)
         self.sites = {op: sites_of(op, self.facts) for op in ops_in(kernel.body) if op.collective}
         self.buffers = [op.buffer for op in find(kernel.body, Alloc) if op.buffer.scope is Scope.FRAGMENT]
+        self.holders = {buffer: len(users[buffer][0]) if users[buffer] else kernel.team for buffer in self.buffers}
         self.users: dict[Buffer, list[Site]] = defaultdict(list)
         for site in (site for sites in self.sites.values() for site in sites):
             for buffer in dict.fromkeys(use.buffer for use in site.uses):
@@ -65,7 +67,7 @@ class _Inference:
         self.fresh: deque[Buffer] = deque()  # fragments whose layouts have not been passed on yet
         for buffer in self.buffers:
             if buffer.size == 1:
-                self.settle_fragment(buffer, Layout.of(buffer.shape, [Digit(self.threads)]))
+                self.settle_fragment(buffer, Layout.of(buffer.shape, [Digit(self.holders[buffer])]))
 
     def with_layout(self, op: Op) -> Op:
         return op.replace(layout=self.loops[self.sites[op][0]]) if self.sites[op] else op
@@ -81,7 +83,7 @@ class _Inference:
                 self.settle_loop(site, self.default(site))
         self.spread()
         for buffer in self.buffers:
-            self.settle_fragment(buffer, striped(buffer.shape, self.threads))
+            self.settle_fragment(buffer, striped(buffer.shape, self.holders[buffer]))
 
     def settle_fragment(self, buffer: Buffer, layout: Layout) -> None:
         if buffer not in self.fragments:
@@ -138,7 +140,7 @@ class _Inference:
         if inner is not None and isinstance(site.op, Parallel) and not site.uses:
             widths = (vector_width(view, site.axes[inner], site.shape[inner], self.facts) for view in along)
             run = min(run, max(widths))
-        return striped(site.shape, self.threads, run, inner)
+        return striped(site.shape, len(self.teams[site.op]), run, inner)
 
 
 def _global_views(site: Site) -> list[View]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +37,7 @@ from tilec.ir.boxes import is_whole, vector_width
 from tilec.ir.facts import Facts
 from tilec.ir.program import Remark
 from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Pipeline, Release, Wait
+from tilec.ir.teams import is_arranged_by_hand
 from tilec.passes import tma
 from tilec.passes.target import MAX_THREADS, WARP, WARPGROUP, Target
 
@@ -65,7 +68,7 @@ def derive_pipelines(kernel: Kernel, target: Target) -> Kernel:
 
     Loads that are last used by the same op share a pipeline. TMA does them if it can; otherwise cp.async.
     """
-    if not target.specialised or not target.max_stages:
+    if not target.specialised or not target.max_stages or is_arranged_by_hand(kernel.body):
         return kernel
     facts = Facts(kernel)
     candidates = _Search(kernel, facts).candidates(kernel.body, None)
@@ -134,6 +137,7 @@ class _Search:
     def __init__(self, kernel: Kernel, facts: Facts) -> None:
         self.facts = facts
         self.accesses = accesses_in(kernel.body)
+        self.counts = Counter(access.buffer for access in self.accesses)
         self.unknown: set[Leaf] = {leaf for op in ops_in(kernel.body) for leaf in op.defined} | {THREAD}
         self.unknown |= {access.buffer for access in self.accesses if access.writes}
 
@@ -157,8 +161,10 @@ class _Search:
         is_load = src.buffer.scope is Scope.GLOBAL and tile.scope is Scope.SHARED and src.dtype is tile.dtype
         if not (is_load and self.is_known_ahead(src) and is_whole(copy.dst, self.facts)):
             return []
-        later = [(at, a) for at in range(position + 1, len(block)) for a in block[at].accesses() if a.buffer is tile]
-        is_alone = sum(access.buffer is tile for access in self.accesses) == len(later) + 1
+        others = self.counts[tile] - 1
+        ahead = ((at, a) for at in range(position + 1, len(block)) for a in block[at].accesses() if a.buffer is tile)
+        later = list(itertools.islice(ahead, others))
+        is_alone = len(later) == others
         return [at for at, _ in later] if is_alone and not any(access.writes for _, access in later) else []
 
 

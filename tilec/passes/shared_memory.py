@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilec.diagnostics import CompileError
 from tilec.ir import (
@@ -27,7 +27,9 @@ from tilec.ir import (
 )
 from tilec.ir.boxes import VECTOR_BYTES, is_whole
 from tilec.ir.facts import Facts
-from tilec.ir.schedule import Open, StagedStore
+from tilec.ir.handovers import InitMbarriers, TmaLoad
+from tilec.ir.schedule import Open, Role, StagedStore
+from tilec.ir.teams import Team, users_of
 from tilec.passes import tma
 from tilec.passes.target import Target
 
@@ -45,9 +47,11 @@ class Life:
     first: int  # positions in the program, both included
     last: int
     offset: int = 0
+    team: Team | None = None  # that alone uses it. Teams run side by side, so positions order only one team's work
 
     def overlaps(self, other: Life) -> bool:
-        return self.first <= other.last and other.first <= self.last
+        is_ordered = self.team is not None and self.team == other.team
+        return not is_ordered or (self.first <= other.last and other.first <= self.last)
 
 
 def allocate_shared_memory(kernel: Kernel, target: Target) -> Kernel:
@@ -62,13 +66,18 @@ def allocate_shared_memory(kernel: Kernel, target: Target) -> Kernel:
     lasting = {op.staging for op in find(kernel.body, StagedStore)}
     lasting |= {view.buffer for op in find(kernel.body, Open) for view in op.barriers}
     fetched = {view.buffer for op in find(kernel.body, Open) for view in op.tiles}
-    body = _sink_allocations(kernel.body, lasting, Facts(kernel))
+    fetched |= (loaded := {op.dst.buffer for op in find(kernel.body, TmaLoad)})
+    users = users_of(kernel)
+    handed = {tile for tile, teams in users.items() if len(teams) > 1}
+    handed |= loaded | {op.barriers.buffer for op in find(kernel.body, InitMbarriers)}
+    body = _sink_allocations(kernel.body, lasting | handed, Facts(kernel))
 
     clock = itertools.count()
     lives = _lives(body, clock)
     end = next(clock)
     for life in lives:
         life.last = end if life.buffer in lasting else life.last
+        life.team = None if life.buffer in handed else next(iter(users[life.buffer]), range(kernel.team))
     # Reuse costs a barrier, which a few bytes of scratch are not worth.
     small = [life for life in lives if life.buffer.bytes <= SMALL_TILE]
     if sum(life.buffer.bytes for life in small) > 4 * SMALL_TILE or _place(lives, small, fetched) > target.shared_limit:
@@ -135,9 +144,11 @@ def _sink_allocations(block: Block, lasting: set[Buffer], facts: Facts) -> Block
 
 def _with_allocation(op: Op, alloc: Alloc, facts: Facts) -> Op | None:
     """The op with the allocation inside it, if the tile carries nothing in, or from one pass to the next."""
-    if not isinstance(op, For | While | If) or any(access.buffer is alloc.buffer for access in op.own_accesses()):
+    if not isinstance(op, For | While | If | Role) or any(
+        access.buffer is alloc.buffer for access in op.own_accesses()
+    ):
         return None
-    if not isinstance(op, If) and not _overwrites(op.body[_users(op.body)[alloc.buffer][0]], alloc.buffer, facts):
+    if isinstance(op, For | While) and not _overwrites(op.body[_users(op.body)[alloc.buffer][0]], alloc.buffer, facts):
         return None
     if sum(alloc.buffer in _users(block) for block in op.blocks) > 1:
         return None
@@ -169,7 +180,7 @@ def _lives(block: Block, clock: Iterator[int]) -> list[Life]:
 
 
 def _overflow(kernel: Kernel, target: Target, lives: list[Life], needed: int) -> SharedMemoryError:
-    moments = [[other.buffer for other in lives if other.first <= life.first <= other.last] for life in lives]
+    moments = [[other.buffer for other in lives if other.overlaps(replace(life, last=life.first))] for life in lives]
     peak = sorted(max(moments, key=lambda tiles: sum(tile.bytes for tile in tiles)), key=lambda tile: -tile.bytes)
     listed = [_described(tile) for tile in peak[:LISTED_BUFFERS]]
     listed += [f"{len(peak) - LISTED_BUFFERS} more"] * (len(peak) > LISTED_BUFFERS)

@@ -38,6 +38,7 @@ from tilec.ir.boxes import box_of, is_whole
 from tilec.ir.facts import Facts
 from tilec.ir.linear import Linear
 from tilec.ir.schedule import StagedStore
+from tilec.ir.teams import users_of
 from tilec.passes import tma
 from tilec.passes.gemm_operands import WIDEST_SWIZZLE
 from tilec.passes.gemm_plans import LANES, PIECE, STEP_BYTES
@@ -54,12 +55,13 @@ def drop_manual_staging(kernel: Kernel, target: Target) -> Kernel:
     """
     if not _is_possible(kernel, target):
         return kernel
-    facts, copies = Facts(kernel), find(kernel.body, Copy)
+    facts, copies, users = Facts(kernel), find(kernel.body, Copy), users_of(kernel)
     filled = {c.dst.buffer for c in copies if c.src.buffer.scope is Scope.FRAGMENT and is_whole(c.dst, facts)}
     tiles = [
         copy.src.buffer
         for copy in copies
         if copy.src.buffer in filled
+        and len(users[copy.src.buffer]) == 1
         and copy.dst.buffer.scope is Scope.GLOBAL
         and is_whole(copy.src, facts)
         and not tma.obstacle(copy.dst, facts)

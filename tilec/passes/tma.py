@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilec.ir import Buffer, Expr, View, as_expr, const, constant_of, i32
+from tilec.ir import Buffer, Expr, View, as_expr, const, constant_of, flatten, i32
 from tilec.ir.boxes import box_of
 from tilec.ir.facts import Facts
 from tilec.ir.thread_ops import TensorMap
@@ -29,6 +29,31 @@ def obstacle(view: View, facts: Facts) -> str | None:
     if not rows_are_aligned or not all(facts.is_multiple(offset, unit) for offset in offsets):
         return f"its rows are not known to start and end on {ALIGNMENT}-byte boundaries"
     return None if view.padding in (None, const(0, array.dtype)) else "it is padded with something other than zero"
+
+
+def tile_obstacle(view: View, facts: Facts) -> str | None:
+    """Why TMA can't fill this part of a shared tile; None if it can."""
+    tile, box, (rows, columns) = view.buffer, box_of(view, facts), matrix_shape(view)
+    rank, axes = len(tile.shape), [axis for axis in box.axes if axis is not None] if box else []
+    if box is None or axes not in ([rank - 1], [rank - 2, rank - 1]):
+        return "its destination is not a matrix whose rows are contiguous"
+    if tile.swizzle:
+        sizes = ((rows, box.origin[-2]), (columns, box.origin[-1]))
+        units = (8, tile.swizzle // tile.dtype.size)
+        is_aligned = all(
+            facts.is_multiple(size, unit) for pair, unit in zip(sizes, units, strict=True) for size in pair
+        )
+    else:
+        start = facts.simplify(flatten(box.origin, tile.shape)) * tile.dtype.size
+        is_aligned = facts.is_multiple(start, SHARED_ALIGNMENT) and (rows == 1 or columns == tile.shape[-1])
+    extents = box_for(tile, rows, columns)
+    fits = is_aligned and extents is not None and not (tile.swizzle and extents[0] % 8)
+    return None if fits else "its destination can't be cut into aligned boxes"
+
+
+def matrix_shape(view: View) -> tuple[int, int]:
+    *_, rows, columns = 1, 1, *(extent for extent in view.shape if extent > 1)
+    return rows, columns
 
 
 def requirements(array: Buffer) -> list[Expr]:

@@ -1,9 +1,9 @@
-"""Tile ops under a test of the thread index.
+"""Tile ops under a test of the thread index, where the threads that pass can't be a role (`roles.py`).
 
 In TileLang the threads that pass the test share the work among themselves. Which threads do it can't be seen in the
 result, so here the whole block does:
 
-    if thread >= 64:                    if thread >= 64: s[thread] = 1
+    if thread >= 50:                    if thread >= 50: s[thread] = 1
         s[thread] = 1           =>      T.copy(s, y)
         T.copy(s, y)
 """
@@ -13,6 +13,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilec import ir
+from tilec.ir.schedule import Role
+from tilec.ir.teams import is_handover
 from tilec.ir.uniformity import Uniformity
 
 
@@ -48,6 +50,8 @@ class _Teams:
                 ops.append(op)
             elif not _has_tile_op(op):
                 ops.append(op if member == ir.TRUE else ir.If(member, (op,), location=op.location))
+            elif isinstance(op, Role):
+                ops.append(op.replace(body=self.block(op.body, range(op.count))))
             elif isinstance(op, ir.If) and (test := self._by_thread(op.condition)) is not None:
                 ops += self._branch(op, test, team, member)
             else:
@@ -67,6 +71,8 @@ class _Teams:
     def _is_movable(self, op: ir.Op) -> bool:
         """Not if the threads talk to each other by hand, or a tile op uses what only the team's threads have."""
         if isinstance(op, ir.Intrinsic | ir.While) and getattr(op, "function", "") != "tc::trap":
+            return False
+        if is_handover(op):
             return False
         if isinstance(op, ir.Atomic):
             return op.result is None

@@ -2,61 +2,60 @@
 
 from __future__ import annotations
 
-import itertools
-
-from tilec.ir import THREAD, Alloc, Barrier, Block, Builder, For, Gemm, If, Kernel, Op, Parallel, find, ops_in
-from tilec.ir.schedule import AwaitGemms, Open, PassTurn, Role, Signal, StagedStore, TakeTurn
-from tilec.passes.lower import loops, pipelines, products
+from tilec.ir import THREAD, Alloc, Barrier, Block, For, Gemm, Kernel, Op, Parallel, ops_in
+from tilec.ir.handovers import Arrive, AwaitPhase, InitMbarriers, NamedBarrier, TmaLoad
+from tilec.ir.schedule import AwaitGemms, Fetch, Open, PassTurn, Role, Signal, StagedStore, TakeTurn
+from tilec.ir.teams import ops_with_teams
+from tilec.passes.lower import handovers, loops, pipelines, products, teams
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import lower_elements, with_plain_division
 from tilec.passes.lower.peepholes import polish
 from tilec.passes.simplify import remove_dead_code
 from tilec.passes.target import WARPGROUP, Target
 
-TEAM_BARRIER = 1  # the hardware barrier of a role; 0 is the whole block's
-
 
 def lower_to_threads(kernel: Kernel, target: Target) -> Kernel:
     context = Context(kernel)
-    _team_body(context, kernel.body, team=0)
-    body = remove_dead_code(lower_elements(context.build.finish(), context))
+    _team_body(context, kernel.body)
+    body = lower_elements(context.build.finish(), context)
+    body = remove_dead_code(teams.branch_by_role(body, kernel.threads, kernel))
     return with_plain_division(kernel.with_body(polish(body)))
 
 
-def _team_body(context: Context, block: Block, team: int) -> None:
+def _team_body(context: Context, block: Block) -> None:
     """A team's work, with what must come before and after it."""
-    build, own = context.build, tuple(op for op in block if not isinstance(op, Role))
-    if any(isinstance(op, Gemm | StagedStore) for op in ops_in(own)):
-        context.learn_warp_index()
-    if find(own, TakeTurn):
-        with build.when(context.team - WARPGROUP <= THREAD):
-            _op(context, PassTurn(), team)
-    _block(context, block, team)
+    build = context.build
+    own = [op for op, team in ops_with_teams(block, context.threads) if team == context.threads]
+    takes_turns = any(isinstance(op, TakeTurn) for op in own)
     build.location = None
-    if find(own, TakeTurn):
+    if any(isinstance(op, Gemm | StagedStore) for op in own):
+        context.learn_warp_index()
+    if takes_turns:
+        with build.when(context.team - WARPGROUP <= THREAD):
+            _op(context, PassTurn())
+    _block(context, block)
+    build.location = None
+    if takes_turns:
         with build.when(THREAD < WARPGROUP):
-            _op(context, TakeTurn(), team)
-    if find(own, StagedStore):
+            _op(context, TakeTurn())
+    if any(isinstance(op, StagedStore) for op in own):
         build.intrinsic("tc::finish_strips")
+    if any(isinstance(op, Fetch) and op.engine == "cp.async" for op in own):
+        build.intrinsic("tc::finish_copies")
 
 
-def _block(context: Context, block: Block, team: int) -> None:
-    """`team` is the number of threads in this role, or 0 where all of the block's threads run."""
-    for is_role, ops in itertools.groupby(block, lambda op: isinstance(op, Role)):
-        if is_role:
-            _roles(context, [op for op in ops if isinstance(op, Role)])
-        else:
-            for op in ops:
-                context.build.location = op.location
-                _op(context, op, team)
+def _block(context: Context, block: Block) -> None:
+    for op in block:
+        context.build.location = op.location
+        _op(context, op)
 
 
-def _op(context: Context, op: Op, team: int) -> None:
+def _op(context: Context, op: Op) -> None:
     build = context.build
 
     def lowered(block: Block) -> list[Op]:
         with build.collect() as ops:
-            _block(context, block, team)
+            _block(context, block)
         return ops
 
     match op:
@@ -72,6 +71,10 @@ def _op(context: Context, op: Op, team: int) -> None:
             products.lower_gemm(context, op)
         case AwaitGemms():
             products.await_gemms(context, op.pending, op.results)
+        case Open(pipeline) | Signal(pipeline) if pipeline.engine == "role":
+            handovers.lower_role_pipeline_op(context, op)
+        case InitMbarriers() | Arrive() | AwaitPhase() | TmaLoad():
+            handovers.lower_mbarrier_op(context, op)
         case Open() | Signal():
             pipelines.lower_pipeline_op(context, op)
         case StagedStore():
@@ -81,37 +84,14 @@ def _op(context: Context, op: Op, team: int) -> None:
         case PassTurn():
             build.intrinsic(f"tc::pass_turn<{context.team // WARPGROUP}>")
         case Barrier():
-            _barrier(build, op, team)
+            teams.lower_barrier(context, op)
+        case NamedBarrier():
+            teams.lower_named_barrier(context, op)
+        case Role():
+            with context.within(op), build.collect() as work:
+                _team_body(context, op.body)
+            build.emit(op.replace(body=tuple(work)))
         case For(body=body) if any(isinstance(inner, Signal) for inner in ops_in(body)):
             build.emit(op.map_blocks(lowered).replace(annotations={"unroll": False, **op.annotations}))
         case _:
             build.emit(op.map_blocks(lowered))
-
-
-def _barrier(build: Builder, op: Barrier, team: int) -> None:
-    if op.fence:
-        build.intrinsic("tc::hw::fence_async_proxy")
-    function, args = ("tc::hw::sync_named", (TEAM_BARRIER, team)) if team else ("tc::hw::sync_block", ())
-    if op.vote is None:
-        build.intrinsic(function, *args)
-    else:
-        build.intrinsic(f"{function}_or", *args, op.vote, result=op.any_voted)
-
-
-def _roles(context: Context, roles: list[Role]) -> None:
-    """One chain of if and else, which is the only form in which ptxas lets registers move."""
-    build = context.build
-    role, *lower = sorted(roles, key=lambda role: -role.first)
-    fewest = min(other.registers for other in context.roles)
-    build.location = None
-    with build.collect() as body:
-        if role.registers:
-            change = "shrink" if role.registers == fewest else "grow"
-            build.intrinsic(f"tc::hw::{change}_registers<{role.registers}>")
-        _team_body(context, role.body, role.count)
-    if not lower:
-        build.emit(*body)
-        return
-    with build.collect() as others:
-        _roles(context, lower)
-    build.emit(If(role.first <= THREAD, tuple(body), tuple(others), annotations={"comment": f"The {role.name}."}))

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 
 from tilec.ir import THREAD, Buffer, Builder, Expr, Kernel, Scope, Var, View, const, find, flatten, i32
 from tilec.ir.facts import Facts
+from tilec.ir.handovers import NamedBarrier
 from tilec.ir.schedule import Open, Role
+from tilec.ir.teams import team_of
 from tilec.passes.barriers import wgmma_reads_thread_writes
 from tilec.passes.target import WARP
 
@@ -16,7 +18,10 @@ class Context:
     def __init__(self, kernel: Kernel) -> None:
         self.build, self.facts, self.team = Builder(), Facts(kernel), kernel.team
         self.facts.ranges[THREAD] = (0, kernel.team - 1)  # the only threads that compute with their index
-        self.roles = find(kernel.body, Role)
+        self.kernel, self.block = kernel, range(kernel.threads)
+        self.threads = self.block  # those of the block that run the code at hand
+        self.named_barriers = find(kernel.body, NamedBarrier)
+        self.barrier_numbers: dict[range | int, int] = {}  # for each team that has needed one
         self.openings = {op.pipeline: op for op in find(kernel.body, Open)}
         self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)
         self.warp: Expr = THREAD // WARP
@@ -24,8 +29,17 @@ class Context:
 
     def learn_warp_index(self) -> None:
         """Get it in a way that ptxas can see to be uniform, so that descriptors are worked out in uniform registers."""
-        self.warp = warp = self.build.evaluate("tc::hw::warp_index", i32, name="warp")
-        self.facts.ranges[warp] = (0, self.team // WARP - 1)
+        warp, first = self.build.evaluate("tc::hw::warp_index", i32, name="warp"), self.threads.start // WARP
+        self.facts.ranges[warp] = (first, first + self.team // WARP - 1)
+        self.warp = warp - first
+
+    @contextmanager
+    def within(self, role: Role) -> Iterator[None]:
+        outer = self.threads, self.team, self.warp, self.facts.ranges[THREAD]
+        self.threads, self.team, self.warp = team_of(role, self.threads), role.count, THREAD // WARP
+        self.facts.ranges[THREAD] = (0, role.count - 1)
+        yield
+        self.threads, self.team, self.warp, self.facts.ranges[THREAD] = outer
 
     def storage(self, buffer: Buffer) -> Buffer:
         """For a fragment, the array of one thread's slots."""

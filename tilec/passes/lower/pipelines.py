@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from tilec.ir import AXES, THREAD, TRUE, Expr, Op, View, call, cast, const, i32, select
 from tilec.ir.layout import digit_values
 from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Release, StagedStore, Wait
-from tilec.ir.thread_ops import Address, Apply, Declare
+from tilec.ir.thread_ops import Address, Apply, Declare, TensorMap
 from tilec.passes import tma
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import with_wide_indices
@@ -31,7 +34,7 @@ def lower_pipeline_op(context: Context, op: Op) -> None:
             stage_bytes = sum(tiles.buffer.bytes for tiles in context.openings[pipeline].tiles) // pipeline.depth
             build.intrinsic(".acquire", pipeline, *[stage_bytes] * (pipeline.engine == "tma"), result=stage)
         case Fetch(pipeline):
-            (_fetch_by_tma if pipeline.engine == "tma" else _fetch_by_threads)(context, op)
+            (_fetch_by_tma if pipeline.engine == "tma" else fetch_by_threads)(context, op)
         case Commit(pipeline):
             build.intrinsic(".commit", pipeline)
         case Wait(pipeline, stage):
@@ -45,19 +48,25 @@ def _coordinates(context: Context, matrix: View, row: Expr, column: Expr) -> lis
     return list(context.facts.simplify_view(matrix[row, column]).indices[::-1])
 
 
-def _fetch_by_tma(context: Context, op: Fetch) -> None:
-    tile = op.dst.buffer
-    rows, columns = (1, *tile.shape[1:])[-2:]
+@contextmanager
+def each_box(context: Context, src: View, dst: View) -> Iterator[tuple[Apply, TensorMap, list[Expr]]]:
+    """Loop over the boxes in which TMA loads a tile. Yields each one's address, map and corner."""
+    tile, (rows, columns) = dst.buffer, tma.matrix_shape(dst)
     box = tma.box_for(tile, rows, columns)
     assert box is not None
-    src, dst = op.src.reshape((rows, columns)), op.dst.reshape((rows, columns))
-    tensor_map = tma.tensor_map(op.src, *box, tile.swizzle, context.facts)
+    tensor_map = tma.tensor_map(src, *box, tile.swizzle, context.facts)
+    src, dst = src.reshape((rows, columns)), dst.reshape((rows, columns))
     with context.count(rows, "r", box[0]) as row, context.count(columns, "c", box[1]) as column:
         address = Apply(".address", (tile, *context.facts.simplify_view(dst[row, column]).indices))
-        context.build.intrinsic(".load", op.pipeline, address, tensor_map, *_coordinates(context, src, row, column))
+        yield address, tensor_map, _coordinates(context, src, row, column)
 
 
-def _fetch_by_threads(context: Context, op: Fetch) -> None:
+def _fetch_by_tma(context: Context, op: Fetch) -> None:
+    with each_box(context, op.src, op.dst) as (address, tensor_map, corner):
+        context.build.intrinsic(".load", op.pipeline, address, tensor_map, *corner)
+
+
+def fetch_by_threads(context: Context, op: Fetch) -> None:
     build, size = context.build, op.src.dtype.size
     width = fetch_width(op.src, op.dst, context.facts)
     layout = striped(op.src.shape, context.team, width, keep_run=True)

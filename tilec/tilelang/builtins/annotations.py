@@ -15,7 +15,7 @@ from tilec.tilelang.trace import launch, trace
 GROUP = "Annotations"
 HINTS = {
     "tilec sets the registers of each warp itself": """
-        set_max_nreg inc_max_nreg dec_max_nreg no_set_max_nreg disable_warp_group_reg_alloc
+        no_set_max_nreg disable_warp_group_reg_alloc
         annotate_producer_reg_dealloc annotate_consumer_reg_alloc annotate_min_blocks_per_sm
     """,
     "tilec checks at each launch whether arguments overlap": "annotate_restrict_buffers",

@@ -13,7 +13,9 @@ from tilec.frontend import current
 from tilec.tilelang.fragments import settle_thread_stores
 from tilec.tilelang.parameters import Argument
 from tilec.tilelang.registry import builtin
+from tilec.tilelang.roles import form_roles
 from tilec.tilelang.scalars import as_constant, as_index, as_ir, for_user, wrap
+from tilec.tilelang.schedules import apply_schedule
 from tilec.tilelang.scoping import ended, is_symbolic
 from tilec.tilelang.teams import share_with_the_block
 from tilec.tilelang.trace import Launch, ReachedKernel, builder, launch, trace
@@ -51,7 +53,8 @@ def kernel(*blocks: Any, threads: Any = None, **unsupported: Any) -> Iterator[An
     for index, name in zip(opened.blocks, ("bx", "by", "bz"), strict=False):
         index.name = index.name if index.name.strip("_") else name
     name, block_dim = f"{state.name}_{len(state.kernels)}" if state.kernels else state.name, math.prod(opened.threads)
-    ops = settle_thread_stores(share_with_the_block(_apply_annotations(tuple(body), opened), block_dim))
+    ops = form_roles(apply_schedule(_apply_annotations(tuple(body), opened)), block_dim)
+    ops = settle_thread_stores(share_with_the_block(ops, block_dim))
     facts: dict[str, Any] = {"declared_bytes": opened.shared_bytes, "annotations": opened.annotations}
     state.kernels.append(ir.Kernel(name, grid, opened.blocks, block_dim, ops, location=location, **facts))
 

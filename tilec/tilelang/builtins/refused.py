@@ -5,18 +5,6 @@ from tilec.tilelang.registry import LANGUAGE
 PREFIXES = ("ptx_", "tvm_", "ldg", "stg", "tcgen05", "rng_", "pdl_", "cluster_", "initialize_", "warpgroup_")
 
 LANGUAGE.refuse(
-    "Manual synchronisation",
-    """ws alloc_barrier mbarrier_arrive barrier_arrive mbarrier_wait_parity barrier_wait mbarrier_expect_tx tma_copy
-    tma_store_wait""",
-    "write a plain T.Pipelined loop with T.copy; tilec derives the warp roles, TMA copies and barriers",
-)
-LANGUAGE.refuse(
-    "Warp-specialisation schedules",
-    "ws_op annotate_ws_schedule WSSchedule WSRole WSPipeline WSScope WSSync WSSyncKind WSOpRef",
-    "leave the schedule out; tilec derives one for a T.Pipelined loop",
-)
-LANGUAGE.add("WSID", "tl.ws_op_id", "Annotations", "The key of the annotation that names an op.")
-LANGUAGE.refuse(
     "Other GPUs and hardware features",
     """alloc_tmem alloc_descriptor alloc_wgmma_desc alloc_cluster_barrier ClusterKernel gemm_sp gemm_sp_v2
     gemm_blockscaled copy_cluster tma_gather4 tma_scatter4 sync_grid sync_global""",

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from tilec import ir
+from tilec.ir.handovers import NamedBarrier
+from tilec.tilelang.builtins.launches import WARP
 from tilec.tilelang.builtins.reductions import combine, combiner
 from tilec.tilelang.registry import LANGUAGE, builtin
 from tilec.tilelang.scalars import Scalar, as_ir, convert, truth, wrap
@@ -13,6 +16,7 @@ from tilec.tilelang.trace import builder, launch, require_block
 
 GROUP = "Threads"
 ALL_LANES = 0xFFFFFFFF
+BARRIERS = 16
 
 
 def _evaluate(function: str, dtype: ir.DType, *args: ir.Expr) -> ir.Expr:
@@ -24,9 +28,18 @@ def _evaluate(function: str, dtype: ir.DType, *args: ir.Expr) -> ir.Expr:
 def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
     """A barrier for the block; with a count, a named barrier for that many threads."""
     require_block("T.sync_threads")
-    if arrive_count is None:
+    number = convert(0 if barrier_id is None else barrier_id, ir.i32)
+    if arrive_count is None and number == ir.const(0):
         return builder().emit(ir.Barrier())
-    builder().intrinsic("tc::hw::sync_named", convert(barrier_id or 0, ir.i32), convert(arrive_count, ir.i32))
+    everyone = -(-math.prod(launch("T.sync_threads").threads) // WARP) * WARP
+    threads = convert(everyone if arrive_count is None else arrive_count, ir.i32)
+    if ir.constant_of(number) not in (None, *range(BARRIERS)):
+        raise ValueError(f"`barrier_id` must be 0 to {BARRIERS - 1}, not {number}")
+    if ir.constant_of(threads) not in (None, *range(WARP, everyone + 1, WARP)):
+        raise ValueError(
+            f"`arrive_count` must be whole warps, and at most the block's {everyone} threads, not {threads}"
+        )
+    builder().emit(NamedBarrier(number, threads))
 
 
 @builtin(GROUP)

@@ -1,0 +1,74 @@
+"""Synchronisation that the user writes by hand, where `schedule.py` would derive the counts and parities.
+
+An mbarrier counts arrivals, and when it has them all it ends one phase and starts the next:
+
+    role loader                                 role maths
+      await_phase empty, (k + 1) % 2              await_phase full, k % 2
+      tma_load A[...] -> a, full                  gemm a, ...
+      arrive full                                 arrive empty
+
+Whatever a thread did before it arrived is visible to those that have waited for that phase.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilec.ir.expr import Expr
+from tilec.ir.memory import View
+from tilec.ir.ops import Op, Reads, Updates, Writes
+
+
+@dataclass(frozen=True, eq=False)
+class InitMbarriers(Op):
+    """Give each of a shared array of mbarriers its count. A barrier of the block must follow before they are used."""
+
+    barriers: Writes[View]
+    arrivals: tuple[int, ...]
+
+    collective = True
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class Arrive(Op):
+    """Each thread that runs it arrives once."""
+
+    barrier: Updates[View]
+
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class AwaitPhase(Op):
+    """Wait until the phase of this parity has ended. On a fresh mbarrier, parity 1 passes at once."""
+
+    barrier: Updates[View]
+    parity: Expr
+
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class TmaLoad(Op):
+    """A copy from global to shared memory, which keeps the current phase of `barrier` open until it is complete."""
+
+    src: Reads[View]
+    dst: Writes[View]
+    barrier: Updates[View]
+
+    collective = True
+    observable = True
+
+    def check(self) -> None:
+        self.require(self.src.shape == self.dst.shape, f"shapes {self.src.shape} and {self.dst.shape} differ")
+
+
+@dataclass(frozen=True, eq=False)
+class NamedBarrier(Op):
+    """Wait until this many threads, in whole warps, have reached a barrier of this number."""
+
+    number: Expr
+    threads: Expr
+
+    observable = True

@@ -1,0 +1,141 @@
+"""Lower roles to branches on the thread index, and barriers to the instruction that covers just their team."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from tilec.diagnostics import CompileError
+from tilec.ir import (
+    THREAD,
+    TRUE,
+    Barrier,
+    Block,
+    Builder,
+    Call,
+    Const,
+    If,
+    Kernel,
+    Let,
+    Op,
+    Var,
+    all_of,
+    call,
+    const,
+    find,
+    rewrite,
+    u32,
+)
+from tilec.ir.handovers import NamedBarrier
+from tilec.ir.schedule import Role
+from tilec.ir.teams import overlap
+from tilec.passes.lower.context import Context
+from tilec.passes.register_hints import launch_registers
+from tilec.passes.target import WARP
+
+HARDWARE_BARRIERS = 16  # 0 is the whole block's
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+def lower_barrier(context: Context, op: Barrier) -> None:
+    build, team = context.build, context.threads
+    if op.fence:
+        build.intrinsic("tc::hw::fence_async_proxy")
+    if team != context.block and len(team) < WARP:
+        lanes = const((1 << len(team)) - 1 << team.start % WARP, u32)
+        build.intrinsic("tc::hw::sync_warp", lanes)
+        if op.vote is not None and op.any_voted is not None:
+            build.emit(Let(op.any_voted, call("ne", build.evaluate("tc::hw::ballot", u32, op.vote, lanes), 0)))
+        return
+    function, args = "tc::hw::sync_block", list[int]()
+    if team != context.block:
+        function, args = "tc::hw::sync_named", [_barrier_number(context, team, op), len(team)]
+    if op.vote is None:
+        build.intrinsic(function, *args)
+    else:
+        build.intrinsic(f"{function}_or", *args, op.vote, result=op.any_voted)
+
+
+def lower_named_barrier(context: Context, op: NamedBarrier) -> None:
+    """The user's barrier 0 gets another number, since the block's barriers, which the compiler adds, have that one."""
+    number = const(_barrier_number(context, 0, op)) if op.number == const(0) else op.number
+    if context.needs_proxy_fence:
+        context.build.intrinsic("tc::hw::fence_async_proxy")
+    context.build.intrinsic("tc::hw::sync_named", number, op.threads)
+
+
+def _barrier_number(context: Context, owner: range | int, op: Op) -> int:
+    numbers = context.barrier_numbers
+    if owner not in numbers:
+        spans = [context.facts.bounds(named.number) for named in context.named_barriers]
+        free = [n for n in range(1, HARDWARE_BARRIERS) if not any(low <= n <= high for low, high in spans)]
+        if len(numbers) >= len(free):
+            raise CompileError(
+                f"this team needs a barrier of its own, but all {HARDWARE_BARRIERS} of the block's are taken",
+                op.location,
+                hint="use fewer teams, or fewer numbers in named barriers",
+            )
+        numbers[owner] = free[len(numbers)]
+    return numbers[owner]
+
+
+def branch_by_role(block: Block, threads: int, kernel: Kernel) -> Block:
+    """Neighbouring roles make one chain of if and else, which is the only form in which ptxas lets registers move.
+
+    role 0..128: x[thread] = 0                if thread >= 128
+    role 128..256: y[thread] = 1        =>      let rank = thread - 128;  y[rank] = 1
+                                              else: x[thread] = 0
+    """
+    ops: list[Op] = []
+    for is_role, group in itertools.groupby(block, lambda op: isinstance(op, Role)):
+        if not is_role:
+            ops += [
+                op.map_blocks(lambda b: branch_by_role(b, threads, kernel)) if find(op, Role) else op for op in group
+            ]
+            continue
+        chains: list[list[Role]] = [[]]
+        for role in group:
+            assert isinstance(role, Role)
+            if any(overlap(_span(role), _span(other)) for other in chains[-1]):
+                chains.append([])
+            chains[-1].append(role)
+        for chain in chains:
+            ops += _chain(sorted(chain, key=lambda role: -role.first), threads, kernel)
+    return tuple(ops)
+
+
+def _span(role: Role) -> range:
+    return range(role.first, role.first + role.count)
+
+
+def _chain(roles: list[Role], below: int, kernel: Kernel) -> Block:
+    """The roles come from the highest down, and only the threads `below` get here."""
+    if not roles:
+        return ()
+    role, end, build = roles[0], _span(roles[0]).stop, Builder()
+    if role.registers:
+        change = "shrink" if role.registers < launch_registers(kernel.threads, kernel.blocks_per_sm) else "grow"
+        build.intrinsic(f"tc::hw::{change}_registers<{role.registers}>")
+    build.emit(*_counting_from(role.first, branch_by_role(role.body, role.count, kernel), role.count))
+    test = all_of([role.first <= THREAD if role.first else TRUE, end > THREAD if end < below else TRUE])
+    if test == TRUE:
+        return build.finish()
+    others = _chain(roles[1:], role.first if end == below else below, kernel)
+    return (If(test, build.finish(), others, annotations={"comment": f"The {role.name}."} if role.name else {}),)
+
+
+def _counting_from(first: int, body: Block, count: int) -> Block:
+    """Restate a role's body in the thread index of the team around it."""
+    if not first or THREAD not in find(body, Var):
+        return body
+    rank = Var("rank")
+
+    def shift(node: Any) -> Any:
+        match node:
+            case Call("add", (operand, Const(offset))) if operand is rank and offset >= first:
+                return THREAD + (offset - first)
+            case Call(name, (operand, Const(bound))) if operand is rank and name in COMPARISONS:
+                return call(name, THREAD, bound + first)
+        return rank if node is THREAD else node
+
+    return (Let(rank, THREAD - first, annotations={"bounds": (0, count - 1)}), *rewrite(body, shift))

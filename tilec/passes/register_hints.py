@@ -1,0 +1,105 @@
+"""Move registers between the roles that the user wrote, where that is sure to be safe.
+
+A warpgroup that asks for more registers waits until others of its block have given up enough, and waits for ever if
+they never do. So a request is honoured only if all of this holds, and is otherwise dropped with a remark:
+
+    at launch       168  168  168       the roles are the end of the kernel, and nobody waits before reaching them;
+    requested        24  232  232       each warpgroup has one count, and the sum is no more than at the launch
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from tilec.ir import Block, Kernel, While, accesses_in, find, ops_in, rewrite
+from tilec.ir.handovers import AwaitPhase, NamedBarrier
+from tilec.ir.program import Remark
+from tilec.ir.schedule import Role
+from tilec.passes.target import REGISTER_FILE, WARPGROUP, Target
+
+FEWEST, MOST, UNIT = 24, 255, 8  # registers of a thread
+WORKING_REGISTERS = 56  # that a role needs beside its fragments
+
+
+def launch_registers(threads: int, blocks: int) -> int:
+    """What each thread starts with, in a kernel that moves registers."""
+    return REGISTER_FILE // blocks // threads // UNIT * UNIT
+
+
+def grant_registers(kernel: Kernel, target: Target) -> Kernel:
+    """All the warps of a warpgroup must change together, so those roles go under one that spans it, idle warps too.
+
+    role loader 0..32, 40 registers               role 0..128, 40 registers
+    role maths 128..384, 232 registers      =>      role loader 0..32
+                                                  role maths 128..384, 232 registers
+    """
+    requests = [role for role in find(kernel.body, Role) if role.registers]
+    if not requests:
+        return kernel
+    ending = list(itertools.takewhile(lambda op: isinstance(op, Role), reversed(kernel.body)))
+    roles = sorted((op for op in ending if isinstance(op, Role)), key=lambda role: role.first)
+    start = kernel.body[: len(kernel.body) - len(roles)]
+    groups = _by_warpgroup(roles, kernel.team)
+    at_launch = launch_registers(kernel.team, 1)
+    if not target.is_hopper or max(role.registers for role in requests) <= at_launch or at_launch > MOST:
+        return kernel.with_body(_without_requests(kernel.body))  # there is nothing to gain
+    if reason := _obstacle(kernel, start, roles, groups):
+        remark = Remark(requests[0].location, f"each thread keeps its {at_launch} registers, because {reason}")
+        return kernel.with_body(_without_requests(kernel.body), [remark])
+
+    granted = []
+    for span, members in groups.items():
+        inner = _without_requests(tuple(role.replace(first=role.first - span.start) for role in members))
+        registers = _request(members, at_launch)
+        whole = members[0] if members and members[0].count == len(span) else Role("", span.start, len(span), inner)
+        granted.append(whole.replace(registers=registers if registers != at_launch else 0))
+    return kernel.replace(body=(*start, *granted), blocks_per_sm=1)
+
+
+def _without_requests(block: Block) -> Block:
+    def drop(op: Any) -> Any:
+        return op.replace(registers=0) if isinstance(op, Role) else op
+
+    return rewrite(block, drop)
+
+
+def _by_warpgroup(roles: list[Role], threads: int) -> dict[range, list[Role]]:
+    """Cut the block at each border of warpgroups that no role crosses."""
+    borders = [
+        border
+        for border in range(0, threads + WARPGROUP, WARPGROUP)
+        if not any(role.first < border < role.first + role.count for role in roles)
+    ]
+    spans = itertools.starmap(range, itertools.pairwise(borders))
+    return {span: [role for role in roles if role.first in span] for span in spans}
+
+
+def _request(members: list[Role], at_launch: int) -> int:
+    return (members[0].registers or at_launch) if members else FEWEST
+
+
+def _obstacle(kernel: Kernel, start: Block, roles: list[Role], groups: dict[range, list[Role]]) -> str | None:
+    at_launch = launch_registers(kernel.team, 1)
+    if kernel.team % WARPGROUP:
+        return "the block is not made of whole warpgroups"
+    are_apart = all(lower.first + lower.count <= upper.first for lower, upper in itertools.pairwise(roles))
+    if not are_apart or any(role.registers and role not in roles for role in find(kernel.body, Role)):
+        return "the roles that ask are not separate branches at the end of the kernel"
+    if any(isinstance(op, AwaitPhase | NamedBarrier | While) for op in ops_in(start)):
+        return "threads may wait for each other before they reach their roles"
+    if any(len({role.registers for role in members}) > 1 for members in groups.values()):
+        return "the roles in one warpgroup ask for different numbers"
+    if any(role.registers % UNIT or not FEWEST <= role.registers <= MOST + 1 for role in roles if role.registers):
+        return f"a request must be a multiple of {UNIT}, from {FEWEST} to {MOST + 1}"
+    if sum(len(span) * _request(members, at_launch) for span, members in groups.items()) > at_launch * kernel.team:
+        return "the roles ask for more than the block has"
+    if any(0 < role.registers < min(at_launch, _needed(role)) for role in roles):
+        return "a role would be left with too few for its fragments"
+    return None
+
+
+def _needed(role: Role) -> int:
+    tiles = {access.buffer for access in accesses_in(role.body)}
+    held = sum(tile.layout.slot_count * tile.dtype.size // 4 for tile in tiles if tile.layout is not None)
+    return held and held + WORKING_REGISTERS

@@ -1,0 +1,141 @@
+"""Turn tests of the thread index into roles, where the threads that pass can work as a team.
+
+    if thread < 128:                    role first=0, count=128
+        T.copy(x, s)            =>        copy x -> s
+    else:                               role first=128, count=128
+        y[thread] = 1                     y[thread + 128] = 1
+
+A team is a range of whole warps, or of lanes of one warp, since only those have a barrier. `teams.py` takes the rest.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilec import ir
+from tilec.ir.facts import evaluate
+from tilec.ir.handovers import InitMbarriers
+from tilec.ir.schedule import Role
+from tilec.ir.teams import Team, is_handover, team_of
+from tilec.ir.uniformity import Uniformity
+
+WARP = 32
+
+
+@dataclass(frozen=True, eq=False)
+class WantRegisters(ir.Op):
+    """A hint, until it has become its role's `registers`."""
+
+    count: int
+
+
+def form_roles(body: ir.Block, threads: int) -> ir.Block:
+    """Outermost first, since what is the same in all of a role's threads is known only once the role exists."""
+    while any(isinstance(op, ir.If) and _needs_team(op) for op in ir.ops_in(body)):
+        former = _Former(body)
+        body = former.block(body, range(threads))
+        if not former.has_changed:
+            break
+    starts = ir.find(body, InitMbarriers)
+    mbarriers = [start.barriers.buffer for start in starts]
+
+    def is_done_with(op: Any) -> bool:
+        return isinstance(op, WantRegisters | InitMbarriers) or (isinstance(op, ir.Alloc) and op.buffer in mbarriers)
+
+    body = ir.rewrite(body, lambda op: [] if is_done_with(op) else op)
+    return (*map(ir.Alloc, mbarriers), *starts, ir.Barrier(), *body) if starts else body
+
+
+def as_role(name: str, threads: range, body: ir.Block, outer: dict[ir.Var, ir.Expr] | None = None) -> Role:
+    """Within a role THREAD counts from 0, so the bindings outside that depend on it are worked out afresh."""
+    inner = {leaf for op in ir.ops_in(body) for leaf in op.defined}
+    body = ir.substitute(body, {var: value for var, value in (outer or {}).items() if var not in inner})
+    body = ir.substitute(body, {ir.THREAD: ir.THREAD + threads.start})
+
+    def own(node: Any) -> Any:
+        if isinstance(node, ir.Call) and (values := _by_thread(node, len(threads))) is not None:
+            return ir.const(values[0].item(), node.dtype) if np.all(values == values[0]) else node
+        return node.replace() if isinstance(node, ir.Op) else node  # no op may stand in two roles
+
+    hints = [op for op in body if isinstance(op, WantRegisters)]
+    return Role(name, threads.start, len(threads), ir.rewrite(body, own), hints[0].count if len(hints) == 1 else 0)
+
+
+def _by_thread(expr: ir.Expr, threads: int) -> NDArray[Any] | None:
+    """Its value in each thread, if it is index arithmetic on nothing but THREAD."""
+    parts = ir.find(expr, ir.Expr)
+    is_arithmetic = all(isinstance(part, ir.Call | ir.Const) or part is ir.THREAD for part in parts)
+    if not is_arithmetic or any(part.dtype not in (ir.i32, ir.boolean) for part in parts):
+        return None
+    values = np.broadcast_to(evaluate(expr, {ir.THREAD: np.arange(threads)}), threads)
+    return values if np.all(np.abs(values.astype(np.int64)) < 2**31) else None
+
+
+def _needs_team(op: ir.Op) -> bool:
+    if op.annotations.get("team"):
+        return True
+    return any(is_handover(inner) or _is_tile_op(inner) for inner in ir.ops_in((op,)))
+
+
+def _is_tile_op(op: ir.Op) -> bool:
+    return op.collective and not isinstance(op, ir.Barrier)
+
+
+def _conjuncts(condition: ir.Expr) -> list[ir.Expr]:
+    if isinstance(condition, ir.Call) and condition.name == "and":
+        return [part for arg in condition.args for part in _conjuncts(arg)]
+    return [condition]
+
+
+class _Former:
+    def __init__(self, body: ir.Block) -> None:
+        self.uniformity, self.has_changed = Uniformity(body), False
+        self.by_hand = any(map(is_handover, ir.ops_in(body)))
+        self.bindings: dict[ir.Var, ir.Expr] = {}  # those that depend on the thread, and read no memory
+        for op in ir.ops_in(body):
+            if isinstance(op, ir.Let) and not ir.find(op.value, ir.Load):
+                value = ir.substitute(op.value, self.bindings)
+                self.bindings |= {op.var: value} if ir.THREAD in ir.find(value, ir.Var) else {}
+
+    def block(self, block: ir.Block, team: Team) -> ir.Block:
+        ops: list[ir.Op] = []
+        for op in block:
+            if isinstance(op, ir.If) and _needs_team(op) and (formed := self.branch(op, team)) is not None:
+                ops += formed
+                self.has_changed = True
+            elif op.collective or self.uniformity.varies(op.operands):
+                ops.append(op)
+            else:
+                own = team_of(op, team) if isinstance(op, Role) else team
+                ops.append(op.map_blocks(lambda inner, own=own: self.block(inner, own)))
+        return tuple(ops)
+
+    def branch(self, op: ir.If, team: Team) -> ir.Block | None:
+        parts = _conjuncts(ir.substitute(op.condition, self.bindings))
+        common = [part for part in parts if not self.uniformity.varies(part)]
+        test = ir.all_of(part for part in parts if self.uniformity.varies(part))
+        passes = _by_thread(test, len(team))
+        if passes is None or (common and (op.otherwise or len(common) == len(parts))):
+            return None
+        then = self.arm(op, op.then, test, passes, team)
+        otherwise = self.arm(op, op.otherwise, ir.call("not", test), ~passes, team)
+        if then is None or otherwise is None:
+            return None
+        return (ir.If(ir.all_of(common), then, location=op.location),) if common else then + otherwise
+
+    def arm(self, op: ir.If, body: ir.Block, test: ir.Expr, passes: NDArray[Any], team: Team) -> ir.Block | None:
+        members = np.flatnonzero(passes)
+        if not body or len(members) in (0, len(team)):
+            return body if len(members) else ()
+        threads = range(members[0], members[-1] + 1)
+        first, end = team.start + threads.start, team.start + threads.stop
+        # A few lanes are slow at tile ops, so without synchronisation by hand the whole block does theirs.
+        has_barrier = first % WARP == end % WARP == 0 or (self.by_hand and first // WARP == (end - 1) // WARP)
+        if len(members) == len(threads) and has_barrier:
+            return (as_role("", threads, body, self.bindings).replace(location=op.location),)
+        alone = ir.If(test, body, location=op.location)
+        return None if any(map(_is_tile_op, ir.ops_in(body))) or not op.otherwise else (alone,)
