@@ -13,6 +13,7 @@ from unittest import mock
 import torch
 from timing import Launch
 
+from tilec.autodiff import differentiate
 from tilec.build.compile import plan_variants
 from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
@@ -33,15 +34,21 @@ class Problem:
     unit: str
     work: float  # of one launch, in operations or bytes
     baseline_work: float = 0  # if that differs
+    summed: Tensors = ()  # results that the kernel adds to, in place of the last arguments
+    prepare: Callable[[], object] = lambda: None  # comes before each launch of either side
 
     def launches(self, function: Callable[..., object]) -> list[Launch]:
-        return [partial(function, *arguments) for arguments in self.arguments]
+        def launch(arguments: Tensors) -> None:
+            self.prepare()
+            function(*arguments)
+
+        return [partial(launch, arguments) for arguments in self.arguments]
 
     def fault_of(self, function: Callable[..., object]) -> str | None:
-        results = self.arguments[0][-len(self.expected) :]
+        results = self.summed or self.arguments[0][-len(self.expected) :]
         for result in results:
-            result.fill_(math.nan if result.is_floating_point() else -1)
-        function(*self.arguments[0])
+            result.fill_(0 if self.summed else math.nan if result.is_floating_point() else -1)
+        self.launches(function)[0]()
         for result, expected in zip(results, self.expected, strict=True):
             got, wanted = (torch.atleast_2d(tensor).float() for tensor in (result, expected))
             sizes = wanted.norm(dim=-1)
@@ -60,10 +67,12 @@ class Candidate:
     dim: tuple[int, ...] | None = None
     block_dim: int = 256
     arch: str = "sm_90a"
+    backward: bool = False  # the arguments are then followed by a gradient for each
 
     def program(self) -> Program:
         options = ExportOptions(block_dim=self.block_dim, rank=len(self.dim)) if self.dim else ExportOptions()
-        return next(iter(self.make().__tilec_programs__(options)))
+        program = next(iter(self.make().__tilec_programs__(options)))
+        return differentiate(program) if self.backward else program
 
     def precompile(self, device_arch: str) -> None:
         variant = next(plan_variants(self.program(), self.arch))
@@ -75,7 +84,11 @@ class Candidate:
 
         def launch(*arguments: torch.Tensor) -> None:
             with mock.patch.dict(os.environ, TILEC_ARCH=self.arch):
-                kernel(*arguments, dim=self.dim)
+                if self.backward:
+                    count = len(kernel.params)
+                    kernel.backward(*arguments[:count], grads=arguments[count:], dim=self.dim)
+                else:
+                    kernel(*arguments, dim=self.dim)
 
         return launch
 

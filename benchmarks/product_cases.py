@@ -16,7 +16,11 @@ SHAPES += [(8192, 6144, 4096), (8192, 14336, 4096), (8192, 4096, 14336), (5000, 
 
 def tiles_for(m, n):
     """Tile shapes to try, each with its number of stages. Small problems need small tiles to fill the GPU."""
-    return [(128, 256, 64, 4)] if m * n > 2048**2 else [(128, 256, 64, 4), (128, 128, 64, 5), (64, 128, 64, 8)]
+    return (
+        [(128, 256, 64, 4)]
+        if m * n > 2048**2
+        else [(128, 256, 64, 4), (128, 128, 64, 5), (64, 128, 64, 8), (64, 128, 128, 4)]
+    )
 
 
 def candidates(dialect, m, n, k, dtype, tiles, **options):
@@ -65,7 +69,11 @@ def gelu(x):
     return 0.5 * x * (1.0 + T.erf(x * 0.5**0.5))
 
 
-def fused(m, n, k):
+def gelu_by_tanh(x):
+    return 0.5 * x * (1.0 + T.__tanh(x * (0.7978845608 + 0.0356774081 * x * x)))
+
+
+def fused(m, n, k, approximate):
     def arguments():
         shapes = ((m, k), (n, k), (n,), (m, n))
         return [
@@ -74,7 +82,7 @@ def fused(m, n, k):
         ]
 
     def two_calls(x, w, bias, _=None):
-        return torch.nn.functional.gelu(torch.nn.functional.linear(x, w, bias))
+        return torch.nn.functional.gelu(torch.nn.functional.linear(x, w, bias), approximate=approximate)
 
     sets = argument_sets(arguments)
     expected = two_calls(*(tensor.float() for tensor in sets[0][:3]))
@@ -95,6 +103,22 @@ def eight_bit(m, n, k):
     return Problem(sets, [expected], 2**-6, "cuBLAS", scaled, "TFLOP/s", 2 * m * n * k)
 
 
+def gradients(size):
+    """The kernel consumes the gradient of its result, so both sides first copy that into place."""
+    a, b, c, seed, da, db, dc = (random(size, size, dtype=torch.float16) for _ in range(7))
+    dc.copy_(seed)
+
+    def two_products(a, b, c, da, db, dc):
+        torch.matmul(seed, b.T, out=da)
+        torch.matmul(a.T, seed, out=db)
+
+    expected = [seed.float() @ b.float().T, a.float().T @ seed.float()]
+    work, prepare = 4 * size**3, partial(dc.copy_, seed)
+    return Problem(
+        [[a, b, c, da, db, dc]], expected, 2**-7, "cuBLAS", two_products, "TFLOP/s", work, 0, [da, db], prepare
+    )
+
+
 for dialect, dtype, (m, n, k) in itertools.product(("tilelang", "warp"), ("float16", "bfloat16"), SHAPES):
     name, problem = f"gemm {dialect} {dtype} {m}x{n}x{k}", partial(plain, m, n, k, dtype)
     CASES[name] = Case(problem, [*candidates(dialect, m, n, k, dtype, tiles_for(m, n))])
@@ -102,10 +126,11 @@ for dialect, dtype, (m, n, k) in itertools.product(("tilelang", "warp"), ("float
         CASES[f"{name} sm_80"] = Case(problem, [*candidates(dialect, m, n, k, dtype, tiles_for(m, n), arch="sm_80")])
 
 SIZE = (4096, 4096, 4096)
-CASES["gemm with bias and gelu 4096"] = Case(
-    partial(fused, *SIZE),
-    [Candidate(f"128x{bn}x64", partial(linear, *SIZE, "bfloat16", "bfloat16", 128, bn, 64, gelu)) for bn in (256, 128)],
-)
+for form, activation, approximate in (("erf", gelu, "none"), ("tanh", gelu_by_tanh, "tanh")):
+    layers = {bn: partial(linear, *SIZE, "bfloat16", "bfloat16", 128, bn, 64, activation) for bn in (256, 128)}
+    CASES[f"gemm with bias and gelu by {form} 4096"] = Case(
+        partial(fused, *SIZE, approximate), [Candidate(f"128x{bn}x64", layer) for bn, layer in layers.items()]
+    )
 CASES["gemm fp8 8192"] = Case(
     partial(eight_bit, 8192, 8192, 8192),
     [
@@ -117,4 +142,8 @@ CASES["gemm fp8 8192"] = Case(
 FMA_TILES = [(128, 128, 16, 0), (128, 128, 32, 0), (128, 256, 16, 0), (128, 256, 8, 0)]
 CASES["gemm exact float32 4096"] = Case(
     partial(plain, *SIZE, "float32"), [*candidates("warp", *SIZE, "float32", FMA_TILES)]
+)
+CASES["gemm derived backward 4096"] = Case(
+    partial(gradients, 4096),
+    [*candidates("warp", *SIZE, "float16", [(128, 256, 64, 0), (128, 128, 64, 0)], backward=True)],
 )

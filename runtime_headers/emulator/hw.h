@@ -116,6 +116,12 @@ TC_DEVICE T atomic(T* p, T v) {
   return bit_cast<T>(atomic_update(reinterpret_cast<Word*>(p), update));
 }
 
+template <class Add, int N, class T>
+TC_DEVICE void add_vector(T* p, const T* v) {
+  if (u64(p) % (N * sizeof(T))) trap();
+  for (int i = 0; i < N; ++i) atomic<Add>(p + i, v[i]);
+}
+
 // ---- mbarrier.cuh and tma.cuh
 
 TC_DEVICE void mbarrier_arrive_expect(u32 bar, u32 bytes) {

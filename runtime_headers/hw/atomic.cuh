@@ -81,4 +81,30 @@ TC_DEVICE T atomic(T* p, T v) {
   }
 }
 
+// Adds N aligned neighbours to global memory, each atomically, in as few instructions as the target has.
+template <class Add, int N, class T>
+TC_DEVICE void add_vector(T* p, const T* v) {
+#if __CUDA_ARCH__ >= 900
+  constexpr bool HOPPER = true;
+#else
+  constexpr bool HOPPER = false;
+#endif
+  if constexpr (HOPPER && is_same<T, float> && N == 4) {
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(p), "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3])
+                 : "memory");
+  } else if constexpr (HOPPER && is_same<T, float> && N == 2) {
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(p), "f"(v[0]), "f"(v[1]) : "memory");
+  } else if constexpr (is_same<T, f16> || (HOPPER && is_same<T, bf16>)) {
+#pragma unroll
+    for (int i = 0; i < N; i += 2) {
+      const u32 pair = v[i].bits | u32(v[i + 1].bits) << 16;
+      if constexpr (is_same<T, f16>) asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(p + i), "r"(pair) : "memory");
+      else asm volatile("red.global.add.noftz.bf16x2 [%0], %1;" ::"l"(p + i), "r"(pair) : "memory");
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) atomic<Add>(p + i, v[i]);
+  }
+}
+
 }  // namespace tc::hw

@@ -46,6 +46,25 @@ TC_DEVICE void store_some(int count, T* memory, const T* registers) {
     if (i < count) memory[i] = registers[i];
 }
 
+// The same three for adding a run to global memory. Each element's sum is atomic.
+template <int N, class T>
+TC_DEVICE void add(T* memory, const T* registers) {
+  hw::add_vector<atomic::Add, N>(memory, registers);
+}
+
+template <int N, class T>
+TC_DEVICE void add_if(bool inside, T* memory, const T* registers) {
+  if (inside) add<N>(memory, registers);
+}
+
+template <int N, class T>
+TC_DEVICE void add_some(int count, T* memory, const T* registers) {
+  if (count == N) return add<N>(memory, registers);
+#pragma unroll
+  for (int i = 0; i < N; ++i)
+    if (i < count) atomic_add(memory + i, registers[i]);
+}
+
 // Two 16-bit elements to a register, as the matrix instructions take them.
 template <class T>
 TC_DEVICE u32 pair(T low, T high) {

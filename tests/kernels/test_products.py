@@ -173,3 +173,30 @@ def test_stages_are_given_up_to_fit_a_budget():
     for arch in ("sm_80", "sm_90a"):
         memory = next(plan_variants(program, arch, 70_000)).entry["launches"][0]["shared_memory"]
         assert 2 * 32768 <= memory["dynamic_bytes"] <= 70_000
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_split_products_add_up_atomically_in_runs(dtype, arch, rng):
+    @T.prim_func
+    def split(
+        A: T.Tensor((100, 128), "float16"),
+        B: T.Tensor((128, 72), "float16"),
+        C: T.Tensor((100, 72), dtype),
+        D: T.Tensor((70,), dtype),
+    ):
+        with T.Kernel(2, 2, 4, threads=128) as (x, y, part):
+            a, b = T.alloc_shared((64, 32), "float16"), T.alloc_shared((32, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            T.copy(A[y * 64, part * 32], a)
+            T.copy(B[part * 32, x * 64], b)
+            T.gemm(a, b, c, clear_accum=True)
+            T.atomic_add(C[y * 64, x * 64], c)
+            for i in T.Parallel(1024):
+                T.atomic_add(D[i], part)
+
+    a, b = (whole_numbers(rng, shape, "float16", limit=1) for shape in ((100, 128), (128, 72)))
+    run(split, a, b, c := np.ones((100, 72), dtype), (d := np.zeros(72, dtype))[:70])
+    np.testing.assert_array_equal(c.astype(np.float64), product(a, b) + 1)
+    np.testing.assert_array_equal(d.astype(np.float64), [24] * 70 + [0] * 2)
+    assert "tc::add_if<2>" in source_of(split, arch)
+    assert compile_cuda(source_of(split, arch), "split", arch).spill_bytes == 0

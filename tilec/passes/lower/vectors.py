@@ -8,6 +8,7 @@ from typing import Any
 from tilec.ir import (
     TRUE,
     Alloc,
+    Atomic,
     Block,
     Buffer,
     Call,
@@ -51,6 +52,7 @@ class Vectors:
         self.context, self.loop = context, loop
         self.loads: dict[View, Buffer] = {}
         self.stores: dict[View, Buffer] = {}
+        self.verbs: dict[View, str] = {}  # for each of the stores: "store", or "add" if it is an atomic sum
         self.widths: dict[View, int] = {}
         self.length, self.axis, self.body = 1, LANE, loop.body
         lowest = loop.layout.slots[0] if loop.layout.slots else None
@@ -79,7 +81,11 @@ class Vectors:
             sources = [] if op.blocks else [load.source for load in _certain_loads(op.operands)]
             fresh = [source for source in sources if not any(source.buffer in earlier for earlier in written[:at])]
             loads.append({source: view for source in fresh if (view := liftable(source))})
-            if isinstance(op, Store) and sum(op.target.buffer in buffers for buffers in written) == 1:
+            if (
+                isinstance(op, Store | Atomic)
+                and _may_wait(op)
+                and sum(op.target.buffer in buffers for buffers in written) == 1
+            ):
                 is_last = not any(a.buffer is op.target.buffer for later in body[at + 1 :] for a in later.accesses())
                 if is_last and (view := liftable(op.target)):
                     stores[at] = view
@@ -87,15 +93,17 @@ class Vectors:
         self.length = max((self.widths[view] for view in chosen), default=1)
 
         def run(view: View, arrays: dict[View, Buffer]) -> View:
-            return arrays.setdefault(view, Buffer(f"{view.buffer.name}_run", view.dtype, (self.length,), Scope.LOCAL))[
-                LANE
-            ]
+            array = Buffer(f"{view.buffer.name}_run", view.dtype, (self.length,), Scope.LOCAL)
+            return arrays.setdefault(view, array)[LANE]
 
         ops = []
         for at, op in enumerate(body):
             lifted = {Load(source): Load(run(view, self.loads)) for source, view in loads[at].items()}
             op = rewrite(op, lambda node, lifted=lifted: lifted.get(node, node) if isinstance(node, Load) else node)  # type: ignore[misc]
-            ops.append(op.replace(target=run(stores[at], self.stores)) if at in stores else op)
+            if at in stores and isinstance(op, Store | Atomic):
+                self.verbs[stores[at]], value = ("store", op.value) if isinstance(op, Store) else ("add", op.values[0])
+                op = Store(run(stores[at], self.stores), value, location=op.location)
+            ops.append(op)
         self.body = tuple(ops)
 
     def emit(self, body: Block, lane: Var, start: Mapping[Var, Expr]) -> None:
@@ -119,7 +127,7 @@ class Vectors:
         if body:
             build.emit(For(lane, const(0), const(self.length), const(1), body, annotations={"unroll": True}))
         for view, array in self.stores.items():
-            self._move("store", view, places[array], start)
+            self._move(self.verbs[view], view, places[array], start)
 
     def _run_start(self, element: View, lane: Var) -> View | None:
         """If the element goes through neighbouring registers as the lane counts up, the first of them."""
@@ -156,6 +164,11 @@ def run_in_bounds(first: View, width: int, context: Context) -> tuple[Expr, Expr
     ):
         return inside, None
     return inside, select(inside, cast(call("min", extent - first.indices[-1], width), i32), 0)
+
+
+def _may_wait(op: Store | Atomic) -> bool:
+    """Whether the write can be gathered into a run. Of atomics, that is a sum in an array, with no result."""
+    return isinstance(op, Store) or (op.kind == "add" and op.result is None and op.target.buffer.scope is Scope.GLOBAL)
 
 
 def _certain_loads(tree: Any) -> Iterator[Load]:
