@@ -57,8 +57,9 @@ class Export:
     location: Location  # of the call that made it
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[Program]:
+        fixed = {**self.fixed, "backward": False} if written_backward(self) else self.fixed
         try:
-            return list(self.kernel.__tilec_programs__(replace(options, **self.fixed)))
+            return list(self.kernel.__tilec_programs__(replace(options, **fixed)))
         except GenericKernel as generic:
             message = f"this export leaves the kernel generic: {generic.reason}"
             raise CompileError(message, self.location, hint=f"for example, {generic.example}") from None
@@ -72,7 +73,7 @@ def export(
     block_dim: int | None = None,
     launch: Literal["tiled", "flat"] | None = None,
     rank: int | None = None,
-    backward: bool | None = None,
+    backward: bool | str | None = None,
 ) -> Export:
     """Fix how one kernel is built. Bind the result to the module-level name that the package should give it.
 
@@ -81,7 +82,8 @@ def export(
 
     `types` gives open parameter types, and `constants` the arguments that are fixed at compile time. For a Warp kernel,
     `launch="flat"` builds `wp.launch` in place of `wp.launch_tiled`, and `rank` fixes the length of `dim=`.
-    `block_dim` and `backward` take the place of the flags of those names.
+    `block_dim` and `backward` take the place of the flags of those names. `backward` may also be the name of another
+    kernel of the module, which torch's autograd then calls in place of a derived backward pass.
     """
     if not is_kernel(kernel):
         raise TypeError(f"tilec.export needs a kernel, not {type(kernel).__name__}")
@@ -91,6 +93,8 @@ def export(
         raise ValueError(f"block_dim must be an integer from 1 to {MAX_BLOCK_DIM}, not {block_dim!r}")
     if rank is not None and not (isinstance(rank, int) and rank >= 1):
         raise ValueError(f"rank must be a positive integer, not {rank!r}")
+    if not isinstance(backward, bool | str | None) or backward == "":
+        raise TypeError(f"backward must be True, False or the name of a kernel, not {backward!r}")
     given = dict(types=types, constants=constants, block_dim=block_dim, launch=launch, rank=rank, backward=backward)
     fixed = {name: value for name, value in given.items() if value is not None}
     if isinstance(kernel, Export):
@@ -101,6 +105,12 @@ def export(
 
 def is_kernel(value: object) -> bool:
     return hasattr(type(value), "__tilec_programs__")
+
+
+def written_backward(kernel: Exportable) -> str | None:
+    """The name of the kernel that was written as this one's backward pass."""
+    backward = kernel.fixed.get("backward") if isinstance(kernel, Export) else None
+    return backward if isinstance(backward, str) else None
 
 
 def find_kernels(module: ModuleType) -> dict[str, Exportable]:

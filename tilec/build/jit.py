@@ -8,13 +8,15 @@ import os
 import threading
 from collections.abc import Iterator
 
+from tilec.build import recording
 from tilec.build.compile import PlannedVariant, describe_params, plan_variants
+from tilec.emulator.function import is_sanitizing
 from tilec.ir import Program
-from tilec.runtime import Device, Kernel, Variant, get_device
+from tilec.runtime import Device, Kernel, Variant, get_device, libcuda
 from tilec.runtime.device import binary_kind
 from tilec.runtime.package import check_rank
 from tilec.runtime.plan import describe_code
-from tilec.runtime.selection import device_for_dialect
+from tilec.runtime.selection import device_for_dialect, setting
 from tilec.toolchain.nvrtc import compile_cuda
 
 
@@ -24,13 +26,13 @@ class JitKernel(Kernel):
     def __init__(self, program: Program) -> None:
         super().__init__(program.name, describe_params(program), self._runnable, device_for_dialect)
         self.program = program
-        self._plannings: dict[tuple[str, int], tuple[list[PlannedVariant], Iterator[PlannedVariant]]] = {}
+        self._plannings: dict[tuple[str, int, bool], tuple[list[PlannedVariant], Iterator[PlannedVariant]]] = {}
         self._planning_lock = threading.RLock()
 
     def planned(self, device: Device | None = None) -> Iterator[PlannedVariant]:
         """Its variants for `device`, fastest first. Each is planned once, when it is first reached."""
         device = device or get_device()
-        key = _target(device), device.max_shared_bytes
+        key = _target(device), device.max_shared_bytes, device.is_emulator and is_sanitizing()
         for index in itertools.count():
             with self._planning_lock:
                 if key not in self._plannings:
@@ -52,12 +54,17 @@ class JitKernel(Kernel):
     def load(self, device: Device | None = None) -> None:
         """Compile and load its fastest variant, and launch nothing."""
         device = device or get_device()
-        for code in _variant(next(self.planned(device)), device).codes:
+        rank = None if self.program.dim is None else len(self.program.dim)
+        for code in next(self._runnable(device, self.program.direction, rank)).codes:
             device.load(code)
 
     def _runnable(self, device: Device, direction: str, rank: int | None) -> Iterator[Variant]:
         if direction != self.program.direction:
             raise TypeError(f"{self.name} is a {self.program.direction} program, and cannot be run {direction}")
+        if os.environ.get(recording.PREBUILT_VARIABLE):
+            yield from recording.prebuilt_variants(self.program, device, rank)
+            return
+        recording.record(self.program)
         for planned in self.planned(device):
             check_rank(self.name, rank, [planned.entry])
             yield _variant(planned, device)
@@ -71,7 +78,11 @@ def _target(device: Device) -> str:
 
 def _variant(planned: PlannedVariant, device: Device) -> Variant:
     def read(source: str, symbol: str, kind: str) -> bytes:
-        return source.encode() if kind == "cu" else compile_cuda(source, symbol, device.arch).cubin
+        if kind == "cu":
+            return source.encode()
+        cuda = 12 if libcuda.driver_version() < (13, 0) else None
+        python_files = planned.files if setting("TILEC_LINEINFO", "0", "1") == "1" else None
+        return compile_cuda(source, symbol, device.arch, cuda, python_files).cubin
 
     codes = [
         describe_code(launch, device.arch, functools.partial(read, source, launch["symbol"]), sources=planned.files)

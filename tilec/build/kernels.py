@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from tilec.build.compile import describe_params, plan_variants
-from tilec.build.exports import Export, Exportable, ExportOptions, GenericKernel
+from tilec.build.exports import Export, Exportable, ExportOptions, GenericKernel, written_backward
 from tilec.build.source import as_diagnostic
+from tilec.build.workers import Progress, attempt_all
+from tilec.build.written_backward import check_written_backward
 from tilec.diagnostics import CompileError, InternalError, TilecError
 from tilec.ir import DivergenceError, Program
 from tilec.runtime.plan import shared_bytes
-from tilec.toolchain.nvrtc import Binary, compile_cuda
+from tilec.toolchain.nvrtc import compile_cuda
 
 Result = TypeVar("Result")
 
@@ -48,6 +51,22 @@ class Problems:
 
 
 @dataclass(frozen=True)
+class Targets:
+    """What the code is for. `cuda` is the drivers' major version; by default, that of the newest NVRTC installed."""
+
+    archs: Sequence[str]
+    budget: int | None = None  # of shared memory, in bytes
+    cuda: int | None = None
+    lineinfo: bool = False
+
+
+@dataclass(frozen=True)
+class CompiledVariant:
+    entry: dict[str, Any]
+    contents: list[dict[str, bytes]]  # of each launch's files, by their kind
+
+
+@dataclass(frozen=True)
 class CompiledKernel:
     entry: dict[str, Any]
     files: dict[str, bytes]
@@ -57,13 +76,20 @@ def valid_forms(
     name: str, kernel: Exportable, options: ExportOptions, process: Callable[[Program], Result]
 ) -> list[tuple[Program, Result]]:
     """Process each of a kernel's programs, less those of the launch forms that prove invalid."""
+    return _keep_valid(_programs(name, kernel, options), process)
+
+
+def _programs(name: str, kernel: Exportable, options: ExportOptions) -> list[Program]:
+    return [replace(program, name=name) for program in kernel.__tilec_programs__(options)]
+
+
+def _keep_valid(programs: Sequence[Program], process: Callable[[Program], Result]) -> list[tuple[Program, Result]]:
     results: list[tuple[Program, Result]] = []
     rejections: dict[int | None, DivergenceError] = {}
-    for program in kernel.__tilec_programs__(options):
+    for program in programs:
         rank = None if program.dim is None else len(program.dim)
         if rank in rejections:
             continue
-        program = replace(program, name=name)
         try:
             results.append((program, process(program)))
         except TilecError as error:
@@ -84,64 +110,77 @@ def valid_forms(
 def build_kernels(
     kernels: Mapping[str, Exportable],
     options: ExportOptions,
-    archs: Sequence[str],
-    budget: int | None,
+    targets: Targets,
     problems: Problems,
+    progress: Progress | None = None,
 ) -> list[CompiledKernel]:
-    """Python plans one kernel after another, while other threads run NVRTC on what is ready."""
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
-    started, built = {}, []
-    try:
-        for name, kernel in kernels.items():
-            with problems.noting(name, kernel):
-                started[name] = _KernelBuild(name, kernel, options, archs, budget, pool)
-        for name, build in started.items():
+    """The user's Python runs here, one kernel after another. Each program then compiles for each target in parallel."""
+    backward_kernels = set(map(written_backward, kernels.values()))
+    programs: dict[str, list[Program]] = {}
+    for name, kernel in kernels.items():
+        with problems.noting(name, kernel):
+            programs[name] = _programs(
+                name, kernel, replace(options, backward=False) if name in backward_kernels else options
+            )
+
+    jobs = [(program, arch) for forms in programs.values() for program in forms for arch in targets.archs]
+    finished = attempt_all([functools.partial(compile_program, *job, targets) for job in jobs], progress)
+    done = dict(zip(jobs, finished, strict=True))
+
+    def by_arch(program: Program) -> dict[str, list[CompiledVariant]]:
+        """What failed in a worker is done again here, to raise its error with all that it knows."""
+        return {arch: done[program, arch] or compile_program(program, arch, targets) for arch in targets.archs}
+
+    built = {}
+    for name in programs:
+        with problems.noting(name, kernels[name]):
+            forms = _keep_valid(programs[name], by_arch)
+            variants = [variant for arch in targets.archs for _, compiled in forms for variant in compiled[arch]]
+            _check_budget(forms[0][0], variants, targets.budget)
+            built[name] = named_files(describe_kernel(forms[0][0]), variants)
+    for name, compiled in built.items():
+        if (backward := written_backward(kernels[name])) and backward not in problems.faults:
             with problems.noting(name, kernels[name]):
-                built.append(build.finish())
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return built
+                check_written_backward(compiled.entry, backward, {key: value.entry for key, value in built.items()})
+                compiled.entry["backward"] = backward
+    return [compiled for name, compiled in built.items() if name not in problems.faults]
 
 
-class _KernelBuild:
-    def __init__(
-        self,
-        name: str,
-        kernel: Exportable,
-        options: ExportOptions,
-        archs: Sequence[str],
-        budget: int | None,
-        pool: ThreadPoolExecutor,
-    ) -> None:
-        forms = valid_forms(
-            name, kernel, options, lambda program: {arch: list(plan_variants(program, arch, budget)) for arch in archs}
-        )
-        self.name, self.program, self.budget = name, forms[0][0], budget
-        self.variants: list[dict[str, Any]] = []
-        self.launches: list[tuple[dict[str, Any], str, str, Future[Binary]]] = []
-        for arch in archs:
-            for index, planned in enumerate(planned for _, by_arch in forms for planned in by_arch[arch]):
-                launches = [dict(launch) for launch in planned.entry["launches"]]
-                self.variants.append({**planned.entry, "launches": launches})
-                for position, (launch, source) in enumerate(zip(launches, planned.sources, strict=True)):
-                    stem = f"{name}.{arch}.{index}" + (f".{position}" if len(launches) > 1 else "")
-                    self.launches.append(
-                        (launch, stem, source, pool.submit(compile_cuda, source, launch["symbol"], arch))
-                    )
+def compile_program(program: Program, arch: str, targets: Targets) -> list[CompiledVariant]:
+    variants = []
+    for planned in plan_variants(program, arch, targets.budget):
+        launches, contents = [], []
+        for launch, source in zip(planned.entry["launches"], planned.sources, strict=True):
+            python_files = planned.files if targets.lineinfo else None
+            binary = compile_cuda(source, launch["symbol"], arch, targets.cuda, python_files)
+            memory = {**launch["shared_memory"], "static_bytes": binary.static_shared_bytes}
+            figures = {"shared_memory": memory, "registers": binary.registers, "spill_bytes": binary.spill_bytes}
+            launches.append(launch | figures)
+            contents.append({"cu": source.encode(), "ptx": binary.ptx.encode(), "cubin": binary.cubin})
+        variants.append(CompiledVariant({**planned.entry, "launches": launches}, contents))
+    return variants
 
-    def finish(self) -> CompiledKernel:
-        program = self.program
-        files: dict[str, bytes] = {}
-        for launch, stem, source, compiling in self.launches:
-            binary = compiling.result()
-            contents = {"cu": source.encode(), "ptx": binary.ptx.encode(), "cubin": binary.cubin}
-            files |= {f"{stem}.{kind}": content for kind, content in contents.items()}
+
+def describe_kernel(program: Program) -> dict[str, Any]:
+    return {"name": program.name, "dialect": program.dialect, "doc": program.doc, "params": describe_params(program)}
+
+
+def named_files(kernel: Mapping[str, Any], variants: Sequence[CompiledVariant]) -> CompiledKernel:
+    """Files are called kernel.target.variant, with the launch's position too where there are several."""
+    files: dict[str, bytes] = {}
+    counts: Counter[str] = Counter()
+    for variant in variants:
+        arch, launches = variant.entry["arch"], variant.entry["launches"]
+        for position, (launch, contents) in enumerate(zip(launches, variant.contents, strict=True)):
+            stem = f"{kernel['name']}.{arch}.{counts[arch]}" + (f".{position}" if len(launches) > 1 else "")
             launch["files"] = {kind: f"{stem}.{kind}" for kind in contents}
-            launch["registers"], launch["spill_bytes"] = binary.registers, binary.spill_bytes
-            launch["shared_memory"] = {**launch["shared_memory"], "static_bytes": binary.static_shared_bytes}
-        needed = max(map(shared_bytes, self.variants))
-        if self.budget is not None and needed > self.budget:
-            message = f"{self.name} needs {needed} bytes of shared memory, over the budget of {self.budget}"
-            raise CompileError(message, program.location)
-        entry = {"name": self.name, "dialect": program.dialect, "doc": program.doc, "params": describe_params(program)}
-        return CompiledKernel({**entry, "variants": self.variants}, files)
+            files |= {f"{stem}.{kind}": content for kind, content in contents.items()}
+        counts[arch] += 1
+    return CompiledKernel({**kernel, "variants": [variant.entry for variant in variants]}, files)
+
+
+def _check_budget(program: Program, variants: Sequence[CompiledVariant], budget: int | None) -> None:
+    needed = max(shared_bytes(variant.entry) for variant in variants)
+    if budget is not None and needed > budget:
+        message = f"{program.name} needs {needed} bytes of shared memory, over the budget of {budget}"
+        raise CompileError(message, program.location)

@@ -1,4 +1,4 @@
-"""A package's `__init__.py`: one typed, documented callable for each kernel of its manifest."""
+"""A package's Python: `__init__.py`, with a typed, documented callable for each kernel, and `torch_ops.py`."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from tilec.diagnostics import TilecError
 from tilec.runtime.binding import Entry
 from tilec.runtime.dtypes import is_float
 from tilec.runtime.expressions import describe
-from tilec.runtime.package import rank_of
+from tilec.runtime.package import directions_of, rank_of
 from tilec.toolchain.paths import TEMPLATES
 
 SIGNATURE = "# Written by `tilec build`, which replaces it."
+RESERVED_NAMES = ("_runtime", "_package", "_operators", "_Operators", "torch_ops")
 _LOADER_KEYWORDS = ("self", "dim", "stream", "grads")
 
 
@@ -42,11 +43,7 @@ def identifier(text: str, taken: Collection[str] = ()) -> str:
     return name
 
 
-def render_loader(manifest: Entry) -> str:
-    names = [kernel["name"] for kernel in manifest["kernels"]]
-    for name in names:
-        if identifier(name, ("_runtime", "_package")) != name or re.fullmatch("__.*__", name):
-            raise TilecError(f"a package cannot have a kernel named `{name}`", hint="bind it to another name")
+def render(template: str, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
@@ -55,10 +52,21 @@ def render_loader(manifest: Entry) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["docstring"] = _docstring_text
+    return environment.get_template(template).render(**values)
+
+
+def render_torch_ops(manifest: Entry) -> str:
+    names = [kernel["name"] for kernel in manifest["kernels"] if "forward" in directions_of(kernel)]
+    return render("torch_ops.py.j2", signature=SIGNATURE, source=manifest["source"], names=names)
+
+
+def render_loader(manifest: Entry) -> str:
+    names = [kernel["name"] for kernel in manifest["kernels"]]
+    for name in names:
+        if identifier(name, RESERVED_NAMES) != name or re.fullmatch("__.*__", name):
+            raise TilecError(f"a package cannot have a kernel named `{name}`", hint="bind it to another name")
     kernels = [_describe(kernel, names) for kernel in manifest["kernels"]]
-    return environment.get_template("loader.py.j2").render(
-        signature=SIGNATURE, source=manifest["source"], kernels=kernels
-    )
+    return render("loader.py.j2", signature=SIGNATURE, source=manifest["source"], kernels=kernels)
 
 
 def _docstring_text(text: str) -> str:
@@ -95,7 +103,7 @@ def _describe(kernel: Entry, kernel_names: Collection[str]) -> _Callable:
         doc="\n\n".join(sections),
         params=params,
         takes_dim=bool(ranks),
-        has_backward=any(variant["direction"] == "backward" for variant in kernel["variants"]),
+        has_backward="backward" in directions_of(kernel),
         result=f"tuple[{', '.join(results)}]" if len(results) > 1 else "".join(results) or "None",
     )
 

@@ -14,16 +14,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tilec.runtime
-from tilec.build.loader import SIGNATURE, identifier, render_loader
+from tilec.build.c_header import render_header
+from tilec.build.loader import SIGNATURE, identifier, render_loader, render_torch_ops
 from tilec.diagnostics import TilecError
 from tilec.runtime.package import FORMAT
+from tilec.toolchain import nvrtc
 from tilec.toolchain.paths import HEADERS
 
 if TYPE_CHECKING:
     from tilec.build.kernels import CompiledKernel
 
 _WRITTEN_BY_BUILD = re.compile(
-    r"__init__\.py|__pycache__|_runtime|include|manifest\.json|py\.typed|.+\.sm_\d+[af]?(\.\d+)+\.(cu|ptx|cubin)"
+    r"(__init__|torch_ops)\.py|__pycache__|_runtime|include|manifest\.json|py\.typed|\w+_cuda\.h"
+    r"|.+\.sm_\d+[af]?(\.\d+)+\.(cu|ptx|cubin)"
 )
 _JSON_WIDTH = 120
 
@@ -32,16 +35,20 @@ def package_name(source: Path) -> str:
     return identifier(f"{source.absolute().parent.name if source.stem == '__init__' else source.stem}_cuda")
 
 
-def package_files(source: Path, kernels: Sequence[CompiledKernel]) -> dict[str, bytes]:
+def package_files(source: Path, kernels: Sequence[CompiledKernel], cuda: int | None) -> dict[str, bytes]:
     """Every file by its path in the package. Nothing in them depends on the time or place of the build."""
-    manifest = {"format": FORMAT, "source": source.name, "kernels": [kernel.entry for kernel in kernels]}
+    entries = [kernel.entry for kernel in kernels]
+    manifest = {"format": FORMAT, "source": source.name, "cuda": nvrtc.version(cuda)[0], "kernels": entries}
     files = {
         "__init__.py": render_loader(manifest).encode(),
+        "torch_ops.py": render_torch_ops(manifest).encode(),
         "manifest.json": f"{_readable_json(manifest)}\n".encode(),
         "py.typed": b"",
     }
     for kernel in kernels:
         files |= kernel.files
+    name = package_name(source)
+    files[f"{name}.h"] = render_header(name, manifest, files).encode()
     for module in Path(tilec.runtime.__file__).parent.glob("*.py"):
         files[f"_runtime/{module.name}"] = module.read_bytes()
     for header in HEADERS.rglob("*.cuh"):
@@ -67,6 +74,19 @@ def check_replaceable(folder: Path) -> None:
         return
     if not (loader.is_file() and loader.read_bytes().startswith(SIGNATURE.encode())):
         raise TilecError(f"{folder} exists, and tilec did not write it", hint="move it, or name another folder with -o")
+
+
+def stale_files(folder: Path, files: Mapping[str, bytes]) -> list[str]:
+    """The files that writing this package would change, add or remove."""
+    present = {
+        path.relative_to(folder).as_posix(): path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and "__pycache__" not in path.parts
+        and _WRITTEN_BY_BUILD.fullmatch(path.relative_to(folder).parts[0])
+    }
+    changed = {name for name in present.keys() & files.keys() if present[name].read_bytes() != files[name]}
+    return sorted(changed | (present.keys() ^ files.keys()))
 
 
 def write_package(folder: Path, files: Mapping[str, bytes]) -> None:

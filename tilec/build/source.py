@@ -8,9 +8,10 @@ import linecache
 import sys
 import sysconfig
 import traceback
-from importlib.machinery import SourceFileLoader
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from tilec import compat
 from tilec.diagnostics import Location, TilecError
@@ -18,6 +19,20 @@ from tilec.diagnostics import Location, TilecError
 _TILEC = Path(__file__).parents[1]
 _LIBRARIES = (_TILEC, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")))
 MAX_CALLERS = 8
+
+
+class _UncachedModules(SourceFileLoader):
+    """Reads the user's modules from their source. Cached bytecode misses an edit made within the same second."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader and is_users(spec.origin):
+            spec.loader = cls(name, spec.origin)
+        return spec
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(Path(self.path).read_bytes(), self.path, "exec", dont_inherit=True)
 
 
 def import_file(path: Path) -> ModuleType:
@@ -30,6 +45,7 @@ def import_file(path: Path) -> ModuleType:
     sys.path.insert(0, str(root))
     sys.path.append(str(path.parent))
     sys.argv = [str(path)]
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _UncachedModules)
     try:
         package = importlib.import_module(".".join(packages)) if packages else None
         if package and path.name == "__init__.py":
@@ -48,11 +64,10 @@ def _execute(path: Path, name: str) -> ModuleType:
         return sys.modules[name]  # its package has imported it
     while name in sys.modules or name in sys.stdlib_module_names or name in compat.DIALECTS:
         name += "_"
-    spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
+    spec = importlib.util.spec_from_loader(name, loader := _UncachedModules(name, str(path)))
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Not through the loader, whose cached bytecode misses an edit made within the same second.
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    loader.exec_module(module)
     return module
 
 
@@ -69,7 +84,7 @@ def as_diagnostic(error: BaseException) -> TilecError:
 
 
 def user_location(error: BaseException) -> Location | None:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
     location = None
     for frame in frames[-MAX_CALLERS:]:
         line = frame.lineno or 1
@@ -80,7 +95,7 @@ def user_location(error: BaseException) -> Location | None:
     return location
 
 
-def _is_users(filename: str) -> bool:
+def is_users(filename: str) -> bool:
     path = Path(filename)
     is_library = filename.startswith("<") or any(path.is_relative_to(folder) for folder in _LIBRARIES)
     return not is_library and path.parent.name != "_runtime"

@@ -2,6 +2,7 @@
 
 import click
 
+from tilec.cli import settings
 from tilec.cli.build import build
 from tilec.cli.run import run
 from tilec.cli.show import show
@@ -9,5 +10,8 @@ from tilec.cli.show import show
 
 @click.group(commands=[build, run, show], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tilec", message="%(package)s %(version)s")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Compile tile kernels, written in Warp's or TileLang's dialect, to CUDA."""
+    if context.invoked_subcommand in settings.COMMANDS:
+        context.default_map = {context.invoked_subcommand: settings.defaults()}

@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tilec.build.exports import ExportOptions
-from tilec.cli import common
+from tilec.cli import common, settings
+from tilec.cli.summary import announce, progress_bar
 
-DEFAULT_ARCHS = ("sm_80", "sm_90a")
+if TYPE_CHECKING:
+    from tilec.build.kernels import Targets
+
+MAX_LISTED_FILES = 4
+
+
+@dataclass(frozen=True)
+class _Built:
+    """One file's package, not yet written."""
+
+    entries: list[dict[str, Any]]
+    files: dict[str, bytes]
+    reads: set[Path]
+    kernel_names: list[str]  # all that the file has
 
 
 def _parse_size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
@@ -24,83 +41,132 @@ def _parse_size(context: click.Context, option: click.Parameter, text: str | Non
 
 
 @click.command()
-@common.source_argument
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="build",
-    show_default=True,
-    help="The folder that gets the package.",
-)
-@click.option(
-    "--arch",
-    "archs",
-    metavar="ARCH",
-    multiple=True,
-    default=DEFAULT_ARCHS,
-    show_default=True,
-    help="A target. Repeatable.",
-)
+@click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@common.output_option
+@common.archs_option
 @common.kernel_option
 @common.block_dim_option
 @common.backward_option
 @click.option(
     "--max-smem", metavar="SIZE", callback=_parse_size, help="A block's budget of shared memory, such as 48K."
 )
+@common.cuda_option
+@click.option("--lineinfo/--no-lineinfo", help="Record Python lines in the code, for Nsight and compute-sanitizer.")
+@click.option(
+    "--depfile",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="List the files that were read, for make or ninja.",
+)
+@click.option("--check", is_flag=True, help="Write nothing, and fail if a package is not what a build would write.")
 def build(
-    source: Path,
+    sources: Sequence[Path],
     output: Path,
     archs: Sequence[str],
     names: Sequence[str],
     block_dim: int,
     backward: bool,
     max_smem: int | None,
+    cuda: int | None,
+    lineinfo: bool,
+    depfile: Path | None,
+    check: bool,
 ) -> None:
-    """Compile a file's kernels into an importable package."""
-    from tilec.build.kernels import Problems, build_kernels
-    from tilec.build.package import check_replaceable, package_files, package_name, write_package
-    from tilec.runtime.device import parse_arch
-    from tilec.toolchain.nvrtc import supported_archs
+    """Compile each file's kernels into an importable package.
+
+    Defaults come from [tool.tilec] in the nearest pyproject.toml.
+    """
+    from tilec.build.kernels import Targets
+    from tilec.build.package import check_replaceable, write_package
 
     with common.reporting_errors():
-        for arch in archs:
-            common.check_choice(arch, supported_archs(), "--arch")
-        shown = output / package_name(source)
-        folder = shown.absolute()  # the user's module may change the working directory
-        check_replaceable(shown)
-        kernels, problems = common.chosen_kernels(source, names), Problems()
-        options = ExportOptions(block_dim=block_dim, backward=backward)
-        compiled = build_kernels(kernels, options, sorted(set(archs), key=parse_arch), max_smem, problems)
+        targets = Targets(common.checked_archs(archs, cuda), max_smem, cuda, lineinfo)
+        folders = _folders(sources, output)
+        for folder in folders:
+            check_replaceable(folder)
+        packages = _build_all(folders, names, ExportOptions(block_dim=block_dim, backward=backward), targets)
+        if check:
+            return _check(packages)
+        for folder, built in packages.items():
+            write_package(folder, built.files)
+            announce(folder, built.entries)
+        if depfile:
+            _write_depfile(depfile, packages)
+
+
+def _folders(sources: Sequence[Path], output: Path) -> dict[Path, Path]:
+    """The source of each package's folder."""
+    from tilec.build.package import package_name
+
+    folders: dict[Path, Path] = {}
+    for source in sources:
+        folder = output / package_name(source)
+        if not (first := folders.setdefault(folder, source)).samefile(source):
+            raise click.UsageError(f"{first} and {source} would both be built as {folder}.")
+    return folders
+
+
+def _build_all(
+    folders: dict[Path, Path], names: Sequence[str], options: ExportOptions, targets: Targets
+) -> dict[Path, _Built]:
+    """Each of several files is imported in a process of its own, since two may have helpers of the same name."""
+    from tilec.build.workers import in_isolation
+
+    packages, has_failed = {}, False
+    for folder, source in folders.items():
+        job = functools.partial(_build_file, source, names, options, targets)
+        try:
+            packages[folder] = in_isolation(job) if len(folders) > 1 else job()
+        except SystemExit:
+            has_failed = True
+    if has_failed:
+        raise SystemExit(1)
+    for name in names:
+        common.check_choice(name, [known for built in packages.values() for known in built.kernel_names], "-k")
+    return {folder: built for folder, built in packages.items() if built.entries}
+
+
+def _build_file(source: Path, names: Sequence[str], options: ExportOptions, targets: Targets) -> _Built:
+    from tilec.build.dependencies import Reads
+    from tilec.build.kernels import Problems, build_kernels
+    from tilec.build.package import package_files
+    from tilec.runtime.package import directions_of
+
+    path, problems = source.absolute(), Problems()
+    reads = Reads(roots=[Path.cwd(), path.parent])
+    with common.reporting_errors(), contextlib.chdir(Path.cwd()):  # the user's module may change the directory
+        known = common.kernels_of(source)
+        if not (kernels := common.named_among(known, names)):
+            return _Built([], {}, set(), list(known))
+        with progress_bar(f"Compiling {source}") as progress:
+            compiled = build_kernels(kernels, options, targets, problems, progress)
         common.report_problems(problems, kernels, were_named=bool(names))
-        write_package(folder, package_files(source, compiled))
-    entries = [kernel.entry for kernel in compiled]
-    for entry in entries:
-        if backward and all(variant["direction"] == "forward" for variant in entry["variants"]):
-            click.echo(f"note: {entry['name']} offers no gradient, so it was built without one", err=True)
-    click.echo("\n".join(_summary(entries)))
-    click.echo(f"Wrote {len(compiled)} kernel{'s' * (len(compiled) != 1)} to {click.format_filename(shown)}")
+        entries = [kernel.entry for kernel in compiled]
+        backward_kernels = {entry.get("backward") for entry in entries}
+        for entry in entries if options.backward else ():
+            if "backward" not in (*entry, *directions_of(entry)) and entry["name"] not in backward_kernels:
+                click.echo(f"note: {entry['name']} offers no gradient, so it was built without one", err=True)
+        return _Built(entries, package_files(path, compiled, targets.cuda), {path, *reads.files()}, list(known))
 
 
-def _summary(kernels: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    """A row for each kernel, direction and target, with the figures of its fastest variant's largest launch."""
-    rows = [["kernel", "target", "variants", "threads", "registers", "spilled", "shared bytes", "declared"]]
-    for kernel in kernels:
-        groups: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
-        for variant in kernel["variants"]:
-            label = kernel["name"] + (".backward" if variant["direction"] == "backward" else "")
-            groups.setdefault((label, variant["arch"]), []).append(variant)
-        for (label, arch), variants in sorted(groups.items(), key=lambda group: group[0][0]):
-            figures = [_figures(launch) for launch in variants[0]["launches"]]
-            largest = [max(column) for column in zip(*figures, strict=True)] or [0] * 5
-            rows.append([label, arch, *map(str, [len(variants), *largest])])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, "<<>>>>>>", widths, strict=True)
-        yield "  ".join(f"{cell:{alignment}{width}}" for cell, alignment, width in cells)
+def _check(packages: dict[Path, _Built]) -> None:
+    from tilec.build.package import stale_files
+
+    stale = {folder: stale_files(folder, built.files) for folder, built in packages.items()}
+    for folder, files in stale.items():
+        if not files:
+            click.echo(f"{click.format_filename(folder)} is up to date")
+            continue
+        more = f", and {len(files) - MAX_LISTED_FILES} more" if len(files) > MAX_LISTED_FILES else ""
+        state = f"is stale: {', '.join(files[:MAX_LISTED_FILES])}{more}" if folder.exists() else "has not been built"
+        common.print_error(f"{folder} {state}\nhint: run the same command without --check")
+    if any(stale.values()):
+        raise SystemExit(1)
 
 
-def _figures(launch: Mapping[str, Any]) -> tuple[int, ...]:
-    memory = launch["shared_memory"]
-    real_bytes = memory["dynamic_bytes"] + memory["static_bytes"]
-    return launch["threads"], launch["registers"], launch["spill_bytes"], real_bytes, memory["declared_bytes"]
+def _write_depfile(path: Path, packages: dict[Path, _Built]) -> None:
+    from tilec.build.dependencies import depfile
+
+    project = set(filter(None, [settings.project_file()]))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rules = {folder / "manifest.json": built.reads | project for folder, built in packages.items()}
+    path.write_text(depfile(rules), encoding="utf-8", errors="surrogateescape")

@@ -10,17 +10,39 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tilec.build.exports import DEFAULT_BLOCK_DIM, MAX_BLOCK_DIM, Exportable, find_kernels
+from tilec.build.exports import DEFAULT_BLOCK_DIM, MAX_BLOCK_DIM, Exportable, find_kernels, written_backward
 from tilec.diagnostics import TilecError
 
 if TYPE_CHECKING:
     from tilec.build.kernels import Problems
 
+DEFAULT_ARCHS = ("sm_80", "sm_90a")
+
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="build",
+    show_default=True,
+    help="The folder that gets the package.",
+)
+archs_option = click.option(
+    "--arch",
+    "archs",
+    metavar="ARCH",
+    multiple=True,
+    default=DEFAULT_ARCHS,
+    show_default=True,
+    help="A target. Repeatable.",
+)
+cuda_option = click.option(
+    "--cuda", type=click.IntRange(12, 13), metavar="12|13", help="The drivers' CUDA version. 12 needs tilec[cuda12]."
+)
 source_argument = click.argument("source", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 kernel_option = click.option(
     "-k", "--kernel", "names", metavar="NAME", multiple=True, help="Only this kernel. Repeatable."
 )
-backward_option = click.option("--backward", is_flag=True, help="Include each kernel's gradient.")
+backward_option = click.option("--backward/--no-backward", help="Include each kernel's gradient.")
 block_dim_option = click.option(
     "--block-dim",
     type=click.IntRange(1, MAX_BLOCK_DIM),
@@ -54,15 +76,36 @@ def check_choice(value: str, choices: Sequence[str], option: str) -> None:
         raise click.BadParameter(f"{value!r} is not one of {', '.join(choices)}.{suggestion}", param_hint=option)
 
 
+def checked_archs(archs: Sequence[str], cuda: int | None) -> list[str]:
+    """The targets, oldest first."""
+    from tilec.runtime.device import parse_arch
+    from tilec.toolchain.nvrtc import supported_archs
+
+    for arch in archs:
+        check_choice(arch, supported_archs(cuda), "--arch")
+    return sorted(set(archs), key=parse_arch)
+
+
 def chosen_kernels(source: Path, names: Sequence[str]) -> dict[str, Exportable]:
+    kernels = kernels_of(source)
+    for name in names:
+        check_choice(name, list(kernels), "-k")
+    return named_among(kernels, names)
+
+
+def named_among(kernels: dict[str, Exportable], names: Sequence[str]) -> dict[str, Exportable]:
+    """The kernels with these names and their written backward kernels; with no names, all."""
+    chosen = {*names, *(written_backward(kernels[name]) for name in names if name in kernels)}
+    return {name: kernel for name, kernel in kernels.items() if name in chosen or not names}
+
+
+def kernels_of(source: Path) -> dict[str, Exportable]:
     from tilec.build.source import import_file
 
     if not (kernels := find_kernels(import_file(source))):
         hint = "bind each to a module-level name, as in `gemm = matmul(4096, 4096, 4096)`"
         raise TilecError(f"{source} has no kernels", hint=hint)
-    for name in names:
-        check_choice(name, list(kernels), "-k")
-    return {name: kernel for name, kernel in kernels.items() if name in names or not names}
+    return kernels
 
 
 def report_problems(problems: Problems, kernels: dict[str, Exportable], *, were_named: bool) -> None:

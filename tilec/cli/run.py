@@ -8,16 +8,33 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
+
+from tilec.cli import common
+from tilec.cli.record import run_and_record
 
 _STARTUP = Path(__file__).with_name("startup")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--sanitize", is_flag=True, help="Run on the emulator, and check kernels for races and bad accesses.")
+@click.option("--record", is_flag=True, help="Build a package of every kernel that the program launches.")
+@common.output_option
+@common.archs_option
+@common.cuda_option
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as with `python -m`.")
 @click.argument("script")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def run(sanitize: bool, is_module: bool, script: str, arguments: Sequence[str]) -> None:
+def run(
+    sanitize: bool,
+    record: bool,
+    output: Path,
+    archs: Sequence[str],
+    cuda: int | None,
+    is_module: bool,
+    script: str,
+    arguments: Sequence[str],
+) -> None:
     """Run a program whose `import warp` and `import tilelang` mean tilec.
 
     On the emulator, the tensors that it asks torch to put on a GPU stay on the CPU.
@@ -27,6 +44,9 @@ def run(sanitize: bool, is_module: bool, script: str, arguments: Sequence[str]) 
 
     if not is_module and not os.path.exists(script):
         raise click.BadParameter(f"File {script!r} does not exist.", param_hint="'SCRIPT'")
+    given = map(click.get_current_context().get_parameter_source, ("output", "archs", "cuda"))
+    if not record and ParameterSource.COMMANDLINE in given:
+        raise click.UsageError("-o, --arch and --cuda are for --record. TILEC_ARCH sets what the emulator imitates.")
     try:
         device = device_setting()
     except DeviceError as error:
@@ -45,4 +65,8 @@ def run(sanitize: bool, is_module: bool, script: str, arguments: Sequence[str]) 
     if _STARTUP.parents[2] == Path.cwd():  # `python -m tilec` in a checkout, where it may not be installed
         search_path.append(os.getcwd())
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
-    os.execve(sys.executable, [sys.executable, "-m" if is_module else "--", script, *arguments], environment)
+    command = [sys.executable, "-m" if is_module else "--", script, *arguments]
+    if record:
+        source = Path(f"{script}.py" if is_module else script)
+        raise SystemExit(run_and_record(command, environment, source, output, archs, cuda))
+    os.execve(sys.executable, command, environment)

@@ -5,7 +5,7 @@ For `a: [m, k]` and `b: [k, 2 * m]`, the first pass takes `m` and `k` from `a`, 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +46,25 @@ def common_place(arguments: Sequence[Argument]) -> int | None:
                 f"but `{placed[0].param['name']}` is on {place_name(placed[0].layout.place)}"
             )
     return placed[0].layout.place if placed else None
+
+
+def overwritten_inputs(params: Iterable[Entry], variant: Entry) -> list[tuple[str, str]]:
+    """For a backward variant, each array that the forward call wrote, paired with each other one that it reads.
+
+    If such a pair overlaps, as in `square(a, a)`, the values that the gradient needs are gone.
+    """
+    if variant["direction"] != "backward":
+        return []
+    used = {tensor_map["array"] for launch in variant["launches"] for tensor_map in launch["tensor_maps"]}
+    arguments = [argument for launch in variant["launches"] for argument in launch["arguments"]]
+    used |= {argument["value"][1] for argument in arguments if argument["type"] == "pointer"}
+    inputs = [param for param in params if param["kind"] == "array" and not (param.get("output") or "of" in param)]
+    return [
+        (written["name"], read["name"])
+        for written in inputs
+        for read in inputs
+        if written.get("written") and read is not written and read["name"] in used
+    ]
 
 
 @dataclass

@@ -32,14 +32,15 @@ class Code:
     read: Callable[[str], bytes]
     include: Path | None = None
     sources: Mapping[str, str] | None = None
+    cuda: int | None = None  # the major version of the NVRTC that compiled it
 
 
 @dataclass(frozen=True)
 class Function:
     """Loaded code. Its arguments are packed into one buffer, each at its offset.
 
-    It is started by `launch(grid, packed, stream)`. The emulator's also takes (name, lowest address, bytes) for
-    each array.
+    It is started by `launch(grid, packed, stream)`. The emulator's also takes (name, lowest address, bytes,
+    item size) for each array.
     """
 
     offsets: Sequence[int]

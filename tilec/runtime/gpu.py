@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import re
 import weakref
 from collections.abc import Iterator, Sequence
 from ctypes import addressof, byref, c_int, c_uint32, c_uint64, c_void_p
@@ -19,6 +20,22 @@ _MEMSETS = {1: "cuMemsetD8Async", 2: "cuMemsetD16Async", 4: "cuMemsetD32Async"}
 _MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # TMA only moves bits, so an unsigned type of each size serves
 _MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _NO_INTERLEAVE, _PROMOTE_128_BYTES, _FILL_ZEROS = 0, 2, 0
+
+
+def relabelled(ptx: bytes, cuda: tuple[int, int]) -> bytes:
+    """PTX whose `.version` is no newer than a driver for this CUDA knows.
+
+    NVRTC stamps its own version on all PTX, and an older driver refuses it unread. A later version only adds
+    instructions, and the driver checks each one against the version that it is told. So it either compiles the same
+    program or still refuses it.
+    """
+    major, minor = cuda
+    known = major - 4, minor - (major == 12 and minor > 5)  # CUDA 12.5 and 12.6 both came with PTX 8.5
+
+    def older(line: re.Match[bytes]) -> bytes:
+        return b".version %d.%d" % min(known, (int(line[1]), int(line[2])))
+
+    return re.sub(rb"^\.version (\d+)\.(\d+)", older, ptx, count=1, flags=re.MULTILINE)
 
 
 class _Resource:
@@ -52,7 +69,7 @@ class Gpu(Device):
             for attribute in (_MAJOR, _MINOR, _SM_COUNT, _MAX_SHARED_BYTES)
         )
         self.name, self.place, self.driver = name.value.decode(), ordinal, driver
-        self.capability = major, minor
+        self.capability, self.cuda = (major, minor), libcuda.driver_version()
         self.arch = "sm_90a" if self.capability == (9, 0) else f"sm_{major}{minor}"
         self._primary = libcuda.get_handle("cuDevicePrimaryCtxRetain", device)
         self._functions: dict[tuple[str, int, int, bytes], Function] = {}
@@ -90,7 +107,12 @@ class Gpu(Device):
 
     def load(self, code: Code) -> Function:
         kind = binary_kind(code.arch, self.capability)
-        image = code.read(kind or "cubin")
+        if code.cuda and code.cuda > self.cuda[0]:
+            raise DeviceError(
+                f"{code.symbol} was compiled for CUDA {code.cuda}, but the driver serves CUDA {self.cuda[0]}."
+                f"{self.cuda[1]}\nhint: update the driver, or `pip install 'tilec[cuda12]'` and build with --cuda 12"
+            )
+        image = relabelled(code.read("ptx"), self.cuda) if kind == "ptx" else code.read("cubin")
         key = code.symbol, code.threads, code.shared_bytes, image
         if key not in self._functions:
             has_maps = "tensor_map" in code.argument_types

@@ -199,9 +199,8 @@ class Kernel:
             return self._variants(device, "backward" if is_backward else "forward", None if dim is None else len(dim))
 
         outputs = [param for param in self.params if param.get("output")]
-        plan = Plan(
-            self.name, binding, outputs, value_count, variants, functools.partial(_bind_variant, dim, gradients)
-        )
+        bind_variant = functools.partial(_bind_variant, dim, gradients)
+        plan = Plan(self.name, binding, outputs, value_count, variants, bind_variant, is_backward)
 
         has_tensors = not device.is_emulator and any(map(pytorch.is_tensor, arguments))
         follows_settings = chosen_device is None and (device.is_emulator or place is None)
@@ -278,6 +277,8 @@ def _bind_variant(
     for param in variant.get("gradients", ()):
         given = gradients[param["of"]]
         argument = Argument(param, given.layout, given.address, given.subject)
+        if given.is_absent and not param["shape"]:
+            raise ValueError(f"{given.subject} cannot be left out, as it has no axes\nhint: pass one that holds zero")
         if given.is_absent:
             binding.add_unchecked(argument)
             continue

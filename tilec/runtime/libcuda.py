@@ -9,11 +9,12 @@ from typing import Any
 
 from .device import DeviceError
 
-INVALID_CONTEXT, UNSUPPORTED_PTX_VERSION, INVALID_HANDLE = 201, 222, 400
+INVALID_CONTEXT, INVALID_HANDLE = 201, 400
 
 _POINTER = c_void_p
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuInit": (c_uint,),
+    "cuDriverGetVersion": (_POINTER,),
     "cuGetErrorString": (c_int, _POINTER),
     "cuDeviceGetCount": (_POINTER,),
     "cuDeviceGet": (_POINTER, c_int),
@@ -104,6 +105,12 @@ def get_int(name: str, *arguments: object) -> int:
 def device_count() -> int:
     call("cuInit", 0)
     return get_int("cuDeviceGetCount")
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver serves."""
+    number = get_int("cuDriverGetVersion")
+    return number // 1000, number % 1000 // 10
 
 
 def device_of(address: int) -> int:

@@ -29,12 +29,16 @@ class Package:
 
     def kernel(self, name: str) -> Kernel:
         entry = {entry["name"]: entry for entry in self.manifest["kernels"]}[name]
-        variants = functools.cache(functools.partial(self._variants, entry))
+        variants = functools.cache(functools.partial(self.variants, entry))
         return Kernel(name, entry["params"], variants, device_for_package)
 
-    def _variants(self, kernel: Entry, device: Device, direction: str, rank: int | None) -> list[Variant]:
+    def variants(self, kernel: Entry, device: Device, direction: str, rank: int | None) -> list[Variant]:
         name = kernel["name"]
         entries = [entry for entry in kernel["variants"] if entry["direction"] == direction]
+        if not entries and direction == "forward":
+            raise TypeError(f"{name} is a backward pass alone; call its `backward`")
+        if not entries and "backward" in kernel:
+            raise TypeError(f"the backward pass of {name} is a kernel of its own; call {kernel['backward']}")
         if not entries:
             raise ValueError(f"{name} was built without gradients\nhint: build it with --backward")
         built = sorted({entry["arch"] for entry in entries})
@@ -51,9 +55,9 @@ class Package:
         def read(launch: Entry, kind: str) -> bytes:
             return self._read(launch["files"][kind])
 
-        include = self.folder / "include"
+        origin = dict(include=self.folder / "include", cuda=self.manifest.get("cuda"))
         codes = [
-            describe_code(launch, entry["arch"], functools.cache(functools.partial(read, launch)), include=include)
+            describe_code(launch, entry["arch"], functools.cache(functools.partial(read, launch)), **origin)
             for launch in entry["launches"]
         ]
         return Variant(entry, codes)
@@ -82,6 +86,10 @@ class BuiltKernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.__module__}.{self.__name__}>"
+
+
+def directions_of(kernel: Entry) -> list[str]:
+    return list(dict.fromkeys(variant["direction"] for variant in kernel["variants"]))
 
 
 def rank_of(variant: Entry) -> int | None:

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from . import pytorch
 from .array import Array
-from .binding import Argument, Binding, Entry
+from .binding import Argument, Binding, Entry, overwritten_inputs
 from .device import Code, Device, DeviceError
 from .dtypes import FLOAT_ENCODERS, ITEMSIZES, is_float, number_checker
 from .expressions import Expression, Placement, Slot, all_of, describe, fold, is_known, to_function
@@ -69,15 +69,16 @@ class Plan:
         value_count: int,
         variants: Callable[[], Iterable[Variant]],
         bind_variant: Callable[[Entry, Binding], None],
+        is_backward: bool,
     ) -> None:
+        """A backward pass needs the outputs' shapes, to check their gradients, but is not given the outputs."""
         self.name, self.device = name, binding.device
         self._binding, self._variants, self._bind_variant = binding, variants, bind_variant
-        self._outputs = [
-            _output_allocator(
-                self.device, binding.add_new(param, Slot(slot), f"{name}: output `{param['name']}`").layout
-            )
+        layouts = [
+            binding.add_new(param, Slot(slot), f"{name}: output `{param['name']}`").layout
             for slot, param in enumerate(outputs, value_count)
         ]
+        self._outputs = [_no_output if is_backward else _output_allocator(self.device, layout) for layout in layouts]
         self._value_count = value_count + len(outputs)
         self._candidates: list[_Candidate] = []
         self._considered = 0
@@ -164,6 +165,8 @@ class Plan:
             _step(self.name, launch, code, binding, stream)
             for launch, code in zip(variant.entry["launches"], variant.codes, strict=True)
         ]
+        params = [argument.param for argument in binding.arguments.values()]
+        steps[:0] = [_overlap_check(self.name, *pair, binding) for pair in overwritten_inputs(params, variant.entry)]
         if len(steps) == 1 and not workspaces:
             return steps[0]
         allocators = [_workspace_allocator(self.device, workspace.layout) for workspace in workspaces]
@@ -181,6 +184,28 @@ def _check_alignment(argument: Argument, values: Sequence[Any]) -> None:
     itemsize = ITEMSIZES[argument.layout.dtype]
     if values[argument.address.index] % itemsize and 0 not in argument.layout.shape:
         raise ValueError(f"{argument.subject} is not aligned to the {itemsize} bytes of its elements")
+
+
+def _overlap_check(name: str, written: str, read: str, binding: Binding) -> Launch:
+    """Arrays with gaps may interleave, so those count as overlapping only if they start together."""
+    first, second = binding.arguments[written], binding.arguments[read]
+    apart: Expression = ["disjoint", written, read]
+    if first.layout.has_gaps() or second.layout.has_gaps():
+        apart = ["or", apart, ["!=", first.address, second.address]]
+    are_apart = to_function(fold(apart, binding.scope))
+
+    def check(values: list[Any]) -> None:
+        if not are_apart(values):
+            raise ValueError(
+                f"{name}: `{written}` overlaps `{read}`, so it overwrote what the backward pass needs"
+                "\nhint: have the kernel write to another array"
+            )
+
+    return check
+
+
+def _no_output(stream: int) -> tuple[Any, int]:
+    return None, 0
 
 
 def _output_allocator(device: Device, layout: Layout) -> Allocator:

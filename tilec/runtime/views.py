@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -34,6 +35,10 @@ class Layout(NamedTuple):
         itemsize = ITEMSIZES[self.dtype]
         reaches = [(extent - 1) * stride * itemsize for extent, stride in zip(self.shape, self.strides, strict=True)]
         return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + itemsize
+
+    def has_gaps(self) -> bool:
+        start, end = self.byte_range()
+        return end - start > math.prod(self.shape) * ITEMSIZES[self.dtype]
 
     def normalised(self) -> Layout:
         """With the strides that reach no element replaced by those of a dense array."""

@@ -1,4 +1,7 @@
-"""CUDA source to PTX and cubin, through NVRTC's C interface."""
+"""CUDA source to PTX and cubin, through NVRTC's C interface.
+
+Code from NVRTC 13 needs a CUDA 13 driver. So `cuda=12` asks for NVRTC 12; the default is the newest one.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +30,8 @@ _NEWER_FLAGS = {
 }
 _MAJOR_VERSIONS = (13, 12)
 _INSTALL_HINT = "install it with `pip install nvidia-cuda-nvrtc`, or set CUDA_HOME to a CUDA toolkit (12 or 13)"
+_CUDA_12_HINT = "install it with `pip install 'tilec[cuda12]'`"
+_QUOTED_LINE = re.compile(r"\s*// (?P<file>[^:]+):(?P<line>\d+):")
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,19 @@ class Binary:
     log: str
 
 
-def compile_cuda(source: str, name: str, arch: str) -> Binary:
-    """Compile for one architecture. `name` is the kernel's symbol, or its file's name; messages use it."""
-    inputs = [source, name, arch, *FLAGS, cache.folder_digest(HEADERS), cache.file_identity(library_path())]
-    text, _, cubin = cache.fetch("nvrtc", inputs, lambda: _compile(source, name, arch)).partition(b"\0")
+def compile_cuda(
+    source: str, name: str, arch: str, cuda: int | None = None, python_files: Mapping[str, str] | None = None
+) -> Binary:
+    """Compile for one architecture. `name` is the kernel's symbol, or its file's name; messages use it.
+
+    Given the paths of the `python_files` that the source quotes, the code records each instruction's line.
+    """
+    flags = list(FLAGS)
+    if python_files is not None:
+        source = _with_line_directives(source, python_files)
+        flags += ["--generate-line-info", f"--include-path={HEADERS}"]  # the headers' place becomes part of the result
+    inputs = [source, name, arch, *flags, cache.folder_digest(HEADERS), cache.file_identity(library_path(cuda))]
+    text, _, cubin = cache.fetch("nvrtc", inputs, lambda: _compile(source, name, arch, cuda, flags)).partition(b"\0")
     ptx, log = json.loads(text)
 
     # ptxas reports on each kernel in turn. If `name` is none of them, the largest figures stand for the file.
@@ -62,27 +76,41 @@ def compile_cuda(source: str, name: str, arch: str) -> Binary:
     )
 
 
-def version() -> tuple[int, int]:
+def _with_line_directives(source: str, python_files: Mapping[str, str]) -> str:
+    """Every line under a comment such as `// kernels.py:14: total += x` counts as that line of Python."""
+    lines, directive = [], ""
+    for line in source.split("\n"):
+        if (quote := _QUOTED_LINE.match(line)) and quote["file"] in python_files:
+            path = json.dumps(os.path.abspath(python_files[quote["file"]]), ensure_ascii=False)
+            directive = f"#line {quote['line']} {path}\n"
+        else:
+            lines.append(directive + line)
+    return "\n".join(lines)
+
+
+def version(cuda: int | None = None) -> tuple[int, int]:
     major, minor = ctypes.c_int(), ctypes.c_int()
-    _call("nvrtcVersion", ctypes.byref(major), ctypes.byref(minor))
+    _call(cuda, "nvrtcVersion", ctypes.byref(major), ctypes.byref(minor))
     return major.value, minor.value
 
 
-def supported_archs() -> list[str]:
+def supported_archs(cuda: int | None = None) -> list[str]:
     """The targets that both NVRTC and the headers support, oldest first."""
     count = ctypes.c_int()
-    _call("nvrtcGetNumSupportedArchs", ctypes.byref(count))
+    _call(cuda, "nvrtcGetNumSupportedArchs", ctypes.byref(count))
     numbers = (ctypes.c_int * count.value)()
-    _call("nvrtcGetSupportedArchs", numbers)
+    _call(cuda, "nvrtcGetSupportedArchs", numbers)
     return [f"sm_{n}{suffix}" for n in sorted(numbers) if n >= 80 for suffix in (("", "a") if n >= 90 else ("",))]
 
 
 @functools.cache
-def library_path() -> Path:
+def library_path(cuda: int | None = None) -> Path:
     for folder in _library_folders():
-        for major in _MAJOR_VERSIONS:
+        for major in (cuda,) if cuda else _MAJOR_VERSIONS:
             if (path := folder / f"libnvrtc.so.{major}").is_file():
                 return path
+    if cuda == 12:
+        raise TilecError("NVRTC 12, which compiles kernels for CUDA 12 drivers, is not installed", hint=_CUDA_12_HINT)
     raise TilecError("NVRTC, which compiles kernels for the GPU, is not installed", hint=_INSTALL_HINT)
 
 
@@ -99,8 +127,8 @@ def _library_folders() -> Iterator[Path]:
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
-    path = library_path()
+def _library(cuda: int | None) -> ctypes.CDLL:
+    path = library_path(cuda)
     # NVRTC opens this companion by its bare name, which finds it in a wheel only if it is already loaded.
     for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
         with contextlib.suppress(OSError):
@@ -113,16 +141,16 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def _call(function: str, *arguments: object) -> None:
-    if status := getattr(_library(), function)(*arguments):
-        raise InternalError(f"{function} failed: {_library().nvrtcGetErrorString(status).decode()}")
+def _call(cuda: int | None, function: str, *arguments: object) -> None:
+    if status := getattr(_library(cuda), function)(*arguments):
+        raise InternalError(f"{function} failed: {_library(cuda).nvrtcGetErrorString(status).decode()}")
 
 
-def _output(program: ctypes.c_void_p, what: str) -> bytes:
+def _output(cuda: int | None, program: ctypes.c_void_p, what: str) -> bytes:
     size = ctypes.c_size_t()
-    _call(f"nvrtcGet{what}Size", program, ctypes.byref(size))
+    _call(cuda, f"nvrtcGet{what}Size", program, ctypes.byref(size))
     buffer = ctypes.create_string_buffer(size.value)
-    _call(f"nvrtcGet{what}", program, buffer)
+    _call(cuda, f"nvrtcGet{what}", program, buffer)
     return buffer.raw
 
 
@@ -133,27 +161,27 @@ def _without_unused_constants(ptx: str) -> str:
     return re.sub(declaration, lambda line: line[0] if mentions[line[1]] > 1 else "", ptx, flags=re.MULTILINE)
 
 
-def _compile(source: str, name: str, arch: str) -> bytes:
+def _compile(source: str, name: str, arch: str, cuda: int | None, flags: list[str]) -> bytes:
     """The PTX and the log as JSON, a zero byte, and the cubin."""
-    if arch not in (known := supported_archs()):
-        major, minor = version()
+    if arch not in (known := supported_archs(cuda)):
+        major, minor = version(cuda)
         raise TilecError(
             f"cannot compile for `{arch}` with NVRTC {major}.{minor}", hint=f"choose from {' '.join(known)}"
         )
-    flags = [*FLAGS, f"--gpu-architecture={arch}", f"--include-path={HEADERS}"]
-    flags += [flag for flag, since in _NEWER_FLAGS.items() if version() >= since]
+    flags = [*flags, f"--gpu-architecture={arch}", f"--include-path={HEADERS}"]
+    flags += [flag for flag, since in _NEWER_FLAGS.items() if version(cuda) >= since]
     options = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
     file_name = name if name.endswith(".cu") else f"{name}.cu"
 
     program = ctypes.c_void_p()
-    _call("nvrtcCreateProgram", ctypes.byref(program), source.encode(), file_name.encode(), 0, None, None)
+    _call(cuda, "nvrtcCreateProgram", ctypes.byref(program), source.encode(), file_name.encode(), 0, None, None)
     try:
-        status = _library().nvrtcCompileProgram(program, len(flags), options)
-        log = _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        status = _library(cuda).nvrtcCompileProgram(program, len(flags), options)
+        log = _output(cuda, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         log = re.sub(r".*Compile time = .*\n?", "", log).replace(f"{HEADERS}{os.sep}", "")
         if status:
             raise InternalError(f"NVRTC could not compile {file_name} for {arch}:\n{log.strip()}")
-        ptx = _without_unused_constants(_output(program, "PTX").rstrip(b"\0").decode(errors="replace"))
-        return json.dumps([ptx, log]).encode() + b"\0" + _output(program, "CUBIN")
+        ptx = _without_unused_constants(_output(cuda, program, "PTX").rstrip(b"\0").decode(errors="replace"))
+        return json.dumps([ptx, log]).encode() + b"\0" + _output(cuda, program, "CUBIN")
     finally:
-        _call("nvrtcDestroyProgram", ctypes.byref(program))
+        _call(cuda, "nvrtcDestroyProgram", ctypes.byref(program))

@@ -1,0 +1,14 @@
+TILEC ?= tilec
+BUILD ?= build
+CFLAGS ?= -O2 -std=c99 -Wall -Wextra
+
+.PHONY: run
+run: $(BUILD)/gemm
+	$<
+
+# The driver installs libcuda.so.1. Plain -lcuda also needs a link that only some installations make.
+$(BUILD)/gemm: main.c $(BUILD)/kernels_cuda/kernels_cuda.h
+	$(CC) $(CFLAGS) -I$(BUILD)/kernels_cuda main.c -o $@ $(LDFLAGS) -l:libcuda.so.1
+
+$(BUILD)/kernels_cuda/kernels_cuda.h: ../kernels.py
+	$(TILEC) build $< -k gemm -o $(BUILD) $(TILEC_FLAGS)

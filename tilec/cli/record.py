@@ -1,0 +1,54 @@
+"""`tilec run --record`"""
+
+from __future__ import annotations
+
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from tilec.cli import common
+from tilec.cli.summary import announce
+from tilec.diagnostics import TilecError
+
+
+def run_and_record(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    source: Path,
+    output: Path,
+    archs: Sequence[str],
+    cuda: int | None,
+) -> int:
+    """The program's exit status. The package is written only if that is 0, since a run cut short may miss kernels."""
+    from tilec.build.kernels import Targets
+    from tilec.build.package import check_replaceable, package_files, package_name, write_package
+    from tilec.build.recording import PREBUILT_VARIABLE, SPOOL_VARIABLE, Spool
+
+    with common.reporting_errors(), tempfile.TemporaryDirectory(prefix="tilec-record-") as spool_folder:
+        folder, spool = output / package_name(source), Spool(Path(spool_folder))
+        check_replaceable(folder)
+        spool.open(Targets(common.checked_archs(archs, cuda), cuda=cuda))
+        if status := _run(command, {**environment, SPOOL_VARIABLE: spool_folder, PREBUILT_VARIABLE: ""}):
+            click.echo("note: the program failed, so nothing was recorded", err=True)
+            return status
+        if not (kernels := list(spool.kernels())):
+            raise TilecError("the program launched no kernel that it had to compile, so there is nothing to record")
+        write_package(folder, package_files(source, kernels, cuda))
+    announce(folder, [kernel.entry for kernel in kernels], err=True)
+    click.echo(f"To run with no compiler, set {PREBUILT_VARIABLE}={click.format_filename(folder)}", err=True)
+    return 0
+
+
+def _run(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """The program decides what Ctrl-C and SIGTERM mean, as it would if it ran alone."""
+    with subprocess.Popen(command, env=environment) as program:
+        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the program too
+        on_terminate = signal.signal(signal.SIGTERM, lambda number, frame: program.terminate())
+        status = program.wait()
+    signal.signal(signal.SIGINT, on_interrupt)
+    signal.signal(signal.SIGTERM, on_terminate)
+    return status if status >= 0 else 128 - status

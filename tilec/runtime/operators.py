@@ -1,0 +1,181 @@
+"""A package's kernels as torch.library operators. Only a package's `torch_ops` imports this, and so torch.
+
+An operator is called as its kernel is. torch's dispatcher takes the call through these layers, outermost first:
+
+    autocast   casts the floats that the kernel only reads to the types that it was built for
+    autograd   records the call, if an argument needs a gradient
+    fake       gives the outputs' shapes, while torch.compile traces
+    launch     the loader
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from .adjoints import Adjoint, DerivedAdjoint, MissingAdjoint, WrittenAdjoint
+from .binding import Entry
+from .device import place_name
+from .kernel import Kernel
+from .package import Package, directions_of
+from .selection import device_for_package
+from .signatures import Signature, ascii_name, is_differentiable
+
+_AUTOCAST_KEYS = {"cuda": "AutocastCUDA", "cpu": "AutocastCPU"}
+_CASTABLE = (torch.float16, torch.bfloat16, torch.float32)  # autocast leaves float64 alone
+_below_autograd = torch._C._AutoDispatchBelowAutograd
+
+
+class Operators:
+    """They are registered in `torch.ops.<module name>` for as long as this object lives."""
+
+    def __init__(self, package: Package, module_name: str) -> None:
+        self._namespace = ascii_name(module_name)
+        self._library = torch.library.Library(self._namespace, "FRAGMENT")
+        entries = [entry for entry in package.manifest["kernels"] if "forward" in directions_of(entry)]
+        self._operators = {
+            entry["name"]: _Operator(Signature(entry), package.kernel(entry["name"])) for entry in entries
+        }
+        for operator in self._operators.values():
+            self._register(operator)
+        for entry in entries:
+            self._operators[entry["name"]].adjoint = self._adjoint(entry)
+        _tell_builds_apart(entries)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._operators[name].overload
+
+    def _define(self, name: str, schema: str, launch: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+        self._library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+        self._library.impl(name, launch, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"{self._namespace}::{name}", fake, lib=self._library)
+        return getattr(getattr(torch.ops, self._namespace), name).default
+
+    def _register(self, operator: _Operator) -> None:
+        name = ascii_name(operator.signature.name)
+        operator.overload = self._define(name, operator.signature.forward_schema(), operator.launch, operator.fake)
+        self._library.impl(name, operator.with_autograd, "Autograd")
+        for device_type, key in _AUTOCAST_KEYS.items():
+            self._library.impl(name, operator.with_autocast(device_type), key)
+
+    def _adjoint(self, entry: Entry) -> Adjoint:
+        operator = self._operators[entry["name"]]
+        if "backward" in entry:
+            written = self._operators[entry["backward"]]
+            return WrittenAdjoint(operator.signature, written.signature, written.overload)
+        if "backward" not in directions_of(entry):
+            return MissingAdjoint(operator.signature)
+        name, schema = f"_{ascii_name(entry['name'])}_derived_backward", operator.signature.backward_schema()
+        overload = self._define(name, schema, operator.launch_backward, lambda *arguments, dim=None: None)
+        return DerivedAdjoint(operator.signature, overload)
+
+
+class _Operator:
+    overload: Any
+    adjoint: Adjoint
+
+    def __init__(self, signature: Signature, kernel: Kernel) -> None:
+        self.signature, self._kernel = signature, kernel
+        self._floats = [position for position, param in enumerate(signature.inputs) if is_differentiable(param)]
+
+    def launch(self, *arguments: Any, dim: Sequence[int] | None = None) -> Any:
+        signature = self.signature
+        return self._kernel.launch(signature.with_rows(arguments) if signature.has_matrices else arguments, dim)
+
+    def launch_backward(self, *arguments: Any, dim: Sequence[int] | None = None) -> None:
+        count = len(self.signature.inputs)
+        names = [param["name"] for param in self.signature.params if is_differentiable(param)]
+        gradients = dict(zip(names, arguments[count:], strict=True))
+        self._kernel.backward(*self.signature.with_rows(arguments[:count]), grads=gradients, dim=dim)
+
+    def fake(self, *arguments: Any, dim: Sequence[int] | None = None) -> Any:
+        tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        device = tensors[0].device if tensors else place_name(device_for_package(None).place)
+        shapes = zip(self.signature.outputs, self.signature.output_shapes(arguments), strict=True)
+        return _result([torch.empty(shape, dtype=_dtype(param), device=device) for param, shape in shapes])
+
+    def with_autocast(self, device_type: str) -> Callable[..., Any]:
+        inputs = self.signature.inputs
+        wanted = {position: _dtype(inputs[position]) for position in self._floats if not inputs[position]["written"]}
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            cast = list(arguments)
+            for position, dtype in wanted.items():
+                if dtype in _CASTABLE and cast[position].dtype in _CASTABLE:
+                    cast[position] = cast[position].to(dtype)
+            with torch.autocast(device_type, enabled=False):
+                return self.overload(*cast, **keywords)
+
+        return call
+
+    def with_autograd(self, *arguments: Any, **keywords: Any) -> Any:
+        written = self.signature.written
+        needs_gradient = torch.is_grad_enabled() and any(arguments[position].requires_grad for position in self._floats)
+        if not needs_gradient and forward_ad._current_level < 0:  # tangents go the long way, to be refused
+            for position in written:
+                torch.autograd.graph.increment_version(arguments[position])
+            with _below_autograd():
+                return self.overload(*arguments, **keywords)
+        results = _Recorded.apply(self, keywords, *arguments)
+        for position, new_value in zip(written, results, strict=False):
+            arguments[position].copy_(new_value)
+        return _result(results[len(written) :])
+
+
+class _Recorded(torch.autograd.Function):  # type: ignore[misc]
+    """A call that changes nothing. It returns new values for the written arguments, and then the outputs."""
+
+    @staticmethod
+    def forward(context: Any, operator: _Operator, keywords: dict[str, Any], *given: Any) -> tuple[Any, ...]:
+        signature, adjoint = operator.signature, operator.adjoint
+        arguments = [value.clone() if position in signature.written else value for position, value in enumerate(given)]
+        with _below_autograd():
+            returned = operator.overload(*arguments, **keywords)
+        outputs = [returned] if len(signature.outputs) == 1 else returned or []
+        names = [param["name"] for param in (*signature.inputs, *signature.outputs)]
+        values = dict(zip(names, (*arguments, *outputs), strict=True))
+
+        context.operator, context.keywords = operator, keywords
+        context.tensor_names = [name for name in adjoint.reads if isinstance(values[name], torch.Tensor)]
+        context.numbers = {name: values[name] for name in adjoint.reads if name not in context.tensor_names}
+        context.shapes = {name: value.shape for name, value in values.items() if isinstance(value, torch.Tensor)}
+        context.save_for_backward(*(values[name] for name in context.tensor_names))
+        context.mark_non_differentiable(*(values[name] for name in adjoint.results if name not in adjoint.seeds))
+        return tuple(values[name] for name in adjoint.results)
+
+    @staticmethod
+    def backward(context: Any, *seeds: Any) -> tuple[Any, ...]:
+        signature, adjoint = context.operator.signature, context.operator.adjoint
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                f"the gradient of {signature.name} has no gradient of its own, as create_graph=True asks"
+            )
+        names = [param["name"] for param in signature.inputs]
+        gradients = adjoint.gradients(
+            values=context.numbers | dict(zip(context.tensor_names, context.saved_tensors, strict=True)),
+            seeds={name: seed for name, seed in zip(adjoint.results, seeds, strict=True) if name in adjoint.seeds},
+            wanted=[name for name, needed in zip(names, context.needs_input_grad[2:], strict=True) if needed],
+            shapes=context.shapes,
+            keywords=context.keywords,
+        )
+        return None, None, *map(gradients.get, names)
+
+
+def _dtype(param: Entry) -> Any:
+    return getattr(torch, param["dtype"])
+
+
+def _result(outputs: Sequence[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+
+def _tell_builds_apart(entries: Sequence[Entry]) -> None:
+    """torch.compile's caches on disk know an operator only by name, but hold its shapes and its backward calls."""
+    if hasattr(torch.compiler.config, "cache_key_tag"):
+        interface = [[entry["name"], entry["params"], entry.get("backward"), directions_of(entry)] for entry in entries]
+        torch.compiler.config.cache_key_tag += hashlib.sha256(json.dumps(interface).encode()).hexdigest()[:16]
