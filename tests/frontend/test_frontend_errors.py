@@ -151,6 +151,18 @@ def test_value_returned_on_some_paths_only():
     assert "some paths only" in failure(kernel, TypeError).message
 
 
+def test_binding_that_a_break_may_skip():
+    def kernel(x):
+        for k in (1, 2):
+            found = k
+            if x == k:
+                break
+            found = 0
+        return found
+
+    assert failure(kernel, NameError).hint == "give `found` a value before the loop"
+
+
 def test_endless_recursion_is_refused():
     def kernel(x):
         def deeper(value):

@@ -149,6 +149,28 @@ def while_loops(x):
     return 100 * steps + x
 
 
+def names_first_bound_in_loops(x):
+    while True:
+        half = x // 2
+        if half < 3:
+            break
+        x = half
+    for k in (1, 2, 3):
+        last = k * x
+        if x == k:
+            break
+    for i in range(9):
+        if i > x:
+            break
+    for j in range(6):
+        if j == 0:
+            found = -1
+        elif j == x:
+            found = j
+        half += found
+    return 100000 * found + half + 10 * last + 1000 * k + 10000 * i
+
+
 def names_from_branches(x):
     if x > 10:
         if x == 12:
@@ -176,6 +198,7 @@ def early_returns(x):
         break_and_continue,
         jumps_in_an_unrolled_loop,
         while_loops,
+        names_first_bound_in_loops,
         names_from_branches,
         early_returns,
     ],

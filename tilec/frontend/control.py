@@ -12,14 +12,15 @@ What follows a possible jump goes under a *guard*, which stays open to the end o
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
 from tilec import ir
 from tilec.diagnostics import CompileError
-from tilec.frontend.dialect import Arm, Loop
+from tilec.frontend.dialect import Arm, Loop, Storage
 from tilec.frontend.expressions import Expressions, as_expression
 from tilec.frontend.names import Names, assigned_in, changed_in, has_jump
 from tilec.frontend.scope import UNBOUND, Unavailable
@@ -39,6 +40,8 @@ class Label:
     ops: list[ir.Op]  # the block in which its flag is declared
     level: int  # of run-time nesting; a jump from the same level needs no flag
     flag: ir.View | None = None
+    departures: list[dict[str, Any]] = field(default_factory=list)  # the names at each run-time jump to it
+    lost: set[str] = field(default_factory=set)  # the names whose value a jump out of a loop's pass leaves behind
 
 
 @dataclass
@@ -66,11 +69,20 @@ class Enclosing:
     next_pass: Label
 
 
+@dataclass
+class Rolled:
+    """The outermost run-time loop that is open."""
+
+    outside: list[ir.Op]
+    homes: dict[str, Storage] = field(default_factory=dict)
+
+
 class Control(Expressions):
     """The part of a frame that evaluates control flow."""
 
     level = 0
     loops: tuple[Enclosing, ...] = ()
+    rolled: Rolled | None = None
     guards: list[Guard]
     jumps: list[Label]
 
@@ -88,6 +100,7 @@ class Control(Expressions):
                 with self.stage.emitting_into(label.ops):
                     label.flag = self.build.variable("", ir.FALSE)
             self.build.store(label.flag, ir.TRUE)
+            label.departures.append(dict(self.scope.names))
         self.jumps.append(label)
         raise Jumped
 
@@ -134,7 +147,7 @@ class Control(Expressions):
 
     # Names across run-time control flow.
 
-    def carry(self, body: Sequence[ast.stmt], live: Names, loop: bool) -> None:
+    def carry(self, body: Sequence[ast.AST], live: Names, loop: bool) -> None:
         names = self.scope.names
         for name, rebound in changed_in(*body).items():
             if name in live and name in names and not isinstance(names[name], Unavailable):
@@ -149,8 +162,35 @@ class Control(Expressions):
             old = before.get(name, UNBOUND)
             arms = [Arm(ops, names.get(name, UNBOUND), names.get(name, UNBOUND) is not old) for ops, names in ways]
             gone = Unavailable(f"`{name}` was bound in a block that has ended")
-            after[name] = self.dialect.merge(name, arms) if name in live else gone
+            after[name] = self._merge(name, arms) if name in live else gone
         self.scope.names = after
+
+    def _merge(self, name: str, arms: Sequence[Arm]) -> Any:
+        """In a rolled loop, a name that only some arms bind keeps what an earlier pass gave it: it gets a *home*."""
+        bound = [arm for arm in arms if arm.held is not UNBOUND]
+        is_missing = any(isinstance(arm.held, Unavailable) for arm in arms)
+        if self.rolled is None or is_missing or (len(bound) == len(arms) and name not in self.rolled.homes):
+            return self.dialect.merge(name, arms)
+        if (home := self.rolled.homes.get(name)) is None:
+            with self.stage.emitting_into(self.rolled.outside):
+                merged = self.dialect.merge(name, arms)
+            if isinstance(merged, Storage):
+                self.rolled.homes[name] = merged
+            return merged
+        for arm in bound:
+            if arm.held is not home:
+                with arm.resumed():
+                    home.store(self.dialect.read(arm.held))
+        return home
+
+    @contextmanager
+    def _repeating(self, outside: list[ir.Op]) -> Iterator[None]:
+        outer = self.rolled
+        self.rolled = outer or Rolled(outside)
+        self.level += 1
+        yield
+        self.level -= 1
+        self.rolled = outer
 
     # Branches.
 
@@ -185,25 +225,44 @@ class Control(Expressions):
         iterable = self.evaluate(node.iter)
         self.at(node.iter)
         loop = self.dialect.iterate(iterable, node)
-        self.go_on(self._rolled(node, loop) if isinstance(loop, Loop) else self._unrolled(node, loop))
+        end = self.label("stop")
+        shadowed = {name: self.scope.names[name] for name in self._fresh_targets(node) if name in self.scope.names}
+        exits = self._rolled(node, loop, end) if isinstance(loop, Loop) else self._unrolled(node, loop, end)
+        if not self.dialect.targets_shadow:
+            self.scope.names |= shadowed
+        self._leave_loop(exits, end)
 
-    def _pass(self, node: ast.For | ast.While, end: Label | None, item: Any = None) -> Exits:
-        outer, loop = self.loops, Enclosing(end, self.label("skip"))
+    def _fresh_targets(self, node: ast.For) -> list[str]:
+        """A target that nothing reads after the loop is just the item, even if its name has storage."""
+        live = self.function.liveness.at_head[node]
+        return [name for name in assigned_in([node.target]) if self.dialect.targets_shadow or name not in live]
+
+    def _leave_loop(self, exits: Exits, end: Label) -> None:
+        for name in end.lost:
+            message = f"`{name}` is first bound in a loop, and a `break` or `continue` may skip that"
+            self.scope.names[name] = Unavailable(message, f"give `{name}` a value before the loop")
+        self.go_on(exits)
+
+    def _pass(self, node: ast.For | ast.While, end: Label, item: Any = None, ordered: bool = True) -> Exits:
+        outer, loop = self.loops, Enclosing(end if ordered else None, self.label("skip"))
         self.loops += (loop,)
         if isinstance(node, ast.For):
-            self.assign(node.target, item, afresh=True)
-        exits = self.stretch(partial(self.block, node.body), self.function.liveness.at_head[node])
+            for name in self._fresh_targets(node):
+                self.scope.names.pop(name, None)
+            self.assign(node.target, item)
+        live = self.function.liveness.at_head[node]
+        exits = self.stretch(partial(self.block, node.body), live)
         self.loops = outer
+        for names in end.departures + loop.next_pass.departures:
+            end.lost.update(
+                name for name in live if names.get(name, UNBOUND) is not self.scope.names.get(name, UNBOUND)
+            )
+        end.departures.clear()
         return exits.landed(loop.next_pass)
 
-    def _unrolled(self, node: ast.For, items: Iterable[Any]) -> Exits:
-        live, end, exits = self.function.liveness.at_head[node], self.label("stop"), Exits()
-        if has_jump(node.body):
-            self.carry(node.body, live, loop=True)
-
-        is_too_long = (
-            isinstance(items, range) and items[MAX_UNROLL:] and not has_jump(node.body, (ast.Break, ast.Return))
-        )
+    def _unrolled(self, node: ast.For, items: Iterable[Any], end: Label) -> Exits:
+        live, exits, jumps = self.function.liveness.at_head[node], Exits(), has_jump(node.body)
+        is_too_long = isinstance(items, range) and items[MAX_UNROLL:] and not jumps
 
         def guarded_pass(item: Any) -> None:
             self.go_on(exits)
@@ -217,25 +276,25 @@ class Control(Expressions):
                 self.at(node.iter)
                 message = f"this loop would be unrolled more than {MAX_UNROLL:,} times"
                 raise CompileError(message, self.build.location, hint="make it a run-time loop")
+            if jumps:
+                self.carry([node.target, *node.body], live, loop=True)
             exits = self.stretch(partial(guarded_pass, item), live)
             exits.labels = list(dict.fromkeys(exits.labels))
             if exits.always:
                 break
         return exits.landed(end)
 
-    def _rolled(self, node: ast.For, loop: Loop) -> Exits:
+    def _rolled(self, node: ast.For, loop: Loop, end: Label) -> Exits:
         live = self.function.liveness.at_head[node]
-        self.carry(node.body, live, loop=True)
-        outside, end, before = self.build.blocks[-1], self.label("stop"), dict(self.scope.names)
-        self.level += 1
+        self.carry([node.target, *node.body], live, loop=True)
+        outside, before = self.build.blocks[-1], dict(self.scope.names)
         with loop.open(assigned_in([node.target])) as item:
-            with self.build.collect() as ops:
-                exits = self._pass(node, end if loop.ordered else None, item)
+            with self._repeating(outside), self.build.collect() as ops:
+                exits = self._pass(node, end, item, loop.ordered)
             with self.stage.emitting_into(outside):
                 self.join(before, [(outside, before), (ops, self.scope.names)], live)
             with self.build.when(self.not_jumped(exits.labels)):
                 self.build.emit(*ops)
-        self.level -= 1
         return Exits(exits.landed(end).labels)
 
     def _while_statement(self, node: ast.While) -> None:
@@ -250,13 +309,11 @@ class Control(Expressions):
         if test is True and not self.dialect.endless_loops:
             hint = "Python values don't change in a run-time loop; keep what the condition tests in a variable"
             raise CompileError("the condition of this loop is always true", hint=hint)
-        self.level += 1
-        with self.build.collect() as ops:
+        with self._repeating(outside), self.build.collect() as ops:
             exits = self._pass(node, end)
-        self.level -= 1
         self.join(before, [(outside, before), (ops, self.scope.names)], live)
         self._emit_while(prelude, ir.as_expr(test), ops, self.not_jumped(exits.labels))
-        self.go_on(Exits(exits.landed(end).labels))
+        self._leave_loop(Exits(exits.landed(end).labels), end)
 
     def _emit_while(self, prelude: list[ir.Op], test: ir.Expr, body: list[ir.Op], not_jumped: ir.Expr) -> None:
         if (pure := as_expression(prelude, test)) is not None:

@@ -93,6 +93,7 @@ class Range(Loop):
 class Dialect:
     builtins: Mapping[str, Any] = {}  # stand-ins for Python's own: `range`, `min`, `print`...
     early_return = True  # `return` may stand under run-time control flow
+    targets_shadow = False  # the target of a `for` is always a new binding, and never a store to what its name holds
     endless_loops = True  # the condition of a `while` may be constantly true
     checks_assertions = True  # otherwise `assert` is skipped, as under `python -O`
 
@@ -190,7 +191,7 @@ class Dialect:
         return held.load() if isinstance(held, Storage) else held
 
     def bind(self, name: str, value: Any, held: Any) -> Any:
-        """What a name holds after `name = value`. The targets of `for` and `with` count as UNBOUND before."""
+        """What a name holds after `name = value`. The target of a `with` counts as UNBOUND before."""
         if isinstance(held, Storage):
             held.store(value)
             return held
@@ -233,7 +234,9 @@ class Dialect:
 
     def merge(self, name: str, arms: Sequence[Arm]) -> Any:
         """What a name holds after a loop or branch that changed what it holds. A loop's first arm makes no pass."""
-        bound = [arm for arm in arms if arm.held is not UNBOUND and not isinstance(arm.held, Unavailable)]
+        if missing := [arm.held for arm in arms if isinstance(arm.held, Unavailable)]:
+            return missing[0]
+        bound = [arm for arm in arms if arm.held is not UNBOUND]
         values = []
         for arm in bound:
             with arm.resumed():

@@ -36,7 +36,7 @@ def mutated_in(nodes: Iterable[ast.AST]) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def changed_in(*statements: ast.stmt) -> dict[str, bool]:
+def changed_in(*statements: ast.AST) -> dict[str, bool]:
     """The names that these statements bind (True), or only store through (False)."""
     assigned = assigned_in(statements)
     return {name: name in assigned for name in assigned + mutated_in(statements)}

@@ -26,6 +26,7 @@ class TileLang(Arithmetic):
     builtins = {"range": python_range, **PYTHON_STAND_INS}  # noqa: RUF012
     early_return = False
     endless_loops = False
+    targets_shadow = True
 
     def expr(self, value: Any) -> ir.Expr:
         if isinstance(value, Undeclared):

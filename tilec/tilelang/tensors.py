@@ -7,7 +7,7 @@ A[i, j:j+64]     a Region, of extents (1, 64)
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -241,15 +241,11 @@ class Region:
             for offset, item in enumerate(value):
                 Element(self.tensor, self.at([ir.const(offset)])).store(item)
             return
-        source: Callable[[Indices], Any] = lambda position: value  # noqa: E731
-        if isinstance(value, Region):
-            if value.squeezed != self.squeezed:
-                raise ValueError(
-                    f"a slice of {show_shape(value.extents)} can't be stored in {show_shape(self.extents)}"
-                )
-            source = lambda position: Element(value.tensor, value.at(position))  # noqa: E731
+        if isinstance(value, Region) and value.squeezed != self.squeezed:
+            raise ValueError(f"a slice of {show_shape(value.extents)} can't be stored in {show_shape(self.extents)}")
         with serial_loops(self.squeezed) as position:
-            Element(self.tensor, self.at(position)).store(source(position))
+            item = Element(value.tensor, value.at(position)) if isinstance(value, Region) else value
+            Element(self.tensor, self.at(position)).store(item)
 
 
 def region_of(operand: Any, what: str) -> Region:

@@ -42,16 +42,15 @@ def _update(kind: str, target: Element, *values: Any, wanted: bool = False) -> A
 
 
 def _update_tile(kind: str, dst: Any, value: Any) -> None:
-    if isinstance(value, Tensor | Region) and not (source := region_of(value, "the source")).squeezed:
-        value = Element(source.tensor, source.starts)
-    if isinstance(value, Tensor | Region):
+    """A scalar, or a tile of one element, goes to every element of `dst`."""
+    source = region_of(value, "the source") if isinstance(value, Tensor | Region) else None
+    target = region_of(dst, "the destination")
+    if source and source.squeezed:
         source, target = paired(value, dst)
-        with each_position(target.squeezed, *[source] * bool(target.squeezed)) as position:
-            _update(kind, Element(target.tensor, target.at(position)), Element(source.tensor, source.at(position)))
-    else:
-        target = region_of(dst, "the destination")
-        with each_position(target.squeezed) as position:
-            _update(kind, Element(target.tensor, target.at(position)), value)
+    with each_position(target.squeezed) as position:
+        if source:
+            value = Element(source.tensor, source.at(position if source.squeezed else ()))
+        _update(kind, Element(target.tensor, target.at(position)), value)
 
 
 def _read_modify_write(kind: str) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tilec import ir
@@ -36,7 +37,7 @@ def print_value(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id:
         return _print_line(msg, _conversion(as_ir(obj).dtype), as_ir(obj))
     region, build = region_of(obj, "what is printed"), builder()
     is_private = region.scope is ir.Scope.LOCAL or in_parallel()
-    name, count = region.name.replace("%", "%%"), ir.flatten([1] + [0] * len(region.squeezed), [1, *region.squeezed])
+    name, count = region.name.replace("%", "%%"), math.prod(map(ir.as_expr, region.squeezed), start=ir.as_expr(1))
     with build.when(ir.TRUE if is_private else ir.call("eq", ir.THREAD, 0)), build.loop(count) as flat:
         indices = region.at(ir.unflatten(flat, region.squeezed))
         text = (

@@ -104,9 +104,9 @@ def finalize_reducer(
 ) -> None:
     """Make a reducer's totals readable: in `dst`, or in place."""
     require_block("T.finalize_reducer")
+    totals = _reducer(reducer)
     if dst is not None:
-        copy(_reducer(reducer), dst, annotations=annotations)
-    _reducer(reducer)
+        copy(totals, dst, annotations=annotations)
 
 
 def reduce_in_registers(loop: ir.Parallel) -> None:
