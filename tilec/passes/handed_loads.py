@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from tilec.ir import Barrier, Block, Copy, Expr, For, Kernel, Scope, While, accesses_in, const, find, rewrite
+from tilec.ir import Barrier, Block, Copy, Expr, For, Kernel, Node, Scope, While, accesses_in, const, find, rewrite
 from tilec.ir.boxes import may_meet
 from tilec.ir.facts import Facts
 from tilec.ir.handovers import TmaLoad
