@@ -20,7 +20,7 @@ endif
 FIND_DEVICE := from tilec.runtime import gpu_count; print("cuda" if gpu_count() else "emulator")
 ON_DEVICE := TILEC_DEVICE=$${TILEC_DEVICE:-$$($(RUN) -c '$(FIND_DEVICE)')}
 
-.PHONY: run setup test lint fuzz bench conformance clean
+.PHONY: run setup test lint fuzz removals bench conformance clean
 
 run: setup
 	for sample in $(SAMPLES); do $(RUN) -m tilec build samples/$$sample.py || exit; done
@@ -48,6 +48,10 @@ FIRST ?= 0
 PROCESSES ?= 2
 fuzz: setup
 	$(RUN) tests/fuzz/fuzz.py --count $(COUNT) --first $(FIRST) --processes $(PROCESSES) $(ARGS)
+
+# Remove each barrier, fence and wait from the samples' code in turn, and count those that the sanitizer notices.
+removals: setup
+	PYTHONPATH=tests/kernels$${PYTHONPATH:+:$$PYTHONPATH} $(RUN) tests/sanitizer/removals.py $(ARGS)
 
 bench: setup
 	$(RUN) benchmarks/bench.py $(ARGS)

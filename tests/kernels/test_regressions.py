@@ -1,8 +1,10 @@
-"""Kernels that the compiler once got wrong. Each is compared with its NumPy meaning, under the sanitizer."""
+"""Kernels that the compiler once got wrong. `check` compares one with its NumPy meaning, under the sanitizer."""
 
+import numpy as np
 import programs
 import pytest
 from checking import Array, check
+from running import poisoned, run
 
 import tilec.tilelang.language as T
 import tilec.warp as wp
@@ -116,3 +118,15 @@ def test_whether_to_clear_an_accumulator_may_depend_on_what_it_holds(size):
             T.copy(total, y)
 
     check(kernel, {"x": Array((size, size), "float16"), "y": Array((size, size))})
+
+
+def test_an_index_may_come_from_a_hash_that_overflows():
+    @T.prim_func
+    def lookup(table: T.Tensor((13,), "int32"), y: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(64):
+                y[i] = table[(i * 1103515245 + 12345) % 13]
+
+    y = poisoned(64, "int32")
+    run(lookup, np.arange(13, dtype=np.int32), y)
+    np.testing.assert_array_equal(y, (np.arange(64, dtype=np.int32) * 1103515245 + 12345) % 13)

@@ -2,7 +2,8 @@
 
 With `i` below 4 and `j` below 8, `(row * 64 + i * 8 + j) // 8` is `row * 8 + i`, and `row * 64 + i * 8` is a multiple
 of 8. Every variable is defined once, so facts about it hold wherever it is used. Index arithmetic is taken not to
-overflow; with `wrapping`, for the user's own arithmetic, nothing is assumed of a value that might.
+overflow, unless it multiplies as a hash does; with `wrapping`, for the user's own arithmetic, nothing is assumed of a
+value that might.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from tilec.ir.tile_ops import Parallel
 
 Bounds = tuple[int, int]
 ANY_MULTIPLE = 1 << 40  # the divisor that stands for zero's
+SMALLEST_SCRAMBLER = 1 << 12  # an odd factor above this may be a hash's, which is meant to overflow
 LONGEST_EXPANSION = 200  # nodes; past that a variable is left as it is
 
 
@@ -99,7 +101,7 @@ class Facts:
         if not isinstance(expr, Call) or not all(arg.dtype.is_integer for arg in expr.args[expr.name == "select" :]):
             return limits
         low, high = _interval(expr.name, [self.bounds(arg) for arg in expr.args], limits)
-        may_wrap = self.wrapping or expr.name == "cast" or expr.dtype not in (i32, i64)
+        may_wrap = self.wrapping or expr.name == "cast" or expr.dtype not in (i32, i64) or _scrambles(expr)
         return limits if may_wrap and (low < limits[0] or high > limits[1]) else (low, high)
 
     def divisor(self, expr: Expr) -> int:
@@ -143,6 +145,8 @@ class Facts:
             return tidy if _size(tidy) <= _size(expr) else expr
         if expr.name in ("floordiv", "floormod", "div", "rem") and (constant_of(expr.args[1]) or 0) > 0:
             if expr.name in ("div", "rem") and self.bounds(expr.args[0])[0] < 0:
+                return expr
+            if any(_scrambles(part) and self.bounds(part) == part.dtype.limits for part in find(expr, Call)):
                 return expr
             quotient, remainder = self._divide(expr.args[0], constant_of(expr.args[1]))
             return quotient if expr.name in ("floordiv", "div") else remainder
@@ -203,6 +207,11 @@ def evaluate(expr: Expr, values: Mapping[Var, Any]) -> Any:
         return args[0].astype(expr.args[0].dtype.numpy).view(expr.dtype.numpy)
     with np.errstate(all="ignore"):
         return np.where(*args) if expr.name == "select" else PRIMITIVES[expr.name].reference(*args)
+
+
+def _scrambles(expr: Call) -> bool:
+    factors = (arg.value for arg in expr.args if isinstance(arg, Const))
+    return expr.name == "mul" and any(factor % 2 and abs(factor) > SMALLEST_SCRAMBLER for factor in factors)
 
 
 def _size(expr: Expr) -> int:

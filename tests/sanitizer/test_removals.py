@@ -1,0 +1,15 @@
+"""A quick slice of `make removals`."""
+
+from removals import Subject, removals
+
+
+def test_removing_a_barrier_of_the_softmax_is_noticed():
+    findings = [finding for _, finding in removals(Subject("softmax", "sm_80", "usual"))]
+    assert findings
+    assert all(finding and finding.startswith("race") for finding in findings)
+
+
+def test_removing_the_wait_or_the_barrier_inside_a_pipeline_is_noticed():
+    found = {site.call: finding for site, finding in removals(Subject("linear_relu", "sm_80", "usual"))}
+    assert {"hw::cp_async_wait<Depth - 2>()", "hw::sync_block()"} <= found.keys()
+    assert all(found.values())
