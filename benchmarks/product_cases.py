@@ -123,7 +123,8 @@ for dialect, dtype, (m, n, k) in itertools.product(("tilelang", "warp"), ("float
     name, problem = f"gemm {dialect} {dtype} {m}x{n}x{k}", partial(plain, m, n, k, dtype)
     CASES[name] = Case(problem, [*candidates(dialect, m, n, k, dtype, tiles_for(m, n))])
     if m == n == k >= 4096:
-        CASES[f"{name} sm_80"] = Case(problem, [*candidates(dialect, m, n, k, dtype, tiles_for(m, n), arch="sm_80")])
+        tiles = [(128, 256, 64, 3), (128, 128, 64, 3), (128, 256, 32, 5)]
+        CASES[f"{name} sm_80"] = Case(problem, [*candidates(dialect, m, n, k, dtype, tiles, arch="sm_80")])
 
 SIZE = (4096, 4096, 4096)
 for form, activation, approximate in (("erf", gelu, "none"), ("tanh", gelu_by_tanh, "tanh")):

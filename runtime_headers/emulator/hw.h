@@ -79,6 +79,10 @@ TC_DEVICE void cp_async(void* shared, const void* global, int source_bytes = Byt
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16, "cp.async copies 4, 8 or 16 bytes");
   emulator::cp_async(shared, global, Bytes, source_bytes);
 }
+template <int Bytes>
+TC_DEVICE void cp_async_if(bool condition, void* shared, const void* global, int source_bytes = Bytes) {
+  if (condition) cp_async<Bytes>(shared, global, source_bytes);
+}
 template <int Pending>
 TC_DEVICE void cp_async_wait() {
   emulator::cp_async_wait(Pending);

@@ -29,18 +29,23 @@ TC_DEVICE void store_vector(void* memory, const void* registers) {
   *static_cast<Vector<Bytes>*>(memory) = vector;
 }
 
-// Starts to copy `source_bytes` bytes, and to fill the rest of Bytes with zeros. Both sides are aligned to Bytes;
-// with no source bytes, `global` may be anything.
+// Starts to copy `source_bytes` bytes, and to fill the rest of Bytes with zeros. Both sides are aligned to Bytes.
+// The condition predicates the instruction, and takes no branch.
+template <int Bytes>
+TC_DEVICE void cp_async_if(bool condition, void* shared, const void* global, int source_bytes = Bytes) {
+  static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16, "cp.async copies 4, 8 or 16 bytes");
+#define TC_CP_ASYNC(cache)                                                                                \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %4, 0; @p cp.async." cache ".shared.global [%0], [%1], %2, %3; }" \
+               ::"r"(shared_address(shared)), "l"(global), "n"(Bytes), "r"(source_bytes), "r"(u32(condition)) \
+               : "memory")
+  if constexpr (Bytes == 16) TC_CP_ASYNC("cg");
+  else TC_CP_ASYNC("ca");
+#undef TC_CP_ASYNC
+}
+
 template <int Bytes>
 TC_DEVICE void cp_async(void* shared, const void* global, int source_bytes = Bytes) {
-  static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16, "cp.async copies 4, 8 or 16 bytes");
-  const u32 to = shared_address(shared);
-  if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(source_bytes) : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(global), "n"(Bytes), "r"(source_bytes)
-                 : "memory");
-  }
+  cp_async_if<Bytes>(true, shared, global, source_bytes);
 }
 
 // Closes a group of this thread's copies.

@@ -15,7 +15,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from tilec.ir.expr import Var
+from tilec.ir.expr import TRUE, Expr, Var
 from tilec.ir.memory import Buffer, View
 from tilec.ir.node import Leaf
 from tilec.ir.ops import Access, Body, Defines, Mode, Op, Reads, Updates, Writes
@@ -59,6 +59,7 @@ class Fetch(Signal):
 
     src: Reads[View]
     dst: Writes[View]
+    condition: Expr = TRUE  # for cp.async: where it fails, nothing happens
     engine: Literal["tma", "cp.async"] | None = None  # if not its pipeline's
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec.ir import Builder, For, Kernel, Op, clone, constant_of, rewrite
+from tilec.ir import TRUE, Builder, For, Gemm, Kernel, Load, Op, Scope, clone, constant_of, find, rewrite
 from tilec.ir.facts import Facts
-from tilec.ir.schedule import Commit, Release, Wait
+from tilec.ir.schedule import Commit, Fetch, Release, Wait
 from tilec.passes.slicing import fetching_half, using_half
 from tilec.passes.target import Target
 
@@ -39,17 +39,39 @@ def _skewed(loop: For, wait: Wait, facts: Facts) -> list[Op]:
     lead = pipeline.depth - 1
 
     def fetch(iteration: Any) -> None:
-        with build.when(facts.simplify(iteration < loop.stop)):
-            build.emit(*clone(fetches, {loop.var: iteration}))
+        is_due, ops = facts.simplify(iteration < loop.stop), clone(fetches, {loop.var: iteration})
+        if find(ops, Load):
+            with build.when(is_due):
+                build.emit(*ops)
+        else:  # with no branch, ptxas can spread the copies among the products
+            is_due = build.let(is_due, "more")
+            build.emit(*(op.replace(condition=is_due) if isinstance(op, Fetch) else op for op in ops))
         build.emit(Commit(pipeline))
 
     step = constant_of(facts.simplify(loop.step))
     with build.loop(loop.start + lead * step, "ahead", start=loop.start, step=step, unroll=True) as ahead:
         fetch(ahead)
     with build.collect() as body:
-        build.emit(wait)
-        fetch(loop.var + lead * step)
         rest = using_half(loop.body, [pipeline])
-        build.emit(*(op for op in rest if not (isinstance(op, Wait | Release) and op.pipeline is pipeline)))
+        work = [op for op in rest if not (isinstance(op, Wait | Release) and op.pipeline is pipeline)]
+        early, late = _split_first_product(work) if pipeline.depth > 2 else ([], work)
+        build.emit(wait, *early)
+        fetch(loop.var + lead * step)
+        build.emit(*late)
     build.emit(loop.replace(body=tuple(body)))
     return list(build.finish())
+
+
+def _split_first_product(work: list[Op]) -> tuple[list[Op], list[Op]]:
+    """Cut a leading mma product in two along K. Between the halves, the fetches hide under the first's work."""
+    gemm = work[0] if work else None
+    if not isinstance(gemm, Gemm) or gemm.plan.instruction != "mma" or gemm.a.buffer.scope is not Scope.SHARED:
+        return [], work
+    (rows, depth), columns = gemm.a.shape, gemm.b.shape[1]
+    if depth % (2 * gemm.plan.step):
+        return [], work
+    first, second = (
+        gemm.replace(a=gemm.a.window((0, k), (rows, depth // 2)), b=gemm.b.window((k, 0), (depth // 2, columns)))
+        for k in (0, depth // 2)
+    )
+    return [first], [second.replace(accumulate=TRUE), *work[1:]]

@@ -77,7 +77,10 @@ def fetch_by_threads(context: Context, op: Fetch) -> None:
         available = select(inside, width * size, 0) if count is None else count * size
         sizes = () if inside == TRUE and count is None else (cast(available, i32),)
         operands = Address(op.dst[tuple(start)]), Address(source.unchecked()), *sizes
-        build.intrinsic(f"tc::hw::cp_async<{width * size}>", *operands)
+        if op.condition == TRUE:
+            build.intrinsic(f"tc::hw::cp_async<{width * size}>", *operands)
+        else:
+            build.intrinsic(f"tc::hw::cp_async_if<{width * size}>", op.condition, *operands)
 
 
 def lower_staged_store(context: Context, op: StagedStore) -> None:
