@@ -119,9 +119,11 @@ def report_problems(problems: Problems, kernels: dict[str, Exportable], *, were_
             print_error(f"cannot build {message}")
         else:
             click.echo(f"skipped {message}", err=True)
-    for name, error in problems.faults.items():
+    failed = [name for name in kernels if name in problems.faults]
+    for name in failed:
+        error = problems.faults[name]
         print_error(f"{error}\n" if error.location else f"{name}: {error}\n")
-    if problems.faults:
-        click.echo(f"{len(problems.faults)} of {len(kernels)} kernel(s) failed: {', '.join(problems.faults)}", err=True)
+    if failed:
+        click.echo(f"{len(failed)} of {len(kernels)} kernel(s) failed: {', '.join(failed)}", err=True)
     if problems.faults or nothing_left or (were_named and problems.generic):
         raise SystemExit(1)

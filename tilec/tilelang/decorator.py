@@ -18,6 +18,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tilec import ir
+from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import CompileError
 from tilec.frontend import Function, fault, suggest
 from tilec.runtime import view_of
@@ -52,7 +53,7 @@ def jit(func: Callable[..., Any] | PrimFunc | None = None, **options: Any) -> An
     return functools.partial(jit, **options) if func is None else JITFunction(func, options)
 
 
-class JITFunction:
+class JITFunction(PicklesByName):
     def __init__(self, func: Callable[..., Any], options: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, func)
         self.func, self.options, self.function = func, options, Function.of(func)
@@ -97,6 +98,8 @@ class JITFunction:
             raise fault(TypeError, f"{self.function.name}(): {missing}", location=self.function.location) from None
         if key not in self._kernels:
             self._kernels[key] = compile(make(), **self.options)
+            if self._lazy:
+                self._kernels[key].remake = functools.partial(self.compile, *args, **kwargs)
         return self._kernels[key]
 
     def get_tir(self, /, *args: Any, **kwargs: Any) -> PrimFunc:

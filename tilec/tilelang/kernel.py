@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilec import ir
+from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import UnsupportedError
 from tilec.runtime import HOST, Array, Layout, View, get_device, view_of
 from tilec.tilelang.builtins.annotations import configs_from_flags
@@ -22,18 +23,23 @@ if TYPE_CHECKING:
     from tilec.build.jit import JitKernel
 
 
-class JITKernel:
+class JITKernel(PicklesByName):
     """Call it with an argument for each parameter that is not an output."""
 
     config: dict[str, Any] | None = None  # these three are set by the autotuner
     latency: float | None = None
     ref_latency: float | None = None
+    remake: Callable[[], JITKernel] | None = None  # the call of its factory
 
     def __init__(self, func: PrimFunc, out_idx: Any, pass_configs: Mapping[str, Any]) -> None:
         self.prim_func, self.out_idx = func, func.outputs(out_idx)
         self.program = func.program(self.out_idx, pass_configs)
         self.inputs = [param for position, param in enumerate(func.params) if position not in self.out_idx]
         self._order = [sorted(set(self.out_idx)).index(position) for position in self.out_idx]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It pickles as the call that made it, or else by its own name."""
+        return (self.remake, ()) if self.remake else super().__reduce__()
 
     @cached_property
     def _kernel(self) -> JitKernel:

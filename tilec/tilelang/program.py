@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilec import ir
 from tilec.autodiff import differentiate
+from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import CompileError, InternalError, UnsupportedError
 from tilec.frontend import Function, Stage, fault, located
 from tilec.tilelang.parameters import Argument, Pointer, declare, is_run_time
@@ -41,7 +42,7 @@ def evaluate(function: Function, trace: Trace, arguments: Mapping[str, Any]) -> 
         return stage.inline(function, arguments), stage.build.finish()
 
 
-class PrimFunc:
+class PrimFunc(PicklesByName):
     """A TileLang program: parameters, and kernels that are launched in order."""
 
     def __init__(self, function: Function, trace: Trace, arguments: Mapping[str, Any]) -> None:

@@ -13,6 +13,7 @@ from tilec import ir
 from tilec.autodiff import differentiate
 from tilec.build.exports import ExportOptions, GenericKernel
 from tilec.build.jit import JitKernel
+from tilec.build.pickling import PicklesByName
 from tilec.frontend import Function, fault, located
 from tilec.warp.compiler.dialect import Options
 from tilec.warp.compiler.programs import Form, flat_parameters, trace_kernel
@@ -51,7 +52,7 @@ class Compiled:
         return modes
 
 
-class Kernel:
+class Kernel(PicklesByName):
     """What `@wp.kernel` makes of a function. An instance of a generic kernel is a kernel too."""
 
     def __init__(
