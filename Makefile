@@ -20,7 +20,7 @@ endif
 FIND_DEVICE := from tilec.runtime import gpu_count; print("cuda" if gpu_count() else "emulator")
 ON_DEVICE := TILEC_DEVICE=$${TILEC_DEVICE:-$$($(RUN) -c '$(FIND_DEVICE)')}
 
-.PHONY: run setup test lint fuzz removals bench conformance clean
+.PHONY: run setup test lint fuzz removals bench conformance docs clean
 
 run: setup
 	for sample in $(SAMPLES); do $(RUN) -m tilec build samples/$$sample.py || exit; done
@@ -63,6 +63,9 @@ conformance: setup
 	$(RUN) $(CONFORMANCE)/warp_suite.py $(WARP_SETS) $(ARGS) || status=1; \
 	$(RUN) $(CONFORMANCE)/tilelang_suite.py $(TILELANG_SETS) $(ARGS) || status=1; \
 	exit $$status
+
+docs: setup
+	$(RUN) docs/write_compatibility.py
 
 clean:
 	rm -rf build dist .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
