@@ -165,6 +165,59 @@ def test_a_named_barrier_hands_an_operand_to_another_team(number, rng):
     np.testing.assert_array_equal(c, (a.astype("float32") @ a.astype("float32")).T)
 
 
+def test_three_branches_of_an_elif_move_registers_and_pass_a_tile_along(rng):
+    @T.prim_func
+    def relay(X: T.Tensor((4, 512), "float32"), Y: T.Tensor((4, 512), "float32")):
+        with T.Kernel(1, threads=512):
+            s, f = T.alloc_shared((512,), "float32"), T.alloc_fragment((512,), "float32")
+            turns, group = T.alloc_barrier([128, 128, 256]), T.get_warp_group_idx()
+            if group == 0:
+                T.set_max_nreg(24, 0)
+                for k in range(4):
+                    T.barrier_wait(turns[2], k + 1)
+                    T.async_copy(X[k, :], s)
+                    T.ptx_wait_group(0)
+                    T.barrier_arrive(turns[0])
+            elif group == 1:
+                T.set_max_nreg(152, 1)
+                for k in range(4):
+                    T.barrier_wait(turns[0], k)
+                    T.cumsum(s)
+                    T.barrier_arrive(turns[1])
+            else:
+                T.set_max_nreg(168, 1)
+                for k in range(4):
+                    T.barrier_wait(turns[1], k)
+                    T.copy(s, f)
+                    T.barrier_arrive(turns[2])
+                    T.copy(f, Y[k, :])
+
+    binary = compile_cuda(source_of(relay, "sm_90a"), "relay_kernel", "sm_90a")
+    assert binary.ptx.count("setmaxnreg") == 3 and binary.registers == 128 and "C75" not in binary.log
+    x, y = whole_numbers(rng, (4, 512)), poisoned((4, 512))
+    run(relay, x, y)
+    np.testing.assert_array_equal(y, x.cumsum(axis=1))
+
+
+def test_a_role_may_spin_on_a_flag_that_a_later_one_sets(rng):
+    @T.prim_func
+    def flagged(X: T.Tensor((256,), "float32"), Y: T.Tensor((256,), "float32")):
+        with T.Kernel(1, threads=256):
+            s, done = T.alloc_shared((256,), "float32"), T.alloc_shared((1,), "int32")
+            T.clear(done)
+            with T.ws(0):
+                while T.atomic_load(done[0], memory_order="acquire") < 128:
+                    pass
+                T.copy(s, Y)
+            with T.ws(1):
+                T.copy(X, s)
+                T.atomic_add(done[0], 1, memory_order="release")
+
+    x, y = whole_numbers(rng, 256), poisoned(256)
+    run(flagged, x, y)
+    np.testing.assert_array_equal(y, x)
+
+
 def handover(arrivals=128, arrives_early=False):
     @T.prim_func
     def kernel(X: T.Tensor((256,), "float32"), Y: T.Tensor((256,), "float32")):

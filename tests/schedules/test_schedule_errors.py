@@ -60,6 +60,14 @@ def test_the_unchanged_schedule_compiles():
     assert source_of(staged(), "sm_90a").count("tc::RolePipeline<2>") == 2
 
 
+def test_a_tile_outside_the_pipelines_may_be_ordered_by_them():
+    """With one stage, `b` is written and read within the brackets on `a`. With two, the loader could run ahead."""
+    shared_bracket = {"loader": [*GET_A[:2], "get_b", GET_A[2]], "maths": [*USE_A[:2], "use_b", USE_A[2]]}
+    staged(pipelines=[("a", "a", 1)], **shared_bracket)
+    with pytest.raises(CompileError, match="race on `b`"):
+        staged(pipelines=[("a", "a", 2)], **shared_bracket)
+
+
 @T.macro
 def unnamed(X, total):
     T.fill(total, 1)
@@ -173,6 +181,11 @@ FAULTS = {
         "loop": (0, 8, 1),
     },
     # Values.
+    "`use_b` of role `maths` and `get_b` of role `loader` race on `b`": {
+        "pipelines": [("a", "a", 2)],
+        "loader": ["get_b", *GET_A],
+        "maths": [*USE_A, "use_b"],
+    },
     "would run `use_b` before `use_a`, and both use `total`": {"maths": [*USE_B, *USE_A]},
     "would run `use_b` only after the next iteration's `use_a`": {"maths": [*USE_A, *LATE_B]},
     "reads `total` in `use_a`, but does not run `zero`": {"root": (["zero", "steps"], ["steps", "put"])},

@@ -67,7 +67,7 @@ def test_a_producer_mixes_fetches_with_ordinary_work(depth, placed, rng):
 @pytest.mark.parametrize(
     ("target", "instructions"),
     [
-        ("sm_90a", ["cp.async.bulk.tensor", "wgmma.mma_async", "setmaxnreg.inc"]),
+        ("sm_90a", ["cp.async.bulk.tensor", "wgmma.wait_group.sync.aligned 1", "setmaxnreg.inc"]),
         ("sm_80", ["cp.async.cg", "cp.async.mbarrier.arrive", "mma.sync"]),
     ],
 )

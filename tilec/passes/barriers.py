@@ -86,7 +86,7 @@ class _Placer:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.hazards, self.trusts_tile_ops = Hazards(kernel, target), kernel.convergent
         self.team, self.has_roles = range(kernel.team), bool(find(kernel.body, Role))
-        self.by_hand = any(map(is_handover, ops_in(kernel.body)))
+        self.by_hand = any(map(is_handover, ops_in(kernel.body))) or _roles_spin(kernel.body)
         self.role = Stretch()  # gathers all that the innermost role does, whatever its own barriers
 
     def conflict(self, earlier: Touches, later: Touches, changed: Set[Leaf] = frozenset()) -> bool:
@@ -208,6 +208,12 @@ class _Placer:
             self.append(body, _barrier(loop))
         else:
             body.ops += self.narrow_barriers(loop, carried, body.head, changed)
+
+
+def _roles_spin(body: Block) -> bool:
+    """Whether a role may wait in a loop for a flag or a lock, which is synchronisation by hand too."""
+    loops = find(tuple(find(body, Role)), While)
+    return any(atomic.kind in ("load", "cas", "exchange") for atomic in find(tuple(loops), Atomic))
 
 
 def _barrier(op: Op) -> Stretch:

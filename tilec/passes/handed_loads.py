@@ -36,7 +36,7 @@ def choose_handed_loads(kernel: Kernel, target: Target) -> Kernel:
         if isinstance(op, TmaLoad) and engines.best(op) != "tma":
             return [Copy(op.src, op.dst, location=op.location), Barrier(location=op.location)]
         if isinstance(op, Copy) and op in fetchable and (engine := engines.best(op)):
-            return Fetch(fetchable[op], op.src, op.dst, engine, location=op.location)
+            return Fetch(fetchable[op], op.src, op.dst, engine=engine, location=op.location)
         return op
 
     body = rewrite(kernel.body, choose)

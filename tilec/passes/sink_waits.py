@@ -10,6 +10,7 @@ from typing import Any
 from tilec.ir import Block, Builder, For, Gemm, Kernel, Let, Op, Scope, accesses_in, find, ops_in, rewrite
 from tilec.ir.facts import Facts
 from tilec.ir.schedule import AwaitGemms, Fetch, Release, Signal, Wait
+from tilec.ir.teams import is_handover
 from tilec.passes.target import Target
 
 SHALLOWEST = 3  # in a loop of products alone, the one in flight holds a stage that a shallower ring can't spare
@@ -34,7 +35,7 @@ def sink_gemm_waits(kernel: Kernel, target: Target) -> Kernel:
     def sink(loop: Any) -> Any:
         if not isinstance(loop, For) or not any(isinstance(op, Gemm) for op in loop.body):
             return loop
-        parts = _parts(loop.body)
+        parts = _parts(_with_lone_bracket_marked(loop.body))
         if facts.bounds(loop.step)[0] > 0 and _can_run_on(loop, parts):
             return _running_on(loop, parts)
         return loop.replace(body=tuple(op for part in parts for op in part.completed()))
@@ -70,8 +71,16 @@ def _only_issues(op: Op) -> bool:
     if isinstance(op, Gemm):
         return bool(op.plan.instruction == "wgmma")
     if isinstance(op, Signal):
-        return op.pipeline.engine == "tma"
+        return op.pipeline.engine == "tma" or "lone" in op.annotations
     return isinstance(op, Let) and all(access.buffer.scope is Scope.GLOBAL for access in op.accesses())
+
+
+def _with_lone_bracket_marked(body: Block) -> Block:
+    """In the user's own schedule a late release could deadlock, unless the loop waits for nothing but that pipeline."""
+    signals = [op for op in ops_in(body) if is_handover(op)]
+    if [type(op) for op in signals] != [Wait, Release]:
+        return body
+    return tuple(op.replace(annotations={"lone": True}) if op in signals else op for op in body)
 
 
 def _parts(body: Block) -> list[Part]:
@@ -103,7 +112,7 @@ def _can_run_on(loop: For, parts: list[Part]) -> bool:
     ahead = tuple(op for part in parts[: first + (parts[first] is not last)] for op in part.ops)
     if sums & inner or in_shared & written or sums.intersection(access.buffer for access in accesses_in(ahead)):
         return False
-    if any(wait.pipeline.engine != "tma" for wait in find(loop.body, Wait)):
+    if not all(_only_issues(wait) for part in parts for wait in find(tuple(part.ops), Wait)):
         return False
     depth = min((release.pipeline.depth for release in find(tuple(last.ops), Release)), default=SHALLOWEST)
     if parts[first] is last:

@@ -43,10 +43,14 @@ def form_roles(body: ir.Block, threads: int) -> ir.Block:
     starts = ir.find(body, InitMbarriers)
     mbarriers = [start.barriers.buffer for start in starts]
 
-    def is_done_with(op: Any) -> bool:
-        return isinstance(op, WantRegisters | InitMbarriers) or (isinstance(op, ir.Alloc) and op.buffer in mbarriers)
+    def tidy(op: Any) -> Any:
+        if isinstance(op, WantRegisters | InitMbarriers) or (isinstance(op, ir.Alloc) and op.buffer in mbarriers):
+            return []
+        if isinstance(op, Role) and not op.registers and all(isinstance(inner, Role) for inner in op.body):
+            return [inner.replace(first=op.first + inner.first) for inner in op.body if isinstance(inner, Role)]  # elif
+        return op
 
-    body = ir.rewrite(body, lambda op: [] if is_done_with(op) else op)
+    body = ir.rewrite(body, tidy)
     return (*map(ir.Alloc, mbarriers), *starts, ir.Barrier(), *body) if starts else body
 
 

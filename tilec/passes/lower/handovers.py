@@ -41,7 +41,7 @@ def lower_role_pipeline_op(context: Context, op: Op) -> None:
                 _show_to_tma(context)
         case Acquire(pipeline, stage):
             build.intrinsic(".acquire", pipeline, result=stage)
-        case Fetch(pipeline, src, dst, "tma"):
+        case Fetch(pipeline, src, dst, engine="tma"):
             _load(context, src, dst, Apply(".signal", (pipeline,)))
         case Fetch():
             fetch_by_threads(context, op)

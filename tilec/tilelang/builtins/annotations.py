@@ -19,7 +19,9 @@ HINTS = {
         annotate_producer_reg_dealloc annotate_consumer_reg_alloc annotate_min_blocks_per_sm
     """,
     "tilec checks at each launch whether arguments overlap": "annotate_restrict_buffers",
-    "copies and products are complete wherever their results are used": "wait_wgmma fence_proxy_async",
+    "copies and products are complete wherever their results are used": """
+        wait_wgmma fence_proxy_async ptx_commit_group ptx_wait_group
+    """,
     "it only tunes TileLang's own compiler": "annotate_l2_hit_ratio func_attr",
 }
 LANGUAGE.add("Layout", Layout, GROUP)

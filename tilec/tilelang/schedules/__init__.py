@@ -6,7 +6,8 @@
 | `statements.py`  | The kernel as a tree of named statements                             |
 | `timetable.py`   | What each role does in each scope, in which order, and how late      |
 | `validity.py`    | That the timetables compute what the sequential kernel does          |
-| `traffic.py`     | That each pipeline is filled as often as it is emptied, and can move |
+| `traffic.py`     | That each pipeline is filled as often as it is emptied               |
+| `rehearsal.py`   | That the roles neither deadlock nor race                             |
 | `weaving.py`     | The IR of each role                                                  |
 """
 
@@ -17,6 +18,7 @@ from dataclasses import dataclass
 from tilec import ir
 from tilec.diagnostics import CompileError
 from tilec.tilelang.schedules.description import ScheduleError, WSSchedule
+from tilec.tilelang.schedules.rehearsal import rehearse
 from tilec.tilelang.schedules.statements import Source
 from tilec.tilelang.schedules.timetable import timetables
 from tilec.tilelang.schedules.traffic import check_traffic
@@ -44,6 +46,7 @@ def apply_schedule(body: ir.Block) -> ir.Block:
         tables = timetables(source, attach.schedule)
         check_validity(source, attach.schedule, tables)
         check_traffic(attach.schedule, tables)
+        rehearse(attach.schedule, tables)
     except ScheduleError as error:
         error.location = error.location or attach.location
         raise

@@ -1,19 +1,16 @@
-"""Check the traffic on a schedule's pipelines, by counting brackets and then by playing them through."""
+"""Check that each pipeline links one producer to one consumer, and is filled as often as it is emptied."""
 
 from __future__ import annotations
 
 import itertools
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from tilec import ir
-from tilec.tilelang.schedules.description import ScheduleError, WSPipeline, WSSchedule, WSSync, WSSyncKind, scope_title
+from tilec.tilelang.schedules.description import ScheduleError, WSPipeline, WSSchedule, WSSync, scope_title
 from tilec.tilelang.schedules.statements import Statement
 from tilec.tilelang.schedules.timetable import Step, Timetables
-
-FEWEST_PASSES = 2
-MOST_EVENTS = 20_000  # of one role; a play-through of deeply nested loops is cut short there
 
 
 class Bracket(NamedTuple):
@@ -32,10 +29,6 @@ def check_traffic(schedule: WSSchedule, tables: Timetables) -> None:
         if common and not all(_nest(a.scopes, b.scopes) for a in by_pipeline[first] for b in by_pipeline[second]):
             both = f"the pipelines `{first.name}` and `{second.name}`"
             raise ScheduleError(f"`{common[0].name}` is in {both}, whose scopes do not nest")
-    stages = [bracket.sync.stage for bracket in brackets] or [0]
-    long_enough = FEWEST_PASSES + max((p.depth for p in schedule.pipelines), default=0) + max(stages) - min(stages)
-    for passes in (FEWEST_PASSES, long_enough):
-        _play(schedule, tables, passes)
 
 
 def _brackets(role: str, scope: Step, around: tuple[Statement, ...]) -> Iterator[Bracket]:
@@ -81,47 +74,3 @@ def _frequency(bracket: Bracket) -> Hashable:
         return (loop.start, loop.stop, scope.guards) if isinstance(loop, ir.For) and not loop.accesses() else scope
 
     return tuple(map(trips, bracket.scopes[1:]))
-
-
-def _events(scope: Step, passes: int) -> Iterator[WSSync]:
-    """What a role does to pipelines, if each loop makes `passes`; a long run stops where a constant bound does."""
-    if isinstance(scope.entry, WSSync):
-        yield scope.entry
-        return
-    trips = passes if scope.entry.ops else 1
-    match scope.entry.ops:
-        case (ir.For(start=ir.Const(start), stop=ir.Const(stop)),) if passes > FEWEST_PASSES:
-            trips = min(passes, stop - start)
-    for turn in range(trips + max((step.lag for step in scope.steps), default=0)):
-        for step in scope.steps:
-            if 0 <= turn - step.lag < trips:
-                yield from _events(step, passes)
-
-
-def _play(schedule: WSSchedule, tables: Timetables, passes: int) -> None:
-    queues = {role.name: deque(itertools.islice(_events(table, passes), MOST_EVENTS)) for role, table in tables.items()}
-    is_cut_short = any(len(queue) == MOST_EVENTS for queue in queues.values())
-    empty = Counter({pipeline.name: pipeline.depth for pipeline in schedule.pipelines})
-    full: Counter[str] = Counter()
-    effects = {
-        WSSyncKind.PRODUCER_ACQUIRE: (empty, -1),
-        WSSyncKind.PRODUCER_COMMIT: (full, 1),
-        WSSyncKind.CONSUMER_WAIT: (full, -1),
-        WSSyncKind.CONSUMER_RELEASE: (empty, 1),
-    }
-
-    def advance(queue: deque[WSSync]) -> bool:
-        versions, change = effects[queue[0].kind]
-        if is_possible := versions[queue[0].pipeline] + change >= 0:
-            versions[queue.popleft().pipeline] += change
-        return is_possible
-
-    while any(queue and advance(queue) for queue in queues.values()):
-        pass
-    stuck = [f"`{role}` waits in {queue[0]}" for role, queue in queues.items() if queue]
-    if stuck and not is_cut_short:
-        raise ScheduleError(
-            f"the schedule deadlocks: {', and '.join(stuck)}",
-            hint="a role waits for something that another does only after a wait of its own; reorder their entries,"
-            " or make a pipeline deeper",
-        )

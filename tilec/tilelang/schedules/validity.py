@@ -41,8 +41,7 @@ def _check_order(scope: Step, role: WSRole, schedule: WSSchedule, facts: Facts) 
             continue
         for a, b in itertools.product(early.accesses(), late.accesses()):
             has_versions = is_after and schedule.guarding(a.buffer)
-            commute = ir.Mode.ATOMIC in a.mode & b.mode or not (a.writes or b.writes)
-            if a.buffer is b.buffer and not (has_versions or commute) and may_meet(a.view, b.view, facts):
+            if a.buffer is b.buffer and not (has_versions or commute(a, b)) and may_meet(a.view, b.view, facts):
                 order = f"only after the next iteration's {first.title}" if is_after else f"before {first.title}"
                 raise ScheduleError(
                     f"role `{role.name}` would run {second.title} {order}, and both use `{a.buffer.name}`",
@@ -51,6 +50,10 @@ def _check_order(scope: Step, role: WSRole, schedule: WSSchedule, facts: Facts) 
                 )
     for step in scope.steps:
         _check_order(step, role, schedule, facts)
+
+
+def commute(a: ir.Access, b: ir.Access) -> bool:
+    return ir.Mode.ATOMIC in a.mode & b.mode or not (a.writes or b.writes)
 
 
 def _are_sums(first: Statement, second: Statement) -> bool:
