@@ -42,7 +42,9 @@ _CLANG_SANITIZER_FLAGS = (
     "-mllvm",
     "-tsan-instrument-read-before-write",
 )
-_LOCAL_ARRAY = re.compile(r"^ +(?!return )[\w:]+ (\w+)(?:\[\d+\])+;$", re.MULTILINE)
+# The arrays that only carry a vector to or from memory are too many, and too short-lived, to be worth checking.
+_LOCAL_ARRAY = re.compile(r"^ +(?!return )[\w:]+ (?!\w+_run[\[_])(\w+)(?:\[\d+\])+;$", re.MULTILINE)
+_CONSTANT_POINTER = re.compile(r"\s*const [\w:]+\*")
 
 ArrayRange = tuple[str, *tuple[int, ...]]
 
@@ -93,6 +95,8 @@ class Function:
         self._entry = ctypes.cast(library.tc_entry, ctypes.c_void_p).value
         library.tc_parameter_sizes.restype = ctypes.POINTER(ctypes.c_uint32)
         self.parameter_sizes: tuple[int, ...] = tuple(itertools.takewhile(bool, library.tc_parameter_sizes()))
+        signature = re.search(rf"\b{re.escape(program.symbol)}\((.*?)\)", program.source, re.DOTALL)
+        self._declarations = signature[1].split(",") if signature else []
 
     def launch(
         self,
@@ -124,6 +128,8 @@ class Function:
         ctypes.memmove(start, b"".join(slots), len(storage) - 64)
         addresses = list(itertools.accumulate(map(len, slots), initial=start))
         ranges = [native.Array(name.encode(errors="replace"), *rest) for name, *rest in arrays]
+        for array in ranges if self.sanitize else ():
+            array.is_only_read = self._only_reads(array, arguments)
 
         request = native.Request(
             entry=self._entry,
@@ -139,6 +145,13 @@ class Function:
         )
         if found := native.run(request):
             raise self._program.error(found, self.sanitize)
+
+    def _only_reads(self, array: native.Array, arguments: Sequence[bytes]) -> bool:
+        """Whether each pointer into the array is to const. The sanitizer then need not remember who read it."""
+        pairs = zip(self._declarations, arguments, strict=False)
+        offsets = ((text, int.from_bytes(value, "little") - (array.start or 0)) for text, value in pairs if "*" in text)
+        pointers = [text for text, offset in offsets if 0 <= offset < array.bytes]
+        return bool(pointers) and all(map(_CONSTANT_POINTER.match, pointers))
 
     def _check(self, grid: tuple[int, int, int], threads: int, shared_bytes: int, arguments: Sequence[bytes]) -> None:
         if len(grid) != 3 or not all(0 <= extent <= limit for extent, limit in zip(grid, MAX_GRID, strict=True)):

@@ -44,6 +44,7 @@ class Array(ctypes.Structure):
         ("bytes", ctypes.c_uint64),
         ("element_bytes", ctypes.c_uint32),
         ("written", ctypes.c_void_p),
+        ("is_only_read", ctypes.c_bool),
     )
 
 

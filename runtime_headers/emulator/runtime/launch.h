@@ -28,6 +28,7 @@ struct Array {
   u64 bytes;
   u32 element_bytes;  // 0 if unknown
   u8* written;        // of a workspace, a flag for each byte, which lasts from one launch to the next; else null
+  bool is_only_read;
 };
 struct Request {
   void (*entry)(void* const* arguments);

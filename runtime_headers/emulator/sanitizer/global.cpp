@@ -67,6 +67,7 @@ GlobalMemory::GlobalMemory(Launch& launch) : launch_(launch) {
     region.pages = static_cast<std::atomic<LockedPage*>*>(calloc(pages, sizeof(*region.pages)));
     for (const Array* array = launch.arrays; array < launch.arrays + launch.array_count; ++array) {
       if (array->start == region.start && array->start + array->bytes == region.end) region.written = array->written;
+      if (region.start <= array->start && array->start < region.end) region.is_only_read &= array->is_only_read;
     }
   }
 }
@@ -121,6 +122,7 @@ void GlobalMemory::check(const Access& access, const Timeline& thread, bool bloc
   const Region* const region = region_of(access.start);
   if (!region) return;
   if (region->written) track_workspace(*region, access);
+  if (region->is_only_read && access.kind == Kind::READ) return;
   const u32 site = static_cast<const char*>(access.site) - launch_.library_start;
   const Record mine = {access.stamp.clock, block_number(), access.thread, site, u32(access.kind), false};
   const auto is_before = [&](const Record& other) {

@@ -45,6 +45,7 @@ class GlobalMemory {
     const char *start, *end;
     std::atomic<LockedPage*>* pages;
     u8* written = nullptr;  // of a workspace
+    bool is_only_read = true;
   };
 
   const Region* region_of(const char* p) const;
