@@ -11,7 +11,7 @@ from handmade import write_package
 from numpy.testing import assert_array_equal
 from test_runtime_devices import OnlyDLPack
 
-from tilec.runtime import DeviceError, Package, libcuda
+from tilec.runtime import Package, libcuda
 
 pytestmark = pytest.mark.gpu
 DELAY = 50_000_000  # cycles, so that work on the wrong stream would overtake
@@ -114,14 +114,10 @@ def test_host_arrays_are_refused(kernel):
         kernel("scaled")(np.ones(2, np.float32), 1)
 
 
-def test_code_for_an_older_gpu_runs_or_says_why_not(tmp_path, device, put):
+def test_code_for_an_older_gpu_runs(tmp_path, device, put):
     out = put([0, 0])
-    try:
-        Package(write_package(tmp_path, "sm_80")).kernel("scale")(put([1, 2]), out, 2)
-    except DeviceError as error:  # a driver refuses PTX that is newer than itself
-        assert "PTX" in str(error) and f"--arch {device.arch}" in str(error)
-    else:
-        assert_array_equal(out.numpy(), [2, 4])
+    Package(write_package(tmp_path, "sm_80")).kernel("scale")(put([1, 2]), out, 2)
+    assert_array_equal(out.numpy(), [2, 4])
 
 
 def test_a_process_with_no_other_cuda_library_ends_cleanly(package_folder, device):

@@ -21,7 +21,7 @@ MAX_PLANS = 1024
 _tensor_types: set[type] = set()  # torch.Tensor and its subclasses, as calls reveal them
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class _Signature:
     """What is remembered about the calls that have the same types, shapes, strides, `dim` and device."""
 
@@ -32,6 +32,7 @@ class _Signature:
     current_stream: Callable[[], int]
     has_tensors: bool
     is_stale: Callable[[], bool] | None  # for calls whose device depends on settings, and not on the arrays
+    follower: _Signature | None = None  # that of the next call, the last time; a model's layers come round in order
 
 
 class Kernel:
@@ -82,7 +83,8 @@ class Kernel:
         if stream is not None:
             stream = stream_handle(stream)
 
-        known, values = self._last, None
+        last, values = self._last, None
+        known = last and (last.follower or last)
         owners_streams: Sequence[int] = ()
         if known and gradients is None and dim == known.dim and device is known.chosen_device:
             try:
@@ -91,7 +93,9 @@ class Kernel:
                 values = None
         if not known or not values or (known.is_stale and known.is_stale()):
             known, values, owners_streams = self._look_up(arguments, gradients, dim, stream, device)
-            self._last = known
+            if last:
+                last.follower = known
+        self._last = known
 
         plan = known.plan
         if stream is None:

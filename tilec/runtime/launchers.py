@@ -29,6 +29,7 @@ class _Frame:
 
     def __init__(self, function: c_void_p, size: int) -> None:
         self.config = ctypes.create_string_buffer(_CONFIG.size)
+        self.grid, self.stream = (0, 0, 0), 0  # those that `config` holds
         buffer, self._size = ctypes.create_string_buffer(size + 1), c_size_t(size)
         self.parameters = memoryview(buffer).cast("B")[:size]
         buffer_key, size_key = 1, 2
@@ -53,8 +54,10 @@ class LibcudaLauncher:
             frame = self._idle_frames.pop()
         except IndexError:
             frame = _Frame(self._function, len(packed))
-        x, y, z = grid
-        _CONFIG.pack_into(frame.config, 0, x, y, z, self._threads, 1, 1, self._shared_bytes, stream)
+        if grid is not frame.grid or stream != frame.stream:
+            x, y, z = grid
+            _CONFIG.pack_into(frame.config, 0, x, y, z, self._threads, 1, 1, self._shared_bytes, stream)
+            frame.grid, frame.stream = grid, stream
         frame.parameters[:] = packed
         status = frame.start()
         self._idle_frames.append(frame)

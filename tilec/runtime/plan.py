@@ -16,7 +16,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import pytorch
 from .array import Array
@@ -53,9 +53,16 @@ def shared_bytes(variant: Entry) -> int:
     return max((memory["dynamic_bytes"] + memory.get("static_bytes", 0) for memory in memories), default=0)
 
 
-class _Candidate(NamedTuple):
-    fits: Callable[[list[Any]], bool]
-    prepare: Callable[[], Launch]  # loads the variant, and is remembered from then on
+class _Candidate:
+    """A variant that some calls of the signature may take. The first to launch it loads it."""
+
+    def __init__(self, fits: Callable[[list[Any]], bool], prepare: Callable[[], Launch]) -> None:
+        def load_and_launch(values: list[Any]) -> None:
+            self.launch = prepare()
+            self.launch(values)
+
+        self.fits = fits
+        self.launch: Launch = load_and_launch
 
 
 class Plan:
@@ -98,7 +105,7 @@ class Plan:
         else:
             candidate = self._extend(values)
         values.append(stream)
-        candidate.prepare()(values)
+        candidate.launch(values)
         if not outputs:
             return None
         if self.device.capture:
@@ -155,7 +162,7 @@ class Plan:
         condition = fold(all_of([*variant.entry["requires"], *aligned]), scope)
         if is_known(condition) and not condition:
             return None
-        prepare = functools.cache(lambda: self._prepare(variant, binding, workspaces))
+        prepare = functools.partial(self._prepare, variant, binding, workspaces)
         self._candidates.append(_Candidate(to_function(condition), prepare))
         return self._candidates[-1]
 

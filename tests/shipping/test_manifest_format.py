@@ -1,0 +1,44 @@
+"""The manifest is a promise: to other programs that read it, and to packages that were built long ago."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from shipping import ROOT
+
+from tilec.runtime import Array, Package
+from tilec.toolchain.nvrtc import compile_cuda
+from tilec.toolchain.paths import HEADERS
+
+KEPT = Path(__file__).with_name("format_1")
+
+
+def test_manifests_fit_the_schema(shipped_folder):
+    jsonschema = pytest.importorskip("jsonschema")
+    schema = json.loads((ROOT / "docs" / "manifest.schema.json").read_text())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    validator = jsonschema.Draft202012Validator(schema)
+    for folder in (shipped_folder, KEPT):
+        validator.validate(manifest := json.loads((folder / "manifest.json").read_text()))
+    manifest["kernels"][0]["variants"][0]["requires"].append(["==", ["**", 2, 3], 8])
+    assert not validator.is_valid(manifest)
+
+
+def test_a_package_of_format_1_still_runs(tmp_path, device):
+    """Only its source and manifest are kept, so it is given today's headers and, for a GPU, is compiled again."""
+    folder = Path(shutil.copytree(KEPT, tmp_path / "kept"))
+    shutil.copytree(HEADERS, folder / "include")
+    for source in () if device.is_emulator else folder.glob("*.cu"):
+        binary = compile_cuda(source.read_text(), source.name, "sm_80")
+        source.with_suffix(".ptx").write_text(binary.ptx)
+        source.with_suffix(".cubin").write_bytes(binary.cubin)
+    package = Package(folder)
+
+    x, y, x_grad, seed = (Array.from_numpy(device, np.float32(row)) for row in ([1, 2, 3], [0] * 3, [0] * 3, [1] * 3))
+    mirrored = package.kernel("mirrored")(x, 10)
+    assert (mirrored.numpy() if isinstance(mirrored, Array) else mirrored).tolist() == [1, 2, 3, 13, 12, 11]
+    package.kernel("square")(x, y, dim=3)
+    package.kernel("square").backward(x, y, dim=3, grads={"x": x_grad, "y": seed})
+    assert (y.numpy().tolist(), x_grad.numpy().tolist()) == ([1, 4, 9], [2, 4, 6])
