@@ -34,6 +34,7 @@ RUNTIME_FLAGS = (
     "-DTC_EMULATED_WGMMA",
 )
 
+_loading = threading.Lock()
 _turn = threading.Lock()  # one launch at a time: each takes every core, and the process's signal handlers
 
 
@@ -69,9 +70,14 @@ def runtime_source() -> str:
     return "".join(f'#include "{file.relative_to(HEADERS)}"\n' for file in files)
 
 
-@functools.cache
 def runtime() -> ctypes.CDLL:
-    """Kernels' libraries find their undefined symbols in this one, so it is loaded first, and globally."""
+    """Kernels' libraries find their undefined symbols in this one, so it is loaded first, globally, and only once."""
+    with _loading:
+        return _loaded_runtime()
+
+
+@functools.cache
+def _loaded_runtime() -> ctypes.CDLL:
     library = host.open_library(
         host.compile_library(runtime_source(), RUNTIME_FLAGS, tile_headers=None), ctypes.RTLD_GLOBAL
     )
