@@ -165,6 +165,20 @@ def test_a_named_barrier_hands_an_operand_to_another_team(number, rng):
     np.testing.assert_array_equal(c, (a.astype("float32") @ a.astype("float32")).T)
 
 
+def test_a_teams_barrier_avoids_every_number_that_the_user_may_compute():
+    @T.prim_func
+    def kernel(X: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=384):
+            s, t = T.alloc_shared((64, 64), "float32"), T.alloc_shared((64, 64), "float32")
+            T.sync_threads(1 + T.get_warp_group_idx(), 128)
+            with T.ws(0):
+                T.copy(X, s)
+                T.transpose(s, t)
+                T.copy(t, X)
+
+    assert "sync_named(4, 128)" in source_of(kernel, "sm_90a")
+
+
 def test_three_branches_of_an_elif_move_registers_and_pass_a_tile_along(rng):
     @T.prim_func
     def relay(X: T.Tensor((4, 512), "float32"), Y: T.Tensor((4, 512), "float32")):

@@ -20,7 +20,7 @@ class Context:
         self.facts.ranges[THREAD] = (0, kernel.team - 1)  # the only threads that compute with their index
         self.kernel, self.block = kernel, range(kernel.threads)
         self.threads = self.block  # those of the block that run the code at hand
-        self.named_barriers = find(kernel.body, NamedBarrier)
+        self.named_barriers = [self.facts.bounds(op.number) for op in find(kernel.body, NamedBarrier)]
         self.barrier_numbers: dict[range | int, int] = {}  # for each team that has needed one
         self.openings = {op.pipeline: op for op in find(kernel.body, Open)}
         self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)

@@ -67,7 +67,7 @@ def lower_named_barrier(context: Context, op: NamedBarrier) -> None:
 def _barrier_number(context: Context, owner: range | int, op: Op) -> int:
     numbers = context.barrier_numbers
     if owner not in numbers:
-        spans = [context.facts.bounds(named.number) for named in context.named_barriers]
+        spans = context.named_barriers
         free = [n for n in range(1, HARDWARE_BARRIERS) if not any(low <= n <= high for low, high in spans)]
         if len(numbers) >= len(free):
             raise CompileError(
