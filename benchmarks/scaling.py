@@ -37,7 +37,7 @@ def long(x: T.Tensor((4096, 256), "float32"), y: T.Tensor((4096, 256), "float32"
 {}
 """
 
-# A kernel is its first lines, a step that is repeated with {n} counting up from 1 and {p} one behind, and its last line.
+# A kernel is its first lines, a step that repeats with {n} counting from 1 and {p} one behind, and its last line.
 KERNELS = {
     "warp scalars": (WARP, "v0 = x[i, 0]", "v{n} = wp.sin(v{p}) * x[i, {n}] + {n}.0", "y[i, 0] = v{n}"),
     "warp stores": (WARP, "", "y[i, {n}] = x[i, {n}] + y[i, {p}]", ""),

@@ -34,7 +34,8 @@ class Names:
     def __init__(self) -> None:
         self._names: dict[Hashable, str] = {}
         self._taken: set[str] = set()
-        self._scope: list[str] = []
+        self._counts: dict[str, int] = {}  # for each base, the number up to which its names are all taken
+        self._scope: list[tuple[str, str, int]] = []  # each name of this block, its base, and the count before it
 
     def __getitem__(self, owner: Hashable) -> str:
         return self._names[owner]
@@ -44,12 +45,13 @@ class Names:
 
     def declare(self, owner: Hashable, wanted: str) -> str:
         name = base = identifier(wanted)
-        count = 1
+        count = before = self._counts.get(base, 1)
         while name in self._taken:
             count += 1
             name = f"{base.rstrip('_')}_{count}"
         self._taken.add(name)
-        self._scope.append(name)
+        self._counts[base] = count
+        self._scope.append((name, base, before))
         self._names[owner] = name
         return name
 
@@ -57,5 +59,7 @@ class Names:
     def block(self) -> Iterator[None]:
         outer, self._scope = self._scope, []
         yield
-        self._taken.difference_update(self._scope)
+        for name, base, before in reversed(self._scope):
+            self._taken.remove(name)
+            self._counts[base] = before
         self._scope = outer
