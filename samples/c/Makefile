@@ -1,6 +1,7 @@
 TILEC ?= tilec
 BUILD ?= build
 CFLAGS ?= -O2 -std=c99 -Wall -Wextra
+LDFLAGS ?= $(addprefix -L,$(subst :, ,$(LD_LIBRARY_PATH)))  # where a container may keep the driver
 
 .PHONY: run
 run: $(BUILD)/gemm
