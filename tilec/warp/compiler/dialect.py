@@ -279,6 +279,7 @@ def _check_callable_here(callee: Any, arguments: list[Any]) -> None:
             hint="pass its result as an argument",
         )
     is_ours = module.startswith("tilec.") or is_element_type(callee) or callee in CONTAINER_FUNCTIONS
+    is_ours = is_ours or (name in BUILTINS.entries and BUILTINS.entries[name].value is callee)
     if not is_ours and _depends_on_run_time(arguments):
         hint = "use a function of wp, or decorate your own with @wp.func"
         raise fault(TypeError, f"`{name}` is plain Python, so it cannot take run-time values", hint=hint)
