@@ -57,12 +57,12 @@ class _Candidate:
     """A variant that some calls of the signature may take. The first to launch it loads it."""
 
     def __init__(self, fits: Callable[[list[Any]], bool], prepare: Callable[[], Launch]) -> None:
-        def load_and_launch(values: list[Any]) -> None:
-            self.launch = prepare()
-            self.launch(values)
+        self.fits, self._prepare = fits, prepare
+        self.launch: Launch = self._load_and_launch
 
-        self.fits = fits
-        self.launch: Launch = load_and_launch
+    def _load_and_launch(self, values: list[Any]) -> None:
+        self.launch = self._prepare()
+        self.launch(values)
 
 
 class Plan:
