@@ -81,6 +81,21 @@ def test_registers_stay_unless_moving_them_is_safe(target, options):
     assert "_registers<" not in source_of(ring_gemm(**options), target)
 
 
+def test_a_team_that_computes_in_float64_keeps_its_registers():
+    @T.prim_func
+    def kernel(X: T.Tensor((256,), "float64"), Y: T.Tensor((256,), "float64")):
+        with T.Kernel(1, threads=384):
+            with T.ws(0):
+                T.dec_max_nreg(40)
+                for i in T.Parallel(256):
+                    X[i] = T.pow(X[i], T.sin(X[i]))
+            with T.ws(1):
+                T.inc_max_nreg(232)
+                T.clear(Y)
+
+    assert "_registers<" not in source_of(kernel, "sm_90a")
+
+
 def test_the_block_loads_slices_and_stores_a_tile(placed, rng):
     @T.prim_func
     def twice(X: T.Tensor((3, 8, 64), "float32"), Y: T.Tensor((3, 8, 64), "float32")):

@@ -12,7 +12,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from tilec.ir import Block, Kernel, While, accesses_in, find, ops_in, rewrite
+from tilec.ir import Block, Call, Kernel, While, accesses_in, f64, find, ops_in, rewrite
 from tilec.ir.handovers import AwaitPhase, NamedBarrier
 from tilec.ir.program import Remark
 from tilec.ir.schedule import Role
@@ -96,6 +96,9 @@ def _obstacle(kernel: Kernel, start: Block, roles: list[Role], groups: dict[rang
         return "the roles ask for more than the block has"
     if any(0 < role.registers < min(at_launch, _needed(role)) for role in roles):
         return "a role would be left with too few for its fragments"
+    # The subroutines of float64 maths make ptxas fail, or crash, after a thread has given registers up.
+    if any(0 < role.registers < at_launch and call.dtype is f64 for role in roles for call in find(role, Call)):
+        return "a role that would give some up computes in float64"
     return None
 
 
