@@ -79,6 +79,7 @@ def _compiled(node):
 class Interpreter:
     def __init__(self, names, adds_atomically):
         self.names, self.adds_atomically = {**names, "_index": np.s_}, adds_atomically
+        self.holders = {}  # of each variable, the lanes that first bound it
 
     def value(self, node):
         return eval(_compiled(node), self.names)
@@ -125,7 +126,7 @@ class Interpreter:
             self.value(target.value)[self.index(target)] = value
         elif isinstance(target, ast.Tuple):
             self.bind(target, value)
-        elif isinstance(value, Cells) or np.all(Lanes.active):
+        elif isinstance(value, Cells) or np.array_equal(self.holders.setdefault(target.id, Lanes.active), Lanes.active):
             self.names[target.id] = value
         else:
             old = self.names.get(target.id, 0)

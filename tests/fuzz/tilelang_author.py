@@ -21,13 +21,13 @@ class TileLangAuthor(Author):
     STATEMENTS: ClassVar = {
         **{"load": 1, "revisit": 2, "parallel": 7, "serial_fold": 1, "copy": 2, "fill": 1, "reduce": 3, "scan": 2},
         **{"gemm": 2, "gemm_loop": 3, "attention_loop": 1, "loop": 3, "while_loop": 0.5, "branch": 2},
-        **{"threads_at_work": 1.5, "add_tile": 0.7, "reshape": 0.5},
+        **{"threads_at_work": 1.5, "add_tile": 0.7, "reshape": 0.5, "team_branch": 2},
     }
     may_alias = True
 
     def __init__(self, rng):
         super().__init__(rng)
-        self.declarations = []
+        self.declarations, self.in_team = [], False
         if self.for_tensor_cores:
             self.STATEMENTS = self.STATEMENTS | {"gemm_loop": 9, "attention_loop": 4, "gemm": 4, "threads_at_work": 1}
 
@@ -285,7 +285,19 @@ class TileLangAuthor(Author):
             values = values or self.load((n, depth), dtype, "shared", along=(step, "0"))
             self.say(f"T.gemm({weights}, {self.read(values)}, {self.written(result)})")
 
-    # Single threads.
+    # Teams and single threads.
+
+    def team_branch(self):
+        """Tile operations that only some warps run. They take effect in program order all the same."""
+        if self.in_team or self.threads % 32 or self.threads == 32:
+            return self.branch()
+        border = self.pick([*range(32, self.threads, 32), *[128] * 6 * (self.threads > 128)])
+        headings = [f"if thread {self.pick(['<', '>='])} {border}:", "else:"]
+        self.in_team = True
+        for heading in headings[: self.pick([1, 2])]:
+            with self.block(heading):
+                self.statements(1, 2)
+        self.in_team = False
 
     def suits_threads(self, tile):
         return tile.scope == "shared" and tile.dtype in ("float32", "int32")
