@@ -1,11 +1,12 @@
 """The kernels of a transformer block. Only the depth of a head is fixed; every other size is read at each call.
 
-The products have written backward kernels, which match them by their parameters' names. tilec derives the rest.
+Each has a written backward kernel, matched to it by their parameters' names. A derived one adds to its gradients
+atomically, so these, which store each element once, move less memory.
 """
 
 import tilelang
 import tilelang.language as T
-from block_attention import attention, attention_backward  # noqa: F401 (what has a name here is built)
+from block_attention import FAST_MATH, attention, attention_backward  # noqa: F401 (what has a name here is built)
 
 import tilec
 
@@ -16,7 +17,7 @@ EPSILON = 1e-5
 
 rows, width, outputs = T.dynamic("rows"), T.dynamic("width"), T.dynamic("outputs")
 Inputs, Outputs = T.Tensor((rows, width), DTYPE), T.Tensor((rows, outputs), DTYPE)
-Weights = T.Tensor((outputs, width), DTYPE)
+Weights, Residual = T.Tensor((outputs, width), DTYPE), T.Tensor((rows, width), "float32")
 
 
 @T.macro
@@ -60,19 +61,25 @@ def linear_backward():
     return main
 
 
+@T.macro
+def row_mean(A, B, row):
+    """The mean of A * B along a row."""
+    terms, total = T.alloc_fragment((RUN,), "float32"), T.alloc_fragment((1,), "float32")
+    T.clear(terms)
+    for step in T.serial(T.ceildiv(width, RUN)):
+        for i in T.Parallel(RUN):
+            terms[i] += A[row, step * RUN + i] * B[row, step * RUN + i]
+    T.reduce_sum(terms, total, dim=0)
+    return total[0] / width
+
+
 @tilelang.jit(out_idx=[1])
 def norm():
     @T.prim_func
-    def main(X: T.Tensor((rows, width), "float32"), Y: Inputs):
+    def main(X: Residual, Y: Inputs):
         """Divide each row by the root of its mean square."""
         with T.Kernel(rows, threads=128) as row:
-            squares, total = T.alloc_fragment((RUN,), "float32"), T.alloc_fragment((1,), "float32")
-            T.clear(squares)
-            for step in T.serial(T.ceildiv(width, RUN)):
-                for i in T.Parallel(RUN):
-                    squares[i] += X[row, step * RUN + i] * X[row, step * RUN + i]
-            T.reduce_sum(squares, total, dim=0)
-            scale = T.rsqrt(total[0] / width + EPSILON)
+            scale = T.rsqrt(row_mean(X, X, row) + EPSILON)
             for step in T.serial(T.ceildiv(width, RUN)):
                 for i in T.Parallel(RUN):
                     Y[row, step * RUN + i] = X[row, step * RUN + i] * scale
@@ -80,20 +87,47 @@ def norm():
     return main
 
 
-@tilelang.jit(out_idx=[1], pass_configs={tilelang.PassConfigKey.TL_ENABLE_FAST_MATH: True})
-def silu():
+@tilelang.jit(out_idx=[2])
+def norm_backward():
     @T.prim_func
-    def main(X: Inputs, Y: Inputs):
-        """Y = X * sigmoid(X)."""
-        with T.Kernel(rows, T.ceildiv(width, RUN), threads=128) as (row, step):
-            for i in T.Parallel(RUN):
-                value = T.cast(X[row, step * RUN + i], "float32")
-                Y[row, step * RUN + i] = value / (1 + T.exp(-value))
+    def main(X: Residual, Y_grad: Inputs, X_grad: Residual):
+        with T.Kernel(rows, threads=128) as row:
+            scale = T.rsqrt(row_mean(X, X, row) + EPSILON)
+            pull = row_mean(X, Y_grad, row) * scale * scale
+            for step in T.serial(T.ceildiv(width, RUN)):
+                for i in T.Parallel(RUN):
+                    X_grad[row, step * RUN + i] = (Y_grad[row, step * RUN + i] - X[row, step * RUN + i] * pull) * scale
 
     return main
 
 
-norm = tilec.export(norm, backward=True)
-silu = tilec.export(silu, backward=True)
-linear = tilec.export(linear, backward="linear_backward")
+@tilelang.jit(out_idx=[1], pass_configs=FAST_MATH)
+def silu():
+    @T.prim_func
+    def main(X: Inputs, Y: Inputs):
+        """Y = X * sigmoid(X)."""
+        with T.Kernel(T.ceildiv(width, RUN), rows, threads=128) as (step, row):
+            for i in T.Parallel(RUN):
+                value = T.cast(X[row, step * RUN + i], "float32")
+                Y[row, step * RUN + i] = value * T.sigmoid(value)
+
+    return main
+
+
+@tilelang.jit(out_idx=[2], pass_configs=FAST_MATH)
+def silu_backward():
+    @T.prim_func
+    def main(X: Inputs, Y_grad: Inputs, X_grad: Inputs):
+        with T.Kernel(T.ceildiv(width, RUN), rows, threads=128) as (step, row):
+            for i in T.Parallel(RUN):
+                value = T.cast(X[row, step * RUN + i], "float32")
+                gate = T.sigmoid(value)
+                X_grad[row, step * RUN + i] = Y_grad[row, step * RUN + i] * gate * (1 + value * (1 - gate))
+
+    return main
+
+
 attention = tilec.export(attention, backward="attention_backward")
+linear = tilec.export(linear, backward="linear_backward")
+norm = tilec.export(norm, backward="norm_backward")
+silu = tilec.export(silu, backward="silu_backward")

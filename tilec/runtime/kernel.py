@@ -278,6 +278,10 @@ def _bind_variant(
 ) -> None:
     """Bind the symbols that belong to one variant: those of `dim=`, and of the gradients."""
     binding.scope.symbols.update(zip(variant.get("dim") or (), dim or (), strict=True))
+    offered = [param["of"] for param in variant.get("gradients", ())]
+    for name, given in gradients.items():
+        if name not in offered and not given.is_absent:
+            raise TypeError(f"{given.subject} is not computed by this backward pass, so it must be left out")
     for param in variant.get("gradients", ()):
         given = gradients[param["of"]]
         argument = Argument(param, given.layout, given.address, given.subject)

@@ -51,17 +51,20 @@ class Operators:
         return self._operators[name].overload
 
     def _define(self, name: str, schema: str, launch: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+        namespace, name = getattr(torch.ops, self._namespace), ascii_name(name)
+        while name in vars(namespace):  # an earlier operator, or an attribute such as `name`
+            name += "_"
         self._library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
         self._library.impl(name, launch, "CompositeExplicitAutograd")
         torch.library.register_fake(f"{self._namespace}::{name}", fake, lib=self._library)
-        return getattr(getattr(torch.ops, self._namespace), name).default
+        return getattr(namespace, name).default
 
     def _register(self, operator: _Operator) -> None:
-        name = ascii_name(operator.signature.name)
-        operator.overload = self._define(name, operator.signature.forward_schema(), operator.launch, operator.fake)
-        self._library.impl(name, operator.with_autograd, "Autograd")
+        signature = operator.signature
+        operator.overload = self._define(signature.name, signature.forward_schema(), operator.launch, operator.fake)
+        self._library.impl(operator.overload, operator.with_autograd, "Autograd")
         for device_type, key in _AUTOCAST_KEYS.items():
-            self._library.impl(name, operator.with_autocast(device_type), key)
+            self._library.impl(operator.overload, operator.with_autocast(device_type), key)
 
     def _adjoint(self, entry: Entry) -> Adjoint:
         operator = self._operators[entry["name"]]
@@ -70,7 +73,7 @@ class Operators:
             return WrittenAdjoint(operator.signature, written.signature, written.overload)
         if "backward" not in directions_of(entry):
             return MissingAdjoint(operator.signature)
-        name, schema = f"_{ascii_name(entry['name'])}_derived_backward", operator.signature.backward_schema()
+        name, schema = f"_{entry['name']}_derived_backward", operator.signature.backward_schema()
         overload = self._define(name, schema, operator.launch_backward, lambda *arguments, dim=None: None)
         return DerivedAdjoint(operator.signature, overload)
 
