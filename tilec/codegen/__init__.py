@@ -14,6 +14,10 @@ from tilec.ir import THREAD, Buffer, Intrinsic, Kernel, Leaf, Scope, Var, View, 
 from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE, TensorMap
 from tilec.toolchain.paths import TEMPLATES
 
+_ORDERS_MEMORY = re.compile(
+    r"sync|fence|mbarrier|turn|^\."
+)  # intrinsics; those with a dot are the methods of pipelines
+
 
 @dataclass(frozen=True)
 class Source:
@@ -30,7 +34,8 @@ def emit(kernel: Kernel, symbol: str, notes: list[str], written: set[str], may_a
         names.fix(index, f"int({index.name})")
 
     params = _params(kernel)
-    declarations, body = [_declare(param, names, written, may_alias) for param in params], kernel.body
+    restricted = set() if may_alias else _restricted(kernel, written)
+    declarations, body = [_declare(param, names, written, restricted) for param in params], kernel.body
     thread = names.declare(THREAD, "thread") if THREAD in find(body, Var) else None
     statements = Statements(names)
     lines = [part for line in statements.block(body) for part in wrapped(line)]
@@ -63,10 +68,23 @@ def _params(kernel: Kernel) -> list[Buffer | Var | TensorMap]:
     return [*dict.fromkeys(find(kernel.body, TensorMap)), *arrays, *(var for var in variables if var not in known)]
 
 
-def _declare(param: Buffer | Var | TensorMap, names: Names, written: set[str], may_alias: bool) -> str:
+def _restricted(kernel: Kernel, written: set[str]) -> set[str]:
+    """The arrays to mark `__restrict__`, given that none overlap.
+
+    The compiler takes that to exclude other threads too, and moves accesses across barriers. Here it would load
+    `x[0]` first, so an array that is written goes unmarked wherever threads wait for each other:
+
+        if (thread == 0) x[0] = v;  sync_block();  y[thread] = x[0];
+    """
+    meets = any(_ORDERS_MEMORY.search(op.function) for op in find(kernel.body, Intrinsic))
+    arrays = {view.buffer.name for view in find(kernel.body, View)}
+    return arrays - written if meets else arrays
+
+
+def _declare(param: Buffer | Var | TensorMap, names: Names, written: set[str], restricted: set[str]) -> str:
     if isinstance(param, TensorMap):
         return f"const __grid_constant__ tc::TensorMap {names.declare(param, f'{param.buffer.name}_map')}"
     if isinstance(param, Var):
         return f"{param.dtype.cuda} {names.declare(param, param.name)}"
-    qualifier, restrict = "const " * (param.name not in written), " __restrict__" * (not may_alias)
+    qualifier, restrict = "const " * (param.name not in written), " __restrict__" * (param.name in restricted)
     return f"{qualifier}{param.dtype.cuda}*{restrict} {names.declare(param, param.name)}"
