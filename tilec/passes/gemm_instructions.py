@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from tilec.ir import (
@@ -32,8 +33,8 @@ from tilec.ir import (
 from tilec.ir.ops import Intrinsic, Print
 from tilec.ir.program import Remark
 from tilec.ir.teams import Team, is_arranged_by_hand, teams_of
-from tilec.passes.gemm_plans import STEP_BYTES, GemmPlan, Instruction, partition
-from tilec.passes.target import WARP, WARPGROUP, Target
+from tilec.passes.gemm_plans import STEP_BYTES, GemmPlan, Instruction, partition, widest_wgmma
+from tilec.passes.target import MAX_THREADS, WARP, WARPGROUP, Target, launch_registers
 
 ACCUMULATOR_REGISTERS = 160  # in each thread, beyond which the rest of a kernel starts to spill
 ALL_REGISTERS = 256  # threads; they can use the whole register file, so more would bring no further room
@@ -53,6 +54,9 @@ def choose_gemm_instructions(kernel: Kernel, target: Target) -> Kernel:
     whole_rows = len({gemm.c.buffer for gemm in gemms}) > 1 or bool(find(kernel.body, Reduce))
     remarks: list[Remark] = []
     teams = teams_of(kernel)
+    producer = 0 if is_arranged_by_hand(kernel.body) else WARPGROUP  # that a later pass may add
+    warpgroups = -(-min(kernel.team + producer, MAX_THREADS) // WARPGROUP)
+    widest = widest_wgmma(launch_registers(warpgroups * WARPGROUP, 1))
 
     def choose(op: Any) -> Any:
         if not isinstance(op, Gemm):
@@ -63,7 +67,7 @@ def choose_gemm_instructions(kernel: Kernel, target: Target) -> Kernel:
                 f"operands of one type, whole warps, and a shape in multiples of 16x8x{STEP_BYTES // op.a.dtype.size}"
             )
             remarks.append(Remark(op.location, f"this product does not use tensor cores, which need {needs}"))
-        return op.replace(plan=plan)
+        return op.replace(plan=dataclasses.replace(plan, widest=widest))
 
     return kernel.with_body(rewrite(kernel.body, choose), remarks)
 

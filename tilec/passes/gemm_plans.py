@@ -18,6 +18,7 @@ from tilec.passes.target import WARP, WARPGROUP
 Instruction = Literal["wgmma", "mma", "fma"]
 STEP_BYTES = 32  # of each operand row that one tensor-core instruction consumes
 WIDEST_WGMMA = 256
+BESIDE_WGMMA = 32  # registers that ptxas wants beside one instruction's accumulators
 LANES = (Digit(4, 1, 2), Digit(8, 0, 1))
 PIECE = (Digit(2, 1, 1), Digit(2, 0, 8))
 
@@ -30,6 +31,7 @@ class GemmPlan:
     rows: int  # the result is split into rows x columns parts: one for each warpgroup, warp or thread
     columns: int
     threads: int
+    widest: int = WIDEST_WGMMA
     asynchronous: bool = False  # a later AwaitGemms completes it
     takes_turn: bool = False  # once its registers are ready, and not before
 
@@ -55,7 +57,7 @@ class GemmPlan:
     def width(self) -> int:
         """How many columns one wgmma covers."""
         unit = 16 if self.dtype is i8 else 8
-        return max(n for n in range(unit, WIDEST_WGMMA + 1, unit) if self.part[1] % n == 0)
+        return max(n for n in range(unit, self.widest + 1, unit) if self.part[1] % n == 0)
 
     def accumulator(self) -> Layout:
         height, width = self.part
@@ -83,6 +85,11 @@ class GemmPlan:
 
     def __str__(self) -> str:
         return f"{self.instruction}<{self.dtype}, {self.rows}x{self.columns}>" + " async" * self.asynchronous
+
+
+def widest_wgmma(registers: int) -> int:
+    """One instruction must fit in the registers that a thread has at the launch, however many it takes later."""
+    return min(WIDEST_WGMMA, 2 * (registers - BESIDE_WGMMA))
 
 
 def divisors(number: int) -> list[int]:

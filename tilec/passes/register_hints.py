@@ -16,15 +16,10 @@ from tilec.ir import Block, Call, Kernel, While, accesses_in, f64, find, ops_in,
 from tilec.ir.handovers import AwaitPhase, NamedBarrier
 from tilec.ir.program import Remark
 from tilec.ir.schedule import Role
-from tilec.passes.target import REGISTER_FILE, WARPGROUP, Target
+from tilec.passes.target import REGISTER_UNIT, WARPGROUP, Target, launch_registers
 
-FEWEST, MOST, UNIT = 24, 255, 8  # registers of a thread
+FEWEST, MOST = 24, 255  # registers of a thread
 WORKING_REGISTERS = 56  # that a role needs beside its fragments
-
-
-def launch_registers(threads: int, blocks: int) -> int:
-    """What each thread starts with, in a kernel that moves registers."""
-    return REGISTER_FILE // blocks // threads // UNIT * UNIT
 
 
 def grant_registers(kernel: Kernel, target: Target) -> Kernel:
@@ -90,8 +85,9 @@ def _obstacle(kernel: Kernel, start: Block, roles: list[Role], groups: dict[rang
         return "threads may wait for each other before they reach their roles"
     if any(len({role.registers for role in members}) > 1 for members in groups.values()):
         return "the roles in one warpgroup ask for different numbers"
-    if any(role.registers % UNIT or not FEWEST <= role.registers <= MOST + 1 for role in roles if role.registers):
-        return f"a request must be a multiple of {UNIT}, from {FEWEST} to {MOST + 1}"
+    requests = [role.registers for role in roles if role.registers]
+    if any(request % REGISTER_UNIT or not FEWEST <= request <= MOST + 1 for request in requests):
+        return f"a request must be a multiple of {REGISTER_UNIT}, from {FEWEST} to {MOST + 1}"
     if sum(len(span) * _request(members, at_launch) for span, members in groups.items()) > at_launch * kernel.team:
         return "the roles ask for more than the block has"
     if any(0 < role.registers < min(at_launch, _needed(role)) for role in roles):

@@ -5,9 +5,10 @@ from __future__ import annotations
 from tilec.ir import Alloc, Barrier, Builder, For, Gemm, Kernel, boolean, call, clone, find, i32
 from tilec.ir.schedule import Open, Role, Wait
 from tilec.ir.thread_ops import Query
+from tilec.passes.gemm_plans import widest_wgmma
 from tilec.passes.shared_memory import shared_bytes
 from tilec.passes.slicing import fetching_half, using_half
-from tilec.passes.target import REGISTER_FILE, SHARED_RESERVED, WARP, WARPGROUP, Target
+from tilec.passes.target import SHARED_RESERVED, WARP, WARPGROUP, Target, launch_registers
 
 PRODUCER_REGISTERS = 24
 MOST_REGISTERS = 240
@@ -56,12 +57,13 @@ def _registers(kernel: Kernel, target: Target) -> tuple[int, int]:
             held |= {access.buffer for access in loop.accesses()} - {op.buffer for op in find(loop, Alloc)}
     registers = [tile.layout.slot_count * tile.dtype.size // 4 for tile in held if tile.layout is not None]
     needed = WORKING_REGISTERS + sum(registers)
+    width = max((gemm.plan.width for gemm in find(kernel.body, Gemm) if gemm.plan.instruction == "wgmma"), default=0)
     fitting = (target.shared_capacity + SHARED_RESERVED) // (shared_bytes(kernel.body) + SHARED_RESERVED)
     threads = kernel.team + WARPGROUP
     blocks = min(fitting, MOST_BLOCKS)
     while True:
-        at_launch = REGISTER_FILE // blocks // threads // 8 * 8
+        at_launch = launch_registers(threads, blocks)
         after = min(MOST_REGISTERS, (at_launch * threads - PRODUCER_REGISTERS * WARPGROUP) // kernel.team // 8 * 8)
-        if blocks == 1 or after >= needed:
+        if blocks == 1 or (after >= needed and width <= widest_wgmma(at_launch)):
             return blocks, after if after > at_launch else 0
         blocks -= 1

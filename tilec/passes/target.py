@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 WARP, WARPGROUP, MAX_THREADS = 32, 128, 1024
-REGISTER_FILE = 65536
+REGISTER_FILE, REGISTER_UNIT = 65536, 8
 SHARED_PER_BLOCK = {
     "sm_80": 163 << 10,
     "sm_87": 163 << 10,
@@ -15,6 +15,11 @@ SHARED_PER_BLOCK = {
 }
 SHARED_ON_OTHERS = 99 << 10
 SHARED_RESERVED = 1 << 10  # by the driver, for each block
+
+
+def launch_registers(threads: int, blocks: int) -> int:
+    """The most that each thread can start with, if `blocks` are to fit on a multiprocessor."""
+    return REGISTER_FILE // blocks // threads // REGISTER_UNIT * REGISTER_UNIT
 
 
 @dataclass(frozen=True)

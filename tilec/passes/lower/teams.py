@@ -30,8 +30,7 @@ from tilec.ir.handovers import NamedBarrier
 from tilec.ir.schedule import Role
 from tilec.ir.teams import overlap
 from tilec.passes.lower.context import Context
-from tilec.passes.register_hints import launch_registers
-from tilec.passes.target import WARP
+from tilec.passes.target import WARP, launch_registers
 
 HARDWARE_BARRIERS = 16  # 0 is the whole block's
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
