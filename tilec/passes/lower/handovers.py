@@ -7,9 +7,9 @@ from tilec.ir.handovers import Arrive, AwaitPhase, InitMbarriers, TmaLoad
 from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Pipeline, Release, Wait
 from tilec.ir.teams import teams_of
 from tilec.ir.thread_ops import Address, Apply, Declare
-from tilec.passes.barriers import loads_by_tma, written_by_threads
+from tilec.passes.barriers import loads_by_tma, read_by_threads, threads_read_tma_tiles, written_by_threads
 from tilec.passes.lower.context import Context
-from tilec.passes.lower.pipelines import each_box, fetch_by_threads
+from tilec.passes.lower.pipelines import each_box, fetch_by_threads, lower_pipeline_op
 from tilec.passes.target import WARP
 
 
@@ -22,7 +22,8 @@ def lower_mbarrier_op(context: Context, op: InitMbarriers | Arrive | AwaitPhase 
                     build.intrinsic("tc::hw::mbarrier_init", _address(barriers[index]), count)
                 _show_to_tma(context)
         case Arrive(barrier):
-            _publish(context)
+            if context.needs_proxy_fence or threads_read_tma_tiles(context.kernel.body):
+                build.intrinsic("tc::hw::fence_async_proxy")
             build.intrinsic("tc::hw::mbarrier_arrive", _address(barrier))
         case AwaitPhase(barrier, parity):
             build.intrinsic("tc::hw::mbarrier_wait", _address(barrier), parity)
@@ -52,8 +53,8 @@ def lower_role_pipeline_op(context: Context, op: Op) -> None:
             build.intrinsic(".wait", pipeline, result=stage)
             if _has_copies(context, pipeline):  # they landed after their threads' own fence
                 _publish(context)
-        case Release(pipeline):
-            build.intrinsic(".release", pipeline)
+        case Release():
+            lower_pipeline_op(context, op)
 
 
 def _address(barrier: View) -> Apply:
@@ -73,7 +74,7 @@ def _show_to_tma(context: Context) -> None:
 def _load(context: Context, src: View, dst: View, barrier: Apply) -> None:
     build = context.build
     with build.when(call("eq", THREAD, 0)):
-        if dst.buffer in written_by_threads(context.kernel.body):
+        if dst.buffer in written_by_threads(context.kernel.body) | read_by_threads(context.kernel.body):
             build.intrinsic("tc::hw::fence_async_proxy")
         build.intrinsic("tc::hw::mbarrier_expect", barrier, dst.size * dst.dtype.size)
         with each_box(context, src, dst) as (address, tensor_map, corner):

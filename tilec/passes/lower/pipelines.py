@@ -10,6 +10,7 @@ from tilec.ir.layout import digit_values
 from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Release, StagedStore, Wait
 from tilec.ir.thread_ops import Address, Apply, Declare, TensorMap
 from tilec.passes import tma
+from tilec.passes.barriers import threads_read_tma_tiles
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import with_wide_indices
 from tilec.passes.lower.loops import each_run
@@ -40,6 +41,8 @@ def lower_pipeline_op(context: Context, op: Op) -> None:
         case Wait(pipeline, stage):
             build.intrinsic(".wait", pipeline, result=stage)
         case Release(pipeline):
+            if threads_read_tma_tiles(context.kernel.body, pipeline):
+                build.intrinsic("tc::hw::fence_async_proxy")
             build.intrinsic(".release", pipeline)
 
 
