@@ -38,7 +38,7 @@ def flash_attention(
             visible = T.min((bx + 1) * block_M, length) if causal else length
             for step in T.Pipelined(T.ceildiv(visible, block_N), num_stages=stages):
                 T.copy(K[sample, head // (heads // kv_heads), step * block_N, 0], K_shared)
-                T.gemm(Q_shared, K_shared, scores, transpose_B=True, clear_accum=True)
+                T.gemm(Q_shared, K_shared, scores, transpose_B=True, clear_accum=True, policy=T.GemmWarpPolicy.FullRow)
                 for i, j in T.Parallel(block_M, block_N):
                     last = bx * block_M + i if causal else length - 1
                     scores[i, j] = T.if_then_else(step * block_N + j <= last, scores[i, j], -T.infinity("float32"))
@@ -57,7 +57,7 @@ def flash_attention(
                     result[i, j] *= rescale[i]
 
                 T.copy(V[sample, head // (heads // kv_heads), step * block_N, 0], V_shared)
-                T.gemm(weights, V_shared, result)
+                T.gemm(weights, V_shared, result, policy=T.GemmWarpPolicy.FullRow)
             for i, j in T.Parallel(block_M, depth):
                 result[i, j] /= total[i]
             T.copy(result, Out[sample, head, bx * block_M, 0])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec import ir
+from tilec.build.explain import explain
 from tilec.build.symbols import Symbols
 from tilec.codegen import emit
 from tilec.codegen.checks import with_checked_indices
@@ -31,12 +32,16 @@ def describe_params(program: ir.Program) -> list[dict[str, Any]]:
 
 
 def plan_variants(
-    program: ir.Program, arch: str, max_shared_bytes: int | None = None, sanitized: bool = False
+    program: ir.Program,
+    arch: str,
+    max_shared_bytes: int | None = None,
+    sanitized: bool = False,
+    explained: bool = False,
 ) -> Iterator[PlannedVariant]:
     """The variant for the usual arguments, and then, if that assumes anything, the one for any."""
     ir.verify(program)
     for specialised in (True, False):
-        variant = _plan(Symbols(program), _target(program, arch, specialised, max_shared_bytes), sanitized)
+        variant = _plan(Symbols(program), _target(program, arch, specialised, max_shared_bytes), sanitized, explained)
         yield variant
         if not variant.entry["requires"]:
             return
@@ -59,12 +64,13 @@ def _target(program: ir.Program, arch: str, specialised: bool, budget: int | Non
     return Target(arch, specialised, frozenset(dense), budget)
 
 
-def _plan(symbols: Symbols, target: Target, sanitized: bool = False) -> PlannedVariant:
+def _plan(symbols: Symbols, target: Target, sanitized: bool = False, explained: bool = False) -> PlannedVariant:
     program, launches, sources = symbols.program, [], []
     requires: list[Any] = []
     files: dict[str, str] = {}
     for number, original in enumerate(program.kernels):
-        kernel = run_passes(original, target)[PASS_NAMES[-1]]
+        stages = run_passes(original, target)
+        kernel = stages[PASS_NAMES[-1]]
         kernel = with_checked_indices(kernel) if sanitized else kernel
         needs = [symbols.expression(condition) for condition in dict.fromkeys(kernel.requires)]
         requires += [need for need in needs if need is not True and need not in requires]
@@ -73,7 +79,8 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool = False) -> PlannedV
         source = emit(
             kernel, symbol, _notes(program, kernel, target), symbols.written(original), not target.specialised
         )
-        launches.append(_launch(kernel, symbol, source.params, symbols))
+        launch = _launch(kernel, symbol, source.params, symbols)
+        launches.append(explain(launch, stages, target) if explained else launch)
         sources.append(source.text)
         files |= source.files
     entry = {

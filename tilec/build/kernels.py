@@ -148,7 +148,7 @@ def build_kernels(
 
 def compile_program(program: Program, arch: str, targets: Targets) -> list[CompiledVariant]:
     variants = []
-    for planned in plan_variants(program, arch, targets.budget):
+    for planned in plan_variants(program, arch, targets.budget, explained=True):
         launches, contents = [], []
         for launch, source in zip(planned.entry["launches"], planned.sources, strict=True):
             python_files = planned.files if targets.lineinfo else None

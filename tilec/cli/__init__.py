@@ -4,11 +4,16 @@ import click
 
 from tilec.cli import settings
 from tilec.cli.build import build
+from tilec.cli.doctor import doctor
+from tilec.cli.report import report
 from tilec.cli.run import run
 from tilec.cli.show import show
+from tilec.cli.tune import tune
 
 
-@click.group(commands=[build, run, show], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[build, run, show, report, tune, doctor], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="tilec", message="%(package)s %(version)s")
 @click.pass_context
 def main(context: click.Context) -> None:

@@ -40,6 +40,11 @@ def _parse_size(context: click.Context, option: click.Parameter, text: str | Non
     raise click.BadParameter(f"{text!r} is not a size such as 49152 or 48K.")
 
 
+max_smem_option = click.option(
+    "--max-smem", metavar="SIZE", callback=_parse_size, help="A block's budget of shared memory, such as 48K."
+)
+
+
 @click.command()
 @click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @common.output_option
@@ -47,9 +52,7 @@ def _parse_size(context: click.Context, option: click.Parameter, text: str | Non
 @common.kernel_option
 @common.block_dim_option
 @common.backward_option
-@click.option(
-    "--max-smem", metavar="SIZE", callback=_parse_size, help="A block's budget of shared memory, such as 48K."
-)
+@max_smem_option
 @common.cuda_option
 @click.option("--lineinfo/--no-lineinfo", help="Record Python lines in the code, for Nsight and compute-sanitizer.")
 @click.option(

@@ -101,7 +101,9 @@ def named_among(kernels: dict[str, Exportable], names: Sequence[str]) -> dict[st
 
 def kernels_of(source: Path) -> dict[str, Exportable]:
     from tilec.build.source import import_file
+    from tilec.build.tuning import PURPOSE, Building
 
+    PURPOSE.set(PURPOSE.get() or Building())
     if not (kernels := find_kernels(import_file(source))):
         hint = "bind each to a module-level name, as in `gemm = matmul(4096, 4096, 4096)`"
         raise TilecError(f"{source} has no kernels", hint=hint)

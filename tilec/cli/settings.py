@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import click
 
-COMMANDS = ("build", "run", "show")
+COMMANDS = ("build", "run", "show", "report")
 
 
 class _Key(NamedTuple):

@@ -62,6 +62,20 @@ def allocate_shared_memory(kernel: Kernel, target: Target) -> Kernel:
     b = f(a)                =>      4096     . b b .
     c = g(b)                        0        . . c c
     """
+    body, lives, fetched = find_lives(kernel)
+    # Reuse costs a barrier, which a few bytes of scratch are not worth.
+    small = [life for life in lives if life.buffer.bytes <= SMALL_TILE]
+    if sum(life.buffer.bytes for life in small) > 4 * SMALL_TILE or _place(lives, small, fetched) > target.shared_limit:
+        _place(lives, [], fetched)
+
+    body = substitute(body, {life.buffer: life.buffer.replace(offset=life.offset) for life in lives})
+    if (needed := shared_bytes(body)) > target.shared_limit:
+        raise _overflow(kernel, target, lives, needed)
+    return kernel.with_body(body)
+
+
+def find_lives(kernel: Kernel) -> tuple[Block, list[Life], set[Buffer]]:
+    """The body with its allocations moved, each tile's life in it, and the tiles that asynchronous copies fill."""
     # The hardware may use these at any time.
     lasting = {op.staging for op in find(kernel.body, StagedStore)}
     lasting |= {view.buffer for op in find(kernel.body, Open) for view in op.barriers}
@@ -78,15 +92,7 @@ def allocate_shared_memory(kernel: Kernel, target: Target) -> Kernel:
     for life in lives:
         life.last = end if life.buffer in lasting else life.last
         life.team = None if life.buffer in handed else next(iter(users[life.buffer]), range(kernel.team))
-    # Reuse costs a barrier, which a few bytes of scratch are not worth.
-    small = [life for life in lives if life.buffer.bytes <= SMALL_TILE]
-    if sum(life.buffer.bytes for life in small) > 4 * SMALL_TILE or _place(lives, small, fetched) > target.shared_limit:
-        _place(lives, [], fetched)
-
-    body = substitute(body, {life.buffer: life.buffer.replace(offset=life.offset) for life in lives})
-    if (needed := shared_bytes(body)) > target.shared_limit:
-        raise _overflow(kernel, target, lives, needed)
-    return kernel.with_body(body)
+    return body, lives, fetched
 
 
 def _place(lives: list[Life], apart: list[Life], fetched: set[Buffer]) -> int:

@@ -1,70 +1,54 @@
-"""Try several values of a jit function's constants, and keep the fastest."""
+"""Try several values of a jit function's constants, and keep the fastest. `build/tuning.py` saves the winners."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import os
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from tilec import ir
-from tilec.diagnostics import TilecError
-from tilec.runtime import DeviceError, get_device
-from tilec.tilelang.decorator import JITFunction, cache_key
+from tilec.build.exports import ExportOptions, GenericKernel
+from tilec.build.tuning import PURPOSE, Building, Config, Tuning, as_json, file_for, read_winners, save_winner
+from tilec.runtime import get_device, view_of
+from tilec.tilelang.decorator import ARRAY_PROTOCOLS, JITFunction, cache_key
 from tilec.tilelang.kernel import JITKernel
-from tilec.tilelang.profiler import TensorSupplyType
-
-if TYPE_CHECKING:
-    from tilec.build.exports import ExportOptions
+from tilec.tilelang.profiler import do_bench
+from tilec.tilelang.trials import INPUTS, Options, Search
 
 __all__ = ["autotune", "set_autotune_inputs"]
 
-_INPUTS: ContextVar[Sequence[Any] | None] = ContextVar("autotune_inputs", default=None)
-Configs = Sequence[Mapping[str, Any]]
+Configs = Sequence[Config]
 
 
 @contextmanager
 def set_autotune_inputs(*inputs: Any) -> Iterator[None]:
     """Tune on these arguments, and not on made-up ones."""
-    token = _INPUTS.set(inputs[0] if len(inputs) == 1 and isinstance(inputs[0], list | tuple) else inputs)
+    token = INPUTS.set(inputs[0] if len(inputs) == 1 and isinstance(inputs[0], list | tuple) else inputs)
     try:
         yield
     finally:
-        _INPUTS.reset(token)
+        INPUTS.reset(token)
 
 
 def autotune(*, configs: Configs | Callable[..., Configs], **options: Any) -> Callable[[JITFunction], Tuned]:
     """Goes above `tilelang.jit`. A call that gives any of the tuned constants itself searches nothing."""
-    return lambda function: Tuned(function, configs, **options)
+    return lambda function: Tuned(function, configs, Options(**options))
 
 
 class Tuned:
-    def __init__(
-        self,
-        function: JITFunction,
-        configs: Configs | Callable[..., Configs],
-        warmup: float = 25,
-        rep: float = 100,
-        timeout: float = 100,
-        supply_type: TensorSupplyType = TensorSupplyType.Auto,
-        ref_prog: Callable[..., Any] | None = None,
-        supply_prog: Callable[..., Sequence[Any]] | None = None,
-        rtol: float = 1e-2,
-        atol: float = 1e-2,
-        max_mismatched_ratio: float = 0.01,
-        skip_check: bool = False,
-        manual_check_prog: Callable[..., Any] | None = None,
-        cache_input_tensors: bool = False,
-    ) -> None:
+    def __init__(self, function: JITFunction, configs: Configs | Callable[..., Configs], options: Options) -> None:
         if not isinstance(function, JITFunction):
             raise TypeError("`autotune` goes above `tilelang.jit`")
         functools.update_wrapper(self, function.func)
-        self.function, self.configs, self.budget, self.supply_type = function, configs, (warmup, rep), supply_type
-        self.reference, self.supply, self.manual_check = ref_prog, supply_prog, manual_check_prog
-        self.tolerances = None if skip_check else (atol, rtol, max_mismatched_ratio)
-        self._winners: dict[Hashable, Mapping[str, Any]] = {}
+        self.function, self.search_options = function, options
+        self.configs = configs if callable(configs) else list(configs)
+        self._file = file_for(os.path.abspath(function.function.file))
+        self._winners: dict[Hashable, Config] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs, **self._winner(args, kwargs))
@@ -76,57 +60,82 @@ class Tuned:
         return getattr(vars(self).get("function"), name)
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
-        return self.function.__tilec_programs__(options)
+        constants = dict(options.constants)
+        try:
+            first = self._candidates((), constants)[0]
+        except TypeError:
+            name = self.function.function.name
+            example = f"my_{name} = tilec.export({name}, constants={{...}})"
+            raise GenericKernel("its `configs` need its arguments", example) from None
+        self.function.__tilec_programs__(replace(options, constants={**first, **constants}))  # it may be generic
+        return self.function.__tilec_programs__(
+            replace(options, constants={**self._winner((), constants), **constants})
+        )
 
-    def _winner(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _candidates(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Configs:
+        configs = self.configs
+        if callable(configs):
+            configs = list(configs(*args, **kwargs) if inspect.signature(configs).parameters else configs())
+        if not configs:
+            raise ValueError("`configs` is empty")
+        return configs
+
+    def _winner(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
         key = cache_key([args, dict(kwargs)])
         if key not in self._winners:
-            configs = self.configs
-            if callable(configs):
-                configs = configs(*args, **kwargs) if inspect.signature(configs).parameters else configs()
-            if not (configs := list(configs)):
-                raise ValueError("`configs` is empty")
+            configs = self._candidates(args, kwargs)
             given = {*list(self.function.signature.parameters)[: len(args)], *kwargs}
-            self._winners[key] = self._search(configs, args, kwargs) if given.isdisjoint(configs[0]) else {}
+            self._winners[key] = self._choose(configs, args, kwargs) if given.isdisjoint(configs[0]) else {}
         return self._winners[key]
 
-    def _search(self, configs: Configs, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The emulator's times say nothing, so there the first configuration that works wins."""
-        measured: list[JITKernel] = []
-        failures: list[Exception] = []
-        for config in configs:
-            try:
-                kernel = self.function.compile(*args, **kwargs, **config)
-                self._measure(kernel, self.function.given(args, kwargs))
-            except (TilecError, DeviceError, AssertionError) as error:
-                failures.append(error)
-                continue
-            kernel.config = dict(config)
-            measured.append(kernel)
-            if get_device().is_emulator:
-                break
-        if not measured:
-            raise failures[0]
-        return min(measured, key=lambda kernel: kernel.latency or 0.0).config or {}
+    def _call_text(self, args: Sequence[Any], kwargs: Mapping[str, Any], tuned: Config) -> str:
+        """`matmul(M=64, N=64)`, however the arguments were passed."""
+        given = {**self.function.given(args, kwargs)}
+        names = [name for name in self.function.signature.parameters if name in given and name not in tuned]
+        names += sorted(given.keys() - self.function.signature.parameters.keys())
+        return f"{self.function.func.__qualname__}({', '.join(f'{name}={_text(given[name])}' for name in names)})"
 
-    def _measure(self, kernel: JITKernel, given: Mapping[str, Any]) -> None:
-        profiler, inputs = kernel.get_profiler(self.supply_type), _INPUTS.get()
-        if inputs is None and self.supply:
-            inputs = self.supply(kernel.inputs)
-        if inputs is None and not self.function.is_lazy() and all(param.name in given for param in kernel.inputs):
-            inputs = [_copy(given[param.name]) for param in kernel.inputs]
-        if self.reference and self.tolerances and self.manual_check:
-            profiler.manual_assert_close(self.reference, inputs, self.manual_check)
-        elif self.reference and self.tolerances:
-            profiler.assert_allclose(self.reference, inputs, *self.tolerances)
-        kernel.latency = profiler.do_bench(None, *self.budget, input_tensors=inputs)
-        kernel.ref_latency = self.reference and profiler.do_bench(self.reference, *self.budget, input_tensors=inputs)
+    def _choose(self, configs: Configs, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
+        def make(config: Config) -> JITKernel:
+            return self.function.compile(*args, **kwargs, **config)
+
+        purpose, call = PURPOSE.get(), self._call_text(args, kwargs, configs[0])
+        saved = read_winners(self._file).get(call, {})
+        known = next((config for config in configs if as_json(config) == saved.get("config")), None)
+        if isinstance(purpose, Building) and known is None:
+            why = "the saved winner is no longer a candidate" if saved else "it has not been tuned"
+            print(f"note: {call} takes its first config, as {why}; see `tilec tune`", file=sys.stderr)
+            return configs[0]
+        suits_device = purpose or get_device().is_emulator or get_device().name == saved.get("device")
+        if known is not None and suits_device and not isinstance(purpose, Tuning):
+            kernel = make(known)
+            kernel.config, kernel.latency = dict(known), saved.get("milliseconds")
+            return known
+        return self._search(call, configs, make, {} if self.function.is_lazy() else self.function.given(args, kwargs))
+
+    def _search(self, call: str, configs: Configs, make: Callable[..., JITKernel], given: Mapping[str, Any]) -> Config:
+        purpose, options = PURPOSE.get(), self.search_options
+        search = Search(call, options, purpose if isinstance(purpose, Tuning) else Tuning(), given)
+        trials = search.run(configs, make)
+        best = min(trials, key=lambda trial: (bool(trial.failure), trial.milliseconds or 0.0))
+        if isinstance(purpose, Tuning):
+            if not best.failure:
+                save_winner(self._file, call, best, get_device().name)
+            purpose.calls.append(call)
+            purpose.on_result(call, trials, self._file)
+        if best.failure:
+            raise best.failure
+        kernel = make(best.config)
+        kernel.config, kernel.latency = dict(best.config), best.milliseconds
+        if options.ref_prog:
+            reference = functools.partial(options.ref_prog, *search.inputs(kernel))
+            kernel.ref_latency = do_bench(reference, options.warmup, options.rep)
+        return best.config
 
 
-def _copy(argument: Any) -> Any:
-    """Trials must not write to the caller's own arrays."""
-    if hasattr(argument, "new_empty_strided"):
-        return argument.new_empty_strided(argument.shape, argument.stride()).copy_(argument)
-    if isinstance(argument, int | float) or hasattr(argument, "copy"):
-        return argument if isinstance(argument, int | float) else argument.copy()
-    raise TypeError(f"a {type(argument).__name__} can't be copied for tuning; use set_autotune_inputs")
+def _text(value: Any) -> str:
+    """The same in every process: an array by its type and shape, and a function by its name."""
+    if any(hasattr(type(value), protocol) for protocol in ARRAY_PROTOCOLS):
+        layout = view_of(value).layout
+        return f"{layout.dtype}{list(layout.shape)}"
+    return str(getattr(value, "__qualname__", value))

@@ -72,6 +72,16 @@ def fetch(kind: str, inputs: Iterable[str | bytes], build: Callable[[], bytes]) 
     return result
 
 
+def is_usable() -> bool:
+    shard = _private_folder(directory() / "00")
+    return shard is not None and os.access(shard, os.W_OK)
+
+
+def size() -> int:
+    """In bytes."""
+    return sum(path.stat().st_size for path in directory().glob("??/*") if _OUR_FILES.fullmatch(path.name))
+
+
 def _private_folder(folder: Path) -> Path | None:
     """The emulator runs what it finds in the cache, so a folder that someone else can write to is not used."""
     try:

@@ -1,0 +1,125 @@
+"""What the passes made of a kernel, as the manifest records it for `tilec report`. A launch needs none of it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tilec import ir
+from tilec.diagnostics import Location
+from tilec.ir.schedule import Fetch, Open, Role, StagedStore
+from tilec.passes import PASS_NAMES
+from tilec.passes.missed import missed_fast_paths
+from tilec.passes.shared_memory import find_lives
+from tilec.passes.target import Target
+
+Note = tuple[Location | None, str]
+Stages = Mapping[str, ir.Kernel]  # the kernel after each pass
+LONGEST_QUOTE = 100
+ENGINES = {"tma": "TMA", "cp.async": "cp.async"}
+_VECTOR = re.compile(r"tc::(load|store)(?:_if|_some)?<(\d+)>")
+
+
+def explain(launch: dict[str, Any], stages: Stages, target: Target) -> dict[str, Any]:
+    """The launch's entry, with its timeline of shared memory, its instructions and its remarks."""
+    remarks = (*stages[PASS_NAMES[-1]].remarks, *missed_fast_paths(stages, target))
+    return launch | {
+        "shared_memory": launch["shared_memory"] | _over_time(stages["allocate_shared_memory"]),
+        "instructions": _by_line(_instructions(stages[PASS_NAMES[-2]], stages[PASS_NAMES[-1]])),
+        "remarks": _by_line((remark.location, remark.text) for remark in remarks),
+    }
+
+
+def _entry(location: Location | None, text: str) -> dict[str, Any]:
+    file, line = (os.path.basename(location.file), location.line) if location else ("", 0)
+    return {"file": file, "line": line, "text": text}
+
+
+def _by_line(notes: Iterable[Note]) -> list[dict[str, Any]]:
+    entries = {tuple(entry.values()): entry for entry in itertools.starmap(_entry, notes)}
+    return sorted(entries.values(), key=lambda entry: (entry["file"], entry["line"]))
+
+
+def _over_time(kernel: ir.Kernel) -> dict[str, Any]:
+    """A new step starts wherever the source line or the set of live tiles changes."""
+    body, lives, _ = find_lives(kernel)
+    timeline: list[dict[str, Any]] = []
+    lifetimes: dict[ir.Buffer, list[int]] = {}
+    previous = None
+    for position, location in _moments(body, itertools.count()):
+        live = [life.buffer for life in lives if life.team is None or life.first <= position <= life.last]
+        step = _entry(location, location.text.strip()[:LONGEST_QUOTE])
+        if (step, live) != previous:
+            timeline.append(step)
+            previous = step, live
+        for tile in live:
+            lifetimes.setdefault(tile, [len(timeline) - 1, 0])[1] = len(timeline) - 1
+
+    depths = {view.buffer: op.pipeline.depth for op in ir.find(kernel.body, Open) for view in op.tiles}
+    buffers = [
+        {
+            "name": tile.name,
+            "line": tile.location.line if tile.location else 0,
+            "offset": tile.offset,
+            "bytes": tile.bytes,
+            "dtype": tile.dtype.name,
+            "shape": list(tile.shape[tile in depths :]),
+            "stages": depths.get(tile, 1),
+            "lifetime": lifetimes.get(tile, [0, 0]),
+        }
+        for tile in (life.buffer for life in lives)
+    ]
+    return {"buffers": buffers, "timeline": timeline}
+
+
+def _moments(block: ir.Block, clock: Iterator[int]) -> Iterator[tuple[int, Location]]:
+    """The ops that touch shared memory, at their positions as the allocator counts them."""
+    for op in block:
+        position = next(clock)
+        is_shared = any(access.buffer.scope is ir.Scope.SHARED for access in op.own_accesses())
+        if is_shared and op.location and not isinstance(op, Open):
+            yield position, op.location
+        for inner in op.blocks:
+            yield from _moments(inner, clock)
+        next(clock)
+
+
+def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
+    for op in ir.ops_in(kernel.body):
+        match op:
+            case Role():
+                registers = f" with {op.registers} registers each" if op.registers else ""
+                yield op.location, f"a {op.name} role of {op.count} threads{registers}"
+            case ir.Gemm():
+                yield op.location, _product(op)
+            case Fetch():
+                engine = ENGINES.get(op.engine or op.pipeline.engine, "a role")
+                yield op.location, f"{engine} loads `{op.src.buffer.name}` into {op.pipeline.depth} stage(s)"
+            case StagedStore():
+                yield op.location, f"TMA stores `{op.dst.buffer.name}`, through `{op.staging.name}`"
+            case ir.Barrier() if op.location:
+                yield op.location, "a barrier"
+    if kernel.annotations.get("persistent"):
+        yield None, "persistent blocks, each of which works through many tiles"
+    for call in ir.find(lowered.body, ir.Intrinsic):
+        if vector := _VECTOR.fullmatch(call.function):
+            for view in ir.find(call.args, ir.View):
+                if view.buffer.scope is ir.Scope.GLOBAL and view.buffer.name:
+                    size = int(vector[2]) * view.dtype.size
+                    yield call.location, f"{size}-byte {vector[1]}s of `{view.buffer.name}`"
+        elif "shuffle" in call.function or "lane_" in call.function:
+            yield call.location, "warp shuffles"
+
+
+def _product(gemm: ir.Gemm) -> str:
+    plan = gemm.plan
+    if plan.instruction == "fma":
+        return f"fma in {plan.dtype}, on {plan.part[0]}x{plan.part[1]} results in each thread"
+    width, workers = (plan.width, "warpgroup") if plan.instruction == "wgmma" else (8, "warp")
+    name = f"{plan.instruction} m{plan.slab}n{width}k{plan.step} {'tf32' if plan.dtype is ir.f32 else plan.dtype}"
+    from_registers = plan.instruction == "wgmma" and gemm.a.buffer.scope is not ir.Scope.SHARED
+    details = [f"{plan.rows}x{plan.columns} {workers}s", *["fed from registers"] * from_registers]
+    return ", ".join([name, *details, *["asynchronous"] * plan.asynchronous])

@@ -1,0 +1,104 @@
+"""`tilec doctor`"""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import platform
+import shutil
+from collections.abc import Callable
+
+import click
+
+from tilec.diagnostics import TilecError
+
+PROBE = '#include "tilec.cuh"\nextern "C" __global__ void probe(float* x) { x[threadIdx.x] = 1; }\n'
+
+
+@click.command()
+def doctor() -> None:
+    """Say what is installed, what is missing and how to get it.
+
+    The exit status is 1 if kernels can't be built, or can be run neither on a GPU nor on the emulator.
+    """
+    checks: dict[str, tuple[Callable[[], str], str]] = {  # and what each is needed for
+        "Python": (lambda: f"{platform.python_version()} on {platform.system()} {platform.machine()}", ""),
+        "NVRTC": (_nvrtc, "building kernels"),
+        "GPU": (_gpus, "running at speed, and tuning"),
+        "C++ compiler": (_host_compiler, "the emulator and the sanitizer"),
+        "addr2line": (_addr2line, "Python lines in the sanitizer's findings"),
+        "cache": (_cache, "compiling each kernel only once"),
+        "torch": (lambda: _package("torch", "pip install torch"), "TileLang's profiler and tuner"),
+        "PyCUDA": (lambda: _package("pycuda", "pip install 'tilec[pycuda]'"), "nothing; libcuda serves without it"),
+    }
+    working = set()
+    for name, (check, purpose) in checks.items():
+        try:
+            click.echo(f"{click.style('ok     ', fg='green')}  {name:12}  {check()}")
+            working.add(name)
+        except (RuntimeError, OSError) as error:
+            problem, _, hint = str(error).partition("\nhint: ")
+            lines = [problem, f"needed for {purpose}", *[f"hint: {hint}"] * bool(hint)]
+            click.echo(f"{click.style('missing', fg='yellow')}  {name:12}  " + f"\n{'':23}".join(lines))
+    for variable in sorted(name for name in os.environ if name.startswith("TILEC_")):
+        click.echo(f"{'set':7}  {variable}={os.environ[variable]}")
+
+    runner = "a GPU" if "GPU" in working else "the emulator" if "C++ compiler" in working else None
+    building = "can be built" if "NVRTC" in working else "cannot be built"
+    click.echo(f"\nKernels {building}, and {f'run on {runner}' if runner else 'cannot be run'}.")
+    if "NVRTC" not in working or not runner:
+        raise SystemExit(1)
+
+
+def _nvrtc() -> str:
+    from tilec.toolchain import nvrtc
+
+    archs = nvrtc.supported_archs()
+    nvrtc.compile_cuda(PROBE, "probe", archs[0])
+    return "{}.{}".format(*nvrtc.version()) + f", for {archs[0]} to {archs[-1]}, at {nvrtc.library_path()}"
+
+
+def _gpus() -> str:
+    from tilec.runtime import DeviceError, libcuda, selection
+    from tilec.toolchain import nvrtc
+
+    if selection.device_setting() == "emulator":
+        raise TilecError("TILEC_DEVICE is emulator", hint="unset it to use a GPU")
+    try:
+        count, (major, minor) = libcuda.device_count(), libcuda.driver_version()
+    except DeviceError as error:
+        raise TilecError(str(error), hint="install NVIDIA's driver; in Docker, add `--gpus all`") from None
+    if not count:
+        raise TilecError("the driver sees no GPU", hint="check CUDA_VISIBLE_DEVICES")
+    if major < 13:
+        nvrtc.library_path(12)
+    devices = (selection.gpu(ordinal) for ordinal in range(count))
+    return ", ".join(f"{device.name} ({device.arch})" for device in devices) + f"; a driver for CUDA {major}.{minor}"
+
+
+def _host_compiler() -> str:
+    from tilec.toolchain import host
+
+    return host.compiler().version
+
+
+def _addr2line() -> str:
+    if path := shutil.which("addr2line") or shutil.which("llvm-addr2line"):
+        return path
+    raise TilecError("it is not on PATH", hint="install binutils (on Debian or Ubuntu: `apt install binutils`)")
+
+
+def _cache() -> str:
+    from tilec.toolchain import cache
+
+    if not cache.is_usable():
+        message = f"{cache.directory()} can't be written, or is not private"
+        raise TilecError(message, hint="set TILEC_CACHE_DIR to a folder of your own")
+    return f"{cache.directory()}, holding {cache.size() >> 20} of at most {cache.MAX_BYTES >> 20} MiB"
+
+
+def _package(name: str, command: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        raise TilecError("it is not installed", hint=command) from None

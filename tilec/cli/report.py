@@ -1,0 +1,94 @@
+"""`tilec report`"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from tilec.build.exports import ExportOptions
+from tilec.cli import common
+from tilec.cli.build import max_smem_option
+
+PIPED_WIDTH = 120
+
+
+@click.command()
+@click.argument("source", type=click.Path(exists=True, path_type=Path))
+@common.kernel_option
+@common.archs_option
+@common.block_dim_option
+@common.backward_option
+@max_smem_option
+@common.cuda_option
+@click.option("--all-variants", is_flag=True, help="Also the general variants, which unusual arguments fall to.")
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page to this file.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.pass_context
+def report(
+    context: click.Context,
+    source: Path,
+    names: Sequence[str],
+    archs: Sequence[str],
+    block_dim: int,
+    backward: bool,
+    max_smem: int | None,
+    cuda: int | None,
+    all_variants: bool,
+    html: Path | None,
+    as_json: bool,
+) -> None:
+    """Show what each kernel asks of a GPU, and why.
+
+    SOURCE is a Python file, which is compiled as by `tilec build`, or a built package.
+    """
+    from rich.console import Console
+
+    from tilec.build.kernels import Problems, Targets, build_kernels
+    from tilec.cli.summary import progress_bar
+    from tilec.report.page import render_page
+    from tilec.report.summary import summarise, summarise_package
+    from tilec.report.terminal import print_report
+
+    with common.reporting_errors():
+        if html and html.exists() and html.samefile(source):
+            raise click.BadParameter("that is the source, which would be overwritten.", param_hint="--html")
+        if source.is_dir() or source.suffix == ".json":
+            given = {
+                name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+            }
+            if fixed := given & {"block_dim", "backward", "max_smem", "cuda"}:
+                raise click.UsageError(f"--{min(fixed).replace('_', '-')} can't change a package that is built.")
+            found = summarise_package(source)
+            found = _only(_only(found, "kernel", names, "-k"), "arch", archs if "archs" in given else (), "--arch")
+        else:
+            targets, problems = Targets(common.checked_archs(archs, cuda), max_smem, cuda), Problems()
+            options = ExportOptions(block_dim=block_dim, backward=backward)
+            with contextlib.redirect_stdout(sys.stderr), contextlib.chdir(Path.cwd()):  # the module may print, or move
+                kernels = common.chosen_kernels(source, names)
+                with progress_bar(f"Compiling {source}") as progress:
+                    compiled = build_kernels(kernels, options, targets, problems, progress)
+            common.report_problems(problems, kernels, were_named=bool(names))
+            found = summarise(source.name, [kernel.entry for kernel in compiled])
+
+        found["launches"] = [launch for launch in found["launches"] if all_variants or not launch["variant"]]
+        if html:
+            html.parent.mkdir(parents=True, exist_ok=True)
+            html.write_text(render_page(found), encoding="utf-8", errors="replace")
+            click.echo(f"Wrote {click.format_filename(html)}", err=True)
+        if as_json:
+            click.echo(json.dumps(found, indent=2))
+        elif not html:
+            print_report(found, Console(width=None if sys.stdout.isatty() else PIPED_WIDTH))
+
+
+def _only(found: dict[str, Any], key: str, wanted: Sequence[str], option: str) -> dict[str, Any]:
+    for value in wanted:
+        common.check_choice(value, list(dict.fromkeys(launch[key] for launch in found["launches"])), option)
+    return found | {"launches": [launch for launch in found["launches"] if launch[key] in wanted or not wanted]}

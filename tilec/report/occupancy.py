@@ -1,0 +1,47 @@
+"""How many blocks run at once on one multiprocessor: the least that any of its resources allows.
+
+On sm_90, a block of 256 threads with 64 registers each and 40 KiB of shared memory gives
+
+    threads         2048 // 256 = 8
+    registers       65536 // (256 * 64) = 4        the limit
+    shared memory   228 KiB // 41 KiB = 5          the driver adds 1 KiB to each block
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec.passes.target import REGISTER_FILE, SHARED_RESERVED, WARP, Target
+
+PARTITIONS = 4  # of the register file; each warp lives in one
+REGISTER_UNIT, SHARED_UNIT = 8, 128  # allocations are rounded up to these
+RESIDENT = {  # threads and blocks
+    "sm_80": (2048, 32),
+    "sm_86": (1536, 16),
+    "sm_87": (1536, 16),
+    "sm_89": (1536, 24),
+    "sm_90": (2048, 32),
+    "sm_100": (2048, 32),
+    "sm_103": (2048, 32),
+}
+RESIDENT_ON_OTHERS = (1536, 24)
+
+
+def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> dict[str, Any]:
+    most_threads, most_blocks = RESIDENT.get(arch.rstrip("af"), RESIDENT_ON_OTHERS)
+    warps = _rounded(threads, WARP) // WARP
+    warps_in_partition = REGISTER_FILE // PARTITIONS // (WARP * _rounded(max(registers, 1), REGISTER_UNIT))
+    all_shared = Target(arch, specialised=True).shared_capacity + SHARED_RESERVED
+    allowed = {
+        "shared memory": all_shared // _rounded(shared_bytes + SHARED_RESERVED, SHARED_UNIT),
+        "registers": PARTITIONS * warps_in_partition // warps,
+        "threads": most_threads // WARP // warps,
+        "block slots": most_blocks,
+    }
+    blocks = min(allowed.values())
+    limits = [resource for resource, count in allowed.items() if count == blocks]
+    return {"blocks_per_sm": blocks, "limited_by": limits, "allowed_by": allowed}
+
+
+def _rounded(value: int, unit: int) -> int:
+    return -(-value // unit) * unit

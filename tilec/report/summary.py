@@ -1,0 +1,98 @@
+"""From a manifest's kernels to the report's data: one flat entry for each launch. docs/checking.md describes it."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tilec.diagnostics import TilecError
+from tilec.passes.target import Target
+from tilec.report.occupancy import occupancy
+from tilec.runtime.expressions import describe
+from tilec.runtime.package import FORMAT as MANIFEST_FORMAT
+from tilec.runtime.package import rank_of
+
+FORMAT = 1
+Entry = dict[str, Any]
+
+
+def summarise(source: str, kernels: Sequence[Entry]) -> Entry:
+    launches = [launch for kernel in kernels for launch in _launches(kernel)]
+    return {"format": FORMAT, "source": source, "launches": launches}
+
+
+def summarise_package(path: Path) -> Entry:
+    """`path` is a package's folder, or its manifest."""
+    path = path / "manifest.json" if path.is_dir() else path
+    if not path.is_file():
+        inside = sorted(path.parent.glob("*/manifest.json"))
+        hint = f"did you mean {inside[0].parent}?" if inside else "name a Python file, or a folder from `tilec build`"
+        raise TilecError(f"{path.parent} is not a built package", hint=hint)
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["format"] > MANIFEST_FORMAT:
+            raise TilecError(f"{path} is of format {manifest['format']}", hint="read it with a later tilec")
+        return summarise(manifest["source"], manifest["kernels"])
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        message = f"{path} is not a manifest that tilec wrote ({type(error).__name__}: {error})"
+        raise TilecError(message, hint="build the package again") from None
+
+
+def _launches(kernel: Entry) -> Iterator[Entry]:
+    seen: Counter[tuple[Any, ...]] = Counter()
+    for variant in kernel["variants"]:
+        form = variant["arch"], variant["direction"], rank_of(variant)
+        for launch in variant["launches"]:
+            memory = {"timeline": [], **launch["shared_memory"]}
+            memory["real_bytes"] = memory["dynamic_bytes"] + memory["static_bytes"]
+            memory["limit_bytes"] = Target(variant["arch"], specialised=True).shared_capacity
+            usual = {"dtype": "", "shape": [], "stages": 1, "lifetime": [0, 0]}
+            memory["buffers"] = sorted((usual | item for item in memory["buffers"]), key=lambda item: item["offset"])
+            yield {
+                "kernel": kernel["name"],
+                "dialect": kernel["dialect"],
+                "doc": kernel.get("doc", ""),
+                **dict(zip(("arch", "direction", "rank"), form, strict=True)),
+                "variant": seen[form],
+                "requires": [describe(condition) for condition in variant["requires"]],
+                **{key: launch[key] for key in ("symbol", "threads", "registers", "spill_bytes")},
+                **occupancy(variant["arch"], launch["threads"], launch["registers"], memory["real_bytes"]),
+                "shared_memory": memory,
+                "instructions": launch.get("instructions", []),
+                "remarks": launch.get("remarks", []),
+            }
+        seen[form] += 1
+
+
+# What the terminal and the page both say.
+
+
+def qualifiers(launch: Entry) -> list[str]:
+    """What tells this launch from the kernel's others."""
+    words = [launch["arch"], *["backward"] * (launch["direction"] == "backward")]
+    words += [f"dim of length {launch['rank']}"] * (launch["rank"] is not None)
+    return words + ["general variant"] * (launch["variant"] > 0)
+
+
+def place(note: Entry, source: str) -> str:
+    if not note["line"]:
+        return ""
+    return str(note["line"]) if note["file"] == source else f"{note['file']}:{note['line']}"
+
+
+def buffer_type(buffer: Entry) -> str:
+    return f"{buffer['dtype']}[{', '.join(map(str, buffer['shape']))}]" if buffer["dtype"] else ""
+
+
+def lifetime_lines(buffer: Entry, timeline: Sequence[Entry]) -> str:
+    if not timeline:
+        return ""
+    first, last = (timeline[step]["line"] for step in buffer["lifetime"])
+    return str(first) if first == last else f"{first} to {last}"
+
+
+def size(count: int) -> str:
+    return f"{count} B" if count < 1024 else f"{count / 1024:.1f}".removesuffix(".0") + " KiB"
