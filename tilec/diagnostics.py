@@ -10,8 +10,10 @@ hint: their row counts match; if you meant x transposed, pass wp.tile_transpose(
 
 from __future__ import annotations
 
+import itertools
 import linecache
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 
@@ -35,6 +37,13 @@ class Location:
         place = f"{os.path.relpath(self.file) if inside_cwd else self.file}:{self.line}:{self.column + 1}"
         return f"{place}, in {self.function}" if self.function else place
 
+    def callers(self) -> Iterator[Location]:
+        """Innermost first."""
+        caller = self.caller
+        while caller:
+            yield caller
+            caller = caller.caller
+
     def excerpt(self) -> list[str]:
         """The line, with the span underlined."""
         if not (text := self.text):
@@ -57,10 +66,9 @@ class TilecError(RuntimeError):
         lines = [self.message]
         if self.location:
             lines += [f"  --> {self.location}", *self.location.excerpt()]
-            caller = self.location.caller
-            while caller:
-                lines.append(f"  called from {caller}")
-                caller = caller.caller
+            for caller, calls in itertools.groupby(map(str, self.location.callers())):
+                count = len(list(calls))
+                lines.append(f"  called from {caller}" + f", {count} times" * (count > 1))
         if self.hint:
             lines.append(f"hint: {self.hint}")
         return "\n".join(lines)

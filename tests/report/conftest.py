@@ -1,18 +1,31 @@
+import importlib
 import os
-import subprocess
-import sys
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
+
+from tilec.build.workers import in_isolation
+from tilec.cli import main
+from tilec.toolchain import host
 
 
 @pytest.fixture
 def tilec(tmp_path):
-    """Runs the command in the test's folder, and checks its exit status."""
+    """Runs the command in the test's folder, and checks its exit status. A fork saves Python's start."""
+
+    for module in ("tilec.build.kernels", "tilec.build.package", "tilec.report.terminal", "tilec.tilelang.language"):
+        importlib.import_module(module)
 
     def run(*arguments, status=0, **settings):
-        command = [sys.executable, "-m", "tilec", *arguments]
-        result = subprocess.run(command, cwd=tmp_path, env=os.environ | settings, capture_output=True, text=True)
-        assert result.returncode == status, result.stdout + result.stderr
+        def invoke():
+            os.chdir(tmp_path)
+            host.compiler.cache_clear()
+            result = CliRunner().invoke(main, arguments, env=settings, catch_exceptions=False)
+            return SimpleNamespace(status=result.exit_code, stdout=result.stdout, stderr=result.stderr)
+
+        result = in_isolation(invoke)
+        assert result.status == status, result.stdout + result.stderr
         return result
 
     return run

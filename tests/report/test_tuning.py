@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 
 import pytest
@@ -82,8 +83,8 @@ def test_timing_needs_a_gpu(tilec, tmp_path):
 
 
 @pytest.mark.gpu
-def test_tuning_on_a_gpu(tilec, tmp_path):
+def test_tuning_on_a_gpu(tmp_path):
     (tmp_path / "tuned.py").write_text(KERNELS.format(options="warmup=1, rep=2"))
-    tilec("tune", "tuned.py")
+    subprocess.run([sys.executable, "-m", "tilec", "tune", "tuned.py"], cwd=tmp_path, check=True)
     for winner in json.loads((tmp_path / "tuned.tuning.json").read_text())["winners"].values():
         assert winner["config"]["block"] in (64, 128, 256) and 0 < winner["milliseconds"] < 1

@@ -80,7 +80,22 @@ def as_diagnostic(error: BaseException) -> TilecError:
         start, end = (error.offset or 1) - 1, (error.end_offset or 1) - 1 if error.end_lineno == error.lineno else 0
         location = Location(error.filename, error.lineno, max(start, 0), end, caller=user_location(error))
         return TilecError(f"{type(error).__name__}: {error.msg}", location)
-    return TilecError(f"{type(error).__name__}: {error}", user_location(error))
+    return TilecError(f"{type(error).__name__}: {error}", user_location(error), hint=_suggestion(error))
+
+
+def _suggestion(error: BaseException) -> str:
+    """A close spelling, for a name that Python did not find."""
+    from tilec.frontend import suggest
+
+    if isinstance(error, AttributeError) and error.name:
+        return suggest(error.name, dir(error.obj))
+    if isinstance(error, NameError) and error.name and error.__traceback__:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        return suggest(error.name, [*frame.f_locals, *frame.f_globals, *frame.f_builtins])
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        known = [*compat.DIALECTS, *sys.modules]
+        return suggest(error.name, known, cutoff=0.85) or f"install it for {sys.executable}, or put it beside the file"
+    return ""
 
 
 def user_location(error: BaseException) -> Location | None:

@@ -58,6 +58,7 @@ class Liveness:
     def __init__(self, body: Sequence[ast.stmt]) -> None:
         self.after: dict[ast.stmt, Names] = {}
         self.at_head: dict[ast.stmt, Names] = {}
+        self._needed: dict[ast.stmt, Names] = {}  # by each loop's body, whatever follows it
         # An inner function may be called at any time, so what it reads is always live.
         self._captured = read_in(*(node for node in _walk(body) if isinstance(node, ast.FunctionDef | ast.Lambda)))
         self._block(body, frozenset(), frozenset())
@@ -91,7 +92,9 @@ class Liveness:
     def _before_loop(self, node: ast.For | ast.While, live: Names) -> Names:
         targets = assigned_in([node.target]) if isinstance(node, ast.For) else []
         head = live if isinstance(node, ast.For) else live | read_in(node.test)
-        head |= self._block(node.body, head, head).difference(targets)
+        if node not in self._needed:
+            self._needed[node] = self._block(node.body, frozenset(), frozenset()).difference(targets)
+        head |= self._needed[node]
         self._block(node.body, head, head)
         self.at_head[node] = head | self._captured
         return head | read_in(node.iter) if isinstance(node, ast.For) else head

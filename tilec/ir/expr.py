@@ -13,11 +13,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilec.diagnostics import InternalError
+from tilec.diagnostics import CompileError, InternalError
 from tilec.ir.dtypes import DType, boolean, f32, i32, i64
 from tilec.ir.node import Leaf, Node, remembered
 
 Operand: TypeAlias = "Expr | bool | int | float"
+LONGEST_EXPRESSION = 20_000  # operations, written out in full: `x = x + x` doubles them
+DEEPEST_EXPRESSION = 1_000
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
@@ -29,6 +31,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Operand], E
 
 class Expr(Node):
     dtype: DType
+    length, depth = 1, 1  # of its tree
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
@@ -93,6 +96,9 @@ class Call(Expr):
     args: tuple[Expr, ...]
     dtype: DType
 
+    def __post_init__(self) -> None:
+        measure(self, self.args)
+
     @remembered
     def _hash(self) -> int:
         return hash((self.name, self.args, self.dtype.name))
@@ -106,6 +112,18 @@ class Call(Expr):
         if self.name == "bitcast":
             return bitcast(changes["args"][0], self.dtype)
         return select(*changes["args"]) if self.name == "select" else call(self.name, *changes["args"])
+
+
+def measure(expr: Expr, operands: tuple[Expr, ...]) -> None:
+    """Record a new expression's size, and refuse it before anything has to walk a tree too large."""
+    length = depth = 0
+    for operand in operands:
+        length, depth = length + operand.length, max(depth, operand.depth)
+    if length >= LONGEST_EXPRESSION or depth >= DEEPEST_EXPRESSION:
+        excess = f"is more than {DEEPEST_EXPRESSION:,} operations deep"
+        excess = excess if depth >= DEEPEST_EXPRESSION else f"has more than {LONGEST_EXPRESSION:,} parts"
+        raise CompileError(f"this expression {excess}", hint="use a loop, or keep its parts in variables of the kernel")
+    vars(expr).update(length=length + 1, depth=depth + 1)
 
 
 TRUE, FALSE = Const(True, boolean), Const(False, boolean)

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilec.diagnostics import InternalError, Location
 from tilec.ir.dtypes import DType, i32, i64
-from tilec.ir.expr import Expr, Operand, Var, as_expr, cast, const
+from tilec.ir.expr import Expr, Operand, Var, as_expr, cast, const, measure
 from tilec.ir.node import Leaf, Node, substitute
 
 if TYPE_CHECKING:
@@ -153,6 +153,9 @@ class Load(Expr):
     """The value of one element, at the time when the op that holds this expression runs."""
 
     source: View
+
+    def __post_init__(self) -> None:
+        measure(self, self.source.indices)
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]

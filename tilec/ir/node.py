@@ -39,6 +39,9 @@ def _field_names(kind: Any) -> tuple[str, ...]:
 class Node:
     is_landmark: ClassVar[bool] = False  # it remembers all the nodes below it
 
+    def __post_init__(self) -> None:
+        pass
+
     def replace(self: N, **changes: Any) -> N:
         kind: Any = type(self)
         copy, values = object.__new__(kind), self.__dict__
@@ -46,6 +49,7 @@ class Node:
         if not changes.keys() <= fields.keys():
             raise TypeError(f"{kind.__name__} has no field `{min(changes.keys() - fields.keys())}`")
         copy.__dict__.update(fields, **changes)
+        copy.__post_init__()
         return copy  # type: ignore[no-any-return]
 
     def parts(self) -> dict[str, Any]:

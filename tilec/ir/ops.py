@@ -136,10 +136,11 @@ def _field_markers(kind: Any) -> dict[str, object]:
 
 def ops_in(block: Block) -> Iterator[Op]:
     """Every op at any depth, parents first."""
-    for op in block:
-        yield op
-        for inner in op.blocks:
-            yield from ops_in(inner)
+    pending = list(block)[::-1]
+    while pending:
+        yield (op := pending.pop())
+        for inner in reversed(op.blocks):
+            pending += reversed(inner)
 
 
 def accesses_in(block: Block) -> list[Access]:

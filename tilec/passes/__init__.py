@@ -18,6 +18,7 @@ from tilec.passes.gemm_instructions import choose_gemm_instructions
 from tilec.passes.gemm_operands import place_gemm_operands
 from tilec.passes.handed_loads import choose_handed_loads
 from tilec.passes.layouts import assign_layouts
+from tilec.passes.limits import check_limits
 from tilec.passes.lower import lower_to_threads
 from tilec.passes.masks import skip_idle_masks
 from tilec.passes.ownership import give_fragments_owners
@@ -74,6 +75,7 @@ PASS_NAMES = [step.__name__ for step in PASSES]
 
 def run_passes(kernel: Kernel, target: Target) -> dict[str, Kernel]:
     """The kernel after each pass. If shared memory runs out, start again with less of what is only there for speed."""
+    check_limits(kernel)
     remarks: tuple[Remark, ...] = ()
     while True:
         stages: dict[str, Kernel] = {}

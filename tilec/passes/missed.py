@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from tilec.ir import Block, Copy, For, Gemm, Kernel, Load, Op, Parallel, Scope, Store, Var, View, find, ops_in
+from tilec.ir import Block, Copy, Expr, For, Gemm, Kernel, Load, Op, Parallel, Scope, Store, Var, View, find, ops_in
 from tilec.ir.boxes import is_whole
 from tilec.ir.facts import Facts
 from tilec.ir.linear import Linear
@@ -87,12 +87,13 @@ def _elements(op: Op) -> list[View]:
 
 
 def _vector_obstacle(view: View, loop: Parallel, facts: Facts) -> str:
-    terms = Linear.of(facts.expand(view.indices[-1])).terms
+    index = Linear.of(facts.expand(view.indices[-1]))
+    terms = index.terms
     steps = [terms[axis] for axis in loop.axes if axis in terms]
     if 1 not in steps:
         return "neighbouring iterations are not neighbours in memory"
     rest = [term * scale for term, scale in terms.items() if term not in loop.axes]
-    starts = (*rest, Linear.of(facts.expand(view.indices[-1])).offset, *view.buffer.strides[:-1])
+    starts: list[Expr | int] = [*rest, index.offset, *view.buffer.strides[:-1]]
     if not view.buffer.alignment or not all(facts.is_multiple(start, 2) for start in starts):
         return "its rows or its offset are not known to be aligned"
     return "the access is conditional, or the tile's layout gives a thread no neighbouring elements"

@@ -29,6 +29,8 @@ from tilec.warp.values.scalars import (
 )
 from tilec.warp.values.trace import is_tracing, settled
 
+MAX_COMPONENTS = 4096
+
 SUFFIXES = {
     **{ir.f16: "h", ir.f32: "f", ir.f64: "d", ir.i8: "b", ir.i16: "s", ir.i32: "i", ir.i64: "l"},
     **{ir.u8: "ub", ir.u16: "us", ir.u32: "ui", ir.u64: "ul"},
@@ -208,6 +210,8 @@ class Transform(Composite):
 def composite_type(family: Any, shape: tuple[int, ...], dtype: DType) -> type[Composite]:
     if min(shape) < 1:
         raise ValueError(f"a vector or matrix cannot have the shape {shape}")
+    if math.prod(shape) > MAX_COMPONENTS:
+        raise ValueError(f"a vector or matrix has at most {MAX_COMPONENTS:,} components; use a tile for {shape}")
     extents = ("x" if max(shape) > 9 else "").join(map(str, shape)) if family in (Vector, Matrix) else ""
     members = {
         **{"_family_": family, "_dtype_": dtype, "_shape_": shape, "_length_": math.prod(shape)},
