@@ -61,8 +61,10 @@ def measure(name: str, turn: float, verbose: bool) -> bool:
         return False
 
     def speeds(labels: list[str], milliseconds: float) -> tuple[list[float], float]:
-        *times, base = race([problem.launches(f) for f in (*map(kernels.get, labels), problem.baseline)], milliseconds)
-        return [problem.work / time / 1e9 for time in times], (problem.baseline_work or problem.work) / base / 1e9
+        contenders = [*(kernels[label] for label in labels), problem.baseline, *problem.rivals]
+        times = race([problem.launches(function) for function in contenders], milliseconds)
+        ours, base = times[: len(labels)], min(times[len(labels) :])
+        return [problem.work / time / 1e9 for time in ours], (problem.baseline_work or problem.work) / base / 1e9
 
     best, trials = next(iter(kernels)), ""
     if len(kernels) > 1:

@@ -35,6 +35,7 @@ class Problem:
     work: float  # of one launch, in operations or bytes
     baseline_work: float = 0  # if that differs
     summed: Tensors = ()  # results that the kernel adds to, in place of the last arguments
+    rivals: Sequence[Callable[..., object]] = ()  # other ways to do the baseline's work; the fastest counts
     prepare: Callable[[], object] = lambda: None  # comes before each launch of either side
 
     def launches(self, function: Callable[..., object]) -> list[Launch]:

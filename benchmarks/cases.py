@@ -1,7 +1,8 @@
 """Every benchmark case, by name."""
 
+import algebra_cases
 import attention_cases
 import product_cases
 import streaming_cases
 
-CASES = product_cases.CASES | attention_cases.CASES | streaming_cases.CASES
+CASES = product_cases.CASES | attention_cases.CASES | streaming_cases.CASES | algebra_cases.CASES

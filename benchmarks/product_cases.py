@@ -15,12 +15,13 @@ SHAPES += [(8192, 6144, 4096), (8192, 14336, 4096), (8192, 4096, 14336), (5000, 
 
 
 def tiles_for(m, n):
-    """Tile shapes to try, each with its number of stages. Small problems need small tiles to fill the GPU."""
-    return (
-        [(128, 256, 64, 4)]
-        if m * n > 2048**2
-        else [(128, 256, 64, 4), (128, 128, 64, 5), (64, 128, 64, 8), (64, 128, 128, 4)]
-    )
+    """Tile shapes to try, each with its stages. Small and ragged problems need other tiles to fill the GPU."""
+    if m * n <= 2048**2:
+        return [(128, 256, 64, 4), (128, 128, 64, 5), (64, 128, 64, 8)]
+    return [
+        (128, 256, 64, 4),
+        *[(256, 128, 64, 4), (128, 192, 64, 5), (128, 128, 64, 6), (256, 192, 64, 3)] * bool(n % 256),
+    ]
 
 
 def candidates(dialect, m, n, k, dtype, tiles, **options):
@@ -115,7 +116,15 @@ def gradients(size):
     expected = [seed.float() @ b.float().T, a.float().T @ seed.float()]
     work, prepare = 4 * size**3, partial(dc.copy_, seed)
     return Problem(
-        [[a, b, c, da, db, dc]], expected, 2**-7, "cuBLAS", two_products, "TFLOP/s", work, 0, [da, db], prepare
+        [[a, b, c, da, db, dc]],
+        expected,
+        2**-7,
+        "cuBLAS",
+        two_products,
+        "TFLOP/s",
+        work,
+        summed=[da, db],
+        prepare=prepare,
     )
 
 

@@ -25,7 +25,12 @@ def against_copy(inputs, expected):
     arguments = [*inputs, torch.empty(expected.shape, device="cuda")]
     target, moved = torch.empty_like(inputs[0]), sum(tensor.nbytes for tensor in arguments)
     copy = "device copy", lambda source, *_: target.copy_(source)
-    return Problem([arguments], [expected], 1e-5, *copy, "TB/s", moved, 2 * target.nbytes)
+
+    def by_kernel(source, *_):
+        """In a CUDA graph the driver does some copies at two thirds of the speed that a kernel reaches."""
+        torch.neg(source, out=target)
+
+    return Problem([arguments], [expected], 1e-5, *copy, "TB/s", moved, 2 * target.nbytes, rivals=[by_kernel])
 
 
 def rows(operation, width):
@@ -41,7 +46,10 @@ def add():
 def candidates(dialect, operation, width):
     height = ELEMENTS // width // 64 * 64
     if operation == "transpose":
-        shapes = [(f"{size}x{size}", (size,), threads) for size, threads in ((64, 256), (32, 128))]
+        shapes = [
+            (f"{size}x{size}, {threads} threads", (size,), threads)
+            for size, threads in ((64, 256), (64, 512), (128, 1024))
+        ]
     else:
         shapes = [(f"{threads} threads", (), threads) for threads in ((128, 256) if width < 2048 else (256, 512))]
     for label, tile, threads in shapes:

@@ -56,6 +56,8 @@ TC_DEVICE void grow_registers() {
 TC_DEVICE u32 shared_address(const void* p) {
   return u32(static_cast<const char*>(p) - shared_base()) + emulator::SHARED_BASE_ADDRESS;
 }
+TC_DEVICE void* shared_pointer(u32 address) { return shared_base() + (address - shared_address(shared_base())); }
+TC_DEVICE u32 opaque(u32 value) { return value; }
 
 template <int Bytes>
 struct __attribute__((packed, may_alias)) Vector {

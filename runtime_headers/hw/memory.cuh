@@ -11,6 +11,14 @@ TC_DEVICE char* shared_base() {
 
 TC_DEVICE u32 shared_address(const void* p) { return u32(__cvta_generic_to_shared(p)); }
 
+TC_DEVICE void* shared_pointer(u32 address) { return __cvta_shared_to_generic(address); }
+
+// Emits nothing. It keeps the optimiser from taking apart the arithmetic that led to `value`.
+TC_DEVICE u32 opaque(u32 value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 template <int Bytes>
 using Vector = Require<Bytes == 2 || Bytes == 4 || Bytes == 8 || Bytes == 16,
                        Choose<Bytes == 2, u16, Choose<Bytes == 4, u32, Choose<Bytes == 8, uint2, uint4>>>>;

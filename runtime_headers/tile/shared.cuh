@@ -81,7 +81,7 @@ struct SwizzledTile : detail::Tile<T, Extents...> {
   using Base = detail::Tile<T, Extents...>;
   using Base::Base;
   static constexpr int ROWS = Base::extent(Base::RANK - 2), COLUMNS = Base::extent(Base::RANK - 1);
-  static constexpr u32 PANEL = Span / sizeof(T), CHUNK = 16 / sizeof(T);
+  static constexpr u32 PANEL = Span / sizeof(T), CHUNK = 16 / sizeof(T), SIZEOF = sizeof(T);
   static_assert(ROWS % 8 == 0 && COLUMNS % PANEL == 0, "a tile holds whole panels of 8 rows");
 
   TC_DEVICE SwizzledTile(int offset, const char* name) : Base(offset, name, Span) {}
@@ -89,6 +89,21 @@ struct SwizzledTile : detail::Tile<T, Extents...> {
   template <class... Indices>
   TC_DEVICE T& operator()(Indices... indices) const {
     return this->data[locate<true>(indices...)];
+  }
+
+  // The address of (start..., + rows, + columns), for a loop in which the thread keeps its start and the steps are
+  // constants. The permuted part is hidden from the optimiser, which would otherwise work out each address afresh.
+  template <class... Indices>
+  TC_DEVICE T* stepped(u32 rows, u32 columns, Indices... start) const {
+    const int at[] = {int(start)...};
+    const u32 row = at[Base::RANK - 2], column = at[Base::RANK - 1];
+    check::index(row + rows, ROWS, this->name, Base::RANK - 2);
+    check::index(column + columns, COLUMNS, this->name, Base::RANK - 1);
+    const u32 permuted = in_matrix<true>(row + rows % 8, column + columns % PANEL);
+    const u32 own = hw::opaque(hw::shared_address(this->data) + permuted * SIZEOF);
+    const u32 matrix = this->template position<Base::RANK - 2>(start...) * (ROWS * COLUMNS);
+    const u32 steps = in_matrix<false>(rows / 8 * 8, columns / PANEL * PANEL);
+    return static_cast<T*>(hw::shared_pointer(own + matrix * SIZEOF + steps * SIZEOF));
   }
 
   // One of the matrices.
@@ -100,7 +115,7 @@ struct SwizzledTile : detail::Tile<T, Extents...> {
   // Where a TMA box starts. The hardware applies the permutation itself.
   template <class... Indices>
   TC_DEVICE u32 address(Indices... indices) const {
-    return hw::shared_address(this->data) + locate<false>(indices...) * u32(sizeof(T));
+    return hw::shared_address(this->data) + locate<false>(indices...) * SIZEOF;
   }
 
   // Tells wgmma of an operand with its corner here. It serves whether the columns run along K or across it.
@@ -119,9 +134,13 @@ struct SwizzledTile : detail::Tile<T, Extents...> {
     const u32 matrix = this->template position<Base::RANK - 2>(indices...);
     const u32 row = check::index(at[Base::RANK - 2], ROWS, this->name, Base::RANK - 2);
     const u32 column = check::index(at[Base::RANK - 1], COLUMNS, this->name, Base::RANK - 1);
+    return matrix * (ROWS * COLUMNS / Unit) + in_matrix<Permuted, Unit>(row, column);
+  }
+
+  template <bool Permuted, u32 Unit = 1>
+  static TC_DEVICE u32 in_matrix(u32 row, u32 column) {
     const u32 permutation = Permuted ? row % 8 / (128 / Span) * CHUNK : 0;
-    const u32 panel = matrix * (COLUMNS / PANEL) + column / PANEL;
-    return (panel * ROWS + row) * (PANEL / Unit) + (column % PANEL ^ permutation) / Unit;
+    return (column / PANEL * ROWS + row) * (PANEL / Unit) + (column % PANEL ^ permutation) / Unit;
   }
 };
 

@@ -7,6 +7,21 @@
 #include "handover.cuh"
 #include "strips.cuh"
 
+// A kernel's first statement. nvcc also compiles for targets that nobody asked for, which may lack the kernel's
+// instructions; for those this leaves only a trap. sm_90a is `-gencode arch=compute_90a,code=sm_90a`.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#define TC_HAS_sm_80 false
+#else
+#define TC_HAS_sm_80 true
+#endif
+#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define TC_HAS_sm_90a false
+#else
+#define TC_HAS_sm_90a true
+#endif
+#define TC_BUILT_FOR(arch) \
+  if (!TC_HAS_##arch) return tc::print("this kernel must be compiled for " #arch "\n"), tc::trap()
+
 namespace tc {
 
 // How many tiles cover a length. `tile` is positive.

@@ -77,7 +77,12 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool = False, explained: 
         suffix = "_backward" * (program.direction == "backward") + f"_{number}" * (len(program.kernels) > 1)
         symbol = identifier(f"{program.name}{suffix}_kernel")
         source = emit(
-            kernel, symbol, _notes(program, kernel, target), symbols.written(original), not target.specialised
+            kernel,
+            symbol,
+            _notes(program, kernel, target),
+            symbols.written(original),
+            not target.specialised,
+            target.is_hopper,
         )
         launch = _launch(kernel, symbol, source.params, symbols)
         launches.append(explain(launch, stages, target) if explained else launch)

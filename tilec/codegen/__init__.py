@@ -26,7 +26,7 @@ class Source:
     files: dict[str, str]  # the path of each Python file that the comments quote, by base name
 
 
-def emit(kernel: Kernel, symbol: str, notes: list[str], written: set[str], may_alias: bool) -> Source:
+def emit(kernel: Kernel, symbol: str, notes: list[str], written: set[str], may_alias: bool, is_hopper: bool) -> Source:
     """`written` names the arrays that the kernel stores to; `notes` become the file's opening comment."""
     names = Names()
     names.fix(GRID_SIZE, "int(gridDim.x)")
@@ -45,6 +45,7 @@ def emit(kernel: Kernel, symbol: str, notes: list[str], written: set[str], may_a
         wgmma_shapes=list(dict.fromkeys(shape.groups() for shape in shapes if shape)),
         launch_bounds=[kernel.threads, *([kernel.blocks_per_sm] if kernel.blocks_per_sm else [])],
         symbol=symbol,
+        generation="sm_90a" if is_hopper else "sm_80",
         params=declarations,
         thread=thread,
         lines=lines,

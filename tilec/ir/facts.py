@@ -20,7 +20,7 @@ from tilec.ir.expr import FALSE, PRIMITIVES, THREAD, TRUE, Call, Const, Expr, Va
 from tilec.ir.linear import Linear
 from tilec.ir.memory import AXES, Buffer, Load, View
 from tilec.ir.node import Node, find, rewrite, substitute, walk
-from tilec.ir.ops import Block, For, Let, ops_in
+from tilec.ir.ops import Block, For, Intrinsic, Let, ops_in
 from tilec.ir.program import Kernel
 from tilec.ir.thread_ops import GRID_SIZE
 from tilec.ir.tile_ops import Parallel
@@ -60,8 +60,10 @@ class Facts:
 
     def learn(self, block: Block) -> None:
         for op in ops_in(block):
-            if isinstance(op, Let) and "bounds" in op.annotations:  # known to whoever made it
-                self.ranges[op.var] = op.annotations["bounds"]
+            if (
+                isinstance(op, Let | Intrinsic) and "bounds" in op.annotations
+            ):  # of its result, and known to whoever made it
+                self.ranges[find(tuple(op.defined), Var)[0]] = op.annotations["bounds"]
             elif isinstance(op, Let) and op.var.dtype.is_integer:
                 self.ranges[op.var], self.divisors[op.var] = self.bounds(op.value), self.divisor(op.value)
                 nodes = list(walk(value := self.expand(op.value)))

@@ -53,7 +53,7 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
     grid = [cast(extent, i32) for extent in kernel.grid]
     group, is_persistent = _group_height(kernel, facts), _can_persist(kernel, facts)
     band_of_heavy = _heavy_band(kernel, facts)
-    group = band_of_heavy or group
+    group = min(band_of_heavy or group, max(1, facts.bounds(grid[1])[1])) if len(grid) > 1 else 1
     if is_persistent and target.spare_room:
         kernel = _with_second_stages(kernel)
     fits = len(grid) <= 3 and all(facts.bounds(extent)[1] <= LONGEST_Y for extent in grid[1:])
@@ -70,12 +70,12 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
         for block, index, extent in zip(kernel.blocks, indices, grid, strict=True):
             bounded(index, block, 0, facts.bounds(extent)[1] - 1)
 
-    if fits and (group == 1 or len(grid) == 1) and not is_persistent:
+    if fits and group == 1 and not is_persistent:
         bind(BLOCK_INDEX[: len(grid)])
         return kernel.replace(blocks=BLOCK_INDEX[: len(grid)], body=build.finish() + kernel.body)
 
     def work_on(number: Expr, body: Block) -> None:
-        if group == 1 or len(grid) == 1:
+        if group == 1:
             bind(unflatten(number, extents[::-1])[::-1])
         else:
             columns, rows = extents[:2]

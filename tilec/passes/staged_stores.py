@@ -34,14 +34,16 @@ from tilec.ir import (
     ops_in,
     substitute,
 )
-from tilec.ir.boxes import box_of, is_whole
+from tilec.ir.boxes import VECTOR_BYTES, box_of, is_whole
 from tilec.ir.facts import Facts
 from tilec.ir.linear import Linear
-from tilec.ir.schedule import StagedStore
+from tilec.ir.schedule import Open, StagedStore
 from tilec.ir.teams import users_of
 from tilec.passes import tma
+from tilec.passes.expand import copy_loop
 from tilec.passes.gemm_operands import WIDEST_SWIZZLE
 from tilec.passes.gemm_plans import LANES, PIECE, STEP_BYTES
+from tilec.passes.striping import striped
 from tilec.passes.target import WARP, Target
 
 STRIP_ROWS = 16
@@ -77,7 +79,7 @@ def stage_stores(kernel: Kernel, target: Target) -> Kernel:
                                                  staged_store C_tile -> C[row + _0, col + _1]
     """
     if not _is_possible(kernel, target):
-        return kernel
+        return _through_dead_stages(kernel) if target.spare_room and target.staged_stores else kernel
     facts, accesses = Facts(kernel), accesses_in(kernel.body)
     staged: list[StagedStore] = []
 
@@ -109,6 +111,29 @@ def stage_stores(kernel: Kernel, target: Target) -> Kernel:
     needs = [need for op in staged for need in tma.requirements(op.dst.buffer)]
     strips = [Alloc(op.staging) for op in staged]
     return kernel.replace(body=(*strips, *body), requires=(*kernel.requires, *needs))
+
+
+def _through_dead_stages(kernel: Kernel) -> Kernel:
+    """Without TMA, a 16-bit result goes whole into the space that a pipeline has left, and out in 16-byte runs."""
+    facts, room = Facts(kernel), 0
+
+    def staged(loop: Parallel, store: Store) -> list[Op]:
+        dst = _destination(store, loop, facts) if store.target.dtype.size == 2 else None
+        if dst is None or 2 * dst.size >= room or sum(access.buffer is dst.buffer for access in loop.accesses()) > 1:
+            return [loop]
+        tile = Buffer(f"{dst.buffer.name}_tile", dst.dtype, loop.shape, Scope.SHARED, loop.location)
+        filling = loop.replace(body=(*loop.body[:-1], store.replace(target=tile[loop.axes])))
+        layout = striped(loop.shape, kernel.team, VECTOR_BYTES // 2)
+        return [Alloc(tile), filling, *copy_loop(tile.whole(), dst.replace(padding=store.target.padding), loop, layout)]
+
+    body: list[Op] = []
+    for op in kernel.body:
+        if isinstance(op, Open) and op.pipeline.engine == "cp.async":
+            room = sum(tiles.buffer.bytes for tiles in op.tiles)
+        body += (
+            staged(op, op.body[-1]) if room and isinstance(op, Parallel) and isinstance(op.body[-1], Store) else [op]
+        )
+    return kernel.with_body(body)
 
 
 def warp_width(layout: Layout) -> int:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tilec.ir import THREAD, Buffer, Builder, Expr, Kernel, Scope, Var, View, const, find, flatten, i32
+from tilec.ir import THREAD, Buffer, Builder, Expr, Intrinsic, Kernel, Scope, Var, View, const, find, flatten, i32
 from tilec.ir.facts import Facts
 from tilec.ir.handovers import NamedBarrier
+from tilec.ir.linear import Linear
 from tilec.ir.schedule import Open, Role
 from tilec.ir.teams import team_of
+from tilec.ir.thread_ops import Address, Apply
 from tilec.passes.barriers import wgmma_reads_thread_writes
 from tilec.passes.target import WARP
 
@@ -25,12 +27,14 @@ class Context:
         self.openings = {op.pipeline: op for op in find(kernel.body, Open)}
         self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)
         self.warp: Expr = THREAD // WARP
+        self._counters: set[Expr] = set()
         self._arrays: dict[Buffer, Buffer] = {}
 
     def learn_warp_index(self) -> None:
         """Get it in a way that ptxas can see to be uniform, so that descriptors are worked out in uniform registers."""
-        warp, first = self.build.evaluate("tc::hw::warp_index", i32, name="warp"), self.threads.start // WARP
-        self.facts.ranges[warp] = (first, first + self.team // WARP - 1)
+        warp, first = Var("warp"), self.threads.start // WARP
+        self.facts.ranges[warp] = bounds = (first, first + self.team // WARP - 1)
+        self.build.emit(Intrinsic("tc::hw::warp_index", (), warp, annotations={"bounds": bounds}))
         self.warp = warp - first
 
     @contextmanager
@@ -54,6 +58,19 @@ class Context:
         values = [position[d.axis] // d.stride % d.extent if d.axis is not None else const(0) for d in digits]
         return self.storage(fragment)[self.facts.simplify(flatten(values, [digit.extent for digit in digits]))]
 
+    def address(self, element: View) -> Address | Apply:
+        """In a swizzled tile, as the thread's own start and the steps that loop counters take from it."""
+        if not element.buffer.swizzle:
+            return Address(element)
+        *leading, row, column = self.facts.simplify_view(element).indices
+        sums = [Linear.of(index) for index in (row, column)]
+        steps = [
+            Linear({t: n for t, n in s.terms.items() if t in self._counters and n > 0}, max(0, s.offset), i32)
+            for s in sums
+        ]
+        start = ((whole - step).expr() for whole, step in zip(sums, steps, strict=True))
+        return Apply(".stepped", (element.buffer, *(step.expr() for step in steps), *leading, *start))
+
     @contextmanager
     def count(self, extent: int, name: str, step: int = 1, unroll: bool | int = True) -> Iterator[Expr]:
         """A loop from 0 by `step`, whose range the facts know; or just its body, if it makes one pass."""
@@ -62,6 +79,7 @@ class Context:
             return
         with self.build.loop(extent, name, step=step, unroll=unroll) as var:
             self.facts.ranges[var], self.facts.divisors[var] = (0, (extent - 1) // step * step), step
+            self._counters.add(var)
             yield var
 
     def let(self, value: Expr, name: str) -> Expr:

@@ -74,12 +74,13 @@ def fetch_by_threads(context: Context, op: Fetch) -> None:
     width = fetch_width(op.src, op.dst, context.facts)
     layout = striped(op.src.shape, context.team, width, keep_run=True)
     names = ["i", "j", *(f"i{axis}" for axis in range(2, len(AXES)))][: len(layout.shape)]
-    with build.when(layout.is_first_replica(THREAD)), each_run(context, layout, names, width, None) as (start, _):
+    with build.when(layout.is_first_replica(THREAD)), each_run(context, layout, names, width, None) as (start, slot):
         source = with_wide_indices(op.src[tuple(start)], context.facts)
         inside, count = run_in_bounds(source, width, context)
         available = select(inside, width * size, 0) if count is None else count * size
         sizes = () if inside == TRUE and count is None else (cast(available, i32),)
-        operands = Address(op.dst[tuple(start)]), Address(source.unchecked()), *sizes
+        target = context.address(op.dst[tuple(layout.coordinates(THREAD, slot))])
+        operands = target, Address(source.unchecked()), *sizes
         if op.condition == TRUE:
             build.intrinsic(f"tc::hw::cp_async<{width * size}>", *operands)
         else:

@@ -113,4 +113,4 @@ def _load_matrices(
     at = corner[0] + along * 8 + (const(0) if transposed else row)
     k = corner[1] + deep * (operand.plan.step // 2) + (row if transposed else const(0))
     function = f"tc::hw::ldmatrix<{count}, {str(transposed).lower()}>"
-    context.build.intrinsic(function, Address(registers), Address(operand.view[at, k]))
+    context.build.intrinsic(function, Address(registers), context.address(operand.view[at, k]))
