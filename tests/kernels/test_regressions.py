@@ -130,3 +130,15 @@ def test_an_index_may_come_from_a_hash_that_overflows():
     y = poisoned(64, "int32")
     run(lookup, np.arange(13, dtype=np.int32), y)
     np.testing.assert_array_equal(y, (np.arange(64, dtype=np.int32) * 1103515245 + 12345) % 13)
+
+
+def test_the_last_of_two_stores_to_an_element_takes_its_gradient():
+    def kernel(x: wp.array(dtype=float), y: wp.array(dtype=float)):
+        _, thread = wp.tid()
+        tile = wp.tile_zeros(shape=(8,), dtype=wp.float32)
+        tile[thread] = x[thread]
+        tile[7 - thread] = x[thread + 8]
+        wp.tile_store(y, tile, offset=(0,))
+
+    compared = check(kernel, {"x": Array((16,)), "y": Array((8,))}, dim=(1,), threads=8, gradients=["x"])
+    assert compared == "values and gradients"

@@ -35,7 +35,7 @@ class Touch:
 
     buffer: Buffer
     writes: bool
-    atomic: str  # the kind of atomic update, if it is one
+    atomic: str  # the kind of atomic update, if it is one that needs no order among its like
     by_tile_op: bool
     extents: tuple[Bounds, ...]  # of each index
     owner: Hashable | None  # touches with equal owners give each element to one and the same thread
@@ -99,6 +99,8 @@ class Hazards:
     def _touch(self, op: Op, part: Op, access: Access) -> Touch:
         view, facts = access.view, self.facts.within(AXES, access.view.shape)
         atomic = part.kind if isinstance(part, Atomic) and access.writes else ""
+        if atomic == "exchange" and view.dtype.is_float:  # it matters who takes a value first; an integer may be a lock
+            atomic = ""
         owner, depends_on = self._owner(op, access)
         extents = tuple(map(facts.bounds, view.indices))
         return Touch(view.buffer, access.writes, atomic, op.collective, extents, owner, frozenset(depends_on))
