@@ -29,7 +29,7 @@ def explain(launch: dict[str, Any], stages: Stages, target: Target) -> dict[str,
     return launch | {
         "shared_memory": launch["shared_memory"] | _over_time(stages["allocate_shared_memory"]),
         "instructions": _by_line(_instructions(stages[PASS_NAMES[-2]], stages[PASS_NAMES[-1]])),
-        "remarks": _by_line((remark.location, remark.text) for remark in remarks),
+        "remarks": _by_line((remark.location, remark.text.replace("``", "a temporary")) for remark in remarks),
     }
 
 
@@ -97,7 +97,8 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
                 yield op.location, _product(op)
             case Fetch():
                 engine = ENGINES.get(op.engine or op.pipeline.engine, "a role")
-                yield op.location, f"{engine} loads `{op.src.buffer.name}` into {op.pipeline.depth} stage(s)"
+                ring = f" into a ring of {op.pipeline.depth} stages" * (op.pipeline.depth > 1)
+                yield op.location, f"{engine} loads `{op.src.buffer.name}`{ring}"
             case StagedStore():
                 yield op.location, f"TMA stores `{op.dst.buffer.name}`, through `{op.staging.name}`"
             case ir.Barrier() if op.location:

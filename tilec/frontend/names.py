@@ -12,27 +12,21 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 Names: TypeAlias = frozenset[str]
 SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_STORES: WeakKeyDictionary[ast.AST, list[tuple[str, bool]]] = WeakKeyDictionary()
 
 
 def assigned_in(nodes: Iterable[ast.AST]) -> list[str]:
     """The names that these statements bind, in the order of the text."""
-    names = [node.id for node in _walk(nodes, SCOPES) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(name for node in nodes for name, is_bound in _stores(node) if is_bound))
 
 
 def mutated_in(nodes: Iterable[ast.AST]) -> list[str]:
     """The names through which these statements store: `v` for `v[0] = x` or `v.a.b += x`."""
-    names = []
-    for node in _walk(nodes, SCOPES):
-        if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
-            base: ast.expr = node
-            while isinstance(base, ast.Subscript | ast.Attribute):
-                base = base.value
-            names += [base.id] if isinstance(base, ast.Name) else []
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(name for node in nodes for name, is_bound in _stores(node) if not is_bound))
 
 
 @lru_cache(maxsize=1024)
@@ -40,6 +34,21 @@ def changed_in(*statements: ast.AST) -> dict[str, bool]:
     """The names that these statements bind (True), or only store through (False)."""
     assigned = assigned_in(statements)
     return {name: name in assigned for name in assigned + mutated_in(statements)}
+
+
+def _stores(node: ast.AST) -> list[tuple[str, bool]]:
+    """Each name that is stored to or through, and whether it is bound. A chain of `elif` asks again at each link."""
+    if node not in _STORES:
+        found = []
+        if isinstance(node, ast.Name | ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            base: ast.expr = node
+            while isinstance(base, ast.Subscript | ast.Attribute):
+                base = base.value
+            found += [(base.id, base is node)] if isinstance(base, ast.Name) else []
+        for child in () if isinstance(node, SCOPES) else ast.iter_child_nodes(node):
+            found += _stores(child)
+        _STORES[node] = list(dict.fromkeys(found))
+    return _STORES[node]
 
 
 def read_in(*nodes: ast.AST | None) -> Names:
