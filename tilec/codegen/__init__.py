@@ -10,7 +10,7 @@ import jinja2
 
 from tilec.codegen.names import Names
 from tilec.codegen.statements import Statements, comment, wrapped
-from tilec.ir import THREAD, Buffer, Intrinsic, Kernel, Leaf, Scope, Var, View, find, ops_in
+from tilec.ir import THREAD, Buffer, Intrinsic, Kernel, Leaf, Scope, Var, View, defined_in, find
 from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE, TensorMap
 from tilec.toolchain.paths import TEMPLATES
 
@@ -62,7 +62,7 @@ def _template() -> jinja2.Template:
 
 def _params(kernel: Kernel) -> list[Buffer | Var | TensorMap]:
     """What the body uses and does not define: tensor maps, then arrays, then numbers."""
-    known: set[Leaf] = {THREAD, GRID_SIZE, *BLOCK_INDEX, *(leaf for op in ops_in(kernel.body) for leaf in op.defined)}
+    known: set[Leaf] = {THREAD, GRID_SIZE, *BLOCK_INDEX, *defined_in(kernel.body)}
     buffers = dict.fromkeys(view.buffer for view in find(kernel.body, View))
     arrays = [buffer for buffer in buffers if buffer.scope is Scope.GLOBAL and not buffer.absolute]
     variables = dict.fromkeys(find((tuple(array.strides for array in arrays), kernel.body), Var))

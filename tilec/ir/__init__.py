@@ -60,6 +60,7 @@ from tilec.ir.ops import (
     While,
     accesses_in,
     clone,
+    defined_in,
     ops_in,
 )
 from tilec.ir.printer import show
@@ -126,7 +127,7 @@ __all__ = [
     "clone",
     "const",
     "constant_of",
-    "dense_strides",
+    "defined_in", "dense_strides",
     "e4m3",
     "e5m2",
     "f16",

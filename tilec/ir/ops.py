@@ -66,7 +66,7 @@ class Access:
 @dataclass(frozen=True, eq=False)
 class Op(Node):
     location: Location | None = field(default=None, kw_only=True)
-    annotations: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # hints; they never change a result
+    annotations: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # hints, and what its maker knows
 
     collective: ClassVar[bool] = False  # the whole team of threads runs it together, with the same operands
     observable: ClassVar[bool] = False  # it does something beyond its memory accesses, so it is never dead
@@ -143,6 +143,11 @@ def ops_in(block: Block) -> Iterator[Op]:
             pending += reversed(inner)
 
 
+def defined_in(block: Block) -> set[Leaf]:
+    """The variables and buffers that its ops introduce, at any depth."""
+    return {leaf for op in ops_in(block) for leaf in op.defined}
+
+
 def accesses_in(block: Block) -> list[Access]:
     return [access for op in block for access in op.accesses()]
 
@@ -212,7 +217,8 @@ class If(Op):
 class For(Op):
     """Python's `for var in range(start, stop, step)`. The bounds are evaluated once.
 
-    Annotations: `unroll` (a bool), and `num_stages`, the depth of a pipeline over this loop (0 for none).
+    Annotations: `unroll` (a bool or a factor); `num_stages`, the depth of a pipeline over this loop (0 for none); and
+    `independent`, a promise that its step is positive and that its passes need no order in global memory.
     """
 
     var: Defines[Var]

@@ -10,10 +10,8 @@ from tilec.ir import (
     Atomic,
     Barrier,
     Block,
-    Buffer,
     Builder,
     For,
-    Gemm,
     If,
     Kernel,
     Leaf,
@@ -21,16 +19,19 @@ from tilec.ir import (
     Scope,
     Store,
     While,
-    accesses_in,
+    defined_in,
     find,
     ops_in,
     rewrite,
 )
 from tilec.ir.handovers import Arrive, AwaitPhase, InitMbarriers, TmaLoad
-from tilec.ir.schedule import AwaitGemms, Fetch, Open, Pipeline, Role, StagedStore, Wait
+from tilec.ir.schedule import Fetch, Open, Role, StagedStore, Wait
 from tilec.ir.teams import Team, hull, is_handover, overlap, team_of
 from tilec.passes.hazards import Hazards, Touch
 from tilec.passes.lockstep import in_lockstep
+from tilec.passes.proxies import (
+    wgmma_reads_thread_writes,
+)
 from tilec.passes.target import Target
 
 Touches = dict[Touch, None]  # an ordered set
@@ -64,34 +65,6 @@ def insert_barriers(kernel: Kernel, target: Target) -> Kernel:
     if wgmma_reads_thread_writes(kernel.body):
         body = rewrite(body, lambda op: op.replace(fence=True) if isinstance(op, Barrier) else op)
     return kernel.with_body(body)
-
-
-def wgmma_reads_thread_writes(body: Block) -> bool:
-    """wgmma reads shared memory by a path of its own, which a plain barrier does not order after threads' stores."""
-    gemms = [gemm for gemm in find(body, Gemm) if gemm.plan.instruction == "wgmma"]
-    by_threads = written_by_threads(body) if gemms else set()
-    return any(a.buffer.scope is Scope.SHARED and a.buffer in by_threads for a in accesses_in(tuple(gemms)))
-
-
-def loads_by_tma(body: Block) -> list[TmaLoad | Fetch]:
-    return [*find(body, TmaLoad), *(op for op in find(body, Fetch) if (op.engine or op.pipeline.engine) == "tma")]
-
-
-def written_by_threads(body: Block) -> set[Buffer]:
-    others = {*loads_by_tma(body), *find(body, Open)}
-    return {access.buffer for op in ops_in(body) if op not in others for access in op.own_accesses() if access.writes}
-
-
-def read_by_threads(body: Block) -> set[Buffer]:
-    others = {*find(body, AwaitGemms), *(gemm for gemm in find(body, Gemm) if gemm.plan.instruction == "wgmma")}
-    return {access.buffer for op in ops_in(body) if op not in others for access in op.own_accesses() if access.reads}
-
-
-def threads_read_tma_tiles(body: Block, pipeline: Pipeline | None = None) -> bool:
-    """TMA writes by a path of its own too, and may overtake a thread's reads of a tile that it has handed back."""
-    loads = loads_by_tma(body)
-    tiles = {op.dst.buffer for op in loads if pipeline is None or (isinstance(op, Fetch) and op.pipeline is pipeline)}
-    return bool(tiles) and not tiles.isdisjoint(read_by_threads(body))
 
 
 class _Placer:
@@ -212,7 +185,7 @@ class _Placer:
         return Stretch(ops, head, tail, isinstance(op, If) and all(branch.has_barrier for branch in branches))
 
     def close_loop(self, loop: For | While, body: Stretch, test: Touches) -> None:
-        changed = {leaf for op in ops_in((loop,)) for leaf in op.defined}
+        changed = defined_in((loop,))
         carried = body.tail
         if loop.annotations.get("independent"):  # its passes are different blocks' work, or one parallel loop's
             carried = {touch: None for touch in carried if touch.buffer.scope is Scope.SHARED}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 
 import numpy as np
 
 from tilec.ir import (
-    Block,
     Builder,
     Const,
     Expr,
@@ -32,6 +33,7 @@ from tilec.ir import (
 from tilec.ir.facts import Facts, evaluate
 from tilec.ir.schedule import Fetch, Open
 from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE
+from tilec.passes.slicing import after_opening
 from tilec.passes.target import Target
 
 LONGEST_Y = 65535  # and z
@@ -49,55 +51,72 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
     A persistent block loops over the numbers, so its pipeline fills for one while it stores the one before.
     Where later columns have more to do, they go first, so that the last blocks to start are short.
     """
-    facts, build = Facts(kernel), Builder(kernel.location)
+    facts = Facts(kernel)
     grid = [cast(extent, i32) for extent in kernel.grid]
-    group, is_persistent = _group_height(kernel, facts), _can_persist(kernel, facts)
-    band_of_heavy = _heavy_band(kernel, facts)
-    group = min(band_of_heavy or group, max(1, facts.bounds(grid[1])[1])) if len(grid) > 1 else 1
+    heavy_band, is_persistent = _heavy_band(kernel, facts), _can_persist(kernel, facts)
+    group = min(heavy_band or _group_height(kernel, facts), max(1, facts.bounds(grid[1])[1])) if len(grid) > 1 else 1
     if is_persistent and target.spare_room:
         kernel = _with_second_stages(kernel)
+    build = Builder(kernel.location)
+    numbering = _Numbering(build, facts, kernel.blocks, grid, group, last_column_first=heavy_band > 0)
+
     fits = len(grid) <= 3 and all(facts.bounds(extent)[1] <= LONGEST_Y for extent in grid[1:])
-
-    def bounded(value: Expr, var: Var, low: int, high: int) -> Expr:
-        if isinstance(value, Const) and var not in kernel.blocks:
-            return value
-        build.emit(Let(var, cast(value, var.dtype), annotations={"bounds": (low, max(low, min(high, 2**31 - 1)))}))
-        return var
-
-    def bind(indices: Sequence[Expr]) -> None:
-        if band_of_heavy:
-            indices = [grid[0] - 1 - indices[0], *indices[1:]]
-        for block, index, extent in zip(kernel.blocks, indices, grid, strict=True):
-            bounded(index, block, 0, facts.bounds(extent)[1] - 1)
-
     if fits and group == 1 and not is_persistent:
-        bind(BLOCK_INDEX[: len(grid)])
+        numbering.bind(BLOCK_INDEX[: len(grid)])
         return kernel.replace(blocks=BLOCK_INDEX[: len(grid)], body=build.finish() + kernel.body)
 
-    def work_on(number: Expr, body: Block) -> None:
-        if group == 1:
-            bind(unflatten(number, extents[::-1])[::-1])
-        else:
-            columns, rows = extents[:2]
-            *outer, place = unflatten(number, [*extents[:1:-1], columns * rows])
-            band = bounded(columns * group, Var("band"), 1, 2**31)
-            top = build.let(place // band * group, "top")
-            height = bounded(call("min", rows - top, group), Var("height"), 1, group)
-            bind([place % band // height, top + place % band % height, *outer[::-1]])
-        build.blocks[-1] += body
-
-    opened = 1 + max(at for at, op in enumerate(kernel.body) if isinstance(op, Open)) if is_persistent else 0
-    build.blocks[-1] += kernel.body[:opened]
-    extents = [bounded(size, Var(f"grid{axis}"), 1, facts.bounds(size)[1]) for axis, size in enumerate(grid)]
-    if is_persistent:
-        count = math.prod(extents, start=const(1))
-        with build.loop(count, "tile", start=BLOCK_INDEX[0], step=GRID_SIZE, independent=True) as tile:
-            work_on(tile, kernel.body[opened:])
-    else:
-        work_on(BLOCK_INDEX[0], kernel.body)
+    opening, work = after_opening(kernel.body) if is_persistent else ((), kernel.body)
+    build.blocks[-1] += opening
+    extents = numbering.named_extents()
+    count = math.prod(extents, start=const(1))
+    each = build.loop(count, "tile", start=BLOCK_INDEX[0], step=GRID_SIZE, independent=True)
+    with each if is_persistent else nullcontext(BLOCK_INDEX[0]) as number:
+        numbering.bind(numbering.position(number, extents))
+        build.blocks[-1] += work
     sizes = (size if facts.bounds(size)[0] >= 0 else call("max", size, 0) for size in grid)
     total, annotations = math.prod(sizes, start=const(1)), {**kernel.annotations, "persistent": is_persistent}
     return kernel.replace(grid=(total,), blocks=BLOCK_INDEX[:1], body=build.finish(), annotations=annotations)
+
+
+@dataclass
+class _Numbering:
+    """Emits the way from a block's number to the variables that the kernel knows it by."""
+
+    build: Builder
+    facts: Facts
+    blocks: tuple[Var, ...]
+    grid: list[Expr]
+    group: int
+    last_column_first: bool
+
+    def named_extents(self) -> list[Expr]:
+        """A block that runs knows that none of them is zero."""
+        return [
+            self._let(Var(f"grid{axis}"), size, 1, self.facts.bounds(size)[1]) for axis, size in enumerate(self.grid)
+        ]
+
+    def position(self, number: Expr, extents: list[Expr]) -> list[Expr]:
+        if self.group == 1:
+            return unflatten(number, extents[::-1])[::-1]
+        columns, rows = extents[:2]
+        *outer, place = unflatten(number, [*extents[:1:-1], columns * rows])
+        band = self._let(Var("band"), columns * self.group, 1, i32.limits[1])
+        top = self.build.let(place // band * self.group, "top")
+        height = self._let(Var("height"), call("min", rows - top, self.group), 1, self.group)
+        return [place % band // height, top + place % band % height, *outer[::-1]]
+
+    def bind(self, position: Sequence[Expr]) -> None:
+        if self.last_column_first:
+            position = [self.grid[0] - 1 - position[0], *position[1:]]
+        for block, index, extent in zip(self.blocks, position, self.grid, strict=True):
+            self._let(block, index, 0, self.facts.bounds(extent)[1] - 1)
+
+    def _let(self, var: Var, value: Expr, low: int, high: int) -> Expr:
+        if isinstance(value, Const) and var not in self.blocks:
+            return value
+        bounds = low, max(low, min(high, i32.limits[1]))
+        self.build.emit(Let(var, cast(value, var.dtype), annotations={"bounds": bounds}))
+        return var
 
 
 def _group_height(kernel: Kernel, facts: Facts) -> int:

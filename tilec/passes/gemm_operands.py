@@ -22,8 +22,8 @@ from tilec.ir import (
     Op,
     Scope,
     View,
+    defined_in,
     find,
-    ops_in,
     rewrite,
     substitute,
 )
@@ -170,7 +170,7 @@ def _only_sums(op: Op, result: View) -> bool:
         return True
     if find(op, Role) or (result.buffer.scope is Scope.SHARED and is_arranged_by_hand(op)):
         return False
-    inner = {leaf for nested in ops_in((op,)) for leaf in nested.defined}
+    inner = defined_in((op,))
     if inner.intersection(find(result, Leaf)) - set(AXES) or find(result, Load) or result.buffer.scope is Scope.GLOBAL:
         return False
     sums = [gemm for gemm in find(op, Gemm) if gemm.c == result]

@@ -19,6 +19,7 @@ from tilec.ir import (
     Parallel,
     Scope,
     Var,
+    defined_in,
     find,
     ops_in,
     substitute,
@@ -112,7 +113,7 @@ class Hazards:
             alone = [self._sole_variable(Linear.of(index), moving) for index in indices]
             others = [var for var in find(indices, Var) if var not in op.axes]
             if set(alone) >= set(moving) and not find(indices, Load) and not self.uniformity.varies(tuple(others)):
-                inner = {leaf for nested in ops_in(op.body) for leaf in nested.defined}
+                inner = defined_in(op.body)
                 if inner.isdisjoint(others):
                     return (op.layout, substitute(indices, dict(zip(op.axes, AXES, strict=False)))), others
         elif not op.collective:

@@ -20,9 +20,9 @@ from tilec.ir import (
     call,
     clone,
     const,
+    defined_in,
     find,
     i32,
-    ops_in,
     rewrite,
 )
 from tilec.ir.facts import Facts
@@ -54,7 +54,7 @@ def skip_idle_masks(kernel: Kernel, target: Target) -> Kernel:
 
 
 def _versioned(loop: Parallel, facts: Facts) -> Op:
-    inner: set[Leaf] = {leaf for op in ops_in(loop.body) for leaf in op.defined}
+    inner = defined_in(loop.body)
     tests: list[Expr] = []
 
     def unmasked(node: Any) -> Any:

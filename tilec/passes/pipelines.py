@@ -28,6 +28,7 @@ from tilec.ir import (
     View,
     accesses_in,
     const,
+    defined_in,
     find,
     ops_in,
     rewrite,
@@ -145,7 +146,7 @@ class _Search:
         self.facts = facts
         self.accesses = accesses_in(kernel.body)
         self.counts = Counter(access.buffer for access in self.accesses)
-        self.unknown: set[Leaf] = {leaf for op in ops_in(kernel.body) for leaf in op.defined} | {THREAD}
+        self.unknown = defined_in(kernel.body) | {THREAD}
         self.unknown |= {access.buffer for access in self.accesses if access.writes}
 
     def is_known_ahead(self, tree: Any) -> bool:

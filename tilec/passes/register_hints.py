@@ -16,10 +16,10 @@ from tilec.ir import Block, Call, Kernel, While, accesses_in, f64, find, ops_in,
 from tilec.ir.handovers import AwaitPhase, NamedBarrier
 from tilec.ir.program import Remark
 from tilec.ir.schedule import Role
+from tilec.passes.registers import WORKING_REGISTERS, registers_holding
 from tilec.passes.target import REGISTER_UNIT, WARPGROUP, Target, launch_registers
 
 FEWEST, MOST = 24, 255  # registers of a thread
-WORKING_REGISTERS = 56  # that a role needs beside its fragments
 
 
 def grant_registers(kernel: Kernel, target: Target) -> Kernel:
@@ -100,5 +100,5 @@ def _obstacle(kernel: Kernel, start: Block, roles: list[Role], groups: dict[rang
 
 def _needed(role: Role) -> int:
     tiles = {access.buffer for access in accesses_in(role.body)}
-    held = sum(tile.layout.slot_count * tile.dtype.size // 4 for tile in tiles if tile.layout is not None)
+    held = registers_holding(tiles)
     return held and held + WORKING_REGISTERS

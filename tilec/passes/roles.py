@@ -6,13 +6,13 @@ from tilec.ir import Alloc, Barrier, Builder, For, Gemm, Kernel, boolean, call, 
 from tilec.ir.schedule import Open, Role, Wait
 from tilec.ir.thread_ops import Query
 from tilec.passes.gemm_plans import widest_wgmma
+from tilec.passes.registers import WORKING_REGISTERS, registers_holding
 from tilec.passes.shared_memory import shared_bytes
-from tilec.passes.slicing import fetching_half, using_half
+from tilec.passes.slicing import after_opening, fetching_half, using_half
 from tilec.passes.target import SHARED_RESERVED, WARP, WARPGROUP, Target, launch_registers
 
 PRODUCER_REGISTERS = 24
 MOST_REGISTERS = 240
-WORKING_REGISTERS = 56  # that a consumer needs beside its operands and accumulators
 MOST_BLOCKS = 3  # on one multiprocessor
 
 
@@ -29,8 +29,7 @@ def split_roles(kernel: Kernel, target: Target) -> Kernel:
     pipelines = [op.pipeline for op in find(kernel.body, Open) if op.pipeline.engine == "tma"]
     if not pipelines:
         return kernel.replace(threads=kernel.team)
-    opened = 1 + max(position for position, op in enumerate(kernel.body) if isinstance(op, Open))
-    opening, work = kernel.body[:opened], kernel.body[opened:]
+    opening, work = after_opening(kernel.body)
     moves_registers = kernel.team % WARPGROUP == 0
     spare = WARPGROUP if moves_registers else WARP
     blocks, registers = _registers(kernel, target) if moves_registers else (0, 0)
@@ -55,8 +54,7 @@ def _registers(kernel: Kernel, target: Target) -> tuple[int, int]:
     for loop in find(kernel.body, For):
         if any(isinstance(op, Wait) for op in loop.body):
             held |= {access.buffer for access in loop.accesses()} - {op.buffer for op in find(loop, Alloc)}
-    registers = [tile.layout.slot_count * tile.dtype.size // 4 for tile in held if tile.layout is not None]
-    needed = WORKING_REGISTERS + sum(registers)
+    needed = WORKING_REGISTERS + registers_holding(held)
     width = max((gemm.plan.width for gemm in find(kernel.body, Gemm) if gemm.plan.instruction == "wgmma"), default=0)
     fitting = (target.shared_capacity + SHARED_RESERVED) // (shared_bytes(kernel.body) + SHARED_RESERVED)
     threads = kernel.team + WARPGROUP

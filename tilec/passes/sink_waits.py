@@ -7,10 +7,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tilec.ir import Block, Builder, For, Gemm, Kernel, Let, Op, Scope, accesses_in, find, ops_in, rewrite
+from tilec.ir import Block, Builder, For, Gemm, Kernel, Let, Op, Scope, accesses_in, defined_in, find, ops_in, rewrite
 from tilec.ir.facts import Facts
 from tilec.ir.schedule import AwaitGemms, Fetch, Release, Signal, Wait
 from tilec.ir.teams import is_handover
+from tilec.passes.registers import registers_holding
 from tilec.passes.target import Target
 
 SHALLOWEST = 3  # in a loop of products alone, the one in flight holds a stage that a shallower ring can't spare
@@ -102,24 +103,29 @@ def _await(gemms: Sequence[Gemm]) -> AwaitGemms:
 
 
 def _can_run_on(loop: For, parts: list[Part]) -> bool:
+    """Whether the last batch may still be running while the next iteration does all that precedes its first wait."""
     last, first = parts[-1], next((at for at, part in enumerate(parts) if part.gemms), 0)
-    if not last.gemms or not find(loop.body, Wait):
+    waits = find(loop.body, Wait)
+    if not last.gemms or not waits or not all(map(_only_issues, waits)):
         return False
-    sums, inner = {gemm.c.buffer for gemm in last.gemms}, {leaf for op in ops_in(loop.body) for leaf in op.defined}
-    written = {a.buffer for op in ops_in(loop.body) if not isinstance(op, Fetch) for a in op.own_accesses() if a.writes}
+    is_only_batch = parts[first] is last
+    meanwhile = tuple(op for part in parts[: first + (not is_only_batch)] for op in part.ops)
+
+    # Its sums must outlive the iteration and be left alone, and nothing but a pipeline may refill what it reads.
+    sums = {gemm.c.buffer for gemm in last.gemms}
     operands = {view.buffer for gemm in last.gemms for view in (gemm.a, gemm.b)}
     in_shared = {buffer for buffer in operands if buffer.scope is Scope.SHARED}
-    ahead = tuple(op for part in parts[: first + (parts[first] is not last)] for op in part.ops)
-    if sums & inner or in_shared & written or sums.intersection(access.buffer for access in accesses_in(ahead)):
+    touched = {access.buffer for access in accesses_in(meanwhile)}
+    written = {a.buffer for op in ops_in(loop.body) if not isinstance(op, Fetch) for a in op.own_accesses() if a.writes}
+    if sums & (defined_in(loop.body) | touched) or in_shared & written:
         return False
-    if not all(_only_issues(wait) for part in parts for wait in find(tuple(part.ops), Wait)):
-        return False
+
+    # It holds its stages for longer, and its registers at the same time as the first batch.
     depth = min((release.pipeline.depth for release in find(tuple(last.ops), Release)), default=SHALLOWEST)
-    if parts[first] is last:
-        return depth >= SHALLOWEST and operands == in_shared and all(map(_only_issues, ahead))
+    if is_only_batch:
+        return depth >= SHALLOWEST and operands == in_shared and all(map(_only_issues, meanwhile))
     held = {view.buffer for gemm in last.gemms + parts[first].gemms for view in (gemm.a, gemm.c)}
-    registers = sum(tile.layout.slot_count * tile.dtype.size // 4 for tile in held if tile.layout is not None)
-    return depth > 1 and registers <= MOST_IN_FLIGHT
+    return depth > 1 and registers_holding(held) <= MOST_IN_FLIGHT
 
 
 def _running_on(loop: For, parts: list[Part]) -> list[Op]:

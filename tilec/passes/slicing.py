@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilec.ir import Block, For, If, Let, Op, rewrite
-from tilec.ir.schedule import Acquire, Commit, Fetch, Pipeline
+from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Pipeline
 from tilec.passes.simplify import remove_dead_code
 
 
@@ -24,3 +24,9 @@ def fetching_half(block: Block, pipelines: list[Pipeline]) -> Block:
 
 def using_half(block: Block, pipelines: list[Pipeline]) -> Block:
     return rewrite(block, lambda op: [] if is_fetching(op, pipelines) else op)
+
+
+def after_opening(body: Block) -> tuple[Block, Block]:
+    """A kernel's body in two: the ops that open its TMA pipelines, and its work."""
+    opened = 1 + max(position for position, op in enumerate(body) if isinstance(op, Open))
+    return body[:opened], body[opened:]

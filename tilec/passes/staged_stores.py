@@ -30,8 +30,8 @@ from tilec.ir import (
     View,
     While,
     accesses_in,
+    defined_in,
     find,
-    ops_in,
     substitute,
 )
 from tilec.ir.boxes import VECTOR_BYTES, box_of, is_whole
@@ -161,7 +161,7 @@ def _destination(store: Store, loop: Parallel, facts: Facts) -> View | None:
     array = store.target.buffer
     if array.scope is not Scope.GLOBAL or loop.layout is None or not warp_width(loop.layout):
         return None
-    inner = {leaf for op in ops_in(loop.body) for leaf in op.defined}
+    inner = defined_in(loop.body)
     indices = substitute(store.target.indices, {var: value for var, value in facts.values.items() if var in inner})
     if inner.intersection(find(indices, Leaf)) or find(indices, Load):
         return None
@@ -181,7 +181,7 @@ def _never_repeats(dst: View, loops: list[Op], facts: Facts) -> bool:
     box, loop = box_of(dst, facts), loops[0]
     if len(loops) > 1 or box is None or not isinstance(loop, For):
         return False
-    inner = {leaf for op in ops_in((loop,)) for leaf in op.defined}
+    inner = defined_in((loop,))
     extents = dict(zip(box.axes, dst.shape, strict=True))
     for axis, start in enumerate(box.origin):
         terms = dict(Linear.of(facts.expand(start)).terms)

@@ -56,7 +56,7 @@ def form_roles(body: ir.Block, threads: int) -> ir.Block:
 
 def as_role(name: str, threads: range, body: ir.Block, outer: dict[ir.Var, ir.Expr] | None = None) -> Role:
     """Within a role THREAD counts from 0, so the bindings outside that depend on it are worked out afresh."""
-    inner = {leaf for op in ir.ops_in(body) for leaf in op.defined}
+    inner = ir.defined_in(body)
     body = ir.substitute(body, {var: value for var, value in (outer or {}).items() if var not in inner})
     body = ir.substitute(body, {ir.THREAD: ir.THREAD + threads.start})
 

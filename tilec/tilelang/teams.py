@@ -76,5 +76,5 @@ class _Teams:
             return False
         if isinstance(op, ir.Atomic):
             return op.result is None
-        own = {leaf for inner in ir.ops_in((op,)) for leaf in inner.defined}
+        own = ir.defined_in((op,))
         return not op.collective or self.uniformity.varying.isdisjoint(set(ir.find(op, ir.Leaf)) - own)

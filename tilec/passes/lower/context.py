@@ -12,7 +12,7 @@ from tilec.ir.linear import Linear
 from tilec.ir.schedule import Open, Role
 from tilec.ir.teams import team_of
 from tilec.ir.thread_ops import Address, Apply
-from tilec.passes.barriers import wgmma_reads_thread_writes
+from tilec.passes.proxies import wgmma_reads_thread_writes
 from tilec.passes.target import WARP
 
 

@@ -7,9 +7,9 @@ from tilec.ir.handovers import Arrive, AwaitPhase, InitMbarriers, TmaLoad
 from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Pipeline, Release, Wait
 from tilec.ir.teams import teams_of
 from tilec.ir.thread_ops import Address, Apply, Declare
-from tilec.passes.barriers import loads_by_tma, read_by_threads, threads_read_tma_tiles, written_by_threads
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.pipelines import each_box, fetch_by_threads, lower_pipeline_op
+from tilec.passes.proxies import loads_by_tma, read_by_threads, threads_read_tma_tiles, written_by_threads
 from tilec.passes.target import WARP
 
 

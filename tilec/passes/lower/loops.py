@@ -19,15 +19,14 @@ from tilec.ir import (
     Digit,
     Expr,
     Layout,
-    Leaf,
     Parallel,
     Scope,
     Var,
     View,
     const,
+    defined_in,
     find,
     flatten,
-    ops_in,
     rewrite,
     substitute,
 )
@@ -120,7 +119,7 @@ def _for_slot(
     facts = context.facts
     # Every thread finds an element in the same slot, so it is enough to ask about the first.
     in_first_thread = dict(zip(loop.axes, loop.layout.coordinates(const(0), digits), strict=True))
-    inner: set[Leaf] = {leaf for op in ops_in(body) for leaf in op.defined}
+    inner = defined_in(body)
 
     def lower(node: Any) -> Any:
         if isinstance(node, View) and node.buffer.scope is Scope.FRAGMENT and node.buffer not in inner:

@@ -10,12 +10,12 @@ from tilec.ir.layout import digit_values
 from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Release, StagedStore, Wait
 from tilec.ir.thread_ops import Address, Apply, Declare, TensorMap
 from tilec.passes import tma
-from tilec.passes.barriers import threads_read_tma_tiles
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import with_wide_indices
 from tilec.passes.lower.loops import each_run
 from tilec.passes.lower.vectors import run_in_bounds
 from tilec.passes.pipelines import fetch_width
+from tilec.passes.proxies import threads_read_tma_tiles
 from tilec.passes.staged_stores import warp_width
 from tilec.passes.striping import striped
 from tilec.passes.target import WARP

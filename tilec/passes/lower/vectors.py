@@ -25,9 +25,9 @@ from tilec.ir import (
     call,
     cast,
     const,
+    defined_in,
     find,
     i32,
-    ops_in,
     rewrite,
     select,
     substitute,
@@ -62,7 +62,7 @@ class Vectors:
 
     def _lift(self, limit: int) -> None:
         facts, body = self.context.facts, self.loop.body
-        inner: set[Leaf] = {leaf for op in ops_in(body) for leaf in op.defined}
+        inner = defined_in(body)
         values = {var: value for var, value in facts.values.items() if var in inner}
         written = [[access.buffer for access in op.accesses() if access.writes] for op in body]
         fragments = (access.buffer for access in self.loop.accesses() if access.buffer.scope is Scope.FRAGMENT)

@@ -113,7 +113,7 @@ def reduce_in_registers(loop: ir.Parallel) -> None:
     """Emit a parallel loop, with its updates of reducers as reductions where their indices allow."""
     build, reducers = builder(), launch("a reducer").reducers
     updates = [op for op in ir.ops_in(loop.body) if isinstance(op, ir.Atomic) and op.target.buffer in reducers]
-    inner = {leaf for op in ir.ops_in(loop.body) for leaf in op.defined}
+    inner = ir.defined_in(loop.body)
     plans = {
         op: _Plan(op, loop) for op in updates if _is_projection(op.target.indices, loop.axes, inner) and not op.result
     }

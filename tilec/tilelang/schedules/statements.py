@@ -49,7 +49,7 @@ class Statement:
 
     @property
     def uses(self) -> set[ir.Leaf]:
-        own = {leaf for op in ir.ops_in(self.ops) for leaf in op.defined}
+        own = ir.defined_in(self.ops)
         return set(ir.find((self.ops, self.guards), ir.Leaf)) - own
 
     def descendants(self) -> Iterator[Statement]:

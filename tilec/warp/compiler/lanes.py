@@ -27,7 +27,7 @@ def with_register_layouts(body: ir.Block, block_dim: int) -> ir.Block:
 
 def _meets_lanes(loop: ir.Parallel, uniformity: Uniformity) -> bool:
     """Whether it computes with a thread's own value. One that is only an offset is a fault for the back end to find."""
-    own = {leaf for op in ir.ops_in((loop,)) for leaf in op.defined}
+    own = ir.defined_in((loop,))
     values = ir.rewrite(loop.body, lambda node: node.replace(indices=()) if isinstance(node, ir.View) else node)
     return any(leaf in uniformity.varying and leaf not in own for leaf in ir.find(values, ir.Leaf))
 
