@@ -66,6 +66,7 @@ conformance: setup
 
 docs: setup
 	$(RUN) docs/write_compatibility.py
+	$(RUN) benchmarks/chart.py
 
 clean:
 	rm -rf build dist .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
