@@ -105,7 +105,7 @@ def _await(gemms: Sequence[Gemm]) -> AwaitGemms:
 def _can_run_on(loop: For, parts: list[Part]) -> bool:
     """Whether the last batch may still be running while the next iteration does all that precedes its first wait."""
     last, first = parts[-1], next((at for at, part in enumerate(parts) if part.gemms), 0)
-    waits = find(loop.body, Wait)
+    waits = [wait for part in parts for wait in find(tuple(part.ops), Wait)]
     if not last.gemms or not waits or not all(map(_only_issues, waits)):
         return False
     is_only_batch = parts[first] is last

@@ -58,7 +58,8 @@ def overwritten_inputs(params: Iterable[Entry], variant: Entry) -> list[tuple[st
     used = {tensor_map["array"] for launch in variant["launches"] for tensor_map in launch["tensor_maps"]}
     arguments = [argument for launch in variant["launches"] for argument in launch["arguments"]]
     used |= {argument["value"][1] for argument in arguments if argument["type"] == "pointer"}
-    inputs = [param for param in params if param["kind"] == "array" and not (param.get("output") or "of" in param)]
+    arrays = [param for param in params if param.get("kind") == "array"]  # a workspace has no kind
+    inputs = [param for param in arrays if not (param.get("output") or "of" in param)]
     return [
         (written["name"], read["name"])
         for written in inputs

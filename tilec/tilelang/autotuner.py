@@ -111,7 +111,12 @@ class Tuned:
             kernel = make(known)
             kernel.config, kernel.latency = dict(known), saved.get("milliseconds")
             return known
-        return self._search(call, configs, make, {} if self.function.is_lazy() else self.function.given(args, kwargs))
+        return self._search(
+            call,
+            configs,
+            make,
+            {} if self.function.is_lazy(*args, **kwargs, **configs[0]) else self.function.given(args, kwargs),
+        )
 
     def _search(self, call: str, configs: Configs, make: Callable[..., JITKernel], given: Mapping[str, Any]) -> Config:
         purpose, options = PURPOSE.get(), self.search_options
