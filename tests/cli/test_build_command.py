@@ -183,3 +183,33 @@ def test_someone_elses_folder_is_never_replaced(tmp_path, write):
     with pytest.raises(TilecError, match="tilec did not write it"):
         package.write_package(tmp_path / "k_cuda", {"__init__.py": b""})
     assert contents(tmp_path) == {"k_cuda/__init__.py": b"precious = True"}
+
+
+def test_a_faulty_tilelang_kernel_does_not_hide_the_others(write, tilec):
+    write("faulty.py", """
+        import tilelang
+        import tilelang.language as T
+        import warp as wp
+
+        @T.prim_func
+        def first(X: T.Tensor((8,), "float32")):
+            with T.Kernel(1):
+                T.coppy(X, X)
+
+        @tilelang.jit(out_idx=[0])
+        def make(n):
+            @T.prim_func
+            def second(X: T.Tensor((n,), "float32")):
+                with T.Kernel(1):
+                    X[0] = missing
+            return second
+
+        second = make(8)
+
+        @wp.kernel
+        def third(x: wp.array(dtype=float)):
+            wp.tile_stor(x, x)
+    """)  # fmt: skip
+    errors = tilec("build", "faulty.py", status=1).stderr
+    assert [errors.count(f"--> faulty.py:{line}:") for line in (8, 15, 22)] == [1, 1, 1]
+    assert errors.count("error:") == 3

@@ -67,7 +67,11 @@ def _execute(path: Path, name: str) -> ModuleType:
     spec = importlib.util.spec_from_loader(name, loader := _UncachedModules(name, str(path)))
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    try:
+        loader.exec_module(module)
+    except BaseException:
+        sys.modules.pop(name, None)
+        raise
     return module
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tilec.build.exports import DEFAULT_BLOCK_DIM, MAX_BLOCK_DIM, Exportable, find_kernels, written_backward
-from tilec.diagnostics import TilecError
+from tilec.diagnostics import CompileError, TilecError
 
 if TYPE_CHECKING:
     from tilec.build.kernels import Problems
@@ -100,11 +100,18 @@ def named_among(kernels: dict[str, Exportable], names: Sequence[str]) -> dict[st
 
 
 def kernels_of(source: Path) -> dict[str, Exportable]:
+    from tilec.build.faults import every_fault
     from tilec.build.source import import_file
     from tilec.build.tuning import PURPOSE, Building
 
     PURPOSE.set(PURPOSE.get() or Building())
-    if not (kernels := find_kernels(import_file(source))):
+    try:
+        module = import_file(source)
+    except CompileError as first:
+        for fault in every_fault(source, first):
+            print_error(f"{fault}\n")
+        raise SystemExit(1) from None
+    if not (kernels := find_kernels(module)):
         hint = "bind each to a module-level name, as in `gemm = matmul(4096, 4096, 4096)`"
         raise TilecError(f"{source} has no kernels", hint=hint)
     return kernels

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilec import ir
 from tilec.autodiff import differentiate
+from tilec.build.faults import PASSED_OVER
 from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import CompileError, InternalError, UnsupportedError
 from tilec.frontend import Function, Stage, fault, located
@@ -46,7 +47,14 @@ class PrimFunc(PicklesByName):
     """A TileLang program: parameters, and kernels that are launched in order."""
 
     def __init__(self, function: Function, trace: Trace, arguments: Mapping[str, Any]) -> None:
-        result, self._strays = evaluate(function, trace, arguments)
+        self._is_faulty = False
+        try:
+            result, self._strays = evaluate(function, trace, arguments)
+        except CompileError as error:
+            if (faults := PASSED_OVER.get()) is None:
+                raise
+            faults.append(error)
+            result, self._strays, self._is_faulty, trace = None, (), True, Trace(function.name)
         self.__name__, self.__doc__, self.location, self._trace = function.name, function.doc, function.location, trace
         inputs = [trace.params[name] for name in function.signature.parameters if name in trace.params]
         outputs = self._returned(result)
@@ -71,7 +79,7 @@ class PrimFunc(PicklesByName):
 
     def outputs(self, out_idx: int | Sequence[int] | None) -> list[int]:
         """The positions of the parameters that a call allocates and returns."""
-        wanted = [] if out_idx is None else [out_idx] if isinstance(out_idx, int) else list(out_idx)
+        wanted = [] if out_idx is None or self._is_faulty else [out_idx] if isinstance(out_idx, int) else list(out_idx)
         if wanted and self.returned:
             raise fault(ValueError, "`out_idx` can't be combined with T.empty", location=self.location)
         for index in wanted:
