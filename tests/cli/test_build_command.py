@@ -213,3 +213,24 @@ def test_a_faulty_tilelang_kernel_does_not_hide_the_others(write, tilec):
     errors = tilec("build", "faulty.py", status=1).stderr
     assert [errors.count(f"--> faulty.py:{line}:") for line in (8, 15, 22)] == [1, 1, 1]
     assert errors.count("error:") == 3
+
+
+def test_a_serialised_product_leaves_a_remark(write, tilec):
+    write("wide.py", """
+        import tilelang.language as T
+
+        Square = T.Tensor((256, 256), "float16")
+
+        @T.prim_func
+        def gemm(A: Square, B: Square, C: Square):
+            with T.Kernel(1, threads=512):
+                a, b = T.alloc_shared((256, 64), "float16"), T.alloc_shared((64, 256), "float16")
+                c = T.alloc_fragment((256, 256), "float32")
+                T.clear(c)
+                for k in T.Pipelined(4, num_stages=3):
+                    T.copy(A[0, k * 64], a)
+                    T.copy(B[k * 64, 0], b)
+                    T.gemm(a, b, c)
+                T.copy(c, C)
+    """)  # fmt: skip
+    assert "one at a time" in " ".join(tilec("report", "wide.py", "--arch", "sm_90a").stdout.split())

@@ -23,6 +23,8 @@ from tilec.toolchain.nvrtc import compile_cuda
 
 Result = TypeVar("Result")
 
+SERIALISED = "ptxas runs its wgmma instructions one at a time, usually for want of registers; try smaller tiles"
+
 
 @dataclass
 class Problems:
@@ -155,6 +157,8 @@ def compile_program(program: Program, arch: str, targets: Targets) -> list[Compi
             binary = compile_cuda(source, launch["symbol"], arch, targets.cuda, python_files)
             memory = {**launch["shared_memory"], "static_bytes": binary.static_shared_bytes}
             figures = {"shared_memory": memory, "registers": binary.registers, "spill_bytes": binary.spill_bytes}
+            if "serialized" in binary.log:  # ptxas says so in passing, and it costs much of the speed
+                figures["remarks"] = [*launch["remarks"], {"file": "", "line": 0, "text": SERIALISED}]
             launches.append(launch | figures)
             contents.append({"cu": source.encode(), "ptx": binary.ptx.encode(), "cubin": binary.cubin})
         variants.append(CompiledVariant({**planned.entry, "launches": launches}, contents))
