@@ -8,6 +8,8 @@ each, and the elements change threads only between windows. For 1024 keys in 32 
     window 1    slots: bits 5-9    threads: bits 0-4    the steps before those
 
 Keys become integers that order as they do. A run that must descend has its keys inverted, so every step ascends.
+Positions ride along as floats, and are swapped by adding their difference: comparing and selecting keeps the integer
+unit busy, and the floating-point one is otherwise idle.
 """
 
 from __future__ import annotations
@@ -18,9 +20,8 @@ from tilec import ir
 from tilec.ir import Buffer, Builder, Digit, Expr, Layout, Scope, View, call, select
 
 FEWEST_SLOT_BITS, MOST_SLOT_BITS = 3, 5
-ROW_BITS = (
-    5  # tiles are matrices of 32 columns, so that padding their rows can keep an exchange clear of bank conflicts
-)
+# Tiles are matrices of 32 columns, so that padding their rows can keep an exchange clear of bank conflicts.
+ROW_BITS = 5
 ROW = 1 << ROW_BITS
 
 
@@ -44,11 +45,11 @@ def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> 
     network = _Network(build, keys, threads, width)
     lowest, *higher = network.windows
     for early in range(width):
-        network.turn_runs(ir.const(early))
+        network.turn_runs(ir.const(early), 0)
         for bit in reversed(range(early + 1)):
             network.step(lowest, bit)
     with build.loop(network.bits, "merge", start=width, no_gradient=True) as merge:
-        network.turn_runs(merge)
+        network.turn_runs(merge, width)
         for window, below in reversed(list(zip(higher, network.windows, strict=False))):
             with build.when(merge >= window.steps.start):
                 with build.when(merge < window.steps.stop):
@@ -59,7 +60,11 @@ def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> 
                 network.move(window, below)
         for bit in reversed(lowest.steps):
             network.step(lowest, bit)
-    return lowest.order.view(keys.shape, lambda position: (position // ROW, position % ROW))
+    # Through shared memory, so that the caller's tiles keep the layouts that suit their loads and stores.
+    order = build.alloc("sorted_order", ir.i32, network.shape, Scope.SHARED)
+    with build.parallel(network.shape, layout=network.layout(lowest), no_gradient=True) as at:
+        build.store(order[at], ir.cast(lowest.order[at].load(), ir.i32))
+    return order.view(keys.shape, lambda position: (position // ROW, position % ROW))
 
 
 class _Network:
@@ -73,7 +78,7 @@ class _Network:
                 range(min(low, self.bits - width), min(low + width, self.bits)),
                 range(low, min(low + width, self.bits)),
                 build.alloc("sort_keys", dtype, self.shape, Scope.FRAGMENT),
-                build.alloc("sort_order", ir.i32, self.shape, Scope.FRAGMENT),
+                build.alloc("sort_order", ir.f32, self.shape, Scope.FRAGMENT),
             )
             for low in range(0, self.bits, width)
         ]
@@ -84,7 +89,7 @@ class _Network:
             key = _as_integer(build.let(keys[call("min", position, self.count - 1)].load(), "key"), dtype)
             key = select(position < self.count, key, dtype.limits[1]) if self.is_padded else key
             build.store(self.windows[0].keys[at], key)
-            build.store(self.windows[0].order[at], position)
+            build.store(self.windows[0].order[at], ir.cast(position, ir.f32))
 
     def layout(self, window: Window, without: int | None = None) -> Layout:
         """Of the tile; or with one bit left out, of the pairs that differ in it, as a vector."""
@@ -99,14 +104,19 @@ class _Network:
         shape = self.shape if without is None else (1 << self.bits - 1,)
         return Layout.of(shape, [*threads, Digit(self.threads >> len(threads))], slots)
 
-    def turn_runs(self, merge: Expr) -> None:
-        """Invert the runs that this merge makes descend, and restore those that the one before did."""
+    def turn_runs(self, merge: Expr, least: int) -> None:
+        """Invert the runs that this merge makes descend, and restore those that the one before did.
+
+        Knowing the `least` that `merge` can be, a thread decides once for all its slots.
+        """
         window = self.windows[0]
         with self.build.parallel(self.shape, layout=self.layout(window), no_gradient=True) as at:
-            position = ir.flatten(at, self.shape)
-            turned = (position >> merge + 1 ^ select(merge > 0, position >> merge, 0)) & 1
-            for tile in (window.keys, window.order)[: 1 + self.is_padded]:
-                self.build.store(tile[at], tile[at].load() ^ ir.cast(-turned, tile.dtype))
+            run = ir.flatten(at, self.shape) >> least >> merge - least
+            turned = (run >> 1 ^ select(merge > 0, run, 0)) & 1
+            key, order = window.keys[at], window.order[at]
+            self.build.store(key, key.load() ^ ir.cast(-turned, key.dtype))
+            if self.is_padded:
+                self.build.store(order, select(turned > 0, -order.load(), order.load()))
 
     @property
     def is_padded(self) -> bool:
@@ -117,15 +127,15 @@ class _Network:
         build, layout, distance = self.build, self.layout(window, without=bit), 1 << bit
         with build.parallel(layout.shape, ["pair"], layout, no_gradient=True) as (pair,):
             low = pair // distance * 2 * distance + pair % distance
-            places = [
-                [tile[at // ROW, at % ROW] for at in (low, low + distance)] for tile in (window.keys, window.order)
-            ]
-            (key, other_key), (order, other_order) = values = [[build.let(p.load()) for p in both] for both in places]
-            is_tied = call("and", call("eq", other_key, key), other_order < order) if self.is_padded else ir.FALSE
-            swap = build.let(call("or", other_key < key, is_tied), "swap")
-            for (first, second), (value, other) in zip(places, values, strict=True):
-                build.store(first, select(swap, other, value))
-                build.store(second, select(swap, value, other))
+            here, there = ((at // ROW, at % ROW) for at in (low, low + distance))
+            key, other_key = (build.let(window.keys[at].load(), "key") for at in (here, there))
+            gap = build.let(window.order[there].load() - window.order[here].load(), "gap")
+            is_tied = call("and", call("eq", other_key, key), gap < 0) if self.is_padded else ir.FALSE
+            with build.when(call("or", other_key < key, is_tied)):
+                build.store(window.order[here], window.order[here].load() + gap)
+                build.store(window.order[there], window.order[there].load() - gap)
+            build.store(window.keys[here], call("min", key, other_key))
+            build.store(window.keys[there], call("max", key, other_key))
 
     def move(self, source: Window, target: Window) -> None:
         with self.build.parallel(self.shape, layout=self.layout(target), no_gradient=True) as at:
