@@ -72,6 +72,16 @@ TC_DEVICE Index index(Index index, i64 extent, const char* name, int axis = 0) {
 }
 
 }  // namespace check
+
+// The element at an address that the kernel has computed, which may lie in memory that is none of its arguments.
+template <class T>
+TC_DEVICE T& at_address(i64 address) {
+#ifdef TC_SANITIZE
+  emulator::allow_foreign_memory();
+#endif
+  return *reinterpret_cast<T*>(address);
+}
+
 }  // namespace tc
 
 // Follows the declaration of an array that has no initialiser. The emulator adds it to each that has a line to itself.

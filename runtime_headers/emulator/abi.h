@@ -87,6 +87,7 @@ void misaligned(const void* p, int bytes);
 void declare_shared(const char* name, const void* start, u32 bytes, u32 element_bytes, u32 rank, const int* extents,
                     u32 pitch, u32 swizzle);
 void allow_unwritten(bool on);
+void allow_foreign_memory();
 void declare_local(const char* name, const void* start, u32 bytes, u32 element_bytes);
 void forget_local(const void* start);
 void index_out_of_range(const char* name, int axis, i64 index, i64 extent);

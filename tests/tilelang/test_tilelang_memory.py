@@ -185,7 +185,10 @@ def test_view_as_another_dtype_reads_and_writes(run, whole, alloc, stored, seen)
     assert_array_equal(z, x)
 
 
-def test_tensors_at_addresses_from_a_table(run, whole, device):
+@pytest.mark.parametrize("sanitize", ["0", "1"])
+def test_tensors_at_addresses_from_a_table(sanitize, monkeypatch, run, whole, device):
+    monkeypatch.setenv("TILEC_SANITIZE", sanitize)
+
     @T.prim_func
     def main(
         Sources: T.Tensor(2, T.ptr), Targets: T.Tensor(2, T.ptr), Rows: T.Tensor(2, "int32"), Y: T.Tensor((2, 8, 8))

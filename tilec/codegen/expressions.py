@@ -53,7 +53,7 @@ class Expressions:
 
     def element(self, view: View) -> str:
         if view.buffer.absolute:
-            return f"(*({view.dtype.cuda}*)({self(offset_of(view) * view.dtype.size)}))"
+            return f"tc::at_address<{view.dtype.cuda}>({self(offset_of(view) * view.dtype.size)})"
         name = self.names[view.buffer]
         if view.buffer.scope is Scope.SHARED:
             return self.call(name, view.indices)

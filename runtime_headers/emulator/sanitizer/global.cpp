@@ -99,6 +99,7 @@ GlobalMemory::LockedPage* GlobalMemory::page_of(const Region& region, const char
 // With no arrays given, nothing is known about global memory.
 void GlobalMemory::require_inside(const Access& access) {
   const Region* const region = region_of(access.start);
+  if (!region && allows_foreign) return;
   if (!regions_.empty() && !(region && access.start + access.bytes <= region->end)) report_outside(access);
 }
 

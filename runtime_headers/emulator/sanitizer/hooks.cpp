@@ -51,6 +51,8 @@ void declare_shared(const char* name, const void* start, u32 bytes, u32 element_
 
 void allow_unwritten(bool on) { block->sanitizer->local().allows_unwritten = on; }
 
+void allow_foreign_memory() { block->launch->global_memory->allows_foreign = true; }
+
 void declare_local(const char* name, const void* start, u32 bytes, u32 element_bytes) {
   block->sanitizer->local().declare(name, static_cast<const char*>(start), bytes, element_bytes);
 }

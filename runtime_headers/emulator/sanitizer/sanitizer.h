@@ -36,6 +36,8 @@ class GlobalMemory {
   // Each pair of sites is reported once.
   void report(const Report& report);
 
+  std::atomic<bool> allows_foreign{false};  // the kernel follows addresses, so its arrays are not all that it may touch
+
  private:
   struct Record;
   struct Cell;
