@@ -7,6 +7,8 @@ each, and the elements change threads only between windows. For 1024 keys in 32 
     window 0    slots: bits 0-4    threads: bits 5-9    the first five merges, and the last five steps of each other
     window 1    slots: bits 5-9    threads: bits 0-4    the steps before those
 
+The merges that stay within a thread are Batcher's odd-even ones, which need a fifth fewer comparisons.
+
 Keys become integers that order as they do. A run that must descend has its keys inverted, so every step ascends.
 Positions ride along as floats, and are swapped by adding their difference: comparing and selecting keeps the integer
 unit busy, and the floating-point one is otherwise idle.
@@ -14,6 +16,7 @@ unit busy, and the floating-point one is otherwise idle.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilec import ir
@@ -45,11 +48,11 @@ def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> 
     network = _Network(build, keys, threads, width)
     lowest, *higher = network.windows
     for early in range(width):
-        network.turn_runs(ir.const(early), 0)
-        for bit in reversed(range(early + 1)):
-            network.step(lowest, bit)
+        network.step(lowest, early)
+        for bit in reversed(range(early)):
+            network.step(lowest, bit, odd_even_run=2 << early)
     with build.loop(network.bits, "merge", start=width, no_gradient=True) as merge:
-        network.turn_runs(merge, width)
+        network.turn_runs(merge)
         for window, below in reversed(list(zip(higher, network.windows, strict=False))):
             with build.when(merge >= window.steps.start):
                 with build.when(merge < window.steps.stop):
@@ -69,7 +72,7 @@ def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> 
 
 class _Network:
     def __init__(self, build: Builder, keys: View, threads: int, width: int) -> None:
-        self.build, self.threads, self.count = build, threads, keys.size
+        self.build, self.threads, self.width, self.count = build, threads, width, keys.size
         self.bits = (self.count - 1).bit_length()
         self.shape = (1 << self.bits - ROW_BITS, ROW)
         dtype = ir.i64 if keys.dtype.size == 8 else ir.i32
@@ -84,12 +87,15 @@ class _Network:
         ]
         # Keys may start in any order, so each thread takes those that are cheapest to read.
         with build.parallel(self.shape, layout=self.layout(self.windows[0]), no_gradient=True) as at:
-            flat = ir.flatten(at, self.shape)
-            position = build.let(flat % (1 << width) * (1 << self.bits - width) + flat // (1 << width), "position")
+            run = self.run_of(at)
+            position = build.let(at[1] % (1 << width) * (1 << self.bits - width) + run, "position")
             key = _as_integer(build.let(keys[call("min", position, self.count - 1)].load(), "key"), dtype)
             key = select(position < self.count, key, dtype.limits[1]) if self.is_padded else key
-            build.store(self.windows[0].keys[at], key)
-            build.store(self.windows[0].order[at], ir.cast(position, ir.f32))
+            self.store_turned(at, key, ir.cast(position, ir.f32), run & 1)
+
+    def run_of(self, at: Sequence[Expr]) -> Expr:
+        """Which of the first window's threads holds an element."""
+        return at[0] * (ROW >> self.width) + at[1] // (1 << self.width)
 
     def layout(self, window: Window, without: int | None = None) -> Layout:
         """Of the tile; or with one bit left out, of the pairs that differ in it, as a vector."""
@@ -104,38 +110,45 @@ class _Network:
         shape = self.shape if without is None else (1 << self.bits - 1,)
         return Layout.of(shape, [*threads, Digit(self.threads >> len(threads))], slots)
 
-    def turn_runs(self, merge: Expr, least: int) -> None:
-        """Invert the runs that this merge makes descend, and restore those that the one before did.
-
-        Knowing the `least` that `merge` can be, a thread decides once for all its slots.
-        """
+    def turn_runs(self, merge: Expr) -> None:
+        """Invert the runs that this merge makes descend, and restore those that the one before did."""
         window = self.windows[0]
         with self.build.parallel(self.shape, layout=self.layout(window), no_gradient=True) as at:
-            run = ir.flatten(at, self.shape) >> least >> merge - least
-            turned = (run >> 1 ^ select(merge > 0, run, 0)) & 1
-            key, order = window.keys[at], window.order[at]
-            self.build.store(key, key.load() ^ ir.cast(-turned, key.dtype))
-            if self.is_padded:
-                self.build.store(order, select(turned > 0, -order.load(), order.load()))
+            run = self.run_of(at) >> merge - self.width
+            self.store_turned(at, window.keys[at].load(), window.order[at].load(), (run >> 1 ^ run) & 1)
+
+    def store_turned(self, at: Sequence[Expr], key: Expr, order: Expr, turned: Expr) -> None:
+        window = self.windows[0]
+        self.build.store(window.keys[*at], key ^ ir.cast(-turned, key.dtype))
+        self.build.store(window.order[*at], select(turned > 0, -order, order) if self.is_padded else order)
 
     @property
     def is_padded(self) -> bool:
         """Padding may tie with the greatest key, and then only its position puts it last."""
         return self.count < 1 << self.bits
 
-    def step(self, window: Window, bit: int) -> None:
+    def step(self, window: Window, bit: int, odd_even_run: int = 0) -> None:
+        """Compare positions 2**bit apart: those that differ in that bit, or for an odd-even merge the other pairs."""
         build, layout, distance = self.build, self.layout(window, without=bit), 1 << bit
         with build.parallel(layout.shape, ["pair"], layout, no_gradient=True) as (pair,):
             low = pair // distance * 2 * distance + pair % distance
-            here, there = ((at // ROW, at % ROW) for at in (low, low + distance))
-            key, other_key = (build.let(window.keys[at].load(), "key") for at in (here, there))
-            gap = build.let(window.order[there].load() - window.order[here].load(), "gap")
-            is_tied = call("and", call("eq", other_key, key), gap < 0) if self.is_padded else ir.FALSE
-            with build.when(call("or", other_key < key, is_tied)):
-                build.store(window.order[here], window.order[here].load() + gap)
-                build.store(window.order[there], window.order[there].load() - gap)
-            build.store(window.keys[here], call("min", key, other_key))
-            build.store(window.keys[there], call("max", key, other_key))
+            high, is_compared = low + distance, ir.TRUE
+            if odd_even_run:
+                start, offset = low // odd_even_run * odd_even_run, low % odd_even_run + 2 * distance
+                low, high, is_compared = high, start + offset % odd_even_run, offset < odd_even_run
+            with build.when(is_compared):
+                self.compare(window, (low // ROW, low % ROW), (high // ROW, high % ROW))
+
+    def compare(self, window: Window, here: tuple[Expr, Expr], there: tuple[Expr, Expr]) -> None:
+        build = self.build
+        key, other_key = (build.let(window.keys[at].load(), "key") for at in (here, there))
+        gap = build.let(window.order[there].load() - window.order[here].load(), "gap")
+        is_tied = call("and", call("eq", other_key, key), gap < 0) if self.is_padded else ir.FALSE
+        with build.when(call("or", other_key < key, is_tied)):
+            build.store(window.order[here], window.order[here].load() + gap)
+            build.store(window.order[there], window.order[there].load() - gap)
+        build.store(window.keys[here], call("min", key, other_key))
+        build.store(window.keys[there], call("max", key, other_key))
 
     def move(self, source: Window, target: Window) -> None:
         with self.build.parallel(self.shape, layout=self.layout(target), no_gradient=True) as at:

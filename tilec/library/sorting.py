@@ -26,14 +26,19 @@ from tilec.library.register_sort import order_in_registers, slot_bits
 def sort(build: Builder, keys: View, payloads: Sequence[View], threads: int) -> None:
     """Sort a vector of keys in place, ascending with NaN last, and move the rows of each payload with them."""
     tiles = list(dict.fromkeys([keys, *payloads]))
-    originals = [build.alloc("unsorted", tile.dtype, tile.shape, Scope.SHARED).whole() for tile in tiles]
-    for tile, original in zip(tiles, originals, strict=True):
-        build.copy(tile, original)
-    width = slot_bits(keys.size, threads)
-    order = order_in_registers(build, originals[0], threads, width) if width else _order_in_shared(build, originals[0])
+    unsorted, width = _set_aside(build, keys), slot_bits(keys.size, threads)
+    order = order_in_registers(build, unsorted, threads, width) if width else _order_in_shared(build, unsorted)
+    # The payloads are not needed until now, so they can have the network's shared memory.
+    originals = [unsorted, *(_set_aside(build, tile) for tile in tiles[1:])]
     for tile, original in zip(tiles, originals, strict=True):
         with build.parallel(tile.shape) as (row, *rest):
             build.store(tile[row, *rest], original[order[row].load(), *rest].load())
+
+
+def _set_aside(build: Builder, tile: View) -> View:
+    original = build.alloc("unsorted", tile.dtype, tile.shape, Scope.SHARED).whole()
+    build.copy(tile, original)
+    return original
 
 
 def _order_in_shared(build: Builder, keys: View) -> View:

@@ -5,7 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tilec.ir import THREAD, Buffer, Builder, Expr, Intrinsic, Kernel, Scope, Var, View, const, find, flatten, i32
+from tilec.ir import (
+    THREAD,
+    Buffer,
+    Builder,
+    Call,
+    Expr,
+    Intrinsic,
+    Kernel,
+    Leaf,
+    Scope,
+    Var,
+    View,
+    const,
+    find,
+    flatten,
+    i32,
+    substitute,
+)
 from tilec.ir.facts import Facts
 from tilec.ir.handovers import NamedBarrier
 from tilec.ir.linear import Linear
@@ -28,6 +45,7 @@ class Context:
         self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)
         self.warp: Expr = THREAD // WARP
         self._counters: set[Expr] = set()
+        self._coordinates: dict[Leaf, Expr] = {}  # what `let` has named
         self._arrays: dict[Buffer, Buffer] = {}
 
     def learn_warp_index(self) -> None:
@@ -86,4 +104,19 @@ class Context:
         value = self.facts.simplify(value)
         if isinstance(var := self.build.let(value, name), Var) and var is not value:
             self.facts.ranges[var], self.facts.divisors[var] = self.facts.bounds(value), self.facts.divisor(value)
+            self._coordinates[var] = substitute(value, self._coordinates)
         return var
+
+    def unmixed(self, division: Call) -> Expr:
+        """Divide the thread's part of a coordinate apart from the counters', which unrolling makes constant.
+
+        let i = c * 128 + thread * 4;  i // 32      =>      c * 4 + thread // 8
+        """
+        whole = substitute(division, self._coordinates)
+        leaves = set(find(whole, Leaf)) - {THREAD}
+        may_overflow = any(max(map(abs, self.facts.bounds(part))) >= i32.limits[1] for part in find(whole, Call))
+        if not leaves or not leaves <= self._counters or may_overflow:
+            return division
+        apart = self.facts.simplify(whole)
+        rest = (find(part, Var) for part in find(apart, Call) if part.name in ("floordiv", "floormod"))
+        return division if any(THREAD in used and not self._counters.isdisjoint(used) for used in rest) else apart

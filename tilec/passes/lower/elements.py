@@ -38,6 +38,8 @@ def lower_elements(block: Block, context: Context) -> Block:
     facts = context.facts
 
     def lower(node: Any) -> Any:
+        if isinstance(node, Call) and node.name in ("floordiv", "floormod") and node.dtype is i32:
+            return context.unmixed(node)
         if isinstance(node, View):
             if node.buffer.scope is Scope.FRAGMENT:  # outside a parallel loop it has one element, in every thread
                 return context.storage(node.buffer)[0]
