@@ -12,9 +12,9 @@ namespace tc::hw {
 
 using emulator::arrive_named, emulator::elect_one, emulator::print, emulator::shared_base, emulator::thread_fence,
     emulator::trap, emulator::cp_async_arrive, emulator::cp_async_commit, emulator::fence_async_proxy,
-    emulator::fence_mbarrier_init, emulator::mbarrier_arrive, emulator::mbarrier_expect, emulator::mbarrier_init,
-    emulator::mbarrier_wait, emulator::tma_prefetch_map, emulator::tma_store_commit, emulator::wgmma_commit,
-    emulator::wgmma_fence;
+    emulator::fence_mbarrier_init, emulator::mbarrier_arrive, emulator::mbarrier_arrive_in, emulator::mbarrier_expect,
+    emulator::mbarrier_init, emulator::mbarrier_wait, emulator::sync_cluster, emulator::tma_prefetch_map,
+    emulator::tma_store_commit, emulator::wgmma_commit, emulator::wgmma_fence;
 
 // ---- threads.cuh
 
@@ -139,6 +139,11 @@ template <class... Coordinates>
 TC_DEVICE void tma_load(u32 dst, const TensorMap& map, u32 bar, Coordinates... coordinates) {
   const int at[5] = {int(coordinates)...};
   emulator::tma_load(dst, map, bar, sizeof...(Coordinates), at);
+}
+template <class... Coordinates>
+TC_DEVICE void tma_multicast(u32 dst, const TensorMap& map, u32 bar, Coordinates... coordinates) {
+  const int at[] = {int(coordinates)...};
+  emulator::tma_multicast(dst, map, bar, sizeof...(Coordinates), at);
 }
 template <class... Coordinates>
 TC_DEVICE void tma_store(const TensorMap& map, u32 src, Coordinates... coordinates) {

@@ -8,6 +8,7 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 
 #define threadIdx (tc::emulator::Dim3{tc::emulator::thread_index(), 0, 0})
 #define blockDim (tc::emulator::Dim3{tc::emulator::block_size(), 1, 1})

@@ -31,6 +31,17 @@ TC_DEVICE void tma_load(u32 dst, const TensorMap& map, u32 bar, Coordinates... c
 #undef TC_LOAD
 }
 
+// The box lands at this address, and counts towards this barrier, in both blocks of a cluster of two.
+template <class... Coordinates>
+TC_DEVICE void tma_multicast(u32 dst, const TensorMap& map, u32 bar, Coordinates... coordinates) {
+#define TC_MULTICAST(rank, list)                                                                          \
+  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes"        \
+               ".multicast::cluster [%5], [%6, " list "], [%7], %8;"                                      \
+               ::TC_COORDINATES, "r"(dst), "l"(&map), "r"(bar), "h"(u16(0b11)) : "memory")
+  TC_BY_RANK(TC_MULTICAST)
+#undef TC_MULTICAST
+}
+
 // Elements outside the tensor are dropped, except that a row is written up to a multiple of 16 bytes.
 // No coordinate may be negative.
 template <class... Coordinates>

@@ -66,6 +66,41 @@ class TmaPipeline {
   Cursor<Depth> filling, waiting, releasing;
 };
 
+// The two blocks of a cluster go round their rings together, so that either can fill a stage of both.
+// A stage is empty once the consumers of both have released it.
+template <int Depth>
+class PairedPipeline : public TmaPipeline<Depth> {
+ public:
+  using TmaPipeline<Depth>::TmaPipeline;
+
+  // One thread calls, before a barrier of the whole cluster.
+  TC_DEVICE void init(int consumer_warps) const { TmaPipeline<Depth>::init(2 * consumer_warps); }
+
+  // If the box is `common` to the two blocks, the one of rank `loader` loads it for both.
+  template <class... Coordinates>
+  TC_DEVICE void share(bool common, u32 loader, u32 destination, const TensorMap& map, Coordinates... corner) const {
+    if (!common) this->load(destination, map, corner...);
+    else if (loader == rank()) hw::tma_multicast(destination, map, this->full(this->filling.stage), corner...);
+  }
+
+  // A block is `alone` once the other has run out of work, and then arrives for both.
+  TC_DEVICE void release(bool alone) {
+    const u32 stage = this->releasing.next(), lane = threadIdx.x % 32;
+    hw::sync_warp();
+    if (lane < 2) hw::mbarrier_arrive_in(alone ? rank() : lane, this->empty(stage));
+  }
+
+  // The producer calls last: a block must not end while the other may still arrive at its barriers.
+  TC_DEVICE void close() {
+    for (int i = 0; i < Depth; ++i, this->commit()) {
+      hw::mbarrier_wait(this->empty(this->filling.stage), this->filling.lap ^ 1);
+    }
+  }
+
+ private:
+  TC_DEVICE static u32 rank() { return blockIdx.x % 2; }
+};
+
 // Every thread both fills the stages, by cp.async, and uses them. The block commits Depth - 1 times before it first
 // waits, and once after each wait. Waiting releases the stage before. `ForWgmma` if wgmma reads the stages.
 template <int Depth, bool ForWgmma = false>

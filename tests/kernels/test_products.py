@@ -126,6 +126,71 @@ def test_tile_shapes_and_types(case, arch, rng):
     np.testing.assert_array_equal(c.astype(np.float64), product(a, b))
 
 
+PAIRINGS = {
+    "an odd number of tiles": ((320, 328, 200), dict(tile=(64, 128, 32))),
+    "a last group of one row": ((17 * 64, 136, 72), dict(tile=(64, 64, 32), stages=2)),
+    "one box, cut in two": ((256, 256, 136), dict(tile=(64, 128, 64), tb=True)),
+    "more in common along rows": ((392, 200, 136), dict(tile=(128, 64, 64))),
+    "an odd number of boxes": ((192, 392, 264), dict(tile=(64, 192, 64))),
+    "one stage": ((192, 136, 136), dict(tile=(64, 64, 64), stages=1)),
+}
+
+
+@pytest.mark.parametrize("order", ["forward", "reverse"])
+@pytest.mark.parametrize("case", PAIRINGS)
+def test_blocks_share_their_loads_where_rows_are_unaligned(case, order, rng, monkeypatch):
+    for name, value in dict(TILEC_ARCH="sm_90a", TILEC_SANITIZE="1", TILEC_THREAD_ORDER=order).items():
+        monkeypatch.setenv(name, value)
+    (m, n, k), options = PAIRINGS[case]
+    a, b, kernel = (
+        whole_numbers(rng, (m, k), "float16"),
+        whole_numbers(rng, (k, n), "float16"),
+        tilelang_gemm(m, n, k, **options),
+    )
+    assert ".share(" in source_of(kernel, "sm_90a")
+    run(kernel, a, np.ascontiguousarray(b.T) if options.get("tb") else b, c := poisoned((m, n)))
+    np.testing.assert_array_equal(c, product(a, b))
+
+
+def test_blocks_with_aligned_rows_stay_single():
+    assert "cluster" not in source_of(tilelang_gemm(512, 512, 512), "sm_90a")
+
+
+@pytest.mark.parametrize("shape", [(100, 120, 64), (100, 600, 200), (3000, 3016, 72)], ids=str)
+def test_paired_blocks_cope_with_any_grid(shape, rng):
+    m, n, k = shape
+    a, b = whole_numbers(rng, (m, k), "float16"), whole_numbers(rng, (k, n), "float16")
+    multiply("warp", a, b, c := poisoned((m, n)))
+    np.testing.assert_array_equal(c, product(a, b))
+
+
+def test_a_lagging_product_catches_up_before_its_sums_are_used(rng, monkeypatch):
+    monkeypatch.setenv("TILEC_ARCH", "sm_80")
+
+    @T.prim_func
+    def halving(
+        A: T.Tensor((128, 384), "float16"), B: T.Tensor((384, 128), "float16"), C: T.Tensor((128, 128), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((128, 32), "float16"), T.alloc_shared((32, 128), "float16")
+            c = T.alloc_fragment((128, 128), "float32")
+            T.clear(c)
+            for part in T.serial(3):
+                for step in T.Pipelined(4, num_stages=3):
+                    T.copy(A[0, part * 128 + step * 32], a)
+                    T.copy(B[part * 128 + step * 32, 0], b)
+                    T.gemm(a, b, c)
+                for i, j in T.Parallel(128, 128):
+                    c[i, j] *= 0.5
+            T.copy(c, C)
+
+    assert "a_held" in source_of(halving, "sm_80")
+    a, b = whole_numbers(rng, (128, 384), "float16"), whole_numbers(rng, (384, 128), "float16")
+    run(halving, a, b, c := poisoned((128, 128)))
+    parts = (product(a[:, 128 * n :][:, :128], b[128 * n :][:128]) / 2 ** (3 - n) for n in range(3))
+    np.testing.assert_array_equal(c, sum(parts))
+
+
 @pytest.mark.parametrize("block_dim", [32, 100, 1024])
 def test_the_thread_count_is_only_a_hint(block_dim, arch, rng):
     a, b = whole_numbers(rng, (130, 72), "float16"), whole_numbers(rng, (72, 136), "float16")

@@ -24,7 +24,7 @@ from tilec.toolchain import host
 from tilec.toolchain.paths import HEADERS
 
 SYNCHRONISING = re.compile(
-    r"((tc::)?hw::(sync_block|sync_named|sync_warp|\w*fence\w*|\w+_wait)|tc::take_turn|tc::finish_strips)"
+    r"((tc::)?hw::(sync_block|sync_cluster|sync_named|sync_warp|\w*fence\w*|\w+_wait)|tc::take_turn|tc::finish_strips)"
     r"(<[^>]*>)?\(.*?\)(?=;)"
 )
 KERNEL = "the .cu"
@@ -36,7 +36,7 @@ SAMPLES = {
     "gemm": ("kernels", [((128, 320), HALF), ((320, 1024), HALF), ((128, 1024), HALF)], None),
     "linear_relu": ("kernels", [((130, 512), HALF), ((384, 512), HALF), ((384,), SINGLE)], None),
     "add": ("kernels", [((3000,), SINGLE)] * 3, None),
-    "warp_gemm": ("kernels", [((128, 320), HALF), ((320, 1024), HALF), ((128, 1024), HALF)], (1, 4)),
+    "warp_gemm": ("kernels", [((384, 320), HALF), ((320, 768), HALF), ((384, 768), HALF)], (3, 3)),
     "softmax": ("kernels", [((2, 4096), SINGLE)] * 2, (2,)),
     "causal_attention": ("attention", [((1, heads, 300, 128), HALF) for heads in (4, 2, 2, 4)], None),
 }

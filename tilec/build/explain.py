@@ -98,7 +98,8 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
             case Fetch():
                 engine = ENGINES.get(op.engine or op.pipeline.engine, "a role")
                 ring = f" into a ring of {op.pipeline.depth} stages" * (op.pipeline.depth > 1)
-                yield op.location, f"{engine} loads `{op.src.buffer.name}`{ring}"
+                pair = ", for two blocks at once" * (op.common != ir.FALSE)
+                yield op.location, f"{engine} loads `{op.src.buffer.name}`{ring}{pair}"
             case StagedStore():
                 yield op.location, f"TMA stores `{op.dst.buffer.name}`, through `{op.staging.name}`"
             case ir.Barrier() if op.location:

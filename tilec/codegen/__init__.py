@@ -44,6 +44,7 @@ def emit(kernel: Kernel, symbol: str, notes: list[str], written: set[str], may_a
         notes=[comment(note) for note in notes],
         wgmma_shapes=list(dict.fromkeys(shape.groups() for shape in shapes if shape)),
         launch_bounds=[kernel.threads, *([kernel.blocks_per_sm] if kernel.blocks_per_sm else [])],
+        is_paired=kernel.is_paired,
         symbol=symbol,
         generation="sm_90a" if is_hopper else "sm_80",
         params=declarations,

@@ -44,6 +44,7 @@ _CLANG_SANITIZER_FLAGS = (
 )
 # The arrays that only carry a vector to or from memory are too many, and too short-lived, to be worth checking.
 _LOCAL_ARRAY = re.compile(r"^ +(?!return )[\w:]+ (?!\w+_run[\[_])(\w+)(?:\[\d+\])+;$", re.MULTILINE)
+_IN_PAIRS = re.compile(r'^extern "C" .*__cluster_dims__\(2, 1, 1\)', re.MULTILINE)
 _CONSTANT_POINTER = re.compile(r"\s*const [\w:]+\*")
 
 ArrayRange = tuple[str, *tuple[int, ...]]
@@ -97,6 +98,7 @@ class Function:
         self.parameter_sizes: tuple[int, ...] = tuple(itertools.takewhile(bool, library.tc_parameter_sizes()))
         signature = re.search(rf"\b{re.escape(program.symbol)}\((.*?)\)", program.source, re.DOTALL)
         self._declarations = signature[1].split(",") if signature else []
+        self.cluster = 2 if _IN_PAIRS.search(program.source) else 1
 
     def launch(
         self,
@@ -140,6 +142,7 @@ class Function:
             threads=threads,
             shared_bytes=shared_bytes,
             cores=native.cores(),
+            cluster=self.cluster,
             reverse=reverse,
             sanitize=self.sanitize,
         )
@@ -156,6 +159,8 @@ class Function:
     def _check(self, grid: tuple[int, int, int], threads: int, shared_bytes: int, arguments: Sequence[bytes]) -> None:
         if len(grid) != 3 or not all(0 <= extent <= limit for extent, limit in zip(grid, MAX_GRID, strict=True)):
             problem = f"the grid {tuple(grid)} must be within {MAX_GRID}"
+        elif grid[0] % self.cluster:
+            problem = f"its {grid[0]} blocks are no multiple of its cluster's {self.cluster}"
         elif not 1 <= threads <= MAX_THREADS:
             problem = f"a block has 1 to {MAX_THREADS} threads, not {threads}"
         elif not 0 <= shared_bytes <= self.max_shared_bytes:

@@ -59,6 +59,7 @@ class Request(ctypes.Structure):
         ("threads", ctypes.c_uint32),
         ("shared_bytes", ctypes.c_uint32),
         ("cores", ctypes.c_uint32),
+        ("cluster", ctypes.c_uint32),
         ("reverse", ctypes.c_bool),
         ("sanitize", ctypes.c_bool),
     )

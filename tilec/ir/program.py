@@ -70,6 +70,7 @@ class Kernel(Node):
     team: int = 0  # the threads that share the work of tile ops
     threads: int = 0  # the threads that are launched, once that is settled
     blocks_per_sm: int = 0  # that the registers must leave room for
+    is_paired: bool = False  # its blocks run in clusters of two
     requires: tuple[Expr, ...] = ()  # what the launcher must check
     remarks: tuple[Remark, ...] = ()
 

@@ -15,7 +15,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from tilec.ir.expr import TRUE, Expr, Var
+from tilec.ir.expr import FALSE, TRUE, Expr, Var
 from tilec.ir.memory import Buffer, View
 from tilec.ir.node import Leaf
 from tilec.ir.ops import Access, Body, Defines, Mode, Op, Reads, Updates, Writes
@@ -26,6 +26,7 @@ class Pipeline(Leaf):
     name: str
     depth: int
     engine: Literal["tma", "cp.async", "role"]  # a role that the user wrote may fill its stages in any way
+    is_paired: bool = False  # with the same pipeline of the other block in a cluster of two
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,7 @@ class Fetch(Signal):
     dst: Writes[View]
     condition: Expr = TRUE  # for cp.async: where it fails, nothing happens
     engine: Literal["tma", "cp.async"] | None = None  # if not its pipeline's
+    common: Expr = FALSE  # in a paired pipeline: where it holds, both blocks fetch this tile, so each can do half
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +77,12 @@ class Wait(Signal):
 
 @dataclass(frozen=True, eq=False)
 class Release(Signal):
-    pass
+    alone: Expr = FALSE  # in a paired pipeline: the other block has run out of work
+
+
+@dataclass(frozen=True, eq=False)
+class Close(Signal):
+    """Wait until every stage has been released."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +95,15 @@ class AwaitGemms(Op):
 
     collective = True
     observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class CatchUp(Op):
+    """Add to `result` the step that a lagging product has left in registers."""
+
+    result: Updates[View]
+
+    collective = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -132,7 +132,7 @@ class _Network:
         build, layout, distance = self.build, self.layout(window, without=bit), 1 << bit
         with build.parallel(layout.shape, ["pair"], layout, no_gradient=True) as (pair,):
             low = pair // distance * 2 * distance + pair % distance
-            high, is_compared = low + distance, ir.TRUE
+            high, is_compared = low + distance, ir.as_expr(True)
             if odd_even_run:
                 start, offset = low // odd_even_run * odd_even_run, low % odd_even_run + 2 * distance
                 low, high, is_compared = high, start + offset % odd_even_run, offset < odd_even_run

@@ -17,6 +17,7 @@ from tilec.passes.expand import expand_tile_ops
 from tilec.passes.gemm_instructions import choose_gemm_instructions
 from tilec.passes.gemm_operands import place_gemm_operands
 from tilec.passes.handed_loads import choose_handed_loads
+from tilec.passes.lag import lag_products
 from tilec.passes.layouts import assign_layouts
 from tilec.passes.limits import check_limits
 from tilec.passes.lower import lower_to_threads
@@ -61,6 +62,7 @@ PASSES: list[Callable[[Kernel, Target], Kernel]] = [
     stage_stores,
     pad_shared_rows,
     sink_gemm_waits,
+    lag_products,
     # The block as a whole. Tiles that share bytes need barriers too, so allocation comes first.
     order_blocks,
     allocate_shared_memory,

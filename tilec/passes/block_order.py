@@ -27,12 +27,14 @@ from tilec.ir import (
     const,
     find,
     i32,
+    select,
     substitute,
     unflatten,
 )
 from tilec.ir.facts import Facts, evaluate
 from tilec.ir.schedule import Fetch, Open
 from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE
+from tilec.passes import pairing
 from tilec.passes.slicing import after_opening
 from tilec.passes.target import Target
 
@@ -49,12 +51,16 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
     4 5 6 7         1 3 5 7
 
     A persistent block loops over the numbers, so its pipeline fills for one while it stores the one before.
+    Blocks 0 and 1, 2 and 3, and so on may then be paired, to share their column's loads (see `pairing.py`).
     Where later columns have more to do, they go first, so that the last blocks to start are short.
     """
     facts = Facts(kernel)
-    grid = [cast(extent, i32) for extent in kernel.grid]
     heavy_band, is_persistent = _heavy_band(kernel, facts), _can_persist(kernel, facts)
-    group = min(heavy_band or _group_height(kernel, facts), max(1, facts.bounds(grid[1])[1])) if len(grid) > 1 else 1
+    may_pair = is_persistent and pairing.wants_pairs(kernel, facts)
+    if may_pair and _group_height(turned := pairing.with_most_in_common(kernel, facts), facts) > 1:
+        kernel = turned
+    grid = [cast(extent, i32) for extent in kernel.grid]
+    group = _within_grid(heavy_band, kernel, facts) if heavy_band else _group_height(kernel, facts)
     if is_persistent and target.spare_room:
         kernel = _with_second_stages(kernel)
     build = Builder(kernel.location)
@@ -69,13 +75,21 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
     build.blocks[-1] += opening
     extents = numbering.named_extents()
     count = math.prod(extents, start=const(1))
+    in_common = pairing.common_fetches(kernel, facts, kernel.blocks[1]) if may_pair and group > 1 else []
     each = build.loop(count, "tile", start=BLOCK_INDEX[0], step=GRID_SIZE, independent=True)
     with each if is_persistent else nullcontext(BLOCK_INDEX[0]) as number:
         numbering.bind(numbering.position(number, extents))
+        if in_common:
+            common, alone = numbering.neighbours_partner(number), build.let((number ^ 1) >= count, "alone")
         build.blocks[-1] += work
     sizes = (size if facts.bounds(size)[0] >= 0 else call("max", size, 0) for size in grid)
-    total, annotations = math.prod(sizes, start=const(1)), {**kernel.annotations, "persistent": is_persistent}
-    return kernel.replace(grid=(total,), blocks=BLOCK_INDEX[:1], body=build.finish(), annotations=annotations)
+    body, total = build.finish(), math.prod(sizes, start=const(1))
+    if in_common:
+        body, total = pairing.paired(body, in_common, common, alone), (total + 1) // 2 * 2
+    annotations = {**kernel.annotations, "persistent": is_persistent}
+    return kernel.replace(
+        grid=(total,), blocks=BLOCK_INDEX[:1], body=body, annotations=annotations, is_paired=bool(in_common)
+    )
 
 
 @dataclass
@@ -88,6 +102,7 @@ class _Numbering:
     grid: list[Expr]
     group: int
     last_column_first: bool
+    rows: tuple[Expr, Expr] = (const(0), const(1))  # the top and the height of the group at hand
 
     def named_extents(self) -> list[Expr]:
         """A block that runs knows that none of them is zero."""
@@ -103,6 +118,7 @@ class _Numbering:
         band = self._let(Var("band"), columns * self.group, 1, i32.limits[1])
         top = self.build.let(place // band * self.group, "top")
         height = self._let(Var("height"), call("min", rows - top, self.group), 1, self.group)
+        self.rows = top, height
         return [place % band // height, top + place % band % height, *outer[::-1]]
 
     def bind(self, position: Sequence[Expr]) -> None:
@@ -110,6 +126,12 @@ class _Numbering:
             position = [self.grid[0] - 1 - position[0], *position[1:]]
         for block, index, extent in zip(self.blocks, position, self.grid, strict=True):
             self._let(block, index, 0, self.facts.bounds(extent)[1] - 1)
+
+    def neighbours_partner(self, number: Expr) -> Expr:
+        """Whether the number that differs in the lowest bit is of the same column: the row below, or the one above."""
+        top, height = self.rows
+        edge = select(call("eq", number % 2, 0), top + height - 1, top)
+        return self.build.let(call("ne", self.blocks[1], edge), "same_column")
 
     def _let(self, var: Var, value: Expr, low: int, high: int) -> Expr:
         if isinstance(value, Const) and var not in self.blocks:
@@ -130,8 +152,14 @@ def _group_height(kernel: Kernel, facts: Facts) -> int:
         if len(moves) == 1:
             fetched[moves.pop()] += fetch.src.size * fetch.src.dtype.size
     if all(fetched.values()) and find(kernel.body, Gemm):
-        return int(2 ** max(0, round(math.log2(USUAL_WAVE * fetched[column] / fetched[row]) / 2)))
-    return max(1, int(kernel.annotations.get("group", 1)))
+        height = 2 ** max(0, round(math.log2(USUAL_WAVE * fetched[column] / fetched[row]) / 2))
+    else:
+        height = kernel.annotations.get("group", 1)
+    return _within_grid(int(height), kernel, facts)
+
+
+def _within_grid(height: int, kernel: Kernel, facts: Facts) -> int:
+    return max(1, min(height, facts.bounds(kernel.grid[1])[1])) if len(kernel.grid) > 1 else 1
 
 
 def _heavy_band(kernel: Kernel, facts: Facts) -> int:

@@ -33,6 +33,7 @@ class GemmPlan:
     threads: int
     widest: int = WIDEST_WGMMA
     asynchronous: bool = False  # a later AwaitGemms completes it
+    lags: bool = False  # of mma: the last step along K is left to the next such product, or to a CatchUp
     takes_turn: bool = False  # once its registers are ready, and not before
 
     @property
@@ -84,7 +85,8 @@ class GemmPlan:
         )
 
     def __str__(self) -> str:
-        return f"{self.instruction}<{self.dtype}, {self.rows}x{self.columns}>" + " async" * self.asynchronous
+        timing = " async" * self.asynchronous + " lagging" * self.lags
+        return f"{self.instruction}<{self.dtype}, {self.rows}x{self.columns}>{timing}"
 
 
 def widest_wgmma(registers: int) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilec.ir import Alloc, Barrier, Builder, For, Gemm, Kernel, boolean, call, clone, find, i32
+from tilec.ir import Alloc, Barrier, Builder, For, Gemm, Intrinsic, Kernel, boolean, call, clone, find, i32
 from tilec.ir.schedule import Open, Role, Wait
 from tilec.ir.thread_ops import Query
 from tilec.passes.gemm_plans import widest_wgmma
@@ -42,8 +42,10 @@ def split_roles(kernel: Kernel, target: Target) -> Kernel:
     consumer = Role("consumer", 0, kernel.team, using_half(work, pipelines), registers)
     grid = kernel.grid
     if kernel.annotations.get("persistent"):
-        grid = (call("min", grid[0], Query("sm_count", (), i32) * max(1, blocks)),)
-    body = (*opening, Barrier(), producer, consumer)
+        resident = Query("sm_count", (), i32) * max(1, blocks)
+        grid = (call("min", grid[0], resident // 2 * 2 if kernel.is_paired else resident),)
+    meeting = Intrinsic("tc::hw::sync_cluster", ()) if kernel.is_paired else Barrier()
+    body = (*opening, meeting, producer, consumer)
     return kernel.replace(body=body, grid=grid, threads=kernel.team + spare, blocks_per_sm=blocks)
 
 

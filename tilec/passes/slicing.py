@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from tilec.ir import Block, For, If, Let, Op, rewrite
-from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Pipeline
+from tilec.ir.schedule import Acquire, Close, Commit, Fetch, Open, Pipeline
 from tilec.passes.simplify import remove_dead_code
 
 
 def is_fetching(op: Any, pipelines: list[Pipeline]) -> bool:
-    return isinstance(op, Acquire | Fetch | Commit) and op.pipeline in pipelines
+    return isinstance(op, Acquire | Fetch | Commit | Close) and op.pipeline in pipelines
 
 
 def fetching_half(block: Block, pipelines: list[Pipeline]) -> Block:

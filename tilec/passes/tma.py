@@ -11,6 +11,7 @@ ALIGNMENT = 16  # of an array's address, its strides, and a box's corner and row
 SHARED_ALIGNMENT = 128
 LONGEST_BOX = 256
 HIGHEST_RANK = 5
+SWIZZLED_ROWS = 8  # after which a swizzle repeats
 
 
 def obstacle(view: View, facts: Facts) -> str | None:
@@ -39,7 +40,7 @@ def tile_obstacle(view: View, facts: Facts) -> str | None:
         return "its destination is not a matrix whose rows are contiguous"
     if tile.swizzle:
         sizes = ((rows, box.origin[-2]), (columns, box.origin[-1]))
-        units = (8, tile.swizzle // tile.dtype.size)
+        units = (SWIZZLED_ROWS, tile.swizzle // tile.dtype.size)
         is_aligned = all(
             facts.is_multiple(size, unit) for pair, unit in zip(sizes, units, strict=True) for size in pair
         )
@@ -47,7 +48,7 @@ def tile_obstacle(view: View, facts: Facts) -> str | None:
         start = facts.simplify(flatten(box.origin, tile.shape)) * tile.dtype.size
         is_aligned = facts.is_multiple(start, SHARED_ALIGNMENT) and (rows == 1 or columns == tile.shape[-1])
     extents = box_for(tile, rows, columns)
-    fits = is_aligned and extents is not None and not (tile.swizzle and extents[0] % 8)
+    fits = is_aligned and extents is not None and not (tile.swizzle and extents[0] % SWIZZLED_ROWS)
     return None if fits else "its destination can't be cut into aligned boxes"
 
 

@@ -21,11 +21,12 @@ Block::Block(bool guarded) : stacks(guarded) {
   current = threads;
 }
 
-void Block::run(Dim3 block_index) {
+void Block::begin(Dim3 block_index) {
   index = block_index;
   thread_count = launch->threads;
   alive_warps = warp_count = (thread_count + 31) / 32;
-  ready_warps = stacks_used = 0;
+  ready_warps = stacks_used = at_cluster_barrier = 0;
+  is_visited = false;
   late_site = nullptr;
   shared = shared_end - (launch->shared_bytes + 1023) / 1024 * 1024;
   memset(shared, POISON, shared_end - shared);
@@ -46,9 +47,17 @@ void Block::run(Dim3 block_index) {
     thread->has_issued = false;
   }
   TC_OBSERVE(begin_block());
-  resume(worker, next_thread());
-  check_nothing_in_flight();
-  TC_OBSERVE(end_block());
+}
+
+bool Block::advance() {
+  Thread* const first = alive_warps ? next_thread() : nullptr;
+  if (!first) return false;
+  resume(worker, first);
+  if (!alive_warps) {
+    check_nothing_in_flight();
+    TC_OBSERVE(end_block());
+  }
+  return true;
 }
 
 // The body of every fibre. When its thread ends, it carries on as the next one if that has yet to start:
@@ -59,8 +68,7 @@ void Block::run_threads() {
     self.launch->entry(self.launch->arguments);
     self.retire();
     Thread* const next = self.alive_warps ? self.next_thread() : nullptr;
-    if (!next) self.current->context.switch_to(self.worker);
-    if (next->started) self.resume(self.current->context, next);
+    if (!next || next->started) self.resume(self.current->context, next);
     self.current = next;
     next->started = true;
   }
@@ -75,11 +83,11 @@ void Block::retire() {
 }
 
 Thread* Block::next_thread() {
-  if (launch->stopping.load(std::memory_order_relaxed)) siglongjmp(escape, 1);
+  if (launch->stopping.load(std::memory_order_relaxed)) siglongjmp(*escape, 1);
   while (!ready_warps) {
     if (deliver_awaited()) continue;
     for (Warp* warp = warps; warp < warps + warp_count; ++warp) wake(*warp, warp->yielded), warp->yielded = 0;
-    if (!ready_warps) report_deadlock();
+    if (!ready_warps) return nullptr;
   }
   const auto first = [this](u32 set) { return launch->reverse ? 31 - __builtin_clz(set) : __builtin_ctz(set); };
   Warp& warp = warps[first(ready_warps)];
@@ -90,6 +98,7 @@ Thread* Block::next_thread() {
 }
 
 void Block::resume(Context& paused, Thread* next) {
+  if (!next) return paused.switch_to(worker);
   if (!next->started) stacks.prepare(next->context, stacks_used++, run_threads);
   next->started = true;
   current = next;

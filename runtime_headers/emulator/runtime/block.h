@@ -1,4 +1,4 @@
-// The state of one running block. Its threads are fibres on one system thread, so none of this needs a lock.
+// The state of one running block. A cluster's threads are fibres on one system thread, so none of this needs a lock.
 //
 // A thread runs until it must wait. Asynchronous work is only noted when it is issued, and is done when a wait
 // demands it: a kernel that forgets the wait gets wrong data every time, and not just on an unlucky day.
@@ -155,8 +155,10 @@ struct Warp {
 struct Block {
   explicit Block(bool guarded);
 
-  // Runs every thread of block `index` to its end.
-  void run(Dim3 index);
+  void begin(Dim3 index);
+  // Runs threads until all have ended or none can go on, and says whether any ran.
+  bool advance();
+  [[noreturn]] void report_deadlock();
 
   void wake(Warp& warp, u32 lanes) {
     warp.ready |= lanes;
@@ -175,11 +177,13 @@ struct Block {
 
   Launch* launch;
   Sanitizer* sanitizer;  // null in a plain run
+  Block* peer;           // the other block of its cluster, or null
+  bool is_visited;       // see Visit
   Dim3 index;
   char* shared;
   Thread* current;
   Site late_site = nullptr;  // while finishing asynchronous work, where it was issued
-  u32 thread_count, warp_count, alive_warps, ready_warps, stacks_used;
+  u32 thread_count, warp_count, alive_warps, ready_warps, stacks_used, at_cluster_barrier;
   Thread threads[MAX_THREADS];
   Warp warps[MAX_WARPS];
   NamedBarrier barriers[16];
@@ -189,18 +193,28 @@ struct Block {
   Stacks stacks;
   char* shared_end;  // a guard follows
   Context worker;
-  sigjmp_buf escape;
+  sigjmp_buf* escape;
 
  private:
   static void run_threads();
   Thread* next_thread();
   void resume(Context& paused, Thread* next);
   void retire();
-  [[noreturn]] void report_deadlock();
 };
 
 // The block that this system thread is running.
 extern __thread Block* block __attribute__((tls_model("initial-exec")));
+
+// While this lives, the current thread acts in the other block of its cluster. (cluster.cpp)
+class Visit {
+ public:
+  explicit Visit(const char* instruction);
+  ~Visit();
+
+ private:
+  Thread visitor_;
+  Thread* resident_;
+};
 
 // Every function that kernels call begins with this, to note the call's address.
 #define TC_ENTER() enter(__builtin_return_address(0))

@@ -60,6 +60,17 @@ BoxCopy checked_box(const Thread& thread, const TensorMap& map, u32 shared, int 
   return copy;
 }
 
+void start_load(const BoxCopy& copy, u32 bar) {
+  Mbarrier& barrier = mbarrier_at(bar);
+  const Stamp stamp = block->sanitizer ? block->sanitizer->next_load(barrier) : Stamp();
+  for_each_unit(copy, [&](char* shared, char* global, u32 inside) {
+    memset(shared, POISON, UNIT);
+    TC_OBSERVE(async_access(shared, UNIT, Kind::TMA_LOAD, stamp));
+    if (inside && !block->is_visited) TC_OBSERVE(access(global, inside, Kind::READ));
+  });
+  barrier.deliveries.push_back({block->current->index, true, 0, copy});
+}
+
 // While this lives, a fault is blamed on the instruction that issued the work.
 struct Late {
   explicit Late(Site site) { block->late_site = site; }
@@ -159,16 +170,14 @@ void tma_prefetch_map(const TensorMap& map) {
 }
 
 void tma_load(u32 dst, const TensorMap& map, u32 bar, int rank, const int* coordinates) {
-  Thread& thread = TC_ENTER();
-  const BoxCopy copy = checked_box(thread, map, dst, rank, coordinates);
-  Mbarrier& barrier = mbarrier_at(bar);
-  const Stamp stamp = block->sanitizer ? block->sanitizer->next_load(barrier) : Stamp();
-  for_each_unit(copy, [&](char* shared, char* global, u32 inside) {
-    memset(shared, POISON, UNIT);
-    TC_OBSERVE(async_access(shared, UNIT, Kind::TMA_LOAD, stamp));
-    if (inside) TC_OBSERVE(access(global, inside, Kind::READ));
-  });
-  barrier.deliveries.push_back({thread.index, true, 0, copy});
+  start_load(checked_box(TC_ENTER(), map, dst, rank, coordinates), bar);
+}
+
+void tma_multicast(u32 dst, const TensorMap& map, u32 bar, int rank, const int* coordinates) {
+  const BoxCopy copy = checked_box(TC_ENTER(), map, dst, rank, coordinates);
+  start_load(copy, bar);
+  const Visit visit("a multicast");
+  start_load(copy, bar);
 }
 
 void tma_store(const TensorMap& map, u32 src, int rank, const int* coordinates) {

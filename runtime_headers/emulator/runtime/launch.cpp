@@ -7,6 +7,7 @@
 #include <ucontext.h>
 
 #include <chrono>
+#include <utility>
 
 #include "../sanitizer/sanitizer.h"
 #include "block.h"
@@ -55,7 +56,7 @@ void on_signal(int signal, siginfo_t* info, void* context) {
   // The runtime and libc may hold locks. The runtime stops by itself, and the signal is sent again.
   if (signal == STOP_SIGNAL && !(in_kernel && block->launch->stopping)) return;
   crash = {signal, in_kernel ? site : nullptr, info->si_addr};
-  siglongjmp(block->escape, 1);
+  siglongjmp(*block->escape, 1);
 }
 
 std::string describe(const Crash& crash) {
@@ -82,29 +83,53 @@ void stop(Launch& launch, const Report& report) {
   if (!launch.stopping.exchange(true)) launch.add(report);
 }
 
-void run_blocks(Launch& launch, Block& mine) {
-  const std::unique_ptr<Sanitizer> sanitizer(launch.sanitize ? new Sanitizer : nullptr);
-  mine.sanitizer = sanitizer.get();
+// The blocks take turns, each getting as far ahead of the other as it can.
+void run_cluster(const std::vector<Block*>& cluster, u64 n) {
+  for (Block* member : cluster) {
+    const Dim3 grid = member->launch->grid;
+    (block = member)->begin({u32(n % grid.x), u32(n / grid.x % grid.y), u32(n / grid.x / grid.y)});
+    ++n;
+  }
+  for (bool moved = true; std::exchange(moved, false);) {
+    for (Block* member : cluster) moved |= (block = member)->advance();
+  }
+  for (Block* member : cluster) {
+    if (member->alive_warps) (block = member)->report_deadlock();
+  }
+}
+
+void run_blocks(Launch& launch, const std::vector<Block*>& cluster) {
+  sigjmp_buf escape;
+  std::vector<Sanitizer> sanitizers(launch.sanitize ? cluster.size() : 0);
+  for (size_t rank = 0; rank < cluster.size(); ++rank) {
+    Block& member = *cluster[rank];
+    member.launch = &launch, member.escape = &escape;
+    member.sanitizer = launch.sanitize ? &sanitizers[rank] : nullptr;
+    member.peer = cluster.size() > 1 ? cluster[rank ^ 1] : nullptr;
+  }
   crash = {};
-  if (sigsetjmp(mine.escape, true) == 0) {
-    block = &mine;
-    for (u64 n; !launch.stopping && (n = launch.next_block++) < launch.block_count();) {
-      const Dim3 grid = launch.grid;
-      mine.run({u32(n % grid.x), u32(n / grid.x % grid.y), u32(n / grid.x / grid.y)});
+  if (sigsetjmp(escape, true) == 0) {
+    for (u64 n; !launch.stopping && (n = launch.next_block.fetch_add(launch.cluster)) < launch.block_count();) {
+      run_cluster(cluster, n);
     }
   } else if (crash.signal && crash.signal != STOP_SIGNAL) {
     stop(launch, about_current_thread(describe(crash), crash.site));
   }
-  if (sanitizer) sanitizer->end_block();  // what it held back may explain a fault
+  for (Block* member : cluster) block = member, TC_OBSERVE(end_block());  // what it held back may explain a fault
   block = nullptr;
 }
+
+bool is_usable(const Block* block) { return block->stacks.usable() && block->shared_end; }
 
 void* work(void* argument) {
   Launch& launch = *static_cast<Launch*>(argument);
   std::unique_lock lock(launch.mutex);
-  if (idle_blocks.empty()) idle_blocks.push_back(new Block(launch.running.size() <= std::min(launch.cores, 16u)));
-  Block* const mine = idle_blocks.back();
-  idle_blocks.pop_back();
+  std::vector<Block*> cluster(launch.cluster);
+  for (Block*& member : cluster) {
+    if (idle_blocks.empty()) idle_blocks.push_back(new Block(launch.running.size() <= std::min(launch.cores, 16u)));
+    member = idle_blocks.back();
+    idle_blocks.pop_back();
+  }
   lock.unlock();
 
   // A fibre that overflowed has no stack left to handle the signal on.
@@ -112,14 +137,13 @@ void* work(void* argument) {
   stack_t alternate = {signal_stack, 0, sizeof(signal_stack)};
   sigaltstack(&alternate, nullptr);
   fesetenv(FE_DFL_ENV);  // the caller may have asked for subnormals to be flushed
-  mine->launch = &launch;
-  if (mine->stacks.usable() && mine->shared_end) run_blocks(launch, *mine);
+  if (std::all_of(cluster.begin(), cluster.end(), is_usable)) run_blocks(launch, cluster);
   else stop(launch, {{nullptr, "the emulator cannot reserve address space for its threads' stacks"}});
   alternate.ss_flags = SS_DISABLE;
   sigaltstack(&alternate, nullptr);
 
   lock.lock();
-  if (mine->stacks.usable() && mine->shared_end) idle_blocks.push_back(mine);
+  std::copy_if(cluster.begin(), cluster.end(), std::back_inserter(idle_blocks), is_usable);
   launch.running.erase(std::find(launch.running.begin(), launch.running.end(), pthread_self()));
   if (launch.running.empty() || launch.stopping) launch.finished.notify_all();
   return nullptr;
@@ -166,7 +190,7 @@ void fail(const char* format, ...) {
 
 void fail(const Report& report) {
   stop(*block->launch, report);
-  siglongjmp(block->escape, 1);
+  siglongjmp(*block->escape, 1);
 }
 
 std::string block_name(Dim3 index) {
@@ -210,7 +234,9 @@ TC_EXPORT Launch* tc_start(const Request* request) {
   for (int signal : SIGNALS) sigaction(signal, &action, &earlier_actions[signal]);
 
   Launch* const launch = new Launch(*request);
-  for (u64 i = 0; i < std::min<u64>(launch->cores, launch->block_count()); ++i) launch->add_worker();
+  for (u64 i = 0; i < std::min<u64>(launch->cores, launch->block_count() / launch->cluster); ++i) {
+    launch->add_worker();
+  }
   if (launch->next_block == 0 && launch->workers.empty())
     stop(*launch, {{nullptr, "the emulator cannot start a thread"}});
   return launch;

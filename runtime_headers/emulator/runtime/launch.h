@@ -37,6 +37,7 @@ struct Request {
   u32 array_count;
   Dim3 grid;
   u32 threads, shared_bytes, cores;
+  u32 cluster;  // blocks in each: 1 or 2
   bool reverse, sanitize;
 };
 

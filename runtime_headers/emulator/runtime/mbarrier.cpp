@@ -27,6 +27,12 @@ void arrive(Mbarrier& barrier) {
   end_phase_if_complete(barrier);
 }
 
+void arrive_here(u32 address) {
+  Mbarrier& barrier = mbarrier_at(address);
+  TC_OBSERVE(on_mbarrier_arrival(barrier));
+  arrive(barrier);
+}
+
 void deliver_oldest(Mbarrier& barrier) {
   const Delivery& delivery = barrier.deliveries.front();
   TC_OBSERVE(on_delivery(barrier, delivery));
@@ -79,9 +85,16 @@ void fence_mbarrier_init() {}
 
 void mbarrier_arrive(u32 bar) {
   TC_ENTER();
-  Mbarrier& barrier = mbarrier_at(bar);
-  TC_OBSERVE(on_mbarrier_arrival(barrier));
-  arrive(barrier);
+  arrive_here(bar);
+}
+
+void mbarrier_arrive_in(u32 rank, u32 bar) {
+  TC_ENTER();
+  if (rank >= block->launch->cluster) fail("the cluster has no block of rank %u", rank);
+  if (rank == block->index.x % block->launch->cluster) return arrive_here(bar);
+  TC_OBSERVE(on_arrival_in_peer(bar));
+  const Visit visit("an mbarrier's arrival");
+  arrive(mbarrier_at(bar));
 }
 
 void mbarrier_expect(u32 bar, u32 bytes) {

@@ -42,8 +42,10 @@ void Sanitizer::begin_block() {
   timelines_.resize(actors_);
   locals_.resize(actors_);
   for (u32 i = 0; i < actors_; ++i) timelines_[i] = {{i, 1}}, locals_[i].reset();
-  std::fill(std::begin(barriers_), std::end(barriers_), Gathering());
-  mbarriers_.clear();
+  visitors_.resize(block->peer ? actors_ : 0);
+  for (Timeline& visitor : visitors_) visitor = {{actors_++, 1}};
+  std::fill(std::begin(barriers_), std::end(barriers_), cluster_barrier_ = {});
+  mbarriers_.clear(), in_peer_.clear();
   fenced_ = {}, fenced_news_ = {};
   has_new_fences_ = used_atomics_ = false;
   shared_.begin_block();
@@ -155,6 +157,12 @@ void Sanitizer::on_barrier_complete(int barrier, u32 warps) {
   barriers_[barrier] = {};
 }
 
+void Sanitizer::on_cluster_barrier_complete() {
+  const Snapshot snapshot = cluster_barrier_.snapshot();
+  for (Timeline& thread : timelines_) thread.learned = snapshot;
+  for (Timeline& visitor : visitors_) visitor.learned = snapshot;
+}
+
 Sanitizer::MbarrierOrder& Sanitizer::order_of(const Mbarrier& barrier) {
   MbarrierOrder& order = mbarriers_[barrier.address];
   if (!order.delivered.actor) order.delivered.actor = actors_++;
@@ -171,11 +179,16 @@ void Sanitizer::on_delivery(const Mbarrier& barrier, const Delivery& delivery) {
 }
 
 void Sanitizer::on_phase_end(const Mbarrier& barrier) {
-  MbarrierOrder& order = order_of(barrier);
-  order.last_phase = News(order.arrivals.snapshot());
+  order_of(barrier).end_phase();
+  if (block->peer) block->peer->sanitizer->in_peer_[barrier.address].end_phase();
 }
 
-void Sanitizer::on_mbarrier_wait(const Mbarrier& barrier) { order_of(barrier).last_phase.tell(timeline()); }
+void Sanitizer::on_mbarrier_wait(const Mbarrier& barrier) {
+  order_of(barrier).last_phase.tell(timeline());
+  if (!block->peer) return;
+  Sanitizer& peer = *block->peer->sanitizer;
+  peer.in_peer_[barrier.address].last_phase.tell(peer.visitors_[block->current->index]);
+}
 
 // Locks and flags are given the benefit of the doubt: what came before any fence is ordered before what follows any
 // later atomic, whichever address that is at.

@@ -200,6 +200,9 @@ class Sanitizer {
   void on_delivery(const Mbarrier& barrier, const Delivery& delivery);
   void on_phase_end(const Mbarrier& barrier);
   void on_mbarrier_wait(const Mbarrier& barrier);
+  void on_arrival_in_peer(u32 barrier_address) { in_peer_[barrier_address].arrivals.release(timeline()); }
+  void on_cluster_arrival() { cluster_barrier_.release(timeline()); }
+  void on_cluster_barrier_complete();
   void on_thread_fence();
   void on_atomic(const void* p, size_t bytes, Kind kind);
   void on_proxy_fence() { shared_.note_proxy_fence(timeline()); }
@@ -213,9 +216,11 @@ class Sanitizer {
     News last_phase;
     u32 loads = 0;
     Stamp delivered;
+
+    void end_phase() { last_phase = News(arrivals.snapshot()); }
   };
 
-  Timeline& timeline() { return timelines_[block->current->index]; }
+  Timeline& timeline() { return (block->is_visited ? visitors_ : timelines_)[block->current->index]; }
   Access by_current_thread(const void* p, size_t bytes, Kind kind, Site site);
   MbarrierOrder& order_of(const Mbarrier& barrier);
   u32 actor_of(Kind kind, u32 thread);
@@ -228,8 +233,11 @@ class Sanitizer {
   std::vector<LocalMemory> locals_;
   std::vector<Timeline> timelines_;
   u32 actors_;
-  Gathering barriers_[16];
+  Gathering barriers_[16], cluster_barrier_;
   std::map<u32, MbarrierOrder> mbarriers_;
+  // What the peer's threads know of this block, and what this block has released into the peer's mbarriers.
+  std::vector<Timeline> visitors_;
+  std::map<u32, MbarrierOrder> in_peer_;
   Gathering fenced_;
   News fenced_news_;
   bool has_new_fences_, used_atomics_;

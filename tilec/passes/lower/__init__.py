@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tilec.ir import THREAD, Alloc, Barrier, Block, For, Gemm, Kernel, Op, Parallel, ops_in
 from tilec.ir.handovers import Arrive, AwaitPhase, InitMbarriers, NamedBarrier, TmaLoad
-from tilec.ir.schedule import AwaitGemms, Fetch, Open, PassTurn, Role, Signal, StagedStore, TakeTurn
+from tilec.ir.schedule import AwaitGemms, CatchUp, Fetch, Open, PassTurn, Role, Signal, StagedStore, TakeTurn
 from tilec.ir.teams import ops_with_teams
-from tilec.passes.lower import handovers, loops, pipelines, products, teams
+from tilec.passes.lower import handovers, loops, mma, pipelines, teams, wgmma
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import lower_elements, with_plain_division
 from tilec.passes.lower.peepholes import polish
@@ -61,6 +61,8 @@ def _op(context: Context, op: Op) -> None:
     match op:
         case Alloc():
             build.emit(op.replace(buffer=context.storage(op.buffer)))
+            if lagging := context.lagging.get(op.buffer):
+                mma.hold_operands(context, lagging)
         case Parallel() if op.annotations.get("partly_written"):
             build.intrinsic("tc::check::allow_unwritten", True)
             loops.lower_loop(context, op)
@@ -68,9 +70,11 @@ def _op(context: Context, op: Op) -> None:
         case Parallel():
             loops.lower_loop(context, op)
         case Gemm():
-            products.lower_gemm(context, op)
+            (wgmma.lower_wgmma if op.plan.instruction == "wgmma" else mma.lower_mma)(context, op)
+        case CatchUp():
+            mma.catch_up(context, op.result.buffer)
         case AwaitGemms():
-            products.await_gemms(context, op.pending, op.results)
+            wgmma.await_gemms(context, op.pending, op.results)
         case Open(pipeline) | Signal(pipeline) if pipeline.engine == "role":
             handovers.lower_role_pipeline_op(context, op)
         case InitMbarriers() | Arrive() | AwaitPhase() | TmaLoad():

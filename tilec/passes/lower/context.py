@@ -11,6 +11,7 @@ from tilec.ir import (
     Builder,
     Call,
     Expr,
+    Gemm,
     Intrinsic,
     Kernel,
     Leaf,
@@ -42,6 +43,8 @@ class Context:
         self.named_barriers = [self.facts.bounds(op.number) for op in find(kernel.body, NamedBarrier)]
         self.barrier_numbers: dict[range | int, int] = {}  # for each team that has needed one
         self.openings = {op.pipeline: op for op in find(kernel.body, Open)}
+        self.lagging = {gemm.c.buffer: gemm for gemm in find(kernel.body, Gemm) if gemm.plan.lags}
+        self.held: dict[Buffer, list[Buffer]] = {}  # for each of those results, the operands of the step it is owed
         self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)
         self.warp: Expr = THREAD // WARP
         self._counters: set[Expr] = set()

@@ -77,7 +77,8 @@ def _load(context: Context, src: View, dst: View, barrier: Apply) -> None:
         if dst.buffer in written_by_threads(context.kernel.body) | read_by_threads(context.kernel.body):
             build.intrinsic("tc::hw::fence_async_proxy")
         build.intrinsic("tc::hw::mbarrier_expect", barrier, dst.size * dst.dtype.size)
-        with each_box(context, src, dst) as (address, tensor_map, corner):
+        with each_box(context, src, dst) as box:
+            address, tensor_map, *corner = box.operands
             build.intrinsic("tc::hw::tma_load", address, tensor_map, barrier, *corner)
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from tilec.ir import AXES, THREAD, TRUE, Expr, Op, View, call, cast, const, i32, select
+from tilec.ir import AXES, FALSE, THREAD, TRUE, Expr, Op, View, call, cast, const, i32, select
 from tilec.ir.layout import digit_values
-from tilec.ir.schedule import Acquire, Commit, Fetch, Open, Release, StagedStore, Wait
+from tilec.ir.schedule import Acquire, Close, Commit, Fetch, Open, Release, StagedStore, Wait
 from tilec.ir.thread_ops import Address, Apply, Declare, TensorMap
 from tilec.passes import tma
 from tilec.passes.lower.context import Context
@@ -25,7 +26,8 @@ def lower_pipeline_op(context: Context, op: Op) -> None:
     build = context.build
     match op:
         case Open(pipeline) if pipeline.engine == "tma":
-            build.emit(Declare(pipeline, f"tc::TmaPipeline<{pipeline.depth}>", (Address(op.barriers[0][0, 0]),)))
+            kind = "Paired" if pipeline.is_paired else "Tma"
+            build.emit(Declare(pipeline, f"tc::{kind}Pipeline<{pipeline.depth}>", (Address(op.barriers[0][0, 0]),)))
             with build.when(call("eq", THREAD, 0)):
                 build.intrinsic(".init", pipeline, context.team // WARP)
         case Open(pipeline):
@@ -40,10 +42,12 @@ def lower_pipeline_op(context: Context, op: Op) -> None:
             build.intrinsic(".commit", pipeline)
         case Wait(pipeline, stage):
             build.intrinsic(".wait", pipeline, result=stage)
-        case Release(pipeline):
+        case Release(pipeline, alone):
             if threads_read_tma_tiles(context.kernel.body, pipeline):
                 build.intrinsic("tc::hw::fence_async_proxy")
-            build.intrinsic(".release", pipeline)
+            build.intrinsic(".release", pipeline, *[alone] * pipeline.is_paired)
+        case Close(pipeline):
+            build.intrinsic(".close", pipeline)
 
 
 def _coordinates(context: Context, matrix: View, row: Expr, column: Expr) -> list[Expr]:
@@ -51,22 +55,35 @@ def _coordinates(context: Context, matrix: View, row: Expr, column: Expr) -> lis
     return list(context.facts.simplify_view(matrix[row, column]).indices[::-1])
 
 
+class Box(NamedTuple):
+    number: Expr
+    operands: tuple[Apply, TensorMap, *tuple[Expr, ...]]  # its address, map and corner
+
+
 @contextmanager
-def each_box(context: Context, src: View, dst: View) -> Iterator[tuple[Apply, TensorMap, list[Expr]]]:
-    """Loop over the boxes in which TMA loads a tile. Yields each one's address, map and corner."""
+def each_box(context: Context, src: View, dst: View, in_pairs: bool = False) -> Iterator[Box]:
+    """Loop over the boxes in which TMA loads a tile; `in_pairs`, an even number of them where that can be."""
     tile, (rows, columns) = dst.buffer, tma.matrix_shape(dst)
     box = tma.box_for(tile, rows, columns)
     assert box is not None
-    tensor_map = tma.tensor_map(src, *box, tile.swizzle, context.facts)
+    height, width = box
+    if in_pairs and rows * columns // (height * width) % 2 and height % (2 * tma.SWIZZLED_ROWS) == 0:
+        height //= 2
+    tensor_map = tma.tensor_map(src, height, width, tile.swizzle, context.facts)
     src, dst = src.reshape((rows, columns)), dst.reshape((rows, columns))
-    with context.count(rows, "r", box[0]) as row, context.count(columns, "c", box[1]) as column:
+    with context.count(rows, "r", height) as row, context.count(columns, "c", width) as column:
         address = Apply(".address", (tile, *context.facts.simplify_view(dst[row, column]).indices))
-        yield address, tensor_map, _coordinates(context, src, row, column)
+        number = row // height * (columns // width) + column // width
+        yield Box(number, (address, tensor_map, *_coordinates(context, src, row, column)))
 
 
 def _fetch_by_tma(context: Context, op: Fetch) -> None:
-    with each_box(context, op.src, op.dst) as (address, tensor_map, corner):
-        context.build.intrinsic(".load", op.pipeline, address, tensor_map, *corner)
+    with each_box(context, op.src, op.dst, in_pairs=op.common != FALSE) as box:
+        if op.common == FALSE:
+            context.build.intrinsic(".load", op.pipeline, *box.operands)
+        else:
+            loader = context.facts.simplify(box.number % 2)
+            context.build.intrinsic(".share", op.pipeline, op.common, loader, *box.operands)
 
 
 def fetch_by_threads(context: Context, op: Fetch) -> None:
