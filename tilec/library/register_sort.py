@@ -26,6 +26,7 @@ FEWEST_SLOT_BITS, MOST_SLOT_BITS = 3, 5
 # Tiles are matrices of 32 columns, so that padding their rows can keep an exchange clear of bank conflicts.
 ROW_BITS = 5
 ROW = 1 << ROW_BITS
+WHOLE_FLOATS = 0x4B000000  # the bits of 2.0**23, from which floats count in ones: adding it converts for free
 
 
 def slot_bits(count: int, threads: int) -> int | None:
@@ -66,7 +67,7 @@ def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> 
     # Through shared memory, so that the caller's tiles keep the layouts that suit their loads and stores.
     order = build.alloc("sorted_order", ir.i32, network.shape, Scope.SHARED)
     with build.parallel(network.shape, layout=network.layout(lowest), no_gradient=True) as at:
-        build.store(order[at], ir.cast(lowest.order[at].load(), ir.i32))
+        build.store(order[at], ir.bitcast(lowest.order[at].load(), ir.i32) - WHOLE_FLOATS)
     return order.view(keys.shape, lambda position: (position // ROW, position % ROW))
 
 
@@ -91,7 +92,7 @@ class _Network:
             position = build.let(at[1] % (1 << width) * (1 << self.bits - width) + run, "position")
             key = _as_integer(build.let(keys[call("min", position, self.count - 1)].load(), "key"), dtype)
             key = select(position < self.count, key, dtype.limits[1]) if self.is_padded else key
-            self.store_turned(at, key, ir.cast(position, ir.f32), run & 1)
+            self.store_turned(at, key, ir.bitcast(position + WHOLE_FLOATS, ir.f32), run & 1)
 
     def run_of(self, at: Sequence[Expr]) -> Expr:
         """Which of the first window's threads holds an element."""
