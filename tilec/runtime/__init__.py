@@ -5,6 +5,7 @@ Each built package carries a copy of this folder, so it imports nothing of tilec
     kernel     a callable that remembers a plan for each call signature
     shortcut   recognising a repeat of the last call
     plan       what is left to do on each call, once the signature is known
+    steps      one launch of a plan: its grid and its packed arguments
     binding    from arguments to the manifest's symbols, with every check
     views      reading an array's address and layout, whoever made it
     device     what a GPU and the emulator both offer; `selection` picks one

@@ -149,3 +149,25 @@ class Binding:
         ]
         text = f"({', '.join(shown)}{',' * (len(shown) == 1)})"
         return f"{text}, as {' and '.join(reasons)}" if reasons else text
+
+
+def bind_variant(
+    dim: Sequence[int] | None, gradients: Mapping[str, Argument], variant: Entry, binding: Binding
+) -> None:
+    """Bind the symbols that belong to one variant: those of `dim=`, and of the gradients."""
+    binding.scope.symbols.update(zip(variant.get("dim") or (), dim or (), strict=True))
+    offered = [param["of"] for param in variant.get("gradients", ())]
+    for name, given in gradients.items():
+        if name not in offered and not given.is_absent:
+            raise TypeError(f"{given.subject} is not computed by this backward pass, so it must be left out")
+    for param in variant.get("gradients", ()):
+        given = gradients[param["of"]]
+        argument = Argument(param, given.layout, given.address, given.subject)
+        if given.is_absent and not param["shape"]:
+            raise ValueError(f"{given.subject} cannot be left out, as it has no axes\nhint: pass one that holds zero")
+        if given.is_absent:
+            binding.add_unchecked(argument)
+            continue
+        if given.layout.shape != (shape := binding.arguments[param["of"]].layout.shape):
+            raise ValueError(f"{given.subject} has shape {given.layout.shape}, but must have {shape}")
+        binding.add([argument])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import pytorch
-from .binding import Argument, Binding, Entry, SizeVaries, common_place
+from .binding import Argument, Binding, Entry, SizeVaries, bind_variant, common_place
 from .device import Device, stream_handle
 from .dtypes import number_checker
 from .expressions import Expression, Scope, Slot, symbols_in
@@ -203,8 +203,8 @@ class Kernel:
             return self._variants(device, "backward" if is_backward else "forward", None if dim is None else len(dim))
 
         outputs = [param for param in self.params if param.get("output")]
-        bind_variant = functools.partial(_bind_variant, dim, gradients)
-        plan = Plan(self.name, binding, outputs, value_count, variants, bind_variant, is_backward)
+        bind = functools.partial(bind_variant, dim, gradients)
+        plan = Plan(self.name, binding, outputs, value_count, variants, bind, is_backward)
 
         has_tensors = not device.is_emulator and any(map(pytorch.is_tensor, arguments))
         follows_settings = chosen_device is None and (device.is_emulator or place is None)
@@ -271,25 +271,3 @@ def _scalar_reader(param: Entry, subject: str) -> Callable[[Any, set[str], list[
         return None if sizes.isdisjoint(symbols) else tuple(numbers)
 
     return read_components if shape else read_number
-
-
-def _bind_variant(
-    dim: Sequence[int] | None, gradients: Mapping[str, Argument], variant: Entry, binding: Binding
-) -> None:
-    """Bind the symbols that belong to one variant: those of `dim=`, and of the gradients."""
-    binding.scope.symbols.update(zip(variant.get("dim") or (), dim or (), strict=True))
-    offered = [param["of"] for param in variant.get("gradients", ())]
-    for name, given in gradients.items():
-        if name not in offered and not given.is_absent:
-            raise TypeError(f"{given.subject} is not computed by this backward pass, so it must be left out")
-    for param in variant.get("gradients", ()):
-        given = gradients[param["of"]]
-        argument = Argument(param, given.layout, given.address, given.subject)
-        if given.is_absent and not param["shape"]:
-            raise ValueError(f"{given.subject} cannot be left out, as it has no axes\nhint: pass one that holds zero")
-        if given.is_absent:
-            binding.add_unchecked(argument)
-            continue
-        if given.layout.shape != (shape := binding.arguments[param["of"]].layout.shape):
-            raise ValueError(f"{given.subject} has shape {given.layout.shape}, but must have {shape}")
-        binding.add([argument])

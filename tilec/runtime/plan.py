@@ -12,7 +12,6 @@ The list holds, in order, the arguments, any gradients, the outputs, the stream,
 from __future__ import annotations
 
 import functools
-import struct
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -22,13 +21,11 @@ from . import pytorch
 from .array import Array
 from .binding import Argument, Binding, Entry, overwritten_inputs
 from .device import Code, Device, DeviceError
-from .dtypes import FLOAT_ENCODERS, ITEMSIZES, is_float, number_checker
-from .expressions import Expression, Placement, Slot, all_of, describe, fold, is_known, to_function
-from .parameters import packer
+from .dtypes import ITEMSIZES
+from .expressions import Slot, all_of, fold, is_known, to_function
+from .steps import Launch, launch_step, overlap_check
 from .views import Layout
 
-MAX_GRID = (2**31 - 1, 65535, 65535)
-Launch = Callable[[list[Any]], None]
 Allocator = Callable[[int], tuple[Any, int]]  # from a stream to a new array and its address
 
 
@@ -169,11 +166,11 @@ class Plan:
     def _prepare(self, variant: Variant, binding: Binding, workspaces: list[Argument]) -> Launch:
         stream = Slot(self._value_count)
         steps = [
-            _step(self.name, launch, code, binding, stream)
+            launch_step(self.name, launch, code, binding, stream)
             for launch, code in zip(variant.entry["launches"], variant.codes, strict=True)
         ]
         params = [argument.param for argument in binding.arguments.values()]
-        steps[:0] = [_overlap_check(self.name, *pair, binding) for pair in overwritten_inputs(params, variant.entry)]
+        steps[:0] = [overlap_check(self.name, *pair, binding) for pair in overwritten_inputs(params, variant.entry)]
         if len(steps) == 1 and not workspaces:
             return steps[0]
         allocators = [_workspace_allocator(self.device, workspace.layout) for workspace in workspaces]
@@ -191,24 +188,6 @@ def _check_alignment(argument: Argument, values: Sequence[Any]) -> None:
     itemsize = ITEMSIZES[argument.layout.dtype]
     if values[argument.address.index] % itemsize and 0 not in argument.layout.shape:
         raise ValueError(f"{argument.subject} is not aligned to the {itemsize} bytes of its elements")
-
-
-def _overlap_check(name: str, written: str, read: str, binding: Binding) -> Launch:
-    """Arrays with gaps may interleave, so those count as overlapping only if they start together."""
-    first, second = binding.arguments[written], binding.arguments[read]
-    apart: Expression = ["disjoint", written, read]
-    if first.layout.has_gaps() or second.layout.has_gaps():
-        apart = ["or", apart, ["!=", first.address, second.address]]
-    are_apart = to_function(fold(apart, binding.scope))
-
-    def check(values: list[Any]) -> None:
-        if not are_apart(values):
-            raise ValueError(
-                f"{name}: `{written}` overlaps `{read}`, so it overwrote what the backward pass needs"
-                "\nhint: have the kernel write to another array"
-            )
-
-    return check
 
 
 def _no_output(stream: int) -> tuple[Any, int]:
@@ -238,58 +217,3 @@ def _workspace_allocator(device: Device, layout: Layout) -> Allocator:
         return memory, memory.address
 
     return allocate
-
-
-def _step(name: str, launch: Entry, code: Code, binding: Binding, stream: Slot) -> Launch:
-    """One launch, as a function of the call's values."""
-
-    def checked_grid(*grid: int) -> tuple[int, ...] | None:
-        if min(grid) <= 0:
-            return None
-        if any(extent > limit for extent, limit in zip(grid, MAX_GRID, strict=True)):
-            raise ValueError(f"{name}: a grid of {grid} blocks is more than CUDA's limit of {MAX_GRID}")
-        return grid
-
-    grid = fold([checked_grid, *launch["grid"], *[1] * (3 - len(launch["grid"]))], binding.scope)
-    if grid is None:
-        return to_function(None)
-    arguments = [fold(_encoded(name, argument, launch, binding), binding.scope) for argument in launch["arguments"]]
-    function = binding.device.load(code)
-    layout: struct.Struct = packer(code.argument_types, function.offsets)
-    start = [function.launch, grid, [layout.pack, *arguments], stream]
-    if binding.device.is_emulator:
-        arrays = binding.scope.arrays
-        start += [[functools.partial(_region, label, a), a.address] for label, a in arrays.items()]
-    return to_function(start if is_known(grid) else ["and", grid, start])
-
-
-def _region(name: str, array: Placement, address: int) -> tuple[str, int, int, int]:
-    return name, address + array.start, array.end - array.start, array.itemsize
-
-
-def _encoded(name: str, argument: Entry, launch: Entry, binding: Binding) -> Expression:
-    """An expression for the value that `struct` packs."""
-    kind, value = argument["type"], argument["value"]
-    if kind == "pointer":
-        return value
-    if kind == "tensor_map":
-        tensor_map = launch["tensor_maps"][value]
-        return [_tensor_map_encoder(tensor_map, binding), ["address", tensor_map["array"]]]
-    if is_float(kind):
-        return [FLOAT_ENCODERS[kind], value] if kind in FLOAT_ENCODERS else value
-    origin = binding.origins.get(value) if isinstance(value, str) else None
-    subject = f"`{describe(value)}`" + (f" of argument `{origin}`" if origin not in (None, value) else "")
-    return [number_checker(kind, f"{name}: {subject}"), value]
-
-
-def _tensor_map_encoder(tensor_map: Entry, binding: Binding) -> Callable[[int], bytes]:
-    layout = binding.arguments[tensor_map["array"]].layout
-    itemsize = ITEMSIZES[layout.dtype]
-    strides = [stride * itemsize for stride in layout.strides]
-
-    @functools.lru_cache(maxsize=256)
-    def encode(address: int) -> bytes:
-        box, swizzle = tensor_map["box"], tensor_map["swizzle"]
-        return binding.device.encode_tensor_map(address, itemsize, layout.shape, strides, box, swizzle)
-
-    return encode

@@ -1,0 +1,88 @@
+"""One launch of a variant, or one check before it, folded into a function of a call's values (see `plan`)."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from .binding import Binding, Entry
+from .device import Code
+from .dtypes import FLOAT_ENCODERS, ITEMSIZES, is_float, number_checker
+from .expressions import Expression, Placement, Slot, describe, fold, is_known, to_function
+from .parameters import packer
+
+MAX_GRID = (2**31 - 1, 65535, 65535)
+Launch = Callable[[list[Any]], None]
+
+
+def overlap_check(name: str, written: str, read: str, binding: Binding) -> Launch:
+    """Arrays with gaps may interleave, so those count as overlapping only if they start together."""
+    first, second = binding.arguments[written], binding.arguments[read]
+    apart: Expression = ["disjoint", written, read]
+    if first.layout.has_gaps() or second.layout.has_gaps():
+        apart = ["or", apart, ["!=", first.address, second.address]]
+    are_apart = to_function(fold(apart, binding.scope))
+
+    def check(values: list[Any]) -> None:
+        if not are_apart(values):
+            raise ValueError(
+                f"{name}: `{written}` overlaps `{read}`, so it overwrote what the backward pass needs"
+                "\nhint: have the kernel write to another array"
+            )
+
+    return check
+
+
+def launch_step(name: str, launch: Entry, code: Code, binding: Binding, stream: Slot) -> Launch:
+    def checked_grid(*grid: int) -> tuple[int, ...] | None:
+        if min(grid) <= 0:
+            return None
+        if any(extent > limit for extent, limit in zip(grid, MAX_GRID, strict=True)):
+            raise ValueError(f"{name}: a grid of {grid} blocks is more than CUDA's limit of {MAX_GRID}")
+        return grid
+
+    grid = fold([checked_grid, *launch["grid"], *[1] * (3 - len(launch["grid"]))], binding.scope)
+    if grid is None:
+        return to_function(None)
+    arguments = [fold(_encoded(name, argument, launch, binding), binding.scope) for argument in launch["arguments"]]
+    function = binding.device.load(code)
+    layout: struct.Struct = packer(code.argument_types, function.offsets)
+    start = [function.launch, grid, [layout.pack, *arguments], stream]
+    if binding.device.is_emulator:
+        arrays = binding.scope.arrays
+        start += [[functools.partial(_region, label, a), a.address] for label, a in arrays.items()]
+    return to_function(start if is_known(grid) else ["and", grid, start])
+
+
+def _region(name: str, array: Placement, address: int) -> tuple[str, int, int, int]:
+    return name, address + array.start, array.end - array.start, array.itemsize
+
+
+def _encoded(name: str, argument: Entry, launch: Entry, binding: Binding) -> Expression:
+    """An expression for the value that `struct` packs."""
+    kind, value = argument["type"], argument["value"]
+    if kind == "pointer":
+        return value
+    if kind == "tensor_map":
+        tensor_map = launch["tensor_maps"][value]
+        return [_tensor_map_encoder(tensor_map, binding), ["address", tensor_map["array"]]]
+    if is_float(kind):
+        return [FLOAT_ENCODERS[kind], value] if kind in FLOAT_ENCODERS else value
+    origin = binding.origins.get(value) if isinstance(value, str) else None
+    subject = f"`{describe(value)}`" + (f" of argument `{origin}`" if origin not in (None, value) else "")
+    return [number_checker(kind, f"{name}: {subject}"), value]
+
+
+def _tensor_map_encoder(tensor_map: Entry, binding: Binding) -> Callable[[int], bytes]:
+    layout = binding.arguments[tensor_map["array"]].layout
+    itemsize = ITEMSIZES[layout.dtype]
+    strides = [stride * itemsize for stride in layout.strides]
+
+    @functools.lru_cache(maxsize=256)
+    def encode(address: int) -> bytes:
+        box, swizzle = tensor_map["box"], tensor_map["swizzle"]
+        return binding.device.encode_tensor_map(address, itemsize, layout.shape, strides, box, swizzle)
+
+    return encode
