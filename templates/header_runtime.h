@@ -192,7 +192,9 @@ static inline void tc_free(tc_call* call, const tc_array* workspace) {
 }
 
 /* `box` has the outermost axis first, and the driver wants it last. */
-static inline void tc_encode(tc_call* call, CUtensorMap* map, const tc_array* array, const uint32_t* box, int swizzle) {
+/* `type` is a CUtensorMapDataType. Half an element's size in bytes is the unsigned type of that size. */
+static inline void tc_encode(tc_call* call, CUtensorMap* map, const tc_array* array, int type, const uint32_t* box,
+                             int swizzle) {
   enum { no_interleave = 0, promote_128_bytes = 2, fill_zeros = 0 };
   uint64_t extents[5], strides[5];
   uint32_t sides[5], steps[5] = {1, 1, 1, 1, 1};
@@ -203,9 +205,9 @@ static inline void tc_encode(tc_call* call, CUtensorMap* map, const tc_array* ar
     strides[axis] = (uint64_t)(array->strides[outer] * array->itemsize);
     sides[axis] = box[outer];
   }
-  const int unsigned_type = array->itemsize / 2, swizzle_mode = swizzle == 128 ? 3 : swizzle / 32;
+  const int swizzle_mode = swizzle == 128 ? 3 : swizzle / 32;
   const CUresult status = cuTensorMapEncodeTiled(
-      map, (CUtensorMapDataType)unsigned_type, (uint32_t)array->rank, (void*)(uintptr_t)array->address, extents,
+      map, (CUtensorMapDataType)type, (uint32_t)array->rank, (void*)(uintptr_t)array->address, extents,
       strides + 1, sides, steps, (CUtensorMapInterleave)no_interleave, (CUtensorMapSwizzle)swizzle_mode,
       (CUtensorMapL2promotion)promote_128_bytes, (CUtensorMapFloatOOBfill)fill_zeros);
   tc_note(call, status, "the driver refused a tensor map");

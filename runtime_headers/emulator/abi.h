@@ -70,7 +70,7 @@ TC_SM90 void fence_async_proxy();
 TC_SM90 void tma_prefetch_map(const TensorMap& map);
 TC_SM90 void tma_load(u32 dst, const TensorMap& map, u32 bar, int rank, const int* coordinates);
 TC_SM90 void tma_multicast(u32 dst, const TensorMap& map, u32 bar, int rank, const int* coordinates);
-TC_SM90 void tma_store(const TensorMap& map, u32 src, int rank, const int* coordinates);
+TC_SM90 void tma_store(const TensorMap& map, u32 src, int rank, const int* coordinates, bool adds);
 TC_SM90 void tma_store_commit();
 TC_SM90 void tma_store_wait(int pending);
 

@@ -145,10 +145,10 @@ TC_DEVICE void tma_multicast(u32 dst, const TensorMap& map, u32 bar, Coordinates
   const int at[] = {int(coordinates)...};
   emulator::tma_multicast(dst, map, bar, sizeof...(Coordinates), at);
 }
-template <class... Coordinates>
+template <bool Adds = false, class... Coordinates>
 TC_DEVICE void tma_store(const TensorMap& map, u32 src, Coordinates... coordinates) {
   const int at[5] = {int(coordinates)...};
-  emulator::tma_store(map, src, sizeof...(Coordinates), at);
+  emulator::tma_store(map, src, sizeof...(Coordinates), at, Adds);
 }
 template <int Pending>
 TC_DEVICE void tma_store_wait() {

@@ -43,14 +43,21 @@ TC_DEVICE void tma_multicast(u32 dst, const TensorMap& map, u32 bar, Coordinates
 }
 
 // Elements outside the tensor are dropped, except that a row is written up to a multiple of 16 bytes.
-// No coordinate may be negative.
-template <class... Coordinates>
+// No coordinate may be negative. With `Adds`, each element is added atomically, as the float type that the map names.
+template <bool Adds = false, class... Coordinates>
 TC_DEVICE void tma_store(const TensorMap& map, u32 src, Coordinates... coordinates) {
-#define TC_STORE(rank, list)                                                                              \
-  asm volatile("cp.async.bulk.tensor." rank ".global.shared::cta.bulk_group [%6, " list "], [%5];"        \
-               ::TC_COORDINATES, "r"(src), "l"(&map) : "memory")
-  TC_BY_RANK(TC_STORE)
+#define TC_WRITE(instruction, list) \
+  asm volatile(instruction ".bulk_group [%6, " list "], [%5];" ::TC_COORDINATES, "r"(src), "l"(&map) : "memory")
+#define TC_STORE(rank, list) TC_WRITE("cp.async.bulk.tensor." rank ".global.shared::cta", list)
+#define TC_ADD(rank, list) TC_WRITE("cp.reduce.async.bulk.tensor." rank ".global.shared::cta.add", list)
+  if constexpr (Adds) {
+    TC_BY_RANK(TC_ADD)
+  } else {
+    TC_BY_RANK(TC_STORE)
+  }
+#undef TC_ADD
 #undef TC_STORE
+#undef TC_WRITE
 }
 #undef TC_BY_RANK
 #undef TC_COORDINATES

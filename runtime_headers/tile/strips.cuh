@@ -5,7 +5,8 @@
 namespace tc {
 
 // The whole warp calls, with its 16x8 pieces side by side in `values`. It takes turns among `Turns` strips.
-template <int Turns, class T, int Span, int Columns, class... Coordinates>
+// With `Adds`, the values are added to the array's, atomically.
+template <int Turns, bool Adds = false, class T, int Span, int Columns, class... Coordinates>
 TC_DEVICE void store_strip(const TensorMap& map, const SwizzledTile<T, Span, 16, Columns>& strip, const T* values,
                            Coordinates... corner) {
   const int lane = threadIdx.x % 32;
@@ -26,7 +27,7 @@ TC_DEVICE void store_strip(const TensorMap& map, const SwizzledTile<T, Span, 16,
   hw::fence_async_proxy();
   hw::sync_warp();
   if (hw::elect_one()) {
-    hw::tma_store(map, strip.address(0, 0), corner...);
+    hw::tma_store<Adds>(map, strip.address(0, 0), corner...);
     hw::tma_store_commit();
   }
 }

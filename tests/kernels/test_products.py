@@ -164,6 +164,21 @@ def test_paired_blocks_cope_with_any_grid(shape, rng):
     np.testing.assert_array_equal(c, product(a, b))
 
 
+def test_sums_that_the_kernel_reads_are_not_left_to_tma():
+    @T.prim_func
+    def add_and_read(
+        A: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float32"), seen: T.Tensor((1,), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, c, clear_accum=True)
+            T.atomic_add(C, c)
+            seen[0] = C[0, 0]
+
+    assert "store_strip" not in source_of(add_and_read, "sm_90a")
+
+
 def test_a_lagging_product_catches_up_before_its_sums_are_used(rng, monkeypatch):
     monkeypatch.setenv("TILEC_ARCH", "sm_80")
 
@@ -241,7 +256,9 @@ def test_stages_are_given_up_to_fit_a_budget():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_split_products_add_up_atomically_in_runs(dtype, arch, rng):
+def test_split_products_add_up_atomically_in_runs(dtype, arch, rng, monkeypatch):
+    monkeypatch.setenv("TILEC_SANITIZE", "1")
+
     @T.prim_func
     def split(
         A: T.Tensor((100, 128), "float16"),
@@ -263,5 +280,5 @@ def test_split_products_add_up_atomically_in_runs(dtype, arch, rng):
     run(split, a, b, c := np.ones((100, 72), dtype), (d := np.zeros(72, dtype))[:70])
     np.testing.assert_array_equal(c.astype(np.float64), product(a, b) + 1)
     np.testing.assert_array_equal(d.astype(np.float64), [24] * 70 + [0] * 2)
-    assert "tc::add_if<2>" in source_of(split, arch)
+    assert (", true>(C_map" if arch == "sm_90a" else "tc::add_if<2>") in source_of(split, arch)
     assert compile_cuda(source_of(split, arch), "split", arch).spill_bytes == 0

@@ -116,11 +116,14 @@ class MockDriver:
 
     def cuTensorMapEncodeTiled(self, result, kind, rank, address, shape, strides, box, steps, gaps, swizzle, l2, fill):
         assert result % 64 == 0
-        rank, itemsize = low(rank), {0: 1, 1: 2, 2: 4, 4: 8}[low(kind)]
+        rank, itemsize = low(rank), {0: 1, 1: 2, 2: 4, 4: 8, 6: 2, 7: 4, 9: 2}[low(kind)]
+        adds = {6: "float16", 7: "float32", 9: "bfloat16"}.get(low(kind))
         assert read(c_uint32, steps, rank) == [1] * rank and (low(gaps), low(l2), low(fill)) == (0, 2, 0)
         layout = read(c_uint64, shape, rank), [itemsize, *read(c_uint64, strides, rank - 1)], read(c_uint32, box, rank)
         outermost_first = [sizes[::-1] for sizes in layout]
-        encoded = tilec.emulator.encode_tensor_map(address, itemsize, *outermost_first, [0, 32, 64, 128][low(swizzle)])
+        encoded = tilec.emulator.encode_tensor_map(
+            address, itemsize, *outermost_first, [0, 32, 64, 128][low(swizzle)], adds
+        )
         ctypes.memmove(result, encoded, 128)
 
     # Code. A handle is a position in `loaded`, counted from 1.

@@ -18,6 +18,7 @@ from tilec.runtime.binding import Entry, overwritten_inputs
 from tilec.runtime.device import parse_arch
 from tilec.runtime.dtypes import ITEMSIZES, integer_range, is_float
 from tilec.runtime.expressions import describe
+from tilec.runtime.gpu import FLOAT_MAP_TYPES
 from tilec.runtime.plan import shared_bytes
 from tilec.runtime.signatures import gradient_name
 
@@ -177,7 +178,8 @@ class LaunchFunction:
             array = scope.array(tensor_map["array"])
             yield f"CUtensorMap argument{index};"
             yield f"const uint32_t box{index}[] = {{{', '.join(map(str, tensor_map['box']))}}};"
-            yield f"tc_encode(&call, &argument{index}, &{array}, box{index}, {tensor_map['swizzle']});"
+            kind = FLOAT_MAP_TYPES[tensor_map["adds"]] if "adds" in tensor_map else f"{array}.itemsize / 2"
+            yield f"tc_encode(&call, &argument{index}, &{array}, {kind}, box{index}, {tensor_map['swizzle']});"
             return
         if kind == "pointer":
             text = f"{scope.array(value[1])}.address"

@@ -136,10 +136,15 @@ def _launch(kernel: ir.Kernel, symbol: str, params: list[Any], symbols: Symbols)
         "block_dim": kernel.block_dim,
         "threads": kernel.threads,
         "arguments": [argument(param) for param in params],
-        "tensor_maps": [{"array": item.buffer.name, "box": list(item.box), "swizzle": item.swizzle} for item in maps],
+        "tensor_maps": [_tensor_map(item) for item in maps],
         "shared_memory": {
             "declared_bytes": kernel.declared_bytes,
             "dynamic_bytes": shared_bytes(kernel.body),
             "buffers": buffers,
         },
     }
+
+
+def _tensor_map(item: TensorMap) -> dict[str, Any]:
+    entry = {"array": item.buffer.name, "box": list(item.box), "swizzle": item.swizzle}
+    return entry | {"adds": item.buffer.dtype.name} if item.adds else entry

@@ -101,7 +101,8 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
                 pair = ", for two blocks at once" * (op.common != ir.FALSE)
                 yield op.location, f"{engine} loads `{op.src.buffer.name}`{ring}{pair}"
             case StagedStore():
-                yield op.location, f"TMA stores `{op.dst.buffer.name}`, through `{op.staging.name}`"
+                verb = "adds to" if op.adds else "stores"
+                yield op.location, f"TMA {verb} `{op.dst.buffer.name}`, through `{op.staging.name}`"
             case ir.Barrier() if op.location:
                 yield op.location, "a barrier"
     if kernel.annotations.get("persistent"):

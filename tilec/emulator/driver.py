@@ -78,8 +78,9 @@ class Emulator(Device):
         strides: Sequence[int],
         box: Sequence[int],
         swizzle: int,
+        adds: str | None = None,
     ) -> bytes:
-        return tilec.emulator.encode_tensor_map(address, itemsize, shape, strides, box, swizzle)
+        return tilec.emulator.encode_tensor_map(address, itemsize, shape, strides, box, swizzle, adds)
 
     def allocate(self, size: int) -> Memory:
         block = np.empty(size + ALIGNMENT, np.uint8)

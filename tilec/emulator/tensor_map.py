@@ -13,18 +13,25 @@ MAX_BOX = 256
 MAX_BOX_BYTES = 228 * 1024
 
 _MAGIC = 0x70616D74
-_TENSOR = struct.Struct("<I 3B x Q 5Q 5Q 5I 12x")  # struct Tensor in runtime_headers/emulator/runtime/block.h
+_TYPES = (None, "float16", "bfloat16", "float32")
+_TENSOR = struct.Struct("<I 4B Q 5Q 5Q 5I 12x")  # struct Tensor in runtime_headers/emulator/runtime/block.h
 
 
 def encode_tensor_map(
-    address: int, itemsize: int, shape: Sequence[int], strides: Sequence[int], box: Sequence[int], swizzle: int
+    address: int,
+    itemsize: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    swizzle: int,
+    adds: str | None = None,
 ) -> bytes:
     """The 128 bytes of a TensorMap. Axes go outermost first; `strides` and `swizzle` (0 for none) are in bytes."""
     swizzle = 0 if swizzle == 16 else swizzle
     if problem := next(_problems(address, itemsize, shape, strides, box, swizzle), None):
         raise TilecError(f"invalid tensor map: {problem}")
     axes = [value for values in (shape, strides, box) for value in [*reversed(values), *[0] * (MAX_RANK - len(shape))]]
-    return _TENSOR.pack(_MAGIC, len(shape), itemsize, swizzle, address, *axes)
+    return _TENSOR.pack(_MAGIC, len(shape), itemsize, swizzle, _TYPES.index(adds), address, *axes)
 
 
 def _problems(

@@ -37,6 +37,7 @@ class Facts:
         self.values: dict[Var, Expr] = {}  # of the variables whose definitions read no memory, expanded
         self.ranges: dict[Var, Bounds] = {}
         self.divisors: dict[Var, int] = {}
+        self._stops: dict[Expr, Expr] = {}  # of the loops that count up
         self._nearer: dict[Var, Bounds] = {}  # from `within`, and ahead of `ranges`
         if kernel is not None:
             self._learn_launch(kernel)
@@ -73,6 +74,8 @@ class Facts:
                 start, stop, step = map(self.bounds, (op.start, op.stop, op.step))
                 self.divisors[op.var] = divisor = math.gcd(self.divisor(op.start), self.divisor(op.step))
                 if step[0] >= 0:
+                    if not self.wrapping and not find(op.stop, Load):
+                        self._stops[op.var] = op.stop
                     self.ranges[op.var] = (start[0], max(start[0], (stop[1] - 1) // divisor * divisor))
                 elif step[1] < 0:
                     self.ranges[op.var] = (min(start[1], stop[0] + 1), start[1])
@@ -103,6 +106,9 @@ class Facts:
         if not isinstance(expr, Call) or not all(arg.dtype.is_integer for arg in expr.args[expr.name == "select" :]):
             return limits
         low, high = _interval(expr.name, [self.bounds(arg) for arg in expr.args], limits)
+        if expr.name == "sub" and isinstance(expr.args[1], Var) and expr.args[1] in self._stops:  # counting down
+            stop = self._stops[expr.args[1]]
+            low = max(low, self.bounds((Linear.of(expr.args[0]) - Linear.of(stop) + 1).expr())[0])
         may_wrap = self.wrapping or expr.name == "cast" or expr.dtype not in (i32, i64) or _scrambles(expr)
         return limits if may_wrap and (low < limits[0] or high > limits[1]) else (low, high)
 

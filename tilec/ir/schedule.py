@@ -125,6 +125,7 @@ class StagedStore(Op):
     src: Reads[View]
     dst: Writes[View]
     staging: Buffer
+    adds: bool = False  # to what is there, atomically
 
     collective = True
 

@@ -37,6 +37,7 @@ class TensorMap(Node):
     buffer: Buffer
     box: tuple[int, ...]
     swizzle: int
+    adds: bool = False  # so it must name the elements' type
 
 
 @dataclass(frozen=True)

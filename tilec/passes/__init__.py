@@ -98,7 +98,8 @@ def _economies(kernel: Kernel, target: Target) -> Iterator[Target]:
     depth = max((op.pipeline.depth for op in find(kernel.body, Open) if op.pipeline.engine != "role"), default=0)
     if target.spare_room:
         yield dataclasses.replace(target, spare_room=False)
-    if depth > SHALLOWEST:
+    # Atomic additions from registers cost far more than a shallow ring does.
+    if depth > (2 if any(op.adds for op in find(kernel.body, StagedStore)) else SHALLOWEST):
         yield dataclasses.replace(target, max_stages=depth - 1)
     if find(kernel.body, StagedStore):
         yield dataclasses.replace(target, staged_stores=False)

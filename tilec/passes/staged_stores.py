@@ -1,4 +1,4 @@
-"""Store accumulators by TMA.
+"""Store accumulators by TMA, or add them to an array.
 
 A tensor-core layout leaves each thread with pairs of elements from many rows, which make poor global stores, and the
 block would wait for them. So each warp passes its rows through a strip of shared memory, and TMA writes that out while
@@ -8,11 +8,13 @@ the warp goes on.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from typing import Any
 
 from tilec.ir import (
     AXES,
     Alloc,
+    Atomic,
     Block,
     Buffer,
     Copy,
@@ -30,7 +32,10 @@ from tilec.ir import (
     View,
     While,
     accesses_in,
+    bf16,
     defined_in,
+    f16,
+    f32,
     find,
     substitute,
 )
@@ -80,24 +85,31 @@ def stage_stores(kernel: Kernel, target: Target) -> Kernel:
     """
     if not _is_possible(kernel, target):
         return _through_dead_stages(kernel) if target.spare_room and target.staged_stores else kernel
-    facts, accesses = Facts(kernel), accesses_in(kernel.body)
+    facts = Facts(kernel)
+    counts = Counter(access.buffer for access in accesses_in(kernel.body))
+    additions = Counter(op.target.buffer for op in find(kernel.body, Atomic) if _is_float_addition(op))
     staged: list[StagedStore] = []
+
+    def destination(op: Store | Atomic, loop: Parallel, around: list[Op]) -> View | None:
+        """Nothing orders what TMA writes, so the array may have just this store, or else only additions."""
+        array, dst = op.target.buffer, _destination(op, loop, facts)
+        if isinstance(op, Atomic):
+            return dst if additions[array] == counts[array] else None
+        return dst if dst is not None and counts[array] == 1 and _never_repeats(dst, around, facts) else None
 
     def stage(loop: Parallel, around: list[Op]) -> list[Op]:
         before: list[Op] = []
         after: list[Op] = []
         body = list(loop.body)
-        for position, store in enumerate(loop.body):
-            if not isinstance(store, Store) or sum(a.buffer is store.target.buffer for a in accesses) != 1:
+        for position, op in enumerate(loop.body):
+            if not isinstance(op, Store | Atomic) or (dst := destination(op, loop, around)) is None:
                 continue
-            if (dst := _destination(store, loop, facts)) is None or not _never_repeats(dst, around, facts):
-                continue
-            assert loop.layout is not None
             tile = Buffer(f"{dst.buffer.name}_tile", dst.dtype, loop.shape, Scope.FRAGMENT, layout=loop.layout)
-            body[position] = store.replace(target=tile[loop.axes])
+            value, adds = (op.value, False) if isinstance(op, Store) else (op.values[0], True)
+            body[position] = Store(tile[loop.axes], value, location=op.location)
             before.append(Alloc(tile, location=loop.location))
-            after.append(op := StagedStore(tile.whole(), dst, _staging(dst, loop), location=loop.location))
-            staged.append(op)
+            staged.append(StagedStore(tile.whole(), dst, _staging(dst, loop), adds, location=loop.location))
+            after.append(staged[-1])
         return [*before, loop.replace(body=tuple(body)), *after]
 
     def visit(block: Block, around: list[Op]) -> list[Op]:
@@ -152,11 +164,15 @@ def _is_possible(kernel: Kernel, target: Target) -> bool:
     return bool(has_accumulators and is_allowed)
 
 
+def _is_float_addition(op: Atomic) -> bool:
+    return op.kind == "add" and op.result is None and op.target.dtype in (f16, bf16, f32)
+
+
 def _strip_width(dst: View, layout: Any) -> int:
     return math.gcd(warp_width(layout), WIDEST_SWIZZLE // dst.dtype.size)
 
 
-def _destination(store: Store, loop: Parallel, facts: Facts) -> View | None:
+def _destination(store: Store | Atomic, loop: Parallel, facts: Facts) -> View | None:
     """The tile of global memory that the store covers, if TMA can write it."""
     array = store.target.buffer
     if array.scope is not Scope.GLOBAL or loop.layout is None or not warp_width(loop.layout):

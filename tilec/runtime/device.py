@@ -122,8 +122,9 @@ class Device(ABC):
         strides: Sequence[int],
         box: Sequence[int],
         swizzle: int,
+        adds: str | None = None,
     ) -> bytes:
-        """Axes come outermost first, and strides count bytes."""
+        """Axes come outermost first, and strides count bytes. `adds` is the float type, if TMA is to add."""
 
     @abstractmethod
     def allocate(self, size: int) -> Memory:

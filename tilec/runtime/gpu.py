@@ -17,7 +17,8 @@ from .parameters import TENSOR_MAP_ALIGNMENT, argument_size, c_offsets, cubin_of
 _SM_COUNT, _MAJOR, _MINOR, _MAX_SHARED_BYTES = 16, 75, 76, 97
 _NON_BLOCKING, _DISABLE_TIMING, _RELAXED_CAPTURE = 1, 2, 2
 _MEMSETS = {1: "cuMemsetD8Async", 2: "cuMemsetD16Async", 4: "cuMemsetD32Async"}
-_MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # TMA only moves bits, so an unsigned type of each size serves
+_MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # where TMA only moves bits, an unsigned type of each size serves
+FLOAT_MAP_TYPES = {"float16": 6, "float32": 7, "bfloat16": 9}
 _MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _NO_INTERLEAVE, _PROMOTE_128_BYTES, _FILL_ZEROS = 0, 2, 0
 
@@ -137,12 +138,13 @@ class Gpu(Device):
         strides: Sequence[int],
         box: Sequence[int],
         swizzle: int,
+        adds: str | None = None,
     ) -> bytes:
         rank, size = len(shape), argument_size("tensor_map")
         buffer = ctypes.create_string_buffer(size + TENSOR_MAP_ALIGNMENT)
         start = -addressof(buffer) % TENSOR_MAP_ALIGNMENT
         array = (
-            _MAP_TYPES[itemsize],
+            FLOAT_MAP_TYPES[adds] if adds else _MAP_TYPES[itemsize],
             rank,
             address,
             (c_uint64 * rank)(*shape[::-1]),

@@ -82,7 +82,7 @@ def _tensor_map_encoder(tensor_map: Entry, binding: Binding) -> Callable[[int], 
 
     @functools.lru_cache(maxsize=256)
     def encode(address: int) -> bytes:
-        box, swizzle = tensor_map["box"], tensor_map["swizzle"]
-        return binding.device.encode_tensor_map(address, itemsize, layout.shape, strides, box, swizzle)
+        box, swizzle, adds = tensor_map["box"], tensor_map["swizzle"], tensor_map.get("adds")
+        return binding.device.encode_tensor_map(address, itemsize, layout.shape, strides, box, swizzle, adds)
 
     return encode

@@ -77,6 +77,7 @@ struct Tensor {
   static constexpr u32 MAGIC = 0x70616d74;
   u32 magic;
   u8 rank, element_bytes, swizzle;
+  enum : u8 { BITS, F16, BF16, F32 } type;
   char* base;
   u64 extents[5], strides[5];
   u32 box[5];
@@ -87,6 +88,7 @@ struct BoxCopy {
   int at[5];
   u32 shared;
   Site site;
+  bool adds;
 };
 
 // An event that an mbarrier is still to see: a TMA load, or the end of a thread's first `copies` cp.asyncs.

@@ -2,6 +2,7 @@
 // reads its source at the wait. Touching the buffer in between then goes wrong, whichever way a GPU's timing fell.
 #include "../sanitizer/sanitizer.h"
 #include "block.h"
+#include "../../narrow.cuh"
 
 namespace tc::emulator {
 namespace {
@@ -83,10 +84,31 @@ void finish_copy(const Copy& copy) {
   if (copy.source_bytes < copy.bytes) memset(copy.shared + copy.source_bytes, 0, copy.bytes - copy.source_bytes);
 }
 
+template <class T>
+T sum(T x, T y) {
+  if constexpr (is_same<T, float>) return x + y;
+  else return software::narrow<T>(software::widen(x) + software::widen(y));
+}
+
+template <class T>
+void add_unit(char* global, const char* shared) {
+  for (u32 offset = 0; offset < UNIT; offset += sizeof(T)) {
+    const T term = *reinterpret_cast<const T*>(shared + offset);
+    Bits<T>* const word = reinterpret_cast<Bits<T>*>(global + offset);
+    Bits<T> seen;
+    do seen = __atomic_load_n(word, __ATOMIC_RELAXED);
+    while (!atomic_replace(word, sizeof(T), seen, bit_cast<Bits<T>>(sum(bit_cast<T>(seen), term))));
+  }
+}
+
 void finish_store(const BoxCopy& copy) {
   const Late late(copy.site);
-  for_each_unit(copy, [](char* shared, char* global, u32 inside) {
-    if (inside) memcpy(global, shared, UNIT);
+  for_each_unit(copy, [&](char* shared, char* global, u32 inside) {
+    if (!inside) return;
+    if (!copy.adds) memcpy(global, shared, UNIT);
+    else if (copy.tensor.type == Tensor::F16) add_unit<f16>(global, shared);
+    else if (copy.tensor.type == Tensor::BF16) add_unit<bf16>(global, shared);
+    else add_unit<float>(global, shared);
   });
 }
 
@@ -180,18 +202,20 @@ void tma_multicast(u32 dst, const TensorMap& map, u32 bar, int rank, const int* 
   start_load(copy, bar);
 }
 
-void tma_store(const TensorMap& map, u32 src, int rank, const int* coordinates) {
+void tma_store(const TensorMap& map, u32 src, int rank, const int* coordinates, bool adds) {
   Thread& thread = TC_ENTER();
   const int lowest = *std::min_element(coordinates, coordinates + rank);
   if (lowest < 0) fail("a TMA store cannot start at the negative coordinate %d", lowest);
   thread.has_issued = true;
   thread.stores.waiting.push_back(checked_box(thread, map, src, rank, coordinates));
+  thread.stores.waiting.back().adds = adds;
+  if (adds && tensor_of(map).type == Tensor::BITS) fail("to add, TMA needs a tensor map that names a float type");
   if (Sanitizer* const sanitizer = block->sanitizer) {
     const Stamp stamp = sanitizer->stamp(Kind::TMA_STORE, thread.stores.issued());
     for_each_unit(thread.stores.waiting.back(), [&](char* shared, char* global, u32 inside) {
       if (!inside) return;
       sanitizer->async_access(shared, inside, Kind::TMA_STORE, stamp);
-      sanitizer->access(global, UNIT, Kind::WRITE, shared);
+      sanitizer->access(global, UNIT, adds ? Kind::ATOMIC_WRITE : Kind::WRITE, adds ? nullptr : shared);
     });
   }
 }

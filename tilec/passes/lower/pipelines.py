@@ -108,7 +108,7 @@ def lower_staged_store(context: Context, op: StagedStore) -> None:
     layout, staging, build = op.src.buffer.layout, op.staging, context.build
     assert layout is not None
     _, turns, rows, columns = staging.shape
-    tensor_map = tma.tensor_map(op.dst, rows, columns, staging.swizzle, context.facts)
+    tensor_map = tma.tensor_map(op.dst, rows, columns, staging.swizzle, context.facts).replace(adds=op.adds)
     warp = context.warp
     slots, registers = rows * columns // WARP, context.storage(op.src.buffer)
     across = warp_width(layout) // columns
@@ -117,4 +117,4 @@ def lower_staged_store(context: Context, op: StagedStore) -> None:
         corner = layout.coordinates(warp * WARP, [const(0), const(0), strip % across * (columns // 8), *higher])
         place = Apply(".part", (staging, warp, strip % turns))
         operands = tensor_map, place, Address(registers[strip * slots]), *_coordinates(context, op.dst, *corner)
-        build.intrinsic(f"tc::store_strip<{turns}>", *operands)
+        build.intrinsic(f"tc::store_strip<{turns}{', true' * op.adds}>", *operands)
