@@ -234,3 +234,29 @@ def test_a_serialised_product_leaves_a_remark(write, tilec):
                 T.copy(c, C)
     """)  # fmt: skip
     assert "one at a time" in " ".join(tilec("report", "wide.py", "--arch", "sm_90a").stdout.split())
+
+
+def test_a_wrong_call_names_the_kernel_and_counts_its_arguments(tilec, python, write):
+    write("kernels.py", ROW_SUM + "@wp.kernel\ndef _kernel_row_sum():\n    pass\n")
+    tilec("build", "kernels.py", "--backward", "--arch", "sm_80", "-o", ".")
+    write(
+        "use.py",
+        """
+        import inspect
+        from kernels_cuda import _kernel_row_sum, row_sum
+
+        print(*inspect.signature(row_sum).parameters)
+        for function, count in [(row_sum, 1), (row_sum, 3), (row_sum.backward, 2), (_kernel_row_sum, 1)]:
+            try:
+                function(*range(count))
+            except TypeError as error:
+                print(error)
+        """,
+    )
+    assert python("use.py").stdout.splitlines() == [
+        "x stream_ dim stream",
+        "row_sum() missing 1 required positional argument: 'stream_'",
+        "row_sum() takes 2 positional arguments but 3 were given",
+        "row_sum.backward() missing 2 required keyword-only arguments: 'dim' and 'grads'",
+        "_kernel_row_sum() takes 0 positional arguments but 1 was given",
+    ]

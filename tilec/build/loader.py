@@ -19,14 +19,15 @@ from tilec.runtime.package import directions_of, rank_of
 from tilec.toolchain.paths import TEMPLATES
 
 SIGNATURE = "# Written by `tilec build`, which replaces it."
-RESERVED_NAMES = ("_runtime", "_package", "_operators", "_Operators", "torch_ops")
-_LOADER_KEYWORDS = ("self", "dim", "stream", "grads")
+RESERVED_NAMES = ("_runtime", "_package", "_operators", "_Operators", "torch_ops", "staticmethod")
+_LOADER_KEYWORDS = ("dim", "stream", "grads")
 
 
 @dataclass(frozen=True)
 class _Callable:
     name: str
     class_name: str
+    inner_name: str  # of the runtime's kernel, which the callable passes its arguments to
     doc: str
     params: dict[str, str]  # the annotation of each
     takes_dim: bool
@@ -65,7 +66,8 @@ def render_loader(manifest: Entry) -> str:
     for name in names:
         if identifier(name, RESERVED_NAMES) != name or re.fullmatch("__.*__", name):
             raise TilecError(f"a package cannot have a kernel named `{name}`", hint="bind it to another name")
-    kernels = [_describe(kernel, names) for kernel in manifest["kernels"]]
+    taken = set(names)
+    kernels = [_describe(kernel, taken) for kernel in manifest["kernels"]]
     return render("loader.py.j2", signature=SIGNATURE, source=manifest["source"], kernels=kernels)
 
 
@@ -77,7 +79,8 @@ def _docstring_text(text: str) -> str:
     return re.sub(r'"(?="|\Z)', r'\\"', escaped)
 
 
-def _describe(kernel: Entry, kernel_names: Collection[str]) -> _Callable:
+def _describe(kernel: Entry, taken: set[str]) -> _Callable:
+    """`taken` has the module's names, and gains those that this kernel needs."""
     params: dict[str, str] = {}
     inputs, outputs = [], []
     for param in kernel["params"]:
@@ -97,9 +100,14 @@ def _describe(kernel: Entry, kernel_names: Collection[str]) -> _Callable:
     if outputs:
         sections.append("\n".join(["Returns:", *outputs]))
     results = ["_runtime.Output"] * len(outputs)
+    class_name, inner_name = (
+        identifier(f"_{word}_{kernel['name']}", {*taken, *params}) for word in ("Kernel", "kernel")
+    )
+    taken |= {class_name, inner_name}
     return _Callable(
         name=kernel["name"],
-        class_name=identifier(f"_Kernel_{kernel['name']}", kernel_names),
+        class_name=class_name,
+        inner_name=inner_name,
         doc="\n\n".join(sections),
         params=params,
         takes_dim=bool(ranks),

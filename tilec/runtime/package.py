@@ -70,15 +70,23 @@ class Package:
 
 
 class BuiltKernel:
-    """The base of a loader's callables, each of which adds its own signature and documentation."""
+    """The base of a loader's callables, each of which adds its own signature and documentation.
 
-    def __init__(self, package: Package, name: str) -> None:
-        self.__name__ = name
-        self._kernel = package.kernel(name)
-        self._launch = self._kernel.launch
+    Their methods are static and take the kernel's name, so that Python's own complaint about a call is a true one:
+    "row_sum() takes 2 positional arguments but 3 were given".
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.__name__, self._kernel = kernel.name, kernel
+        methods = vars(type(self))
+        self.__wrapped__ = methods["__call__"].__func__  # where `inspect.signature` looks
+        self.__wrapped__.__qualname__ = kernel.name
+        if "backward" in methods:
+            methods["backward"].__func__.__qualname__ = f"{kernel.name}.backward"
 
     def backward(self, *arguments: Any, **keywords: Any) -> None:
-        self._kernel.backward(*arguments, **keywords)
+        """With no derived backward pass, this says what to do instead."""
+        self._kernel.backward(*arguments, **{"grads": {}, **keywords})
 
     def __reduce__(self) -> str:
         """It pickles by name, as a function does."""
