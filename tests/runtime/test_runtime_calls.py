@@ -1,6 +1,8 @@
 """Calls of a package's kernels: variants, scalars, outputs, workspaces, gradients, and every refusal."""
 
+import copy
 import json
+import pickle
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -62,11 +64,32 @@ def test_every_scalar_type_arrives(kernel, put):
     assert_array_equal(out.numpy(), [1, -128, np.inf, 2.0**64 - 2048, 1 + 2**-7, np.inf, -0.25, 288, 0.1])
 
 
-@pytest.mark.parametrize("dim", [2, (2,), [np.int64(2)]])
+@pytest.mark.parametrize("dim", [2, (2,), [np.int64(2)], np.array(2), np.array([2]), (np.array(2),)])
 def test_dim_sets_the_grid(kernel, put, dim):
     out = put(np.zeros(256))
     kernel("first_blocks")(put(np.ones(256)), out, dim=dim)
     assert_array_equal(out.numpy(), np.arange(256) < 128)
+
+
+def test_a_tensor_in_dim_is_read_at_each_call(kernel, put, torch):
+    first_blocks, blocks = kernel("first_blocks"), torch.tensor(0)
+    for count in (1, 3, 2):
+        out = put(np.zeros(256))
+        first_blocks(put(np.ones(256)), out, dim=(blocks.fill_(count),))
+        assert out.numpy().sum() == 64 * count
+    with pytest.raises(TypeError, match="each entry of dim= must be an integer"):
+        first_blocks(out, out, dim=[[1]])
+
+
+def test_a_number_beyond_every_float_is_named(kernel, put):
+    with pytest.raises(ValueError, match="`factor` is too large"):
+        kernel("scale")(put([1]), put([0]), 10**400)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, pickle.dumps])
+def test_an_array_is_never_copied_without_its_memory(put, duplicate):
+    with pytest.raises(TypeError, match=r"\.numpy\(\)"):
+        duplicate(put([1]))
 
 
 def test_a_workspace_follows_the_scalar_that_sizes_it(kernel, put):

@@ -6,7 +6,7 @@ import importlib
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 from . import dlpack
 from .device import Device, DeviceError
@@ -127,6 +127,10 @@ class Array:
         except TypeError:  # NumPy before 2.1
             capsule = bits.__dlpack__()
         return dlpack.relabel(capsule, self.dtype, self.device.place)
+
+    def __reduce__(self) -> NoReturn:
+        """A copy would hold the same address, and nothing that keeps the memory there alive."""
+        raise TypeError("this array cannot be pickled or copied; take its values with .numpy()")
 
     def __repr__(self) -> str:
         return f"Array({self.dtype}{list(self.shape)} on {self.device.name})"

@@ -80,7 +80,10 @@ def number_checker(dtype: str, subject: str) -> Callable[[Any], float]:
             return value
         if not hasattr(value, "__float__") or getattr(value, "shape", ()) != () or isinstance(value, str | complex):
             raise TypeError(f"{subject} must be a number ({dtype}), not {type(value).__name__}")
-        return float(value)
+        try:
+            return float(value)
+        except OverflowError:
+            raise ValueError(f"{subject} is too large for a float") from None
 
     def as_integer(value: Any) -> int:
         try:

@@ -52,6 +52,7 @@ class Kernel:
         self._scalar_readers = [
             None if param["kind"] == "array" else _scalar_reader(param, self._subject(param)) for param in self._inputs
         ]
+        self._check_extent = number_checker("int64", f"{name}: each entry of dim=")
         # An integer that the size of an array or a workspace depends on is part of the signature.
         self._sizes = {symbol for param in self._arrays for symbol in _size_symbols(param)}
         self._plans: dict[tuple[Any, ...], _Signature] = {}
@@ -79,7 +80,7 @@ class Kernel:
             names = ", ".join(param["name"] for param in self._inputs)
             raise TypeError(f"{self.name} takes {len(self._inputs)} argument(s) ({names}), but got {len(arguments)}")
         if dim is not None and type(dim) is not tuple:
-            dim = tuple(dim) if isinstance(dim, Iterable) else (dim,)
+            dim = tuple(dim) if type(dim) is list else (dim,) if type(dim) is int else self._extents(dim)
         if stream is not None:
             stream = stream_handle(stream)
 
@@ -151,12 +152,27 @@ class Kernel:
                 owners_streams.append(view.stream)
 
         key = dim, device, gradients is not None, *items
-        known = self._plans.get(key)
+        try:
+            known = self._plans.get(key)
+        except TypeError:  # `dim` holds arrays or lists
+            known = None
         if known is None or (known.is_stale and known.is_stale()):
-            if len(self._plans) >= MAX_PLANS:
-                self._plans = {}
-            known = self._plans[key] = self._check(key, arguments, len(values))
+            # Only plain integers are remembered: a tensor in `dim` hashes the same after its value has changed.
+            key = None if dim is None else self._extents(dim), *key[1:]
+            known = self._plans.get(key)
+            if known is None or (known.is_stale and known.is_stale()):
+                if len(self._plans) >= MAX_PLANS:
+                    self._plans = {}
+                known = self._plans[key] = self._check(key, arguments, len(values))
         return known, values, owners_streams
+
+    def _extents(self, dim: Any) -> tuple[int, ...]:
+        """`dim=` as plain integers."""
+        entries = dim if isinstance(dim, Iterable) and getattr(dim, "ndim", None) != 0 else [dim]
+        extents = tuple(map(int, map(self._check_extent, entries)))
+        if min(extents, default=0) < 0:
+            raise ValueError(f"{self.name}: dim= cannot be negative, but is {extents}")
+        return extents
 
     def _subject(self, param: Entry, is_gradient: bool = False) -> str:
         return f"{self.name}: {'the gradient of' if is_gradient else 'argument'} `{param['name']}`"
@@ -187,10 +203,6 @@ class Kernel:
     def _check(self, key: tuple[Any, ...], arguments: Sequence[Any], value_count: int) -> _Signature:
         """Check a call of a new signature, and plan for it."""
         dim, chosen_device, is_backward, *items = key
-        if dim is not None:
-            dim = tuple(map(number_checker("int64", f"{self.name}: each entry of dim="), dim))
-            if min(dim, default=0) < 0:
-                raise ValueError(f"{self.name}: dim= cannot be negative, but is {dim}")
         inputs, gradients, scalars = self._sort_arguments(items, arguments)
         place = common_place([*inputs, *gradients.values()])
         device = chosen_device or self._choose_device(place)
