@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,17 @@ import click
 
 from tilec.build.exports import ExportOptions
 from tilec.cli import common, settings
+from tilec.cli.options import (
+    archs_option,
+    backward_option,
+    block_dim_option,
+    check_choice,
+    checked_archs,
+    cuda_option,
+    kernel_option,
+    max_smem_option,
+    output_option,
+)
 from tilec.cli.summary import announce, progress_bar
 
 if TYPE_CHECKING:
@@ -32,28 +42,15 @@ class _Built:
     kernel_names: list[str]  # all that the file has
 
 
-def _parse_size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    if match := re.fullmatch(r"(\d+)B?|(\d+(?:\.\d+)?) ?K(?:i?B)?", text, re.IGNORECASE):
-        return int(match[1]) if match[1] else int(float(match[2]) * 1024)
-    raise click.BadParameter(f"{text!r} is not a size such as 49152 or 48K.")
-
-
-max_smem_option = click.option(
-    "--max-smem", metavar="SIZE", callback=_parse_size, help="A block's budget of shared memory, such as 48K."
-)
-
-
 @click.command()
 @click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@common.output_option
-@common.archs_option
-@common.kernel_option
-@common.block_dim_option
-@common.backward_option
+@output_option
+@archs_option
+@kernel_option
+@block_dim_option
+@backward_option
 @max_smem_option
-@common.cuda_option
+@cuda_option
 @click.option("--lineinfo/--no-lineinfo", help="Record Python lines in the code, for Nsight and compute-sanitizer.")
 @click.option(
     "--depfile",
@@ -82,7 +79,7 @@ def build(
     from tilec.build.package import check_replaceable, write_package
 
     with common.reporting_errors():
-        targets = Targets(common.checked_archs(archs, cuda), max_smem, cuda, lineinfo)
+        targets = Targets(checked_archs(archs, cuda), max_smem, cuda, lineinfo)
         folders = _folders(sources, output)
         for folder in folders:
             check_replaceable(folder)
@@ -124,7 +121,7 @@ def _build_all(
     if has_failed:
         raise SystemExit(1)
     for name in names:
-        common.check_choice(name, [known for built in packages.values() for known in built.kernel_names], "-k")
+        check_choice(name, [known for built in packages.values() for known in built.kernel_names], "-k")
     return {folder: built for folder, built in packages.items() if built.entries}
 
 

@@ -1,56 +1,20 @@
-"""What the commands that read a file of kernels share: their options, and how they report problems."""
+"""What the commands that read a file of kernels share: how they find its kernels, and how they report problems."""
 
 from __future__ import annotations
 
 import contextlib
-import difflib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from tilec.build.exports import DEFAULT_BLOCK_DIM, MAX_BLOCK_DIM, Exportable, find_kernels, written_backward
+from tilec.build.exports import Exportable, find_kernels, written_backward
+from tilec.cli.options import check_choice
 from tilec.diagnostics import CompileError, TilecError
 
 if TYPE_CHECKING:
     from tilec.build.kernels import Problems
-
-DEFAULT_ARCHS = ("sm_80", "sm_90a")
-
-output_option = click.option(
-    "-o",
-    "--output",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="build",
-    show_default=True,
-    help="The folder that gets the package.",
-)
-archs_option = click.option(
-    "--arch",
-    "archs",
-    metavar="ARCH",
-    multiple=True,
-    default=DEFAULT_ARCHS,
-    show_default=True,
-    help="A target. Repeatable.",
-)
-cuda_option = click.option(
-    "--cuda", type=click.IntRange(12, 13), metavar="12|13", help="The drivers' CUDA version. 12 needs tilec[cuda12]."
-)
-source_argument = click.argument("source", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-kernel_option = click.option(
-    "-k", "--kernel", "names", metavar="NAME", multiple=True, help="Only this kernel. Repeatable."
-)
-backward_option = click.option("--backward/--no-backward", help="Include each kernel's gradient.")
-block_dim_option = click.option(
-    "--block-dim",
-    type=click.IntRange(1, MAX_BLOCK_DIM),
-    metavar="THREADS",
-    default=DEFAULT_BLOCK_DIM,
-    show_default=True,
-    help="The block size of Warp kernels.",
-)
 
 
 def print_error(error: object) -> None:
@@ -66,24 +30,6 @@ def reporting_errors() -> Iterator[None]:
     except (TilecError, OSError) as error:
         print_error(error)
         raise SystemExit(1) from None
-
-
-def check_choice(value: str, choices: Sequence[str], option: str) -> None:
-    """Like click.Choice, for choices that are slow to find."""
-    if value not in choices:
-        close = difflib.get_close_matches(value, choices, n=1)
-        suggestion = f" Did you mean {close[0]}?" if close else ""
-        raise click.BadParameter(f"{value!r} is not one of {', '.join(choices)}.{suggestion}", param_hint=option)
-
-
-def checked_archs(archs: Sequence[str], cuda: int | None) -> list[str]:
-    """The targets, oldest first."""
-    from tilec.runtime.device import parse_arch
-    from tilec.toolchain.nvrtc import supported_archs
-
-    for arch in archs:
-        check_choice(arch, supported_archs(cuda), "--arch")
-    return sorted(set(archs), key=parse_arch)
 
 
 def chosen_kernels(source: Path, names: Sequence[str]) -> dict[str, Exportable]:

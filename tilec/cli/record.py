@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from tilec.cli import common
+from tilec.cli.options import checked_archs
 from tilec.cli.summary import announce
 from tilec.diagnostics import TilecError
 
@@ -31,7 +32,7 @@ def run_and_record(
     with common.reporting_errors(), tempfile.TemporaryDirectory(prefix="tilec-record-") as spool_folder:
         folder, spool = output / package_name(source), Spool(Path(spool_folder))
         check_replaceable(folder)
-        spool.open(Targets(common.checked_archs(archs, cuda), cuda=cuda))
+        spool.open(Targets(checked_archs(archs, cuda), cuda=cuda))
         if status := _run(command, {**environment, SPOOL_VARIABLE: spool_folder, PREBUILT_VARIABLE: ""}):
             click.echo("note: the program failed, so nothing was recorded", err=True)
             return status

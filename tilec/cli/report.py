@@ -14,19 +14,28 @@ from click.core import ParameterSource
 
 from tilec.build.exports import ExportOptions
 from tilec.cli import common
-from tilec.cli.build import max_smem_option
+from tilec.cli.options import (
+    archs_option,
+    backward_option,
+    block_dim_option,
+    check_choice,
+    checked_archs,
+    cuda_option,
+    kernel_option,
+    max_smem_option,
+)
 
 PIPED_WIDTH = 120
 
 
 @click.command()
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
-@common.kernel_option
-@common.archs_option
-@common.block_dim_option
-@common.backward_option
+@kernel_option
+@archs_option
+@block_dim_option
+@backward_option
 @max_smem_option
-@common.cuda_option
+@cuda_option
 @click.option("--all-variants", is_flag=True, help="Also the general variants, which unusual arguments fall to.")
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page to this file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
@@ -68,7 +77,7 @@ def report(
             found = summarise_package(source)
             found = _only(_only(found, "kernel", names, "-k"), "arch", archs if "archs" in given else (), "--arch")
         else:
-            targets, problems = Targets(common.checked_archs(archs, cuda), max_smem, cuda), Problems()
+            targets, problems = Targets(checked_archs(archs, cuda), max_smem, cuda), Problems()
             options = ExportOptions(block_dim=block_dim, backward=backward)
             with contextlib.redirect_stdout(sys.stderr), contextlib.chdir(Path.cwd()):  # the module may print, or move
                 kernels = common.chosen_kernels(source, names)
@@ -90,5 +99,5 @@ def report(
 
 def _only(found: dict[str, Any], key: str, wanted: Sequence[str], option: str) -> dict[str, Any]:
     for value in wanted:
-        common.check_choice(value, list(dict.fromkeys(launch[key] for launch in found["launches"])), option)
+        check_choice(value, list(dict.fromkeys(launch[key] for launch in found["launches"])), option)
     return found | {"launches": [launch for launch in found["launches"] if launch[key] in wanted or not wanted]}

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from tilec.cli import common
+from tilec.cli.options import archs_option, cuda_option, output_option
 from tilec.cli.record import run_and_record
 
 _STARTUP = Path(__file__).with_name("startup")
@@ -19,9 +19,9 @@ _STARTUP = Path(__file__).with_name("startup")
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--sanitize", is_flag=True, help="Run on the emulator, and check kernels for races and bad accesses.")
 @click.option("--record", is_flag=True, help="Build a package of every kernel that the program launches.")
-@common.output_option
-@common.archs_option
-@common.cuda_option
+@output_option
+@archs_option
+@cuda_option
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as with `python -m`.")
 @click.argument("script")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)

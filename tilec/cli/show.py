@@ -10,17 +10,25 @@ import click
 
 from tilec.build.exports import ExportOptions
 from tilec.cli import common
+from tilec.cli.options import (
+    backward_option,
+    block_dim_option,
+    check_choice,
+    checked_archs,
+    kernel_option,
+    source_argument,
+)
 
 
 @click.command()
-@common.source_argument
-@common.kernel_option
+@source_argument
+@kernel_option
 @click.option("--after", metavar="PASS", help="Print the IR as this pass leaves it.")
 @click.option(
     "--arch", metavar="ARCH", default="sm_90a", show_default=True, help="The target that the passes work for."
 )
-@common.block_dim_option
-@common.backward_option
+@block_dim_option
+@backward_option
 def show(source: Path, names: Sequence[str], after: str | None, arch: str, block_dim: int, backward: bool) -> None:
     """Print the IR of a file's kernels.
 
@@ -29,12 +37,11 @@ def show(source: Path, names: Sequence[str], after: str | None, arch: str, block
     from tilec.build import compile
     from tilec.build.kernels import Problems, valid_forms
     from tilec.passes import PASS_NAMES
-    from tilec.toolchain.nvrtc import supported_archs
 
     with common.reporting_errors():
-        common.check_choice(arch, supported_archs(), "--arch")
+        checked_archs([arch], None)
         if after is not None:
-            common.check_choice(after, list(PASS_NAMES), "--after")
+            check_choice(after, list(PASS_NAMES), "--after")
         kernels, problems = common.chosen_kernels(source, names), Problems()
         options, texts = ExportOptions(block_dim=block_dim, backward=backward), []
         for name, kernel in kernels.items():

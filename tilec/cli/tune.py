@@ -12,11 +12,12 @@ import click
 from tilec.build.exports import ExportOptions
 from tilec.build.tuning import PURPOSE, Trial, Tuning
 from tilec.cli import common
+from tilec.cli.options import source_argument
 from tilec.diagnostics import TilecError
 
 
 @click.command()
-@common.source_argument
+@source_argument
 def tune(source: Path) -> None:
     """Time the candidates of a file's tuned kernels on the GPU, and save the fastest for `tilec build`.
 
