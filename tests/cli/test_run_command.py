@@ -99,3 +99,31 @@ def test_torch_keeps_cuda_tensors_on_the_cpu(tilec, write):
         """,
     )
     tilec("run", "go.py", TILEC_DEVICE="emulator", TILEC_ARCH="sm_80")
+
+
+RACE = """
+import multiprocessing, sys
+import warp as wp
+
+@wp.kernel
+def last_wins(x: wp.array(dtype=int)):
+    x[0] = wp.tid() + 1
+
+def race():
+    wp.launch(last_wins, dim=int(sys.argv[1]), inputs=[wp.zeros(1, dtype=int)])
+"""
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "try:\n    race()\nexcept Exception:\n    pass\n",
+        "child = multiprocessing.get_context('fork').Process(target=race)\nchild.start()\nchild.join()\n",
+    ],
+    ids=["caught", "in a child"],
+)
+def test_a_finding_fails_a_program_that_carries_on(tilec, write, ending):
+    write("go.py", RACE + ending)
+    assert not tilec("run", "--sanitize", "go.py", "1", TILEC_DEVICE="").stderr
+    report = tilec("run", "--sanitize", "go.py", "2", status=1, TILEC_DEVICE="").stderr
+    assert "error: race on element 0 of `x`" in report and "go.py:6" in report and "carried on" in report

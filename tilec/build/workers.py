@@ -64,6 +64,10 @@ def _become_worker(jobs: Sequence[Callable[[], Any]]) -> None:
     global _inherited_jobs
     _inherited_jobs = jobs
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    end_with_parent()
+
+
+def end_with_parent() -> None:
     if control := getattr(ctypes.CDLL(None), "prctl", None):
         set_parent_death_signal = 1
         control(set_parent_death_signal, signal.SIGKILL)

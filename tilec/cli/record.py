@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +10,7 @@ import click
 
 from tilec.cli import common
 from tilec.cli.options import checked_archs
+from tilec.cli.program import run_program
 from tilec.cli.summary import announce
 from tilec.diagnostics import TilecError
 
@@ -33,7 +32,7 @@ def run_and_record(
         folder, spool = output / package_name(source), Spool(Path(spool_folder))
         check_replaceable(folder)
         spool.open(Targets(checked_archs(archs, cuda), cuda=cuda))
-        if status := _run(command, {**environment, SPOOL_VARIABLE: spool_folder, PREBUILT_VARIABLE: ""}):
+        if status := run_program(command, {**environment, SPOOL_VARIABLE: spool_folder, PREBUILT_VARIABLE: ""}):
             click.echo("note: the program failed, so nothing was recorded", err=True)
             return status
         if not (kernels := list(spool.kernels())):
@@ -42,14 +41,3 @@ def run_and_record(
     announce(folder, [kernel.entry for kernel in kernels], err=True)
     click.echo(f"To run with no compiler, set {PREBUILT_VARIABLE}={click.format_filename(folder)}", err=True)
     return 0
-
-
-def _run(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """The program decides what Ctrl-C and SIGTERM mean, as it would if it ran alone."""
-    with subprocess.Popen(command, env=environment) as program:
-        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the program too
-        on_terminate = signal.signal(signal.SIGTERM, lambda number, frame: program.terminate())
-        status = program.wait()
-    signal.signal(signal.SIGINT, on_interrupt)
-    signal.signal(signal.SIGTERM, on_terminate)
-    return status if status >= 0 else 128 - status

@@ -11,12 +11,15 @@ import click
 from click.core import ParameterSource
 
 from tilec.cli.options import archs_option, cuda_option, output_option
+from tilec.cli.program import run_program
 from tilec.cli.record import run_and_record
 
 _STARTUP = Path(__file__).with_name("startup")
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    short_help="Run a Warp or TileLang program on tilec.", context_settings={"allow_interspersed_args": False}
+)
 @click.option("--sanitize", is_flag=True, help="Run on the emulator, and check kernels for races and bad accesses.")
 @click.option("--record", is_flag=True, help="Build a package of every kernel that the program launches.")
 @output_option
@@ -53,7 +56,8 @@ def run(
         raise click.UsageError(str(error)) from None
 
     environment = dict(os.environ)
-    if sanitize or environment.get("TILEC_SANITIZE", "0") not in ("", "0"):
+    sanitize |= environment.get("TILEC_SANITIZE", "0") not in ("", "0")
+    if sanitize:
         if device == "cuda":
             raise click.UsageError("The sanitizer runs on the emulator, but TILEC_DEVICE is cuda.")
         environment["TILEC_SANITIZE"] = "1"
@@ -69,4 +73,6 @@ def run(
     if record:
         source = Path(f"{script}.py" if is_module else script)
         raise SystemExit(run_and_record(command, environment, source, output, archs, cuda))
+    if sanitize:
+        raise SystemExit(run_program(command, environment))
     os.execve(sys.executable, command, environment)

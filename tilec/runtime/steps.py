@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +16,7 @@ from .expressions import Expression, Placement, Slot, describe, fold, is_known, 
 from .parameters import packer
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
+FAULTS_VARIABLE = "_TILEC_FAULTS"  # names the file in which `tilec run --sanitize` gathers what went wrong
 Launch = Callable[[list[Any]], None]
 
 
@@ -51,9 +54,20 @@ def launch_step(name: str, launch: Entry, code: Code, binding: Binding, stream: 
     layout: struct.Struct = packer(code.argument_types, function.offsets)
     start = [function.launch, grid, [layout.pack, *arguments], stream]
     if binding.device.is_emulator:
-        arrays = binding.scope.arrays
+        start[0], arrays = functools.partial(_noting_faults, function.launch), binding.scope.arrays
         start += [[functools.partial(_region, label, a), a.address] for label, a in arrays.items()]
     return to_function(start if is_known(grid) else ["and", grid, start])
+
+
+def _noting_faults(launch: Callable[..., None], *arguments: Any) -> None:
+    """A program may catch the error, or meet it in a process whose status nobody reads. The run must still fail."""
+    try:
+        launch(*arguments)
+    except Exception as fault:
+        if path := os.environ.get(FAULTS_VARIABLE):
+            with contextlib.suppress(OSError), open(path, "a", encoding="utf-8", errors="replace") as faults:
+                faults.write(f"{fault}\0")
+        raise
 
 
 def _region(name: str, array: Placement, address: int) -> tuple[str, int, int, int]:
