@@ -43,7 +43,7 @@ def test_a_package_of_both_dialects_runs(tilec, python, write, tmp_path):
     write("my files/factories.py", DOUBLING)
     write("my files/größe-2 kernels.py", ROW_SUM + "from factories import doubling\nverdoppelt_é = doubling(100)\n")
     result = tilec("build", "my files/größe-2 kernels.py", "--backward", "--block-dim", "64")
-    assert "skipped doubling" in result.stderr and "tilec.export(" in result.stderr
+    assert not result.stderr
     assert "row_sum.backward" in result.stdout and "shared bytes" in result.stdout
 
     folder = tmp_path / "build" / "größe_2_kernels_cuda"
@@ -106,6 +106,7 @@ def test_every_fault_is_reported_and_the_last_build_stays(tilec, write, tmp_path
         ("import json\njson.loads('{')\n", ["JSONDecodeError", "kernels.py:2:1"]),
         ("import sys\nsys.exit(0)\n", ["exited", "kernels.py:2:1"]),
         ("import tilec\ntilec.export(print)\n", ["needs a kernel", "kernels.py:2:1"]),
+        (f"{ROW_SUM}import tilec\ntilec.export(row_sum, block_dim=True)", ["block_dim must be", "kernels.py:9:1"]),
         ("x = 1\n", ["has no kernels"]),
     ],
 )
@@ -260,3 +261,17 @@ def test_a_wrong_call_names_the_kernel_and_counts_its_arguments(tilec, python, w
         "row_sum.backward() missing 2 required keyword-only arguments: 'dim' and 'grads'",
         "_kernel_row_sum() takes 0 positional arguments but 1 was given",
     ]
+
+
+def test_only_a_factory_with_no_instance_is_called_skipped(tilec, write):
+    write("kernels.py", DOUBLING + DOUBLING.replace("doubling", "unused") + "double = doubling(1000)\n")
+    report = tilec("build", "kernels.py", "--arch", "sm_80", "--max-smem", "1K", status=1).stderr
+    assert "skipped unused" in report and "tilec.export(unused" in report and "skipped doubling" not in report
+    assert "`double` needs 4,000 bytes" in report and "1 of 1 kernel(s) failed" in report
+
+
+def test_the_depfile_never_replaces_an_input(tilec, write):
+    helper = write("helper.py", ROW_SUM)
+    write("kernels.py", "from helper import row_sum")
+    assert "is an input" in tilec("build", "kernels.py", "--arch", "sm_80", "--depfile", "helper.py", status=2).stderr
+    assert helper.read_text(encoding="utf-8") == ROW_SUM.lstrip()

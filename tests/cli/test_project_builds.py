@@ -59,9 +59,13 @@ def test_several_files_with_settings_a_depfile_and_a_check(tilec, write, tmp_pat
         ("max_smem = 1", ["a/k.py"], "Did you mean max-smem?"),
         ("arch = 'sm_80'", ["a/k.py"], "must be a list"),
         ("backward = 1", ["a/k.py"], "true or false"),
-        ("block-dim = 0", ["a/k.py"], "--block-dim"),
+        ("block-dim = 0", ["a/k.py"], "for block-dim in "),
+        ("arch = ['sm86']", ["a/k.py"], "for arch in "),
+        ("max-smem = 'lots'", ["a/k.py"], "for max-smem in "),
+        ("sources = ['gone.py']", [], "for sources in "),
+        ("arch = ['sm_86']", ["a/k.py", "--arch", "sm_75"], "for --arch: sm_75 is older than Ampere"),
         ("[", ["a/k.py"], "Cannot read"),
-        ("", [], "Missing argument"),
+        ("", [], "or `sources` under [tool.tilec]"),
         ("", ["a/k.py", "b/k.py"], "would both be built"),
     ],
 )
@@ -187,6 +191,9 @@ def test_a_recorded_program_runs_again_with_no_compiler(tilec, write, tmp_path, 
     assert tilec("run", "moved.py", "2", "--no-compiler", TILEC_PREBUILT="build/app_cuda").stdout == printed
     report = tilec("run", "app.py", "3", status=1, TILEC_PREBUILT="build/app_cuda").stderr
     assert "does not have `scale`" in report and "Traceback" not in report
+    write("plain.py", PROGRAM.partition("@tilelang.jit")[0])
+    tilec("build", "plain.py", "--arch", device.arch)
+    assert "`tilec build` wrote" in tilec("run", "app.py", "2", status=1, TILEC_PREBUILT="build/plain_cuda").stderr
 
 
 def test_a_run_that_fails_or_launches_nothing_records_nothing(tilec, write, tmp_path):

@@ -110,3 +110,9 @@ def test_doctor_says_how_to_get_what_is_missing(tilec):
     assert "Kernels can be built, and run on" in tilec("doctor").stdout
     broken = tilec("doctor", status=1, CXX="no-such-compiler", TILEC_DEVICE="emulator").stdout
     assert "apt install g++" in broken and "cannot be run" in broken
+
+
+@pytest.mark.parametrize("setting", [{"TILEC_DEVICE": "gpu"}, {"TILEC_ARCH": "sm_75"}, {"TILEC_DRIVER": "cupy"}])
+def test_doctor_does_not_pass_a_wrong_setting(tilec, setting):
+    printed = tilec("doctor", status=1, **setting).stdout
+    assert f"wrong    settings      {next(iter(setting))} is" in printed and "cannot be run" in printed

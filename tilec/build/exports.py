@@ -89,9 +89,9 @@ def export(
         raise TypeError(f"tilec.export needs a kernel, not {type(kernel).__name__}")
     if launch not in (None, "tiled", "flat"):
         raise ValueError(f"launch must be 'tiled' or 'flat', not {launch!r}")
-    if block_dim is not None and not (isinstance(block_dim, int) and 1 <= block_dim <= MAX_BLOCK_DIM):
+    if block_dim is not None and not (type(block_dim) is int and 1 <= block_dim <= MAX_BLOCK_DIM):
         raise ValueError(f"block_dim must be an integer from 1 to {MAX_BLOCK_DIM}, not {block_dim!r}")
-    if rank is not None and not (isinstance(rank, int) and rank >= 1):
+    if rank is not None and not (type(rank) is int and rank >= 1):
         raise ValueError(f"rank must be a positive integer, not {rank!r}")
     if not isinstance(backward, bool | str | None) or backward == "":
         raise TypeError(f"backward must be True, False or the name of a kernel, not {backward!r}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import traceback
 from collections import Counter
@@ -16,7 +17,7 @@ from tilec.build.exports import Export, Exportable, ExportOptions, GenericKernel
 from tilec.build.source import as_diagnostic
 from tilec.build.workers import Progress, attempt_all
 from tilec.build.written_backward import check_written_backward
-from tilec.diagnostics import CompileError, InternalError, TilecError
+from tilec.diagnostics import CompileError, InternalError, Location, TilecError
 from tilec.ir import DivergenceError, Program
 from tilec.runtime.plan import shared_bytes
 from tilec.toolchain.nvrtc import compile_cuda
@@ -32,6 +33,7 @@ class Problems:
 
     generic: dict[str, GenericKernel] = field(default_factory=dict)
     faults: dict[str, TilecError] = field(default_factory=dict)
+    definitions: list[Location] = field(default_factory=list)  # of the kernels that are not generic
 
     @contextmanager
     def noting(self, name: str, kernel: Exportable) -> Iterator[None]:
@@ -48,8 +50,28 @@ class Problems:
         """A generic kernel needs no advice once an instance of it is exported."""
         exported = [kernel.kernel for kernel in kernels.values() if isinstance(kernel, Export)]
         for name in list(self.generic):
-            if any(kernels[name] is kernel for kernel in exported):
+            generic = kernels[name]
+            if any(generic is kernel for kernel in exported) or any(_holds(generic, at) for at in self.definitions):
                 del self.generic[name]
+
+    def programs(self, name: str, kernel: Exportable, options: ExportOptions) -> list[Program]:
+        """The kernel's programs, under the name that it is built as."""
+        programs = list(kernel.__tilec_programs__(options))
+        self.definitions += [program.location for program in programs if program.location]
+        return [_renamed(program, name) for program in programs]
+
+
+def _holds(factory: Any, location: Location) -> bool:
+    """Whether a position lies in the text of a factory, as the definition of each of its instances does."""
+    if not (code := getattr(inspect.unwrap(factory), "__code__", None)):
+        return False
+    last_line = max(end or 0 for _, end, _, _ in code.co_positions())
+    return location.file == code.co_filename and code.co_firstlineno <= location.line <= last_line
+
+
+def _renamed(program: Program, name: str) -> Program:
+    kernels = [kernel.replace(name=kernel.name.replace(program.name, name, 1)) for kernel in program.kernels]
+    return replace(program, name=name, kernels=tuple(kernels))
 
 
 @dataclass(frozen=True)
@@ -75,14 +97,14 @@ class CompiledKernel:
 
 
 def valid_forms(
-    name: str, kernel: Exportable, options: ExportOptions, process: Callable[[Program], Result]
+    name: str,
+    kernel: Exportable,
+    options: ExportOptions,
+    process: Callable[[Program], Result],
+    problems: Problems | None = None,
 ) -> list[tuple[Program, Result]]:
     """Process each of a kernel's programs, less those of the launch forms that prove invalid."""
-    return _keep_valid(_programs(name, kernel, options), process)
-
-
-def _programs(name: str, kernel: Exportable, options: ExportOptions) -> list[Program]:
-    return [replace(program, name=name) for program in kernel.__tilec_programs__(options)]
+    return _keep_valid((problems or Problems()).programs(name, kernel, options), process)
 
 
 def _keep_valid(programs: Sequence[Program], process: Callable[[Program], Result]) -> list[tuple[Program, Result]]:
@@ -121,7 +143,7 @@ def build_kernels(
     programs: dict[str, list[Program]] = {}
     for name, kernel in kernels.items():
         with problems.noting(name, kernel):
-            programs[name] = _programs(
+            programs[name] = problems.programs(
                 name, kernel, replace(options, backward=False) if name in backward_kernels else options
             )
 

@@ -78,8 +78,11 @@ def prebuilt_variants(program: Program, device: Device, rank: int | None) -> lis
 
 @functools.cache
 def _recorded_package(folder: str) -> tuple[Package, dict[str, Entry]]:
+    wanted = f"{PREBUILT_VARIABLE} must name a package from `tilec run --record`"
     try:
         package = Package(folder)
     except (OSError, ValueError, ImportError) as error:
-        raise TilecError(f"{PREBUILT_VARIABLE} must name a package from `tilec run --record`: {error}") from None
-    return package, {kernel.get("fingerprint"): kernel for kernel in package.manifest["kernels"]}
+        raise TilecError(f"{wanted}: {error}") from None
+    if not all("fingerprint" in kernel for kernel in package.manifest["kernels"]):
+        raise TilecError(f"{wanted}, but `tilec build` wrote {folder}")
+    return package, {kernel["fingerprint"]: kernel for kernel in package.manifest["kernels"]}

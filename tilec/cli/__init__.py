@@ -11,8 +11,19 @@ from tilec.cli.show import show
 from tilec.cli.tune import tune
 
 
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> object:
+        try:
+            return super().invoke(context)
+        except click.BadParameter as error:
+            settings.blame(error)
+            raise
+
+
 @click.group(
-    commands=[build, run, show, report, tune, doctor], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[build, run, show, report, tune, doctor],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tilec", message="%(package)s %(version)s")
 @click.pass_context

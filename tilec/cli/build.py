@@ -43,7 +43,9 @@ class _Built:
 
 
 @click.command()
-@click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument(
+    "sources", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
 @output_option
 @archs_option
 @kernel_option
@@ -84,13 +86,16 @@ def build(
         for folder in folders:
             check_replaceable(folder)
         packages = _build_all(folders, names, ExportOptions(block_dim=block_dim, backward=backward), targets)
+        rules = _rules(packages)
+        if depfile and depfile.exists() and any(depfile.samefile(path) for paths in rules.values() for path in paths):
+            raise click.BadParameter(f"{depfile} is an input, which would be overwritten.", param_hint="--depfile")
         if check:
             return _check(packages)
         for folder, built in packages.items():
             write_package(folder, built.files)
             announce(folder, built.entries)
         if depfile:
-            _write_depfile(depfile, packages)
+            _write_depfile(depfile, rules)
 
 
 def _folders(sources: Sequence[Path], output: Path) -> dict[Path, Path]:
@@ -163,10 +168,14 @@ def _check(packages: dict[Path, _Built]) -> None:
         raise SystemExit(1)
 
 
-def _write_depfile(path: Path, packages: dict[Path, _Built]) -> None:
+def _rules(packages: dict[Path, _Built]) -> dict[Path, set[Path]]:
+    """What each package's manifest depends on."""
+    project = set(filter(None, [settings.project_file()]))
+    return {folder / "manifest.json": built.reads | project for folder, built in packages.items()}
+
+
+def _write_depfile(path: Path, rules: dict[Path, set[Path]]) -> None:
     from tilec.build.dependencies import depfile
 
-    project = set(filter(None, [settings.project_file()]))
     path.parent.mkdir(parents=True, exist_ok=True)
-    rules = {folder / "manifest.json": built.reads | project for folder, built in packages.items()}
     path.write_text(depfile(rules), encoding="utf-8", errors="surrogateescape")

@@ -65,7 +65,8 @@ def kernels_of(source: Path) -> dict[str, Exportable]:
 
 def report_problems(problems: Problems, kernels: dict[str, Exportable], *, were_named: bool) -> None:
     """Say what was skipped and what failed. Return only if the rest is worth going on with."""
-    nothing_left = len(problems.generic) == len(kernels)
+    concrete = len(kernels) - len(problems.generic)
+    nothing_left = not concrete
     if not were_named:
         problems.excuse_exported(kernels)
     for name, generic in problems.generic.items():
@@ -79,6 +80,6 @@ def report_problems(problems: Problems, kernels: dict[str, Exportable], *, were_
         error = problems.faults[name]
         print_error(f"{error}\n" if error.location else f"{name}: {error}\n")
     if failed:
-        click.echo(f"{len(failed)} of {len(kernels)} kernel(s) failed: {', '.join(failed)}", err=True)
+        click.echo(f"{len(failed)} of {concrete} kernel(s) failed: {', '.join(failed)}", err=True)
     if problems.faults or nothing_left or (were_named and problems.generic):
         raise SystemExit(1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.metadata
 import os
 import platform
+import re
 import shutil
 from collections.abc import Callable
 
@@ -29,7 +30,8 @@ def doctor() -> None:
         "addr2line": (_addr2line, "Python lines in the sanitizer's findings"),
         "cache": (_cache, "compiling each kernel only once"),
         "torch": (lambda: _package("torch", "pip install torch"), "TileLang's profiler and tuner"),
-        "PyCUDA": (lambda: _package("pycuda", "pip install 'tilec[pycuda]'"), "nothing; libcuda serves without it"),
+        "PyCUDA": (lambda: _package("pycuda", "pip install 'tilec[pycuda]'"), "TILEC_DRIVER=pycuda alone"),
+        "settings": (_settings, "running anything"),
     }
     working = set()
     for name, (check, purpose) in checks.items():
@@ -39,11 +41,13 @@ def doctor() -> None:
         except (RuntimeError, OSError) as error:
             problem, _, hint = str(error).partition("\nhint: ")
             lines = [problem, f"needed for {purpose}", *[f"hint: {hint}"] * bool(hint)]
-            click.echo(f"{click.style('missing', fg='yellow')}  {name:12}  " + f"\n{'':23}".join(lines))
-    for variable in sorted(name for name in os.environ if name.startswith("TILEC_")):
-        click.echo(f"{'set':7}  {variable}={os.environ[variable]}")
+            verdict = "wrong  " if check is _settings else "missing"
+            click.echo(f"{click.style(verdict, fg='yellow')}  {name:12}  " + f"\n{'':23}".join(lines))
 
-    runner = "a GPU" if "GPU" in working else "the emulator" if "C++ compiler" in working else None
+    runner = None
+    if "settings" in working:
+        can_emulate = "C++ compiler" in working and os.environ.get("TILEC_DEVICE") != "cuda"
+        runner = "a GPU" if "GPU" in working else "the emulator" if can_emulate else None
     building = "can be built" if "NVRTC" in working else "cannot be built"
     click.echo(f"\nKernels {building}, and {f'run on {runner}' if runner else 'cannot be run'}.")
     if "NVRTC" not in working or not runner:
@@ -95,6 +99,18 @@ def _cache() -> str:
         message = f"{cache.directory()} can't be written, or is not private"
         raise TilecError(message, hint="set TILEC_CACHE_DIR to a folder of your own")
     return f"{cache.directory()}, holding {cache.size() >> 20} of at most {cache.MAX_BYTES >> 20} MiB"
+
+
+def _settings() -> str:
+    from tilec.runtime.selection import device_setting, setting
+
+    device_setting()
+    setting("TILEC_DRIVER", "pycuda", "libcuda")
+    setting("TILEC_LINEINFO", "0", "1")
+    if (arch := os.environ.get("TILEC_ARCH")) and not re.fullmatch(r"sm_([89]|1\d)\d[af]?", arch):
+        raise TilecError(f"TILEC_ARCH is {arch!r}, but must be sm_80 or later, such as sm_90a")
+    chosen = [f"{name}={value}" for name, value in sorted(os.environ.items()) if name.startswith("TILEC_")]
+    return " ".join(chosen) or "the defaults"
 
 
 def _package(name: str, command: str) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
+from click.core import ParameterSource
 
 COMMANDS = ("build", "run", "show", "report")
 
@@ -55,6 +56,16 @@ def defaults() -> dict[str, Any]:
     if not isinstance(table, dict):
         raise click.UsageError(f"tool.tilec in {path} must be a table.")
     return dict(_default(path, name, value) for name, value in table.items())
+
+
+def blame(error: click.BadParameter) -> None:
+    """Have the error name the key, if the bad value came from the file or the missing one could have."""
+    for name, key in _KEYS.items():
+        if error.ctx and (error.param_hint == f"--{name}" or (error.param and error.param.name == key.parameter)):
+            if error.ctx.get_parameter_source(key.parameter) is ParameterSource.DEFAULT_MAP:
+                error.param_hint = f"{name} in {project_file()}"
+            elif isinstance(error, click.MissingParameter):
+                error.param_hint = f"FILE, or `{name}` under [tool.tilec] in pyproject.toml"
 
 
 def _default(path: Path, name: str, value: Any) -> tuple[str, Any]:

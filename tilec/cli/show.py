@@ -46,7 +46,8 @@ def show(source: Path, names: Sequence[str], after: str | None, arch: str, block
         options, texts = ExportOptions(block_dim=block_dim, backward=backward), []
         for name, kernel in kernels.items():
             with problems.noting(name, kernel):
-                forms = valid_forms(name, kernel, options, functools.partial(compile.show, arch=arch, after=after))
+                as_text = functools.partial(compile.show, arch=arch, after=after)
+                forms = valid_forms(name, kernel, options, as_text, problems)
                 texts += [text.rstrip() for _, text in forms]
         if texts:
             click.echo("\n\n".join(texts))

@@ -16,7 +16,7 @@ from tilec.cli.options import source_argument
 from tilec.diagnostics import TilecError
 
 
-@click.command()
+@click.command(short_help="Time tuned kernels on the GPU, and save the winners.")
 @source_argument
 def tune(source: Path) -> None:
     """Time the candidates of a file's tuned kernels on the GPU, and save the fastest for `tilec build`.
@@ -55,7 +55,7 @@ def tune_file(source: Path, tuning: Tuning) -> None:
         kernels = common.kernels_of(source)  # an instance that the module makes is tuned there and then
         for name, kernel in kernels.items():
             with problems.noting(name, kernel):
-                list(kernel.__tilec_programs__(ExportOptions()))
+                problems.programs(name, kernel, ExportOptions())
     common.report_problems(problems, kernels, were_named=False)
     if not tuning.calls:
         hint = "put `@tilelang.autotune(configs=...)` above a factory, and bind an instance of it to a name"
