@@ -1,6 +1,9 @@
 """`tilec run`, and the aliases that it installs."""
 
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -127,3 +130,21 @@ def test_a_finding_fails_a_program_that_carries_on(tilec, write, ending):
     assert not tilec("run", "--sanitize", "go.py", "1", TILEC_DEVICE="").stderr
     report = tilec("run", "--sanitize", "go.py", "2", status=1, TILEC_DEVICE="").stderr
     assert "error: race on element 0 of `x`" in report and "go.py:6" in report and "carried on" in report
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_reaches_a_sanitized_program(write, number):
+    script = write(
+        "go.py",
+        f"""
+        import signal, sys, time
+        signal.signal({int(number)}, lambda *_: sys.exit(42))
+        print("ready", flush=True)
+        time.sleep(60)
+        """,
+    )
+    command, settings = [sys.executable, "-m", "tilec", "run", "--sanitize", script], os.environ | {"TILEC_DEVICE": ""}
+    with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, start_new_session=True) as run:
+        assert run.stdout.readline() == b"ready\n"
+        run.send_signal(number)
+        assert run.wait() == 42

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import subprocess
 import tempfile
@@ -34,9 +35,22 @@ def _wait_for(command: Sequence[str], environment: Mapping[str, str]) -> int:
     from tilec.build.workers import end_with_parent
 
     with subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=end_with_parent) as program:
-        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the program too
-        on_terminate = signal.signal(signal.SIGTERM, lambda number, frame: program.terminate())
+
+        def pass_on(number: int, frame: object) -> None:
+            if number != signal.SIGINT or not _has_terminal():  # a terminal sends Ctrl-C to the program too
+                program.send_signal(number)
+
+        on_interrupt, on_terminate = signal.signal(signal.SIGINT, pass_on), signal.signal(signal.SIGTERM, pass_on)
         status = program.wait()
     signal.signal(signal.SIGINT, on_interrupt)
     signal.signal(signal.SIGTERM, on_terminate)
     return status if status >= 0 else 128 - status
+
+
+def _has_terminal() -> bool:
+    """Whether this process is in the foreground of one."""
+    try:
+        with open("/dev/tty", "rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
