@@ -36,7 +36,7 @@ class Tile:
 
 
 class Author:
-    """A dialect adds `load`, `store`, `reload`, `cast`, `variable`, `loop_heading`, `text` and its `STATEMENTS`."""
+    """A dialect adds `load`, `store`, `reload`, `cast`, `variable`, `loop_heading`, `text` and `STATEMENTS`."""
 
     def __init__(self, rng):
         self.rng, self.pick = rng, rng.choice
@@ -49,6 +49,10 @@ class Author:
         if self.for_tensor_cores and self.chance(0.3):  # where warpgroups take turns and products run on
             self.extents, self.threads = [128, self.pick([16, 32, 64]), self.pick([16, 32, 64])], 256
             self.arch, self.is_tidy = "sm_90a", True
+        self.is_like_gemm = self.for_tensor_cores and self.chance(0.25)
+        if self.is_like_gemm:  # where blocks work in pairs, and mma products lag
+            self.extents = [self.pick([64, 128]), self.pick([64, 96, 128]), self.pick([16, 32, 64])]
+            self.grid, self.threads, self.is_tidy = self.pick([(2, 2), (3, 1), (3, 3), (5, 2)]), 128, True
         self.arguments = {"n": self.pick([0, 1, 1, 2, 3, 5]), "table": Array((8,), "int32", low=0, high=3)}
         self.lines, self.depth, self.numbers = [], 0, itertools.count()
         self.tiles, self.counters, self.stored, self.inputs = [], [], [], []
@@ -77,7 +81,9 @@ class Author:
 
     def finish(self, first=0):
         for tile in self.tiles[first:]:
-            if tile.unread:
+            if tile.unread and self.is_like_gemm and tile.dtype == "float32" and self.chance(0.3):
+                self.add_tile(tile)
+            elif tile.unread:
                 self.store(tile)
 
     def statements(self, fewest, most):
@@ -103,6 +109,8 @@ class Author:
         return self.pick([f"{value} % 2 == 0", f"{value} > 0", f"{value} < 2", f"{value} != 1"])
 
     def trips(self):
+        if self.is_like_gemm:
+            return self.pick(["3", "5", "6", "n", "n + 2"])
         return self.pick(["0", "1", "2", "3", "3", "5", "6", "n", "n", "n + 2", "bx + 1", "table[by]", *self.counters])
 
     def offset(self, extent, along=None):
@@ -272,7 +280,9 @@ class Author:
                 nested(f"for {i} in range({self.pick(['thread % 3', 'n', '2', 'thread // 32'])}):")
 
     def program(self):
-        self.statements(1, 4)
+        if self.is_like_gemm:
+            self.product_loop()
+        self.statements(*(0, 1) if self.is_like_gemm else (1, 4))
         self.finish()
         if not self.lines:
             self.store(self.tile())

@@ -20,7 +20,7 @@ def listed(items):
 class TileLangAuthor(Author):
     STATEMENTS: ClassVar = {
         **{"load": 1, "revisit": 2, "parallel": 7, "serial_fold": 1, "copy": 2, "fill": 1, "reduce": 3, "scan": 2},
-        **{"gemm": 2, "gemm_loop": 3, "attention_loop": 1, "loop": 3, "while_loop": 0.5, "branch": 2},
+        **{"gemm": 2, "product_loop": 3, "attention_loop": 1, "loop": 3, "while_loop": 0.5, "branch": 2},
         **{"threads_at_work": 1.5, "add_tile": 0.7, "reshape": 0.5, "team_branch": 2},
     }
     may_alias = True
@@ -29,7 +29,12 @@ class TileLangAuthor(Author):
         super().__init__(rng)
         self.declarations, self.in_team = [], False
         if self.for_tensor_cores:
-            self.STATEMENTS = self.STATEMENTS | {"gemm_loop": 9, "attention_loop": 4, "gemm": 4, "threads_at_work": 1}
+            self.STATEMENTS = self.STATEMENTS | {
+                "product_loop": 9,
+                "attention_loop": 4,
+                "gemm": 4,
+                "threads_at_work": 1,
+            }
 
     def cast(self, value, source, dtype):
         return value if source == dtype else f'T.cast({value}, "{dtype}")'
@@ -76,8 +81,8 @@ class TileLangAuthor(Author):
             self.say(f"T.copy({self.read(tile)}, {(tile := self.allocate(tile.shape, tile.dtype, 'shared'))})")
         self.say(f"T.copy({self.read(tile)}, {array}[{listed(corner)}])")
 
-    def add_tile(self):
-        tile = self.read(self.tile(dtype=self.pick(["float32", "int32"])))
+    def add_tile(self, tile=None):
+        tile = self.read(tile or self.tile(dtype=self.pick(["float32", "int32"])))
         array = self.array("y", [self.ragged(2 * extent) for extent in tile.shape], tile.dtype)
         self.say(f"T.atomic_add({array}[{listed(self.offset(extent) for extent in tile.shape)}], {tile})")
 
@@ -236,7 +241,7 @@ class TileLangAuthor(Author):
         options += [f", clear_accum={clear}"] * (clear != "False")
         self.say(f"T.gemm({a}, {b}, {self.written(c)}{''.join(options)})")
 
-    def gemm_loop(self):
+    def product_loop(self):
         dtype, sums = self.pick(PRODUCTS)
         accumulators = [self.accumulator(self.shape(2), sums) for _ in range(self.pick([1, 1, 1, 2]))]
         with self.counted(pipelined=True) as counter:

@@ -14,7 +14,7 @@ def tupled(items):
 class WarpAuthor(Author):
     STATEMENTS: ClassVar = {
         **{"load": 1, "constant": 0.5, "gather": 0.5, "revisit": 1.5, "arithmetic": 6, "update": 4, "convert": 1},
-        **{"view": 4, "assign": 2, "reduce": 3, "scan": 1, "matmul": 2, "matmul_loop": 2, "add_tile": 0.7},
+        **{"view": 4, "assign": 2, "reduce": 3, "scan": 1, "matmul": 2, "product_loop": 2, "add_tile": 0.7},
         **{"loop": 3, "while_loop": 0.5, "branch": 2, "threads_at_work": 2},
     }
 
@@ -26,7 +26,7 @@ class WarpAuthor(Author):
         self.fixed = set()  # the tiles that must not be written, or must not be bound anew
         self.viewed = set()
         if self.for_tensor_cores:
-            self.STATEMENTS = self.STATEMENTS | {"matmul_loop": 9, "matmul": 5}
+            self.STATEMENTS = self.STATEMENTS | {"product_loop": 9, "matmul": 5}
 
     def cast(self, value, source, dtype):
         return value if source == dtype else f"wp.{dtype}({value})"
@@ -65,8 +65,8 @@ class WarpAuthor(Author):
         array, corner = self.window(*place, tile.shape)
         self.say(f"wp.tile_store({array}, {self.read(tile)}, offset={tupled(corner)})")
 
-    def add_tile(self):
-        tile = self.read(self.tile(dtype="float32"))
+    def add_tile(self, tile=None):
+        tile = self.read(tile or self.tile(dtype="float32"))
         array = self.array("y", [self.ragged(2 * extent) for extent in tile.shape], tile.dtype)
         self.say(f"wp.tile_atomic_add({array}, {tile}, offset={tupled(map(self.offset, tile.shape))})")
 
@@ -182,7 +182,7 @@ class WarpAuthor(Author):
             scales = self.pick([""] * 6 + [", alpha=2.0", ", beta=0.0", ", alpha=-1.0, beta=2.0"])
             self.say(f"wp.tile_matmul({a}, {b}, {self.written(c)}{scales})")
 
-    def matmul_loop(self):
+    def product_loop(self):
         dtype, sums = self.product_types()
         c = self.constant(self.shape(2), sums) if self.chance(0.8) else self.writable(self.shape(2), sums)
         with self.counted() as counter:
