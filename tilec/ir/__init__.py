@@ -64,7 +64,16 @@ from tilec.ir.ops import (
     ops_in,
 )
 from tilec.ir.printer import show
-from tilec.ir.program import ArrayParam, DivergenceError, Kernel, Program, ScalarParam, global_buffer, workspace
+from tilec.ir.program import (
+    ArrayParam,
+    DivergenceError,
+    Kernel,
+    Program,
+    ScalarParam,
+    absolute_buffer,
+    global_buffer,
+    workspace,
+)
 from tilec.ir.tile_ops import Barrier, Combiner, Copy, Gemm, Parallel, Reduce, Scan
 from tilec.ir.verify import launch_symbols, verify, verify_block
 
@@ -115,6 +124,7 @@ __all__ = [
     "Var",
     "View",
     "While",
+    "absolute_buffer",
     "accesses_in",
     "all_of",
     "as_expr",

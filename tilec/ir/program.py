@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from tilec.diagnostics import CompileError, Location
 from tilec.ir.dtypes import DType, i64
-from tilec.ir.expr import Expr, Operand, Var, as_expr, constant_of
+from tilec.ir.expr import Expr, Operand, Var, as_expr, const, constant_of
 from tilec.ir.memory import Buffer, Scope, dense_strides
 from tilec.ir.node import Node
 from tilec.ir.ops import Block, Op
@@ -111,6 +111,11 @@ def global_buffer(
     extents = tuple(extent(axis, given) for axis, given in enumerate(shape))
     steps = tuple(stride(axis, given) for axis, given in enumerate(strides or [None] * len(shape)))
     return Buffer(name, dtype, extents, Scope.GLOBAL, location, steps)
+
+
+def absolute_buffer(dtype: DType, location: Location | None = None) -> Buffer:
+    """All of global memory, for a kernel that computes addresses."""
+    return global_buffer("", dtype, [2**60], [const(1, i64)], location).replace(absolute=True)
 
 
 def workspace(name: str, dtype: DType, shape: Sequence[Operand], location: Location | None = None) -> Buffer:

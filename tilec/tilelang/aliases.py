@@ -33,7 +33,7 @@ def alias(base: Tensor, shape: Any, dtype: Any, strides: Any = None) -> Tensor:
 def at_address(address: ir.Expr, dtype: DataType, extents: Sequence[Extent], steps: Sequence[Extent] | None) -> Tensor:
     """A tensor within the buffer that stands for all of global memory."""
     build = builder()
-    memory = ir.global_buffer("", dtype.stored, [2**60], [ir.const(1, ir.i64)], build.location).replace(absolute=True)
+    memory = ir.absolute_buffer(dtype.stored, build.location)
 
     def snapshot(sizes: Sequence[Extent]) -> list[Extent]:
         return [size if isinstance(size, int) else build.let(size) for size in sizes]
