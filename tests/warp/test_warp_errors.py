@@ -85,6 +85,15 @@ def test_a_parameter_needs_a_type():
         wp.launch(kernel, dim=1, inputs=[1])
 
 
+def test_a_string_cannot_be_a_parameter():
+    @wp.kernel(module="unique")
+    def kernel(storage: str):
+        wp.tile_zeros(4, storage=storage)
+
+    with pytest.raises(ValueError, match="`storage` must be a compile-time constant"):
+        wp.launch(kernel, dim=1, inputs=["shared"])
+
+
 def test_an_unsupported_kernel_does_not_fail_its_module():
     @wp.kernel(module="mixed_support")
     def unsupported():

@@ -144,6 +144,23 @@ def test_a_struct_argument_may_hold_arrays_with_gradients():
     assert (loss.list(), layer.weights.grad.list()) == ([7], [1, 2, 3])
 
 
+def test_a_kernel_may_write_to_the_arrays_of_a_struct_argument():
+    @wp.struct
+    class State:
+        counts: wp.array[int]
+        positions: wp.array[wp.vec2]
+
+    @wp.kernel
+    def step(state: State):
+        i = wp.tid()
+        state.counts[0] += 1
+        state.positions[i].y = float(i)
+
+    state = State(wp.zeros(1, dtype=int), wp.ones(3, dtype=wp.vec2))
+    wp.launch(step, dim=3, inputs=[state])
+    assert (state.counts.list(), state.positions.numpy().tolist()) == ([3], [[1, 0], [1, 1], [1, 2]])
+
+
 def test_a_hand_written_gradient_replaces_the_derived_one():
     @wp.func
     def rounded(x: float, bias: wp.array[float], unused: wp.array[float]):
@@ -164,25 +181,6 @@ def test_a_hand_written_gradient_replaces_the_derived_one():
         wp.launch(quantise, dim=2, inputs=[x, bias, wp.zeros(1), loss])
     tape.backward(loss)
     assert (loss.list(), x.grad.list(), bias.grad.list()) == ([10], [0.25, 1.75], [20])
-
-
-def test_grad_differentiates_a_function_in_the_forward_pass():
-    @wp.func
-    def potential(x: wp.vec2, power: int, scale: float):
-        result = scale
-        for _ in range(power):
-            result *= x.x + 2.0 * x.y
-        return result
-
-    @wp.kernel
-    def force(x: wp.array[wp.vec2], power: int, out: wp.array[wp.vec3]):
-        i = wp.tid()
-        by_x, _, by_scale = wp.grad(potential)(x[i], power, 0.5)
-        out[i] = wp.vec3(by_x, by_scale)
-
-    out = wp.zeros(2, dtype=wp.vec3)
-    wp.launch(force, dim=2, inputs=[wp.array([[2, 0], [2, 1]], dtype=wp.vec2), 3, out])
-    assert out.numpy().tolist() == [[6, 12, 8], [24, 48, 64]]
 
 
 def test_a_loop_strided_by_the_block_may_hold_tile_operations(rng):

@@ -70,6 +70,19 @@ def test_stores_consume_gradients_and_the_tape_restores_those_of_final_outputs()
     assert x.grad.list() == y.grad.list() == [0] * 3
 
 
+@pytest.mark.parametrize("retain_grad", [False, True])
+def test_a_value_that_every_thread_stores_has_its_true_derivative(retain_grad):
+    @wp.kernel
+    def triple(x: wp.array[float], y: wp.array[float]):
+        y[0] = 3.0 * x[0]
+
+    x, y = wp.ones(1, requires_grad=True), wp.zeros(1, requires_grad=True, retain_grad=retain_grad)
+    with wp.Tape() as tape:
+        wp.launch_tiled(triple, dim=2, inputs=[x, y], block_dim=64)
+    tape.backward(y)
+    assert x.grad.list() == [3]
+
+
 def test_retain_grad_keeps_an_intermediate_gradient():
     x, middle, y = wp.ones(3, requires_grad=True), wp.zeros(3, requires_grad=True, retain_grad=True), wp.zeros(3)
     with wp.Tape() as tape:

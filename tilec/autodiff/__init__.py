@@ -11,6 +11,6 @@
 The rules save and replay whatever might be needed, and leave it to pruning to make the result small.
 """
 
-from tilec.autodiff.program import differentiate
+from tilec.autodiff.program import differentiate, pull_back
 
-__all__ = ["differentiate"]
+__all__ = ["differentiate", "pull_back"]

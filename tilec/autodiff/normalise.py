@@ -36,8 +36,8 @@ LAZY = ("select", "and", "or")
 DIVISIONS = ("div", "rem", "floordiv", "floormod")
 
 
-def normalise(block: ir.Block, threads: int) -> ir.Block:
-    return _Normaliser(block, threads).block(block)
+def normalise(block: ir.Block, threads: int, before: ir.Block = ()) -> ir.Block:
+    return _Normaliser(before + block, threads).block(block)
 
 
 class _Normaliser:

@@ -7,7 +7,7 @@ fills again the workspaces that it needs, then clears their gradients, and then 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tilec import ir
 from tilec.autodiff.activity import active_leaves
@@ -63,6 +63,22 @@ def differentiate(program: ir.Program, wrt: Collection[str] | None = None) -> ir
     )
 
 
+def pull_back(block: ir.Block, gradients: Mapping[ir.Buffer, ir.Buffer], threads: int, before: ir.Block) -> ir.Block:
+    """The adjoint of a block, to stand in its place within a kernel of `threads`, after the ops `before`.
+
+    `gradients` has a buffer for each of the block's inputs and outputs that has one, in any scope. The adjoint consumes
+    those of what the block writes, and adds to those of what it reads.
+    """
+    kernel = ir.Kernel("", (ir.Var("blocks"),), (ir.Var("block"),), threads, normalise(block, threads, before))
+    (kernel,), build = mark_lost_reads([kernel]), ir.Builder()
+    active = active_leaves(kernel.body, gradients)
+    kept = Gradients(build, kernel.replace(body=before + kernel.body), active, gradients, set())
+    Sweep(kept, _global_writes(kernel.body)).both_ways(kernel.body)
+    adjoint, _ = prune(build.finish(), gradients.values())
+    raise_refusals(adjoint)
+    return ir.rewrite(adjoint, _without_marks)
+
+
 def _gradient_param(param: ir.ArrayParam, program: ir.Program) -> ir.ArrayParam:
     name, taken = gradient_name(param.name), {other.name for other in program.params}
     while name in taken:
@@ -80,16 +96,15 @@ def _joined(kernels: Sequence[ir.Kernel]) -> ir.Block:
     return tuple(op for kernel in kernels for op in kernel.body)
 
 
+def _global_writes(block: ir.Block) -> list[tuple[ir.Op, ir.Buffer]]:
+    accesses = ((op, access) for op in ir.ops_in(block) for access in op.own_accesses())
+    return [(op, access.buffer) for op, access in accesses if access.writes and is_global(access.buffer)]
+
+
 def _adjoints(
     kernels: list[ir.Kernel], active: set[ir.Leaf], buffers: dict[ir.Buffer, ir.Buffer], symbols: set[ir.Leaf]
 ) -> list[ir.Kernel]:
-    writes = [
-        (op, access.buffer)
-        for op in ir.ops_in(_joined(kernels))
-        for access in op.own_accesses()
-        if access.writes and is_global(access.buffer)
-    ]
-    adjoints = []
+    writes, adjoints = _global_writes(_joined(kernels)), []
     for kernel in reversed(kernels):
         build = ir.Builder(kernel.location)
         Sweep(Gradients(build, kernel, active, buffers, symbols), writes).both_ways(kernel.body)

@@ -57,6 +57,7 @@ from tilec.warp.host.devices import (
     synchronize_stream,
 )
 from tilec.warp.host.graphs import ScopedCapture, ScopedTimer, capture_begin, capture_end, capture_launch
+from tilec.warp.host.indexed_arrays import indexedarray, indexedarray1d, indexedarray2d, indexedarray3d, indexedarray4d
 from tilec.warp.host.interop import (
     device_from_torch,
     device_to_torch,

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
-
-from tilec.frontend.registry import Refused
 from tilec.warp.builtins.registry import BUILTINS
-from tilec.warp.values.structs import ArrayField
 
 BUILTINS.refuse(
     "Spatial queries",
@@ -21,19 +16,4 @@ BUILTINS.refuse(
 BUILTINS.refuse("Textures", "Texture1D Texture2D Texture3D texture_sample", "read the image from an array")
 LIBRARIES = ("fem", "sparse", "optim", "render", "jax_experimental")  # these can be imported too
 BUILTINS.refuse("Libraries", " ".join([*LIBRARIES, "from_jax", "to_jax"]), "share arrays with others through DLPack")
-BUILTINS.refuse(
-    "Indexed arrays",
-    "indexedarray indexedarray1d indexedarray2d indexedarray3d indexedarray4d",
-    "pass the indices as an array of their own, or use wp.tile_load_indexed",
-)
 BUILTINS.refuse("Native code", "func_native func_replay", "write the function in Python, with @wp.func")
-
-
-class IndexedArray(Refused):
-    """`wp.indexedarray[T]` may be the type of a struct's field, though nothing can be put there."""
-
-    def __getitem__(self, dtype: Any) -> Any:
-        return ArrayField
-
-
-BUILTINS.entries["indexedarray"] = replace(BUILTINS.entries["indexedarray"], value=IndexedArray("wp.indexedarray"))

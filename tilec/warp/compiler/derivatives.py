@@ -1,87 +1,122 @@
 """`wp.grad(f)`: the gradient of a function, as a function.
 
-The call is traced as a kernel of one thread that reads its arguments from arrays and stores its result in another. Its
-backward pass is then spliced in, with a variable standing in for each of those arrays.
+The call is traced on copies of its arguments, and its adjoint is emitted in its place, with a seed of one. The gradient
+of a value or a tile is a fresh one. That of an array is added to the array's own `.grad`, which the kernel then takes
+as a further parameter.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilec import ir
-from tilec.autodiff import differentiate
-from tilec.ir import Buffer, Scope, View
-from tilec.warp.values.elements import Element, ElementType
+from tilec.autodiff import pull_back
+from tilec.frontend import current
+from tilec.warp.values.arrays import Array
 from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import describe, is_scalar, type_of
-from tilec.warp.values.trace import Trace, trace, tracing
+from tilec.warp.values.tiles import Tile
+from tilec.warp.values.trace import trace
+
+Operand = Place | Tile | Array
+
+
+@dataclass(frozen=True)
+class NoGradient:
+    """Stands in the tuple of gradients for one that can't be given, so that only using it is an error."""
+
+    description = "the gradient of a thread's value through tile operations, which wp.grad() does not give"
 
 
 def grad(func: Callable[..., Any]) -> Callable[..., Any]:
-    """The function that gives the gradient of `func`'s scalar result for each argument: one value, or a tuple."""
+    """The function that gives the gradient of `func`'s result for each argument: one value, or a tuple.
+
+    The result is a scalar, or a tile of scalars that counts as their sum. An array gets the sum over all calls.
+    """
 
     def gradient(*args: Any) -> Any:
-        if others := [arg for arg in args if not (is_scalar(arg) or isinstance(arg, Element))]:
-            raise NotImplementedError(
-                f"wp.grad() is for functions of scalars and vectors, not of {describe(others[0])}"
-            )
-        inputs = [_in_arrays(f"input{position}", type_of(arg)) for position, arg in enumerate(args)]
-        output, backward = _backward_pass(func, inputs)
-        gradients = _splice(backward, inputs, args, output)
-        return gradients[0] if len(gradients) == 1 else tuple(gradients)
+        inputs = [_copy_of(arg) for arg in args]
+        body, output = _traced(func, inputs)
+        is_collective = any(op.collective for op in ir.ops_in(body))
+        found = [NoGradient() if is_collective and isinstance(held, Place) else _gradient_of(held) for held in inputs]
+        _emit_adjoint(body, [*zip(inputs, found, strict=True), (output, _seed_for(output))])
+        results = tuple(map(_value, found))
+        return results[0] if len(results) == 1 else results
 
     return gradient
 
 
-def _in_arrays(name: str, element: ElementType) -> Place:
-    buffers = [ir.workspace(name + part.path, part.dtype, (1, *part.shape)) for part in element._parts_]
-    return Place(element, tuple(buffer.whole().unchecked()[0] for buffer in buffers))
+def _copy_of(arg: Any) -> Operand:
+    if isinstance(arg, Array | Tile):
+        return arg.copy(counted=False) if isinstance(arg, Tile) else arg
+    place = Place.local("", type_of(arg))
+    place.write(arg)
+    return place
 
 
-def _backward_pass(func: Callable[..., Any], inputs: list[Place]) -> tuple[Buffer, ir.Program]:
+def _value(held: Any) -> Any:
+    return held.read() if isinstance(held, Place) else held
+
+
+def _traced(func: Callable[..., Any], inputs: list[Operand]) -> tuple[ir.Block, Place | Tile]:
+    """The ops of the call, which end by storing its result."""
     build = trace().build
-    with build.collect() as body, tracing(Trace(build, 1, (), per_element=True)):
-        if not is_scalar(result := func(*(place.read() for place in inputs))):
-            raise TypeError(f"wp.grad() needs a function with a scalar result, not {describe(result)}")
-        (output := _in_arrays("result", type_of(result))).write(result)
-    params = tuple(ir.ArrayParam(view.buffer) for place in (*inputs, output) for view in place.views)
-    kernel = ir.Kernel("gradient", (ir.const(1),), (ir.Var("block"),), 1, tuple(body))
-    return output.views[0].buffer, differentiate(ir.Program("gradient", "warp", params, (kernel,)))
+    outside = build.blocks[-1]
+    with build.collect() as body:
+        result = current().dialect.call(func, list(map(_value, inputs)), {})
+        if not (result.has_scalars if isinstance(result, Tile) else is_scalar(result)):
+            raise TypeError(f"wp.grad() needs a function that gives a scalar or a tile of them, not {describe(result)}")
+        with current().emitting_into(outside):
+            is_tile = isinstance(result, Tile)
+            output = Tile.new(result.dtype, result.shape) if is_tile else Place.local("", type_of(result))
+        output.assign(result) if isinstance(output, Tile) else output.write(result)
+    return tuple(body), output
 
 
-def _splice(backward: ir.Program, inputs: list[Place], args: tuple[Any, ...], output: Buffer) -> list[Any]:
-    build, (kernel,) = trace().build, backward.kernels
-    arrays = [param for param in backward.params if isinstance(param, ir.ArrayParam)]
-    gradient_of = {param.gradient_of: param.buffer for param in arrays}
-    stand_ins: dict[Any, Any] = {ir.THREAD: ir.const(0), kernel.blocks[0]: ir.const(0)}
-
-    def variable_for(array: Buffer | None, like: Buffer, initial: int) -> View:
-        variable = build.alloc("", like.dtype, like.shape, Scope.LOCAL)
-        for cell in Place(type_of(0.0), (variable.whole(),)).cells():
-            build.store(cell, initial)
-        if array is not None:
-            extents = zip(array.shape, like.shape, strict=True)
-            stand_ins.update({array: variable} | {size: ir.const(n) for size, n in extents if isinstance(size, ir.Var)})
-        return variable.whole()[0]
-
-    gradients = []
-    for place, arg in zip(inputs, args, strict=True):
-        buffers = [view.buffer for view in place.views]
-        Place(place.element, tuple(variable_for(buffer, buffer, 0) for buffer in buffers)).write(arg)
-        views = tuple(variable_for(gradient_of.get(buffer.name), buffer, 0) for buffer in buffers)
-        gradients.append(Place(place.element, views))
-    variable_for(gradient_of.get(output.name), output, 1)
-    build.emit(*ir.rewrite(ir.substitute(kernel.body, stand_ins), _on_variables))
-    return [place.read() for place in gradients]
+def _filled_like(like: Place | Tile, value: ir.Operand) -> Place | Tile:
+    build = trace().build
+    if isinstance(like, Tile):
+        tile = Tile.new(like.dtype, like.shape)
+        for view in tile.views:
+            build.fill(view, value)
+        return tile
+    place = Place.local("", like.element)
+    for cell in place.cells():
+        build.store(cell, value)
+    return place
 
 
-def _on_variables(node: ir.Node) -> Any:
-    """A variable needs neither bounds nor atomics."""
-    if isinstance(node, View) and node.buffer.scope is Scope.LOCAL:
-        return node.unchecked()
-    if not isinstance(node, ir.Atomic) or node.target.buffer.scope is not Scope.LOCAL:
-        return node
-    old, (value,) = node.result or ir.Var("", node.target.dtype), node.values
-    updated = old + value if node.kind == "add" else value
-    return [ir.Let(old, node.target.load()), ir.Store(node.target, updated, location=node.location)]
+def _seed_for(output: Place | Tile) -> Place | Tile:
+    """A thread past the end of the grid repeats another's call, which must not count twice."""
+    return _filled_like(output, 1 if isinstance(output, Tile) else ir.select(trace().is_live, 1, 0))
+
+
+def _gradient_of(held: Operand) -> Operand:
+    if not isinstance(held, Array):
+        return _filled_like(held, 0)
+    held.require_parameter("wp.grad()")
+    gradients = trace().array_gradients
+    for buffer in held.buffers:
+        if buffer not in gradients:
+            extents = [None] * len(buffer.shape)
+            gradients[buffer] = ir.global_buffer(f"{buffer.name}.grad", buffer.dtype, extents, location=buffer.location)
+    return replace(held, buffers=tuple(gradients[buffer] for buffer in held.buffers), checked=True)
+
+
+def _buffers(held: Operand) -> tuple[ir.Buffer, ...]:
+    return held.buffers if isinstance(held, Array) else tuple(view.buffer for view in held.views)
+
+
+def _emit_adjoint(body: ir.Block, pairs: list[tuple[Operand, Operand | NoGradient]]) -> None:
+    gradients = {
+        buffer: gradient
+        for held, found in pairs
+        if not isinstance(found, NoGradient)
+        for buffer, gradient in zip(_buffers(held), _buffers(found), strict=True)
+        if buffer.dtype.is_float
+    }
+    build = trace().build
+    before = tuple(op for block in build.blocks for op in block)
+    build.emit(*pull_back(body, gradients, trace().block_dim, before))

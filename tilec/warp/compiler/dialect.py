@@ -16,8 +16,10 @@ from tilec.warp.compiler import variables
 from tilec.warp.compiler.static import Computed, Range, static
 from tilec.warp.compiler.variables import ElementVariable, TileVariable, Variable
 from tilec.warp.values import indexing
+from tilec.warp.values.addressed import AddressedArray
 from tilec.warp.values.arrays import Array
 from tilec.warp.values.composites import Composite, conform, pick
+from tilec.warp.values.descriptors import ArrayField
 from tilec.warp.values.elements import Element, is_element_type
 from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import (
@@ -196,12 +198,14 @@ class WarpDialect(Dialect):
 
     def get_attribute(self, owner: Any, attribute: str, place: bool = False) -> Any:
         if isinstance(owner, Place):
-            return owner.attribute(attribute)
+            selected = owner.attribute(attribute)
+            return AddressedArray.of(selected.read()) if issubclass(selected.element, ArrayField) else selected
         if isinstance(owner, Composite | ir.Expr) and attribute == "dtype":
             return SCALAR_TYPES[type_of(owner)._parts_[0].dtype]
         if isinstance(owner, ir.Expr):
             raise AttributeError(f"a {describe(owner)} has no attribute `{attribute}`")
-        return lifted(getattr(owner, attribute))
+        value = lifted(getattr(owner, attribute))
+        return AddressedArray.of(value) if isinstance(value, ArrayField) and is_tracing() else value
 
     def set_attribute(self, owner: Any, attribute: str, value: Any) -> None:
         _as_place(owner).attribute(attribute).write(value)
@@ -292,6 +296,8 @@ def _depends_on_run_time(value: Any) -> bool:
 
 
 def _as_place(target: Any) -> Place:
+    if isinstance(target, Struct) and variables.holds_array(target):
+        raise NotImplementedError("a struct that holds an array parameter cannot be changed")
     if not isinstance(target, Place):
         raise TypeError(
             f"cannot assign to {describe(target)} here: only to a variable, or an element of an array or tile"

@@ -51,6 +51,7 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
         launch = Trace(build, outer.block_dim, (), live_threads, per_element=per_element)
         pairs = zip(operands.arrays, operands.array_gradients, strict=True)
         array_gradients = tuple(gradient_buffer or buffer.replace() for buffer, gradient_buffer in pairs)
+        launch.array_gradients = dict(zip(operands.arrays, array_gradients, strict=True))
         with Stage(inner, build), tracing(launch), build.collect() as ops:
             values, gradients = _supplied(inputs, replace(operands, array_gradients=array_gradients))
             inner.adjoints = {id(value): found for value, found in zip(values, gradients, strict=True) if found}
@@ -68,8 +69,10 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
 
 
 def _in_memory(name: str, value: Any) -> Any:
-    if isinstance(value, Array) and not all(isinstance(axis, Span) and axis.is_whole for axis in value.axes):
-        raise NotImplementedError("a function with its own gradient takes whole arrays; pass the indices separately")
+    if isinstance(value, Array):
+        value.require_parameter("a function with its own gradient")
+        if not value.is_whole:
+            raise NotImplementedError("a function with its own gradient takes whole arrays; pass the indices apart")
     if not (is_scalar(value) or isinstance(value, Element)):
         return value
     place = Place.local(name, type_of(value))

@@ -24,7 +24,7 @@ from tilec.warp.compiler.lanes import with_even_loops, with_register_layouts
 from tilec.warp.values.annotations import ArrayType
 from tilec.warp.values.arrays import Array
 from tilec.warp.values.elements import positions
-from tilec.warp.values.structs import ArrayField, Struct
+from tilec.warp.values.structs import Struct
 from tilec.warp.values.trace import Trace, tracing
 
 
@@ -42,6 +42,7 @@ class Form(NamedTuple):
 class Traced(NamedTuple):
     program: ir.Program
     coordinates_used: int
+    gradients_taken: tuple[str, ...]
 
 
 def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: Form, options: Options) -> Traced:
@@ -63,6 +64,8 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
     else:
         with launch.if_live():  # with no tile op to reach, the idle threads can simply leave
             build.emit(*_unguarded(tuple(body), launch.is_live))
+    is_dense = {param.buffer: param.dense for param in params if isinstance(param, ArrayParam)}
+    params += [ArrayParam(gradient, dense=is_dense[buffer]) for buffer, gradient in launch.array_gradients.items()]
     kernel = ir.Kernel(
         name,
         grid,
@@ -75,7 +78,7 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
         annotations={"fast_math": True} if options.fast_math else {},
     )
     program = ir.Program(name, "warp", tuple(params), (kernel,), dim, doc=function.doc, location=function.location)
-    return Traced(program, launch.coordinates_used)
+    return Traced(program, launch.coordinates_used, tuple(buffer.name for buffer in launch.array_gradients))
 
 
 def _tiled_grid(launch: Trace, dim: tuple[Var, ...], form: Form) -> tuple[tuple[Expr, ...], tuple[Var, ...]]:
@@ -107,6 +110,9 @@ def _unguarded(body: ir.Block, is_live: Expr) -> ir.Block:
 def _parameter(name: str, kind: Any, location: Location, params: list[ArrayParam | ScalarParam], launch: Trace) -> Any:
     """The value of a parameter inside the kernel. The IR's parameters that it needs are added to `params`."""
     if isinstance(kind, ArrayType):
+        if kind.is_indexed:
+            hint = "pass the indices as an array of their own, or use wp.tile_load_indexed"
+            raise UnsupportedError("a kernel cannot take an indexed array", location, hint=hint)
         array = Array.parameter(name, kind, location)
         is_packed = len(array.buffers) == 1 and bool(kind.dtype._parts_[0].shape)
         params += [ArrayParam(buffer, dense=is_packed) for buffer in array.buffers]
@@ -114,8 +120,6 @@ def _parameter(name: str, kind: Any, location: Location, params: list[ArrayParam
         return array
     if issubclass(kind, Struct):
         return kind(*(_parameter(f"{name}.{field}", own, location, params, launch) for field, own in _fields(kind)))
-    if kind is ArrayField:
-        raise UnsupportedError("a kernel cannot take an indexed array", location, hint="pass the indices as an array")
     ((_, dtype, shape, _, _),) = kind._parts_
     symbols = tuple(Var("_".join([name, *map(str, at)]), dtype) for at in positions(shape))
     params.append(ScalarParam(name, symbols, shape))

@@ -25,6 +25,7 @@ from tilec.warp.values.composites import conforms
 from tilec.warp.values.elements import Element
 from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import Scalar, describe, int32, is_scalar, lifted, type_of
+from tilec.warp.values.structs import Struct
 from tilec.warp.values.tiles import Tile
 from tilec.warp.values.trace import settled
 
@@ -121,12 +122,17 @@ def allocate(name: str, like: Any) -> Variable | None:
     return None
 
 
+def holds_array(value: Any) -> bool:
+    """A store through such a value goes to the array, so the value itself need not move into memory."""
+    return any(map(holds_array, vars(value).values())) if isinstance(value, Struct) else isinstance(value, Array)
+
+
 def holding(name: str, value: Any, function: Function) -> Any:
     """What a name of `function` holds when it is given a value afresh. A tile that has a name already is copied."""
     value = lifted(value)
     if isinstance(value, Tile):
         return (value.copy() if value.is_named and not value.is_view else value).name(name)
-    is_changed = name in _changed_in_part(function) and not isinstance(value, Array)
+    is_changed = name in _changed_in_part(function) and not holds_array(value)
     if is_changed and (variable := allocate(name, value)) is not None:
         variable.store(value)
         return variable

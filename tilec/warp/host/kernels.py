@@ -14,6 +14,7 @@ from tilec.autodiff import differentiate
 from tilec.build.exports import ExportOptions, GenericKernel
 from tilec.build.jit import JitKernel
 from tilec.build.pickling import PicklesByName
+from tilec.diagnostics import UnsupportedError
 from tilec.frontend import Function, fault, located
 from tilec.warp.compiler.dialect import Options
 from tilec.warp.compiler.programs import Form, flat_parameters, trace_kernel
@@ -31,6 +32,7 @@ class Compiled:
 
     program: ir.Program
     coordinates_used: int  # of wp.tid()
+    gradients_taken: tuple[str, ...]  # the arrays whose gradients follow the kernel's own parameters, for wp.grad
     _backward: dict[frozenset[str], JitKernel] = field(default_factory=dict)
 
     @functools.cached_property
@@ -43,11 +45,23 @@ class Compiled:
         return self._backward[key]
 
     @functools.cached_property
+    def _stray_floats(self) -> ir.Buffer | None:
+        buffers = ir.find(self.program.kernels, ir.Buffer)
+        return next((buffer for buffer in buffers if buffer.absolute and buffer.dtype.is_float), None)
+
+    def require_differentiable(self) -> None:
+        """Only a parameter has a gradient, and that of any other array must not silently be lost."""
+        if buffer := self._stray_floats:
+            message = "no gradient can pass through an array that is a field of a struct in an array"
+            hint = "pass that array, or its struct, as an argument; or give the kernel enable_backward=False"
+            raise UnsupportedError(message, buffer.location, hint=hint)
+
+    @functools.cached_property
     def modes(self) -> dict[str, set[ir.Mode]]:
         """How it uses each array parameter."""
         modes: dict[str, set[ir.Mode]] = {param.name: set() for param in self.program.params}
         for access in ir.accesses_in(self.program.kernels[0].body):
-            if access.buffer.scope is ir.Scope.GLOBAL:
+            if access.buffer.scope is ir.Scope.GLOBAL and not access.buffer.absolute:
                 modes[access.buffer.name].add(access.mode)
         return modes
 
@@ -85,6 +99,9 @@ class Kernel(PicklesByName):
         if is_variadic or name not in self.function.annotations:
             hint = "annotate it with a scalar, vector, matrix, struct or array type, or with typing.Any"
             raise fault(TypeError, f"the parameter `{name}` needs one type", hint=hint, location=location)
+        if self.function.annotations[name] is str:
+            message = f"the string `{name}` must be a compile-time constant, and not a parameter of the kernel"
+            raise fault(ValueError, message, hint="capture it from a factory function", location=location)
         try:
             kind = parameter_type(self.function.annotations[name])
         except TypeError as error:
@@ -149,9 +166,10 @@ class Kernel(PicklesByName):
         if chosen.is_generic:
             raise self._generic_error()
         for form in chosen._export_forms(options):
-            yield (program := chosen.compiled(form).program)
+            yield (compiled := chosen.compiled(form)).program
             if options.backward and chosen.option("enable_backward"):
-                yield differentiate(program)
+                compiled.require_differentiable()
+                yield differentiate(compiled.program)
 
     def _export_forms(self, options: ExportOptions) -> list[Form]:
         """Unless the rank is given: one axis for each coordinate of wp.tid(), or else its last one is the thread."""

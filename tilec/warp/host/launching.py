@@ -20,9 +20,10 @@ from tilec.warp.host.kernels import MAX_TILED_RANK, Compiled, Kernel
 from tilec.warp.host.tape import active_tape
 from tilec.warp.values.annotations import MAX_RANK, ArrayType, is_open, type_name
 from tilec.warp.values.composites import Composite
+from tilec.warp.values.descriptors import ArrayField
 from tilec.warp.values.elements import Element
 from tilec.warp.values.scalars import describe, is_scalar, type_of
-from tilec.warp.values.structs import ArrayField, Struct
+from tilec.warp.values.structs import Struct
 
 
 @dataclass(eq=False)
@@ -42,13 +43,14 @@ class Launch:
         if self.adjoints is not None:
             return self.backward(self.adjoints, stream)
         compiled, dim = self._program()
-        compiled.forward.launch(self._native_arguments(), dim, self._stream(stream), self.device.native)
+        compiled.forward.launch(self._native_arguments(compiled), dim, self._stream(stream), self.device.native)
 
     def backward(self, adjoints: Sequence[Any] | None = None, stream: Any = None) -> None:
         """Run the backward pass on these gradients, or on those that the arrays have now."""
         if not self.kernel.option("enable_backward"):
             raise RuntimeError(f"the kernel `{self.kernel.key}` has no backward pass, as enable_backward is False")
         compiled, dim = self._program()
+        compiled.require_differentiable()
         values = self._flat(self.arguments)
         given = [None] * len(values) if adjoints is None else self._flat(adjoints)
         gradients: dict[str, Any] = {}
@@ -61,7 +63,7 @@ class Launch:
             if value.retain_grad and self._modes(name, value) == {ir.Mode.WRITE}:
                 retained.append((gradient, clone(gradient)))
         if gradients:
-            runner, arguments = compiled.backward(gradients), self._native_arguments()
+            runner, arguments = compiled.backward(gradients), self._native_arguments(compiled)
             runner.backward(
                 *arguments, grads=gradients, dim=dim, stream=self._stream(stream), device=self.device.native
             )
@@ -116,7 +118,7 @@ class Launch:
         else:
             raise TypeError(f"{self.kernel.key}: argument `{name}` must be {kind.__name__}, not {describe(value)}")
 
-    def _native_arguments(self) -> list[Any]:
+    def _native_arguments(self, compiled: Compiled) -> list[Any]:
         natives: list[Any] = []
         for (name, kind), value in zip(self.kernel.flat_types, self._flat(self.arguments), strict=True):
             if isinstance(value, array) and value.type == kind:
@@ -127,7 +129,18 @@ class Launch:
                 raise TypeError(f"{self.kernel.key}: argument `{name}` must be {kind.__name__}, not {describe(value)}")
             else:
                 natives.append(kind(value) if issubclass(kind, Composite) else value)
+        if compiled.gradients_taken:
+            natives += map(self._own_gradients().__getitem__, compiled.gradients_taken)
         return natives
+
+    def _own_gradients(self) -> dict[str, Any]:
+        """The `.grad` of each part of each array. Where there is none an empty one stands in, and takes no writes."""
+        return {
+            name + part.path: own
+            for (name, kind), value in zip(self.kernel.flat_types, self._flat(self.arguments), strict=True)
+            if isinstance(kind, ArrayType)
+            for part, own in _parts(self._array(f"the gradient of `{name}`", kind, getattr(value, "grad", None)))
+        }
 
     def _array(self, subject: str, kind: ArrayType, value: Any) -> array:
         if value is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilec.warp.values.scalars import element_type
@@ -14,12 +14,13 @@ MAX_RANK = 4
 class ArrayType:
     dtype: Any
     ndim: int
+    is_indexed: bool = False
 
     def __str__(self) -> str:
-        return f"array{self.ndim}d[{self.dtype.__name__}]"
+        return f"{'indexed' * self.is_indexed}array{self.ndim}d[{self.dtype.__name__}]"
 
     def admits(self, given: Any) -> bool:
-        return isinstance(given, ArrayType) and given.ndim == self.ndim and self.dtype in (Any, given.dtype)
+        return isinstance(given, ArrayType) and self in (given, replace(given, dtype=Any))
 
 
 @dataclass(frozen=True)

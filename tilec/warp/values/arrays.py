@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tilec import ir
 from tilec.ir import Buffer, Expr, Operand, View
 from tilec.warp.values import indexing
 from tilec.warp.values.annotations import ArrayType
-from tilec.warp.values.elements import ElementType
+from tilec.warp.values.elements import ElementType, Part
 from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import known_integer
 from tilec.warp.values.trace import settled
@@ -88,6 +89,14 @@ class Array:
     def description(self) -> str:
         return str(self.type)
 
+    @property
+    def is_whole(self) -> bool:
+        return all(isinstance(axis, Span) and axis.is_whole for axis in self.axes)
+
+    def require_parameter(self, user: str) -> None:
+        if self.buffers[0].absolute:
+            raise NotImplementedError(f"{user} takes an array parameter, and not one from a struct in an array")
+
     def select(self, key: Any) -> Array | Place:
         """A sub-array, or with an integer for every axis the place of an element."""
         entries, axes = list(indexing.as_tuple(key)), list(self.axes)
@@ -107,11 +116,15 @@ class Array:
     ) -> tuple[View, ...]:
         """For each part, the view whose element `at` is this array's at `locate(at)`."""
 
-        def in_buffer(*at: Expr) -> list[Expr]:
+        def in_buffer(part: Part, *at: Expr) -> list[Expr]:
             free = iter(locate(at[: len(shape)]))
             leading = [axis.locate(next(free), bounded) if isinstance(axis, Span) else axis for axis in self.axes]
-            return [*leading, *at[len(shape) :]]
+            return self.indices_of(part, leading, at[len(shape) :], bounded)
 
         parts = zip(self.buffers, self.dtype._parts_, strict=True)
-        views = [buffer.view((*shape, *part.shape), in_buffer) for buffer, part in parts]
+        views = [buffer.view((*shape, *part.shape), partial(in_buffer, part)) for buffer, part in parts]
         return tuple(view if bounded else view.unchecked() for view in views)
+
+    def indices_of(self, part: Part, element: Sequence[Expr], within: Sequence[Expr], bounded: bool) -> list[Expr]:
+        """Where a part's buffer has one scalar of one element."""
+        return [*element, *within]

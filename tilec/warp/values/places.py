@@ -14,6 +14,7 @@ from tilec import ir
 from tilec.ir import Expr, Scope, View
 from tilec.warp.values import indexing
 from tilec.warp.values.composites import Composite, conform
+from tilec.warp.values.descriptors import ArrayField
 from tilec.warp.values.elements import ElementType, positions, scalar_dtypes
 from tilec.warp.values.scalars import lifted
 from tilec.warp.values.structs import Struct
@@ -97,5 +98,5 @@ class Place:
 def scalars_of(value: Any, element: ElementType) -> list[Expr]:
     """The scalars of a value that must have this type."""
     dtypes = scalar_dtypes(element)
-    scalars = element._scalars_(conform(value, element))
+    scalars = element._scalars_(value if issubclass(element, ArrayField) else conform(value, element))
     return [ir.cast(lifted(scalar), dtype) for scalar, dtype in zip(scalars, dtypes, strict=True)]

@@ -9,49 +9,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from tilec import ir
-from tilec.warp.values.annotations import MAX_RANK, ArrayType
+from tilec.warp.values.annotations import ArrayType
 from tilec.warp.values.composites import conform
+from tilec.warp.values.descriptors import ArrayField, field_type
 from tilec.warp.values.elements import Element, ElementType, Part
 from tilec.warp.values.scalars import apply, element_type
 from tilec.warp.values.trace import is_tracing
-
-DESCRIPTOR = np.dtype(
-    [("data", "u8"), ("grad", "u8"), ("shape", "i4", MAX_RANK), ("strides", "i4", MAX_RANK), ("ndim", "i4")], align=True
-)
-DESCRIPTOR_WORDS = DESCRIPTOR.itemsize // 8
-
-
-class ArrayField(Element):
-    """What stands in memory for a field that is an array. A kernel can move it about, but cannot index it.
-
-    A struct that is itself an argument of the kernel is different: there each such field is an array parameter.
-    """
-
-    _parts_ = (Part("", ir.u64, (DESCRIPTOR_WORDS,), 0, summed=False),)
-    _layout_ = DESCRIPTOR
-
-    def __init__(self, words: list[Any] | None = None) -> None:
-        self.words = words or [0] * DESCRIPTOR_WORDS
-
-    @classmethod
-    def _assemble_(cls, scalars: Iterator[Any]) -> Self:
-        return cls([next(scalars) for _ in range(DESCRIPTOR_WORDS)])
-
-    @classmethod
-    def _scalars_(cls, value: Any) -> list[Any]:
-        if isinstance(value, ArrayField):
-            return value.words
-        if is_tracing():
-            raise NotImplementedError("a struct that holds an array parameter cannot be changed, stored or chosen")
-        unused = (0,) * (MAX_RANK - value.ndim)
-        fields = (value.ptr, value.grad.ptr if value.requires_grad else 0, value.shape + unused, value.strides + unused)
-        record = np.zeros(1, DESCRIPTOR)
-        record[0] = (*fields, value.ndim)
-        return list(record.view(np.uint64))
-
-    def __getitem__(self, key: Any) -> Any:
-        raise NotImplementedError("an array field can be indexed only in a struct that is an argument of the kernel")
 
 
 class Struct(Element):
@@ -68,8 +31,8 @@ class Struct(Element):
     def __setattr__(self, name: str, value: Any) -> None:
         if (field := self._fields_.get(name)) is None:
             raise AttributeError(f"{type(self).__name__} has no field `{name}`")
-        if field is ArrayField:
-            value = ArrayField() if value is None else value
+        if issubclass(field, ArrayField):
+            value = field() if value is None else value
         elif is_tracing() or issubclass(field, Struct):
             value = conform(value, field)
         else:
@@ -94,7 +57,7 @@ def struct(declaration: type) -> type[Struct]:
     if not annotations:
         raise TypeError(f"the struct {declaration.__name__} has no annotated fields")
     arrays = {name: kind for name, kind in annotations.items() if isinstance(kind, ArrayType)}
-    fields = {name: ArrayField if name in arrays else element_type(kind) for name, kind in annotations.items()}
+    fields = {name: field_type(kind) if name in arrays else element_type(kind) for name, kind in annotations.items()}
     layout = _c_layout(fields)
     parts = tuple(
         Part(f".{name}{part.path}", part.dtype, part.shape, _offset(layout, name) + part.offset, _is_summed(part))

@@ -55,6 +55,7 @@ class Trace:
     frame: Frame = field(default_factory=Frame)
     naturals: set[Var] = field(default_factory=set)  # variables that are never negative
     coordinates_used: int = 0
+    array_gradients: dict[ir.Buffer, ir.Buffer] = field(default_factory=dict)  # those that `wp.grad` adds to
     per_element: bool = False  # this code runs for each element of a tile, and not for each thread
 
     @contextmanager
