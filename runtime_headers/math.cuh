@@ -158,6 +158,21 @@ TC_DEVICE bool isinf(T x) {
   return !isfinite(x) && !isnan(x);
 }
 
+// Rounded in a given direction, and never fused. A narrow float is then rounded again, to the nearest.
+namespace ieee {
+
+#define TC_ROUNDED(name)                                                              \
+  template <class T, class... Rest>                                                   \
+  TC_DEVICE T name(T x, Rest... rest) {                                               \
+    return cast<T>(hw::name(cast<Computed<T>>(x), cast<Computed<T>>(rest)...));       \
+  }
+#define TC_DIRECTIONS(name) TC_ROUNDED(name##_rn) TC_ROUNDED(name##_rz) TC_ROUNDED(name##_ru) TC_ROUNDED(name##_rd)
+TC_DIRECTIONS(add) TC_DIRECTIONS(mul) TC_DIRECTIONS(div) TC_DIRECTIONS(sqrt) TC_DIRECTIONS(fma)
+#undef TC_DIRECTIONS
+#undef TC_ROUNDED
+
+}  // namespace ieee
+
 // The GPU's approximate instructions, good to about 21 bits (tanh: 11). Doubles get the exact functions.
 namespace fast {
 

@@ -22,6 +22,8 @@ struct Dim3 {
 
 enum class Element : u8 { F16, BF16, TF32, E4M3, E5M2, I8 };
 enum class Shuffle : u8 { INDEX, XOR, UP, DOWN };
+enum class Arithmetic : u8 { ADD, MUL, DIV, SQRT, FMA };
+enum class Rounding : u8 { NEAREST, ZERO, UP, DOWN };
 
 struct Product {
   u64 a, b;  // descriptors; `a` is unused if A is in registers
@@ -37,6 +39,9 @@ __attribute__((const)) Dim3 grid_size();
 __attribute__((const)) u32 block_size();
 __attribute__((const)) char* shared_base();
 constexpr u32 SHARED_BASE_ADDRESS = 1024;
+
+float rounded(Arithmetic kind, Rounding direction, float a, float b = 0, float c = 0);
+double rounded(Arithmetic kind, Rounding direction, double a, double b = 0, double c = 0);
 
 void sync_warp(u32 mask);
 u64 shuffle(Shuffle kind, u64 value, int lane, int width, u32 mask);

@@ -68,6 +68,20 @@ TC_DEVICE T max(T a, T b) {
 template <class T> TC_DEVICE T exp10(T x) { return T(__builtin_pow(10, x)); }
 template <class T> TC_DEVICE T rsqrt(T x) { return T(1 / __builtin_sqrt(x)); }
 
+// The twins of hw/rounding.cuh.
+#define TC_ROUNDED(name, kind, direction)                                                              \
+  template <class... T>                                                                                \
+  TC_DEVICE auto name(T... operands) {                                                                 \
+    return emulator::rounded(emulator::Arithmetic::kind, emulator::Rounding::direction, operands...);  \
+  }
+#define TC_DIRECTION(mode, direction)                                                                  \
+  TC_ROUNDED(add_##mode, ADD, direction) TC_ROUNDED(mul_##mode, MUL, direction)                        \
+  TC_ROUNDED(div_##mode, DIV, direction) TC_ROUNDED(sqrt_##mode, SQRT, direction)                      \
+  TC_ROUNDED(fma_##mode, FMA, direction)
+TC_DIRECTION(rn, NEAREST) TC_DIRECTION(rz, ZERO) TC_DIRECTION(ru, UP) TC_DIRECTION(rd, DOWN)
+#undef TC_DIRECTION
+#undef TC_ROUNDED
+
 // The GPU's own errors are not imitated; its treatment of subnormals is.
 namespace approximate {
 

@@ -5,6 +5,7 @@
 #include "../descriptor.cuh"
 #include "../narrow.cuh"
 #include "scalar.cuh"
+#include "rounding.cuh"
 #include "threads.cuh"
 #include "memory.cuh"
 #include "atomic.cuh"

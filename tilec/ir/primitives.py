@@ -142,3 +142,11 @@ _maths("atan2", np.arctan2, lambda x, y, r: (y / (x * x + y * y), -x / (x * x + 
 _maths("copysign", np.copysign, lambda x, y, r: (_sign(x) * _sign(r), 0), arity=2)
 _maths("fma", lambda x, y, z: x * y + z, lambda x, y, z, r: (y, x, 1), arity=3)
 PRIMITIVES["fast_div"] = Primitive("fast_div", "tc::fast::div", np.divide, 2, FLOAT, None, PRIMITIVES["div"].partials)
+
+# `add_rz` and its kin are rounded to the nearest, toward zero, up or down, and are never fused or approximated.
+ROUNDING_MODES = ("rn", "rz", "ru", "rd")
+for _plain in map(PRIMITIVES.__getitem__, ("add", "mul", "div", "sqrt", "fma")):
+    for _name in (f"{_plain.name}_{mode}" for mode in ROUNDING_MODES):
+        PRIMITIVES[_name] = Primitive(
+            _name, f"tc::ieee::{_name}", _plain.reference, _plain.arity, FLOAT, None, _plain.partials
+        )
