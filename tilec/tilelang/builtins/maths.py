@@ -27,7 +27,7 @@ def _apply(primitive: str, *operands: Any) -> Any:
     return known(result) if is_plain else result
 
 
-def _in_float(primitive: str, *operands: Any) -> Scalar:
+def in_float(primitive: str, *operands: Any) -> Scalar:
     """Integers are taken as float32."""
     dtype = promote([as_ir(operand).dtype for operand in operands])
     return wrap(ir.call(primitive, *(convert(operand, dtype if dtype.is_float else ir.f32) for operand in operands)))
@@ -46,7 +46,7 @@ def _round(primitive: str, x: Any) -> Any:
         return x
     if (number := known(x)) is not None:
         return wrap(ir.const(ir.PRIMITIVES[primitive].reference(number), as_ir(x).dtype))
-    return _in_float(primitive, x)
+    return in_float(primitive, x)
 
 
 def _on_integers(primitive: str, *operands: Any) -> Any:
@@ -63,11 +63,11 @@ def _divide(primitive: str, a: Any, b: Any) -> Any:
 
 def _register_tables() -> None:
     for name in FLOAT_FUNCTIONS.split():
-        _register(name, name, _in_float, f"As C's `{name}`, in the type of its operands.")
+        _register(name, name, in_float, f"As C's `{name}`, in the type of its operands.")
     for name in FAST_FUNCTIONS.split():
-        _register(f"__{name}", f"fast_{name}", _in_float, f"The GPU's fast approximation of `{name}`.")
+        _register(f"__{name}", f"fast_{name}", in_float, f"The GPU's fast approximation of `{name}`.")
     for name in ("isnan", "isinf", "isfinite"):
-        _register(name, name, _in_float, f"As C's `{name}`.")
+        _register(name, name, in_float, f"As C's `{name}`.")
     for name in ("floor", "ceil", "trunc"):
         _register(name, name, _round, f"As C's `{name}`, in the type of its operand.")
     _register("nearbyint", "rint", _round, "The nearest whole number, with ties going to the even one.")
@@ -81,25 +81,6 @@ def _register_tables() -> None:
     bits = {"bitwise_and": "bitand", "bitwise_or": "bitor", "bitwise_xor": "bitxor", "bitwise_not": "invert"}
     for name, primitive in (bits | {"shift_left": "shl", "shift_right": "shr"}).items():
         _register(name, primitive, _on_integers, "The operator of this name.")
-    for name, primitive in {"add": "add", "sub": "sub", "mul": "mul", "fdiv": "div", "fmaf": "fma"}.items():
-        _register_ieee(name, ir.PRIMITIVES[primitive].arity, functools.partial(_in_float, primitive))
-    _register_ieee("fsqrt", 1, functools.partial(_in_float, "sqrt"))
-    _register_ieee("frcp", 1, lambda x: _in_float("div", 1, x))
-
-
-def _register_ieee(name: str, arity: int, apply: Callable[..., Any]) -> None:
-    def function(*args: Any, rounding_mode: str = "rn") -> Any:
-        if len(args) not in (arity, arity + 1):
-            raise TypeError(f"ieee_{name}() takes {arity} operand(s) and a rounding mode")
-        mode = args[arity] if len(args) > arity else rounding_mode
-        if mode not in ("rn", "rz", "ru", "rd"):
-            raise ValueError(f"the rounding mode must be 'rn', 'rz', 'ru' or 'rd', not {mode!r}")
-        if mode != "rn":
-            raise NotImplementedError(f"the rounding mode {mode!r} is not supported by tilec")
-        return apply(*args[:arity])
-
-    function.__doc__ = 'Correctly rounded to nearest. Rounding modes other than "rn" are not supported.'
-    LANGUAGE.builtin(GROUP, name=f"ieee_{name}")(function)
 
 
 _register_tables()
@@ -143,7 +124,7 @@ def power(x: Any, y: Any) -> Any:
     """`x` to the power `y`. A small constant exponent is multiplied out."""
     if isinstance(y, int) and 0 <= y <= 8:
         return math.prod([wrap(as_ir(x))] * y, start=wrap(ir.cast(1, as_ir(x).dtype)))
-    return _in_float("pow", x, y)
+    return in_float("pow", x, y)
 
 
 @builtin(GROUP)
@@ -152,6 +133,37 @@ def sigmoid(x: Any) -> Any:
     dtype = as_ir(x).dtype if as_ir(x).dtype.is_float else ir.f32
     wide = convert(x, promote([dtype, ir.f32]))
     return wrap(ir.cast(1 / (1 + ir.call("exp", -wide)), dtype))
+
+
+@builtin(GROUP)
+def fast_rcp(x: Any) -> Any:
+    """The GPU's fast approximation of `1 / x`."""
+    return in_float("fast_div", 1, x)
+
+
+@builtin(GROUP, name="__ffs")
+def first_set_bit(value: Any) -> Any:
+    """The position of the lowest bit that is set, counted from 1; 0 if there is none."""
+    word = wrap(as_ir(value))
+    return if_then_else(word == 0, 0, cast(_on_integers("popcount", word ^ (word - word.dtype(1))), "int32"))
+
+
+@builtin(GROUP)
+def index_to_coordinates(index: Any, shape: Any) -> list[Any]:
+    """The row-major coordinates of a flat index."""
+    return [index // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape)]
+
+
+@builtin(GROUP, "meta_var")
+def likely(value: Any) -> Any:
+    """Its argument. The hint has no effect."""
+    return value
+
+
+@builtin(GROUP, name="__ldg")
+def read_only_load(source: Any, index: Any = None) -> Scalar:
+    """An element of a tensor. The CUDA compiler itself picks the cache for what a kernel only reads."""
+    return wrap(as_ir(source if index is None else source[index]))
 
 
 @builtin(GROUP, name="round")
@@ -163,9 +175,23 @@ def round_to_whole(x: Any, rounding_mode: str = "ties-to-even") -> Any:
 
 
 @builtin(GROUP)
-def cast(value: Any, dtype: Any) -> Scalar:
-    """Convert, as a C cast does."""
-    return wrap(convert(value, DataType(dtype).stored))
+def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> Scalar:
+    """Convert, as a C cast does. `round="rn"` to tfloat32 rounds the value, which is otherwise kept as a float32."""
+    wanted = DataType(dtype)
+    converted = convert(value, wanted.stored)
+    if round == "rn" and wanted == "tfloat32":
+        return wrap(_nearest_tf32(converted, sat))
+    if round or rbits is not None or (not sat and wanted.stored.is_float and wanted.bytes == 1):
+        raise NotImplementedError(f"a cast to {wanted} takes no `round=`, `sat=` or `rbits=` in tilec")
+    return wrap(converted)
+
+
+def _nearest_tf32(value: ir.Expr, saturates: bool) -> ir.Expr:
+    """Keep 10 bits of the fraction, with ties going to the even neighbour."""
+    bits, highest = ir.bitcast(value, ir.u32), (2 - 2**-10) * 2.0**127
+    rounded = ir.bitcast((bits + 0xFFF + (bits >> 13 & 1)) & 0xFFFFE000, ir.f32)
+    bounded = ir.call("min", ir.call("max", rounded, -highest), highest) if saturates else rounded
+    return ir.select(ir.call("isnan", value), value, bounded)
 
 
 @builtin(GROUP, name="Cast")
