@@ -12,7 +12,10 @@ import tilec.tilelang as tilelang
 import tilec.tilelang.language as T
 from tilec.build.exports import ExportOptions, GenericKernel
 from tilec.build.jit import JitKernel
+from tilec.build.tuning import PURPOSE, Tuning
 from tilec.runtime import Array
+
+FLAGS = tilelang.PassConfigKey.TL_DEVICE_COMPILE_FLAGS
 
 
 @T.macro
@@ -208,3 +211,83 @@ def test_autotuner_passes_over_configurations_that_fail(torch_device):
 
     assert tuned(40).config == {"factor": 2}
     assert tuned(40, factor=3)(torch.ones(40, device=torch_device))[0] == 3
+
+
+def test_a_candidate_that_hangs_is_stopped_at_the_timeout(monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setenv("TILEC_DEVICE", "emulator")
+
+    def factory(step):
+        @T.prim_func
+        def main(Y: T.Tensor(1, "int32")):
+            with T.Kernel(1, threads=1):
+                T.atomic_store(Y[0], 0)
+                while T.atomic_load(Y[0]) < 4:
+                    T.atomic_add(Y[0], step)
+
+        return main
+
+    tilelang.compile(factory(1), out_idx=0)()  # so that compiling does not count
+    monkeypatch.setattr("tilec.tilelang.autotuner.save_winner", lambda *args: None)
+    trials = []
+    token = PURPOSE.set(Tuning(lambda run, config: 1.0, on_result=lambda call, found, path: trials.extend(found)))
+    try:
+        tuner = tilelang.autotuner.AutoTuner.from_kernel(factory, [{"step": 0}, {"step": 1}])
+        result = tuner.set_compile_args(out_idx=0).run(timeout=3)
+    finally:
+        PURPOSE.reset(token)
+    assert result.config == {"step": 1} and "longer than the timeout of 3 s" in str(trials[0].failure)
+
+
+def test_calls_that_differ_only_in_unspecialised_arguments_share_a_winner():
+    pytest.importorskip("torch")
+
+    @tilelang.autotune(configs=[{"factor": 3}, {"factor": 2}], do_not_specialize=["n"], warmup=1, rep=1)
+    @tilelang.jit(out_idx=[1])
+    def tuned(n, factor=7):
+        assert (n, factor) != (40, 3)
+        return scale_program(n, factor)
+
+    assert tuned(40).config == {"factor": 2}
+    assert tuned(8) is tuned(8, factor=2)
+
+
+@pytest.mark.parametrize("given", [{"compile_flags": "--fmad=false"}, {"pass_configs": {FLAGS: ["-fmad=false"]}}])
+def test_a_flag_may_forbid_fusing(given):
+    assert "mul_rn" in tilelang.compile(scale_program(8, 3), **given).get_kernel_source()
+
+
+def test_a_flag_that_cannot_be_honoured_warns():
+    with pytest.warns(UserWarning, match="keeps subnormal numbers"):
+        tilelang.compile(scale_program(8, 3), compile_flags=["-O3", "--ftz=true"])
+
+
+def test_compiling_several_may_pass_over_those_that_fail():
+    configs = [(8, 2), {"n": -1, "factor": 2}]
+    with pytest.warns(UserWarning, match="left out"):
+        good, bad = tilelang.jit(scale_program).par_compile(configs, ignore_error=True)
+    assert (good.inputs[0].shape, bad) == ([8], None)
+    with pytest.raises(ValueError, match="can't be negative"):
+        tilelang.jit(scale_program).par_compile(configs)
+
+
+@pytest.mark.parametrize(("check", "change"), [("dtype", lambda x: x.half()), ("stride", lambda x: x.T)])
+def test_a_comparison_checks_what_it_is_asked_to(check, change):
+    ones = pytest.importorskip("torch").ones(2, 2)
+    tilelang.testing.torch_assert_close(ones, change(ones), **{f"check_{check}": False})
+    with pytest.raises(AssertionError, match=f"has {check}"):
+        tilelang.testing.torch_assert_close(ones, change(ones), **{f"check_{check}": True})
+
+
+def test_internals_can_be_imported_but_not_used():
+    script = """
+import tilec.compat
+tilec.compat.install()
+from tilelang.carver.arch import CUDA, driver
+from tilelang.carver.roller.rasterization import NoRasterization
+from tilelang.intrinsics import make_mma_swizzle_layout
+make_mma_swizzle_layout(None), driver.get_num_sms()
+CUDA("cuda")
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert "`tilelang.carver.arch.CUDA` is not supported" in result.stderr

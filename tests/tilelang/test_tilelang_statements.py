@@ -251,6 +251,7 @@ def test_maths_functions(run, dtype):
     }
     cases |= {"rsqrt": lambda x: x**-0.5, "sigmoid": lambda x: 1 / (1 + np.exp(-x)), "erf": np.vectorize(math.erf)}
     cases |= {"round": np.rint, "__exp": np.exp, "__log": np.log, "ieee_frcp": lambda x: 1 / x}
+    cases |= {"fast_rcp": lambda x: 1 / x, "ieee_frsqrt": lambda x: x**-0.5}
 
     @T.prim_func
     def main(X: T.Tensor(16, dtype), Y: T.Tensor((len(cases), 16), dtype)):
@@ -305,3 +306,19 @@ def test_print(run, device, capfd):
         "block (0), thread 0: Y[1, 1] = 99",
         "block (0), thread 1: 100%: 0.5",
     ]
+
+
+def test_helpers_on_bits_indices_and_threads(run):
+    @T.prim_func
+    def main(X: T.Tensor(4, "int64"), Y: T.Tensor((4, 4), "int32")):
+        with T.Kernel(1, threads=96, name="helpers"):
+            T.clear(Y)
+            for i in T.Parallel(4):
+                Y[0, i] = T.__ffs(T.__ldg(X[i]))
+                Y[1, i], Y[2, i] = T.index_to_coordinates(i * 2, [3, 5])
+            if T.likely(T.shuffle_elect(32)):
+                T.atomic_add(Y[3, 0], 1)
+
+    found = run(main, np.array([0, 1, 12, -(2**63)]))
+    assert found.tolist() == [[0, 1, 3, 64], [0, 0, 0, 1], [0, 2, 4, 1], [3, 0, 0, 0]]
+    assert tilelang.compile(main).program.kernels[0].name == "helpers"

@@ -84,3 +84,11 @@ def test_a_device_equals_its_alias():
     with wp.ScopedDevice("cpu"):
         assert wp.zeros(1).device == "cpu" and wp.get_device().is_cpu
     assert wp.zeros(1).device == wp.get_device("cuda") == "cuda:0"
+
+
+def test_without_a_copy_an_array_shares_its_data():
+    data = np.zeros((4, 3), np.float32)
+    wp.array(data[::2], dtype=wp.vec3, device="cpu", copy=False).fill_(1)
+    assert data[:, 0].tolist() == [1, 0, 1, 0]
+    with pytest.raises(TypeError, match=r"must be shared, but it holds float32"):
+        wp.array(data, dtype=int, device="cpu", copy=False)

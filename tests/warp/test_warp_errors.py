@@ -1,5 +1,7 @@
 """A fault in a kernel is reported at its line, under the exception type that Warp programs expect."""
 
+import importlib.util
+
 import pytest
 
 import tilec.warp as wp
@@ -107,5 +109,6 @@ def test_an_unsupported_kernel_does_not_fail_its_module():
 def test_an_unsupported_library_can_be_imported_but_not_used():
     from tilec.warp.optim import Adam
 
+    assert importlib.util.find_spec("tilec.warp.optim")
     with pytest.raises(UnsupportedError, match=r"wp\.optim\.Adam"):
         Adam([])

@@ -7,6 +7,7 @@ import pytest
 
 import tilec.warp as wp
 from tilec.build.exports import ExportOptions, GenericKernel
+from tilec.build.jit import JitKernel
 
 
 @wp.kernel
@@ -143,3 +144,26 @@ def test_export_gives_a_program_for_each_plausible_rank():
     assert forms(clear, backward=True, types={"x": wp.array[wp.vec2h]}, rank=2) == [(2, "forward")]
     with pytest.raises(GenericKernel, match="`x` has type Any"):
         forms(clear)
+
+
+def test_without_fuse_fp_a_product_is_rounded_before_it_is_added():
+    @wp.kernel(module="unique", module_options={"fuse_fp": False})
+    def residual(x: wp.array[float]):
+        x[0] = x[0] * x[0] - 1.0
+
+    x = wp.full(1, 1 + 2**-12)
+    wp.launch(residual, dim=1, inputs=[x])
+    (program,) = residual.__tilec_programs__(ExportOptions(rank=1))
+    assert x.list() == [2**-11] and "mul_rn" in JitKernel(program).source()
+
+
+def test_determinism_is_warned_of_only_where_floats_are_added_atomically(recwarn):
+    @wp.kernel(module="unique", module_options={"deterministic": wp.DeterministicMode.RUN_TO_RUN})
+    def total(x: wp.array[Any]):
+        x[0] += x[1]
+
+    wp.launch(total, dim=4, inputs=[wp.ones(2, dtype=int)])
+    assert not recwarn.list
+    with pytest.warns(UserWarning, match="adds floats atomically") as caught:
+        wp.launch(total, dim=4, inputs=[wp.ones(2)])
+    assert caught[0].filename == __file__

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
 from tilec.diagnostics import UnsupportedError
@@ -71,3 +74,9 @@ class Refused:
 
     def __repr__(self) -> str:
         return self._name
+
+
+def refuse_module(name: str, refused: Refused, **supported: Any) -> None:
+    """Let a file import the module `name`, and any name from it. Only those that are `supported` can be used."""
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(supported, __spec__=ModuleSpec(name, None), __getattr__=refused.__getattr__)

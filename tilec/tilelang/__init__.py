@@ -6,8 +6,7 @@ program                    from a function to IR
 kernel, decorator          `compile` and `jit`
 """
 
-from tilec.frontend.registry import Refused
-from tilec.tilelang import autotuner, language, layout, math, profiler, testing, transform, utils
+from tilec.tilelang import autotuner, carver, internals, language, layout, math, profiler, testing, transform, utils
 from tilec.tilelang.autotuner import autotune
 from tilec.tilelang.decorator import jit
 from tilec.tilelang.kernel import JITKernel, compile, par_compile
@@ -25,6 +24,7 @@ __all__ = [
     "TensorSupplyType",
     "autotune",
     "autotuner",
+    "carver",
     "cdiv",
     "compile",
     "disable_cache",
@@ -41,7 +41,7 @@ __all__ = [
     "utils",
 ]
 
-tvm, lower, engine = (Refused(f"tilelang.{name}", "tilec is not built on TVM") for name in ("tvm", "lower", "engine"))
+tvm, lower, engine = (internals.refused(name) for name in ("tvm", "lower", "engine"))
 
 
 def disable_cache() -> None:

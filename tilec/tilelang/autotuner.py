@@ -8,19 +8,19 @@ import os
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilec import ir
 from tilec.build.exports import ExportOptions, GenericKernel
 from tilec.build.tuning import PURPOSE, Building, Config, Tuning, as_json, file_for, read_winners, save_winner
 from tilec.runtime import get_device, view_of
-from tilec.tilelang.decorator import ARRAY_PROTOCOLS, JITFunction, cache_key
+from tilec.tilelang.decorator import ARRAY_PROTOCOLS, JITFunction, cache_key, jit
 from tilec.tilelang.kernel import JITKernel
 from tilec.tilelang.profiler import do_bench
-from tilec.tilelang.trials import INPUTS, Options, Search
+from tilec.tilelang.trials import INPUTS, Arguments, Options, Search
 
-__all__ = ["autotune", "set_autotune_inputs"]
+__all__ = ["AutoTuner", "autotune", "get_autotune_inputs", "set_autotune_inputs"]
 
 Configs = Sequence[Config]
 
@@ -35,9 +35,50 @@ def set_autotune_inputs(*inputs: Any) -> Iterator[None]:
         INPUTS.reset(token)
 
 
+def get_autotune_inputs() -> Sequence[Any] | None:
+    """The arguments that the enclosing `set_autotune_inputs` gave."""
+    return INPUTS.get()
+
+
 def autotune(*, configs: Configs | Callable[..., Configs], **options: Any) -> Callable[[JITFunction], Tuned]:
     """Goes above `tilelang.jit`. A call that gives any of the tuned constants itself searches nothing."""
     return lambda function: Tuned(function, configs, Options(**options))
+
+
+@dataclass(frozen=True)
+class AutotuneResult:
+    kernel: JITKernel
+    config: Config | None
+    latency: float | None
+    ref_latency: float | None
+
+
+class AutoTuner:
+    """`autotune` as an object, for a factory whose only parameters are the tuned ones."""
+
+    def __init__(self, fn: Callable[..., Any], configs: Configs | Callable[..., Configs]) -> None:
+        self._factory, self._configs = fn, configs
+        self._compile_args: dict[str, Any] = {}
+        self._options = Options()
+
+    @classmethod
+    def from_kernel(cls, kernel: Callable[..., Any], configs: Configs | Callable[..., Configs]) -> AutoTuner:
+        return cls(kernel, configs)
+
+    def set_compile_args(self, **options: Any) -> AutoTuner:
+        """Those of `tilelang.compile`."""
+        self._compile_args |= options
+        return self
+
+    def set_profile_args(self, **options: Any) -> AutoTuner:
+        """Those of `autotune`."""
+        self._options = replace(self._options, **options)
+        return self
+
+    def run(self, warmup: float = 25, rep: float = 100, **options: Any) -> AutotuneResult:
+        search_options = replace(self._options, warmup=warmup, rep=rep, **options)
+        kernel = Tuned(jit(self._factory, **self._compile_args), self._configs, search_options).compile()
+        return AutotuneResult(kernel, kernel.config, kernel.latency, kernel.ref_latency)
 
 
 class Tuned:
@@ -49,6 +90,9 @@ class Tuned:
         self.configs = configs if callable(configs) else list(configs)
         self._file = file_for(os.path.abspath(function.function.file))
         self._winners: dict[Hashable, Config] = {}
+        self._unspecialised = set(options.do_not_specialize or ())
+        if unknown := self._unspecialised - function.signature.parameters.keys():
+            raise ValueError(f"`do_not_specialize` has `{min(unknown)}`, which is no parameter of the function")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs, **self._winner(args, kwargs))
@@ -81,7 +125,9 @@ class Tuned:
         return configs
 
     def _winner(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
-        key = cache_key([args, dict(kwargs)])
+        named = {**dict(zip(self.function.signature.parameters, args, strict=False)), **kwargs}
+        kept = {name: value for name, value in named.items() if name not in self._unspecialised}
+        key = cache_key([kept, args[len(self.function.signature.parameters) :]])
         if key not in self._winners:
             configs = self._candidates(args, kwargs)
             given = {*list(self.function.signature.parameters)[: len(args)], *kwargs}
@@ -93,11 +139,16 @@ class Tuned:
         given = {**self.function.given(args, kwargs)}
         names = [name for name in self.function.signature.parameters if name in given and name not in tuned]
         names += sorted(given.keys() - self.function.signature.parameters.keys())
+        names = [name for name in names if name not in self._unspecialised]
         return f"{self.function.func.__qualname__}({', '.join(f'{name}={_text(given[name])}' for name in names)})"
 
     def _choose(self, configs: Configs, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
         def make(config: Config) -> JITKernel:
             return self.function.compile(*args, **kwargs, **config)
+
+        def given() -> Mapping[str, Any]:
+            """Asked only once a candidate has been made, by when the function's style is known."""
+            return {} if self.function.is_lazy() else self.function.given(args, kwargs)
 
         purpose, call = PURPOSE.get(), self._call_text(args, kwargs, configs[0])
         saved = read_winners(self._file).get(call, {})
@@ -111,14 +162,9 @@ class Tuned:
             kernel = make(known)
             kernel.config, kernel.latency = dict(known), saved.get("milliseconds")
             return known
-        return self._search(
-            call,
-            configs,
-            make,
-            {} if self.function.is_lazy(*args, **kwargs, **configs[0]) else self.function.given(args, kwargs),
-        )
+        return self._search(call, configs, make, given)
 
-    def _search(self, call: str, configs: Configs, make: Callable[..., JITKernel], given: Mapping[str, Any]) -> Config:
+    def _search(self, call: str, configs: Configs, make: Callable[..., JITKernel], given: Arguments) -> Config:
         purpose, options = PURPOSE.get(), self.search_options
         search = Search(call, options, purpose if isinstance(purpose, Tuning) else Tuning(), given)
         trials = search.run(configs, make)

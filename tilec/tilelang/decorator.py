@@ -12,6 +12,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +23,7 @@ from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import CompileError
 from tilec.frontend import Function, fault, suggest
 from tilec.runtime import view_of
-from tilec.tilelang.kernel import JITKernel, compile
+from tilec.tilelang.kernel import JITKernel, compile, compile_each
 from tilec.tilelang.parameters import Argument, TensorType, Undeclared, is_run_time
 from tilec.tilelang.program import PrimFunc, evaluate, exported
 from tilec.tilelang.scalars import Scalar, Symbol
@@ -46,7 +47,8 @@ class MissingArgument(Exception):
 
 def jit(func: Callable[..., Any] | PrimFunc | None = None, **options: Any) -> Any:
     """Compile a function once for each set of constants. The options are those of `tilelang.compile`."""
-    options.pop("debug_root_path", None)
+    if options.pop("debug_root_path", None):
+        warnings.warn("`debug_root_path` has no effect; see get_kernel_source() or `tilec show`", stacklevel=2)
     inspect.signature(compile).bind(None, **options)
     if isinstance(func, PrimFunc):
         return compile(func, **options)
@@ -108,8 +110,11 @@ class JITFunction(PicklesByName):
     def get_kernel_source(self, /, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).get_kernel_source()
 
-    def par_compile(self, configs: Iterable[Any], num_workers: int | None = None) -> list[JITKernel]:
-        return [self.compile(**config) if isinstance(config, Mapping) else self.compile(*config) for config in configs]
+    def par_compile(
+        self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
+    ) -> list[JITKernel | None]:
+        calls = (((), config) if isinstance(config, Mapping) else (config, {}) for config in configs)
+        return compile_each((functools.partial(self.compile, *args, **kwargs) for args, kwargs in calls), ignore_error)
 
     def given(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         positional = dict(zip(self.signature.parameters, args, strict=False))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from tilec import ir
 from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import UnsupportedError
 from tilec.runtime import HOST, Array, Layout, View, get_device, view_of
-from tilec.tilelang.builtins.annotations import configs_from_flags
 from tilec.tilelang.parameters import Argument
 from tilec.tilelang.profiler import Profiler, TensorSupplyType
 from tilec.tilelang.program import PrimFunc, exported
 from tilec.tilelang.scalars import Symbol
+from tilec.tilelang.transform import configs_from_flags
 
 if TYPE_CHECKING:
     from tilec.build.exports import ExportOptions
@@ -76,12 +77,14 @@ class JITKernel(PicklesByName):
         """The CUDA text of its fastest variant for the current device."""
         return self._kernel.source()
 
+    kernel_source = property(get_kernel_source)
+
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         return Profiler(self, tensor_supply_type)
 
-    def run_once(self) -> Any:
-        """Run it on made-up inputs."""
-        return self.get_profiler().run_once()
+    def run_once(self, func: Callable[..., Any] | None = None) -> Any:
+        """Run it, or `func`, on made-up inputs."""
+        return self.get_profiler().run_once(func)
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
         return exported(self.program, options)
@@ -139,7 +142,24 @@ def compile(
 
 
 def par_compile(
-    funcs: Iterable[PrimFunc], *args: Any, num_workers: int | None = None, ignore_error: bool = False, **options: Any
-) -> list[JITKernel]:
-    """`compile` for each of several programs."""
-    return [compile(func, *args, **options) for func in funcs]
+    funcs: Iterable[PrimFunc],
+    *args: Any,
+    num_workers: int | None = None,
+    ignore_error: bool = False,
+    executor: str = "thread",
+    **options: Any,
+) -> list[JITKernel | None]:
+    """`compile` for each of several programs. With `ignore_error`, one that fails gives None."""
+    return compile_each((partial(compile, func, *args, **options) for func in funcs), ignore_error)
+
+
+def compile_each(jobs: Iterable[Callable[[], JITKernel]], ignore_error: bool) -> list[JITKernel | None]:
+    def or_none(job: Callable[[], JITKernel]) -> JITKernel | None:
+        try:
+            (kernel := job()).get_kernel_source()  # one that does not fit the device fails only here
+        except Exception as error:  # a factory may refuse its arguments in any way
+            warnings.warn(f"a kernel is left out: {error}", stacklevel=1)
+            return None
+        return kernel
+
+    return [or_none(job) if ignore_error else job() for job in jobs]

@@ -86,13 +86,18 @@ def make_swizzled_layout(buffer: Any, k_major: bool = True, allow_pad: bool = Tr
     return OnChipLayout()
 
 
+def any_swizzle(*args: Any, **kwargs: Any) -> OnChipLayout:
+    """A layout for a shared tile, which tilec arranges for itself all the same."""
+    return OnChipLayout()
+
+
 def make_linear_layout(buffer: Any) -> Layout:
     return Layout(buffer.shape, lambda *indices: indices)
 
 
 def __getattr__(name: str) -> Any:
     if name.startswith("make_") and "swizzle" in name:
-        return lambda *args, **kwargs: OnChipLayout()
+        return any_swizzle
     if name.startswith("make_") or name == "Fragment":
         return Refused(f"tilelang.layout.{name}", "tilec chooses the layouts of fragments itself")
     raise AttributeError(f"module 'tilelang.layout' has no attribute '{name}'")

@@ -15,7 +15,7 @@ import numpy as np
 from tilec import ir
 from tilec.runtime import get_device
 from tilec.tilelang.parameters import Argument
-from tilec.tilelang.utils.tensor import torch_assert_close
+from tilec.tilelang.utils.tensor import assert_values_close, torch_assert_close
 
 if TYPE_CHECKING:
     from tilec.tilelang.kernel import JITKernel
@@ -49,7 +49,7 @@ def do_bench(
 ) -> Any:
     """The milliseconds that a call takes, with a cold cache. `warmup` and `rep` are the milliseconds to spend.
 
-    On the emulator it times a single call, which says nothing about a GPU.
+    Every `backend` times with events. On the emulator it times a single call, which says nothing about a GPU.
     """
     if return_mode not in SUMMARIES:
         raise ValueError(f"`return_mode` must be one of {', '.join(SUMMARIES)}, not {return_mode!r}")
@@ -150,7 +150,7 @@ class Profiler:
             raise AssertionError(f"the kernel gives {len(actual)} output(s), but the reference gives {len(expected)}")
         for ours, theirs in zip(actual, expected, strict=True):
             if theirs is not None:
-                torch_assert_close(
+                assert_values_close(
                     ours, theirs, rtol, atol, max_mismatched_ratio, base_name="the kernel", ref_name="the reference"
                 )
 

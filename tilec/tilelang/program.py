@@ -16,7 +16,7 @@ from tilec.tilelang.rules import TileLang
 from tilec.tilelang.scalars import Symbol, describe
 from tilec.tilelang.script import script
 from tilec.tilelang.trace import Trace
-from tilec.tilelang.transform import kernel_annotations
+from tilec.tilelang.transform import configured
 
 if TYPE_CHECKING:
     from tilec.build.exports import ExportOptions
@@ -92,8 +92,8 @@ class PrimFunc(PicklesByName):
         if self._strays:
             hint = "the launcher only starts kernels; move this inside one"
             raise UnsupportedError("this runs outside any T.Kernel", self._strays[0].location, hint=hint)
-        options = kernel_annotations({**self._trace.pass_configs, **(pass_configs or {})})
-        kernels = tuple(kernel.replace(annotations={**kernel.annotations, **options}) for kernel in self._trace.kernels)
+        configs = {**self._trace.pass_configs, **(pass_configs or {})}
+        kernels = tuple(configured(kernel, configs) for kernel in self._trace.kernels)
         params = tuple(_param(param, position in outputs) for position, param in enumerate(self.params))
         workspaces, doc = tuple(self._trace.workspaces), self.__doc__ or ""
         program = ir.Program(

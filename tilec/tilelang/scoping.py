@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from tilec.frontend import Unavailable, known
@@ -18,3 +19,10 @@ def is_symbolic(value: Any) -> bool:
 def ended(name: str) -> Unavailable:
     hint = f"to carry a value out of a loop or branch, declare `{name} = T.alloc_var(dtype)` before it"
     return Unavailable(f"`{name}` was bound in a block that has ended", hint)
+
+
+def end_bindings(names: dict[str, Any], before: Mapping[str, Any], but: type | tuple[type, ...] = ()) -> None:
+    """At the end of a `with`: the run-time values that it has bound are gone, apart from those of the types `but`."""
+    for name, held in names.items():
+        if held is not before.get(name) and is_symbolic(held) and not isinstance(held, but):
+            names[name] = ended(name)

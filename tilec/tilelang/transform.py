@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import re
+import warnings
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
 
+from tilec import ir
 from tilec.frontend import suggest
+from tilec.frontend.fusing import without_fusing
+
+NO_FUSING = "tilec.no_fusing"  # what `--fmad=false` sets
+_ANNOTATIONS = {
+    "tl.enable_fast_math": ("fast_math", True),
+    "tl.disable_tma_lower": ("tma", False),
+    "tl.disable_wgmma": ("wgmma", False),
+}
 
 _SWITCHES = """
     TL_DISABLE_TMA_LOWER TL_DISABLE_WARP_SPECIALIZED TL_DISABLE_WGMMA TL_ENABLE_FAST_MATH TL_DISABLE_FAST_MATH
     TL_DISABLE_THREAD_STORAGE_SYNC TL_CONFIG_INDEX_BITWIDTH TL_DISABLE_VECTORIZE_256 TL_ENABLE_ASYNC_COPY
     TL_ENABLE_VECTORIZE_PLANNER_VERBOSE TL_REDUCER_FORCE_BASELINE TL_DISABLE_BUFFER_INIT_CHECK TL_SIMPLIFY
-    TL_SIMPLIFY_ENABLE_LET_INLINE TL_DISABLE_SAFE_MEMORY_ACCESS
+    TL_SIMPLIFY_ENABLE_LET_INLINE TL_DISABLE_SAFE_MEMORY_ACCESS TL_DEVICE_COMPILE_FLAGS
 """
 
 
@@ -26,7 +37,7 @@ class _OpenEnum(type(StrEnum)):  # type: ignore[misc]
     """TileLang adds switches with each release. An unknown one is accepted, unless it looks like a slip of the pen."""
 
     def __getattr__(cls, name: str) -> str:
-        if name.startswith(("TL_", "TIR_", "CUDA_")) and not suggest(name, _MEANINGFUL, cutoff=0.9):
+        if name.startswith(("TL_", "TIR_", "CUDA_", "ARITH_")) and not suggest(name, _MEANINGFUL, cutoff=0.9):
             return name.lower().replace("_", ".", 1)
         raise AttributeError(f"there is no pass config `{name}`", name=name, obj=cls)
 
@@ -35,16 +46,21 @@ class _OpenKey(_Key, metaclass=_OpenEnum):
     pass
 
 
-_MEANINGFUL = ("TL_ENABLE_FAST_MATH", "TL_DISABLE_TMA_LOWER", "TL_DISABLE_WGMMA")
+_MEANINGFUL = ("TL_ENABLE_FAST_MATH", "TL_DISABLE_TMA_LOWER", "TL_DISABLE_WGMMA", "TL_DEVICE_COMPILE_FLAGS")
 PassConfigKey: Any = _OpenKey("PassConfigKey", _SWITCHES.split())  # type: ignore[call-arg]
 
 
-def kernel_annotations(pass_configs: Mapping[str, Any]) -> dict[str, bool]:
-    meanings = {
-        "tl.enable_fast_math": {"fast_math": True},
-        "tl.disable_tma_lower": {"tma": False},
-        "tl.disable_wgmma": {"wgmma": False},
-    }
-    return {
-        name: value for key, meaning in meanings.items() if pass_configs.get(key) for name, value in meaning.items()
-    }
+def configs_from_flags(flags: Any) -> dict[str, bool]:
+    """What flags for the CUDA compiler ask for. Of those that change results, only flushing can't be had."""
+    text = flags if isinstance(flags, str) else " ".join(flags or ())
+    if re.search(r"-ftz[= ]true", text):
+        warnings.warn("the flag `--ftz=true` has no effect: tilec keeps subnormal numbers", stacklevel=1)
+    patterns = {"tl.enable_fast_math": "use_fast_math", NO_FUSING: "-fmad[= ]false"}
+    return {key: True for key, pattern in patterns.items() if re.search(pattern, text)}
+
+
+def configured(kernel: ir.Kernel, pass_configs: Mapping[str, Any]) -> ir.Kernel:
+    configs = {**configs_from_flags(pass_configs.get("tl.device_compile_flags")), **pass_configs}
+    asked = {name: value for key, (name, value) in _ANNOTATIONS.items() if configs.get(key)}
+    body = without_fusing(kernel.body) if configs.get(NO_FUSING) else kernel.body
+    return kernel.replace(body=body, annotations={**kernel.annotations, **asked})

@@ -15,9 +15,11 @@ from tilec.build.workers import attempt_all
 from tilec.runtime import get_device
 from tilec.tilelang.kernel import JITKernel
 from tilec.tilelang.profiler import TensorSupplyType, do_bench
-from tilec.tilelang.utils.tensor import torch_assert_close
+from tilec.tilelang.time_limit import time_limit
+from tilec.tilelang.utils.tensor import assert_values_close
 from tilec.toolchain.nvrtc import compile_cuda
 
+Arguments = Callable[[], Mapping[str, Any]]  # gives those of an eager function's call, by name
 INPUTS: ContextVar[Sequence[Any] | None] = ContextVar("autotune_inputs", default=None)
 
 
@@ -27,7 +29,7 @@ class Options:
 
     warmup: float = 25
     rep: float = 100
-    timeout: float = 100  # accepted, and not used
+    timeout: float = 100  # seconds, for one candidate
     supply_type: TensorSupplyType = TensorSupplyType.Auto
     ref_prog: Callable[..., Any] | None = None
     supply_prog: Callable[..., Sequence[Any]] | None = None
@@ -36,13 +38,16 @@ class Options:
     max_mismatched_ratio: float = 0.01
     skip_check: bool = False
     manual_check_prog: Callable[..., Any] | None = None
-    cache_input_tensors: bool = False
+    do_not_specialize: Sequence[str] | None = None  # the arguments whose values share one winner
+    cache_input_tensors: bool = False  # these three only shorten TileLang's own search
+    early_stop: bool = False
+    early_stop_factor: float = 2.0
 
 
 class Search:
     """With no reference, candidates check each other: those that give the commonest result are taken to be right."""
 
-    def __init__(self, call: str, options: Options, tuning: Tuning, given: Mapping[str, Any]) -> None:
+    def __init__(self, call: str, options: Options, tuning: Tuning, given: Arguments) -> None:
         self.call, self.options, self.tuning, self.given = call, options, tuning, given
         self.kernels: dict[int, JITKernel] = {}  # by the position of their config
         self._made_up: dict[str, Sequence[Any]] = {}  # inputs, by their types
@@ -65,7 +70,8 @@ class Search:
         for done, (position, kernel) in enumerate(self.kernels.items()):
             self.tuning.on_progress(f"Timing {self.call}", done, len(self.kernels))
             try:
-                self._try(kernel, trials[position])
+                with time_limit(self.options.timeout if is_timed else 0):
+                    self._try(kernel, trials[position])
             except (RuntimeError, AssertionError) as error:
                 trials[position].failure = error
                 continue
@@ -78,9 +84,9 @@ class Search:
 
     def inputs(self, kernel: JITKernel) -> list[Any]:
         """Copies, as trials must not write to the caller's arrays, nor see what the one before them wrote."""
-        inputs = INPUTS.get()
-        if inputs is None and not self.options.supply_prog and all(param.name in self.given for param in kernel.inputs):
-            inputs = [self.given[param.name] for param in kernel.inputs]
+        inputs, given = INPUTS.get(), self.given()
+        if inputs is None and not self.options.supply_prog and all(param.name in given for param in kernel.inputs):
+            inputs = [given[param.name] for param in kernel.inputs]
         if inputs is None:
             types = str([(param.dtype, *map(str, getattr(param, "extents", ()))) for param in kernel.inputs])
             if types not in self._made_up:
@@ -118,7 +124,7 @@ class Search:
         ours, theirs, options = torch.as_tensor(ours), torch.as_tensor(theirs), self.options
         try:
             if ours.shape == theirs.shape:  # scratch whose shape follows the config can't be compared
-                torch_assert_close(ours, theirs, options.rtol, options.atol, options.max_mismatched_ratio)
+                assert_values_close(ours, theirs, options.rtol, options.atol, options.max_mismatched_ratio)
         except AssertionError:
             return False
         return True

@@ -10,9 +10,9 @@ host        arrays, devices, launches, the tape and graphs
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
+from tilec.frontend.registry import refuse_module as _refuse_module
 from tilec.warp import config, types
 from tilec.warp.builtins import BUILTINS as _BUILTINS
 from tilec.warp.builtins.unsupported import LIBRARIES as _LIBRARIES
@@ -78,7 +78,8 @@ from tilec.warp.values.structs import struct
 LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR = 10, 20, 30, 40
 adjoint = _Adjoints()
 Scalar = Float = Int = Any  # for generic parameters
-sys.modules.update({f"{__name__}.{name}": _BUILTINS.entries[name].value for name in _LIBRARIES})
+for _name in _LIBRARIES:
+    _refuse_module(f"{__name__}.{_name}", _BUILTINS.entries[_name].value)
 
 
 def init() -> None:

@@ -15,12 +15,14 @@ enable_backward = True
 max_unroll = 16
 mode = "release"  # under "debug", kernels check their `assert` statements
 
+# tilec can't do as these two ask, and warns when it compiles a kernel for which that matters.
+verify_fp = False
+deterministic = DeterministicMode.NOT_GUARANTEED
+
 # Accepted so that existing programs run. They change nothing: tilec prints nothing, and every device has real blocks.
 quiet = False
 verbose = False
 log_level = 20
-verify_fp = False
 verify_cuda = False
 llvm_cuda = False
 enable_cpu_blocks = True
-deterministic = DeterministicMode.NOT_GUARANTEED

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilec import ir
-from tilec.tilelang.layout import Layout, OnChipLayout
+from tilec.tilelang.layout import Layout, OnChipLayout, any_swizzle
 from tilec.tilelang.registry import LANGUAGE, builtin
 from tilec.tilelang.scalars import as_constant, convert, describe
 from tilec.tilelang.tensors import Tensor
 from tilec.tilelang.trace import launch, trace
+from tilec.tilelang.transform import configs_from_flags
 
 GROUP = "Annotations"
 HINTS = {
@@ -20,11 +21,13 @@ HINTS = {
     """,
     "tilec checks at each launch whether arguments overlap": "annotate_restrict_buffers",
     "copies and products are complete wherever their results are used": """
-        wait_wgmma fence_proxy_async ptx_commit_group ptx_wait_group
+        wait_wgmma fence_proxy_async ptx_commit_group ptx_wait_group tma_store_arrive
     """,
-    "it only tunes TileLang's own compiler": "annotate_l2_hit_ratio func_attr",
+    "it only tunes TileLang's own compiler": "annotate_l2_hit_ratio annotate_ws_pipeline_depth func_attr",
+    "it only warms a cache": "prefetch_l1 prefetch_l2 prefetchu_l1",
 }
 LANGUAGE.add("Layout", Layout, GROUP)
+LANGUAGE.add("make_mma_swizzle_layout", any_swizzle, GROUP)
 
 
 def _tensor(key: Any) -> Tensor:
@@ -76,13 +79,8 @@ def annotate_pass_configs(configs: Mapping[str, Any]) -> None:
 
 @builtin(GROUP)
 def annotate_compile_flags(flags: Any) -> None:
-    """Set `compile_flags` from within the program. Only `--use_fast_math` means anything to tilec."""
+    """Set `compile_flags` from within the program. `--use_fast_math` and `--fmad=false` count."""
     trace().pass_configs.update(configs_from_flags(flags))
-
-
-def configs_from_flags(flags: Any) -> dict[str, bool]:
-    text = flags if isinstance(flags, str) else " ".join(flags or ())
-    return {"tl.enable_fast_math": True} if "use_fast_math" in text else {}
 
 
 def _hint(reason: str) -> Callable[..., None]:

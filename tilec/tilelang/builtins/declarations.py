@@ -63,7 +63,7 @@ class Macro:
         return Variable(value.tensor, [builder().let(index) for index in value.indices])
 
 
-@builtin(GROUP)
+@builtin(GROUP, "inline")
 def macro(func: Callable[..., Any] | None = None) -> Any:
     """A function that is inlined at each call. Scalars pass by value, and tensors by reference."""
     return macro if func is None else Macro(func)
@@ -145,7 +145,7 @@ def empty(*shape: Any, dtype: Any = None) -> Tensor:
     return output
 
 
-@builtin(GROUP, "match_buffer")
+@builtin(GROUP, "match_buffer", "make_tensor_from_addr")
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Tensor:
     """A tensor laid over an address, such as a `T.ptr` parameter or element, or over another tensor's `.data`."""
     if isinstance(ptr, Tensor):

@@ -18,7 +18,7 @@ from tilec.tilelang.dtypes import DataType
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.roles import WantRegisters
 from tilec.tilelang.scalars import as_constant, as_index, describe
-from tilec.tilelang.scoping import ended, is_symbolic
+from tilec.tilelang.scoping import end_bindings
 from tilec.tilelang.tensors import Element, Indices, Tensor
 from tilec.tilelang.trace import annotated, builder, launch, require_block
 
@@ -47,9 +47,7 @@ def ws(*warp_group_idx: Any) -> Iterator[None]:
     flags = [label.flag for loop in frame.loops for label in (loop.end, loop.next_pass) if label and label.flag]
     if any(access.writes and access.view in flags for access in ir.accesses_in(tuple(body))):
         raise UnsupportedError("`break` and `continue` can't leave a `with T.ws(...)`", hint="put the loop inside it")
-    for name, held in frame.scope.names.items():
-        if held is not names.get(name) and is_symbolic(held):
-            frame.scope.names[name] = ended(name)
+    end_bindings(frame.scope.names, names)
     tests = [ir.call("eq", ir.THREAD // WARP_GROUP, group) for group in groups]
     is_member = reduce(lambda some, other: ir.call("or", some, other), tests)
     build.emit(ir.If(is_member, tuple(body), location=location, annotations={"team": True}))
@@ -110,6 +108,13 @@ def mbarrier_expect_tx(mbarrier: Any, tx: Any) -> None:
     """Checked, and adds nothing: only T.tma_copy delivers bytes, and it makes its barrier expect them itself."""
     _mbarrier(mbarrier, "T.mbarrier_expect_tx")
     as_index(tx, "a count of bytes")
+
+
+@builtin(GROUP)
+def mbarrier_arrive_expect_tx(mbarrier: Any, tx: Any) -> None:
+    """`T.mbarrier_expect_tx`, and then `T.mbarrier_arrive`."""
+    mbarrier_expect_tx(mbarrier, tx)
+    mbarrier_arrive(mbarrier)
 
 
 @builtin(GROUP)

@@ -16,7 +16,7 @@ from tilec.tilelang.registry import builtin
 from tilec.tilelang.roles import form_roles
 from tilec.tilelang.scalars import as_constant, as_index, as_ir, for_user, wrap
 from tilec.tilelang.schedules import apply_schedule
-from tilec.tilelang.scoping import ended, is_symbolic
+from tilec.tilelang.scoping import end_bindings
 from tilec.tilelang.teams import share_with_the_block
 from tilec.tilelang.trace import Launch, ReachedKernel, builder, launch, trace
 
@@ -26,16 +26,16 @@ MAX_THREADS, WARP, WARP_GROUP = 1024, 32, 128
 
 @builtin(GROUP, name="Kernel")
 @contextmanager
-def kernel(*blocks: Any, threads: Any = None, **unsupported: Any) -> Iterator[Any]:
+def kernel(*blocks: Any, threads: Any = None, name: str | None = None, **unsupported: Any) -> Iterator[Any]:
     """Launch the body on a grid of blocks, and bind the block's index along each of up to three axes."""
     state, build, frame = trace(), builder(), current().frame
     if state.is_survey:
         raise ReachedKernel
-    for name, value in unsupported.items():
-        if name not in ("cluster_dims", "prelude", "is_cpu"):
-            raise TypeError(f"Kernel() got an unexpected keyword argument '{name}'")
+    for keyword, value in unsupported.items():
+        if keyword not in ("cluster_dims", "prelude", "is_cpu"):
+            raise TypeError(f"Kernel() got an unexpected keyword argument '{keyword}'")
         if value:
-            raise UnsupportedError(f"`{name}=` is not supported by tilec")
+            raise UnsupportedError(f"`{keyword}=` is not supported by tilec")
     if state.launch or len(build.blocks) > 1:
         raise CompileError("a T.Kernel can't stand inside another, or under run-time control flow")
     grid = _grid(blocks[0] if len(blocks) == 1 and isinstance(blocks[0], Sequence) else blocks)
@@ -47,12 +47,11 @@ def kernel(*blocks: Any, threads: Any = None, **unsupported: Any) -> Iterator[An
         state.checks.clear()
         yield wrap(opened.blocks[0]) if len(grid) == 1 else tuple(map(wrap, opened.blocks))
     state.launch = None
-    for name, held in frame.scope.names.items():
-        if held is not names.get(name) and is_symbolic(held) and not isinstance(held, Argument):
-            frame.scope.names[name] = ended(name)
-    for index, name in zip(opened.blocks, ("bx", "by", "bz"), strict=False):
-        index.name = index.name if index.name.strip("_") else name
-    name, block_dim = f"{state.name}_{len(state.kernels)}" if state.kernels else state.name, math.prod(opened.threads)
+    end_bindings(frame.scope.names, names, but=Argument)
+    for index, default in zip(opened.blocks, ("bx", "by", "bz"), strict=False):
+        index.name = index.name if index.name.strip("_") else default
+    name = name or (f"{state.name}_{len(state.kernels)}" if state.kernels else state.name)
+    block_dim = math.prod(opened.threads)
     ops = form_roles(apply_schedule(_apply_annotations(tuple(body), opened)), block_dim)
     ops = settle_thread_stores(share_with_the_block(ops, block_dim))
     facts: dict[str, Any] = {"declared_bytes": opened.shared_bytes, "annotations": opened.annotations}

@@ -213,9 +213,19 @@ def panel_order(tile: Any, domain: Sequence[Any], width: Any) -> list[Any]:
 class Persistent(_RunTimeLoop):
     """Worker `index` of `wave_size` takes every `wave_size`-th tile of the domain, walking the last axis in panels."""
 
-    def __init__(self, domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> None:
+    def __init__(
+        self,
+        domain: Sequence[Any],
+        wave_size: Any,
+        index: Any,
+        group_size: Any = 8,
+        num_stages: int = 0,
+        *,
+        annotations: Annotations = None,
+    ) -> None:
         self.domain, self.group_size = list(domain), group_size
-        self.tiles = Serial(index, math.prod(self.domain), wave_size)
+        hints = {"num_stages": as_constant(num_stages, "`num_stages`")} if num_stages else {}
+        self.tiles = Serial(index, math.prod(self.domain), wave_size, annotations, **hints)
 
     @contextmanager
     def open(self, names: Sequence[str]) -> Iterator[Any]:

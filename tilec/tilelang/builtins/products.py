@@ -52,9 +52,13 @@ def gemm(
     k_pack: int = 1,
     wg_wait: int = 0,
     annotations: Mapping[str, Any] | None = None,
+    *,
+    mbar: Any = None,
 ) -> None:
     """`C += A @ B`, or `C = A @ B` under `clear_accum`. float32 operands are multiplied at TF32 precision."""
     require_block("T.gemm")
+    if mbar is not None:
+        raise NotImplementedError("`mbar=` is for the products of later GPUs; here T.gemm is complete when it returns")
     left, right, result = (region_of(operand, "an operand of T.gemm") for operand in (A, B, C))
     if not result.tensor.is_direct:
         raise NotImplementedError("the result of T.gemm can't be a view of another dtype")

@@ -2,16 +2,33 @@
 
 from tilec.tilelang.registry import LANGUAGE
 
-PREFIXES = ("ptx_", "tvm_", "ldg", "stg", "tcgen05", "rng_", "pdl_", "cluster_", "initialize_", "warpgroup_")
+PREFIXES = (
+    "ptx_",
+    "tvm_",
+    "ldg",
+    "stg",
+    "lds",
+    "sts",
+    "tcgen05",
+    "rng_",
+    "pdl_",
+    "clc_",
+    "cluster_",
+    "initialize_",
+    "warpgroup_",
+)
 
 LANGUAGE.refuse(
     "Other GPUs and hardware features",
     """alloc_tmem alloc_descriptor alloc_wgmma_desc alloc_cluster_barrier ClusterKernel gemm_sp gemm_sp_v2
-    gemm_blockscaled copy_cluster tma_gather4 tma_scatter4 sync_grid sync_global""",
+    gemm_blockscaled copy_cluster tma_gather4 tma_scatter4 sync_grid sync_global wgmma_gemm_sp deallocate_tmem
+    block_rank_in_cluster get_cluster_id get_cluster_ids""",
 )
 LANGUAGE.refuse(
     "Raw CUDA and TVM",
     """CUDASourceCodeKernel call_extern call_pure_extern call_intrin call_packed import_source access_ptr address_of
-    attr comm_reducer thread_binding launch_thread block Ramp Broadcast Shuffle""",
+    attr comm_reducer thread_binding launch_thread block sblock Ramp Broadcast Shuffle Call alloc_buffer decl_buffer
+    TensorCoreIntrinEmitter activemask match_any_sync match_all_sync named_barrier_arrive cp_async_barrier_noinc
+    tma_load create_tma_descriptor thread_return""",
 )
 LANGUAGE.refuse("Thread layouts", "Fragment PartialFragment", "tilec chooses the layouts of fragments itself")

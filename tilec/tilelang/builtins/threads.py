@@ -11,7 +11,7 @@ from tilec.ir.handovers import NamedBarrier
 from tilec.tilelang.builtins.launches import WARP
 from tilec.tilelang.builtins.reductions import combine, combiner
 from tilec.tilelang.registry import LANGUAGE, builtin
-from tilec.tilelang.scalars import Scalar, as_ir, convert, truth, wrap
+from tilec.tilelang.scalars import Scalar, as_constant, as_ir, convert, truth, wrap
 from tilec.tilelang.trace import builder, launch, require_block
 
 GROUP = "Threads"
@@ -115,6 +115,13 @@ def any_sync(predicate: Any, mask: Any = ALL_LANES) -> Scalar:
 def all_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
     """1 if the predicate holds in every lane."""
     return 1 - any_sync(wrap(ir.call("not", truth(predicate))), mask)
+
+
+@builtin(GROUP)
+def shuffle_elect(thread_extent: Any) -> Any:
+    """True in one thread of each group of this many; with 0, in one thread of the block."""
+    size = as_constant(thread_extent, "`thread_extent`") or math.prod(launch("T.shuffle_elect").threads)
+    return wrap(ir.THREAD) % size == 0
 
 
 def _warp_reduction(kind: str) -> Callable[[Any], Scalar]:

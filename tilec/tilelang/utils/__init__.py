@@ -1,1 +1,5 @@
 """Helpers for host code."""
+
+from tilec.tilelang.utils import device, tensor
+
+__all__ = ["device", "tensor"]

@@ -58,6 +58,7 @@ class Options(NamedTuple):
     max_unroll: int
     mode: str
     fast_math: bool
+    fuse_fp: bool
 
 
 class Adjoints:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from tilec import ir
 from tilec.diagnostics import Location, UnsupportedError
 from tilec.frontend import Function, Stage, fault
+from tilec.frontend.fusing import without_fusing
 from tilec.ir import ArrayParam, Builder, Expr, ScalarParam, Var
 from tilec.warp.compiler import functions
 from tilec.warp.compiler.dialect import Options, WarpDialect
@@ -64,6 +65,7 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
     else:
         with launch.if_live():  # with no tile op to reach, the idle threads can simply leave
             build.emit(*_unguarded(tuple(body), launch.is_live))
+    ops = with_register_layouts(with_even_loops(build.finish()), form.block_dim)
     is_dense = {param.buffer: param.dense for param in params if isinstance(param, ArrayParam)}
     params += [ArrayParam(gradient, dense=is_dense[buffer]) for buffer, gradient in launch.array_gradients.items()]
     kernel = ir.Kernel(
@@ -71,7 +73,7 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
         grid,
         blocks,
         form.block_dim,
-        with_register_layouts(with_even_loops(build.finish()), form.block_dim),
+        ops if options.fuse_fp else without_fusing(ops),
         declared_bytes=launch.frame.declared_bytes,
         convergent=form.trusted,
         location=function.location,

@@ -10,23 +10,27 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tilec import runtime
+from tilec import ir, runtime
 from tilec.runtime.views import dense_strides
 from tilec.warp.host.conversion import element_bytes, folded_shape, host_elements, inferred_type
-from tilec.warp.host.devices import get_device
+from tilec.warp.host.devices import Device, get_device
 from tilec.warp.values.annotations import MAX_RANK, ArrayType, open_element_type
 from tilec.warp.values.elements import ElementType
-from tilec.warp.values.scalars import element_type
+from tilec.warp.values.scalars import SCALAR_TYPES, element_type
 from tilec.warp.values.structs import Struct
 
 
 class array:
     """An array of 1 to 4 dimensions: a copy of `data`, uninitialised memory of a `shape`, or the memory at `ptr`.
 
-    With none of those, `wp.array(dtype=T, ndim=n)` is a type, as are `wp.array[T]` and `wp.array2d[T]`.
+    With `copy=False` it shares the memory of `data`. With none of those, `wp.array(dtype=T, ndim=n)` is a type, as are
+    `wp.array[T]` and `wp.array2d[T]`.
     """
 
     _rank: ClassVar[int | None] = None
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    ptr: int
 
     def __new__(cls, data: Any = None, dtype: Any = Any, shape: Any = None, *rest: Any, **options: Any) -> Any:
         if data is None and shape is None:
@@ -56,6 +60,9 @@ class array:
         capacity: int | None = None,
     ) -> None:
         self.device, self.retain_grad = get_device(device), retain_grad
+        if data is not None and not copy:
+            shared = _sharing(data, dtype, shape, self.device)
+            dtype, shape, strides, ptr, owner, data = shared.dtype, shared.shape, shared.strides, shared.ptr, data, None
         if isinstance(data, array):
             data, dtype = data.numpy(), data.dtype if dtype in (Any, None) else dtype
         if dtype in (Any, None):
@@ -309,6 +316,33 @@ def wrap(view: runtime.View, element: ElementType, device: Any, owner: object) -
         raise ValueError(f"the last axes of the shape {layout.shape} do not hold densely packed {element.__name__}")
     strides = [stride * size for stride in layout.strides[:rank]] or None
     return array(None, element, folded_shape(layout.shape, element), strides, view.address, device=device, owner=owner)
+
+
+def as_array(source: Any, dtype: Any = None) -> array:
+    """Another library's array as one of ours. Its trailing axes fold into a vector or matrix `dtype`."""
+    try:
+        view = runtime.view_of(source)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"it {error}") from None
+    if (scalar := SCALAR_TYPES.get(ir.DTYPES.get(view.layout.dtype))) is None:  # type: ignore[arg-type]
+        raise TypeError(f"there is no element type for {view.layout.dtype}")
+    element = scalar if dtype is None else element_type(dtype)
+    if element._layout_.base != scalar._layout_:
+        raise TypeError(f"it holds {scalar.__name__}, which cannot be viewed as {element.__name__}")
+    device = "cpu" if view.layout.place == runtime.HOST else f"cuda:{view.layout.place or 0}"
+    return wrap(view, element, device, source)
+
+
+def _sharing(data: Any, dtype: Any, shape: Any, device: Device) -> array:
+    """The array over `data` that `copy=False` asks for, or an error if that would take a copy."""
+    wanted = None if dtype in (Any, None) else dtype
+    try:
+        shared = data if isinstance(data, array) and wanted in (None, data.dtype) else as_array(data, wanted)
+    except TypeError as error:
+        raise TypeError(f"with copy=False the memory of `data` must be shared, but {error}") from None
+    if shared.device.native.place != device.native.place:
+        raise ValueError(f"with copy=False the memory of `data` must be shared, but it is not on {device}")
+    return shared if shape is None or _checked_shape(shape) == shared.shape else shared.reshape(shape)
 
 
 def _checked_rank(rank: int) -> int:

@@ -5,25 +5,9 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from tilec import ir, runtime
-from tilec.warp.host.arrays import array, wrap
+from tilec.warp.host.arrays import array, as_array
 from tilec.warp.host.devices import Device, Stream, get_device
 from tilec.warp.values.scalars import SCALAR_TYPES, Scalar, element_type
-
-
-def as_array(source: Any, dtype: Any = None) -> array:
-    """Another library's array as one of ours. Its trailing axes fold into a vector or matrix `dtype`."""
-    try:
-        view = runtime.view_of(source)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"it {error}") from None
-    if (scalar := SCALAR_TYPES.get(ir.DTYPES.get(view.layout.dtype))) is None:  # type: ignore[arg-type]
-        raise TypeError(f"there is no element type for {view.layout.dtype}")
-    element = scalar if dtype is None else element_type(dtype)
-    if element._layout_.base != scalar._layout_:
-        raise TypeError(f"it holds {scalar.__name__}, which cannot be viewed as {element.__name__}")
-    device = "cpu" if view.layout.place == runtime.HOST else f"cuda:{view.layout.place or 0}"
-    return wrap(view, element, device, source)
 
 
 def from_dlpack(source: Any, dtype: Any = None) -> array:

@@ -20,6 +20,7 @@ from tilec.warp.compiler.dialect import Options
 from tilec.warp.compiler.programs import Form, flat_parameters, trace_kernel
 from tilec.warp.compiler.static import captured
 from tilec.warp.host.modules import Module, as_module
+from tilec.warp.host.promises import warn_of_unmet_settings
 from tilec.warp.values.annotations import MAX_RANK, ArrayType, TileType, is_open, parameter_type, type_name
 
 MAX_TILED_RANK = MAX_RANK - 1
@@ -33,16 +34,21 @@ class Compiled:
     program: ir.Program
     coordinates_used: int  # of wp.tid()
     gradients_taken: tuple[str, ...]  # the arrays whose gradients follow the kernel's own parameters, for wp.grad
+    options: Mapping[str, Any]  # of its module
     _backward: dict[frozenset[str], JitKernel] = field(default_factory=dict)
 
     @functools.cached_property
     def forward(self) -> JitKernel:
-        return JitKernel(self.program)
+        return self._runner(self.program)
 
     def backward(self, wrt: Collection[str]) -> JitKernel:
         if (key := frozenset(wrt)) not in self._backward:
-            self._backward[key] = JitKernel(differentiate(self.program, key))
+            self._backward[key] = self._runner(differentiate(self.program, key))
         return self._backward[key]
+
+    def _runner(self, program: ir.Program) -> JitKernel:
+        warn_of_unmet_settings(program, self.options)
+        return JitKernel(program)
 
     @functools.cached_property
     def _stray_floats(self) -> ir.Buffer | None:
@@ -151,7 +157,7 @@ class Kernel(PicklesByName):
         key = form, _code_options(self.module.options)
         if (compiled := self._compiled.get(key)) is None:
             traced = trace_kernel(self.function, self.key, self.types, form, Options(*key[1]))
-            compiled = self._compiled[key] = Compiled(*traced)
+            compiled = self._compiled[key] = Compiled(*traced, self.module.options)
         return compiled
 
     def declared_bytes(self, block_dim: int) -> int:

@@ -12,10 +12,9 @@ from typing import Any
 from tilec import ir
 from tilec.build.exports import MAX_BLOCK_DIM
 from tilec.warp.compiler.programs import Form
-from tilec.warp.host.arrays import array
+from tilec.warp.host.arrays import array, as_array
 from tilec.warp.host.creation import clone
 from tilec.warp.host.devices import Device, get_device
-from tilec.warp.host.interop import as_array
 from tilec.warp.host.kernels import MAX_TILED_RANK, Compiled, Kernel
 from tilec.warp.host.tape import active_tape
 from tilec.warp.values.annotations import MAX_RANK, ArrayType, is_open, type_name

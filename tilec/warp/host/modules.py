@@ -45,6 +45,8 @@ class Module:
             "block_dim": DEFAULT_BLOCK_DIM,
             "mode": config.mode,
             "fast_math": False,
+            "fuse_fp": True,
+            "deterministic": config.deterministic,
         }
 
     def load(self, device: Any = None, block_dim: int | None = None) -> LoadedModule:
@@ -80,7 +82,7 @@ def as_module(module: Any) -> Module:
 
 
 def set_module_options(options: dict[str, Any], module: Any = None) -> None:
-    """Set a module's options. `enable_backward`, `max_unroll`, `block_dim`, `mode` and `fast_math` have an effect."""
+    """Set a module's options. `enable_backward`, `max_unroll`, `block_dim`, `mode`, `fast_math` and `fuse_fp` count."""
     as_module(module).options.update(options)
 
 
