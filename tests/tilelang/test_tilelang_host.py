@@ -291,3 +291,8 @@ CUDA("cuda")
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert "`tilelang.carver.arch.CUDA` is not supported" in result.stderr
+
+
+def test_dtypes_describe_themselves():
+    dtypes = [T.fp8.determine_fp8_type("e5m2"), T.tfloat32, T.float4_e2m1fn, T.int4, T.float16x2]
+    assert [dtype.bits for dtype in dtypes] == [8, 32, 4, 4, 16]

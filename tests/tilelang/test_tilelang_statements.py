@@ -322,3 +322,17 @@ def test_helpers_on_bits_indices_and_threads(run):
     found = run(main, np.array([0, 1, 12, -(2**63)]))
     assert found.tolist() == [[0, 1, 3, 64], [0, 0, 0, 1], [0, 2, 4, 1], [3, 0, 0, 0]]
     assert tilelang.compile(main).program.kernels[0].name == "helpers"
+
+
+def test_a_persistent_loop_may_be_pipelined(run, whole):
+    @T.prim_func
+    def main(X: T.Tensor((12, 40)), Y: T.Tensor((12, 40))):
+        with T.Kernel(4, threads=32) as worker:
+            tile = T.alloc_shared((4, 8), "float32")
+            for row, column in T.Persistent([3, 5], 4, worker, group_size=2, num_stages=2):
+                T.copy(X[row * 4, column * 8], tile)
+                for i, j in T.Parallel(4, 8):
+                    Y[row * 4 + i, column * 8 + j] = tile[3 - i, j]
+
+    x = whole(12, 40)
+    np.testing.assert_array_equal(run(main, x), x.reshape(3, 4, 40)[:, ::-1].reshape(12, 40))

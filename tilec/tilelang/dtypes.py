@@ -48,7 +48,10 @@ class DataType(str):
 
     @property
     def bits(self) -> int:
-        return 8 * self.stored.size
+        """Known even of the types that have only a name, as files ask this while they are imported."""
+        if self in STORED_AS:
+            return 8 * self.stored.size
+        return int(width[0]) if (width := re.search(r"(?<![x\d])\d+", self)) else 8
 
     @property
     def bytes(self) -> int:
