@@ -8,8 +8,9 @@ TC_DEVICE void sync_block() { __syncthreads(); }
 TC_DEVICE bool sync_block_or(bool vote) { return __syncthreads_or(vote); }
 TC_DEVICE int sync_block_count(bool vote) { return __syncthreads_count(vote); }
 
-// sm_90. Every thread of the cluster calls.
-TC_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+// sm_90. Every thread of the cluster calls. It publishes only what fence_mbarrier_init has released: to publish every
+// write would cost a fence as wide as the GPU.
+TC_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
 // Barriers 1 to 15, for whole warps. `threads` counts both those that wait and those that only arrive.
 TC_DEVICE void sync_named(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }

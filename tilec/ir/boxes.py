@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from tilec.ir.dtypes import i64
@@ -66,7 +67,7 @@ def vector_width(element: View, axis: Var, limit: int, facts: Facts) -> int:
     """How many elements along `axis`, from any multiple of that number, form one aligned access. At most `limit`."""
     buffer, indices = element.buffer, facts.expand(element.indices)
     if not indices or axis in find(indices[:-1], Var) or not _steps_by_one(indices[-1], axis):
-        return 1
+        return _reshaped_width(element, axis, limit, facts)
     start = substitute(indices[-1], {axis: const(0)})
     if buffer.scope is Scope.GLOBAL:
         if constant_of(buffer.strides[-1]) != 1:
@@ -81,6 +82,19 @@ def vector_width(element: View, axis: Var, limit: int, facts: Facts) -> int:
     while width > 1 and not all(facts.is_multiple(offset, width) for offset in (limit, start, *rows)):
         width //= 2
     return width
+
+
+def _reshaped_width(element: View, axis: Var, limit: int, facts: Facts) -> int:
+    """`tile[i // 32, i % 32]` steps by one only within a run, which shows once `i` is `run * width + lane`."""
+    run, lane, width = Var("run"), Var("lane"), math.gcd(limit, VECTOR_BYTES // element.dtype.size)
+    if element.buffer.scope is not Scope.SHARED or element.padding is not None or width == 1:
+        return 1
+    within = facts.within((lane,), (width,))
+    split = substitute(facts.expand(element.indices), {axis: run * width + lane})
+    indices = tuple(map(within.simplify, split))
+    if not indices or lane in find(indices[:-1], Var) or not _steps_by_one(indices[-1], lane):
+        return 1
+    return vector_width(element.replace(indices=indices), lane, width, within)
 
 
 def _steps_by_one(index: Expr, axis: Var) -> bool:

@@ -68,7 +68,10 @@ def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> 
     order = build.alloc("sorted_order", ir.i32, network.shape, Scope.SHARED)
     with build.parallel(network.shape, layout=network.layout(lowest), no_gradient=True) as at:
         build.store(order[at], ir.bitcast(lowest.order[at].load(), ir.i32) - WHOLE_FLOATS)
-    return order.view(keys.shape, lambda position: (position // ROW, position % ROW))
+    positions = build.alloc("positions", ir.i32, keys.shape, Scope.FRAGMENT).whole()
+    with build.parallel(keys.shape, no_gradient=True) as (i,):
+        build.store(positions[i], order[i // ROW, i % ROW].load())
+    return positions
 
 
 class _Network:
