@@ -24,7 +24,7 @@ from tilec.cli.options import (
     max_smem_option,
     output_option,
 )
-from tilec.cli.summary import announce, progress_bar
+from tilec.cli.summary import announce
 
 if TYPE_CHECKING:
     from tilec.build.kernels import Targets
@@ -132,19 +132,16 @@ def _build_all(
 
 def _build_file(source: Path, names: Sequence[str], options: ExportOptions, targets: Targets) -> _Built:
     from tilec.build.dependencies import Reads
-    from tilec.build.kernels import Problems, build_kernels
     from tilec.build.package import package_files
     from tilec.runtime.package import directions_of
 
-    path, problems = source.absolute(), Problems()
+    path = source.absolute()
     reads = Reads(roots=[Path.cwd(), path.parent])
     with common.reporting_errors(), contextlib.chdir(Path.cwd()):  # the user's module may change the directory
         known = common.kernels_of(source)
         if not (kernels := common.named_among(known, names)):
             return _Built([], {}, set(), list(known))
-        with progress_bar(f"Compiling {source}") as progress:
-            compiled = build_kernels(kernels, options, targets, problems, progress)
-        common.report_problems(problems, kernels, were_named=bool(names))
+        compiled = common.compile_kernels(source, kernels, options, targets, were_named=bool(names))
         entries = [kernel.entry for kernel in compiled]
         backward_kernels = {entry.get("backward") for entry in entries}
         for entry in entries if options.backward else ():

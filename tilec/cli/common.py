@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tilec.build.exports import Exportable, find_kernels, written_backward
+from tilec.build.exports import Exportable, ExportOptions, find_kernels, written_backward
 from tilec.cli.options import check_choice
+from tilec.cli.summary import progress_bar
 from tilec.diagnostics import CompileError, TilecError
 
 if TYPE_CHECKING:
-    from tilec.build.kernels import Problems
+    from tilec.build.kernels import CompiledKernel, Problems, Targets
 
 
 def print_error(error: object) -> None:
@@ -61,6 +62,18 @@ def kernels_of(source: Path) -> dict[str, Exportable]:
         hint = "bind each to a module-level name, as in `gemm = matmul(4096, 4096, 4096)`"
         raise TilecError(f"{source} has no kernels", hint=hint)
     return kernels
+
+
+def compile_kernels(
+    source: Path, kernels: dict[str, Exportable], options: ExportOptions, targets: Targets, *, were_named: bool
+) -> list[CompiledKernel]:
+    from tilec.build.kernels import Problems, build_kernels
+
+    problems = Problems()
+    with progress_bar(f"Compiling {source}") as progress:
+        compiled = build_kernels(kernels, options, targets, problems, progress)
+    report_problems(problems, kernels, were_named=were_named)
+    return compiled
 
 
 def report_problems(problems: Problems, kernels: dict[str, Exportable], *, were_named: bool) -> None:

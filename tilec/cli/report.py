@@ -59,8 +59,7 @@ def report(
     """
     from rich.console import Console
 
-    from tilec.build.kernels import Problems, Targets, build_kernels
-    from tilec.cli.summary import progress_bar
+    from tilec.build.kernels import Targets
     from tilec.report.page import render_page
     from tilec.report.summary import summarise, summarise_package
     from tilec.report.terminal import print_report
@@ -77,13 +76,11 @@ def report(
             found = summarise_package(source)
             found = _only(_only(found, "kernel", names, "-k"), "arch", archs if "archs" in given else (), "--arch")
         else:
-            targets, problems = Targets(checked_archs(archs, cuda), max_smem, cuda), Problems()
+            targets = Targets(checked_archs(archs, cuda), max_smem, cuda)
             options = ExportOptions(block_dim=block_dim, backward=backward)
             with contextlib.redirect_stdout(sys.stderr), contextlib.chdir(Path.cwd()):  # the module may print, or move
                 kernels = common.chosen_kernels(source, names)
-                with progress_bar(f"Compiling {source}") as progress:
-                    compiled = build_kernels(kernels, options, targets, problems, progress)
-            common.report_problems(problems, kernels, were_named=bool(names))
+                compiled = common.compile_kernels(source, kernels, options, targets, were_named=bool(names))
             found = summarise(source.name, [kernel.entry for kernel in compiled])
 
         found["launches"] = [launch for launch in found["launches"] if all_variants or not launch["variant"]]

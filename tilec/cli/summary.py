@@ -62,6 +62,7 @@ def _table(kernels: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _figures(launch: Mapping[str, Any]) -> tuple[int, ...]:
-    memory = launch["shared_memory"]
-    real_bytes = memory["dynamic_bytes"] + memory["static_bytes"]
-    return launch["threads"], launch["registers"], launch["spill_bytes"], real_bytes, memory["declared_bytes"]
+    from tilec.runtime.plan import real_bytes
+
+    declared = launch["shared_memory"]["declared_bytes"]
+    return launch["threads"], launch["registers"], launch["spill_bytes"], real_bytes(launch), declared

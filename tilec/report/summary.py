@@ -14,6 +14,7 @@ from tilec.report.occupancy import occupancy
 from tilec.runtime.expressions import describe
 from tilec.runtime.package import FORMAT as MANIFEST_FORMAT
 from tilec.runtime.package import rank_of
+from tilec.runtime.plan import real_bytes
 
 FORMAT = 1
 Entry = dict[str, Any]
@@ -47,7 +48,7 @@ def _launches(kernel: Entry) -> Iterator[Entry]:
         form = variant["arch"], variant["direction"], rank_of(variant)
         for launch in variant["launches"]:
             memory = {"timeline": [], **launch["shared_memory"]}
-            memory["real_bytes"] = memory["dynamic_bytes"] + memory["static_bytes"]
+            memory["real_bytes"] = real_bytes(launch)
             memory["limit_bytes"] = Target(variant["arch"], specialised=True).shared_capacity
             usual = {"dtype": "", "shape": [], "stages": 1, "lifetime": [0, 0]}
             memory["buffers"] = sorted((usual | item for item in memory["buffers"]), key=lambda item: item["offset"])

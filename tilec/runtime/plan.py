@@ -44,10 +44,15 @@ def describe_code(launch: Entry, arch: str, read: Callable[[str], bytes], **file
     )
 
 
+def real_bytes(launch: Entry) -> int:
+    """The shared memory that budgets and a device's limit apply to."""
+    memory: dict[str, int] = launch["shared_memory"]
+    return memory["dynamic_bytes"] + memory.get("static_bytes", 0)
+
+
 def shared_bytes(variant: Entry) -> int:
     """The most shared memory that any of its launches needs."""
-    memories = [launch["shared_memory"] for launch in variant["launches"]]
-    return max((memory["dynamic_bytes"] + memory.get("static_bytes", 0) for memory in memories), default=0)
+    return max(map(real_bytes, variant["launches"]), default=0)
 
 
 class _Candidate:
