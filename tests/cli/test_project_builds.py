@@ -182,10 +182,12 @@ print(x.grad.numpy().tolist(), scaled(int(sys.argv[1])))
 
 def test_a_recorded_program_runs_again_with_no_compiler(tilec, write, tmp_path, device):
     write("app.py", PROGRAM)
-    printed = tilec("run", "--record", "--arch", device.arch, "app.py", "2").stdout
+    printed = tilec("run", "--record", "--arch", device.arch, "app.py", "2", TILEC_LINEINFO="1").stdout
     assert printed == "[2.0, 4.0, 6.0] [2.0, 4.0, 6.0]\n"
     kernels = json.loads((tmp_path / "build/app_cuda/manifest.json").read_text())["kernels"]
     assert sorted(kernel["name"] for kernel in kernels) == ["scale", "scale_2", "square", "square_gradient"]
+
+    assert all("app.py" in ptx.read_text() for ptx in tmp_path.glob("build/app_cuda/*.ptx"))
 
     write("moved.py", f"# every line is one further down\n{PROGRAM}")
     assert tilec("run", "moved.py", "2", "--no-compiler", TILEC_PREBUILT="build/app_cuda").stdout == printed

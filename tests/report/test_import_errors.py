@@ -14,3 +14,8 @@ def test_an_error_during_the_import_is_explained(text, expected, tilec, tmp_path
     (tmp_path / "kernels.py").write_text(text)
     message = tilec("build", "kernels.py", status=1).stderr
     assert "--> kernels.py:2:" in message and expected in message
+
+
+def test_a_file_that_is_not_python_is_called_so(tilec, tmp_path):
+    (tmp_path / "kernels.ipynb").write_text('{"cells": null}')
+    assert "kernels.ipynb was read as Python" in tilec("build", "kernels.ipynb", status=1).stderr

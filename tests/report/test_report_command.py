@@ -116,3 +116,9 @@ def test_doctor_says_how_to_get_what_is_missing(tilec):
 def test_doctor_does_not_pass_a_wrong_setting(tilec, setting):
     printed = tilec("doctor", status=1, **setting).stdout
     assert f"wrong    settings      {next(iter(setting))} is" in printed and "cannot be run" in printed
+
+
+def test_the_page_never_replaces_a_manifest(tilec, tmp_path):
+    (tmp_path / "manifest.json").write_text(manifest := '{"format": 1, "source": "k.py", "kernels": []}')
+    assert "would be overwritten" in tilec("report", ".", "--html", "manifest.json", status=2).stderr
+    assert (tmp_path / "manifest.json").read_text() == manifest

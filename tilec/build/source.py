@@ -56,7 +56,10 @@ def import_file(path: Path) -> ModuleType:
         hint = 'put code that is meant for a script under `if __name__ == "__main__":`'
         raise TilecError(message, user_location(request), hint=hint) from None
     except Exception as error:
-        raise as_diagnostic(error) from None
+        fault = as_diagnostic(error)
+        if path.suffix not in ("", ".py"):
+            fault.hint = f"{path.name} was read as Python; name the .py file that defines the kernels"
+        raise fault from None
 
 
 def _execute(path: Path, name: str) -> ModuleType:

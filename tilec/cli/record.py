@@ -31,7 +31,7 @@ def run_and_record(
     with common.reporting_errors(), tempfile.TemporaryDirectory(prefix="tilec-record-") as spool_folder:
         folder, spool = output / package_name(source), Spool(Path(spool_folder))
         check_replaceable(folder)
-        spool.open(Targets(checked_archs(archs, cuda), cuda=cuda))
+        spool.open(Targets(checked_archs(archs, cuda), cuda=cuda, lineinfo=environment.get("TILEC_LINEINFO") == "1"))
         if status := run_program(command, {**environment, SPOOL_VARIABLE: spool_folder, PREBUILT_VARIABLE: ""}):
             click.echo("note: the program failed, so nothing was recorded", err=True)
             return status

@@ -65,8 +65,8 @@ def report(
     from tilec.report.terminal import print_report
 
     with common.reporting_errors():
-        if html and html.exists() and html.samefile(source):
-            raise click.BadParameter("that is the source, which would be overwritten.", param_hint="--html")
+        if html and html.exists() and (html.samefile(source) or html.suffix in (".py", ".json")):
+            raise click.BadParameter(f"{html} is not a page, and would be overwritten.", param_hint="--html")
         if source.is_dir() or source.suffix == ".json":
             given = {
                 name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
