@@ -26,6 +26,15 @@ def test_manifests_fit_the_schema(shipped_folder):
     assert not validator.is_valid(manifest)
 
 
+def test_the_schema_names_every_key_that_is_written(shipped_folder):
+    def close(node):
+        return {"additionalProperties": False, **node} if "properties" in node else node
+
+    jsonschema = pytest.importorskip("jsonschema")
+    schema = json.loads((ROOT / "docs" / "manifest.schema.json").read_text(), object_hook=close)
+    jsonschema.validate(json.loads((shipped_folder / "manifest.json").read_text()), schema)
+
+
 def test_a_package_of_format_1_still_runs(tmp_path, device):
     """Only its source and manifest are kept, so it is given today's headers and, for a GPU, is compiled again."""
     folder = Path(shutil.copytree(KEPT, tmp_path / "kept"))
