@@ -53,6 +53,7 @@ class MockDriver:
         self.package, self.version, self.executes, self.has_context = package, version, executes, True
         self.attributes = {75: capability[0], 76: capability[1], 16: 3, 97: shared_bytes}
         self.events, self.kept, self.loaded, self.allowed_bytes = [], [], [], {}
+        self.allocations = []  # the memory that the sanitizer lets a kernel touch
         manifest = json.loads((package / "manifest.json").read_text())
         variants = [variant for kernel in manifest["kernels"] for variant in kernel["variants"]]
         self.launches = [{**launch, "arch": entry["arch"]} for entry in variants for launch in entry["launches"]]
@@ -102,7 +103,8 @@ class MockDriver:
 
     def cuMemAlloc_v2(self, address, size):
         self.kept.append(np.empty(size + 256, np.uint8))
-        put(address, -(-self.kept[-1].ctypes.data // 256) * 256)
+        put(address, start := -(-self.kept[-1].ctypes.data // 256) * 256)
+        self.allocations.append((f"allocation {len(self.kept)}", start, size))
 
     def cuMemcpy(self, destination, source, size):
         ctypes.memmove(destination, source, size)
@@ -179,4 +181,4 @@ class MockDriver:
         if self.executes:
             source = (self.package / code["files"]["cu"]).read_text()
             kernel = tilec.emulator.load(source, code["symbol"], code["arch"], include=self.package / "include")
-            kernel.launch(tuple(sizes[:3]), sizes[3], sizes[6], values, [])
+            kernel.launch(tuple(sizes[:3]), sizes[3], sizes[6], values, self.allocations)

@@ -229,7 +229,8 @@ def test_the_header_is_strictly_valid(shipped_folder, tmp_path, compiler):
     call(*compiler, *STRICT, "-fsyntax-only", f"-I{shipped_folder}", tmp_path / "twice.c")
 
 
-def test_the_sample_gives_the_right_values_on_the_emulator(build_once, tmp_path):
+def test_the_sample_gives_the_right_values_under_the_sanitizer(build_once, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEC_SANITIZE", "1")
     package = build_once(SAMPLES / "kernels.py", "-k", "gemm", "--arch", "sm_90a") / "kernels_cuda"
     library = compile_with_driver(tmp_path / "sample.so", SAMPLES / "c" / "main.c", flags=[f"-I{package}"])
     driver = MockDriver(library, package, executes=True)

@@ -1,4 +1,4 @@
-"""The samples that have folders of their own. The C one is with the header's tests."""
+"""The samples that have folders of their own, under the sanitizer. The C one is with the header's tests."""
 
 import importlib.util
 import os
@@ -19,7 +19,7 @@ def test_the_transformer_trains_as_torchs_does(build_once):
     """At full size it takes a GPU most of a minute, so the test is of the small one, wherever it runs."""
     folder = SAMPLES / "transformer"
     built = build_once(folder / "block_kernels.py", "--arch", "sm_90a")
-    settings = dict(TILEC_DEVICE="emulator", TILEC_ARCH="sm_90a", OMP_NUM_THREADS=1)
+    settings = dict(TILEC_DEVICE="emulator", TILEC_ARCH="sm_90a", TILEC_SANITIZE=1, OMP_NUM_THREADS=1)
     lines = run(folder / "train.py", "--backend", "aot_eager", path=[built], **settings).splitlines()
     losses = {line.partition(":")[0]: line.split()[3:] for line in lines if ": loss " in line}
     assert list(losses) == ["eager, tilec", "eager, torch", "compiled, tilec", "compiled, torch"]
@@ -34,7 +34,8 @@ def test_two_ranks_train_together(build_once, own_arch):
     built = build_once(folder / "layer_kernels.py", "--backward", "--block-dim", "64", own_arch)
     device = "cuda" if gpu_count() >= 2 else "emulator"
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
-    printed = run(*torchrun, folder / "train.py", path=[built], TILEC_DEVICE=device, GLOO_SOCKET_IFNAME="lo")
+    settings = dict(TILEC_DEVICE=device, TILEC_SANITIZE=int(device == "emulator"), GLOO_SOCKET_IFNAME="lo")
+    printed = run(*torchrun, folder / "train.py", path=[built], **settings)
     assert "rank 0 of 2" in printed and "rank 1 of 2" in printed
 
 
