@@ -11,13 +11,14 @@ def passes_gradient(op: ir.Op) -> bool:
     return not op.annotations.get(NO_GRADIENT)
 
 
-def defined_in(block: ir.Block) -> set[ir.Leaf]:
-    return {leaf for op in ir.find(block, ir.Op) for leaf in op.defined}
+def inner_leaves(block: ir.Block) -> set[ir.Leaf]:
+    """A combiner is an operand, and not a block, so `ir.defined_in` alone passes over what it defines."""
+    return ir.defined_in((*block, *ir.find(block, ir.Combiner)))
 
 
 def free_leaves(block: ir.Block) -> list[ir.Leaf]:
     """The variables and buffers that a block uses but does not define."""
-    inner = defined_in(block)
+    inner = inner_leaves(block)
     return [leaf for leaf in dict.fromkeys(ir.find(block, ir.Leaf)) if leaf not in inner]
 
 
@@ -43,6 +44,6 @@ def is_tile(buffer: ir.Buffer) -> bool:
 
 
 def _outer_buffers(block: ir.Block, accesses: list[ir.Access]) -> list[ir.Buffer]:
-    inner = defined_in(block)
+    inner = inner_leaves(block)
     buffers = dict.fromkeys(access.buffer for access in accesses)
     return [buffer for buffer in buffers if buffer not in inner and not is_global(buffer)]

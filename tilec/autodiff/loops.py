@@ -21,7 +21,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from tilec import ir
-from tilec.autodiff.effects import defined_in, is_local, is_tile, written_by
+from tilec.autodiff.effects import inner_leaves, is_local, is_tile, written_by
 from tilec.autodiff.prune import is_whole, prune
 from tilec.autodiff.replay import replay
 
@@ -54,7 +54,7 @@ def reverse_for(sweep: Sweep, op: ir.For) -> None:
             sweep.both_ways(op.body)
         undo, carried = tuple(ops), written_by(op.body)
         written = {access.buffer for access in ir.accesses_in(undo) if access.writes}
-        gradients = written - defined_in(undo) - set(carried)
+        gradients = written - inner_leaves(undo) - set(carried)
         undo, live = prune(undo, gradients)
         undo = _hoist_conversions(build, undo, carried)
         needed = [buffer for buffer in carried if buffer in live]
@@ -154,7 +154,7 @@ class _Loop:
 
 def _hoist_conversions(build: ir.Builder, body: ir.Block, carried: list[ir.Buffer]) -> ir.Block:
     """Emit now what every pass would convert alike, such as a product's gradient, and return the rest."""
-    inner = defined_in(body)
+    inner = ir.defined_in(body)
     writes = Counter(access.buffer for access in ir.accesses_in(body) if access.writes)
     hoisted: list[ir.Op] = []
     for alloc, copy in pairwise(body):

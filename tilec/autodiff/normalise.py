@@ -19,7 +19,6 @@ from typing import Any
 from tilec import ir
 from tilec.autodiff.effects import (
     NO_GRADIENT,
-    defined_in,
     is_global,
     is_local,
     is_tile,
@@ -206,7 +205,7 @@ def _carried_elements(loop: ir.For) -> list[ir.View]:
     is_plain = not any(op.collective or isinstance(op, WithAdjoint) for op in ir.ops_in(loop.body))
     if not is_plain or (ir.constant_of(loop.step) or 0) <= 0:
         return []
-    changing = defined_in((loop,)) | set(written_by(loop.body))
+    changing = ir.defined_in((loop,)) | set(written_by(loop.body))
     elements = []
     for element in dict.fromkeys(op.target for op in loop.body if isinstance(op, ir.Store)):
         accesses = [access for access in loop.accesses() if access.buffer is element.buffer]

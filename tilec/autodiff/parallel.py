@@ -16,7 +16,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tilec import ir
-from tilec.autodiff.effects import defined_in, free_leaves, is_global, is_local, written_by
+from tilec.autodiff.effects import free_leaves, is_global, is_local, written_by
 from tilec.autodiff.gradients import each_element, gradient_name, gradient_type, new_buffer
 from tilec.autodiff.ownership import one_per_point
 from tilec.diagnostics import CompileError
@@ -84,7 +84,7 @@ def _give_to_first_thread(build: ir.Builder, local: ir.View, tile: ir.View) -> N
 
 def _broadcasts(op: ir.Parallel, active: set[ir.Leaf]) -> dict[ir.Var, ir.View]:
     """The loads that every iteration makes, and that ignore one of the axes; each as a view of the loop's shape."""
-    inner = defined_in(op.body)
+    inner = ir.defined_in(op.body)
     views = {}
     for let in op.body:
         if isinstance(let, ir.Let) and isinstance(let.value, ir.Load) and let.var in active:
@@ -101,7 +101,7 @@ def _broadcasts(op: ir.Parallel, active: set[ir.Leaf]) -> dict[ir.Var, ir.View]:
 
 def _owned(sweep: Sweep, op: ir.Parallel, broadcasts: dict[ir.Var, ir.View]) -> set[ir.Buffer]:
     """The buffers in which no two iterations reach the same element, broadcasts apart."""
-    gradients, axes, inner = sweep.gradients, dict(zip(op.axes, op.shape, strict=True)), defined_in(op.body)
+    gradients, axes, inner = sweep.gradients, dict(zip(op.axes, op.shape, strict=True)), ir.defined_in(op.body)
     views: dict[ir.Buffer, list[ir.View]] = {}
     for statement in op.body:
         if not (isinstance(statement, ir.Let) and statement.var in broadcasts):

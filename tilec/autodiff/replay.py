@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec import ir
-from tilec.autodiff.effects import defined_in, is_global
+from tilec.autodiff.effects import is_global
 from tilec.diagnostics import CompileError
 from tilec.ir.adjoint import WithAdjoint
 from tilec.ir.facts import Facts
@@ -105,7 +105,7 @@ class _Overlap:
 
     def apart(self, read: ir.View, write: ir.View, loop: ir.Op | None) -> bool:
         """Whether they differ along some axis, the write being in a later pass of `loop` if there is one."""
-        unrelated = self.unrelated | defined_in((loop,) if loop else ())
+        unrelated = self.unrelated | ir.defined_in((loop,) if loop else ())
         for indices in zip(read.indices, write.indices, strict=True):
             before, after = (Linear.of(self.facts.expand(index)) for index in indices)
             drift: tuple[float, float] = (0, 0)

@@ -32,6 +32,12 @@ def known(value: Any) -> Any:
     return value if is_number(value) else None
 
 
+def printf_conversion(dtype: ir.DType) -> str:
+    if dtype.is_float:
+        return "%g"
+    return "%" + ("ll" if dtype.size == 8 else "") + ("u" if dtype.kind == "uint" else "d")
+
+
 def _unary(operator: str) -> Callable[[Value], Any]:
     return lambda self: self.dialect.scalar_operation(operator, self)
 

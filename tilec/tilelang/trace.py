@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilec import ir
 from tilec.diagnostics import CompileError
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tilec.tilelang.layout import Layout
     from tilec.tilelang.scalars import Symbol
     from tilec.tilelang.tensors import Tensor
+
+Annotations: TypeAlias = Mapping[str, Any] | None  # the user's, on a tile op or a loop
 
 
 class OutsideProgramError(CompileError):
@@ -104,7 +106,7 @@ def require_block(what: str) -> None:
 
 
 @contextmanager
-def annotated(annotations: Mapping[str, Any] | None) -> Iterator[None]:
+def annotated(annotations: Annotations) -> Iterator[None]:
     """Put the user's annotations on each op that one builtin expands into."""
     block = builder().blocks[-1]
     first = len(block)

@@ -18,9 +18,9 @@ from tilec.warp.builtins import BUILTINS as _BUILTINS
 from tilec.warp.builtins.unsupported import LIBRARIES as _LIBRARIES
 from tilec.warp.builtins.vectors import SUFFIXED_TYPES as _SUFFIXED_TYPES
 from tilec.warp.compiler.derivatives import grad
-from tilec.warp.compiler.dialect import Adjoints as _Adjoints
 from tilec.warp.compiler.functions import UserFunction as Function
 from tilec.warp.compiler.functions import func, func_grad
+from tilec.warp.compiler.subscripts import Adjoints as _Adjoints
 from tilec.warp.config import DeterministicMode
 from tilec.warp.host.ahead_of_time import compile_aot_module, get_cuda_supported_archs
 from tilec.warp.host.arrays import array, array1d, array2d, array3d, array4d

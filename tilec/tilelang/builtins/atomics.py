@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ from tilec.tilelang.builtins.products import neighbours
 from tilec.tilelang.registry import LANGUAGE, builtin
 from tilec.tilelang.scalars import convert, wrap
 from tilec.tilelang.tensors import Element, Region, Tensor, each_position, region_of
-from tilec.tilelang.trace import annotated, builder
+from tilec.tilelang.trace import Annotations, annotated, builder
 
 GROUP = "Atomics"
 RELEASING, ACQUIRING = ("release", "acq_rel", "seq_cst"), ("consume", "acquire", "acq_rel", "seq_cst")
@@ -60,7 +60,7 @@ def _read_modify_write(kind: str) -> Callable[..., Any]:
         memory_order: str | None = None,
         return_prev: bool = False,
         use_tma: bool = False,
-        annotations: Mapping[str, Any] | None = None,
+        annotations: Annotations = None,
     ) -> Any:
         with annotated(annotations), _ordered(memory_order):
             if isinstance(dst, Element) and not isinstance(value, Tensor | Region):

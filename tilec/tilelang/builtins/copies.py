@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from tilec import ir
@@ -10,10 +9,9 @@ from tilec.frontend import fault
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.scalars import as_index, convert, show_shape
 from tilec.tilelang.tensors import Element, Region, Tensor, each_position, region_of
-from tilec.tilelang.trace import annotated, builder, in_parallel, require_block
+from tilec.tilelang.trace import Annotations, annotated, builder, in_parallel, require_block
 
 GROUP = "Tile operations"
-Annotations = Mapping[str, Any] | None
 DISTANCE_FROM_REGISTERS = {ir.Scope.LOCAL: 0, ir.Scope.FRAGMENT: 0, ir.Scope.SHARED: 1, ir.Scope.GLOBAL: 2}
 
 

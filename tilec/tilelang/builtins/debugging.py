@@ -7,16 +7,13 @@ from typing import Any
 
 from tilec import ir
 from tilec.frontend import current
+from tilec.frontend.values import printf_conversion
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.scalars import as_ir, truth
 from tilec.tilelang.tensors import Region, Tensor, region_of
 from tilec.tilelang.trace import builder, in_parallel, launch
 
 GROUP = "Debugging"
-
-
-def _conversion(dtype: ir.DType) -> str:
-    return "%g" if dtype.is_float else "%" + "ll" * (dtype.size == 8) + ("u" if dtype.kind == "uint" else "d")
 
 
 def _print_line(message: str, text: str, *values: ir.Expr) -> None:
@@ -34,15 +31,14 @@ def print_value(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id:
     if obj is None:
         return _print_line(msg, "")
     if not isinstance(obj, Tensor | Region):
-        return _print_line(msg, _conversion(as_ir(obj).dtype), as_ir(obj))
+        return _print_line(msg, printf_conversion(as_ir(obj).dtype), as_ir(obj))
     region, build = region_of(obj, "what is printed"), builder()
     is_private = region.scope is ir.Scope.LOCAL or in_parallel()
     name, count = region.name.replace("%", "%%"), math.prod(map(ir.as_expr, region.squeezed), start=ir.as_expr(1))
     with build.when(ir.TRUE if is_private else ir.call("eq", ir.THREAD, 0)), build.loop(count) as flat:
         indices = region.at(ir.unflatten(flat, region.squeezed))
-        text = (
-            f"{name}[{', '.join(_conversion(index.dtype) for index in indices)}] = {_conversion(region.dtype.stored)}"
-        )
+        at = ", ".join(printf_conversion(index.dtype) for index in indices)
+        text = f"{name}[{at}] = {printf_conversion(region.dtype.stored)}"
         _print_line(msg, text, *indices, region.tensor.load(indices))
 
 

@@ -12,15 +12,15 @@ from tilec import ir
 from tilec.diagnostics import CompileError, UnsupportedError
 from tilec.frontend import current, fault
 from tilec.ir.handovers import Arrive, AwaitPhase, InitMbarriers, TmaLoad
-from tilec.tilelang.builtins.copies import Annotations, copy, paired
-from tilec.tilelang.builtins.launches import WARP, WARP_GROUP
+from tilec.tilelang.builtins.copies import copy, paired
+from tilec.tilelang.builtins.launches import WARP_GROUP
 from tilec.tilelang.dtypes import DataType
 from tilec.tilelang.registry import builtin
-from tilec.tilelang.roles import WantRegisters
+from tilec.tilelang.roles import WARP, WantRegisters
 from tilec.tilelang.scalars import as_constant, as_index, describe
 from tilec.tilelang.scoping import end_bindings
 from tilec.tilelang.tensors import Element, Indices, Tensor
-from tilec.tilelang.trace import annotated, builder, launch, require_block
+from tilec.tilelang.trace import Annotations, annotated, builder, launch, require_block
 
 GROUP = "Manual synchronisation"
 MOST_ARRIVALS = 2**20 - 1

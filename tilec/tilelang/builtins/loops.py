@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
@@ -11,20 +10,16 @@ from tilec import ir
 from tilec.diagnostics import UnsupportedError
 from tilec.frontend import Loop, current, fault
 from tilec.ir.builder import AXIS_NAMES
-from tilec.tilelang.builtins.maths import minimum
 from tilec.tilelang.builtins.reducers import reduce_in_registers
-from tilec.tilelang.builtins.storage import alloc_var
 from tilec.tilelang.fragments import refuse_races
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.scalars import as_constant, as_extent, as_index, wrap
-from tilec.tilelang.trace import annotated, builder, in_parallel, launch, require_block, trace
-from tilec.tilelang.utils.device import get_num_sms
+from tilec.tilelang.trace import Annotations, annotated, builder, in_parallel, launch, require_block, trace
 
 GROUP = "Loops"
-Annotations = Mapping[str, Any] | None
 
 
-class _RunTimeLoop(Loop):
+class RunTimeLoop(Loop):
     def __iter__(self) -> Iterator[Any]:
         hint = "a helper function that holds such a loop needs `@T.macro`"
         raise fault(TypeError, "a run-time loop can only be the subject of a `for` statement in a kernel", hint=hint)
@@ -34,11 +29,11 @@ def _targets(names: Sequence[str], count: int) -> Sequence[str]:
     return names if len(names) == count else AXIS_NAMES[:count]
 
 
-def _one_or_many(values: Sequence[Any]) -> Any:
+def one_or_many(values: Sequence[Any]) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 
 
-class Serial(_RunTimeLoop, Sequence[int]):
+class Serial(RunTimeLoop, Sequence[int]):
     """With constant bounds it is also a sequence, for comprehensions, `zip` and the like."""
 
     def __init__(self, start: Any, stop: Any, step: Any, annotations: Annotations = None, **hints: Any) -> None:
@@ -54,7 +49,7 @@ class Serial(_RunTimeLoop, Sequence[int]):
 
     def _range(self) -> range:
         if not self.is_constant:
-            _RunTimeLoop.__iter__(self)
+            RunTimeLoop.__iter__(self)
         return range(*map(ir.constant_of, self.bounds))
 
     def __iter__(self) -> Iterator[int]:
@@ -126,7 +121,7 @@ def pipelined(
 
 
 @builtin(GROUP, name="grid")
-class Grid(_RunTimeLoop):
+class Grid(RunTimeLoop):
     """Nested serial loops, one for each extent."""
 
     def __init__(self, *extents: Any, **hints: Any) -> None:
@@ -136,11 +131,11 @@ class Grid(_RunTimeLoop):
     def open(self, names: Sequence[str]) -> Iterator[Any]:
         with ExitStack() as stack:
             pairs = zip(self.loops, _targets(names, len(self.loops)), strict=True)
-            yield _one_or_many([stack.enter_context(loop.open([name])) for loop, name in pairs])
+            yield one_or_many([stack.enter_context(loop.open([name])) for loop, name in pairs])
 
 
 @builtin(GROUP)
-class Parallel(_RunTimeLoop):
+class Parallel(RunTimeLoop):
     """Independent iterations, spread over the threads of the block."""
 
     ordered = False
@@ -170,7 +165,7 @@ class Parallel(_RunTimeLoop):
         opened.parallel_depth += 1
         with build.collect() as ops, build.parallel(self.shape, _targets(names, len(self.shape))) as axes:
             trace().algebra.non_negative.update(axes)
-            yield _one_or_many([wrap(axis) for axis in axes])
+            yield one_or_many([wrap(axis) for axis in axes])
         opened.parallel_depth -= 1
         with annotated(self.annotations):
             for op in ops:
@@ -192,79 +187,6 @@ def _fuse(loop: ir.Parallel) -> ir.Parallel:
     if not movable or extent is None or extent <= 0:
         return loop
     return _fuse(loop.replace(axes=(*loop.axes, inner.var), shape=(*loop.shape, extent), body=(*bindings, *inner.body)))
-
-
-def panel_order(tile: Any, domain: Sequence[Any], width: Any) -> list[Any]:
-    """The coordinates of the n-th tile, when the last axis is cut into panels. For a 2x3 domain and a width of 2:
-
-    0 1 4
-    2 3 5
-    """
-    *leading, last = domain
-    panel_size = math.prod(leading) * width
-    first, within = tile // panel_size * width, tile % panel_size
-    is_even = isinstance(last, int) and isinstance(width, int) and last % width == 0
-    columns = width if is_even else current().dialect.settle(minimum(width, last - first), "panel_width")
-    rows = ir.unflatten(as_index(within // columns), [as_extent(extent) for extent in leading])
-    return [*map(wrap, rows), first + within % columns]
-
-
-@builtin(GROUP)
-class Persistent(_RunTimeLoop):
-    """Worker `index` of `wave_size` takes every `wave_size`-th tile of the domain, walking the last axis in panels."""
-
-    def __init__(
-        self,
-        domain: Sequence[Any],
-        wave_size: Any,
-        index: Any,
-        group_size: Any = 8,
-        num_stages: int = 0,
-        *,
-        annotations: Annotations = None,
-    ) -> None:
-        self.domain, self.group_size = list(domain), group_size
-        hints = {"num_stages": as_constant(num_stages, "`num_stages`")} if num_stages else {}
-        self.tiles = Serial(index, math.prod(self.domain), wave_size, annotations, **hints)
-
-    @contextmanager
-    def open(self, names: Sequence[str]) -> Iterator[Any]:
-        with self.tiles.open(["tile"]) as tile:
-            yield _one_or_many(panel_order(tile, self.domain, self.group_size))
-
-
-@builtin(GROUP)
-class PersistentTileScheduler:
-    """`T.Persistent` as an object: `init(worker)`, `valid()`, `next_tile()`, and the variables `m_idx` and `n_idx`."""
-
-    def __init__(
-        self, m: Any, n: Any, num_workers: Any = None, swizzle_size: Any = 1, column_major: bool = True, name: str = ""
-    ) -> None:
-        self._domain, self._width, self._column_major = (m, n), swizzle_size, column_major
-        self._workers = get_num_sms() if num_workers is None else num_workers
-        self._tile, self.current_iter, self.m_idx, self.n_idx = variables = [alloc_var("int32") for _ in range(4)]
-        for variable, own_name in zip(variables, ("tile", "current_iter", "m_idx", "n_idx"), strict=True):
-            variable.tensor.buffer.name = f"{name}_{own_name}" if name else own_name
-
-    def coord(self, tile_id: Any) -> tuple[Any, ...]:
-        order = slice(None, None, 1 if self._column_major else -1)
-        return tuple(panel_order(tile_id, self._domain[order], self._width)[order])
-
-    def valid(self) -> Any:
-        return self._tile < math.prod(self._domain)
-
-    def init(self, worker: Any) -> None:
-        self._move(worker, 0)
-
-    def next_tile(self) -> None:
-        self._move(self._tile + self._workers, self.current_iter + 1)
-
-    def _move(self, tile: Any, iteration: Any) -> None:
-        self._tile.store(tile)
-        self.current_iter.store(iteration)
-        with builder().when(self.valid().expr):
-            for variable, value in zip((self.m_idx, self.n_idx), self.coord(self._tile), strict=True):
-                variable.store(value)
 
 
 @builtin(GROUP)

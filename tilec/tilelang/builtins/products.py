@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any
 
@@ -11,7 +10,7 @@ from tilec.frontend import fault
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.scalars import show_shape, truth
 from tilec.tilelang.tensors import Element, Region, region_of
-from tilec.tilelang.trace import annotated, builder, require_block
+from tilec.tilelang.trace import Annotations, annotated, builder, require_block
 
 GROUP = "Tile operations"
 
@@ -51,7 +50,7 @@ def gemm(
     clear_accum: Any = False,
     k_pack: int = 1,
     wg_wait: int = 0,
-    annotations: Mapping[str, Any] | None = None,
+    annotations: Annotations = None,
     *,
     mbar: Any = None,
 ) -> None:

@@ -11,7 +11,7 @@ variables, `reduce_in_registers` then makes it an ordinary reduction:
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tilec import ir
@@ -22,7 +22,7 @@ from tilec.tilelang.builtins.storage import allocate
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.scalars import convert, describe, wrap
 from tilec.tilelang.tensors import Element, Indices, Tensor
-from tilec.tilelang.trace import builder, in_parallel, launch, require_block
+from tilec.tilelang.trace import Annotations, builder, in_parallel, launch, require_block
 
 GROUP = "Reductions and scans"
 ATOMIC_OF = {"sum": "add", "max": "max", "min": "min", "bitand": "and", "bitor": "or", "bitxor": "xor"}
@@ -99,9 +99,7 @@ def reducer_update(target: Any, value: Any) -> None:
 
 
 @builtin(GROUP)
-def finalize_reducer(
-    reducer: Any, dst: Any = None, batch: int = 1, annotations: Mapping[str, Any] | None = None
-) -> None:
+def finalize_reducer(reducer: Any, dst: Any = None, batch: int = 1, annotations: Annotations = None) -> None:
     """Make a reducer's totals readable: in `dst`, or in place."""
     require_block("T.finalize_reducer")
     totals = _reducer(reducer)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from tilec import ir
 from tilec.frontend import fault, suggest
 from tilec.tilelang.registry import LANGUAGE, builtin
 from tilec.tilelang.scalars import as_constant, promote, show_shape, truth, wrap
-from tilec.tilelang.tensors import Element, Region, region_of, serial_loops
-from tilec.tilelang.trace import annotated, builder, in_parallel, require_block
+from tilec.tilelang.tensors import Element, Indices, Region, region_of, serial_loops
+from tilec.tilelang.trace import Annotations, annotated, builder, in_parallel, require_block
 
 GROUP = "Reductions and scans"
-Annotations = Mapping[str, Any] | None
 PRIMITIVE_OF = {
     "sum": "add", "max": "max", "min": "min", "abssum": "add", "absmax": "max", "bitand": "bitand", "bitor": "bitor",
     "bitxor": "bitxor",
@@ -52,6 +51,15 @@ def _axis(dim: Any, region: Region) -> int:
     return axis % rank
 
 
+def _without(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    return shape[:axis] + shape[axis + 1 :]
+
+
+def _in_target(target: Region, position: Indices, kept: tuple[int, ...]) -> Indices:
+    """The target may have or lack any axis of extent 1."""
+    return target.at([index for index, extent in zip(position, kept, strict=True) if extent != 1])
+
+
 @builtin(GROUP)
 def reduce(
     buffer: Any,
@@ -66,7 +74,7 @@ def reduce(
     """Fold one axis of a tile into `out`, which lacks that axis or has it as 1. Unless `clear`, fold `out` in too."""
     source, target = region_of(buffer, "the source"), region_of(out, "the destination")
     axis, shape = _axis(dim, source), source.static_shape()
-    kept = shape[:axis] + shape[axis + 1 :]
+    kept = _without(shape, axis)
     if tuple(extent for extent in kept if extent != 1) != target.squeezed:
         shapes = f"{show_shape(kept)}, but `{target.name}` has the shape {show_shape(target.extents)}"
         raise ValueError(f"reducing axis {axis} of {show_shape(shape)} gives {shapes}")
@@ -85,23 +93,23 @@ def _fold_in_block(source: Region, target: Region, axis: int, how: ir.Combiner, 
         signed, values = values, build.alloc("magnitudes", dtype, values.shape, ir.Scope.FRAGMENT).whole()
         with build.parallel(values.shape) as at:
             build.store(values[at], ir.call("abs", ir.cast(signed[at].load(), dtype)))
-    kept = values.shape[:axis] + values.shape[axis + 1 :]
+    kept = _without(values.shape, axis)
     is_apart = target.tensor.buffer is not source.tensor.buffer
     if clear and is_apart and target.is_viewable and target.scope in (ir.Scope.FRAGMENT, ir.Scope.SHARED):
         return build.emit(ir.Reduce((values,), (target.view().reshape(kept),), (axis,), how))
     totals = build.alloc(f"{target.name}_new", dtype, kept, ir.Scope.FRAGMENT).whole()
     build.emit(ir.Reduce((values,), (totals,), (axis,), how))
     with serial_loops(kept) if target.scope is ir.Scope.LOCAL else build.parallel(kept) as position:
-        indices = target.at([index for index, extent in zip(position, kept, strict=True) if extent != 1])
+        indices = _in_target(target, position, kept)
         total = totals[tuple(position)].load()
         target.tensor.store(indices, total if clear else combine(how, target.tensor.load(indices), total))
 
 
 def _fold_in_thread(source: Region, target: Region, axis: int, how: ir.Combiner, absolute: bool, clear: bool) -> None:
     build, (dtype,), shape = builder(), how.dtypes, source.static_shape()
-    kept = shape[:axis] + shape[axis + 1 :]
+    kept = _without(shape, axis)
     with serial_loops(kept) as position:
-        indices = target.at([index for index, extent in zip(position, kept, strict=True) if extent != 1])
+        indices = _in_target(target, position, kept)
         assert how.identity
         total = build.variable("total", how.identity[0] if clear else ir.cast(target.tensor.load(indices), dtype))
         with serial_loops([shape[axis]]) as along:
@@ -112,16 +120,8 @@ def _fold_in_thread(source: Region, target: Region, axis: int, how: ir.Combiner,
 
 
 def _reduction(kind: str) -> Callable[..., None]:
-    def reduction(
-        buffer: Any,
-        out: Any,
-        dim: int = -1,
-        clear: bool = True,
-        batch: int = 1,
-        nan_propagate: bool = False,
-        annotations: Annotations = None,
-    ) -> None:
-        reduce(buffer, out, kind, dim, clear, batch, nan_propagate, annotations)
+    def reduction(buffer: Any, out: Any, *args: Any, **kwargs: Any) -> None:
+        reduce(buffer, out, kind, *args, **kwargs)
 
     reduction.__doc__ = f'`T.reduce` with the kind "{kind}".'
     return reduction

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilec.diagnostics import CompileError
-from tilec.tilelang.builtins.launches import WARP
 from tilec.tilelang.registry import LANGUAGE, builtin
+from tilec.tilelang.roles import WARP
 from tilec.tilelang.scalars import describe
 from tilec.tilelang.schedules import Attach
 from tilec.tilelang.schedules.description import WSOpRef, WSPipeline, WSRole, WSSchedule, WSScope, WSSync, WSSyncKind

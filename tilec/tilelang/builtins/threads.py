@@ -8,9 +8,9 @@ from typing import Any
 
 from tilec import ir
 from tilec.ir.handovers import NamedBarrier
-from tilec.tilelang.builtins.launches import WARP
 from tilec.tilelang.builtins.reductions import combine, combiner
 from tilec.tilelang.registry import LANGUAGE, builtin
+from tilec.tilelang.roles import WARP
 from tilec.tilelang.scalars import Scalar, as_constant, as_ir, convert, truth, wrap
 from tilec.tilelang.trace import builder, launch, require_block
 

@@ -8,7 +8,8 @@ from typing import Any
 from tilec import ir
 from tilec.ir import Expr
 from tilec.warp.builtins.registry import builtin, tile_builtin
-from tilec.warp.values.composites import Composite, conform, vector_type
+from tilec.warp.values.composites import Composite, vector_type
+from tilec.warp.values.conforming import conform
 from tilec.warp.values.places import scalars_of
 from tilec.warp.values.scalars import float32, int32, is_scalar, lifted, uint32
 from tilec.warp.values.tiles import Tile, tile_shape

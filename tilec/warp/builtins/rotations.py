@@ -6,8 +6,10 @@ from typing import Any
 
 from tilec.warp.builtins.registry import builtin
 from tilec.warp.builtins.vectors import expect, identity, matrix_from_cols
-from tilec.warp.values.composites import Composite, Quaternion, Transform, Vector, composite_type, conform, scalar_dtype
-from tilec.warp.values.scalars import SCALAR_TYPES, apply
+from tilec.warp.values.composites import Composite, Vector, composite_type
+from tilec.warp.values.conforming import conform
+from tilec.warp.values.rotations import Quaternion, Transform
+from tilec.warp.values.scalars import SCALAR_TYPES, apply, scalar_dtype
 
 GROUP = "Quaternions and transforms"
 
@@ -81,7 +83,7 @@ def transform_point(xform: Any, point: Any) -> Any:
 
 
 @builtin(GROUP)
-def transform_multiply(a: Any, b: Any) -> Composite:
+def transform_multiply(a: Any, b: Any) -> Any:
     """The transform that applies `b`, then `a`."""
     return expect(a, Transform).times(conform(b, type(a)))
 

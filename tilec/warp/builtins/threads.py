@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from tilec import ir
+from tilec.frontend.values import printf_conversion
 from tilec.ir import Expr
 from tilec.warp.builtins.operators import operate
 from tilec.warp.builtins.registry import builtin, require_block
@@ -145,13 +146,7 @@ def _print(value: Any, end: str) -> None:
     if len(scalars) == 1 and scalars[0].dtype is ir.boolean:
         trace().build.emit(ir.If(scalars[0], (ir.Print("True" + end),), (ir.Print("False" + end),)))
     else:
-        _emit(" ".join(_conversion(scalar.dtype) for scalar in scalars) + end, scalars)
-
-
-def _conversion(dtype: ir.DType) -> str:
-    if dtype.is_float:
-        return "%g"
-    return "%" + ("ll" if dtype.size == 8 else "") + ("u" if dtype.kind == "uint" else "d")
+        _emit(" ".join(printf_conversion(scalar.dtype) for scalar in scalars) + end, scalars)
 
 
 def _print_tile(tile: Tile) -> None:

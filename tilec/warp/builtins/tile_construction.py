@@ -13,9 +13,10 @@ from tilec.ir import DType
 from tilec.warp.builtins.registry import BUILTINS, DIFFERENTIABLE, require_block, tile_builtin
 from tilec.warp.values import indexing
 from tilec.warp.values.annotations import TileType, open_element_type
-from tilec.warp.values.composites import Composite, Matrix, Quaternion, Vector, composite_type
+from tilec.warp.values.composites import Composite, Matrix, Vector, composite_type
 from tilec.warp.values.elements import ElementType
 from tilec.warp.values.places import Place, scalars_of
+from tilec.warp.values.rotations import Quaternion
 from tilec.warp.values.scalars import SCALAR_TYPES, Scalar, describe, element_type, is_scalar, known, type_of
 from tilec.warp.values.structs import Struct
 from tilec.warp.values.tiles import Tile, as_tile, tile_shape

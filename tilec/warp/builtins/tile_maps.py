@@ -8,8 +8,7 @@ from typing import Any
 from tilec.frontend import current
 from tilec.warp.builtins.operators import map_elements, update_tile
 from tilec.warp.builtins.registry import tile_builtin
-from tilec.warp.values.composites import scalar_dtype
-from tilec.warp.values.scalars import SCALAR_TYPES, describe, is_scalar, reusable
+from tilec.warp.values.scalars import SCALAR_TYPES, describe, is_scalar, reusable, scalar_dtype
 from tilec.warp.values.tiles import Tile, as_tile
 from tilec.warp.values.trace import trace
 

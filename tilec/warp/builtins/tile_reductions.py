@@ -12,7 +12,8 @@ from tilec.library import find_extreme, sort
 from tilec.warp.builtins.operators import PRIMITIVE_OF, map_elements, operate
 from tilec.warp.builtins.registry import tile_builtin
 from tilec.warp.builtins.tile_maps import as_function
-from tilec.warp.values.composites import Composite, conforms, inner_product
+from tilec.warp.values.composites import Composite, inner_product
+from tilec.warp.values.conforming import conforms
 from tilec.warp.values.elements import positions, scalar_dtypes
 from tilec.warp.values.places import scalars_of
 from tilec.warp.values.scalars import describe, int32

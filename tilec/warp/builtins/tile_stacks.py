@@ -8,7 +8,7 @@ from typing import Any
 from tilec import ir
 from tilec.ir import Expr, View
 from tilec.warp.builtins.registry import builtin, tile_builtin
-from tilec.warp.values.composites import conform
+from tilec.warp.values.conforming import conform
 from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import describe, element_type, int32, known_integer, truth
 from tilec.warp.values.tiles import Tile

@@ -12,18 +12,17 @@ from tilec.warp.values.composites import (
     SUFFIXES,
     Composite,
     Matrix,
-    Quaternion,
-    Transform,
     Vector,
     composite_type,
-    conform,
     cross_product,
     flattened,
     inner_product,
     matrix_type,
     vector_type,
 )
+from tilec.warp.values.conforming import conform
 from tilec.warp.values.elements import positions
+from tilec.warp.values.rotations import Quaternion, Transform
 from tilec.warp.values.scalars import (
     SCALAR_TYPES,
     apply,

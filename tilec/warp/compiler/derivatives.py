@@ -14,9 +14,10 @@ from typing import Any
 from tilec import ir
 from tilec.autodiff import pull_back
 from tilec.frontend import current
+from tilec.warp.compiler.operands import in_variable, kept_outside, value_of
 from tilec.warp.values.arrays import Array
 from tilec.warp.values.places import Place
-from tilec.warp.values.scalars import describe, is_scalar, type_of
+from tilec.warp.values.scalars import describe, is_scalar
 from tilec.warp.values.tiles import Tile
 from tilec.warp.values.trace import trace
 
@@ -42,7 +43,7 @@ def grad(func: Callable[..., Any]) -> Callable[..., Any]:
         is_collective = any(op.collective for op in ir.ops_in(body))
         found = [NoGradient() if is_collective and isinstance(held, Place) else _gradient_of(held) for held in inputs]
         _emit_adjoint(body, [*zip(inputs, found, strict=True), (output, _seed_for(output))])
-        results = tuple(map(_value, found))
+        results = tuple(map(value_of, found))
         return results[0] if len(results) == 1 else results
 
     return gradient
@@ -51,13 +52,7 @@ def grad(func: Callable[..., Any]) -> Callable[..., Any]:
 def _copy_of(arg: Any) -> Operand:
     if isinstance(arg, Array | Tile):
         return arg.copy(counted=False) if isinstance(arg, Tile) else arg
-    place = Place.local("", type_of(arg))
-    place.write(arg)
-    return place
-
-
-def _value(held: Any) -> Any:
-    return held.read() if isinstance(held, Place) else held
+    return in_variable("", arg)
 
 
 def _traced(func: Callable[..., Any], inputs: list[Operand]) -> tuple[ir.Block, Place | Tile]:
@@ -65,13 +60,10 @@ def _traced(func: Callable[..., Any], inputs: list[Operand]) -> tuple[ir.Block, 
     build = trace().build
     outside = build.blocks[-1]
     with build.collect() as body:
-        result = current().dialect.call(func, list(map(_value, inputs)), {})
+        result = current().dialect.call(func, list(map(value_of, inputs)), {})
         if not (result.has_scalars if isinstance(result, Tile) else is_scalar(result)):
             raise TypeError(f"wp.grad() needs a function that gives a scalar or a tile of them, not {describe(result)}")
-        with current().emitting_into(outside):
-            is_tile = isinstance(result, Tile)
-            output = Tile.new(result.dtype, result.shape) if is_tile else Place.local("", type_of(result))
-        output.assign(result) if isinstance(output, Tile) else output.write(result)
+        output = kept_outside(result, outside)
     return tuple(body), output
 
 

@@ -1,4 +1,4 @@
-"""Warp's rules for operators, calls, subscripts and names. A run-time scalar is simply the IR's expression."""
+"""Warp's rules for operators, calls and names. A run-time scalar is simply the IR's expression."""
 
 from __future__ import annotations
 
@@ -8,48 +8,28 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from tilec import ir
-from tilec.frontend import Arm, Dialect, Loop, Storage, current, fault
-from tilec.warp.builtins import BUILTINS
+from tilec.frontend import Arm, Loop, Storage, current, fault
+from tilec.frontend.dialect import PRIMITIVE_OF as USUAL_PRIMITIVES
 from tilec.warp.builtins.operators import BETWEEN_TILES, operate, update_tile, where
-from tilec.warp.builtins.tile_views import tile_assign, tile_slice_indexed
 from tilec.warp.compiler import variables
+from tilec.warp.compiler.callees import STAND_INS, check_callable_here
 from tilec.warp.compiler.static import Computed, Range, static
+from tilec.warp.compiler.subscripts import Subscripts
 from tilec.warp.compiler.variables import ElementVariable, TileVariable, Variable
-from tilec.warp.values import indexing
-from tilec.warp.values.addressed import AddressedArray
 from tilec.warp.values.arrays import Array
-from tilec.warp.values.composites import Composite, conform, pick
-from tilec.warp.values.descriptors import ArrayField
-from tilec.warp.values.elements import Element, is_element_type
-from tilec.warp.values.places import Place
+from tilec.warp.values.elements import Element
 from tilec.warp.values.scalars import (
     PYTHON_TYPES,
-    SCALAR_TYPES,
-    common_dtype,
     describe,
     is_scalar,
-    known_integer,
     lifted,
     truth,
     type_of,
 )
-from tilec.warp.values.structs import Struct
 from tilec.warp.values.tiles import Tile
 from tilec.warp.values.trace import is_tracing, settled, trace, tracing
 
-PRIMITIVE_OF = {
-    "truediv": "div", "mod": "rem", "matmul": "mul",
-    "and": "bitand", "or": "bitor", "xor": "bitxor", "lshift": "shl", "rshift": "shr",
-}  # fmt: skip
-ATOMIC_UPDATES = ("add", "sub", "and", "or", "xor")
-STAND_INS: dict[Any, Any] = {
-    **PYTHON_TYPES,
-    **{function: BUILTINS.entries[function.__name__].value for function in (abs, len, max, min, pow, print, round)},
-    range: Range.of,
-}
-
-
-CONTAINER_FUNCTIONS = (tuple, list, dict, slice, zip, enumerate, reversed, isinstance, type)
+PRIMITIVE_OF = USUAL_PRIMITIVES | {"mod": "rem", "matmul": "mul"}
 
 
 class Options(NamedTuple):
@@ -61,20 +41,16 @@ class Options(NamedTuple):
     fuse_fp: bool
 
 
-class Adjoints:
-    """`wp.adjoint[x]` is the gradient of the parameter `x`, inside a `@wp.func_grad`."""
-
-
 def is_kernel_value(value: object) -> bool:
     return is_scalar(value) or isinstance(value, Element | Tile | Array)
 
 
-class WarpDialect(Dialect):
+class WarpDialect(Subscripts):
     """Inside `wp.static` nothing is traced, and each hook falls back to Python's own meaning."""
 
     def __init__(self, options: Options) -> None:
+        super().__init__()
         self.options, self.checks_assertions = options, options.mode == "debug"
-        self.adjoints: dict[int, Place | Tile | Array] = {}  # by the identity of a parameter's value
 
     # Scalars.
 
@@ -134,7 +110,7 @@ class WarpDialect(Dialect):
         if not callable(callee):
             raise TypeError(f"{describe(callee)} cannot be called")
         callee = STAND_INS.get(callee, callee)
-        _check_callable_here(callee, [*args, *kwargs.values()])
+        check_callable_here(callee, [*args, *kwargs.values()])
         return callee(*args, **kwargs)
 
     def evaluating_arguments(self, callee: Any) -> AbstractContextManager[Any]:
@@ -146,82 +122,6 @@ class WarpDialect(Dialect):
             return super().unpack(value, count)
         launch.coordinates_used = max(launch.coordinates_used, count)
         return [*launch.coordinates, *[ir.const(0)] * count][:count]
-
-    # Subscripts and attributes. With `place`, an element stays a `Place`.
-
-    def _select(self, container: Any, index: Any) -> Any:
-        if isinstance(container, Tile):
-            is_gather = any(isinstance(entry, Tile) for entry in indexing.as_tuple(index))
-            return tile_slice_indexed(container, index) if is_gather else container.select(index)
-        if isinstance(container, Array):
-            return container.select(index)
-        if isinstance(container, Place):
-            return container.component(index)
-        if isinstance(container, Adjoints):
-            if id(index) not in self.adjoints:
-                raise TypeError("wp.adjoint[...] takes a float parameter of the @wp.func_grad that it stands in")
-            return self.adjoints[id(index)]
-        if is_scalar(container) or hasattr(container, "__tilec_view__"):
-            raise TypeError(f"cannot index {describe(container)}")
-        if isinstance(index, ir.Expr) and isinstance(container, tuple | list):
-            if not isinstance(index, ir.Const) and all(map(is_scalar, container)):
-                element = SCALAR_TYPES[common_dtype("indexing a tuple", tuple(map(lifted, container)))]
-                position = indexing.wrapped(indexing.integer(index), len(container))
-                return pick([conform(item, element) for item in container], position)
-            index = known_integer(index, "the index into a tuple")
-        return lifted(container[index])
-
-    def get_item(self, container: Any, index: Any, place: bool = False) -> Any:
-        if place and isinstance(container, Tile) and any(isinstance(entry, Tile) for entry in indexing.as_tuple(index)):
-            raise ValueError("indexing with a tile gives a copy, which cannot be assigned to")
-        selected = self._select(container, index)
-        return selected.read() if isinstance(selected, Place) and not place else selected
-
-    def set_item(self, container: Any, index: Any, value: Any) -> None:
-        target = self.get_item(container, index, place=True)
-        if not isinstance(target, Tile):
-            return _as_place(target).write(value)
-        if not isinstance(value, Tile) or value.shape != target.shape:
-            raise ValueError(
-                f"assigning to a view requires a tile of matching shape {target.shape}, not {describe(value)}"
-            )
-        tile_assign(target, value)
-
-    def update_item(self, container: Any, index: Any, name: str, value: Any) -> None:
-        target = self.get_item(container, index, place=True)
-        if isinstance(target, Tile) and isinstance(container, Adjoints):
-            self.operate_in_place(name, target, value)
-        elif isinstance(target, Tile):
-            hint = "give the view a name, and update that"
-            raise fault(ValueError, "compound assignment to a tile view is not supported", hint=hint)
-        else:
-            self._update(_as_place(target), name, value)
-
-    def get_attribute(self, owner: Any, attribute: str, place: bool = False) -> Any:
-        if isinstance(owner, Place):
-            selected = owner.attribute(attribute)
-            return AddressedArray.of(selected.read()) if issubclass(selected.element, ArrayField) else selected
-        if isinstance(owner, Composite | ir.Expr) and attribute == "dtype":
-            return SCALAR_TYPES[type_of(owner)._parts_[0].dtype]
-        if isinstance(owner, ir.Expr):
-            raise AttributeError(f"a {describe(owner)} has no attribute `{attribute}`")
-        value = lifted(getattr(owner, attribute))
-        return AddressedArray.of(value) if isinstance(value, ArrayField) and is_tracing() else value
-
-    def set_attribute(self, owner: Any, attribute: str, value: Any) -> None:
-        _as_place(owner).attribute(attribute).write(value)
-
-    def update_attribute(self, owner: Any, attribute: str, name: str, value: Any) -> None:
-        self._update(_as_place(owner).attribute(attribute), name, value)
-
-    def _update(self, place: Place, name: str, value: Any) -> None:
-        """In an array or a tile, `+=`, `-=` and the bitwise updates are atomic."""
-        if name in ("and", "or", "xor") and issubclass(place.element, Struct):
-            raise TypeError(f"bitwise inplace operators do not apply to the Warp struct {place.element.__name__}")
-        if name in ATOMIC_UPDATES and not place.is_private:
-            place.update_atomically(name, value)
-        else:
-            place.write(self.operate(name, place.read(), value))
 
     # Names.
 
@@ -272,35 +172,3 @@ class WarpDialect(Dialect):
     def merge(self, name: str, arms: Sequence[Arm]) -> Any:
         # A typed value decides the type of the variable, wherever the other arms hold literals.
         return super().merge(name, sorted(arms, key=lambda arm: isinstance(arm.held, int | float)))
-
-
-def _check_callable_here(callee: Any, arguments: list[Any]) -> None:
-    """Plain Python runs while the kernel is compiled, so it can be given only what is known by then."""
-    module, name = getattr(callee, "__module__", None) or "", getattr(callee, "__name__", "this")
-    if module.startswith("tilec.warp.host"):
-        raise fault(
-            TypeError,
-            f"wp.{name}() is for the host, and a kernel cannot call it",
-            hint="pass its result as an argument",
-        )
-    is_ours = module.startswith("tilec.") or is_element_type(callee) or callee in CONTAINER_FUNCTIONS
-    is_ours = is_ours or (name in BUILTINS.entries and BUILTINS.entries[name].value is callee)
-    if not is_ours and _depends_on_run_time(arguments):
-        hint = "use a function of wp, or decorate your own with @wp.func"
-        raise fault(TypeError, f"`{name}` is plain Python, so it cannot take run-time values", hint=hint)
-
-
-def _depends_on_run_time(value: Any) -> bool:
-    if isinstance(value, tuple | list):
-        return any(map(_depends_on_run_time, value))
-    return isinstance(value, ir.Expr | Tile | Array | Element) and not isinstance(value, int | float)
-
-
-def _as_place(target: Any) -> Place:
-    if isinstance(target, Struct) and variables.holds_array(target):
-        raise NotImplementedError("a struct that holds an array parameter cannot be changed")
-    if not isinstance(target, Place):
-        raise TypeError(
-            f"cannot assign to {describe(target)} here: only to a variable, or an element of an array or tile"
-        )
-    return target

@@ -15,7 +15,7 @@ from tilec.warp.compiler.gradients import call_with_gradient
 from tilec.warp.compiler.static import captured
 from tilec.warp.values.annotations import ArrayType, TileType, type_name
 from tilec.warp.values.arrays import Array
-from tilec.warp.values.composites import conform, conforms
+from tilec.warp.values.conforming import conform, conforms
 from tilec.warp.values.elements import is_element_type
 from tilec.warp.values.scalars import PYTHON_TYPES, describe, is_scalar, type_of
 from tilec.warp.values.tiles import Tile

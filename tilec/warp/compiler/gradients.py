@@ -18,10 +18,11 @@ from tilec.frontend import Function, Stage, current
 from tilec.ir import Builder, Scope, View
 from tilec.ir.adjoint import AdjointOperands, WithAdjoint
 from tilec.warp.compiler.dialect import WarpDialect
+from tilec.warp.compiler.operands import in_variable, kept_outside, value_of
 from tilec.warp.values.arrays import Array, Span
 from tilec.warp.values.elements import Element, positions
 from tilec.warp.values.places import Place
-from tilec.warp.values.scalars import is_scalar, type_of
+from tilec.warp.values.scalars import is_scalar
 from tilec.warp.values.tiles import Tile
 from tilec.warp.values.trace import Storage, Trace, trace, tracing
 
@@ -37,13 +38,9 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
     live = [] if outer.live_threads is None else [_in_memory("live_threads", outer.live_threads)]
     outside = outer.build.blocks[-1]
     with outer.build.collect() as body:
-        result = inline(function, {name: _value(held) for name, held in zip(arguments, inputs, strict=True)})
-        outputs = []
-        for item in result if isinstance(result, tuple) else () if result is None else (result,):
-            with current().emitting_into(outside):
-                output = Tile.new(item.dtype, item.shape) if isinstance(item, Tile) else Place.local("", type_of(item))
-            output.assign(item) if isinstance(output, Tile) else output.write(item)
-            outputs.append(output)
+        result = inline(function, {name: value_of(held) for name, held in zip(arguments, inputs, strict=True)})
+        items = result if isinstance(result, tuple) else () if result is None else (result,)
+        outputs = [kept_outside(item, outside) for item in items]
 
     def adjoint(build: Builder, operands: AdjointOperands) -> None:
         inner = WarpDialect(options)
@@ -56,7 +53,7 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
             values, gradients = _supplied(inputs, replace(operands, array_gradients=array_gradients))
             inner.adjoints = {id(value): found for value, found in zip(values, gradients, strict=True) if found}
             seeds = iter(operands.output_gradients)
-            values += [_value(_on_views(output, seeds)) for output in outputs]
+            values += [value_of(_on_views(output, seeds)) for output in outputs]
             inline(gradient, gradient.arguments(*values))
         build.emit(
             *_without({buffer for buffer in array_gradients if buffer not in operands.array_gradients}, tuple(ops))
@@ -64,7 +61,7 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
 
     arrays = tuple(buffer for held in inputs if isinstance(held, Array) for buffer in held.buffers)
     outer.build.emit(WithAdjoint(_views(inputs + live), _views(outputs), tuple(body), arrays, adjoint=adjoint))
-    results = tuple(map(_value, outputs))
+    results = tuple(map(value_of, outputs))
     return results if isinstance(result, tuple) else results[0] if results else None
 
 
@@ -73,15 +70,7 @@ def _in_memory(name: str, value: Any) -> Any:
         value.require_parameter("a function with its own gradient")
         if not value.is_whole:
             raise NotImplementedError("a function with its own gradient takes whole arrays; pass the indices apart")
-    if not (is_scalar(value) or isinstance(value, Element)):
-        return value
-    place = Place.local(name, type_of(value))
-    place.write(value)
-    return place
-
-
-def _value(held: Any) -> Any:
-    return held.read() if isinstance(held, Place) else held
+    return in_variable(name, value) if is_scalar(value) or isinstance(value, Element) else value
 
 
 def _views(items: list[Any]) -> tuple[View, ...]:
@@ -115,7 +104,7 @@ def _supplied(inputs: list[Any], operands: AdjointOperands) -> tuple[list[Any], 
     for held in inputs:
         value, gradient = held, cast(Any, None)
         if isinstance(held, Place | Tile):
-            value, gradient = _value(_on_views(held, views)), _on_views(held, gradient_views)
+            value, gradient = value_of(_on_views(held, views)), _on_views(held, gradient_views)
         elif isinstance(held, Array):
             own, wanted = zip(*(next(buffers) for _ in held.buffers), strict=True)
             value, gradient = _whole(held, own, checked=False), _whole(held, wanted, checked=True)

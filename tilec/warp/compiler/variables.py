@@ -21,7 +21,7 @@ from tilec.frontend.names import assigned_in, mutated_in
 from tilec.warp.builtins.random import DRAWS
 from tilec.warp.compiler.static import calls_in
 from tilec.warp.values.arrays import Array, Span
-from tilec.warp.values.composites import conforms
+from tilec.warp.values.conforming import conforms
 from tilec.warp.values.elements import Element
 from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import Scalar, describe, int32, is_scalar, lifted, type_of

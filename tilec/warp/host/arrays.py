@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -14,13 +13,14 @@ from tilec import ir, runtime
 from tilec.runtime.views import dense_strides
 from tilec.warp.host.conversion import element_bytes, folded_shape, host_elements, inferred_type
 from tilec.warp.host.devices import Device, get_device
+from tilec.warp.host.strided import Strided
 from tilec.warp.values.annotations import MAX_RANK, ArrayType, open_element_type
 from tilec.warp.values.elements import ElementType
 from tilec.warp.values.scalars import SCALAR_TYPES, element_type
 from tilec.warp.values.structs import Struct
 
 
-class array:
+class array(Strided):
     """An array of 1 to 4 dimensions: a copy of `data`, uninitialised memory of a `shape`, or the memory at `ptr`.
 
     With `copy=False` it shares the memory of `data`. With none of those, `wp.array(dtype=T, ndim=n)` is a type, as are
@@ -28,9 +28,6 @@ class array:
     """
 
     _rank: ClassVar[int | None] = None
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # in bytes
-    ptr: int
 
     def __new__(cls, data: Any = None, dtype: Any = Any, shape: Any = None, *rest: Any, **options: Any) -> Any:
         if data is None and shape is None:
@@ -67,7 +64,7 @@ class array:
             data, dtype = data.numpy(), data.dtype if dtype in (Any, None) else dtype
         if dtype in (Any, None):
             dtype = float if data is None else inferred_type(data)
-        self.dtype: ElementType = element_type(dtype)
+        self.dtype = element_type(dtype)
         values, found = (None, ()) if data is None else host_elements(data, self.dtype)
         self.shape = _checked_shape(found if shape is None else shape)
         if values is not None and (math.prod(found) != self.size or ptr is not None or strides is not None):
@@ -84,54 +81,6 @@ class array:
         self._grad: array | None = None
         self.grad = grad
         self.requires_grad = requires_grad or grad is not None
-
-    # Layout.
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def capacity(self) -> int:
-        return self.size * self.dtype._layout_.itemsize
-
-    @functools.cached_property
-    def type(self) -> ArrayType:
-        return ArrayType(self.dtype, self.ndim)
-
-    @property
-    def description(self) -> str:
-        return f"a host array ({self.type}), which a kernel can use only as an argument"
-
-    @property
-    def is_contiguous(self) -> bool:
-        axes = zip(self.shape, self.strides, self._dense_strides, strict=True)
-        return self.size == 0 or all(extent == 1 or stride == dense for extent, stride, dense in axes)
-
-    @property
-    def _dense_strides(self) -> tuple[int, ...]:
-        return tuple(stride * self.dtype._layout_.itemsize for stride in dense_strides(self.shape))
-
-    @property
-    def _span(self) -> int:
-        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(reaches) + self.dtype._layout_.itemsize if self.size else 0
-
-    @functools.cached_property
-    def parts(self) -> tuple[runtime.Array, ...]:
-        """What a kernel gets: for each part of the element type, an array of scalars."""
-        return tuple(self._scalars(part.dtype.name, part.shape, part.offset) for part in self.dtype._parts_)
-
-    def _scalars(self, dtype: str, inner: tuple[int, ...], offset: int = 0) -> runtime.Array:
-        size = np.dtype(dtype).itemsize
-        if any(stride % size for stride in self.strides):
-            raise ValueError(f"the byte strides {self.strides} are not multiples of the size of {dtype}")
-        strides = (*(stride // size for stride in self.strides), *dense_strides(inner))
-        return runtime.Array(self.device.native, self.ptr + offset, dtype, self.shape + inner, strides, self.owner)
 
     # The gradient.
 
@@ -264,33 +213,8 @@ class array:
         result.grad = grad
         return result
 
-    # Sharing with other libraries.
-
-    @property
-    def _whole(self) -> runtime.Array:
-        if issubclass(self.dtype, Struct):
-            raise AttributeError("an array of structs cannot be shared with another library")
-        return self.parts[0]
-
-    def __tilec_view__(self) -> runtime.View:
-        return self._whole.__tilec_view__()
-
-    @property
-    def __array_interface__(self) -> dict[str, Any]:
-        return self._whole.__array_interface__
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        return self._whole.__cuda_array_interface__
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.numpy(), dtype, copy=bool(copy) or None)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._whole.__dlpack_device__()
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._whole.__dlpack__(**options)
 
     def __len__(self) -> int:
         return self.shape[0]

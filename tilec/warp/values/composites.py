@@ -1,4 +1,4 @@
-"""Vectors, matrices, quaternions and transforms: lists of scalars, with the same arithmetic on host and device."""
+"""Vectors and matrices: lists of scalars, with the same arithmetic on host and device."""
 
 from __future__ import annotations
 
@@ -16,16 +16,13 @@ from tilec.warp.values import indexing
 from tilec.warp.values.elements import Element, ElementType, Part, positions
 from tilec.warp.values.scalars import (
     SCALAR_TYPES,
-    Scalar,
     apply,
     describe,
-    element_type,
-    fits,
     is_scalar,
     known_integer,
     lifted,
-    literal,
     reusable,
+    scalar_dtype,
 )
 from tilec.warp.values.trace import is_tracing, settled
 
@@ -84,6 +81,10 @@ class Composite(Element):
     def map(self, function: Callable[..., Any], *others: Composite) -> Self:
         return self._assemble_(map(function, self.scalars(), *(other.scalars() for other in others)))
 
+    def times(self, other: Any) -> Composite | None:
+        """Its product with another composite, if they have one."""
+        return None
+
     @classmethod
     def piece_type(cls, shape: tuple[int, ...]) -> ElementType:
         """The type of a component, a row or a slice."""
@@ -97,7 +98,7 @@ class Composite(Element):
 
     def __getitem__(self, key: Any) -> Any:
         piece, indices = self._flat_indices(key)
-        return piece._assemble_(pick(self.scalars(), index) for index in indices)
+        return piece._assemble_(indexing.pick(self.scalars(), index) for index in indices)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """For the host. In a kernel, a variable that is changed lives in a `Place`."""
@@ -152,6 +153,9 @@ class Composite(Element):
 class Vector(Composite):
     _prefix_, _names_ = "vec", "xyzw"
 
+    def times(self, other: Any) -> Composite | None:
+        return other.transposed.times(self) if isinstance(other, Matrix) else None
+
 
 class Matrix(Composite):
     _prefix_ = "mat"
@@ -163,47 +167,20 @@ class Matrix(Composite):
             raise fault(TypeError, "a matrix built from vectors is ambiguous", hint=hint)
         super().__init__(*values)
 
+    def times(self, other: Any) -> Composite | None:
+        if not isinstance(other, Vector | Matrix) or (len(other), other._dtype_) != (self._shape_[1], self._dtype_):
+            return None
+        columns = list(other.transposed) if isinstance(other, Matrix) else [other]
+        kind = self.piece_type(self._shape_[:1] + other._shape_[1:])
+        result: Composite = kind._assemble_(inner_product(row, column) for row in self for column in columns)
+        return result
+
     @property
     def transposed(self) -> Matrix:
         rows, columns = self._shape_
         kind = self.piece_type((columns, rows))
         result: Matrix = kind._assemble_(self[row, column] for column, row in positions((columns, rows)))
         return result
-
-
-class Quaternion(Composite):
-    _prefix_, _names_ = "quat", "xyzw"
-
-    def times(self, other: Quaternion) -> Quaternion:
-        (x, y, z, w), (a, b, c, d) = self.scalars(), other.scalars()
-        terms = (w * a + x * d + y * c - z * b, w * b + y * d + z * a - x * c, w * c + z * d + x * b - y * a)
-        return type(self)(*terms, w * d - x * a - y * b - z * c)
-
-    def rotate(self, vector: Composite) -> Any:
-        axis = self[:3]
-        along = axis * (2 * inner_product(axis, vector))
-        return vector * (2 * self.w * self.w - 1) + cross_product(axis, vector) * (2 * self.w) + along
-
-
-class Transform(Composite):
-    """A translation `p`, then a rotation `q`. With no arguments it is the identity."""
-
-    _prefix_ = "transform"
-
-    def __init__(self, *values: Any, p: Any = (0, 0, 0), q: Any = (0, 0, 0, 1)) -> None:
-        is_translation = len(values) == 1 and len(list(flattened(values))) == 3
-        super().__init__(*((values[0], q) if is_translation else values or (p, q)))
-
-    @property
-    def p(self) -> Any:
-        return self[:3]
-
-    @property
-    def q(self) -> Any:
-        return composite_type(Quaternion, (4,), self._dtype_)(self[3:])
-
-    def times(self, other: Transform) -> Transform:
-        return type(self)(self.q.rotate(other.p) + self.p, self.q.times(other.q))
 
 
 @functools.cache
@@ -218,12 +195,6 @@ def composite_type(family: Any, shape: tuple[int, ...], dtype: DType) -> type[Co
         **{"_parts_": (Part("", dtype, shape, 0),), "_layout_": np.dtype((dtype.numpy, shape))},
     }
     return type(f"{family._prefix_}{extents}{SUFFIXES.get(dtype, f'_{dtype.name}')}", (family,), members)
-
-
-def scalar_dtype(dtype: Any) -> DType:
-    if not issubclass(element := element_type(dtype), Scalar):
-        raise TypeError(f"expected a scalar type, not {element.__name__}")
-    return element._dtype_
 
 
 def vector_type(length: Any, dtype: Any) -> type[Composite]:
@@ -247,20 +218,6 @@ def flattened(values: Iterable[Any]) -> Iterator[Any]:
             raise TypeError(f"a component must be a scalar, not {describe(value)}")
 
 
-def conforms(value: Any, element: ElementType) -> bool:
-    return fits(value, element._dtype_) if issubclass(element, Scalar) else isinstance(value, element)
-
-
-def conform(value: Any, element: ElementType) -> Any:
-    """`value`, which must be of that type already unless it is a literal."""
-    if not conforms(value, element):
-        hint = f"convert it with wp.{element.__name__}(...)" if is_scalar(value) else ""
-        raise fault(
-            TypeError, f"a value of type {describe(value)} does not match the type {element.__name__}", hint=hint
-        )
-    return literal(value, element._dtype_) if issubclass(element, Scalar) else value
-
-
 def combine(primitive: str, left: Any, right: Any) -> Any:
     """A binary operator with a composite on at least one side."""
     operation = functools.partial(apply, primitive)
@@ -270,7 +227,7 @@ def combine(primitive: str, left: Any, right: Any) -> Any:
     if is_scalar(left) and primitive not in ("add", "sub"):
         left = reusable(left)
         return right.map(lambda component: operation(left, component))
-    if primitive == "mul" and (result := _product(left, right)) is not None:
+    if primitive == "mul" and isinstance(left, Composite) and (result := left.times(right)) is not None:
         return result
     if primitive not in ("mul", "div") and type(left) is type(right):
         return left.map(operation, right)
@@ -286,29 +243,3 @@ def inner_product(left: Composite, right: Composite) -> Any:
 def cross_product(left: Composite, right: Composite) -> Composite:
     (x, y, z), (a, b, c) = left.scalars(), right.scalars()
     return type(left)(y * c - z * b, z * a - x * c, x * b - y * a)
-
-
-def _product(left: Any, right: Any) -> Composite | None:
-    match left, right:
-        case (Quaternion(), Quaternion()) if type(left) is type(right):
-            return left.times(right)
-        case (Transform(), Transform()) if type(left) is type(right):
-            return left.times(right)
-        case (Vector(), Matrix()):
-            return _product(right.transposed, left)
-        case (Matrix(), Vector() | Matrix()) if left._shape_[1] == right._shape_[0] and left._dtype_ is right._dtype_:
-            columns = list(right.transposed) if isinstance(right, Matrix) else [right]
-            kind = left.piece_type(left._shape_[:1] + right._shape_[1:])
-            result: Composite = kind._assemble_(inner_product(row, column) for row in left for column in columns)
-            return result
-    return None
-
-
-def pick(scalars: Sequence[Any], index: ir.Expr) -> Any:
-    """`scalars[index]`, for an index that may be known only at run time."""
-    if isinstance(index, ir.Const):
-        return scalars[index.value]
-    index, picked = settled(index), scalars[0]
-    for position, scalar in enumerate(scalars[1:], start=1):
-        picked = ir.select(ir.call("eq", index, position), scalar, picked)
-    return picked

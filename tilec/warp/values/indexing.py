@@ -66,3 +66,13 @@ def _axis(entry: Any, extent: int, wrap: bool) -> range | Expr:
     if isinstance(index, ir.Const) and not (-extent if wrap else 0) <= index.value < extent:
         raise ValueError(f"index {index.value} is out of bounds for an axis of {extent}")
     return wrapped(index, extent) if wrap else index
+
+
+def pick(scalars: Sequence[Any], index: ir.Expr) -> Any:
+    """`scalars[index]`, for an index that may be known only at run time."""
+    if isinstance(index, ir.Const):
+        return scalars[index.value]
+    index, picked = settled(index), scalars[0]
+    for position, scalar in enumerate(scalars[1:], start=1):
+        picked = ir.select(ir.call("eq", index, position), scalar, picked)
+    return picked

@@ -13,7 +13,8 @@ from typing import Any
 from tilec import ir
 from tilec.ir import Expr, Scope, View
 from tilec.warp.values import indexing
-from tilec.warp.values.composites import Composite, conform
+from tilec.warp.values.composites import Composite
+from tilec.warp.values.conforming import conform
 from tilec.warp.values.descriptors import ArrayField
 from tilec.warp.values.elements import ElementType, positions, scalar_dtypes
 from tilec.warp.values.scalars import lifted

@@ -82,6 +82,12 @@ def element_type(dtype: Any) -> ElementType:
     raise TypeError(f"{getattr(dtype, '__name__', dtype)} is not a scalar, vector, matrix or struct type")
 
 
+def scalar_dtype(dtype: Any) -> DType:
+    if not issubclass(element := element_type(dtype), Scalar):
+        raise TypeError(f"expected a scalar type, not {element.__name__}")
+    return element._dtype_
+
+
 def is_scalar(value: object) -> bool:
     return isinstance(value, Expr | int | float) or (isinstance(value, np.generic) and value.dtype.name in ir.DTYPES)
 

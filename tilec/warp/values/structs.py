@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tilec.warp.values.annotations import ArrayType
-from tilec.warp.values.composites import conform
+from tilec.warp.values.conforming import conform
 from tilec.warp.values.descriptors import ArrayField, field_type
 from tilec.warp.values.elements import Element, ElementType, Part
 from tilec.warp.values.scalars import apply, element_type

@@ -1,0 +1,123 @@
+"""`and`, `or`, chained comparisons and conditionals: the expressions whose operands only some runs evaluate.
+
+An operand that is pure stays an expression. One that emits ops goes under a branch, and its value into a variable.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from tilec import ir
+from tilec.frontend.displays import Displays
+from tilec.frontend.expressions import OPERATORS, Thunk
+
+
+def as_expression(ops: Sequence[ir.Op], result: ir.Expr) -> ir.Expr | None:
+    """`result` with no need of `ops`, if all they do is define temporaries."""
+    values: dict[ir.Var, ir.Expr] = {}
+    for op in ops:
+        if not isinstance(op, ir.Let) or op.var.name:
+            return None
+        values[op.var] = ir.substitute(op.value, values)
+    return ir.substitute(result, values)
+
+
+class Choices(Displays):
+    """The part of a frame that evaluates them."""
+
+    def _compare(self, node: ast.Compare) -> Any:
+        operands = [self.evaluate(node.left)]
+
+        def link(operator: ast.cmpop, right: ast.expr) -> Any:
+            operands.append(self.evaluate(right))
+            self.at(node)
+            return self._compare_two(operator, *operands[-2:])
+
+        return self._short_circuit(
+            "and", [partial(link, *pair) for pair in zip(node.ops, node.comparators, strict=True)]
+        )
+
+    def _compare_two(self, operator: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(operator, ast.Is | ast.IsNot):
+            return (left is right) == isinstance(operator, ast.Is)
+        if not isinstance(operator, ast.In | ast.NotIn):
+            return self.dialect.operate(OPERATORS[type(operator)], left, right)
+        if isinstance(right, tuple | list | set | frozenset) and right:
+            tests = [self.dialect.condition(item is left or self.dialect.operate("eq", left, item)) for item in right]
+            absent = ir.all_of(ir.call("not", test) for test in tests)
+            found = self.negate(bool(absent.value) if isinstance(absent, ir.Const) else absent)
+        else:
+            found = left in right
+        return found if isinstance(operator, ast.In) else self.negate(self.dialect.condition(found))
+
+    @contextmanager
+    def _operand(self) -> Iterator[list[ir.Op]]:
+        outer, self.in_operand = self.in_operand, True
+        with self.build.collect() as ops:
+            yield ops
+        self.in_operand = outer
+
+    def _boolop(self, node: ast.BoolOp) -> Any:
+        operands = [partial(self.evaluate, value) for value in node.values]
+        return self._short_circuit("and" if isinstance(node.op, ast.And) else "or", operands)
+
+    def _short_circuit(self, kind: str, operands: Sequence[Thunk]) -> Any:
+        first = operands[0]()
+        if len(operands) == 1:
+            return first
+        test = self.dialect.condition(first)
+        if isinstance(test, bool):
+            return self._short_circuit(kind, operands[1:]) if test == (kind == "and") else first
+        with self._operand() as ops:
+            rest = ir.as_expr(self.dialect.condition(self._short_circuit(kind, operands[1:])))
+        if (pure := as_expression(ops, rest)) is not None:
+            return self.dialect.wrap(ir.call(kind, test, pure))
+        result = self.build.variable("", test)
+        with self.build.when(result.load() if kind == "and" else ir.call("not", result.load())):
+            self.build.emit(*ops)
+            self.build.store(result, rest)
+        return self.dialect.wrap(result.load())
+
+    def _ifexp(self, node: ast.IfExp) -> Any:
+        test = self.condition(node.test)
+        if isinstance(test, bool):
+            return self.evaluate(node.body if test else node.orelse)
+        with self._operand() as then:
+            if_true = self.evaluate(node.body)
+        with self._operand() as otherwise:
+            if_false = self.evaluate(node.orelse)
+        self.at(node)
+        if not then and not otherwise:
+            return self.dialect.select(test, if_true, if_false)
+        with self.build.collect():  # only to learn the type of the result
+            like = self.dialect.select(test, if_true, if_false)
+        result = self.allocate("", like)
+        for ops, value in ((then, if_true), (otherwise, if_false)):
+            with self.stage.emitting_into(ops):
+                self.store(result, value)
+        self.build.emit(ir.If(test, tuple(then), tuple(otherwise)))
+        return self.load(result)
+
+    def allocate(self, name: str, like: Any) -> Any:
+        """Storage for a result that run-time control flow picks; for a tuple, a tuple of them."""
+        if isinstance(like, tuple):
+            return tuple(self.allocate(name, item) for item in like)
+        if (storage := self.dialect.storage(name, like)) is None:
+            raise TypeError(f"{self.dialect.describe(like)} can't be chosen at run time")
+        return storage
+
+    def store(self, storage: Any, value: Any) -> None:
+        if not isinstance(storage, tuple):
+            storage.store(value)
+        elif isinstance(value, tuple) and len(value) == len(storage):
+            for pair in zip(storage, value, strict=True):
+                self.store(*pair)
+        else:
+            raise TypeError(f"another path gives {len(storage)} values here")
+
+    def load(self, storage: Any) -> Any:
+        return tuple(map(self.load, storage)) if isinstance(storage, tuple) else self.dialect.read(storage)

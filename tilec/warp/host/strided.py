@@ -1,0 +1,94 @@
+"""Where an array's elements lie, and how kernels and other libraries are told of that."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from tilec import runtime
+from tilec.runtime.views import dense_strides
+from tilec.warp.host.devices import Device
+from tilec.warp.values.annotations import ArrayType
+from tilec.warp.values.elements import ElementType
+from tilec.warp.values.structs import Struct
+
+
+class Strided:
+    device: Device
+    dtype: ElementType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    ptr: int
+    owner: object  # keeps the memory alive
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def capacity(self) -> int:
+        return self.size * self.dtype._layout_.itemsize
+
+    @functools.cached_property
+    def type(self) -> ArrayType:
+        return ArrayType(self.dtype, self.ndim)
+
+    @property
+    def description(self) -> str:
+        return f"a host array ({self.type}), which a kernel can use only as an argument"
+
+    @property
+    def is_contiguous(self) -> bool:
+        axes = zip(self.shape, self.strides, self._dense_strides, strict=True)
+        return self.size == 0 or all(extent == 1 or stride == dense for extent, stride, dense in axes)
+
+    @property
+    def _dense_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype._layout_.itemsize for stride in dense_strides(self.shape))
+
+    @property
+    def _span(self) -> int:
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(reaches) + self.dtype._layout_.itemsize if self.size else 0
+
+    @functools.cached_property
+    def parts(self) -> tuple[runtime.Array, ...]:
+        """What a kernel gets: for each part of the element type, an array of scalars."""
+        return tuple(self._scalars(part.dtype.name, part.shape, part.offset) for part in self.dtype._parts_)
+
+    def _scalars(self, dtype: str, inner: tuple[int, ...], offset: int = 0) -> runtime.Array:
+        size = np.dtype(dtype).itemsize
+        if any(stride % size for stride in self.strides):
+            raise ValueError(f"the byte strides {self.strides} are not multiples of the size of {dtype}")
+        strides = (*(stride // size for stride in self.strides), *dense_strides(inner))
+        return runtime.Array(self.device.native, self.ptr + offset, dtype, self.shape + inner, strides, self.owner)
+
+    @property
+    def _whole(self) -> runtime.Array:
+        if issubclass(self.dtype, Struct):
+            raise AttributeError("an array of structs cannot be shared with another library")
+        return self.parts[0]
+
+    def __tilec_view__(self) -> runtime.View:
+        return self._whole.__tilec_view__()
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return self._whole.__array_interface__
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._whole.__cuda_array_interface__
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._whole.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._whole.__dlpack__(**options)

@@ -1,0 +1,46 @@
+"""Quaternions and rigid transforms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec.warp.values.composites import Composite, composite_type, cross_product, flattened, inner_product
+
+
+class Quaternion(Composite):
+    _prefix_, _names_ = "quat", "xyzw"
+
+    def times(self, other: Any) -> Quaternion | None:
+        if type(other) is not type(self):
+            return None
+        (x, y, z, w), (a, b, c, d) = self.scalars(), other.scalars()
+        terms = (w * a + x * d + y * c - z * b, w * b + y * d + z * a - x * c, w * c + z * d + x * b - y * a)
+        return type(self)(*terms, w * d - x * a - y * b - z * c)
+
+    def rotate(self, vector: Composite) -> Any:
+        axis = self[:3]
+        along = axis * (2 * inner_product(axis, vector))
+        return vector * (2 * self.w * self.w - 1) + cross_product(axis, vector) * (2 * self.w) + along
+
+
+class Transform(Composite):
+    """A translation `p`, then a rotation `q`. With no arguments it is the identity."""
+
+    _prefix_ = "transform"
+
+    def __init__(self, *values: Any, p: Any = (0, 0, 0), q: Any = (0, 0, 0, 1)) -> None:
+        is_translation = len(values) == 1 and len(list(flattened(values))) == 3
+        super().__init__(*((values[0], q) if is_translation else values or (p, q)))
+
+    @property
+    def p(self) -> Any:
+        return self[:3]
+
+    @property
+    def q(self) -> Any:
+        return composite_type(Quaternion, (4,), self._dtype_)(self[3:])
+
+    def times(self, other: Any) -> Transform | None:
+        if type(other) is not type(self):
+            return None
+        return type(self)(self.q.rotate(other.p) + self.p, self.q.times(other.q))
