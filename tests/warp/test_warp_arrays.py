@@ -86,9 +86,9 @@ def test_a_device_equals_its_alias():
     assert wp.zeros(1).device == wp.get_device("cuda") == "cuda:0"
 
 
-def test_without_a_copy_an_array_shares_its_data():
+def test_without_a_copy_an_array_shares_data_of_its_own_type_and_device():
     data = np.zeros((4, 3), np.float32)
     wp.array(data[::2], dtype=wp.vec3, device="cpu", copy=False).fill_(1)
+    wp.array(data, dtype=int, device="cpu", copy=False).fill_(2)
+    wp.array(data, device="cuda:0", copy=False).fill_(3)
     assert data[:, 0].tolist() == [1, 0, 1, 0]
-    with pytest.raises(TypeError, match=r"must be shared, but it holds float32"):
-        wp.array(data, dtype=int, device="cpu", copy=False)

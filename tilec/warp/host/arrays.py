@@ -23,8 +23,8 @@ from tilec.warp.values.structs import Struct
 class array(Strided):
     """An array of 1 to 4 dimensions: a copy of `data`, uninitialised memory of a `shape`, or the memory at `ptr`.
 
-    With `copy=False` it shares the memory of `data`. With none of those, `wp.array(dtype=T, ndim=n)` is a type, as are
-    `wp.array[T]` and `wp.array2d[T]`.
+    With none of those, `wp.array(dtype=T, ndim=n)` is a type, as are `wp.array[T]` and `wp.array2d[T]`.
+    With `copy=False` it shares the memory of `data`, where that is on its device and has its type.
     """
 
     _rank: ClassVar[int | None] = None
@@ -57,8 +57,7 @@ class array(Strided):
         capacity: int | None = None,
     ) -> None:
         self.device, self.retain_grad = get_device(device), retain_grad
-        if data is not None and not copy:
-            shared = _sharing(data, dtype, shape, self.device)
+        if data is not None and not copy and (shared := _sharing(data, dtype, shape, self.device)) is not None:
             dtype, shape, strides, ptr, owner, data = shared.dtype, shared.shape, shared.strides, shared.ptr, data, None
         if isinstance(data, array):
             data, dtype = data.numpy(), data.dtype if dtype in (Any, None) else dtype
@@ -257,16 +256,18 @@ def as_array(source: Any, dtype: Any = None) -> array:
     return wrap(view, element, device, source)
 
 
-def _sharing(data: Any, dtype: Any, shape: Any, device: Device) -> array:
-    """The array over `data` that `copy=False` asks for, or an error if that would take a copy."""
-    wanted = None if dtype in (Any, None) else dtype
+def _sharing(data: Any, dtype: Any, shape: Any, device: Device) -> array | None:
+    """An array over the memory of `data`, unless its type, its shape or its device calls for a copy."""
+    wanted = None if dtype in (Any, None) else element_type(dtype)
     try:
         shared = data if isinstance(data, array) and wanted in (None, data.dtype) else as_array(data, wanted)
-    except TypeError as error:
-        raise TypeError(f"with copy=False the memory of `data` must be shared, but {error}") from None
-    if shared.device.native.place != device.native.place:
-        raise ValueError(f"with copy=False the memory of `data` must be shared, but it is not on {device}")
-    return shared if shape is None or _checked_shape(shape) == shared.shape else shared.reshape(shape)
+    except (TypeError, ValueError):
+        return None
+    if shared.device != device:
+        return None
+    if shape is None or _checked_shape(shape) == shared.shape:
+        return shared
+    return shared.reshape(shape) if shared.is_contiguous else None
 
 
 def _checked_rank(rank: int) -> int:
