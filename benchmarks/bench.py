@@ -11,7 +11,7 @@ import click
 
 import tilec.compat
 
-TRIAL_MS = 4.0  # a turn, when choosing among tile shapes
+TRIAL = 0.15  # of a turn, when choosing among tile shapes
 
 
 @click.command(help=__doc__)
@@ -68,7 +68,7 @@ def measure(name: str, turn: float, verbose: bool) -> bool:
 
     best, trials = next(iter(kernels)), ""
     if len(kernels) > 1:
-        tried, base = speeds(list(kernels), TRIAL_MS)
+        tried, base = speeds(list(kernels), TRIAL * turn)
         best = list(kernels)[tried.index(max(tried))]
         trials = " | " + ", ".join(f"{label} {speed / base:.2f}" for label, speed in zip(kernels, tried, strict=True))
     (ours,), base = speeds([best], turn)

@@ -18,11 +18,8 @@ def tiles_for(m, n):
     """Tile shapes to try, each with its stages. Small and ragged problems need other tiles to fill the GPU."""
     if m * n <= 2048**2:
         return [(128, 256, 64, 4), (128, 128, 64, 5), (64, 128, 64, 8)]
-    return [
-        (128, 256, 64, 4),
-        *[(256, 128, 64, 4), (128, 224, 64, 4), (128, 192, 64, 5), (128, 128, 64, 6), (192, 192, 64, 4)]
-        * bool(n % 256),
-    ]
+    ragged = [(256, 128, 64, 4), (128, 224, 64, 4), (256, 160, 64, 4)]
+    return [(128, 256, 64, 4), *ragged * bool(n % 256)]
 
 
 def candidates(dialect, m, n, k, dtype, tiles, **options):
@@ -133,7 +130,7 @@ for dialect, dtype, (m, n, k) in itertools.product(("tilelang", "warp"), ("float
     name, problem = f"gemm {dialect} {dtype} {m}x{n}x{k}", partial(plain, m, n, k, dtype)
     CASES[name] = Case(problem, [*candidates(dialect, m, n, k, dtype, tiles_for(m, n))])
     if m == n == k >= 4096:
-        tiles = [(128, 256, 64, 3), (128, 128, 64, 3), (128, 256, 32, 5)]
+        tiles = [(128, 256, 64, 3), (128, 256, 32, 5)]
         CASES[f"{name} sm_80"] = Case(problem, [*candidates(dialect, m, n, k, dtype, tiles, arch="sm_80")])
 
 SIZE = (4096, 4096, 4096)
