@@ -189,7 +189,13 @@ class _Placer:
         carried = body.tail
         if loop.annotations.get("independent"):  # its passes are different blocks' work, or one parallel loop's
             carried = {touch: None for touch in carried if touch.buffer.scope is Scope.SHARED}
-        if self.conflict(carried, test | body.head, changed):
+        later = test | body.head
+        if any(
+            self.conflict({first: None}, {second: None}, changed)
+            and self.hazards.meet_across_passes(first, second, loop)
+            for second in later
+            for first in carried
+        ):
             self.append(body, _barrier(loop))
         else:
             body.ops += self.narrow_barriers(loop, carried, body.head, changed)

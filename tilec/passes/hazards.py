@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Iterator, Set
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 from tilec.ir import (
     AXES,
@@ -11,6 +13,7 @@ from tilec.ir import (
     Access,
     Atomic,
     Buffer,
+    Expr,
     For,
     Kernel,
     Leaf,
@@ -19,6 +22,7 @@ from tilec.ir import (
     Parallel,
     Scope,
     Var,
+    While,
     defined_in,
     find,
     ops_in,
@@ -28,6 +32,15 @@ from tilec.ir.facts import Bounds, Facts
 from tilec.ir.linear import Linear
 from tilec.ir.uniformity import Uniformity
 from tilec.passes.target import Target
+
+
+class Sweep(NamedTuple):
+    """An index that is `start + scale * counter`, and some more within bounds. The start is the same in each pass."""
+
+    counter: Var
+    axis: int
+    scale: int
+    start: frozenset[tuple[Expr, int]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +54,7 @@ class Touch:
     extents: tuple[Bounds, ...]  # of each index
     owner: Hashable | None  # touches with equal owners give each element to one and the same thread
     depends_on: frozenset[Leaf]  # the owner holds while these keep their values
+    sweeps: tuple[tuple[Sweep, Bounds], ...]
     team: range | None = None  # if a role within the code at hand made it
 
     @property
@@ -55,6 +69,13 @@ class Hazards:
         # Modulo the number of threads, a loop that steps by that number stays at its start.
         loops = [loop for loop in find(kernel.body, For) if self.facts.is_multiple(loop.step, kernel.team)]
         self.residues = {loop.var: self.facts.expand(loop.start) for loop in loops}
+        # The loops whose counters all threads agree on, and which never come back to a value.
+        self.loops = {
+            loop.var: loop
+            for loop in find(kernel.body, For)
+            if not self.uniformity.varies((loop.start, loop.step)) and self.facts.constant(loop.step)
+        }
+        self.defined_in = cache(lambda counter: defined_in((self.loops[counter],)))
 
     def touches(self, op: Op) -> list[Touch]:
         """Those of a tile op or a plain statement; for control flow, those of its condition."""
@@ -97,6 +118,29 @@ class Hazards:
             return False
         return first.owner is None or first.owner != second.owner or not changed.isdisjoint(first.depends_on)
 
+    def meet_across_passes(self, first: Touch, second: Touch, loop: For | While) -> bool:
+        """Whether two different passes of the loop may reach one element, as `x[k * 64 + _0]:64` cannot."""
+        theirs = dict(second.sweeps) if first.buffer is second.buffer and isinstance(loop, For) else {}
+        for sweep, (low, high) in first.sweeps:
+            if sweep in theirs and sweep.counter in loop.defined:
+                advance = abs(sweep.scale * (self.facts.constant(self.loops[sweep.counter].step) or 0))
+                if max(high, theirs[sweep][1]) - min(low, theirs[sweep][0]) < advance:
+                    return False
+        return True
+
+    def _sweeps(self, indices: tuple[Expr, ...], facts: Facts) -> Iterator[tuple[Sweep, Bounds]]:
+        for axis, index in enumerate(map(Linear.of, facts.expand(indices))):
+            for counter, scale in index.terms.items():
+                if isinstance(counter, Var) and counter in self.loops:
+                    start = {term: n for term, n in index.terms.items() if self._is_steady(term, counter)}
+                    rest = index - Linear({**start, counter: scale}, 0, index.dtype)
+                    yield Sweep(counter, axis, scale, frozenset(start.items())), facts.bounds(rest.expr())
+
+    def _is_steady(self, term: Expr, counter: Var) -> bool:
+        variables = set(find(term, Var))
+        changes = find(term, Load) or variables & set(AXES) or variables & self.defined_in(counter)
+        return not changes and not self.uniformity.varies(term)
+
     def _touch(self, op: Op, part: Op, access: Access) -> Touch:
         view, facts = access.view, self.facts.within(AXES, access.view.shape)
         atomic = part.kind if isinstance(part, Atomic) and access.writes else ""
@@ -104,7 +148,8 @@ class Hazards:
             atomic = ""
         owner, depends_on = self._owner(op, access)
         extents = tuple(map(facts.bounds, view.indices))
-        return Touch(view.buffer, access.writes, atomic, op.collective, extents, owner, frozenset(depends_on))
+        sweeps = tuple(self._sweeps(view.indices, facts))
+        return Touch(view.buffer, access.writes, atomic, op.collective, extents, owner, frozenset(depends_on), sweeps)
 
     def _owner(self, op: Op, access: Access) -> tuple[Hashable | None, list[Var]]:
         indices = self.facts.expand(access.view.indices)

@@ -136,11 +136,36 @@ class _Inference:
         inner = max((axis for view, axis in moves if view is moves[0][0]), default=None)
         along = [view for view, axis in moves if axis == inner]
         run = VECTOR_BYTES // max((view.dtype.size for view in along), default=VECTOR_BYTES)
+        if transposing := self.transposing(site, moves):
+            return transposing
         # Fragments are laid out alike whatever the alignment, so that every variant sums in the same order.
         if inner is not None and isinstance(site.op, Parallel) and not site.uses:
             widths = (vector_width(view, site.axes[inner], site.shape[inner], self.facts) for view in along)
             run = min(run, max(widths))
         return striped(site.shape, len(self.teams[site.op]), run, inner)
+
+    def transposing(self, site: Site, moves: list[tuple[View, int]]) -> Layout | None:
+        """To turn a shared tile into a swizzled one, threads read side by side and each writes whole vectors.
+
+        Neither then has bank conflicts, which padding can't cure in a swizzled tile.
+        """
+        if not isinstance(site.op, Parallel) or site.uses or _global_views(site):
+            return None
+        written = {access.view for access in site.op.accesses() if access.writes}
+        reads, writes = ([move for move in moves if (move[0] in written) == is_write] for is_write in (False, True))
+        if len(reads) != 1 or len(writes) != 1:
+            return None
+        (_, across), (target, down) = reads[0], writes[0]
+        run = vector_width(target, site.axes[down], site.shape[down], self.facts)
+        if across == down or run == 1 or not target.buffer.swizzle:
+            return None
+        vectors = [extent // run if axis == down else extent for axis, extent in enumerate(site.shape)]
+        layout = striped(vectors, len(self.teams[site.op]), 1, across)
+        threads, slots = (
+            [digit._replace(stride=digit.stride * run) if digit.axis == down else digit for digit in digits]
+            for digits in (layout.threads, layout.slots)
+        )
+        return Layout.of(site.shape, threads, [Digit(run, down, 1), *slots])
 
 
 def _global_views(site: Site) -> list[View]:
