@@ -11,7 +11,7 @@ from sketches import fault, lines, run
 from tilec.emulator import SanitizerError
 from tilec.toolchain import host
 
-INIT = "if (t == 0) mbarrier_init(bar, 1), mbarrier_init(bar + 8, 32); sync_block();"
+INIT = "if (t == 0) mbarrier_init(bar, 1), mbarrier_init(bar + 8, 32), fence_mbarrier_init(); sync_block();"
 LOAD = "if (t == 0) mbarrier_arrive_expect(bar, 256), tma_load(base, map, bar, 0, 1);"
 PRODUCT = (
     "wgmma_ss<f16, 8, false, false>(d, make_descriptor(base, 128, 256, 0), make_descriptor(base, 128, 256, 0), true);"
@@ -240,6 +240,14 @@ def test_clean_until_a_piece_is_missing(name):
         assert isinstance(error, SanitizerError)
         assert words in "".join(remark.text for finding in error.findings for remark in finding), str(error)
         assert expected_lines in [set(lines(finding)) for finding in error.findings], str(error)
+
+
+def test_tma_needs_a_fence_after_an_mbarrier_is_initialised():
+    kernel = f"{INIT}\n{LOAD}\nmbarrier_wait(bar, 0);"
+    run(kernel, sanitize=True)
+    error = fault(kernel.replace(", fence_mbarrier_init()", ""), sanitize=True)
+    assert "no fence since its init" in str(error)
+    assert lines(error.findings[0]) == [2]
 
 
 def test_a_finding_reads_well():

@@ -103,6 +103,7 @@ struct Mbarrier {
   u32 address, arrivals, missing_arrivals;
   i64 missing_bytes = 0;
   u64 phase = 0;
+  bool is_fenced = false;  // since it was initialised, so that TMA and the other block may use it
   std::vector<u32> waiters;
   std::deque<Delivery> deliveries;
 };
@@ -242,6 +243,7 @@ void release_after_exit(Warp& warp);
 void finish_copies(Thread& thread, u64 count);
 u32 finish_load(const Delivery& delivery);
 Mbarrier& mbarrier_at(u32 address);
+Mbarrier& fenced_mbarrier_at(u32 address);
 bool deliver_awaited();
 void check_nothing_in_flight();
 

@@ -62,7 +62,7 @@ BoxCopy checked_box(const Thread& thread, const TensorMap& map, u32 shared, int 
 }
 
 void start_load(const BoxCopy& copy, u32 bar) {
-  Mbarrier& barrier = mbarrier_at(bar);
+  Mbarrier& barrier = fenced_mbarrier_at(bar);
   const Stamp stamp = block->sanitizer ? block->sanitizer->next_load(barrier) : Stamp();
   for_each_unit(copy, [&](char* shared, char* global, u32 inside) {
     memset(shared, POISON, UNIT);
@@ -183,6 +183,7 @@ void cp_async_arrive(u32 bar) {
 
 void fence_async_proxy() {
   TC_ENTER();
+  fence_mbarrier_init();
   TC_OBSERVE(on_proxy_fence());
 }
 

@@ -58,6 +58,12 @@ Mbarrier& mbarrier_at(u32 address) {
   return block->mbarriers[handle.index];
 }
 
+Mbarrier& fenced_mbarrier_at(u32 address) {
+  Mbarrier& barrier = mbarrier_at(address);
+  if (block->sanitizer && !barrier.is_fenced) fail("TMA or another block uses an mbarrier with no fence since its init");
+  return barrier;
+}
+
 // Called when no thread can run. Finishes one piece of asynchronous work that somebody waits for, if there is any.
 bool deliver_awaited() {
   for (Mbarrier& barrier : block->mbarriers) {
@@ -81,7 +87,9 @@ void mbarrier_init(u32 bar, u32 arrivals) {
   TC_OBSERVE(access(&handle, 8, Kind::WRITE));
 }
 
-void fence_mbarrier_init() {}
+void fence_mbarrier_init() {
+  for (Mbarrier& barrier : block->mbarriers) barrier.is_fenced = true;
+}
 
 void mbarrier_arrive(u32 bar) {
   TC_ENTER();
@@ -94,7 +102,7 @@ void mbarrier_arrive_in(u32 rank, u32 bar) {
   if (rank == block->index.x % block->launch->cluster) return arrive_here(bar);
   TC_OBSERVE(on_arrival_in_peer(bar));
   const Visit visit("an mbarrier's arrival");
-  arrive(mbarrier_at(bar));
+  arrive(fenced_mbarrier_at(bar));
 }
 
 void mbarrier_expect(u32 bar, u32 bytes) {
