@@ -21,9 +21,10 @@ class Map:
     shape: tuple
     box: tuple
     swizzle: int = 0
+    adds: str | None = None
 
     def encode(self, encoder, address):
-        return encoder(address, self.array.itemsize, self.shape, self.array.strides, self.box, self.swizzle)
+        return encoder(address, self.array.itemsize, self.shape, self.array.strides, self.box, self.swizzle, self.adds)
 
 
 def aligned(array):

@@ -249,6 +249,16 @@ def tma(way, itemsize, shape, box, swizzle, at, offset, machine):
     return np.concatenate([image, tensor.view(np.uint8).ravel()])
 
 
+@probe(("float16",), ("bfloat16",), ("float32",))
+def pairs(dtype, machine):
+    """The sums are inexact, and their last rows and columns lie outside the tensor."""
+    width = 128 // np.dtype(dtype).itemsize
+    terms, sums = ((between(name, (64, width), -999, 999) / 7).astype(dtype) for name in ("terms", "sums"))
+    maps = [Map(terms, (30, width), (8, width), 128), Map(sums, (61, width - 8), (8, width), 128, dtype)]
+    run(machine, "pairs", maps, blocks=4, shared=2064)
+    return sums.astype(np.float32)
+
+
 @probe()
 def tensor_map_limits(machine):
     """Which changes to a valid tensor map are accepted."""
