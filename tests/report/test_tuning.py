@@ -43,6 +43,7 @@ def tune(tmp_path, monkeypatch):
     def run(options=""):
         (tmp_path / "tuned.py").write_text(KERNELS.format(options=options))
         tune_file(tmp_path / "tuned.py", Tuning(timer=lambda run, config: MILLISECONDS[config["block"]]))
+        del sys.modules["tuned"]  # or a forked command would find it imported, with its winners in memory
         return json.loads((tmp_path / "tuned.tuning.json").read_text())
 
     return run
