@@ -191,9 +191,10 @@ class Facts:
 
     def _recombine(self, total: Linear) -> Linear:
         """`x // 8 * 8 + x % 8` is `x`: a reshape that is undone costs nothing."""
+        scales = total.terms.values()
         for term, scale in total.terms.items():
             match term:
-                case Call("floormod", (inner, Const(divisor))) if divisor > 0:
+                case Call("floormod", (inner, Const(divisor))) if divisor > 0 and scale * divisor in scales:
                     quotient = self._divide(inner, divisor)[0]
                     if total.terms.get(quotient) == scale * divisor:
                         parts = Linear.of(term) + Linear.of(quotient) * divisor

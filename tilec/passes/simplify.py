@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from typing import Any
 
@@ -52,11 +53,12 @@ def simplify(kernel: Kernel, target: Target) -> Kernel:
     body = rewrite(kernel.body, lambda op: list(op.body) if isinstance(op, WithAdjoint) else op)
     body = fold_temporaries(remove_dead_code(body))
     facts = Facts(kernel.with_body(body))
+    simpler_view = functools.cache(facts.simplify_view)
     fast_math = kernel.annotations.get("fast_math", False)
 
     def tidy(node: Any) -> Any:
         if isinstance(node, View):
-            return facts.simplify_view(node)
+            return simpler_view(node)
         if isinstance(node, Call) and fast_math and node.dtype is f32 and f"fast_{node.name}" in PRIMITIVES:
             return node.replace(name=f"fast_{node.name}")
         if isinstance(node, Op) and node.collective and not node.blocks:

@@ -118,7 +118,7 @@ def sites_of(op: Op, facts: Facts) -> list[Site]:
 
     def site(axes: tuple[Var, ...], shape: tuple[int, ...], views: list[tuple[View, bool]]) -> Site:
         loops, bounded, uses = counted_loops(op, facts), facts.within(axes, shape), []
-        for view, writes in views:
+        for view, writes in dict.fromkeys(views):
             if view.buffer.scope is Scope.FRAGMENT:
                 indices = tuple(map(bounded.simplify, facts.expand(view.indices)))
                 used = tuple((var, loops[var]) for var in dict.fromkeys(find(indices, Var)) if var in loops)

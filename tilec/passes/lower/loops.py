@@ -8,6 +8,7 @@ parallel i, j in 32x64                    let i = r * 8 + thread // 16;  let j =
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -121,9 +122,13 @@ def _for_slot(
     in_first_thread = dict(zip(loop.axes, loop.layout.coordinates(const(0), digits), strict=True))
     inner = defined_in(body)
 
+    @functools.cache
+    def slot_of(view: View) -> View:
+        return context.slot(view.buffer, substitute(facts.expand(view.indices), in_first_thread))
+
     def lower(node: Any) -> Any:
         if isinstance(node, View) and node.buffer.scope is Scope.FRAGMENT and node.buffer not in inner:
-            return context.slot(node.buffer, substitute(facts.expand(node.indices), in_first_thread))
+            return slot_of(node)
         return node
 
     result = substitute(rewrite(body, lower), {SLOT: slot, **position})
