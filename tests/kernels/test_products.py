@@ -156,6 +156,11 @@ def test_blocks_with_aligned_rows_stay_single():
     assert "cluster" not in source_of(tilelang_gemm(512, 512, 512), "sm_90a")
 
 
+@pytest.mark.parametrize(("tile", "is_paired"), [((128, 128, 64), True), ((64, 128, 64), False)], ids=str)
+def test_rows_of_unknown_alignment_are_shared_only_by_large_tiles(tile, is_paired):
+    assert ("cluster" in source_of(warp_gemm(tile), "sm_90a", rank=2)) == is_paired
+
+
 @pytest.mark.parametrize("shape", [(100, 120, 64), (100, 600, 200), (3000, 3016, 72)], ids=str)
 def test_paired_blocks_cope_with_any_grid(shape, rng):
     m, n, k = shape

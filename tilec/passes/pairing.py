@@ -2,25 +2,28 @@
 
 A row of a tile that starts within a cache line costs TMA two requests, and a product then waits for its loads. Pairs
 make up for that. With aligned rows they gain nothing, so they are only formed where the rows are not known to be.
+They also add about half a microsecond to a launch. Small tiles suggest a small problem, so those are paired only where
+the rows are known to be unaligned.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from tilec.ir import Block, Expr, For, Kernel, Leaf, Let, Var, find, rewrite, substitute
+from tilec.ir import Block, Expr, For, Kernel, Leaf, Let, Var, as_expr, find, rewrite, substitute
 from tilec.ir.facts import Facts
 from tilec.ir.schedule import Close, Fetch, Pipeline, Release
 
 CACHE_LINE = 128
+LARGE_STAGE = 32 << 10  # bytes
 
 
 def wants_pairs(kernel: Kernel, facts: Facts) -> bool:
-    def is_aligned(fetch: Fetch) -> bool:
-        pitches = fetch.src.buffer.strides[:-1]
-        return all(facts.is_multiple(pitch * fetch.src.dtype.size, CACHE_LINE) for pitch in pitches)
-
-    return len(kernel.blocks) > 1 and not all(map(is_aligned, _looped_fetches(kernel)))
+    sources = [fetch.src for fetch in _looped_fetches(kernel)]
+    pitches = [as_expr(pitch * src.dtype.size) for src in sources for pitch in src.buffer.strides[:-1]]
+    if sum(src.size * src.dtype.size for src in sources) < LARGE_STAGE:
+        pitches = [pitch for pitch in pitches if facts.constant(pitch) is not None]
+    return len(kernel.blocks) > 1 and not all(facts.is_multiple(pitch, CACHE_LINE) for pitch in pitches)
 
 
 def common_fetches(kernel: Kernel, facts: Facts, block: Var) -> list[Fetch]:
