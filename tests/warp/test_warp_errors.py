@@ -29,6 +29,34 @@ def changes_type(x, n, t):
     return value
 
 
+def writes_a_chosen_view(x, n, t):
+    row = t[0]
+    if n > 0:
+        row = t[1]
+    row[0] = 1.0
+    return t[1, 0]
+
+
+@wp.func
+def chosen_row(t: wp.tile[float, 4, 6], n: int):
+    if n > 0:
+        return t[1]
+    return t[0]
+
+
+def writes_a_returned_view(x, n, t):
+    row = chosen_row(t, n)
+    row += row
+    wp.tile_store(x, t)
+
+
+def writes_under_a_chosen_view(x, n, t):
+    row = t[1] if n > 0 else t[0]
+    for i in range(n):
+        x[i, 0] = row[0]
+        t[1, 0] = 1.0
+
+
 FAULTS = [
     (lambda x, n, t: x[0, 0] * n, TypeError, r"`mul` cannot be applied to \(float32, int32\)"),
     (lambda x, n, t: wp.sin(n), TypeError, "`sin` cannot be applied to int32"),
@@ -62,6 +90,9 @@ FAULTS = [
     (lambda x, n, t: wp.tile_lode(x, 4), AttributeError, "did you mean `tile_load`"),
     (lambda x, n, t: wp.tile_bvh_query_next(n), UnsupportedError, "not supported by tilec"),
     (changes_type, TypeError, "`value` is float32 on one path or pass, and int32 on another"),
+    (writes_a_chosen_view, UnsupportedError, "a view that is chosen at run time is a copy"),
+    (writes_a_returned_view, UnsupportedError, "a view that is chosen at run time is a copy"),
+    (writes_under_a_chosen_view, UnsupportedError, "a view that is chosen at run time is a copy"),
 ]
 
 

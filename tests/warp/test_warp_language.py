@@ -100,6 +100,25 @@ def test_a_view_keeps_the_tile_that_its_name_meant():
     np.testing.assert_array_equal(out.numpy(), np.outer([1, 8, 13], [1, 2, 3]))
 
 
+def test_a_view_is_chosen_at_run_time_where_a_copy_serves():
+    @wp.kernel
+    def running_rows(count: int, out: wp.array2d[int]):
+        rows = wp.tile_ones((4, 3), dtype=int)
+        above = rows[0]
+        for i in range(1, count):
+            rows[i] = rows[i] + above
+            above = rows[i]
+        total = wp.tile_broadcast(rows[0], (4, 3))
+        for _ in range(count):
+            total = total + rows
+        total += rows
+        wp.tile_store(out, total - rows)
+
+    out = wp.zeros((4, 3), dtype=int)
+    wp.launch_tiled(running_rows, dim=1, inputs=[4, out], block_dim=32)
+    np.testing.assert_array_equal(out.numpy(), np.outer([5, 9, 13, 17], [1, 1, 1]))
+
+
 def test_overloads_generics_and_closures():
     @wp.func
     def size(x: float):

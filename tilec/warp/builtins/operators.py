@@ -118,7 +118,8 @@ def where(cond: Any, value_if_true: Any, value_if_false: Any) -> Any:
         return choose(cond, value_if_true, value_if_false)
     test = settled(truth(cond))
     if isinstance(value_if_true, Tile) and isinstance(value_if_false, Tile):
-        return map_elements(where, (test, value_if_true, value_if_false))
+        with trace().naming(value_if_true.is_view or value_if_false.is_view):
+            return map_elements(where, (test, value_if_true, value_if_false))
     element = type_of(value_if_true)
     pairs = zip(scalars_of(value_if_true, element), scalars_of(value_if_false, element), strict=True)
     return element._assemble_(ir.select(test, *pair) for pair in pairs)

@@ -1,4 +1,4 @@
-"""Reductions, scans and sorting. In a block that reaches past the end of the grid they skip the missing elements."""
+"""Reductions, scans and sorting. In a block that reaches past the grid's end, all but a sort skip missing elements."""
 
 from __future__ import annotations
 

@@ -144,8 +144,8 @@ class WarpDialect(Subscripts):
         return variables.holding(name, value, frame.function)
 
     def settle(self, value: Any, name: str = "") -> Any:
-        if isinstance(value, Tile) and value.is_named and not value.is_view:
-            return value.copy()
+        if isinstance(value, Tile):
+            return variables.unshared(value)
         if type(value) is tuple:
             return tuple(map(self.settle, value))
         return settled(value, name) if isinstance(value, ir.Expr) else value

@@ -20,6 +20,7 @@ from tilec.frontend import Function, Stage, fault
 from tilec.frontend.fusing import without_fusing
 from tilec.ir import ArrayParam, Builder, Expr, ScalarParam, Var
 from tilec.warp.compiler import functions
+from tilec.warp.compiler.chosen_views import refuse_stale_reads
 from tilec.warp.compiler.dialect import Options, WarpDialect
 from tilec.warp.compiler.lanes import with_even_loops, with_register_layouts
 from tilec.warp.values.annotations import ArrayType
@@ -60,6 +61,7 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
         if functions.call(function, arguments) is not None:
             hint = "store the result in an array"
             raise fault(TypeError, f"the kernel `{name}` cannot return a value", hint=hint, location=function.location)
+    refuse_stale_reads(tuple(body), launch.namings)
     if launch.live_threads is None or any(op.collective for op in ir.ops_in(tuple(body))):
         build.emit(*body)
     else:

@@ -27,7 +27,7 @@ from tilec.warp.values.places import Place
 from tilec.warp.values.scalars import Scalar, describe, int32, is_scalar, lifted, type_of
 from tilec.warp.values.structs import Struct
 from tilec.warp.values.tiles import Tile
-from tilec.warp.values.trace import settled
+from tilec.warp.values.trace import settled, trace
 
 IN_PLACE = (ast.Add, ast.Sub, ast.BitAnd, ast.BitOr, ast.BitXor)
 
@@ -75,7 +75,8 @@ class TileVariable(Variable):
         self.require(value, self.tile)
         if value is not self.tile:
             self._release_views()
-            self.tile.assign(value)
+            with trace().naming(value.is_view and not value.shares_memory_with(self.tile)):
+                self.tile.assign(value)
 
     def _release_views(self) -> None:
         """A view was of the tile that the name meant when it was made, so it keeps those values."""
@@ -127,11 +128,17 @@ def holds_array(value: Any) -> bool:
     return any(map(holds_array, vars(value).values())) if isinstance(value, Struct) else isinstance(value, Array)
 
 
+def unshared(tile: Tile) -> Tile:
+    """A tile that has a name already is copied, unless it is a view."""
+    with trace().naming():
+        return tile.copy() if tile.is_named and not tile.is_view else tile
+
+
 def holding(name: str, value: Any, function: Function) -> Any:
-    """What a name of `function` holds when it is given a value afresh. A tile that has a name already is copied."""
+    """What a name of `function` holds when it is given a value afresh."""
     value = lifted(value)
     if isinstance(value, Tile):
-        return (value.copy() if value.is_named and not value.is_view else value).name(name)
+        return unshared(value).name(name)
     is_changed = name in _changed_in_part(function) and not holds_array(value)
     if is_changed and (variable := allocate(name, value)) is not None:
         variable.store(value)

@@ -56,6 +56,7 @@ class Trace:
     naturals: set[Var] = field(default_factory=set)  # variables that are never negative
     coordinates_used: int = 0
     array_gradients: dict[ir.Buffer, ir.Buffer] = field(default_factory=dict)  # those that `wp.grad` adds to
+    namings: dict[ir.Op, bool] = field(default_factory=dict)  # ops that copy a tile for a name: is that tile a view?
     per_element: bool = False  # this code runs for each element of a tile, and not for each thread
 
     @contextmanager
@@ -66,6 +67,14 @@ class Trace:
             yield self.frame
         finally:
             self.frame = caller
+
+    @contextmanager
+    def naming(self, is_view: bool = False) -> Iterator[None]:
+        """What is emitted gives a name its tile, and is not a write that the user made."""
+        block = self.build.blocks[-1]
+        first = len(block)
+        yield
+        self.namings.update(dict.fromkeys(block[first:], is_view))
 
     @contextmanager
     def element_code(self) -> Iterator[None]:
