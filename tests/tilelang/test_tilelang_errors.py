@@ -111,6 +111,13 @@ def sum_without_a_reduction(X, s, f):
         f[i, 0] += term
 
 
+def masked_sum_in_an_inner_loop(X, s, f):
+    for i, j in T.Parallel(64, 16):
+        for k in range(2):
+            if j < 10:
+                f[i, k] += s[i, 2 * j + k]
+
+
 @pytest.mark.parametrize(
     ("body", "line", "words"),
     [
@@ -120,6 +127,7 @@ def sum_without_a_reduction(X, s, f):
         (tile_op_in_parallel, "T.cumsum(s)", "can't stand inside T.Parallel"),
         (break_in_parallel, "break", "can't be left early"),
         (sum_without_a_reduction, "f[i, 0] += term", "differ in `j` update the same element of `f`"),
+        (masked_sum_in_an_inner_loop, "f[i, k] += s[i, 2 * j + k]", "differ in `j` update the same element of `f`"),
         (nested_kernel, "with T.Kernel(1):", "can't stand inside another"),
         (value_that_outlives_its_loop, "X[kept[0], 0] = 1", "outside its scope"),
         (own_values_in_one_element, "f[0, 0] = T.get_thread_binding()", "each thread stores its own value"),

@@ -88,6 +88,22 @@ def test_fragments_take_any_indexing(run, whole):
     assert_array_equal(run(main, x), (x - x[::-1, :1]).T.ravel())
 
 
+def test_one_iteration_of_each_row_may_update_its_total(run, whole):
+    @T.prim_func
+    def main(X: T.Tensor((6, 7)), Y: T.Tensor(6)):
+        with T.Kernel(1, threads=32):
+            total = T.alloc_fragment(6, "float32")
+            T.fill(total, 1)
+            for i, j in T.Parallel(6, 7):
+                on_diagonal = i == j
+                if on_diagonal:
+                    total[i] += X[i, j]
+            T.copy(total, Y)
+
+    x = whole(6, 7)
+    assert_array_equal(run(main, x), x.diagonal() + 1)
+
+
 def test_every_thread_updating_a_fragment_updates_it_once(run, whole):
     @T.prim_func
     def main(X: T.Tensor(128), Y: T.Tensor(4), Z: T.Tensor(128)):

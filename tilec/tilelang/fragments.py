@@ -33,28 +33,43 @@ def settle_thread_stores(body: ir.Block) -> ir.Block:
 
 
 def refuse_races(loop: ir.Parallel) -> None:
-    """Refuse `total[i] += x[i, j]` in a loop over i and j: the iterations would each add to a copy of their own."""
+    """Refuse `total[i] += x[i, j]` in a loop over i and j: the iterations would each add to a copy of their own.
+
+    A mask such as `if j < n` changes nothing. But `if j == 0`, or a test of data, may leave a single iteration.
+    """
     depends: dict[ir.Leaf, set[ir.Leaf]] = {}
+    picking: set[ir.Leaf] = set()  # the variables that hold such a test
 
     def sources(tree: Any) -> set[ir.Leaf]:
         return {source for leaf in ir.find(tree, ir.Leaf) for source in depends.get(leaf, {leaf})}
 
-    for op in loop.body:
-        if isinstance(op, ir.Let):
-            depends[op.var] = sources(op.value)
-        elif isinstance(op, ir.Store) and op.target.buffer.scope is ir.Scope.FRAGMENT:
-            indices, value = sources(op.target.indices), sources(op.value)
-            is_traceable = all(leaf in loop.axes for leaf in indices)
-            folded = [
-                axis for axis, size in zip(loop.axes, loop.shape, strict=True) if size > 1 and axis in value - indices
-            ]
-            if folded and op.target.buffer in value and is_traceable:
-                message = (
-                    f"iterations that differ in `{folded[0].name}` update the same element of `{op.target.buffer.name}`"
-                )
-                raise CompileError(
-                    message, op.location, hint="use a reduction such as T.reduce_sum, or T.alloc_reducer"
-                )
+    def may_pick_one(tree: Any) -> bool:
+        equations = tuple(call for call in ir.find(tree, ir.Call) if call.name in ("eq", "ne"))
+        reads_data = any(isinstance(leaf, ir.Buffer) for leaf in sources(tree))
+        return reads_data or bool(sources(equations) & set(loop.axes) or picking & set(ir.find(tree, ir.Leaf)))
+
+    def check(block: ir.Block) -> None:
+        for op in block:
+            if isinstance(op, ir.Let):
+                depends[op.var] = sources(op.value)
+                picking.update([op.var] if may_pick_one(op.value) else [])
+            elif isinstance(op, ir.If) and not may_pick_one(op.condition):
+                check(op.then + op.otherwise)
+            elif isinstance(op, ir.For) and not may_pick_one(op.operands) and not sources(op.operands) & set(loop.axes):
+                depends[op.var] = set()
+                check(op.body)
+            elif isinstance(op, ir.Store) and op.target.buffer.scope is ir.Scope.FRAGMENT:
+                _refuse_fold(loop, op, sources(op.target.indices), sources(op.value))
+
+    check(loop.body)
+
+
+def _refuse_fold(loop: ir.Parallel, store: ir.Store, indices: set[ir.Leaf], value: set[ir.Leaf]) -> None:
+    tile, is_traceable = store.target.buffer, all(leaf in loop.axes for leaf in indices)
+    folded = [axis for axis, size in zip(loop.axes, loop.shape, strict=True) if size > 1 and axis in value - indices]
+    if folded and tile in value and is_traceable:
+        message = f"iterations that differ in `{folded[0].name}` update the same element of `{tile.name}`"
+        raise CompileError(message, store.location, hint="use a reduction such as T.reduce_sum, or T.alloc_reducer")
 
 
 def _stored_by_threads(block: ir.Block, uniformity: Uniformity) -> set[ir.Buffer]:
