@@ -55,6 +55,23 @@ def test_reads_outside_give_the_safe_value(run, whole):
     assert_array_equal(z, [*x[0, 3:], 0, 0])
 
 
+def test_an_index_that_is_negative_in_every_pass_counts_from_the_end(run):
+    @T.prim_func
+    def main(X: T.Tensor(4), Y: T.Tensor((4, 4))):
+        with T.Kernel(1, threads=1):
+            for i in range(3, -1, -1):
+                Y[0, i] = X[-1 - i]
+            for i in range(-4, 0):
+                Y[1, i] = X[i]
+            for i in range(-1, -5, -1):
+                Y[2, -1 - i] = X[i]
+            for i in range(-2, 2):
+                Y[3, i + 2] = X[i]
+
+    x = np.arange(1, 5, dtype=np.float32)
+    assert_array_equal(run(main, x), [x[::-1], x, x[::-1], [0, 0, 1, 2]])
+
+
 def test_overlapping_copy_transpose_and_fill_of_slices(run, whole):
     @T.prim_func
     def main(X: T.Tensor((24, 40)), Y: T.Tensor((40, 24))):

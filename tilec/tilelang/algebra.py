@@ -28,6 +28,17 @@ class Algebra:
         if value.dtype.is_integer and not ir.find(value, ir.Load):
             self._defined[var] = self.expand(value)
 
+    def learn_loop(self, var: ir.Var, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> None:
+        """Learn the sign of a loop's variable, if it has the same in every pass."""
+        if not isinstance(step, ir.Const):
+            return
+        lowest, highest = (start, stop - 1) if step.value > 0 else (stop + 1, start)
+        if self.is_negative(-1 - lowest):
+            self.non_negative.add(var)
+        elif self.is_negative(highest):
+            self.non_negative.add(below := ir.Var("", var.dtype))
+            self.define(var, -1 - below)
+
     def expand(self, expr: ir.Expr) -> Polynomial:
         terms: Counter[Monomial] = Counter()
         match expr:

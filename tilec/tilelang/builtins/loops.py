@@ -66,8 +66,7 @@ class Serial(RunTimeLoop, Sequence[int]):
         start, stop, step = self.bounds
         (name,) = _targets(names, 1)
         with annotated(self.annotations), builder().loop(stop, name, start=start, step=step, **self.hints) as var:
-            if all(isinstance(bound, ir.Const) and bound.value >= 0 for bound in (start, step)):
-                trace().algebra.non_negative.add(var)
+            trace().algebra.learn_loop(var, start, stop, step)
             yield wrap(var)
 
 
