@@ -90,6 +90,30 @@ def test_overlapping_copy_transpose_and_fill_of_slices(run, whole):
     assert_array_equal(run(main, x), expected.T)
 
 
+@pytest.mark.parametrize("alloc", [T.alloc_shared, T.alloc_fragment])
+def test_every_kind_of_overlapping_move_reads_its_source_first(run, whole, alloc):
+    @T.prim_func
+    def main(X: T.Tensor((4, 20)), n: T.int32, Y: T.Tensor((4, 20))):
+        with T.Kernel(1, threads=4):
+            tile, own = alloc((3, 20), "float32"), T.alloc_local(20, "float32")
+            T.copy(X[0, 0], tile)
+            T.copy(tile[0, 0:n], tile[0, 1 : n + 1])
+            bits = T.view(tile, dtype="int32")
+            T.copy(bits[1, :-1], bits[1, 1:])
+            T.atomic_add(tile[2, 1:], tile[2, :-1])
+            T.copy(tile, Y[0, 0])
+            T.copy(X[3, :], own)
+            own[1:] = own[:-1]
+            T.copy(own[:-1], own[1:])
+            T.copy(own, Y[3, :])
+
+    x = whole(4, 20)
+    expected = np.hstack([x[:, :1], x[:, :-1]])
+    expected[2, 1:] += x[2, 1:]
+    expected[3, 1:] = expected[3, :-1].copy()
+    assert_array_equal(run(main, x, 19), expected)
+
+
 def test_fragments_take_any_indexing(run, whole):
     @T.prim_func
     def main(X: T.Tensor((6, 50)), Y: T.Tensor(300)):

@@ -235,6 +235,19 @@ class Region:
     def _staging(self) -> ir.View:
         return builder().alloc(self.name, self.dtype.stored, self.static_shape(), ir.Scope.FRAGMENT).whole()
 
+    def apart_from(self, target: Region, private: bool = False) -> Region:
+        """These values, where writing to `target` leaves them alone. In global memory they stay where they are."""
+        if self.tensor.buffer is not target.tensor.buffer or self.scope is ir.Scope.GLOBAL:
+            return self
+        private = private or in_parallel() or self.scope is ir.Scope.LOCAL
+        pairs = zip(self.extents, self.tensor.extents, strict=True)
+        room = [extent if isinstance(extent, int) else ir.constant_of(size) for extent, size in pairs]
+        staged = builder().alloc("staged", self.dtype.stored, room, ir.Scope.LOCAL if private else ir.Scope.FRAGMENT)
+        result = Region(Tensor(staged, self.dtype), (ir.const(0),) * len(room), self.extents)
+        with each_position(self.squeezed, result) as position:
+            result.tensor.store(result.at(position), self.tensor.load(self.at(position)))
+        return result
+
     def store(self, value: Any) -> None:
         """`A[i:j] = value`, which each thread does in full."""
         if isinstance(value, tuple | list) and self.squeezed == (len(value),):
@@ -243,6 +256,7 @@ class Region:
             return
         if isinstance(value, Region) and value.squeezed != self.squeezed:
             raise ValueError(f"a slice of {show_shape(value.extents)} can't be stored in {show_shape(self.extents)}")
+        value = value.apart_from(self, private=True) if isinstance(value, Region) else value
         with serial_loops(self.squeezed) as position:
             item = Element(value.tensor, value.at(position)) if isinstance(value, Region) else value
             Element(self.tensor, self.at(position)).store(item)

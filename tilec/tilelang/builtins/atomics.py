@@ -47,6 +47,7 @@ def _update_tile(kind: str, dst: Any, value: Any) -> None:
     target = region_of(dst, "the destination")
     if source and source.squeezed:
         source, target = paired(value, dst)
+    source = source and source.apart_from(target)
     with each_position(target.squeezed) as position:
         if source:
             value = Element(source.tensor, source.at(position if source.squeezed else ()))

@@ -72,6 +72,7 @@ def copy(
             return dst.store(src)
         private = in_parallel() or ir.Scope.LOCAL in (source.scope, target.scope)
         if private or not (source.is_viewable and target.is_viewable):
+            source = source.apart_from(target)
             with each_position(source.squeezed, source, target) as position:
                 target.tensor.store(target.at(position), source.tensor.load(source.at(position)))
         else:
