@@ -228,6 +228,7 @@ def test_integer_arithmetic(run):
         (lambda a: (~a << 2 ^ 5) >> 1, lambda a: (~a << 2 ^ 5) >> 1),
         (lambda a: T.clamp(a, -2, 5) + T.abs(a), lambda a: np.clip(a, -2, 5) + abs(a)),
         (lambda a: T.pow(a, 3), lambda a: a**3),
+        (lambda a: T.pow(a, 9), lambda a: a**9),
         (lambda a: T.popcount(a & 255), lambda a: [int(n & 255).bit_count() for n in a]),
         (lambda a: T.Or(a < -5, T.And(a > 2, T.Not(a == 4))), lambda a: (a < -5) | (a > 2) & (a != 4)),
         (lambda a: T.reinterpret(a.astype("float32"), "int32"), lambda a: a.astype(np.float32).view(np.int32)),
