@@ -78,6 +78,8 @@ FAULTS = [
     (lambda x, n, t: wp.tile_assign(t, t[1:], (2, 0)), ValueError, "does not fit"),
     (lambda x, n, t: wp.tile_arange(0, 300, dtype=wp.int8), ValueError, "stop=300 is out of range"),
     (lambda x, n, t: wp.tile_cholesky(t), ValueError, "needs a square"),
+    (lambda x, n, t: wp.tile_from_thread(4, n, 32), ValueError, "names thread 32, but the block has 32"),
+    (lambda x, n, t: wp.tile_randi(4, wp.rand_init(n), 5, 5), ValueError, r"no integer to draw from \[5, 5\)"),
     (lambda x, n, t: wp.untile(t), ValueError, "block_dim"),
     (lambda x, n, t: wp.tile_map(sums_a_tile, t), RuntimeError, "needs the whole block"),
     (lambda x, n, t: wp.static(n + 1), ValueError, "known only at run time"),

@@ -43,6 +43,8 @@ def _within(word: Expr, low: Any, high: Any, element: Any) -> Expr:
     if low is None and high is None:
         return ir.cast(word, element._dtype_)
     (first,), (end,) = scalars_of(low, element), scalars_of(high, element)
+    if isinstance(first, ir.Const) and isinstance(end, ir.Const) and first.value >= end.value:
+        raise ValueError(f"there is no integer to draw from [{first.value}, {end.value})")
     return ir.cast(ir.call("rem", word, ir.cast(end - first, ir.u32)), element._dtype_) + first
 
 

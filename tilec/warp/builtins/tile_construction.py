@@ -112,7 +112,10 @@ def _range_length(start: float, stop: float, step: float, dtype: DType) -> int:
 def tile_from_thread(shape: Any, value: Any, thread_idx: Any, storage: str = "register") -> Tile:
     """A tile filled with the value that one thread holds."""
     mailbox, build = Tile.new(type_of(value), (1,)).name("broadcast"), trace().build
-    with build.when(ir.call("eq", ir.THREAD, ir.memory.as_index(indexing.integer(thread_idx)))):
+    thread, threads = ir.memory.as_index(indexing.integer(thread_idx)), trace().block_dim
+    if not 0 <= (ir.constant_of(thread) or 0) < threads:
+        raise ValueError(f"tile_from_thread() names thread {thread}, but the block has {threads} (block_dim)")
+    with build.when(ir.call("eq", ir.THREAD, thread)):
         mailbox.place((0,)).write(value)
     return Tile.computed(tile_shape(shape), lambda *at: mailbox.read(0), storage)
 
