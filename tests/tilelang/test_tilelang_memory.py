@@ -55,6 +55,23 @@ def test_reads_outside_give_the_safe_value(run, whole):
     assert_array_equal(z, [*x[0, 3:], 0, 0])
 
 
+def test_an_index_that_is_negative_in_every_pass_counts_from_the_end(run):
+    @T.prim_func
+    def main(X: T.Tensor(4), Y: T.Tensor((4, 4))):
+        with T.Kernel(1, threads=1):
+            for i in range(3, -1, -1):
+                Y[0, i] = X[-1 - i]
+            for i in range(-4, 0):
+                Y[1, i] = X[i]
+            for i in range(-1, -5, -1):
+                Y[2, -1 - i] = X[i]
+            for i in range(-2, 2):
+                Y[3, i + 2] = X[i]
+
+    x = np.arange(1, 5, dtype=np.float32)
+    assert_array_equal(run(main, x), [x[::-1], x, x[::-1], [0, 0, 1, 2]])
+
+
 def test_overlapping_copy_transpose_and_fill_of_slices(run, whole):
     @T.prim_func
     def main(X: T.Tensor((24, 40)), Y: T.Tensor((40, 24))):
@@ -73,6 +90,30 @@ def test_overlapping_copy_transpose_and_fill_of_slices(run, whole):
     assert_array_equal(run(main, x), expected.T)
 
 
+@pytest.mark.parametrize("alloc", [T.alloc_shared, T.alloc_fragment])
+def test_every_kind_of_overlapping_move_reads_its_source_first(run, whole, alloc):
+    @T.prim_func
+    def main(X: T.Tensor((4, 20)), n: T.int32, Y: T.Tensor((4, 20))):
+        with T.Kernel(1, threads=4):
+            tile, own = alloc((3, 20), "float32"), T.alloc_local(20, "float32")
+            T.copy(X[0, 0], tile)
+            T.copy(tile[0, 0:n], tile[0, 1 : n + 1])
+            bits = T.view(tile, dtype="int32")
+            T.copy(bits[1, :-1], bits[1, 1:])
+            T.atomic_add(tile[2, 1:], tile[2, :-1])
+            T.copy(tile, Y[0, 0])
+            T.copy(X[3, :], own)
+            own[1:] = own[:-1]
+            T.copy(own[:-1], own[1:])
+            T.copy(own, Y[3, :])
+
+    x = whole(4, 20)
+    expected = np.hstack([x[:, :1], x[:, :-1]])
+    expected[2, 1:] += x[2, 1:]
+    expected[3, 1:] = expected[3, :-1].copy()
+    assert_array_equal(run(main, x, 19), expected)
+
+
 def test_fragments_take_any_indexing(run, whole):
     @T.prim_func
     def main(X: T.Tensor((6, 50)), Y: T.Tensor(300)):
@@ -86,6 +127,22 @@ def test_fragments_take_any_indexing(run, whole):
 
     x = whole(6, 50)
     assert_array_equal(run(main, x), (x - x[::-1, :1]).T.ravel())
+
+
+def test_one_iteration_of_each_row_may_update_its_total(run, whole):
+    @T.prim_func
+    def main(X: T.Tensor((6, 7)), Y: T.Tensor(6)):
+        with T.Kernel(1, threads=32):
+            total = T.alloc_fragment(6, "float32")
+            T.fill(total, 1)
+            for i, j in T.Parallel(6, 7):
+                on_diagonal = i == j
+                if on_diagonal:
+                    total[i] += X[i, j]
+            T.copy(total, Y)
+
+    x = whole(6, 7)
+    assert_array_equal(run(main, x), x.diagonal() + 1)
 
 
 def test_every_thread_updating_a_fragment_updates_it_once(run, whole):

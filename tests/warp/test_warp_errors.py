@@ -29,6 +29,34 @@ def changes_type(x, n, t):
     return value
 
 
+def writes_a_chosen_view(x, n, t):
+    row = t[0]
+    if n > 0:
+        row = t[1]
+    row[0] = 1.0
+    return t[1, 0]
+
+
+@wp.func
+def chosen_row(t: wp.tile[float, 4, 6], n: int):
+    if n > 0:
+        return t[1]
+    return t[0]
+
+
+def writes_a_returned_view(x, n, t):
+    row = chosen_row(t, n)
+    row += row
+    wp.tile_store(x, t)
+
+
+def writes_under_a_chosen_view(x, n, t):
+    row = t[1] if n > 0 else t[0]
+    for i in range(n):
+        x[i, 0] = row[0]
+        t[1, 0] = 1.0
+
+
 FAULTS = [
     (lambda x, n, t: x[0, 0] * n, TypeError, r"`mul` cannot be applied to \(float32, int32\)"),
     (lambda x, n, t: wp.sin(n), TypeError, "`sin` cannot be applied to int32"),
@@ -50,6 +78,8 @@ FAULTS = [
     (lambda x, n, t: wp.tile_assign(t, t[1:], (2, 0)), ValueError, "does not fit"),
     (lambda x, n, t: wp.tile_arange(0, 300, dtype=wp.int8), ValueError, "stop=300 is out of range"),
     (lambda x, n, t: wp.tile_cholesky(t), ValueError, "needs a square"),
+    (lambda x, n, t: wp.tile_from_thread(4, n, 32), ValueError, "names thread 32, but the block has 32"),
+    (lambda x, n, t: wp.tile_randi(4, wp.rand_init(n), 5, 5), ValueError, r"no integer to draw from \[5, 5\)"),
     (lambda x, n, t: wp.untile(t), ValueError, "block_dim"),
     (lambda x, n, t: wp.tile_map(sums_a_tile, t), RuntimeError, "needs the whole block"),
     (lambda x, n, t: wp.static(n + 1), ValueError, "known only at run time"),
@@ -62,6 +92,9 @@ FAULTS = [
     (lambda x, n, t: wp.tile_lode(x, 4), AttributeError, "did you mean `tile_load`"),
     (lambda x, n, t: wp.tile_bvh_query_next(n), UnsupportedError, "not supported by tilec"),
     (changes_type, TypeError, "`value` is float32 on one path or pass, and int32 on another"),
+    (writes_a_chosen_view, UnsupportedError, "a view that is chosen at run time is a copy"),
+    (writes_a_returned_view, UnsupportedError, "a view that is chosen at run time is a copy"),
+    (writes_under_a_chosen_view, UnsupportedError, "a view that is chosen at run time is a copy"),
 ]
 
 
