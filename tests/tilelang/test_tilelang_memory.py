@@ -72,6 +72,39 @@ def test_an_index_that_is_negative_in_every_pass_counts_from_the_end(run):
     assert_array_equal(run(main, x), [x[::-1], x, x[::-1], [0, 0, 1, 2]])
 
 
+def test_the_ranges_of_counters_prove_an_index_negative(run):
+    @T.prim_func
+    def main(X: T.Tensor(8), n: T.int32, Y: T.Tensor((7, 3))):
+        with T.Kernel(3, threads=32) as block:
+            Y[0, block] = X[block - 3]
+            Y[1, block] = X[T.get_thread_binding() // 32 - 2]
+            if block == 0:
+                for i in T.Parallel(3):
+                    Y[2, i] = X[i - 3]
+                for i in range(n):
+                    Y[3, i] = X[i - n]
+                    Y[4, i] = X[i % 2 - 2]
+                for i in range(0, 6, 2):
+                    Y[5, i // 2] = X[i - 5]
+                    Y[6, i // 2] = X[i - 4]
+
+    x = np.arange(1, 9, dtype=np.float32)
+    assert_array_equal(run(main, x, 3), [x[-3:], [7, 7, 7], x[-3:], x[-3:], [7, 8, 7], [4, 6, 8], [0, 0, 1]])
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_a_halo_is_padded_however_few_the_blocks(run, blocks):
+    @T.prim_func
+    def main(X: T.Tensor(8 * blocks), Y: T.Tensor(8 * blocks)):
+        with T.Kernel(blocks, threads=32) as block:
+            window = T.alloc_shared(8, "float32")
+            T.copy(X[block * 8 - 1], window)
+            T.copy(window, Y[block * 8])
+
+    x = np.arange(1, 8 * blocks + 1, dtype=np.float32)
+    assert_array_equal(run(main, x), x - 1)
+
+
 def test_overlapping_copy_transpose_and_fill_of_slices(run, whole):
     @T.prim_func
     def main(X: T.Tensor((24, 40)), Y: T.Tensor((40, 24))):

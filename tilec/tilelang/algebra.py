@@ -1,4 +1,4 @@
-"""Just enough algebra on integer expressions to size a slice.
+"""Just enough algebra on integer expressions to size a slice, and to prove an index negative.
 
 With `lo = k * 64` and `hi = (k + 1) * 64`, the slice `A[lo:hi]` has the extent `hi - lo`. Multiplied out that is
 `64*k + 64 - 64*k`, or 64. Whatever is not a sum or a product is an *atom*, and equal atoms cancel.
@@ -6,11 +6,13 @@ With `lo = k * 64` and `hi = (k + 1) * 64`, the slice `A[lo:hi]` has the extent 
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tilec import ir
+from tilec.ir.facts import Facts
 
 Monomial: TypeAlias = frozenset[tuple[ir.Expr, int]]  # atoms with their powers
 Polynomial: TypeAlias = dict[Monomial, int]
@@ -20,24 +22,31 @@ MAX_TERMS = 64  # anything larger is left as an atom
 
 @dataclass
 class Algebra:
-    non_negative: set[ir.Expr] = field(default_factory=lambda: {ir.THREAD})
     _defined: dict[ir.Expr, Polynomial] = field(default_factory=dict)
+    _counters: dict[Monomial, tuple[Polynomial, Polynomial]] = field(default_factory=dict)  # lowest and highest values
+    _facts: Facts = field(default_factory=Facts)
 
     def define(self, var: ir.Var, value: ir.Expr) -> None:
         """Learn that `var` is `value`, unless that reads memory, which may change."""
         if value.dtype.is_integer and not ir.find(value, ir.Load):
-            self._defined[var] = self.expand(value)
+            self._defined[var], self._facts.ranges[var] = self.expand(value), self._facts.bounds(value)
 
-    def learn_loop(self, var: ir.Var, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> None:
-        """Learn the sign of a loop's variable, if it has the same in every pass."""
-        if not isinstance(step, ir.Const):
+    def learn_range(self, var: ir.Var, start: ir.Operand, stop: ir.Operand, step: ir.Operand = 1) -> None:
+        """Learn that `var` counts as Python's `range` does.
+
+        A range of one value, not negative, is taken to go on. Otherwise a halo such as `A[block * 64 - 1]` would count
+        from the end for just those arrays that fit in one block.
+        """
+        if not (stride := ir.constant_of(step)):
             return
-        lowest, highest = (start, stop - 1) if step.value > 0 else (stop + 1, start)
-        if self.is_negative(-1 - lowest):
-            self.non_negative.add(var)
-        elif self.is_negative(highest):
-            self.non_negative.add(below := ir.Var("", var.dtype))
-            self.define(var, -1 - below)
+        first, last = ir.as_expr(start), ir.as_expr(stop) - (1 if stride > 0 else -1)
+        if isinstance(span := self.difference(last, first), int):
+            goes_on = span // stride <= 0 and not self.is_negative(first)
+            last = ir.const(var.dtype.limits[stride > 0]) if goes_on else first + span // stride * stride
+        lowest, highest = (first, last) if stride > 0 else (last, first)
+        self._facts.ranges[var] = self._facts.bounds(lowest)[0], self._facts.bounds(highest)[1]
+        if not ir.find((first, last), ir.Load):
+            self._counters[frozenset({(var, 1)})] = self.expand(lowest), self.expand(highest)
 
     def expand(self, expr: ir.Expr) -> Polynomial:
         terms: Counter[Monomial] = Counter()
@@ -71,10 +80,20 @@ class Algebra:
         return self.difference(left, right) == 0
 
     def is_negative(self, expr: ir.Expr) -> bool:
-        terms = self.expand(expr)
-        return terms.get(ONE, 0) < 0 and all(
-            factor < 0 and all(atom in self.non_negative for atom, _ in monomial) for monomial, factor in terms.items()
-        )
+        """For every value of the counters in it. Each is replaced by its worst, from the innermost outwards."""
+        terms = Counter(self.expand(expr))
+        for counter in reversed(self._counters):
+            if factor := terms.pop(counter, 0):
+                terms.update({term: factor * scale for term, scale in self._counters[counter][factor > 0].items()})
+        return sum(self._greatest(monomial, factor) for monomial, factor in terms.items()) < 0
+
+    def _greatest(self, monomial: Monomial, factor: int) -> int:
+        ends = [self._facts.bounds(atom) for atom, power in monomial for _ in range(power)]
+        if all(low >= 0 for low, _ in ends):
+            return factor * math.prod(end[factor > 0] for end in ends)
+        if len(ends) == 1:
+            return factor * ends[0][factor > 0]
+        return abs(factor) * math.prod(max(-low, high) for low, high in ends)
 
     def linear(self, expr: ir.Expr) -> tuple[ir.Expr, int, int] | None:
         """(x, a, b), if `expr` is `a * x + b` for one atom."""

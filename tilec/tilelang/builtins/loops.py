@@ -66,7 +66,7 @@ class Serial(RunTimeLoop, Sequence[int]):
         start, stop, step = self.bounds
         (name,) = _targets(names, 1)
         with annotated(self.annotations), builder().loop(stop, name, start=start, step=step, **self.hints) as var:
-            trace().algebra.learn_loop(var, start, stop, step)
+            trace().algebra.learn_range(var, start, stop, step)
             yield wrap(var)
 
 
@@ -163,7 +163,8 @@ class Parallel(RunTimeLoop):
             return
         opened.parallel_depth += 1
         with build.collect() as ops, build.parallel(self.shape, _targets(names, len(self.shape))) as axes:
-            trace().algebra.non_negative.update(axes)
+            for axis, extent in zip(axes, self.shape, strict=True):
+                trace().algebra.learn_range(axis, 0, extent)
             yield one_or_many([wrap(axis) for axis in axes])
         opened.parallel_depth -= 1
         with annotated(self.annotations):
