@@ -23,6 +23,7 @@ MAX_TERMS = 64  # anything larger is left as an atom
 @dataclass
 class Algebra:
     _defined: dict[ir.Expr, Polynomial] = field(default_factory=dict)
+    _values: dict[ir.Var, ir.Expr] = field(default_factory=dict)  # the same, as they were written
     _counters: dict[Monomial, tuple[Polynomial, Polynomial]] = field(default_factory=dict)  # lowest and highest values
     _facts: Facts = field(default_factory=Facts)
 
@@ -30,6 +31,7 @@ class Algebra:
         """Learn that `var` is `value`, unless that reads memory, which may change."""
         if value.dtype.is_integer and not ir.find(value, ir.Load):
             self._defined[var], self._facts.ranges[var] = self.expand(value), self._facts.bounds(value)
+            self._values[var] = value
 
     def learn_range(self, var: ir.Var, start: ir.Operand, stop: ir.Operand, step: ir.Operand = 1) -> None:
         """Learn that `var` counts as Python's `range` does.
@@ -47,6 +49,12 @@ class Algebra:
         self._facts.ranges[var] = self._facts.bounds(lowest)[0], self._facts.bounds(highest)[1]
         if not ir.find((first, last), ir.Load):
             self._counters[frozenset({(var, 1)})] = self.expand(lowest), self.expand(highest)
+
+    def relearn_range(self, var: ir.Var, stop: int) -> None:
+        """Learn that `var` counts to another `stop` after all, and what follows for the variables made from it."""
+        self.learn_range(var, 0, stop)
+        for defined, value in self._values.items():
+            self._facts.ranges[defined] = self._facts.bounds(value)
 
     def expand(self, expr: ir.Expr) -> Polynomial:
         terms: Counter[Monomial] = Counter()

@@ -42,7 +42,7 @@ def kernel(*blocks: Any, threads: Any = None, name: str | None = None, **unsuppo
     opened = state.launch = Launch(grid, tuple(ir.Var() for _ in grid), _threads(threads))
     for index, extent in zip(opened.blocks, grid, strict=True):
         state.algebra.learn_range(index, 0, extent)
-    state.algebra.learn_range(ir.THREAD, 0, block_dim := math.prod(opened.threads))
+    state.algebra.learn_range(ir.THREAD, 0, math.prod(opened.threads))
     location, names = build.location, dict(frame.scope.names)
     with build.collect() as body:
         build.emit(*state.checks)
@@ -53,6 +53,7 @@ def kernel(*blocks: Any, threads: Any = None, name: str | None = None, **unsuppo
     for index, default in zip(opened.blocks, ("bx", "by", "bz"), strict=False):
         index.name = index.name if index.name.strip("_") else default
     name = name or (f"{state.name}_{len(state.kernels)}" if state.kernels else state.name)
+    block_dim = math.prod(opened.threads)  # only now, since a schedule replaces them
     ops = form_roles(apply_schedule(_apply_annotations(tuple(body), opened)), block_dim)
     ops = settle_thread_stores(share_with_the_block(ops, block_dim))
     facts: dict[str, Any] = {"declared_bytes": opened.shared_bytes, "annotations": opened.annotations}

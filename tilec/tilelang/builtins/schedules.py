@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tilec import ir
 from tilec.diagnostics import CompileError
 from tilec.tilelang.registry import LANGUAGE, builtin
 from tilec.tilelang.roles import WARP
@@ -12,7 +13,7 @@ from tilec.tilelang.scalars import describe
 from tilec.tilelang.schedules import Attach
 from tilec.tilelang.schedules.description import WSOpRef, WSPipeline, WSRole, WSSchedule, WSScope, WSSync, WSSyncKind
 from tilec.tilelang.schedules.statements import WSID, GroupName
-from tilec.tilelang.trace import builder, launch, require_block
+from tilec.tilelang.trace import builder, launch, require_block, trace
 
 GROUP = "Warp-specialisation schedules"
 
@@ -44,4 +45,5 @@ def annotate_ws_schedule(schedule: WSSchedule) -> None:
     if opened.threads[1:] != (1, 1):
         raise CompileError(f"a schedule needs a block with one axis of threads, but this one is {opened.threads}")
     opened.threads = (schedule.num_warps * WARP, 1, 1)
+    trace().algebra.relearn_range(ir.THREAD, opened.threads[0])
     builder().emit(Attach(schedule))
