@@ -195,13 +195,13 @@ def test_an_index_is_not_proved_negative_by_the_threads_that_a_schedule_replaces
     @T.prim_func
     def shift(X: T.Tensor(8), Y: T.Tensor((2, 4))):
         with T.Kernel(1, threads=32):
-            thread = T.get_thread_binding()
+            later = T.get_thread_binding() + 32
             roles = [T.WSRole("all", warps_lo=0, warps_hi=4)]
             T.annotate_ws_schedule(T.WSSchedule(4, roles, [], [T.WSScope(ROOT, {"all": ["before", "after"]})]))
             with T.ws_op("before"):
-                Y[0, thread // 32] = X[thread // 32 - 1]
+                Y[0, later // 32 - 1] = X[later // 32 - 2]
             with T.ws_op("after"):
-                Y[1, thread // 32] = X[T.get_thread_binding() // 32 - 1]
+                Y[1, later // 32 - 1] = X[T.get_thread_binding() // 32 - 1]
 
     run(shift, np.arange(1, 9, dtype=np.float32), y := poisoned((2, 4)))
     np.testing.assert_array_equal(y, [[0, 1, 2, 3]] * 2)
