@@ -38,6 +38,8 @@ class Tile:
 class Author:
     """A dialect adds `load`, `store`, `reload`, `cast`, `variable`, `loop_heading`, `text` and `STATEMENTS`."""
 
+    wraps_negatives = False  # whether an index that is provably negative counts from the end
+
     def __init__(self, rng):
         self.rng, self.pick = rng, rng.choice
         self.for_tensor_cores = self.chance(0.45)
@@ -119,6 +121,8 @@ class Author:
         shift = self.pick([0] * 5 + ([16, -16] if self.is_tidy else [1, -1, 2, -3, 4, 8]))
         if shift < 0 and start[0].isdigit():  # a constant index below zero would count from the end
             return start
+        if self.wraps_negatives:  # so would one that is below zero in every block and pass
+            shift = max(shift, -extent)
         return f"{start} {'+' if shift > 0 else '-'} {abs(shift)}" if shift else start
 
     # Tiles and arrays.

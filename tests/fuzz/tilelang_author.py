@@ -23,7 +23,7 @@ class TileLangAuthor(Author):
         **{"gemm": 2, "product_loop": 3, "attention_loop": 1, "loop": 3, "while_loop": 0.5, "branch": 2},
         **{"threads_at_work": 1.5, "add_tile": 0.7, "reshape": 0.5, "team_branch": 2},
     }
-    may_alias = True
+    may_alias = wraps_negatives = True
 
     def __init__(self, rng):
         super().__init__(rng)

@@ -92,6 +92,17 @@ def test_the_ranges_of_counters_prove_an_index_negative(run):
     assert_array_equal(run(main, x, 3), [x[-3:], [7, 7, 7], x[-3:], x[-3:], [7, 8, 7], [4, 6, 8], [0, 0, 1]])
 
 
+def test_a_window_that_starts_below_zero_in_every_block_counts_from_the_end(run):
+    @T.prim_func
+    def main(X: T.Tensor(16), Y: T.Tensor(6)):
+        with T.Kernel(2, threads=32) as block:
+            window = T.alloc_shared(3, "float32")
+            T.copy(X[block * 3 - 4], window)
+            T.copy(window, Y[block * 3 - 6])
+
+    assert_array_equal(run(main, np.arange(16, dtype=np.float32)), [12, 13, 14, 15, 0, 0])
+
+
 @pytest.mark.parametrize("blocks", [1, 2])
 def test_a_halo_is_padded_however_few_the_blocks(run, blocks):
     @T.prim_func
