@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tilec import ir
 from tilec.ir.facts import Facts
@@ -20,11 +20,17 @@ ONE: Monomial = frozenset()
 MAX_TERMS = 64  # anything larger is left as an atom
 
 
+class _Range(NamedTuple):
+    order: int  # in which counters were met; a range's ends hold only earlier ones
+    lowest: Polynomial
+    highest: Polynomial
+
+
 @dataclass
 class Algebra:
     _defined: dict[ir.Expr, Polynomial] = field(default_factory=dict)
     _values: dict[ir.Var, ir.Expr] = field(default_factory=dict)  # the same, as they were written
-    _counters: dict[Monomial, tuple[Polynomial, Polynomial]] = field(default_factory=dict)  # lowest and highest values
+    _counters: dict[Monomial, _Range] = field(default_factory=dict)
     _facts: Facts = field(default_factory=Facts)
 
     def define(self, var: ir.Var, value: ir.Expr) -> None:
@@ -48,7 +54,9 @@ class Algebra:
         lowest, highest = (first, last) if stride > 0 else (last, first)
         self._facts.ranges[var] = self._facts.bounds(lowest)[0], self._facts.bounds(highest)[1]
         if not ir.find((first, last), ir.Load):
-            self._counters[frozenset({(var, 1)})] = self.expand(lowest), self.expand(highest)
+            counter = frozenset({(var, 1)})
+            order = self._counters[counter].order if counter in self._counters else len(self._counters)
+            self._counters[counter] = _Range(order, self.expand(lowest), self.expand(highest))
 
     def relearn_range(self, var: ir.Var, stop: int) -> None:
         """Learn that `var` counts to another `stop` after all, and what follows for the variables made from it."""
@@ -90,9 +98,10 @@ class Algebra:
     def is_negative(self, expr: ir.Expr) -> bool:
         """For every value of the counters in it. Each is replaced by its worst, from the innermost outwards."""
         terms = Counter(self.expand(expr))
-        for counter in reversed(self._counters):
-            if factor := terms.pop(counter, 0):
-                terms.update({term: factor * scale for term, scale in self._counters[counter][factor > 0].items()})
+        while counters := [term for term in terms if term in self._counters]:
+            innermost = max(counters, key=lambda counter: self._counters[counter].order)
+            factor, (_, lowest, highest) = terms.pop(innermost), self._counters[innermost]
+            terms.update({term: factor * scale for term, scale in (highest if factor > 0 else lowest).items()})
         return sum(self._greatest(monomial, factor) for monomial, factor in terms.items()) < 0
 
     def _greatest(self, monomial: Monomial, factor: int) -> int:
