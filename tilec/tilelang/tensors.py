@@ -239,7 +239,7 @@ class Region:
         """These values, where writing to `target` leaves them alone. In global memory they stay where they are."""
         if self.tensor.buffer is not target.tensor.buffer or self.scope is ir.Scope.GLOBAL:
             return self
-        private = private or in_parallel() or self.scope is ir.Scope.LOCAL
+        private = private or is_private(self)
         pairs = zip(self.extents, self.tensor.extents, strict=True)
         room = [extent if isinstance(extent, int) else ir.constant_of(size) for extent, size in pairs]
         staged = builder().alloc("staged", self.dtype.stored, room, ir.Scope.LOCAL if private else ir.Scope.FRAGMENT)
@@ -270,6 +270,11 @@ def region_of(operand: Any, what: str) -> Region:
     raise TypeError(f"{what} must be a tensor, a slice or an element of one, but it is {describe(operand)}")
 
 
+def is_private(*regions: Region) -> bool:
+    """Whether each thread works on these by itself: within `T.Parallel`, or if one of them is its own."""
+    return in_parallel() or any(region.scope is ir.Scope.LOCAL for region in regions)
+
+
 @contextmanager
 def serial_loops(shape: Sequence[Extent]) -> Iterator[list[ir.Expr]]:
     with ExitStack() as stack:
@@ -279,7 +284,6 @@ def serial_loops(shape: Sequence[Extent]) -> Iterator[list[ir.Expr]]:
 
 @contextmanager
 def each_position(shape: Sequence[Extent], *regions: Region) -> Iterator[Indices]:
-    """Loop over a shape: across the block, or within each thread if one of these regions is private to it."""
-    private = in_parallel() or any(region.scope is ir.Scope.LOCAL for region in regions)
-    with serial_loops(shape) if private else builder().parallel(shape) as position:
+    """Loop over a shape: across the block, or within each thread if the work on these regions is private."""
+    with serial_loops(shape) if is_private(*regions) else builder().parallel(shape) as position:
         yield position

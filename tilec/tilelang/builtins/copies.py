@@ -8,7 +8,7 @@ from tilec import ir
 from tilec.frontend import fault
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.scalars import as_index, convert, show_shape
-from tilec.tilelang.tensors import Element, Region, Tensor, each_position, region_of
+from tilec.tilelang.tensors import Element, Region, Tensor, each_position, is_private, region_of
 from tilec.tilelang.trace import Annotations, annotated, builder, in_parallel, require_block
 
 GROUP = "Tile operations"
@@ -70,8 +70,7 @@ def copy(
     with annotated(annotations):
         if isinstance(src, Element) and isinstance(dst, Element):
             return dst.store(src)
-        private = in_parallel() or ir.Scope.LOCAL in (source.scope, target.scope)
-        if private or not (source.is_viewable and target.is_viewable):
+        if is_private(source, target) or not (source.is_viewable and target.is_viewable):
             source = source.apart_from(target)
             with each_position(source.squeezed, source, target) as position:
                 target.tensor.store(target.at(position), source.tensor.load(source.at(position)))

@@ -121,10 +121,10 @@ def align_up(x: Any, y: Any) -> Any:
 @builtin(GROUP, "power", name="pow")
 def power(x: Any, y: Any) -> Any:
     """`x` to the power `y`. A small constant exponent is multiplied out; of an integer, any that can fit."""
-    dtype, base = as_ir(x).dtype, known(x)
-    is_whole = dtype.is_integer and isinstance(y, int) and 0 <= y < 64 and abs(base or 0) ** y <= dtype.limits[1]
-    if is_whole or (isinstance(y, int) and 0 <= y <= 8):
-        return math.prod([wrap(as_ir(x))] * y, start=wrap(ir.cast(1, dtype)))
+    if isinstance(y, int) and 0 <= y < 64:
+        base = as_ir(x)
+        if y <= 8 or (base.dtype.is_integer and abs(known(x) or 0) ** y <= base.dtype.limits[1]):
+            return math.prod([wrap(base)] * y, start=wrap(ir.cast(1, base.dtype)))
     return in_float("pow", x, y)
 
 
