@@ -24,6 +24,8 @@ TC_DEVICE bool sync_block_or(bool vote) { return emulator::sync_block(vote) > 0;
 TC_DEVICE int sync_block_count(bool vote) { return emulator::sync_block(vote); }
 TC_DEVICE void sync_named(int id, int threads) { emulator::sync_named(id, threads, false); }
 TC_DEVICE bool sync_named_or(int id, int threads, bool vote) { return emulator::sync_named(id, threads, vote) > 0; }
+TC_DEVICE void wait_for_earlier_grids() {}  // Here a launch ends before the next one starts.
+TC_DEVICE void admit_later_grids() {}
 TC_DEVICE u32 ballot(bool vote, u32 mask = ~0u) { return emulator::ballot(vote, mask); }
 
 #define TC_SHUFFLE(name, kind)                                                                                \

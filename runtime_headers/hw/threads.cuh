@@ -12,6 +12,12 @@ TC_DEVICE int sync_block_count(bool vote) { return __syncthreads_count(vote); }
 // write would cost a fence as wide as the GPU.
 TC_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
+// sm_90. For a kernel that may be started early: waits until those before it have ended and their writes are visible.
+TC_DEVICE void wait_for_earlier_grids() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+// sm_90. Once a thread of every block has called this or the block has ended, the next kernel may be started early.
+TC_DEVICE void admit_later_grids() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
+
 // Barriers 1 to 15, for whole warps. `threads` counts both those that wait and those that only arrive.
 TC_DEVICE void sync_named(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
 TC_DEVICE void arrive_named(int id, int threads) {

@@ -124,6 +124,12 @@ class CopyPipeline {
   Cursor<Depth> filling, waiting;
 };
 
+// Every thread of a kernel that starts early calls, before it touches global memory.
+TC_DEVICE void await_earlier_kernels() {
+  hw::wait_for_earlier_grids();
+  hw::admit_later_grids();
+}
+
 // Warpgroups take turns, in order. Each waits at a barrier of its own, at which the one before it arrives.
 constexpr int FIRST_TURN_BARRIER = 2;
 

@@ -105,7 +105,9 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
                 yield op.location, f"TMA {verb} `{op.dst.buffer.name}`, through `{op.staging.name}`"
             case ir.Barrier() if op.location:
                 yield op.location, "a barrier"
-    if kernel.annotations.get("persistent"):
+    if kernel.starts_early:
+        yield None, "an early start, while the kernel before it finishes"
+    if kernel.is_persistent:
         yield None, "persistent blocks, each of which works through many tiles"
     for call in ir.find(lowered.body, ir.Intrinsic):
         if vector := _VECTOR.fullmatch(call.function):

@@ -34,7 +34,7 @@ def emit(kernel: Kernel, symbol: str, notes: list[str], written: set[str], may_a
         names.fix(index, f"int({index.name})")
 
     params = _params(kernel)
-    restricted = set() if may_alias else _restricted(kernel, written)
+    restricted = set() if may_alias or kernel.starts_early else _restricted(kernel, written)
     declarations, body = [_declare(param, names, written, restricted) for param in params], kernel.body
     thread = names.declare(THREAD, "thread") if THREAD in find(body, Var) else None
     statements = Statements(names)

@@ -13,6 +13,8 @@ from tilec.ir.memory import Buffer, Scope, dense_strides
 from tilec.ir.node import Node
 from tilec.ir.ops import Block, Op
 
+ZERO = const(0)
+
 
 class DivergenceError(CompileError):
     """A tile op whose operands, or whose being reached at all, depend on the thread."""
@@ -70,6 +72,9 @@ class Kernel(Node):
     team: int = 0  # the threads that share the work of tile ops
     threads: int = 0  # the threads that are launched, once that is settled
     blocks_per_sm: int = 0  # that the registers must leave room for
+    is_persistent: bool = False  # its blocks loop over the grid, so only as many are launched as can run at once
+    singles: Expr = ZERO  # further blocks, of one tile each, that follow the persistent ones
+    starts_early: bool = False  # it waits for earlier kernels itself, so it may be started before they have ended
     is_paired: bool = False  # its blocks run in clusters of two
     requires: tuple[Expr, ...] = ()  # what the launcher must check
     remarks: tuple[Remark, ...] = ()

@@ -13,6 +13,7 @@ from tilec.passes.barriers import insert_barriers
 from tilec.passes.block_order import order_blocks
 from tilec.passes.conflicts import resolve_conflicts
 from tilec.passes.convergence import check_convergence
+from tilec.passes.early_start import start_early
 from tilec.passes.expand import expand_tile_ops
 from tilec.passes.gemm_instructions import choose_gemm_instructions
 from tilec.passes.gemm_operands import place_gemm_operands
@@ -70,6 +71,7 @@ PASSES: list[Callable[[Kernel, Target], Kernel]] = [
     alternate_warpgroups,
     grant_registers,
     split_roles,
+    start_early,
     lower_to_threads,
 ]
 PASS_NAMES = [step.__name__ for step in PASSES]

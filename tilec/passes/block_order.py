@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-import numpy as np
-
 from tilec.ir import (
     Builder,
     Const,
@@ -19,7 +17,6 @@ from tilec.ir import (
     Kernel,
     Leaf,
     Let,
-    Load,
     Var,
     While,
     call,
@@ -31,16 +28,14 @@ from tilec.ir import (
     substitute,
     unflatten,
 )
-from tilec.ir.facts import Facts, evaluate
+from tilec.ir.facts import Facts
 from tilec.ir.schedule import Fetch, Open
 from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE
-from tilec.passes import pairing
+from tilec.passes import pairing, uneven_blocks
 from tilec.passes.slicing import after_opening
-from tilec.passes.target import Target
+from tilec.passes.target import USUAL_WAVE, Target
 
 LONGEST_Y = 65535  # and z
-USUAL_WAVE = 132  # blocks that run at once on a large GPU
-USUAL_CACHE = 32 << 20  # bytes of its L2 that one can count on
 
 
 def order_blocks(kernel: Kernel, target: Target) -> Kernel:
@@ -52,10 +47,13 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
 
     A persistent block loops over the numbers, so its pipeline fills for one while it stores the one before.
     Blocks 0 and 1, 2 and 3, and so on may then be paired, to share their column's loads (see `pairing.py`).
-    Where later columns have more to do, they go first, so that the last blocks to start are short.
+    Where later columns have more to do, `uneven_blocks.py` gives the order.
     """
     facts = Facts(kernel)
-    heavy_band, is_persistent = _heavy_band(kernel, facts), _can_persist(kernel, facts)
+    uneven = _uneven_choices(kernel, facts)
+    if _can_persist(kernel) and uneven_blocks.suits_couples(uneven, kernel, facts):
+        return _in_couples(kernel, facts, target)
+    heavy_band, is_persistent = uneven_blocks.heavy_band(kernel, facts), _can_persist(kernel) and not uneven
     may_pair = is_persistent and pairing.wants_pairs(kernel, facts)
     if may_pair and _group_height(turned := pairing.with_most_in_common(kernel, facts), facts) > 1:
         kernel = turned
@@ -82,14 +80,30 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
         if in_common:
             common, alone = numbering.neighbours_partner(number), build.let((number ^ 1) >= count, "alone")
         build.blocks[-1] += work
-    sizes = (size if facts.bounds(size)[0] >= 0 else call("max", size, 0) for size in grid)
-    body, total = build.finish(), math.prod(sizes, start=const(1))
+    body, total = build.finish(), math.prod(_launched(grid, facts), start=const(1))
     if in_common:
         body, total = pairing.paired(body, in_common, common, alone), (total + 1) // 2 * 2
-    annotations = {**kernel.annotations, "persistent": is_persistent}
     return kernel.replace(
-        grid=(total,), blocks=BLOCK_INDEX[:1], body=body, annotations=annotations, is_paired=bool(in_common)
+        grid=(total,), blocks=BLOCK_INDEX[:1], body=body, is_persistent=is_persistent, is_paired=bool(in_common)
     )
+
+
+def _in_couples(kernel: Kernel, facts: Facts, target: Target) -> Kernel:
+    opening, work = after_opening((_with_second_stages(kernel) if target.spare_room else kernel).body)
+    build, grid = Builder(kernel.location), [cast(extent, i32) for extent in kernel.grid]
+    build.blocks[-1] += opening
+    numbering = _Numbering(build, facts, kernel.blocks, grid, group=1, last_column_first=False)
+    with uneven_blocks.Couples(numbering.named_extents(), kernel.team).each_tile(build) as position:
+        numbering.bind(position)
+        build.blocks[-1] += work
+    launch = uneven_blocks.Couples(_launched(grid, facts), kernel.team)
+    return kernel.replace(
+        grid=(launch.count,), blocks=BLOCK_INDEX[:1], body=build.finish(), is_persistent=True, singles=launch.singles
+    )
+
+
+def _launched(grid: list[Expr], facts: Facts) -> list[Expr]:
+    return [size if facts.bounds(size)[0] >= 0 else call("max", size, 0) for size in grid]
 
 
 @dataclass
@@ -162,21 +176,6 @@ def _within_grid(height: int, kernel: Kernel, facts: Facts) -> int:
     return max(1, min(height, facts.bounds(kernel.grid[1])[1])) if len(kernel.grid) > 1 else 1
 
 
-def _heavy_band(kernel: Kernel, facts: Facts) -> int:
-    """If a pipelined loop grows with the column, how many rows' fetches fit in the cache together; else 0."""
-    for loop in find(kernel.body, For):
-        trips, fetches = facts.expand(loop.stop - loop.start), find(loop, Fetch)
-        variables = find(trips, Var)
-        if fetches and kernel.blocks[0] in variables and not find(trips, Load):
-            last = min(facts.bounds(kernel.grid[0])[1] - 1, USUAL_WAVE)
-            sizes = dict.fromkeys(variables, np.int64(1 << 20)) | {kernel.blocks[0]: np.array([0, last])}
-            lightest, heaviest = evaluate(trips, sizes)
-            if heaviest > max(0, lightest):
-                row_bytes = heaviest * sum(fetch.src.size * fetch.src.dtype.size for fetch in fetches)
-                return int(2 ** math.floor(math.log2(min(max(USUAL_CACHE / row_bytes, 1), USUAL_WAVE))))
-    return 0
-
-
 def _with_second_stages(kernel: Kernel) -> Kernel:
     """A tile that is loaded once for each block is now loaded in a loop, and can be loaded ahead too."""
     looped = {fetch.pipeline for loop in find(kernel.body, For) for fetch in find(loop, Fetch)}
@@ -189,12 +188,15 @@ def _with_second_stages(kernel: Kernel) -> Kernel:
     return kernel.with_body(substitute(kernel.body, deeper))
 
 
-def _can_persist(kernel: Kernel, facts: Facts) -> bool:
-    """Blocks are dealt out in advance, so they must all cost the same, and none may wait for another."""
-    if not any(op.pipeline.engine == "tma" for op in find(kernel.body, Open)) or find(kernel.body, While):
-        return False
-    if not any(gemm.plan.instruction == "wgmma" for gemm in find(kernel.body, Gemm)):
-        return False
+def _can_persist(kernel: Kernel) -> bool:
+    """A producer gains by running on into the next tile. No block may wait for another, which may not have started."""
+    has_producer = any(op.pipeline.engine == "tma" for op in find(kernel.body, Open))
+    has_wgmma = any(gemm.plan.instruction == "wgmma" for gemm in find(kernel.body, Gemm))
+    return has_producer and has_wgmma and not find(kernel.body, While)
+
+
+def _uneven_choices(kernel: Kernel, facts: Facts) -> list[For | If]:
+    """The loops and branches around fetches that may differ from block to block."""
     local = {*kernel.blocks, *(op.var for op in find(kernel.body, Let))}
-    choices = [op for op in (*find(kernel.body, For), *find(kernel.body, If)) if find(op, Fetch)]
-    return all(local.isdisjoint(find(facts.expand(op.operands), Leaf)) for op in choices)
+    choices: list[For | If] = [*find(kernel.body, For), *find(kernel.body, If)]
+    return [op for op in choices if find(op, Fetch) and not local.isdisjoint(find(facts.expand(op.operands), Leaf))]

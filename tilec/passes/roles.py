@@ -41,9 +41,9 @@ def split_roles(kernel: Kernel, target: Target) -> Kernel:
     producer = Role("producer", kernel.team, spare, issue.finish(), PRODUCER_REGISTERS if registers else 0)
     consumer = Role("consumer", 0, kernel.team, using_half(work, pipelines), registers)
     grid = kernel.grid
-    if kernel.annotations.get("persistent"):
+    if kernel.is_persistent:
         resident = Query("sm_count", (), i32) * max(1, blocks)
-        grid = (call("min", grid[0], resident // 2 * 2 if kernel.is_paired else resident),)
+        grid = (call("min", grid[0], resident // 2 * 2 if kernel.is_paired else resident) + kernel.singles,)
     meeting = Intrinsic("tc::hw::sync_cluster", ()) if kernel.is_paired else Barrier()
     body = (*opening, meeting, producer, consumer)
     return kernel.replace(body=body, grid=grid, threads=kernel.team + spare, blocks_per_sm=blocks)

@@ -33,6 +33,7 @@ class Code:
     include: Path | None = None
     sources: Mapping[str, str] | None = None
     cuda: int | None = None  # the major version of the NVRTC that compiled it
+    starts_early: bool = False  # it waits for earlier kernels itself
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ from .device import Code, DeviceError
 Grid = tuple[int, int, int]
 Context = Callable[[], AbstractContextManager[None]]
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-_CONFIG = struct.Struct("<7I4xQ16x")  # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
+_CONFIG = struct.Struct("<7I4xQQI4x")  # CUlaunchConfig: grid, block, shared bytes, stream, attributes, their number
+_EARLY_START = (ctypes.c_uint64 * 9)(6, 1)  # a CUlaunchAttribute: programmatic stream serialisation, allowed
+_GRAPHS_START_EARLY = 12, 3  # older drivers can't capture such a launch
 
 
 class _Frame:
@@ -46,6 +48,10 @@ class LibcudaLauncher:
             self._function = c_void_p(libcuda.get_handle("cuModuleGetFunction", module, code.symbol.encode()))
             libcuda.call("cuFuncSetAttribute", self._function, MAX_DYNAMIC_SHARED_SIZE_BYTES, code.shared_bytes)
         self._symbol, self._threads, self._shared_bytes = code.symbol, code.threads, code.shared_bytes
+        self._attributes = (
+            addressof(_EARLY_START),
+            code.starts_early and libcuda.driver_version() >= _GRAPHS_START_EARLY,
+        )
         self._context = context
         self._idle_frames: list[_Frame] = []  # each thread in `launch` holds one
 
@@ -55,8 +61,9 @@ class LibcudaLauncher:
         except IndexError:
             frame = _Frame(self._function, len(packed))
         if grid is not frame.grid or stream != frame.stream:
-            x, y, z = grid
-            _CONFIG.pack_into(frame.config, 0, x, y, z, self._threads, 1, 1, self._shared_bytes, stream)
+            _CONFIG.pack_into(
+                frame.config, 0, *grid, self._threads, 1, 1, self._shared_bytes, stream, *self._attributes
+            )
             frame.grid, frame.stream = grid, stream
         frame.parameters[:] = packed
         status = frame.start()

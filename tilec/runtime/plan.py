@@ -39,9 +39,8 @@ class Variant:
 
 def describe_code(launch: Entry, arch: str, read: Callable[[str], bytes], **files: Any) -> Code:
     types = [argument["type"] for argument in launch["arguments"]]
-    return Code(
-        launch["symbol"], arch, types, launch["shared_memory"]["dynamic_bytes"], launch["threads"], read, **files
-    )
+    sizes = launch["shared_memory"]["dynamic_bytes"], launch["threads"]
+    return Code(launch["symbol"], arch, types, *sizes, read, starts_early=launch.get("starts_early", False), **files)
 
 
 def real_bytes(launch: Entry) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tilec.ir import AXES, FALSE, THREAD, TRUE, Expr, Op, View, call, cast, const, i32, select
+from tilec.ir import AXES, FALSE, THREAD, TRUE, Block, Builder, Expr, Op, View, call, cast, const, find, i32, select
 from tilec.ir.layout import digit_values
 from tilec.ir.schedule import Acquire, Close, Commit, Fetch, Open, Release, StagedStore, Wait
 from tilec.ir.thread_ops import Address, Apply, Declare, TensorMap
@@ -48,6 +48,16 @@ def lower_pipeline_op(context: Context, op: Op) -> None:
             build.intrinsic(".release", pipeline, *[alone] * pipeline.is_paired)
         case Close(pipeline):
             build.intrinsic(".close", pipeline)
+
+
+def with_maps_prefetched(body: Block) -> Block:
+    """TMA's first copy through a tensor map must fetch the map, unless that was done while the block set itself up."""
+    build = Builder()
+    if maps := dict.fromkeys(find(body, TensorMap)):
+        with build.when(call("eq", THREAD, 0)):
+            for tensor_map in maps:
+                build.intrinsic("tc::hw::tma_prefetch_map", tensor_map)
+    return (*build.finish(), *body)
 
 
 def _coordinates(context: Context, matrix: View, row: Expr, column: Expr) -> list[Expr]:
