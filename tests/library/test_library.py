@@ -24,7 +24,10 @@ def run(routine, *batches, threads):
     return [array.numpy() for array in arrays]
 
 
-@pytest.mark.parametrize(("length", "threads"), [(1, 32), (75, 7), (1025, 128), (33, 256), (1000, 96), (1024, 32)])
+@pytest.mark.parametrize(
+    ("length", "threads"),
+    [(1, 32), (75, 7), (1025, 128), (33, 256), (1000, 96), (1024, 32), (1024, 256), (2048, 64), (8192, 1024)],
+)
 def test_sort_puts_nan_last_and_keeps_payloads_with_their_keys(length, threads, rng):
     keys = rng.choice([np.nan, np.inf, -np.inf, *range(-20, 20)], (2, length)).astype(np.float32)
     positions = np.tile(np.arange(length, dtype=np.int32), (2, 1))

@@ -1,13 +1,14 @@
 """A bitonic network whose comparisons all happen within threads.
 
 A step of the network compares the positions that differ in one bit. A thread that holds 2**e elements can do e such
-steps alone, if those bits are the ones that number its slots. So the bits are cut into windows of e, with a layout for
-each, and the elements change threads only between windows. For 1024 keys in 32 threads:
+steps alone, if those bits are the ones that number its slots. So the bits are cut into windows of e, and the elements
+change threads only between windows. For 1024 keys in 32 threads:
 
     window 0    slots: bits 0-4    threads: bits 5-9    the first five merges, and the last five steps of each other
     window 1    slots: bits 5-9    threads: bits 0-4    the steps before those
 
-The merges that stay within a thread are Batcher's odd-even ones, which need a fifth fewer comparisons.
+The merges that stay within a thread are Batcher's odd-even ones, which need a fifth fewer comparisons. The others use
+one copy of the steps for every window, since fetching instructions limits a longer program.
 
 Keys become integers that order as they do. A run that must descend has its keys inverted, so every step ascends.
 Positions ride along as floats, and are swapped by adding their difference: comparing and selecting keeps the integer
@@ -16,11 +17,13 @@ unit busy, and the floating-point one is otherwise idle.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 
 from tilec import ir
-from tilec.ir import Buffer, Builder, Digit, Expr, Layout, Scope, View, call, select
+from tilec.ir import Builder, Digit, Expr, Layout, Scope, Var, View, call, select
+from tilec.ir.boxes import VECTOR_BYTES
 
 FEWEST_SLOT_BITS, MOST_SLOT_BITS = 3, 5
 # Tiles are matrices of 32 columns, so that padding their rows can keep an exchange clear of bank conflicts.
@@ -36,38 +39,27 @@ def slot_bits(count: int, threads: int) -> int | None:
     return needed if bits > ROW_BITS and needed <= MOST_SLOT_BITS else None
 
 
-@dataclass
-class Window:
-    held: range  # the bits that number the slots
-    steps: range  # those of them that are compared here
-    keys: Buffer
-    order: Buffer
-
-
 def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> View:
     """The positions of the keys, from the least to the greatest."""
     network = _Network(build, keys, threads, width)
-    lowest, *higher = network.windows
     for early in range(width):
-        network.step(lowest, early)
+        network.step(early)
         for bit in reversed(range(early)):
-            network.step(lowest, bit, odd_even_run=2 << early)
-    with build.loop(network.bits, "merge", start=width, no_gradient=True) as merge:
+            network.step(bit, odd_even_run=2 << early)
+    with build.loop(network.bits, "merge", start=width, no_gradient=True, unroll=False) as merge:
         network.turn_runs(merge)
-        for window, below in reversed(list(zip(higher, network.windows, strict=False))):
-            with build.when(merge >= window.steps.start):
-                with build.when(merge < window.steps.stop):
-                    network.move(lowest, window)
-                for bit in reversed(window.steps):
-                    with build.when(merge >= bit):
-                        network.step(window, bit)
-                network.move(window, below)
-        for bit in reversed(lowest.steps):
-            network.step(lowest, bit)
+        highest = merge // width
+        with build.loop(highest + 1, "turn", no_gradient=True, unroll=False) as turn:
+            window = build.let(highest - turn, "window")
+            network.move(select(turn > 0, window + 1, 0), window)
+            lowest_held = call("min", window * width, network.bits - width)
+            for bit in reversed(range(width)):
+                with build.when(call("and", window * width <= lowest_held + bit, lowest_held + bit <= merge)):
+                    network.step(bit)
     # Through shared memory, so that the caller's tiles keep the layouts that suit their loads and stores.
     order = build.alloc("sorted_order", ir.i32, network.shape, Scope.SHARED)
-    with build.parallel(network.shape, layout=network.layout(lowest), no_gradient=True) as at:
-        build.store(order[at], ir.bitcast(lowest.order[at].load(), ir.i32) - WHOLE_FLOATS)
+    with network.each_element() as at:
+        build.store(order[at], ir.bitcast(network.order[at].load(), ir.i32) - WHOLE_FLOATS)
     positions = build.alloc("positions", ir.i32, keys.shape, Scope.FRAGMENT).whole()
     with build.parallel(keys.shape, no_gradient=True) as (i,):
         build.store(positions[i], order[i // ROW, i % ROW].load())
@@ -75,65 +67,62 @@ def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> 
 
 
 class _Network:
+    """Keys and their first positions. An element's place is its thread's number times 2**width, plus its slot."""
+
     def __init__(self, build: Builder, keys: View, threads: int, width: int) -> None:
         self.build, self.threads, self.width, self.count = build, threads, width, keys.size
         self.bits = (self.count - 1).bit_length()
         self.shape = (1 << self.bits - ROW_BITS, ROW)
         dtype = ir.i64 if keys.dtype.size == 8 else ir.i32
-        self.windows = [
-            Window(
-                range(min(low, self.bits - width), min(low + width, self.bits)),
-                range(low, min(low + width, self.bits)),
-                build.alloc("sort_keys", dtype, self.shape, Scope.FRAGMENT),
-                build.alloc("sort_order", ir.f32, self.shape, Scope.FRAGMENT),
-            )
-            for low in range(0, self.bits, width)
-        ]
+        self.keys = build.alloc("sort_keys", dtype, self.shape, Scope.FRAGMENT)
+        self.order = build.alloc("sort_order", ir.f32, self.shape, Scope.FRAGMENT)
         # Keys may start in any order, so each thread takes those that are cheapest to read.
-        with build.parallel(self.shape, layout=self.layout(self.windows[0]), no_gradient=True) as at:
-            run = self.run_of(at)
-            position = build.let(at[1] % (1 << width) * (1 << self.bits - width) + run, "position")
-            key = _as_integer(build.let(keys[call("min", position, self.count - 1)].load(), "key"), dtype)
+        with self.each_element() as at:
+            slot, run, vector = at[1] % (1 << width), self.run_of(at), min(4, VECTOR_BYTES // keys.dtype.size)
+            position = (slot // vector * (1 << self.bits - width) + run) * vector + slot % vector
+            source = keys[call("min", position, self.count - 1) if self.is_padded else position]
+            key = _as_integer(build.let(source.load(), "key"), dtype)
             key = select(position < self.count, key, dtype.limits[1]) if self.is_padded else key
             self.store_turned(at, key, ir.bitcast(position + WHOLE_FLOATS, ir.f32), run & 1)
-
-    def run_of(self, at: Sequence[Expr]) -> Expr:
-        """Which of the first window's threads holds an element."""
-        return at[0] * (ROW >> self.width) + at[1] // (1 << self.width)
-
-    def layout(self, window: Window, without: int | None = None) -> Layout:
-        """Of the tile; or with one bit left out, of the pairs that differ in it, as a vector."""
-
-        def digit(bit: int) -> Digit:
-            if without is not None:
-                return Digit(2, 0, 1 << bit - (bit > without))
-            return Digit(2, 1, 1 << bit) if bit < ROW_BITS else Digit(2, 0, 1 << bit - ROW_BITS)
-
-        threads = [digit(bit) for bit in range(self.bits) if bit not in window.held]
-        slots = [digit(bit) for bit in window.held if bit != without]
-        shape = self.shape if without is None else (1 << self.bits - 1,)
-        return Layout.of(shape, [*threads, Digit(self.threads >> len(threads))], slots)
-
-    def turn_runs(self, merge: Expr) -> None:
-        """Invert the runs that this merge makes descend, and restore those that the one before did."""
-        window = self.windows[0]
-        with self.build.parallel(self.shape, layout=self.layout(window), no_gradient=True) as at:
-            run = self.run_of(at) >> merge - self.width
-            self.store_turned(at, window.keys[at].load(), window.order[at].load(), (run >> 1 ^ run) & 1)
-
-    def store_turned(self, at: Sequence[Expr], key: Expr, order: Expr, turned: Expr) -> None:
-        window = self.windows[0]
-        self.build.store(window.keys[*at], key ^ ir.cast(-turned, key.dtype))
-        self.build.store(window.order[*at], select(turned > 0, -order, order) if self.is_padded else order)
 
     @property
     def is_padded(self) -> bool:
         """Padding may tie with the greatest key, and then only its position puts it last."""
         return self.count < 1 << self.bits
 
-    def step(self, window: Window, bit: int, odd_even_run: int = 0) -> None:
-        """Compare positions 2**bit apart: those that differ in that bit, or for an odd-even merge the other pairs."""
-        build, layout, distance = self.build, self.layout(window, without=bit), 1 << bit
+    def each_element(self) -> AbstractContextManager[tuple[Var, ...]]:
+        return self.build.parallel(self.shape, layout=self.layout(), no_gradient=True)
+
+    def run_of(self, at: Sequence[Expr]) -> Expr:
+        """Which thread holds an element."""
+        return at[0] * (ROW >> self.width) + at[1] // (1 << self.width)
+
+    def layout(self, without: int | None = None) -> Layout:
+        """Of the tile; or with one bit of the slot left out, of the pairs that differ in it, as a vector."""
+
+        def digit(bit: int) -> Digit:
+            if without is not None:
+                return Digit(2, 0, 1 << bit - (bit > without))
+            return Digit(2, 1, 1 << bit) if bit < ROW_BITS else Digit(2, 0, 1 << bit - ROW_BITS)
+
+        threads = [digit(bit) for bit in range(self.width, self.bits)]
+        slots = [digit(bit) for bit in range(self.width) if bit != without]
+        shape = self.shape if without is None else (1 << self.bits - 1,)
+        return Layout.of(shape, [*threads, Digit(self.threads >> len(threads))], slots)
+
+    def turn_runs(self, merge: Expr) -> None:
+        """Invert the runs that this merge makes descend, and restore those that the one before did."""
+        with self.each_element() as at:
+            run = self.run_of(at) >> merge - self.width
+            self.store_turned(at, self.keys[at].load(), self.order[at].load(), (run >> 1 ^ run) & 1)
+
+    def store_turned(self, at: Sequence[Expr], key: Expr, order: Expr, turned: Expr) -> None:
+        self.build.store(self.keys[*at], key ^ ir.cast(-turned, key.dtype))
+        self.build.store(self.order[*at], select(turned > 0, -order, order) if self.is_padded else order)
+
+    def step(self, bit: int, odd_even_run: int = 0) -> None:
+        """Compare slots 2**bit apart: those that differ in that bit, or for an odd-even merge the other pairs."""
+        build, layout, distance = self.build, self.layout(without=bit), 1 << bit
         with build.parallel(layout.shape, ["pair"], layout, no_gradient=True) as (pair,):
             low = pair // distance * 2 * distance + pair % distance
             high, is_compared = low + distance, ir.as_expr(True)
@@ -141,23 +130,57 @@ class _Network:
                 start, offset = low // odd_even_run * odd_even_run, low % odd_even_run + 2 * distance
                 low, high, is_compared = high, start + offset % odd_even_run, offset < odd_even_run
             with build.when(is_compared):
-                self.compare(window, (low // ROW, low % ROW), (high // ROW, high % ROW))
+                self.compare((low // ROW, low % ROW), (high // ROW, high % ROW))
 
-    def compare(self, window: Window, here: tuple[Expr, Expr], there: tuple[Expr, Expr]) -> None:
+    def compare(self, here: tuple[Expr, Expr], there: tuple[Expr, Expr]) -> None:
         build = self.build
-        key, other_key = (build.let(window.keys[at].load(), "key") for at in (here, there))
-        gap = build.let(window.order[there].load() - window.order[here].load(), "gap")
+        key, other_key = (build.let(self.keys[at].load(), "key") for at in (here, there))
+        gap = build.let(self.order[there].load() - self.order[here].load(), "gap")
         is_tied = call("and", call("eq", other_key, key), gap < 0) if self.is_padded else ir.FALSE
         with build.when(call("or", other_key < key, is_tied)):
-            build.store(window.order[here], window.order[here].load() + gap)
-            build.store(window.order[there], window.order[there].load() - gap)
-        build.store(window.keys[here], call("min", key, other_key))
-        build.store(window.keys[there], call("max", key, other_key))
+            build.store(self.order[here], self.order[here].load() + gap)
+            build.store(self.order[there], self.order[there].load() - gap)
+        build.store(self.keys[here], call("min", key, other_key))
+        build.store(self.keys[there], call("max", key, other_key))
 
-    def move(self, source: Window, target: Window) -> None:
-        with self.build.parallel(self.shape, layout=self.layout(target), no_gradient=True) as at:
-            self.build.store(target.keys[at], source.keys[at].load())
-            self.build.store(target.order[at], source.order[at].load())
+    def move(self, source: Expr, target: Expr) -> None:
+        """Go from the lowest window to any other, or from one to the one below. Equal moves share their code."""
+        build, tiles = self.build, (self.keys, self.order)
+        moves: dict[tuple[int, ...], Expr] = {}
+        for window in range(1, -(-self.bits // self.width)):
+            for old, new in ((0, window), (window, window - 1)):
+                origins = tuple(map(self.bits_in(old).index, self.bits_in(new)))
+                is_due = call("and", call("eq", source, old), call("eq", target, new))
+                moves[origins] = call("or", moves[origins], is_due) if origins in moves else is_due
+        passed = [build.alloc(f"{tile.name}_exchange", tile.dtype, self.shape, Scope.SHARED) for tile in tiles]
+        with self.each_element() as at:
+            for tile, shared in zip(tiles, passed, strict=True):
+                build.store(shared[at], tile[at].load())
+        for origins, is_due in moves.items():
+            with build.when(is_due if len(moves) > 1 else ir.TRUE), self.each_element() as at:
+                for tile, shared in zip(tiles, passed, strict=True):
+                    build.store(tile[at], shared[_with_bits_moved(at, origins)].load())
+
+    def bits_in(self, window: int) -> list[int]:
+        """Which bit of an element's position each bit of its place stands for."""
+        low = min(window * self.width, self.bits - self.width)
+        return sorted(range(self.bits), key=lambda bit: not low <= bit < low + self.width)
+
+
+def _with_bits_moved(at: Sequence[Expr], origins: Sequence[int]) -> tuple[Expr, ...]:
+    """The row and column of the place whose bit `origins[n]` is bit n of this one. Neighbouring bits move together."""
+
+    def route(bit: int) -> tuple[bool, bool, int]:
+        return bit < ROW_BITS, origins[bit] < ROW_BITS, origins[bit] - bit
+
+    def value(bit: int) -> int:
+        return 1 << (bit if bit < ROW_BITS else bit - ROW_BITS)
+
+    moved: list[Expr] = [ir.const(0), ir.const(0)]
+    for (axis, new_axis, _), group in itertools.groupby(range(len(origins)), route):
+        bits = list(group)
+        moved[new_axis] += at[axis] // value(bits[0]) % (1 << len(bits)) * value(origins[bits[0]])
+    return tuple(moved)
 
 
 def _as_integer(key: Expr, dtype: ir.DType) -> Expr:
