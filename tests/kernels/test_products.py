@@ -251,6 +251,23 @@ def test_a_plain_loop_takes_the_tuned_path(dialect, target, instructions):
     assert binary.spill_bytes == 0 and "C75" not in binary.log, "ptxas serialised a wgmma, or ignored setmaxnreg"
 
 
+@pytest.mark.parametrize(
+    ("tile", "k", "asked", "given"),
+    [
+        ((128, 256, 64), 4096, 2, 4),
+        ((64, 128, 64), 4096, 2, 8),
+        ((64, 128, 64), 320, 2, 5),  # no more than the loop has passes
+        ((128, 128, 32), 4096, 3, 6),  # a single warpgroup leaves room for a second block
+        ((128, 128, 64), 4096, 2, 3),
+        ((128, 128, 64), 4096, 5, 5),
+        ((64, 128, 64), 4096, 1, 1),
+    ],
+)
+def test_a_lone_product_gets_the_stages_that_are_spare(tile, k, asked, given):
+    kernel = tilelang_gemm(4096, 4096, k, tile, out="float16", stages=asked)
+    assert f"TmaPipeline<{given}>" in source_of(kernel, "sm_90a")
+
+
 def test_stages_are_given_up_to_fit_a_budget():
     kernel = tilelang_gemm(512, 512, 512, stages=4)
     (program,) = kernel.__tilec_programs__(ExportOptions())

@@ -68,9 +68,9 @@ def test_buffers_share_bytes_only_at_different_times(launches):
 
 def test_instructions_stages_and_missed_fast_paths(launches):
     fast, slow = launches("-k", "fast", "-k", "slow", "--arch", "sm_90a")
-    assert [b["stages"] for b in fast["shared_memory"]["buffers"] if b["name"] in "ab"] == [3, 3]
+    assert [b["stages"] for b in fast["shared_memory"]["buffers"] if b["name"] in "ab"] == [6, 6]
     assert "29: wgmma m64n64k16 float16" in texts(fast["instructions"])
-    assert "27: TMA loads `A` into a ring of 3" in texts(fast["instructions"])
+    assert "27: TMA loads `A` into a ring of 6" in texts(fast["instructions"])
     assert not fast["remarks"]
     assert "27: `A` is not loaded ahead of the loop, because the copy converts" in texts(slow["remarks"])
     assert "30: `C` is not stored by TMA" in texts(slow["remarks"])

@@ -33,7 +33,7 @@ class Target:
     # What can be given up when shared memory runs out.
     max_stages: int = 8
     staged_stores: bool = True
-    spare_room: bool = True  # for padded rows, and for a second stage of tiles that are loaded once
+    spare_room: bool = True  # for padded rows, and for more stages than were asked for
 
     @property
     def is_hopper(self) -> bool:
@@ -42,6 +42,10 @@ class Target:
     @property
     def shared_capacity(self) -> int:
         return SHARED_PER_BLOCK.get(self.arch.rstrip("af"), SHARED_ON_OTHERS)
+
+    def shared_share(self, blocks: int) -> int:
+        """The most that each of so many blocks can have, on one multiprocessor."""
+        return (self.shared_capacity + SHARED_RESERVED) // blocks - SHARED_RESERVED
 
     @property
     def shared_limit(self) -> int:
