@@ -52,10 +52,10 @@ class Author:
             self.extents, self.threads = [128, self.pick([16, 32, 64]), self.pick([16, 32, 64])], 256
             self.arch, self.is_tidy = "sm_90a", True
         self.is_like_gemm = self.for_tensor_cores and self.chance(0.25)
-        if self.is_like_gemm:  # where blocks work in pairs, and mma products lag
+        if self.is_like_gemm:  # where blocks work in pairs, tiles are dealt in couples, and mma products lag
             result = [128, 128] if self.arch == "sm_80" else [self.pick([64, 128]), self.pick([64, 96, 128])]
             self.extents = [*result, self.pick([16, 32, 64])]
-            self.grid, self.threads, self.is_tidy = self.pick([(2, 2), (3, 1), (3, 3), (5, 2)]), 128, True
+            self.grid, self.threads, self.is_tidy = self.pick([(2, 2), (3, 1), (4, 3), (5, 2)]), 128, True
         self.arguments = {"n": self.pick([0, 1, 1, 2, 3, 5]), "table": Array((8,), "int32", low=0, high=3)}
         self.lines, self.depth, self.numbers = [], 0, itertools.count()
         self.tiles, self.counters, self.stored, self.inputs = [], [], [], []
@@ -113,7 +113,7 @@ class Author:
 
     def trips(self):
         if self.is_like_gemm:
-            return self.pick(["3", "5", "6", "n", "n + 2"])
+            return self.pick(["3", "5", "6", "n", "n + 2", "bx + 1", "2 * bx + 2"])
         return self.pick(["0", "1", "2", "3", "3", "5", "6", "n", "n", "n + 2", "bx + 1", "table[by]", *self.counters])
 
     def offset(self, extent, along=None):

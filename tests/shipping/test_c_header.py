@@ -158,6 +158,13 @@ def test_c_launches_what_python_does(machine, capability, suffix):
     assert {f"product.{suffix}", f"product.{suffix.replace('.0.', '.1.')}"} <= files
 
 
+def test_the_loader_starts_early_only_the_kernels_that_wait(machine):
+    mock = machine()
+    for name, arguments, keywords in CALLS:
+        mock.from_python(name, *arguments, **keywords)
+    assert set(mock.driver.started_early) == {"product.sm_90a.0.cubin"}
+
+
 def test_an_empty_grid_is_skipped(machine):
     mock = machine()
     assert mock.from_c("wave", Fake(0, (0,)), Fake(0, (0,)), 1.0, Fake(0, (0,))) == 0

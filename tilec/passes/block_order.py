@@ -93,12 +93,12 @@ def _in_couples(kernel: Kernel, facts: Facts, target: Target) -> Kernel:
     build, grid = Builder(kernel.location), [cast(extent, i32) for extent in kernel.grid]
     build.blocks[-1] += opening
     numbering = _Numbering(build, facts, kernel.blocks, grid, group=1, last_column_first=False)
-    with uneven_blocks.Couples(numbering.named_extents(), kernel.team).each_tile(build) as position:
+    with uneven_blocks.each_tile(build, numbering.named_extents(), kernel.team) as position:
         numbering.bind(position)
         build.blocks[-1] += work
-    launch = uneven_blocks.Couples(_launched(grid, facts), kernel.team)
+    couples, singles = uneven_blocks.share_out(_launched(grid, facts), kernel.team)
     return kernel.replace(
-        grid=(launch.count,), blocks=BLOCK_INDEX[:1], body=build.finish(), is_persistent=True, singles=launch.singles
+        grid=(couples,), blocks=BLOCK_INDEX[:1], body=build.finish(), is_persistent=True, singles=singles
     )
 
 

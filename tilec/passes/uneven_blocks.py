@@ -2,12 +2,12 @@
 
 Left to the hardware, they start heavy ones first. Persistent blocks are dealt their tiles in advance, so they take them
 in couples of equal cost: from one row a long tile, and from the next the short one that mirrors it. The last rows are
-kept back for blocks of one tile each, which the hardware starts wherever a persistent one has finished.
+kept back as singles, for blocks of one tile each, which the hardware starts as the persistent ones finish.
 
     column      0 1 2 3
     row 0       d c b a      a, b, c and d are couples, dealt out in turn
     row 1       a b c d
-    row 2       6 4 2 0      the numbers of the blocks that follow
+    row 2       6 4 2 0      singles, in the order in which they start
     row 3       7 5 3 1
 """
 
@@ -21,10 +21,12 @@ import numpy as np
 
 from tilec.ir import (
     Builder,
+    Const,
     Expr,
     For,
     If,
     Kernel,
+    Let,
     Load,
     Var,
     call,
@@ -42,6 +44,7 @@ from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE
 from tilec.passes.target import USUAL_WAVE, WARPGROUP
 
 USUAL_CACHE = 32 << 20  # bytes of L2 that one can count on
+SAMPLED_COLUMNS = 128
 
 
 def heavy_band(kernel: Kernel, facts: Facts) -> int:
@@ -64,8 +67,8 @@ def suits_couples(uneven: Sequence[For | If], kernel: Kernel, facts: Facts) -> b
         passes, rounding = _passes_by_column(op, kernel, facts), isinstance(op, For)
         return passes is not None and bool(np.ptp(passes + passes[::-1]) <= rounding)
 
-    couples = Couples([cast(extent, i32) for extent in kernel.grid], kernel.team)
-    return bool(heavy_band(kernel, facts)) and all(map(evens_out, uneven)) and facts.constant(couples.count) != 0
+    couples, _ = share_out([cast(extent, i32) for extent in kernel.grid], kernel.team)
+    return bool(heavy_band(kernel, facts)) and all(map(evens_out, uneven)) and facts.constant(couples) != 0
 
 
 def _passes_by_column(op: For | If, kernel: Kernel, facts: Facts) -> np.ndarray | None:
@@ -74,33 +77,46 @@ def _passes_by_column(op: For | If, kernel: Kernel, facts: Facts) -> np.ndarray 
     variables = find(passes, Var)
     if kernel.blocks[0] not in variables or find(passes, Load):
         return None
-    columns = np.arange(max(1, min(facts.bounds(kernel.grid[0])[1], USUAL_WAVE)))
+    columns = np.arange(max(1, min(facts.bounds(kernel.grid[0])[1], SAMPLED_COLUMNS)))
     sizes = dict.fromkeys(variables, np.int64(1 << 20)) | {kernel.blocks[0]: columns}
     return np.asarray(evaluate(passes, sizes), np.int64).clip(min=0)
 
 
-class Couples:
-    """A grid's tiles: `count` couples, and then `singles`. Every axis but the first counts as rows."""
+def share_out(grid: Sequence[Expr], team: int) -> tuple[Expr, Expr]:
+    """How many couples and singles there are."""
+    coupled_rows = _coupled_rows(grid, team)
+    return coupled_rows // 2 * grid[0], (_rows(grid) - coupled_rows) * grid[0]
 
-    def __init__(self, extents: Sequence[Expr], team: int) -> None:
-        self.extents, self.columns = extents, extents[0]
-        rows = math.prod(extents[1:], start=const(1))
-        # Two singles cost as much as a couple, which is how far apart the persistent blocks may finish.
-        resident = USUAL_WAVE * max(1, 2 * WARPGROUP // team)
-        self.coupled_rows = call("max", rows - ceil_div(2 * resident, call("max", self.columns, 1)), 0) // 2 * 2
-        self.single_rows = rows - self.coupled_rows
-        self.count, self.singles = self.coupled_rows // 2 * self.columns, self.single_rows * self.columns
 
-    @contextmanager
-    def each_tile(self, build: Builder) -> Iterator[list[Expr]]:
-        """Loop over this block's tiles, and give the position of each in the grid."""
-        block, last = BLOCK_INDEX[0], self.columns - 1
-        persistent = build.let(GRID_SIZE - self.singles, "persistent_blocks")
-        is_single, single = block >= persistent, block - persistent
-        tiles = select(is_single, 1, 2 * ceil_div(self.count - block, call("max", persistent, 1)))
-        with build.loop(build.let(tiles, "tiles"), "tile", independent=True) as tile:
-            couple, is_short = build.let(block + tile // 2 * persistent, "couple"), tile % 2 > 0
-            lightness = select(is_single, single // self.single_rows, couple % self.columns)
-            coupled_row = couple // self.columns * 2 + tile % 2
-            row = build.let(select(is_single, self.coupled_rows + single % self.single_rows, coupled_row), "row")
-            yield [select(is_short, lightness, last - lightness), *unflatten(row, self.extents[:0:-1])[::-1]]
+@contextmanager
+def each_tile(build: Builder, grid: Sequence[Expr], team: int) -> Iterator[list[Expr]]:
+    """Loop over this block's tiles, and give the position of each. No extent of the grid is zero."""
+
+    def natural(value: Expr, name: str, least: int = 0) -> Expr:
+        if isinstance(value, Const):
+            return value
+        build.emit(Let(var := Var(name), value, annotations={"bounds": (least, i32.limits[1])}))
+        return var
+
+    block, columns = BLOCK_INDEX[0], grid[0]
+    coupled_rows = natural(_coupled_rows(grid, team), "coupled_rows")
+    single_rows = natural(_rows(grid) - coupled_rows, "single_rows", least=1)
+    persistent = natural(GRID_SIZE - single_rows * columns, "persistent_blocks")
+    is_single = build.let(block >= persistent, "is_single")
+    couples = ceil_div(coupled_rows // 2 * columns - block, call("max", persistent, 1))
+    with build.loop(natural(select(is_single, 1, 2 * couples), "tiles"), "tile", independent=True) as tile:
+        number = natural(select(is_single, block - persistent, block + tile // 2 * persistent), "number")
+        from_end = natural(select(is_single, number // single_rows, number % columns), "from_end")
+        row = natural(select(is_single, coupled_rows + number % single_rows, number // columns * 2 + tile % 2), "row")
+        yield [select(tile % 2 > 0, from_end, columns - 1 - from_end), *unflatten(row, grid[:0:-1])[::-1]]
+
+
+def _rows(grid: Sequence[Expr]) -> Expr:
+    """Every axis but the first counts."""
+    return math.prod(grid[1:], start=const(1))
+
+
+def _coupled_rows(grid: Sequence[Expr], team: int) -> Expr:
+    """Persistent blocks may finish a couple apart, so two singles are kept back for each."""
+    resident = USUAL_WAVE * max(1, 2 * WARPGROUP // team)
+    return call("max", _rows(grid) - ceil_div(2 * resident, call("max", grid[0], 1)), 0) // 2 * 2

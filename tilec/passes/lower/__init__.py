@@ -19,7 +19,7 @@ def lower_to_threads(kernel: Kernel, target: Target) -> Kernel:
     _team_body(context, kernel.body)
     body = lower_elements(context.build.finish(), context)
     body = remove_dead_code(teams.branch_by_role(body, kernel.threads, kernel))
-    return with_plain_division(kernel.with_body(polish(pipelines.with_maps_prefetched(body))))
+    return with_plain_division(kernel.with_body(polish(pipelines.with_maps_prefetched(body, kernel.threads))))
 
 
 def _team_body(context: Context, block: Block) -> None:

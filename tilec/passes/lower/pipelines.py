@@ -50,11 +50,11 @@ def lower_pipeline_op(context: Context, op: Op) -> None:
             build.intrinsic(".close", pipeline)
 
 
-def with_maps_prefetched(body: Block) -> Block:
+def with_maps_prefetched(body: Block, threads: int) -> Block:
     """TMA's first copy through a tensor map must fetch the map, unless that was done while the block set itself up."""
     build = Builder()
     if maps := dict.fromkeys(find(body, TensorMap)):
-        with build.when(call("eq", THREAD, 0)):
+        with build.when(call("eq", THREAD, threads - 1)):  # the first is busy with the barriers
             for tensor_map in maps:
                 build.intrinsic("tc::hw::tma_prefetch_map", tensor_map)
     return (*build.finish(), *body)

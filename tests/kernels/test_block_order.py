@@ -1,0 +1,73 @@
+"""Whatever order the blocks are given, each tile of the grid is done once."""
+
+import numpy as np
+import pytest
+from running import launch_of, run, source_of, whole_numbers
+
+import tilec.tilelang.language as T
+from tilec.passes import uneven_blocks
+
+
+def triangle(samples, heads, columns, passes=lambda x, head: x + 1, threads=128):
+    """Adds to each tile of C the products of the first few tiles of A with B."""
+    rows = threads // 2
+
+    @T.prim_func
+    def running_products(
+        A: T.Tensor((samples, heads, columns, rows, 16), "float16"),
+        B: T.Tensor((16, 16), "float16"),
+        C: T.Tensor((samples, heads, columns, rows, 16), "float32"),
+    ):
+        with T.Kernel(columns, heads, samples, threads=threads) as (x, head, sample):
+            a, b = T.alloc_shared((rows, 16), "float16"), T.alloc_shared((16, 16), "float16")
+            c = T.alloc_fragment((rows, 16), "float32")
+            T.copy(B, b)
+            T.clear(c)
+            for step in T.Pipelined(passes(x, head), num_stages=2):
+                T.copy(A[sample, head, step, 0, 0], a)
+                T.gemm(a, b, c)
+            T.atomic_add(C[sample, head, x, 0, 0], c)
+
+    return running_products
+
+
+def check_triangle(kernel, grid, rng, rows=64):
+    a, b = whole_numbers(rng, (*grid, rows, 16), "float16"), whole_numbers(rng, (16, 16), "float16")
+    run(kernel, a, b, c := np.zeros(a.shape, np.float32))
+    np.testing.assert_array_equal(c, (a.astype(np.float32) @ b).cumsum(axis=2))
+
+
+@pytest.fixture(autouse=True)
+def hopper(monkeypatch):
+    monkeypatch.setenv("TILEC_ARCH", "sm_90a")
+
+
+def test_uneven_tiles_are_dealt_in_couples(rng):
+    kernel = triangle(3, 31, 7, threads=256)
+    _, (_, couples, _), singles = launch_of(kernel, "sm_90a")["grid"][0]
+    assert (couples, singles) == (27 * 7, 39 * 7)
+    check_triangle(kernel, (3, 31, 7), rng, rows=128)
+
+
+@pytest.mark.parametrize(
+    "grid", [(1, 1, 1), (1, 9, 1), (1, 2, 5), (1, 3, 4), (3, 3, 2), (2, 5, 3), (2, 0, 3), (2, 3, 0)]
+)
+def test_couples_cope_with_any_grid(grid, rng, monkeypatch):
+    monkeypatch.setattr(uneven_blocks, "USUAL_WAVE", 1)
+    monkeypatch.setenv("TILEC_SANITIZE", "1")
+    kernel = triangle(*map(T.dynamic, ("samples", "heads", "columns")))
+    assert "is_single" in source_of(kernel, "sm_90a")
+    check_triangle(kernel, grid, rng)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        triangle(1, 4, 8),
+        triangle(8, 32, 8, lambda x, head: x * x // 8 + 1),
+        triangle(8, 32, 8, lambda x, head: x + head % 2),
+    ],
+    ids=["few tiles", "growing ever faster", "growing with the row too"],
+)
+def test_tiles_that_make_no_even_couples_are_left_to_the_hardware(kernel):
+    assert "sm_count" not in str(launch_of(kernel, "sm_90a")["grid"])
