@@ -72,7 +72,7 @@ def add_forward(name, *sizes, tiles):
     CASES[name] = Case(partial(forward, *sizes), kernels)
 
 
-for length in (4096, 8192):
+for length in (1024, 4096, 8192):
     for kind in ("full", "causal"):
         sizes = TOKENS // length, 16, 16, length, 128, kind == "causal"
         add_forward(f"attention {kind} {length}", *sizes, tiles=[(128, 128, 2)])

@@ -10,6 +10,8 @@ from pathlib import Path
 import click
 
 import tilec.compat
+from tilec.passes import PASSES
+from tilec.passes.early_start import start_early
 
 TRIAL = 0.15  # of a turn, when choosing among tile shapes
 
@@ -18,12 +20,15 @@ TRIAL = 0.15  # of a turn, when choosing among tile shapes
 @click.option("-k", "pattern", default="", metavar="REGEX", help="Only the cases whose names match.")
 @click.option("--turn", default=100.0, show_default=True, metavar="MS", help="How long each side runs at a time.")
 @click.option("-v", "--verbose", is_flag=True, help="Also print each tile shape's ratio in the trial.")
-def main(pattern: str, turn: float, verbose: bool) -> None:
+@click.option("--no-early-start", is_flag=True, help="Start each kernel only once the one before it has ended.")
+def main(pattern: str, turn: float, verbose: bool, no_early_start: bool) -> None:
     try:
         import torch
     except ImportError:
         raise click.ClickException("the baselines come from torch, which is not installed") from None
     tilec.compat.install()
+    if no_early_start:
+        PASSES.remove(start_early)
     sys.path.append(str(Path(__file__).parent.parent / "samples"))
     from cases import CASES
 

@@ -133,7 +133,7 @@ def _launch(kernel: ir.Kernel, symbol: str, params: list[Any], symbols: Symbols)
     return {
         "symbol": symbol,
         "grid": [*map(symbols.expression, kernel.grid), 1, 1, 1][:3],
-        "block_dim": kernel.block_dim,
+        "block_dim": kernel.asked_block_dim or kernel.block_dim,
         "threads": kernel.threads,
         "starts_early": kernel.starts_early,
         "arguments": [argument(param) for param in params],

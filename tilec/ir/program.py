@@ -64,6 +64,7 @@ class Kernel(Node):
     block_dim: int
     body: Block
     declared_bytes: int = 0  # of shared memory, as the dialect counts them
+    asked_block_dim: int = 0  # if the front end chose another
     convergent: bool = False  # the user promises what can't be proved: that all threads agree at each tile op
     location: Location | None = None
     annotations: Mapping[str, Any] = field(default_factory=dict)

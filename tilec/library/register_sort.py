@@ -25,6 +25,7 @@ from tilec import ir
 from tilec.ir import Builder, Digit, Expr, Layout, Scope, Var, View, call, select
 from tilec.ir.boxes import VECTOR_BYTES
 
+WARP = 32
 FEWEST_SLOT_BITS, MOST_SLOT_BITS = 3, 5
 # Tiles are matrices of 32 columns, so that padding their rows can keep an exchange clear of bank conflicts.
 ROW_BITS = 5
@@ -37,6 +38,11 @@ def slot_bits(count: int, threads: int) -> int | None:
     bits = (count - 1).bit_length()
     needed = max(FEWEST_SLOT_BITS, bits - ((threads & -threads).bit_length() - 1))
     return needed if bits > ROW_BITS and needed <= MOST_SLOT_BITS else None
+
+
+def fewest_threads(count: int) -> int:
+    """The smallest block that sorts so many keys in registers."""
+    return max(WARP, 1 << (count - 1).bit_length() >> MOST_SLOT_BITS)
 
 
 def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> View:

@@ -27,7 +27,7 @@ def sort(build: Builder, keys: View, payloads: Sequence[View], threads: int) -> 
     """Sort a vector of keys in place, ascending with NaN last, and move the rows of each payload with them."""
     tiles = list(dict.fromkeys([keys, *payloads]))
     unsorted, width = _set_aside(build, keys), slot_bits(keys.size, threads)
-    order = order_in_registers(build, unsorted, threads, width) if width else _order_in_shared(build, unsorted)
+    order = order_in_registers(build, keys, threads, width) if width else _order_in_shared(build, unsorted)
     # The payloads are not needed until now, so they can have the network's shared memory.
     originals = [unsorted, *(_set_aside(build, tile) for tile in tiles[1:])]
     for tile, original in zip(tiles, originals, strict=True):

@@ -15,8 +15,8 @@ MOST_UNROLLED = 1 << 16  # passes of a nest of loops that ask the C++ compiler t
 
 
 def check_limits(kernel: Kernel) -> None:
-    if not 1 <= kernel.block_dim <= MAX_THREADS:
-        raise CompileError(f"a block has from 1 to {MAX_THREADS} threads, not {kernel.block_dim}", kernel.location)
+    if not 1 <= (threads := kernel.asked_block_dim or kernel.block_dim) <= MAX_THREADS:
+        raise CompileError(f"a block has from 1 to {MAX_THREADS} threads, not {threads}", kernel.location)
     for op in ops_in(kernel.body):
         if isinstance(op, Alloc):
             tile, name = op.buffer, f"`{op.buffer.name}`" if op.buffer.name else "this tile"

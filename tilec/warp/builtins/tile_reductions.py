@@ -110,7 +110,11 @@ def tile_sort(keys: Any, values: Any) -> None:
     if as_tile(values, "tile_sort").promote().size != count:
         raise ValueError(f"tile_sort() has {count} keys, but {values.size} values")
     payloads = [view.reshape((count, *view.shape[len(values.shape) :])) for view in values.views]
-    sort(trace().build, keys.views[0].reshape((count,)), payloads, trace().block_dim)
+    launch = trace()
+    with launch.build.collect() as ops:
+        sort(launch.build, keys.views[0].reshape((count,)), payloads, launch.threads)
+    launch.build.emit(*ops)
+    launch.sorts.append((count, tuple(ops)))
 
 
 def _of_numbers(a: Any, user: str) -> Tile:

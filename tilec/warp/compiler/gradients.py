@@ -42,10 +42,12 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
         items = result if isinstance(result, tuple) else () if result is None else (result,)
         outputs = [kept_outside(item, outside) for item in items]
 
+    block_dim = outer.block_dim  # the written gradient may use it
+
     def adjoint(build: Builder, operands: AdjointOperands) -> None:
         inner = WarpDialect(options)
         live_threads = operands.inputs[-1].load() if live else None
-        launch = Trace(build, outer.block_dim, (), live_threads, per_element=per_element)
+        launch = Trace(build, block_dim, (), live_threads, per_element=per_element)
         pairs = zip(operands.arrays, operands.array_gradients, strict=True)
         array_gradients = tuple(gradient_buffer or buffer.replace() for buffer, gradient_buffer in pairs)
         launch.array_gradients = dict(zip(operands.arrays, array_gradients, strict=True))

@@ -20,6 +20,7 @@ from tilec.frontend import Function, Stage, fault
 from tilec.frontend.fusing import without_fusing
 from tilec.ir import ArrayParam, Builder, Expr, ScalarParam, Var
 from tilec.warp.compiler import functions
+from tilec.warp.compiler.block_size import best_block_size
 from tilec.warp.compiler.chosen_views import refuse_stale_reads
 from tilec.warp.compiler.dialect import Options, WarpDialect
 from tilec.warp.compiler.lanes import with_even_loops, with_register_layouts
@@ -68,6 +69,10 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
         with launch.if_live():  # with no tile op to reach, the idle threads can simply leave
             build.emit(*_unguarded(tuple(body), launch.is_live))
     ops = with_register_layouts(with_even_loops(build.finish()), form.block_dim)
+    if form.tiled and (fewer := best_block_size(tuple(body), launch)) < form.block_dim:
+        traced = trace_kernel(function, name, types, form._replace(block_dim=fewer), options)
+        kernels = tuple(kernel.replace(asked_block_dim=form.block_dim) for kernel in traced.program.kernels)
+        return traced._replace(program=traced.program.replace(kernels=kernels))
     is_dense = {param.buffer: param.dense for param in params if isinstance(param, ArrayParam)}
     params += [ArrayParam(gradient, dense=is_dense[buffer]) for buffer, gradient in launch.array_gradients.items()]
     kernel = ir.Kernel(

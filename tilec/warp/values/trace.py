@@ -48,7 +48,7 @@ class Frame:
 @dataclass
 class Trace:
     build: Builder
-    block_dim: int
+    threads: int
     coordinates: Sequence[Expr]  # what `wp.tid()` gives
     # If the last block may reach past the end of the grid: how many of this block's threads lie within it.
     live_threads: Expr | None = None
@@ -58,6 +58,14 @@ class Trace:
     array_gradients: dict[ir.Buffer, ir.Buffer] = field(default_factory=dict)  # those that `wp.grad` adds to
     namings: dict[ir.Op, bool] = field(default_factory=dict)  # ops that copy a tile for a name: is that tile a view?
     per_element: bool = False  # this code runs for each element of a tile, and not for each thread
+    shows_block_dim: bool = False
+    sorts: list[tuple[int, ir.Block]] = field(default_factory=list)  # the number of keys of each, and its ops
+
+    @property
+    def block_dim(self) -> int:
+        """The number of threads, for a use that gives it a meaning."""
+        self.shows_block_dim = True
+        return self.threads
 
     @contextmanager
     def callee(self) -> Iterator[Frame]:

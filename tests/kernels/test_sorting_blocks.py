@@ -1,0 +1,73 @@
+"""A kernel that sorts gets the block size that suits its network, unless it could tell."""
+
+import numpy as np
+import pytest
+from running import launch_of, poisoned, run
+
+import tilec.warp as wp
+
+Rows = wp.array2d[float]
+
+
+def sorter(width):
+    @wp.kernel
+    def sort(keys: Rows, values: Rows, sorted_keys: Rows, moved: Rows):
+        row = wp.tid()
+        key_tile, value_tile = wp.tile_load(keys[row], shape=width), wp.tile_load(values[row], shape=width)
+        wp.tile_sort(key_tile, value_tile)
+        wp.tile_store(sorted_keys[row], key_tile)
+        wp.tile_store(moved[row], value_tile)
+
+    return sort
+
+
+@pytest.mark.parametrize(
+    ("width", "asked", "given"), [(1024, 256, 32), (20, 100, 32), (1025, 256, 64), (4096, 1024, 128), (4096, 96, 96)]
+)
+def test_a_sort_takes_no_more_threads_than_suit_it(width, asked, given, rng):
+    launch = launch_of(sorter(width), "sm_90a", block_dim=asked, rank=1)
+    assert (launch["block_dim"], launch["threads"]) == (asked, given)
+    keys = rng.permutation(2 * width).reshape(2, width).astype(np.float32)
+    ordered, moved = poisoned(keys.shape), poisoned(keys.shape)
+    run(sorter(width), keys, -keys, ordered, moved, dim=(2,), block_dim=asked)
+    np.testing.assert_array_equal(ordered, np.sort(keys))
+    np.testing.assert_array_equal(moved, -ordered)
+
+
+@wp.kernel
+def by_block_dim(x: wp.array[float], seen: wp.array[int]):
+    keys = wp.tile_load(x, shape=64)
+    wp.tile_sort(keys, wp.tile_arange(64, dtype=int))
+    seen[0] = wp.block_dim() + int(keys[0])
+
+
+@wp.kernel
+def by_atomics(x: wp.array[float], seen: wp.array[int]):
+    keys = wp.tile_load(x, shape=64)
+    wp.tile_sort(keys, wp.tile_arange(64, dtype=int))
+    seen[0] += 1 + int(keys[0])
+
+
+@wp.kernel
+def by_thread_index(x: wp.array[float], seen: wp.array[int]):
+    _, thread = wp.tid()
+    keys = wp.tile_load(x, shape=64)
+    wp.tile_sort(keys, wp.tile_arange(64, dtype=int))
+    if thread == 127:
+        seen[0] = 128 + int(keys[0])
+
+
+@pytest.mark.parametrize("kernel", [by_block_dim, by_atomics, by_thread_index], ids=lambda kernel: kernel.key)
+def test_a_kernel_that_counts_its_threads_keeps_them(kernel):
+    run(kernel, np.arange(64, dtype=np.float32)[::-1].copy(), seen := np.zeros(1, np.int32), dim=(1,), block_dim=128)
+    assert seen[0] == 128
+
+
+def test_gradients_follow_the_order_that_equal_keys_were_given(rng):
+    keys, places = rng.integers(0, 5, (1, 1024)).astype(np.float32), np.arange(1024, dtype=np.float32)[None]
+    arrays = [wp.array(data, requires_grad=True) for data in (keys, places, keys, keys)]
+    with wp.Tape() as tape:
+        wp.launch_tiled(sorter(1024), dim=1, inputs=arrays[:2], outputs=arrays[2:], block_dim=256)
+    moved = arrays[3].numpy().copy()
+    tape.backward(grads={arrays[3]: wp.array(moved)})
+    np.testing.assert_array_equal(arrays[1].grad.numpy(), places)
