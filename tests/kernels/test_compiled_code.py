@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from running import poisoned, run, source_of, whole_numbers
+from running import poisoned, run, sample, source_of, whole_numbers
 from test_products import tilelang_gemm
 
 import tilec.tilelang.language as T
@@ -32,6 +32,12 @@ def test_a_wgmma_fits_in_the_registers_of_the_launch(tile, threads):
     kernel = tilelang_gemm(200, 264, 72, tile, out="float16", threads=threads, stages=2)
     binary = compile_cuda(source_of(kernel, "sm_90a"), "gemm", "sm_90a")
     assert "wgmma.mma_async" in binary.ptx and binary.spill_bytes == 0
+
+
+@pytest.mark.parametrize(("depth", "rows", "keys"), [(128, 192, 96), (96, 192, 128), (128, 256, 128), (96, 256, 96)])
+def test_tall_attention_tiles_compile_with_no_wgmma_serialised(depth, rows, keys):
+    kernel = sample("attention").flash_attention(1, 1, 1, 4096, depth, True, rows, keys)
+    assert "serialized" not in compile_cuda(source_of(kernel, "sm_90a"), "attention", "sm_90a").log
 
 
 def test_a_product_may_take_several_instructions_across(rng):

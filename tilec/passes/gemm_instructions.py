@@ -33,7 +33,8 @@ from tilec.ir import (
 from tilec.ir.ops import Intrinsic, Print
 from tilec.ir.program import Remark
 from tilec.ir.teams import Team, is_arranged_by_hand, teams_of
-from tilec.passes.gemm_plans import STEP_BYTES, GemmPlan, Instruction, partition, widest_wgmma
+from tilec.passes.gemm_plans import BESIDE_WGMMA, STEP_BYTES, GemmPlan, Instruction, partition, widest_wgmma
+from tilec.passes.registers import consumer_registers
 from tilec.passes.target import MAX_THREADS, WARP, WARPGROUP, Target, launch_registers
 
 ACCUMULATOR_REGISTERS = 160  # in each thread, beyond which the rest of a kernel starts to spill
@@ -48,11 +49,14 @@ def choose_gemm_instructions(kernel: Kernel, target: Target) -> Kernel:
     gemms = find(kernel.body, Gemm)
     if not gemms:
         return kernel
+    remarks: list[Remark] = []
     on_tensor_cores = [gemm for gemm in gemms if _tensor_dtype(gemm, target)]
     if on_tensor_cores and not observes_threads(kernel.body) and not is_arranged_by_hand(kernel.body):
         kernel = kernel.replace(team=_best_team(on_tensor_cores, kernel, target))
+    if "wgmma" in _instructions(kernel, target) and _must_spill(on_tensor_cores, kernel):
+        kernel = kernel.replace(annotations={**kernel.annotations, "wgmma": False})
+        remarks.append(Remark(gemms[0].location, f"the sums overflow the registers of {kernel.team} threads: no wgmma"))
     whole_rows = len({gemm.c.buffer for gemm in gemms}) > 1 or bool(find(kernel.body, Reduce))
-    remarks: list[Remark] = []
     teams = teams_of(kernel)
     producer = 0 if is_arranged_by_hand(kernel.body) else WARPGROUP  # that a later pass may add
     warpgroups = -(-min(kernel.team + producer, MAX_THREADS) // WARPGROUP)
@@ -85,6 +89,17 @@ def observes_threads(body: Block) -> bool:
         elif isinstance(op, Atomic | Print) or any(map(observes_threads, op.blocks)):
             return True
     return False
+
+
+def _must_spill(gemms: list[Gemm], kernel: Kernel) -> bool:
+    """Four warpgroups have few registers. ptxas may fail to spill around chained wgmmas, but never around mma."""
+    if len(gemms) < 2 or kernel.team < 4 * WARPGROUP or is_arranged_by_hand(kernel.body):
+        return False
+    return _accumulated(gemms) > kernel.team * (consumer_registers(kernel.team) - BESIDE_WGMMA)
+
+
+def _accumulated(gemms: list[Gemm]) -> int:
+    return sum({gemm.c.buffer: gemm.c.size for gemm in gemms}.values())
 
 
 def _tensor_dtype(gemm: Gemm, target: Target) -> DType | None:
@@ -125,12 +140,11 @@ def _plan(gemm: Gemm, team: Team, kernel: Kernel, target: Target, whole_rows: bo
 
 def _best_team(gemms: list[Gemm], kernel: Kernel, target: Target) -> int:
     """About the threads that were asked for, but whole warps, none idle, and enough to hold the accumulators."""
-    accumulated = sum({gemm.c.buffer: gemm.c.size for gemm in gemms}.values())
     if "wgmma" in _instructions(kernel, target) and all(gemm.c.shape[0] % 64 == 0 for gemm in gemms):
         slabs = min(gemm.c.shape[0] for gemm in gemms) // 64
         team = WARPGROUP * max(n for n in range(1, max(1, kernel.team // WARPGROUP) + 1) if slabs % n == 0)
     else:
         team = -(-kernel.team // WARP) * WARP
-    while accumulated > team * ACCUMULATOR_REGISTERS and 2 * team <= ALL_REGISTERS:
+    while _accumulated(gemms) > team * ACCUMULATOR_REGISTERS and 2 * team <= ALL_REGISTERS:
         team *= 2
     return team

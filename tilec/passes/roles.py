@@ -6,13 +6,11 @@ from tilec.ir import Alloc, Barrier, Builder, For, Gemm, Intrinsic, Kernel, bool
 from tilec.ir.schedule import Open, Role, Wait
 from tilec.ir.thread_ops import Query
 from tilec.passes.gemm_plans import widest_wgmma
-from tilec.passes.registers import WORKING_REGISTERS, registers_holding
+from tilec.passes.registers import PRODUCER_REGISTERS, WORKING_REGISTERS, consumer_registers, registers_holding
 from tilec.passes.shared_memory import shared_bytes
 from tilec.passes.slicing import after_opening, fetching_half, using_half
 from tilec.passes.target import SHARED_RESERVED, WARP, WARPGROUP, Target, launch_registers
 
-PRODUCER_REGISTERS = 24
-MOST_REGISTERS = 240
 MOST_BLOCKS = 3  # on one multiprocessor
 
 
@@ -62,8 +60,7 @@ def _registers(kernel: Kernel, target: Target) -> tuple[int, int]:
     threads = kernel.team + WARPGROUP
     blocks = min(fitting, MOST_BLOCKS)
     while True:
-        at_launch = launch_registers(threads, blocks)
-        after = min(MOST_REGISTERS, (at_launch * threads - PRODUCER_REGISTERS * WARPGROUP) // kernel.team // 8 * 8)
+        at_launch, after = launch_registers(threads, blocks), consumer_registers(kernel.team, blocks)
         if blocks == 1 or (after >= needed and width <= widest_wgmma(at_launch)):
             return blocks, after if after > at_launch else 0
         blocks -= 1

@@ -10,8 +10,9 @@ from typing import Any
 from tilec.ir import Block, Builder, For, Gemm, Kernel, Let, Op, Scope, accesses_in, defined_in, find, ops_in, rewrite
 from tilec.ir.facts import Facts
 from tilec.ir.schedule import AwaitGemms, Fetch, Release, Signal, Wait
-from tilec.ir.teams import is_handover
-from tilec.passes.registers import registers_holding
+from tilec.ir.teams import is_arranged_by_hand, is_handover
+from tilec.passes.gemm_plans import BESIDE_WGMMA
+from tilec.passes.registers import consumer_registers, registers_holding
 from tilec.passes.target import Target
 
 SHALLOWEST = 3  # in a loop of products alone, the one in flight holds a stage that a shallower ring can't spare
@@ -31,13 +32,15 @@ def sink_gemm_waits(kernel: Kernel, target: Target) -> Kernel:
 
     If other work follows that first batch, it needs the results, and the wait is for everything.
     """
-    facts = Facts(kernel)
+    facts, registers = Facts(kernel), MOST_IN_FLIGHT
+    if not is_arranged_by_hand(kernel.body):
+        registers = min(registers, consumer_registers(kernel.team) - BESIDE_WGMMA)
 
     def sink(loop: Any) -> Any:
         if not isinstance(loop, For) or not any(isinstance(op, Gemm) for op in loop.body):
             return loop
         parts = _parts(_with_lone_bracket_marked(loop.body))
-        if facts.bounds(loop.step)[0] > 0 and _can_run_on(loop, parts):
+        if facts.bounds(loop.step)[0] > 0 and _can_run_on(loop, parts, registers):
             return _running_on(loop, parts)
         return loop.replace(body=tuple(op for part in parts for op in part.completed()))
 
@@ -102,7 +105,7 @@ def _await(gemms: Sequence[Gemm]) -> AwaitGemms:
     return AwaitGemms(0, tuple(dict.fromkeys(gemm.c for gemm in gemms)), factors, location=gemms[-1].location)
 
 
-def _can_run_on(loop: For, parts: list[Part]) -> bool:
+def _can_run_on(loop: For, parts: list[Part], registers: int) -> bool:
     """Whether the last batch may still be running while the next iteration does all that precedes its first wait."""
     last, first = parts[-1], next((at for at, part in enumerate(parts) if part.gemms), 0)
     waits = [wait for part in parts for wait in find(tuple(part.ops), Wait)]
@@ -125,7 +128,7 @@ def _can_run_on(loop: For, parts: list[Part]) -> bool:
     if is_only_batch:
         return depth >= SHALLOWEST and operands == in_shared and all(map(_only_issues, meanwhile))
     held = {view.buffer for gemm in last.gemms + parts[first].gemms for view in (gemm.a, gemm.c)}
-    return depth > 1 and registers_holding(held) <= MOST_IN_FLIGHT
+    return depth > 1 and registers_holding(held) <= registers
 
 
 def _running_on(loop: For, parts: list[Part]) -> list[Op]:
