@@ -27,7 +27,6 @@ from tilec.ir import (
     Var,
     View,
     accesses_in,
-    ceil_div,
     const,
     defined_in,
     find,
@@ -43,10 +42,9 @@ from tilec.ir.teams import is_arranged_by_hand
 from tilec.passes import tma
 from tilec.passes.target import MAX_THREADS, WARP, WARPGROUP, Target
 
-USUAL_DEPTH, DEEPEST_UNASKED = 4, 8
-# A single warpgroup needs a second block beside it, to fill the gaps between short products or to cover a long store.
-SMALL_STAGE, LARGE_RESULT = 16 << 10, 128 * 128  # bytes, elements
-STRIP_BYTES, BARRIER_BYTES = 128, 256  # to leave for each thread's staged stores, and for the ring's barriers
+USUAL_DEPTH = 4
+BYTES_IN_FLIGHT = 192 << 10
+SMALL_STAGE = 16 << 10  # up to this, several blocks share a multiprocessor and hide one another's latency
 
 
 @dataclass(frozen=True)
@@ -90,32 +88,21 @@ def derive_pipelines(kernel: Kernel, target: Target) -> Kernel:
         chosen += [item for item in candidates if item.loop is None and not _tma_obstacle(item.copy, facts)]
         needs = [need for item in chosen for need in tma.requirements(item.copy.src.buffer)]
         kernel = kernel.replace(requires=(*kernel.requires, *needs))
-        return kernel.with_body(_rewrite(kernel, chosen, "tma", target), remarks)
+        return kernel.with_body(_rewrite(kernel.body, chosen, "tma", target), remarks)
     chosen = [item for item in in_loops if _suits_cp_async(item, facts, target)]
-    return kernel.with_body(_rewrite(kernel, chosen, "cp.async", target), remarks)
+    return kernel.with_body(_rewrite(kernel.body, chosen, "cp.async", target), remarks)
 
 
 def _depth(loop: For | None, target: Target) -> int:
     if loop is None:
         return 1
-    return min(int(loop.annotations.get("num_stages", USUAL_DEPTH if find(loop, Gemm) else 0)), target.max_stages)
-
-
-def _tma_depth(group: list[Candidate], kernel: Kernel, target: Target) -> int:
-    """A lone wgmma is soon done, and its loop then waits for loads. So its ring takes what shared memory is spare."""
-    loop, tiles = group[0].loop, {item.copy.dst.buffer for item in group}
-    depth, gemms = _depth(loop, target), find(kernel.body, Gemm)
-    if loop is None or depth < 2 or not target.spare_room or [gemm.plan.instruction for gemm in gemms] != ["wgmma"]:
-        return depth
-    others = {op.buffer for op in find(kernel.body, Alloc) if op.buffer.scope is Scope.SHARED} - tiles
-    if not find(loop, Gemm) or any(view.buffer in others for view in find(loop, View)):
-        return depth
-    stage = sum(tile.bytes for tile in tiles)
-    wants_company = kernel.team == WARPGROUP and (stage <= SMALL_STAGE or gemms[0].c.size >= LARGE_RESULT)
-    share = min(target.shared_limit, target.shared_share(blocks=1 + wants_company))
-    spare = share - sum(tile.bytes for tile in others) - STRIP_BYTES * kernel.team - BARRIER_BYTES
-    passes = Facts(kernel).bounds(ceil_div(loop.stop - loop.start, loop.step))[1]
-    return max(depth, min(spare // stage, passes, DEEPEST_UNASKED, target.max_stages))
+    gemms, loads = find(loop.body, Gemm), [op for op in loop.body if isinstance(op, Copy)]
+    usual = USUAL_DEPTH if gemms else 0
+    if len(gemms) == 1 and gemms[0].plan.instruction == "wgmma" and len(loads) == 2:
+        # A small product is soon done, so it takes more stages to cover the same latency.
+        stage_bytes = sum(load.dst.size * load.dst.dtype.size for load in loads)
+        usual = max(usual, BYTES_IN_FLIGHT // stage_bytes) if stage_bytes > SMALL_STAGE else usual
+    return min(int(loop.annotations.get("num_stages", usual)), target.max_stages)
 
 
 def _can_spare_a_producer(kernel: Kernel, target: Target) -> bool:
@@ -203,13 +190,14 @@ def _groups(chosen: list[Candidate], engine: Any) -> list[list[Candidate]]:
     return groups
 
 
-def _rewrite(kernel: Kernel, chosen: list[Candidate], engine: Any, target: Target) -> Block:
+def _rewrite(body: Block, chosen: list[Candidate], engine: Any, target: Target) -> Block:
     opening = Builder()
     plans = []
     for group in _groups(chosen, engine):
         tiles = [item.copy.dst.buffer for item in group]
-        depth = _tma_depth(group, kernel, target) if engine == "tma" else _depth(group[0].loop, target)
-        pipeline = Pipeline(f"{tiles[0].name}_ring" if len(tiles) == 1 else "tiles", depth, engine)
+        pipeline = Pipeline(
+            f"{tiles[0].name}_ring" if len(tiles) == 1 else "tiles", _depth(group[0].loop, target), engine
+        )
         staged = {tile: tile.replace(shape=(pipeline.depth, *tile.shape)) for tile in tiles}
         with opening.collect() as start:
             opening.emit(*map(Alloc, staged.values()))
@@ -234,7 +222,7 @@ def _rewrite(kernel: Kernel, chosen: list[Candidate], engine: Any, target: Targe
                     ops[position] = plan.start + ops[position]
         return [op for replacement in ops for op in replacement]
 
-    return (*(op for plan in plans if engine == "tma" for op in plan.start), *visit(kernel.body))
+    return (*(op for plan in plans if engine == "tma" for op in plan.start), *visit(body))
 
 
 @dataclass

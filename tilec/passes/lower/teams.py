@@ -40,7 +40,7 @@ def lower_barrier(context: Context, op: Barrier) -> None:
     build, team = context.build, context.threads
     if op.fence:
         build.intrinsic("tc::hw::fence_async_proxy")
-    if team != context.block and len(team) < WARP:
+    if len(team) <= WARP:
         lanes = const((1 << len(team)) - 1 << team.start % WARP, u32)
         build.intrinsic("tc::hw::sync_warp", lanes)
         if op.vote is not None and op.any_voted is not None:
