@@ -23,7 +23,7 @@ from tilec.autodiff import differentiate
 from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
 from tilec.diagnostics import CompileError, InternalError
-from tilec.passes import pipelines, uneven_blocks
+from tilec.passes import spare_stages, uneven_blocks
 
 STEP = 2.0**-100  # of the imaginary part: f(x + i h) is f(x) + i h f'(x), to the last bit
 LAYOUTS = ("dense", "offset", "padded", "transposed", "strided", "reversed")
@@ -63,7 +63,7 @@ class Array:
 
 
 # Rings and waves are scaled down, so that short loops go round and small grids are dealt in couples.
-@mock.patch.object(pipelines, "DEEPEST_UNASKED", 3)
+@mock.patch.object(spare_stages, "DEEPEST", 3)
 @mock.patch.object(uneven_blocks, "USUAL_WAVE", 1)
 def check(kernel, arguments, arch="sm_90a", dim=None, threads=None, gradients=()):
     """A Warp kernel takes `dim` and `threads`, and the names of the arrays whose `gradients` are to be checked.

@@ -60,6 +60,10 @@ def test_couples_cope_with_any_grid(grid, rng, monkeypatch):
     check_triangle(kernel, grid, rng)
 
 
+def test_a_loop_that_is_empty_in_the_first_column_still_makes_couples():
+    assert "is_single" in source_of(triangle(8, 32, 8, lambda x, head: x), "sm_90a")
+
+
 @pytest.mark.parametrize(
     "kernel",
     [

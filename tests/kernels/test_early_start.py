@@ -77,3 +77,30 @@ def test_a_chain_of_kernels_keeps_its_order(rows):
     for _ in range(50):
         graph.replay()
         assert torch.equal(x, expected)
+
+
+def talkative(spins):
+    @T.prim_func
+    def square(A: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float16"), n: T.int32):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.print(n)
+            if spins:
+                left = T.alloc_var("int32", init=n)
+                while left > 0:
+                    left = left - 1
+                T.print(left)
+            T.copy(A, a)
+            T.gemm(a, a, c, clear_accum=True)
+            T.copy(c, C)
+
+    return square
+
+
+def test_printing_follows_the_wait():
+    before, after = source_of(talkative(spins=False), "sm_90a").split("await_earlier_kernels")
+    assert "tc::print" in after and "tc::print" not in before
+
+
+def test_a_kernel_that_may_spin_is_not_started_early():
+    assert not launch_of(talkative(spins=True), "sm_90a")["starts_early"]

@@ -259,13 +259,33 @@ def test_a_plain_loop_takes_the_tuned_path(dialect, target, instructions):
         ((64, 128, 64), 320, 2, 5),  # no more than the loop has passes
         ((128, 128, 32), 4096, 3, 6),  # a single warpgroup leaves room for a second block
         ((128, 128, 64), 4096, 2, 3),
-        ((128, 128, 64), 4096, 5, 5),
+        ((128, 128, 64), 4096, 4, 6),  # unless it has asked for too much for that
         ((64, 128, 64), 4096, 1, 1),
     ],
 )
 def test_a_lone_product_gets_the_stages_that_are_spare(tile, k, asked, given):
     kernel = tilelang_gemm(4096, 4096, k, tile, out="float16", stages=asked)
     assert f"TmaPipeline<{given}>" in source_of(kernel, "sm_90a")
+
+
+def test_spare_stages_leave_room_for_what_the_rest_of_the_kernel_needs():
+    @T.prim_func
+    def with_residual(
+        A: T.Tensor((4096, 4096), "float16"), R: T.Tensor((4096, 4096), "float16"), C: T.Tensor((4096, 4096), "float16")
+    ):
+        with T.Kernel(32, 32, threads=256) as (x, y):
+            a, b = T.alloc_shared((128, 64), "float16"), T.alloc_shared((64, 128), "float16")
+            r, c = T.alloc_shared((128, 128), "float16"), T.alloc_fragment((128, 128), "float32")
+            T.copy(R[y * 128, x * 128], r)
+            T.copy(r, c)
+            for step in T.Pipelined(64, num_stages=2):
+                T.copy(A[y * 128, step * 64], a)
+                T.copy(A[step * 64, x * 128], b)
+                T.gemm(a, b, c)
+            T.copy(c, C[y * 128, x * 128])
+
+    source = source_of(with_residual, "sm_90a")
+    assert "TmaPipeline<4> tiles" in source and "TmaPipeline<2> r_ring" in source
 
 
 def test_stages_are_given_up_to_fit_a_budget():

@@ -106,7 +106,7 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
             case ir.Barrier() if op.location:
                 yield op.location, "a barrier"
     if kernel.starts_early:
-        yield None, "an early start, while the kernel before it finishes"
+        yield None, "set-up while the kernel before it finishes, where the launcher allows that"
     if kernel.is_persistent:
         yield None, "persistent blocks, each of which works through many tiles"
     for call in ir.find(lowered.body, ir.Intrinsic):

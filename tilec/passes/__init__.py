@@ -34,6 +34,7 @@ from tilec.passes.shared_memory import SharedMemoryError, allocate_shared_memory
 from tilec.passes.simplify import simplify
 from tilec.passes.sink_waits import SHALLOWEST, sink_gemm_waits
 from tilec.passes.skew import skew_loops
+from tilec.passes.spare_stages import deepen_rings
 from tilec.passes.specialise import specialise
 from tilec.passes.staged_stores import drop_manual_staging, stage_stores
 from tilec.passes.target import Target
@@ -62,6 +63,7 @@ PASSES: list[Callable[[Kernel, Target], Kernel]] = [
     lower_scans,
     stage_stores,
     pad_shared_rows,
+    deepen_rings,
     sink_gemm_waits,
     lag_products,
     # The block as a whole. Tiles that share bytes need barriers too, so allocation comes first.

@@ -25,7 +25,6 @@ from tilec.ir import (
     find,
     i32,
     select,
-    substitute,
     unflatten,
 )
 from tilec.ir.facts import Facts
@@ -33,6 +32,7 @@ from tilec.ir.schedule import Fetch, Open
 from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE
 from tilec.passes import pairing, uneven_blocks
 from tilec.passes.slicing import after_opening
+from tilec.passes.spare_stages import with_second_stages
 from tilec.passes.target import USUAL_WAVE, Target
 
 LONGEST_Y = 65535  # and z
@@ -60,7 +60,7 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
     grid = [cast(extent, i32) for extent in kernel.grid]
     group = _within_grid(heavy_band, kernel, facts) if heavy_band else _group_height(kernel, facts)
     if is_persistent and target.spare_room:
-        kernel = _with_second_stages(kernel)
+        kernel = with_second_stages(kernel)
     build = Builder(kernel.location)
     numbering = _Numbering(build, facts, kernel.blocks, grid, group, last_column_first=heavy_band > 0)
 
@@ -89,7 +89,7 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
 
 
 def _in_couples(kernel: Kernel, facts: Facts, target: Target) -> Kernel:
-    opening, work = after_opening((_with_second_stages(kernel) if target.spare_room else kernel).body)
+    opening, work = after_opening((with_second_stages(kernel) if target.spare_room else kernel).body)
     build, grid = Builder(kernel.location), [cast(extent, i32) for extent in kernel.grid]
     build.blocks[-1] += opening
     numbering = _Numbering(build, facts, kernel.blocks, grid, group=1, last_column_first=False)
@@ -176,18 +176,6 @@ def _within_grid(height: int, kernel: Kernel, facts: Facts) -> int:
     return max(1, min(height, facts.bounds(kernel.grid[1])[1])) if len(kernel.grid) > 1 else 1
 
 
-def _with_second_stages(kernel: Kernel) -> Kernel:
-    """A tile that is loaded once for each block is now loaded in a loop, and can be loaded ahead too."""
-    looped = {fetch.pipeline for loop in find(kernel.body, For) for fetch in find(loop, Fetch)}
-    deeper: dict[Leaf, Leaf] = {}
-    for op in find(kernel.body, Open):
-        if op.pipeline not in looped:
-            deeper[op.pipeline] = op.pipeline.replace(depth=2)
-            deeper |= {tiles.buffer: tiles.buffer.replace(shape=(2, *tiles.shape[1:])) for tiles in op.tiles}
-            deeper |= {signals.buffer: signals.buffer.replace(shape=(2, 2)) for signals in op.barriers}
-    return kernel.with_body(substitute(kernel.body, deeper))
-
-
 def _can_persist(kernel: Kernel) -> bool:
     """A producer gains by running on into the next tile. No block may wait for another, which may not have started."""
     has_producer = any(op.pipeline.engine == "tma" for op in find(kernel.body, Open))
@@ -198,5 +186,11 @@ def _can_persist(kernel: Kernel) -> bool:
 def _uneven_choices(kernel: Kernel, facts: Facts) -> list[For | If]:
     """The loops and branches around fetches that may differ from block to block."""
     local = {*kernel.blocks, *(op.var for op in find(kernel.body, Let))}
-    choices: list[For | If] = [*find(kernel.body, For), *find(kernel.body, If)]
+    choices: list[For | If] = [*find(kernel.body, For), *(op for op in find(kernel.body, If) if not _guards_loop(op))]
     return [op for op in choices if find(op, Fetch) and not local.isdisjoint(find(facts.expand(op.operands), Leaf))]
+
+
+def _guards_loop(op: If) -> bool:
+    """`if n > 0` around `for k in range(n)` adds no choice to the loop's own."""
+    loops = [inner for inner in op.then if isinstance(inner, For)]
+    return not op.otherwise and len(loops) == 1 and op.condition == (loops[0].stop > loops[0].start)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tilec.ir import Buffer, Intrinsic, Kernel, Op, Scope, find, ops_in
-from tilec.ir.schedule import StagedStore
+from tilec.ir import Alloc, Barrier, Intrinsic, Kernel, Let, Op, Scope, While, find, ops_in
+from tilec.ir.handovers import InitMbarriers
+from tilec.ir.schedule import Open, StagedStore
 from tilec.passes.proxies import loads_by_tma
 from tilec.passes.target import Target
 
@@ -17,16 +18,21 @@ def start_early(kernel: Kernel, target: Target) -> Kernel:
                                     role consumer: ...
 
     ptxas may move a load from a `__restrict__` array above that wait, so such a kernel has none. That would keep its
-    threads' loads from overtaking their stores, and so a kernel whose threads do both is left alone.
+    threads' loads from overtaking their stores, and so a kernel whose threads do both is left alone. So is one that may
+    spin: the next kernel's blocks, waiting early, could take the room of the kernel that it spins for.
     """
     by_tma = {*loads_by_tma(kernel.body), *find(kernel.body, StagedStore)}
-    accesses = [access for op in ops_in(kernel.body) if op not in by_tma for access in op.own_accesses()]
-    if not by_tma or len({access.writes for access in accesses if access.buffer.scope is Scope.GLOBAL}) > 1:
+    by_threads = [access for op in ops_in(kernel.body) if op not in by_tma for access in op.own_accesses()]
+    stores = [access.writes for access in by_threads if access.buffer.scope is Scope.GLOBAL]
+    if not by_tma or (any(stores) and not all(stores)) or find(kernel.body, While):
         return kernel
-    first = next(position for position, op in enumerate(kernel.body) if _reaches_outside(op))
+    first = next(position for position, op in enumerate(kernel.body) if not _only_sets_up(op))
     body = (*kernel.body[:first], Intrinsic("tc::await_earlier_kernels"), *kernel.body[first:])
     return kernel.replace(body=body, starts_early=True)
 
 
-def _reaches_outside(op: Op) -> bool:
-    return any(buffer.scope is Scope.GLOBAL for buffer in find(op, Buffer))
+def _only_sets_up(op: Op) -> bool:
+    if isinstance(op, Intrinsic):
+        return op.function == "tc::hw::sync_cluster"
+    is_own = all(access.buffer.scope is not Scope.GLOBAL for access in op.accesses())
+    return is_own and isinstance(op, Alloc | Let | Open | InitMbarriers | Barrier)

@@ -43,8 +43,6 @@ from tilec.passes import tma
 from tilec.passes.target import MAX_THREADS, WARP, WARPGROUP, Target
 
 USUAL_DEPTH = 4
-BYTES_IN_FLIGHT = 192 << 10
-SMALL_STAGE = 16 << 10  # up to this, several blocks share a multiprocessor and hide one another's latency
 
 
 @dataclass(frozen=True)
@@ -96,13 +94,7 @@ def derive_pipelines(kernel: Kernel, target: Target) -> Kernel:
 def _depth(loop: For | None, target: Target) -> int:
     if loop is None:
         return 1
-    gemms, loads = find(loop.body, Gemm), [op for op in loop.body if isinstance(op, Copy)]
-    usual = USUAL_DEPTH if gemms else 0
-    if len(gemms) == 1 and gemms[0].plan.instruction == "wgmma" and len(loads) == 2:
-        # A small product is soon done, so it takes more stages to cover the same latency.
-        stage_bytes = sum(load.dst.size * load.dst.dtype.size for load in loads)
-        usual = max(usual, BYTES_IN_FLIGHT // stage_bytes) if stage_bytes > SMALL_STAGE else usual
-    return min(int(loop.annotations.get("num_stages", usual)), target.max_stages)
+    return min(int(loop.annotations.get("num_stages", USUAL_DEPTH if find(loop, Gemm) else 0)), target.max_stages)
 
 
 def _can_spare_a_producer(kernel: Kernel, target: Target) -> bool:

@@ -9,7 +9,7 @@ from tilec.passes.gemm_plans import widest_wgmma
 from tilec.passes.registers import PRODUCER_REGISTERS, WORKING_REGISTERS, consumer_registers, registers_holding
 from tilec.passes.shared_memory import shared_bytes
 from tilec.passes.slicing import after_opening, fetching_half, using_half
-from tilec.passes.target import SHARED_RESERVED, WARP, WARPGROUP, Target, launch_registers
+from tilec.passes.target import WARP, WARPGROUP, Target, launch_registers
 
 MOST_BLOCKS = 3  # on one multiprocessor
 
@@ -56,9 +56,8 @@ def _registers(kernel: Kernel, target: Target) -> tuple[int, int]:
             held |= {access.buffer for access in loop.accesses()} - {op.buffer for op in find(loop, Alloc)}
     needed = WORKING_REGISTERS + registers_holding(held)
     width = max((gemm.plan.width for gemm in find(kernel.body, Gemm) if gemm.plan.instruction == "wgmma"), default=0)
-    fitting = (target.shared_capacity + SHARED_RESERVED) // (shared_bytes(kernel.body) + SHARED_RESERVED)
-    threads = kernel.team + WARPGROUP
-    blocks = min(fitting, MOST_BLOCKS)
+    threads, taken = kernel.team + WARPGROUP, shared_bytes(kernel.body)
+    blocks = max(count for count in range(1, MOST_BLOCKS + 1) if taken <= target.shared_share(count))
     while True:
         at_launch, after = launch_registers(threads, blocks), consumer_registers(kernel.team, blocks)
         if blocks == 1 or (after >= needed and width <= widest_wgmma(at_launch)):

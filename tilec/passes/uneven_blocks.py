@@ -64,7 +64,7 @@ def suits_couples(uneven: Sequence[For | If], kernel: Kernel, facts: Facts) -> b
     def evens_out(op: For | If) -> bool:
         if not set(kernel.blocks[1:]).isdisjoint(find(facts.expand(op.operands), Var)):
             return False
-        passes, rounding = _passes_by_column(op, kernel, facts), isinstance(op, For)
+        passes, rounding = _passes_by_column(op, kernel, facts), 1 if isinstance(op, For) else 0
         return passes is not None and bool(np.ptp(passes + passes[::-1]) <= rounding)
 
     couples, _ = share_out([cast(extent, i32) for extent in kernel.grid], kernel.team)
@@ -117,6 +117,6 @@ def _rows(grid: Sequence[Expr]) -> Expr:
 
 
 def _coupled_rows(grid: Sequence[Expr], team: int) -> Expr:
-    """Persistent blocks may finish a couple apart, so two singles are kept back for each."""
+    """Persistent blocks may finish a couple apart, so two singles are kept back for each that is likely to run."""
     resident = USUAL_WAVE * max(1, 2 * WARPGROUP // team)
     return call("max", _rows(grid) - ceil_div(2 * resident, call("max", grid[0], 1)), 0) // 2 * 2

@@ -111,7 +111,7 @@ def pipelined(
     group: Any = None,
     annotations: Annotations = None,
 ) -> Serial:
-    """A serial loop whose copies may run ahead, into `num_stages` versions of their tiles. Unset, tilec chooses."""
+    """A serial loop whose copies may run ahead, into several versions of their tiles. `num_stages` is a hint."""
     require_block("T.Pipelined")
     hints = {} if num_stages is None else {"num_stages": as_constant(num_stages, "`num_stages`")}
     if hints.get("num_stages", 0) < 0:
