@@ -16,7 +16,8 @@ def counting(*shape, dtype=np.float32):
 
 
 def launch(kernel, *arrays, blocks=1):
-    wp.launch_tiled(kernel, dim=[blocks], inputs=[wp.array(array) for array in arrays], block_dim=64)
+    with wp.ScopedDevice("cpu"):  # the emulator, even in a process that has already found a GPU
+        wp.launch_tiled(kernel, dim=[blocks], inputs=[wp.array(array) for array in arrays], block_dim=64)
 
 
 def shared_race():
