@@ -323,9 +323,11 @@ class TileLangAuthor(Author):
     def text(self):
         opening = ["T.use_swizzle(2)"] * self.chance(0.1)
         opening += ["thread = T.get_thread_binding()"] * any("thread" in line for line in self.lines)
+        order = -1 if self.for_tensor_cores or self.chance(0.6) else 1  # the other makes some kernels transposes
+        grid, blocks = listed(self.grid[::order]), listed(("by", "bx")[::order])
         return [
             f"def kernel({listed(map(self.parameter, self.arguments))}):",
-            f"    with T.Kernel({self.grid[1]}, {self.grid[0]}, threads={self.threads}) as (bx, by):",
+            f"    with T.Kernel({grid}, threads={self.threads}) as ({blocks}):",
             *(f"        {line}" for line in (*opening, *self.declarations, *self.lines)),
             f"check(kernel, {self.arguments}, arch={self.arch!r})",
         ]

@@ -1,8 +1,10 @@
 """Whatever order the blocks are given, each tile of the grid is done once."""
 
+import re
+
 import numpy as np
 import pytest
-from running import launch_of, run, source_of, whole_numbers
+from running import launch_of, poisoned, run, source_of, whole_numbers
 
 import tilec.tilelang.language as T
 from tilec.passes import uneven_blocks
@@ -75,3 +77,30 @@ def test_a_loop_that_is_empty_in_the_first_column_still_makes_couples():
 )
 def test_tiles_that_make_no_even_couples_are_left_to_the_hardware(kernel):
     assert "sm_count" not in str(launch_of(kernel, "sm_90a")["grid"])
+
+
+def transpose(samples, rows, columns):
+    @T.prim_func
+    def turned(X: T.Tensor((samples, rows, columns), "float32"), Y: T.Tensor((samples, columns, rows), "float32")):
+        with T.Kernel(T.ceildiv(columns, 16), T.ceildiv(rows, 16), samples, threads=64) as (x, y, sample):
+            tile = T.alloc_shared((16, 16), "float32")
+            T.copy(X[sample, y * 16, x * 16], tile)
+            for i, j in T.Parallel(16, 16):
+                Y[sample, x * 16 + i, y * 16 + j] = tile[j, i]
+
+    return turned
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("shape", [(2, 72, 64), (3, 40, 100), (1, 4, 32)])
+def test_a_transpose_does_every_tile_in_either_order(shape, is_dynamic, rng):
+    kernel = transpose(*map(T.dynamic, ("samples", "rows", "columns")) if is_dynamic else shape)
+    x = rng.normal(size=shape).astype(np.float32)
+    run(kernel, x, y := poisoned(x.swapaxes(1, 2).shape))
+    np.testing.assert_array_equal(y, x.swapaxes(1, 2))
+
+
+def test_a_transpose_runs_along_its_stores_only_if_its_loads_are_aligned():
+    assert re.search(r"int y = int\(blockIdx.x\)[^;]* % 5;", source_of(transpose(1, 80, 64), "sm_90a"))
+    assert "int y = int(blockIdx.y);" in source_of(transpose(1, 80, 100), "sm_90a")
+    assert "runs_down" in source_of(transpose(1, 80, T.dynamic("columns")), "sm_90a")

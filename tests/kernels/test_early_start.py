@@ -10,41 +10,41 @@ from tilec.build.jit import JitKernel
 from tilec.toolchain.nvrtc import compile_cuda
 
 
-def layer(rows, width=256, column_step=1):
-    """Its threads load `steps` and the bias. TMA stores the result, unless that has gaps."""
+def layer(rows, biased=False, column_step=1):
+    """Its blocks of 64 rows come out in reverse order. TMA stores the result, unless that has gaps."""
 
     @T.prim_func
-    def affine(
-        X: T.Tensor((rows, width), "float16"),
-        W: T.Tensor((width, width), "float16"),
-        bias: T.Tensor((width,), "float16"),
-        steps: T.Tensor((1,), "int32"),
-        Y: T.Tensor((rows, width * column_step), "float16"),
+    def linear(
+        X: T.Tensor((rows, 256), "float16"),
+        W: T.Tensor((256, 256), "float16"),
+        Y: T.Tensor((rows, 256 * column_step), "float16"),
     ):
-        with T.Kernel(width // 64, rows // 64, threads=128) as (x, y):
+        with T.Kernel(4, rows // 64, threads=128) as (x, y):
             a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
             c = T.alloc_fragment((64, 64), "float32")
             T.clear(c)
-            for step in T.Pipelined(steps[0], num_stages=2):
-                T.copy(X[y * 64, step * 64], a)
+            for step in T.Pipelined(4, num_stages=2):
+                T.copy(X[rows - 64 - y * 64, step * 64], a)
                 T.copy(W[step * 64, x * 64], b)
                 T.gemm(a, b, c)
             for i, j in T.Parallel(64, 64):
-                Y[y * 64 + i, (x * 64 + j) * column_step] = c[i, j] + bias[x * 64 + j]
+                Y[y * 64 + i, (x * 64 + j) * column_step] = c[i, j] + (W[0, j] if biased else 1)
 
-    return affine
-
-
-def test_nothing_touches_global_memory_ahead_of_the_wait():
-    assert launch_of(layer(256), "sm_90a")["starts_early"]
-    before, after = compile_cuda(source_of(layer(256), "sm_90a"), "affine", "sm_90a").ptx.split("griddepcontrol.wait")
-    assert "mbarrier.init" in before and not re.search(r"ld\.global|st\.global|cp\.async", before)
-    assert "ld.global" in after and "ld.global.nc" not in after, "ptxas may move such a load above the wait"
+    return linear
 
 
-@pytest.mark.parametrize(("arch", "column_step"), [("sm_80", 1), ("sm_90a", 2)])
-def test_a_kernel_that_does_not_wait_is_not_started_early(arch, column_step):
+@pytest.mark.parametrize("column_step", [1, 2])
+def test_nothing_touches_global_memory_ahead_of_the_wait(column_step):
     kernel = layer(256, column_step=column_step)
+    assert launch_of(kernel, "sm_90a")["starts_early"]
+    before, after = compile_cuda(source_of(kernel, "sm_90a"), "linear", "sm_90a").ptx.split("griddepcontrol.wait")
+    assert "mbarrier.init" in before and not re.search(r"st\.global|cp\.async", before)
+    assert "cp.async.bulk" in after and "ld.global" not in before + after
+
+
+@pytest.mark.parametrize(("arch", "biased"), [("sm_80", False), ("sm_90a", True)])
+def test_a_kernel_whose_threads_load_is_not_started_early(arch, biased):
+    kernel = layer(256, biased)
     assert not launch_of(kernel, arch)["starts_early"]
     assert "await_earlier_kernels" not in source_of(kernel, arch) and "__restrict__" in source_of(kernel, arch)
 
@@ -53,21 +53,17 @@ def test_a_kernel_that_does_not_wait_is_not_started_early(arch, column_step):
 @pytest.mark.parametrize("rows", [64, 1024, 65536])
 def test_a_chain_of_kernels_keeps_its_order(rows):
     torch = pytest.importorskip("torch")
-    affine = JitKernel(program_of(layer(rows)))
+    linear = JitKernel(program_of(layer(rows)))
     turn = torch.eye(256, device="cuda").roll(1, 1).half()
-    start = torch.randint(-1, 2, (rows, 256), device="cuda").half()
-    x, y, steps = start.clone(), start.clone(), torch.zeros(1, dtype=torch.int32, device="cuda")
+    start = torch.randint(-100, 100, (rows, 256), device="cuda").half()
+    x, y, expected = start.clone(), start.clone(), start.roll(8, 1) + 8
 
     def chain():
-        """Each launch reads the last one's result, by TMA and as its bias, and overwrites what that one read."""
-        x.copy_(start), steps.fill_(4)
+        """Each launch reads the last one's result, and overwrites what that one read."""
+        x.copy_(start)
         for source, target in [(x, y), (y, x)] * 4:
-            affine(source, turn, source[-1], steps, target)
-        steps.zero_()
+            linear(source, turn, target)
 
-    expected = start
-    for _ in range(8):
-        expected = expected.roll(1, 1) + expected[-1]
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         chain()
@@ -90,8 +86,10 @@ def talkative(spins):
                 while left > 0:
                     left = left - 1
                 T.print(left)
-            T.copy(A, a)
-            T.gemm(a, a, c, clear_accum=True)
+            T.clear(c)
+            for _ in T.Pipelined(2, num_stages=2):
+                T.copy(A, a)
+                T.gemm(a, a, c)
             T.copy(c, C)
 
     return square

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from tilec.ir import (
+    FALSE,
     Builder,
     Const,
     Expr,
@@ -30,7 +31,7 @@ from tilec.ir import (
 from tilec.ir.facts import Facts
 from tilec.ir.schedule import Fetch, Open
 from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE
-from tilec.passes import pairing, uneven_blocks
+from tilec.passes import pairing, store_order, uneven_blocks
 from tilec.passes.slicing import after_opening
 from tilec.passes.spare_stages import with_second_stages
 from tilec.passes.target import USUAL_WAVE, Target
@@ -47,7 +48,7 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
 
     A persistent block loops over the numbers, so its pipeline fills for one while it stores the one before.
     Blocks 0 and 1, 2 and 3, and so on may then be paired, to share their column's loads (see `pairing.py`).
-    Where later columns have more to do, `uneven_blocks.py` gives the order.
+    Where later columns have more to do, `uneven_blocks.py` gives the order; for a transpose, `store_order.py`.
     """
     facts = Facts(kernel)
     uneven = _uneven_choices(kernel, facts)
@@ -62,10 +63,11 @@ def order_blocks(kernel: Kernel, target: Target) -> Kernel:
     if is_persistent and target.spare_room:
         kernel = with_second_stages(kernel)
     build = Builder(kernel.location)
-    numbering = _Numbering(build, facts, kernel.blocks, grid, group, last_column_first=heavy_band > 0)
+    runs_down = store_order.runs_down(kernel, facts) if target.specialised and not heavy_band else FALSE
+    numbering = _Numbering(build, facts, kernel.blocks, grid, group, heavy_band > 0, runs_down)
 
     fits = len(grid) <= 3 and all(facts.bounds(extent)[1] <= LONGEST_Y for extent in grid[1:])
-    if fits and group == 1 and not is_persistent:
+    if fits and group == 1 and runs_down == FALSE and not is_persistent:
         numbering.bind(BLOCK_INDEX[: len(grid)])
         return kernel.replace(blocks=BLOCK_INDEX[: len(grid)], body=build.finish() + kernel.body)
 
@@ -92,7 +94,7 @@ def _in_couples(kernel: Kernel, facts: Facts, target: Target) -> Kernel:
     opening, work = after_opening((with_second_stages(kernel) if target.spare_room else kernel).body)
     build, grid = Builder(kernel.location), [cast(extent, i32) for extent in kernel.grid]
     build.blocks[-1] += opening
-    numbering = _Numbering(build, facts, kernel.blocks, grid, group=1, last_column_first=False)
+    numbering = _Numbering(build, facts, kernel.blocks, grid)
     with uneven_blocks.each_tile(build, numbering.named_extents(), kernel.team) as position:
         numbering.bind(position)
         build.blocks[-1] += work
@@ -114,8 +116,9 @@ class _Numbering:
     facts: Facts
     blocks: tuple[Var, ...]
     grid: list[Expr]
-    group: int
-    last_column_first: bool
+    group: int = 1
+    last_column_first: bool = False
+    runs_down: Expr = FALSE  # where it holds, all the rows are one group
     rows: tuple[Expr, Expr] = (const(0), const(1))  # the top and the height of the group at hand
 
     def named_extents(self) -> list[Expr]:
@@ -125,10 +128,15 @@ class _Numbering:
         ]
 
     def position(self, number: Expr, extents: list[Expr]) -> list[Expr]:
-        if self.group == 1:
+        if self.group == 1 and self.runs_down == FALSE:
             return unflatten(number, extents[::-1])[::-1]
         columns, rows = extents[:2]
         *outer, place = unflatten(number, [*extents[:1:-1], columns * rows])
+        if self.runs_down != FALSE:
+            is_down = self.build.let(self.runs_down, "runs_down")
+            run = self._let(Var("run"), select(is_down, rows, columns), 1, i32.limits[1])
+            slow, fast = place // run, place % run
+            return [select(is_down, slow, fast), select(is_down, fast, slow), *outer[::-1]]
         band = self._let(Var("band"), columns * self.group, 1, i32.limits[1])
         top = self.build.let(place // band * self.group, "top")
         height = self._let(Var("height"), call("min", rows - top, self.group), 1, self.group)

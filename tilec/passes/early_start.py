@@ -17,14 +17,14 @@ def start_early(kernel: Kernel, target: Target) -> Kernel:
     role consumer: ...              role producer: ...
                                     role consumer: ...
 
-    ptxas may move a load from a `__restrict__` array above that wait, so such a kernel has none. That would keep its
-    threads' loads from overtaking their stores, and so a kernel whose threads do both is left alone. So is one that may
-    spin: the next kernel's blocks, waiting early, could take the room of the kernel that it spins for.
+    A kernel whose threads load from global memory is left alone. ptxas may move a load from a `__restrict__` array
+    above the wait, and doing without that qualifier costs as much as is gained. So is a kernel that may spin: the next
+    one's blocks, waiting early, could take the room of the kernel that it spins for.
     """
     by_tma = {*loads_by_tma(kernel.body), *find(kernel.body, StagedStore)}
     by_threads = [access for op in ops_in(kernel.body) if op not in by_tma for access in op.own_accesses()]
-    stores = [access.writes for access in by_threads if access.buffer.scope is Scope.GLOBAL]
-    if not by_tma or (any(stores) and not all(stores)) or find(kernel.body, While):
+    threads_load = any(access.reads and access.buffer.scope is Scope.GLOBAL for access in by_threads)
+    if not by_tma or threads_load or find(kernel.body, While):
         return kernel
     first = next(position for position, op in enumerate(kernel.body) if not _only_sets_up(op))
     body = (*kernel.body[:first], Intrinsic("tc::await_earlier_kernels"), *kernel.body[first:])
@@ -34,5 +34,4 @@ def start_early(kernel: Kernel, target: Target) -> Kernel:
 def _only_sets_up(op: Op) -> bool:
     if isinstance(op, Intrinsic):
         return op.function == "tc::hw::sync_cluster"
-    is_own = all(access.buffer.scope is not Scope.GLOBAL for access in op.accesses())
-    return is_own and isinstance(op, Alloc | Let | Open | InitMbarriers | Barrier)
+    return isinstance(op, Alloc | Let | Open | InitMbarriers | Barrier)

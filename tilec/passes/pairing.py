@@ -13,8 +13,8 @@ from typing import Any
 from tilec.ir import Block, Expr, For, Kernel, Leaf, Let, Var, as_expr, find, rewrite, substitute
 from tilec.ir.facts import Facts
 from tilec.ir.schedule import Close, Fetch, Pipeline, Release
+from tilec.passes.target import CACHE_LINE
 
-CACHE_LINE = 128
 LARGE_STAGE = 32 << 10  # bytes
 
 

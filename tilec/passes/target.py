@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 WARP, WARPGROUP, MAX_THREADS = 32, 128, 1024
 REGISTER_FILE, REGISTER_UNIT = 65536, 8
+CACHE_LINE = 128  # bytes
 USUAL_WAVE = 132  # multiprocessors of a large GPU
 SHARED_PER_BLOCK = {
     "sm_80": 163 << 10,

@@ -163,7 +163,7 @@ def likely(value: Any) -> Any:
 
 @builtin(GROUP, name="__ldg")
 def read_only_load(source: Any, index: Any = None) -> Scalar:
-    """An element of a tensor. The choice of cache is left to the compiler."""
+    """An element of a tensor. The CUDA compiler itself picks the cache for what a kernel only reads."""
     return wrap(as_ir(source if index is None else source[index]))
 
 
