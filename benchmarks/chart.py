@@ -9,11 +9,11 @@ LEFT, SCALE, ROW, LONGEST = 370, 200, 22, 2.2  # pixels to the bars, for a ratio
 
 
 def rows() -> list[tuple[str, list[float]]]:
-    """Each row's first cell, and the ratios in its last."""
+    """Each row's first cell, and the ratios in its third."""
     table = re.search(r"(?:^\|.*\n)+", PAGE.read_text(encoding="utf-8"), re.MULTILINE)
     assert table is not None
     cells = [[cell.strip() for cell in line.strip("|").split("|")] for line in table[0].splitlines()[2:]]
-    return [(row[0].replace("`", ""), [float(x) for x in re.findall(r"\d+\.\d+", row[-1])]) for row in cells]
+    return [(row[0].replace("`", ""), [float(x) for x in re.findall(r"\d+\.\d+", row[2])]) for row in cells]
 
 
 def bar(y: int, label: str, ratios: list[float]) -> str:
