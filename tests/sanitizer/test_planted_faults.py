@@ -93,6 +93,23 @@ def test_an_element_of_a_swizzled_or_padded_tile_is_named_by_its_coordinates(dty
         run(one_short, np.ones((64, 128), dtype), np.ones((128, 64), np.float32), np.ones((64, 64), np.float32))
 
 
+def test_stores_race_even_while_their_blocks_run_side_by_side():
+    """A store's value is read back later. Each block here goes on for so long that the other's could land first."""
+
+    @T.prim_func
+    def claim(x: T.Tensor((1 << 20,), "float32"), owner: T.Tensor((1,), "int32"), sums: T.Tensor((2,), "float32")):
+        with T.Kernel(2, threads=1) as block:
+            total = T.alloc_var("float32", init=0)
+            owner[0] = block + 1
+            for i in T.serial(1 << 20):
+                total += x[i]
+            sums[block] = total
+
+    for _ in range(5):
+        with pytest.raises(SanitizerError, match="race on element 0 of `owner`"):
+            run(claim, np.ones(1 << 20, np.float32), np.zeros(1, np.int32), np.zeros(2, np.float32))
+
+
 def test_warps_idioms_are_clean():
     def kernel(x: wp.array(dtype=float), y: wp.array(dtype=float)):
         block, thread = wp.tid()

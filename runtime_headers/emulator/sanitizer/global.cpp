@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "sanitizer.h"
 
@@ -13,6 +14,7 @@ namespace {
 constexpr size_t MAX_SHADOW_BYTES = size_t(2) << 30, MAX_REPORTS = 32;
 constexpr size_t RESERVED_BYTES = MAX_SHADOW_BYTES + (64 << 20);  // every worker may be adding a page at the limit
 constexpr u32 BLOCK_BITS = 22;
+constexpr int WIDEST_STORE = 16, QUICK_TRIES = 100, MOST_TRIES = 10000;
 
 u32 block_number() {
   const Dim3 at = block->index, grid = block->launch->grid;
@@ -157,6 +159,15 @@ void GlobalMemory::check(const Access& access, const Timeline& thread, bool bloc
     p = page->visit(access, p, visit);
     page->locked.store(false, std::memory_order_release);
   }
+}
+
+std::atomic<bool>* GlobalMemory::reserve(const char* p) {
+  std::atomic<bool>& flag = reserved_[size_t(p) / WIDEST_STORE % std::size(reserved_)];
+  for (int tries = 0; flag.exchange(true, std::memory_order_acquire); ++tries) {
+    if (tries > MOST_TRIES) return nullptr;
+    tries < QUICK_TRIES ? sched_yield() : usleep(50);
+  }
+  return &flag;
 }
 
 void GlobalMemory::note_fence() {

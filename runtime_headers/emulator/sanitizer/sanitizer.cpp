@@ -1,5 +1,7 @@
 #include "sanitizer.h"
 
+#include <utility>
+
 namespace tc::emulator {
 namespace {
 
@@ -90,14 +92,20 @@ void Sanitizer::before_access(const void* p, size_t bytes, Kind kind, Site site)
   const bool overlaps = access.start < pending_.start + pending_.bytes && pending_.start < access.start + bytes;
   if (kind == Kind::WRITE || overlaps) settle();
   require_valid(access);
-  if (kind == Kind::WRITE) pending_ = access;
-  else check(access);
+  if (kind != Kind::WRITE) return check(access);
+  pending_ = access;
+  if (!near_shared(access.start)) reservation_ = block->launch->global_memory->reserve(access.start);
 }
 
 void Sanitizer::settle_pending() {
   pending_.value = pending_.start;
   check(pending_);
   pending_ = {};
+  release();
+}
+
+void Sanitizer::release() {
+  if (reservation_) std::exchange(reservation_, nullptr)->store(false, std::memory_order_release);
 }
 
 void Sanitizer::access(const void* p, size_t bytes, Kind kind, const void* value) {

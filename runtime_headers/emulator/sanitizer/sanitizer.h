@@ -33,6 +33,10 @@ class GlobalMemory {
   TC_HOT void check(const Access& access, const Timeline& thread, bool block_used_atomics);
   void note_fence();
 
+  // A store's value is read back after it is made. Until the returned flag is cleared, other blocks' stores to that
+  // place wait. It is null if the wait seems endless, as when the holder spins.
+  std::atomic<bool>* reserve(const char* p);
+
   // Each pair of sites is reported once.
   void report(const Report& report);
 
@@ -61,6 +65,7 @@ class GlobalMemory {
   std::vector<Region> regions_;  // the arrays, merged where they overlap
   char* shadow_;  // pages and cells are cut from this, and all freed at once
   std::atomic<size_t> shadow_bytes_{0};
+  std::atomic<bool> reserved_[4093] = {};  // by address, hashed
 
   std::mutex mutex_;  // guards the rest
   std::set<u32> fenced_blocks_;
@@ -173,7 +178,7 @@ class LocalMemory {
 class Sanitizer {
  public:
   void begin_block();
-  void end_block() { shared_.end_block(); }
+  void end_block() { release(), shared_.end_block(); }
   void on_exit();
 
   // A hook runs before its store, so a store is judged at the next call, once its value can be seen.
@@ -227,8 +232,10 @@ class Sanitizer {
   TC_DEVICE void require_valid(const Access& access);
   TC_DEVICE void check(const Access& access);
   void settle_pending();
+  void release();
 
   Access pending_ = {};
+  std::atomic<bool>* reservation_ = nullptr;  // of a pending store to global memory
   SharedMemory shared_;
   std::vector<LocalMemory> locals_;
   std::vector<Timeline> timelines_;
