@@ -87,7 +87,7 @@ def talkative(spins):
                     left = left - 1
                 T.print(left)
             T.clear(c)
-            for _ in T.Pipelined(2, num_stages=2):
+            for _ in T.Pipelined(6, num_stages=2):
                 T.copy(A, a)
                 T.gemm(a, a, c)
             T.copy(c, C)
@@ -102,3 +102,8 @@ def test_printing_follows_the_wait():
 
 def test_a_kernel_that_may_spin_is_not_started_early():
     assert not launch_of(talkative(spins=True), "sm_90a")["starts_early"]
+
+
+@pytest.mark.parametrize(("spins", "stages"), [(False, 6), (True, 2)])
+def test_a_kernel_that_may_spin_takes_no_spare_stages(spins, stages):
+    assert f"TmaPipeline<{stages}>" in source_of(talkative(spins), "sm_90a")

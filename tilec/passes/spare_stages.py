@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilec.ir import Alloc, For, Gemm, Kernel, Leaf, Scope, View, ceil_div, find, substitute
+from tilec.ir import Alloc, For, Gemm, Kernel, Leaf, Scope, View, While, ceil_div, find, substitute
 from tilec.ir.facts import Facts
 from tilec.ir.schedule import Fetch, Open
 from tilec.passes.target import WARPGROUP, Target
@@ -18,7 +18,8 @@ def deepen_rings(kernel: Kernel, target: Target) -> Kernel:
 
     open tiles, depth 2      =>      open tiles, depth 6
 
-    One stage means that nothing should run ahead, and is kept. So is any depth if threads fill an operand too.
+    One stage means that nothing should run ahead, and is kept. So is any depth if threads fill an operand too, or if
+    the kernel may spin: larger blocks could leave no room for the one that they wait for.
     """
     gemms, rings = find(kernel.body, Gemm), _looped(kernel)
     if not target.spare_room or len(rings) != 1 or [gemm.plan.instruction for gemm in gemms] != ["wgmma"]:
@@ -26,7 +27,7 @@ def deepen_rings(kernel: Kernel, target: Target) -> Kernel:
     ((ring, loop),) = rings.items()
     fetched = {fetch.dst.buffer for fetch in find(kernel.body, Fetch)}
     used = {view.buffer for view in find(loop, View) if view.buffer.scope is Scope.SHARED}
-    if ring.pipeline.depth < 2 or not find(loop, Gemm) or not used <= fetched:
+    if ring.pipeline.depth < 2 or not find(loop, Gemm) or not used <= fetched or find(kernel.body, While):
         return kernel
 
     depth, tiles = ring.pipeline.depth, [op.buffer for op in find(with_second_stages(kernel).body, Alloc)]
