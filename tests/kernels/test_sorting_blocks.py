@@ -22,7 +22,8 @@ def sorter(width):
 
 
 @pytest.mark.parametrize(
-    ("width", "asked", "given"), [(1024, 256, 32), (20, 100, 32), (1025, 256, 64), (4096, 1024, 128), (4096, 96, 96)]
+    ("width", "asked", "given"),
+    [(1024, 256, 32), (20, 100, 100), (1025, 256, 64), (2100, 192, 192), (4096, 1024, 128), (4096, 96, 96)],
 )
 def test_a_sort_takes_no_more_threads_than_suit_it(width, asked, given, rng):
     launch = launch_of(sorter(width), "sm_90a", block_dim=asked, rank=1)
@@ -32,6 +33,45 @@ def test_a_sort_takes_no_more_threads_than_suit_it(width, asked, given, rng):
     run(sorter(width), keys, -keys, ordered, moved, dim=(2,), block_dim=asked)
     np.testing.assert_array_equal(ordered, np.sort(keys))
     np.testing.assert_array_equal(moved, -ordered)
+
+
+def test_a_long_sort_still_fits_in_shared_memory():
+    @wp.kernel
+    def long_sort(keys: wp.array[wp.float64], order: wp.array[wp.int16]):
+        key_tile, places = wp.tile_load(keys, shape=9000), wp.tile_load(order, shape=9000)
+        wp.tile_sort(key_tile, places)
+        wp.tile_store(order, places)
+
+    assert launch_of(long_sort, "sm_90a", block_dim=768, rank=1)["threads"] == 768
+
+
+@wp.kernel
+def beside_a_large_tile(x: wp.array[float], y: wp.array[float]):
+    keys = wp.tile_load(x, shape=64)
+    wp.tile_sort(keys, wp.tile_arange(64, dtype=int))
+    wp.tile_store(y, wp.tile_load(x, shape=4096, storage="shared") * keys[0])
+
+
+@wp.kernel
+def beside_a_loop(x: wp.array[float], y: wp.array[float]):
+    keys = wp.tile_zeros(64, dtype=float)
+    for start in range(0, x.shape[0], 64):
+        keys += wp.tile_load(x, shape=64, offset=start)
+    wp.tile_sort(keys, wp.tile_arange(64, dtype=int))
+    wp.tile_store(y, keys)
+
+
+@wp.kernel
+def within_a_loop(x: wp.array[float], y: wp.array[float]):
+    for start in range(0, x.shape[0], 64):
+        keys = wp.tile_load(x, shape=64, offset=start)
+        wp.tile_sort(keys, wp.tile_arange(64, dtype=int))
+        wp.tile_store(y, keys, offset=start)
+
+
+@pytest.mark.parametrize(("kernel", "given"), [(beside_a_large_tile, 128), (beside_a_loop, 256), (within_a_loop, 32)])
+def test_other_work_keeps_the_threads_that_it_needs(kernel, given):
+    assert launch_of(kernel, "sm_90a", block_dim=256, rank=1)["threads"] == given
 
 
 @wp.kernel
