@@ -20,7 +20,7 @@ endif
 FIND_DEVICE := from tilec.runtime import gpu_count; print("cuda" if gpu_count() else "emulator")
 ON_DEVICE := TILEC_DEVICE=$${TILEC_DEVICE:-$$($(RUN) -c '$(FIND_DEVICE)')}
 
-.PHONY: run setup test lint fuzz differential removals bench conformance docs clean
+.PHONY: run setup test lint compare fuzz differential removals bench conformance docs clean
 
 run: setup
 	for sample in $(SAMPLES); do $(RUN) -m tilec build samples/$$sample.py || exit; done
@@ -41,6 +41,11 @@ lint: setup
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
 	$(RUN) -c 'from importlinter.cli import lint_imports_command; lint_imports_command()'
+
+# The CUDA of the samples, the benchmarks and 500 random programs, against a commit's: make compare BASE=HEAD~3
+BASE ?= HEAD
+compare: setup
+	$(RUN) tests/refactor/compare.py $(BASE) --processes $(PROCESSES) $(ARGS)
 
 # Random programs against NumPy: make fuzz COUNT=5000 FIRST=0 PROCESSES=8
 COUNT ?= 1000
