@@ -41,6 +41,7 @@ lint: setup
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
 	$(RUN) -c 'from importlinter.cli import lint_imports_command; lint_imports_command()'
+	$(RUN) tests/refactor/structure.py
 
 # The CUDA of the samples, the benchmarks and 500 random programs, against a commit's: make compare BASE=HEAD~3
 BASE ?= HEAD

@@ -145,7 +145,7 @@ def test_exports_budgets_and_relative_imports(tilec, write):
 
 
 def test_show_prints_the_ir_before_and_after_a_pass(tilec, write):
-    from tilec.passes import PASS_NAMES
+    from tilec.pipeline import PASS_NAMES
 
     write("kernels.py", ROW_SUM)
     first, last = (tilec("show", "kernels.py", *after).stdout for after in ([], ["--after", PASS_NAMES[-1]]))

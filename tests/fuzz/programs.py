@@ -14,7 +14,7 @@ from tilelang_scalar_author import TileLangScalarAuthor
 from warp_author import WarpAuthor
 from warp_scalar_author import WarpScalarAuthor
 
-from tilec.passes.shared_memory import SharedMemoryError
+from tilec.passes.sync.allocation import SharedMemoryError
 
 IMPORTS = """from checking import Array, check
 from scalar_checking import check_scalars

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tilec import ir
-from tilec.ir.boxes import box_of, is_whole, vector_width
-from tilec.ir.facts import Facts, evaluate
+from tilec.analysis.boxes import box_of, is_whole, vector_width
+from tilec.analysis.ranges import Facts, evaluate
 
 I, J, K = VARIABLES = ir.Var("i"), ir.Var("j"), ir.Var("k")  # noqa: E741
 EXTENTS = 4, 8, 13

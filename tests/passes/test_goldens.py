@@ -5,15 +5,15 @@ import textwrap
 import pytest
 
 from tilec import ir
+from tilec.canonicalize.masks import skip_idle_masks
+from tilec.canonicalize.simplify import simplify
 from tilec.ir import THREAD, Scope, f32
-from tilec.passes import run_passes
-from tilec.passes.barriers import insert_barriers
-from tilec.passes.masks import skip_idle_masks
-from tilec.passes.placement import place_fragments
-from tilec.passes.shared_memory import SharedMemoryError, shared_bytes, shared_tiles
-from tilec.passes.simplify import simplify
-from tilec.passes.striping import striped
-from tilec.passes.target import Target
+from tilec.passes.layout.placement import place_fragments
+from tilec.passes.layout.striping import striped
+from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared_tiles
+from tilec.passes.sync.barriers import insert_barriers
+from tilec.pipeline import run_passes
+from tilec.targets.target import Target
 
 TARGET = Target("sm_90a", specialised=True)
 X, Y = (ir.global_buffer(name, f32, (64, 64), (64, 1)) for name in "xy")
@@ -21,7 +21,7 @@ BLOCK = ir.Var("block")
 
 
 def kernel_of(build, threads=64):
-    return ir.Kernel("k", (ir.const(4),), (BLOCK,), threads, build.finish(), team=threads)
+    return ir.Kernel("k", (ir.const(4),), (BLOCK,), threads, build.finish(), compute_threads=threads)
 
 
 def golden(kernel, text):

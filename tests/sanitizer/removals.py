@@ -42,7 +42,7 @@ SAMPLES = {
 }
 
 
-class Site(NamedTuple):
+class Domain(NamedTuple):
     file: str
     start: int
     end: int
@@ -78,7 +78,7 @@ class Subject(NamedTuple):
 
         def label(file, text):
             def labelled(found):
-                sites.append(Site(file, *found.span(), text.count("\n", 0, found.start()) + 1, found[0]))
+                sites.append(Domain(file, *found.span(), text.count("\n", 0, found.start()) + 1, found[0]))
                 return f'({{ __asm__ volatile("" :: "r"("<{sites[-1]}>")); {found[0]}; }})'
 
             return SYNCHRONISING.sub(labelled, text)

@@ -12,7 +12,6 @@ from typing import Any
 
 from tilec import ir
 from tilec.autodiff.effects import free_leaves, is_global, passes_gradient
-from tilec.ir.adjoint import WithAdjoint
 
 
 def active_leaves(block: ir.Block, ends: Iterable[ir.Buffer], scratch: Iterable[ir.Buffer] = ()) -> set[ir.Leaf]:
@@ -57,7 +56,7 @@ def _flows(block: ir.Block) -> Iterator[tuple[list[Any], list[Any]]]:
                 yield _contents(a, b), [c.buffer]
             case ir.Reduce() | ir.Scan():
                 yield [*_contents(*op.srcs), *free_leaves((op.combiner,))], [dst.buffer for dst in op.dsts]
-            case WithAdjoint(inputs, outputs, _, arrays):
+            case ir.WithAdjoint(inputs, outputs, _, arrays):
                 written = [access.buffer for access in op.accesses() if access.writes and access.buffer in arrays]
                 yield [*_contents(*inputs), *arrays], [*(view.buffer for view in outputs), *written]
             case _:

@@ -10,13 +10,12 @@ from tilec.autodiff.effects import is_local, passes_gradient
 from tilec.autodiff.gradients import assign, each_element, gradient_name, new_buffer
 from tilec.autodiff.narrow import widened
 from tilec.autodiff.replay import needs_overwritten, replay
-from tilec.ir.adjoint import AdjointOperands, WithAdjoint
 
 if TYPE_CHECKING:
     from tilec.autodiff.sweep import Sweep
 
 
-def replay_and_save(sweep: Sweep, op: WithAdjoint) -> Callable[[], None]:
+def replay_and_save(sweep: Sweep, op: ir.WithAdjoint) -> Callable[[], None]:
     build, gradients = sweep.build, sweep.gradients
 
     def like(view: ir.View, name: str, initial: ir.View | int) -> ir.View:
@@ -47,7 +46,7 @@ def replay_and_save(sweep: Sweep, op: WithAdjoint) -> Callable[[], None]:
             for array, own in zip(op.arrays, kept, strict=True)
         )
         with build.collect() as ops:
-            op.adjoint(build, AdjointOperands(inputs, outputs, amounts, seeds, op.arrays, array_gradients))
+            op.adjoint(build, ir.AdjointOperands(inputs, outputs, amounts, seeds, op.arrays, array_gradients))
         wider = {
             given: own for given, own in zip(array_gradients, kept, strict=True) if given and own and given is not own
         }

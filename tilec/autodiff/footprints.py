@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tilec import ir
+from tilec.analysis.ranges import interval as interval
 from tilec.autodiff.effects import is_global, is_local
-from tilec.ir.facts import interval as interval
 
 Box = tuple[range, ...]
 Peek = Callable[[ir.Buffer, Sequence[int]], int | None]  # an element's present value, if it can be had

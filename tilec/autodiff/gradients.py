@@ -14,10 +14,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from tilec import ir
+from tilec.analysis.ranges import Facts
 from tilec.autodiff.effects import is_global, is_local
 from tilec.autodiff.ownership import one_per_block, one_per_point
 from tilec.autodiff.prune import is_whole
-from tilec.ir.facts import Facts
 
 LONGEST_UNROLL = 32
 

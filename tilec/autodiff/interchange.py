@@ -20,10 +20,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from tilec import ir
+from tilec.analysis.linear import Linear
 from tilec.autodiff.effects import is_global, is_tile
 from tilec.autodiff.ownership import is_made_of
-from tilec.ir.linear import Linear
-from tilec.ir.thread_ops import Query
 
 ROW, COLUMN, DEPTH = ir.Var("row"), ir.Var("column"), ir.Var("depth")
 TILE, THREADS = {ROW: 128, COLUMN: 256, DEPTH: 64}, 256
@@ -70,7 +69,7 @@ def interchanged(kernel: ir.Kernel, symbols: Collection[ir.Leaf]) -> tuple[list[
     cleared = dict.fromkeys(store.target.buffer for store in ir.find(tuple(reader.clears), ir.Store))
     if not made or not reader.loaded.union(cleared).isdisjoint(targets):
         return None
-    apart = [Query("disjoint", (target, other), ir.boolean) for target in targets for other in cleared]
+    apart = [ir.Query("disjoint", (target, other), ir.boolean) for target in targets for other in cleared]
     last = [kernel.replace(body=tuple(reader.clears), declared_bytes=0)] if cleared else []
     return [*(new for new, _ in made), *last], ir.all_of([*apart, *(condition for _, condition in made)])
 

@@ -15,10 +15,9 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from tilec import ir
+from tilec.analysis.uniformity import Uniformity
 from tilec.autodiff.gradients import assign, new_buffer
 from tilec.autodiff.replay import Visit, reading
-from tilec.ir.adjoint import AdjointOperands, WithAdjoint
-from tilec.ir.uniformity import Uniformity
 
 Extent = ir.Expr | ir.For | int  # a loop stands for the most passes that it makes
 
@@ -76,7 +75,7 @@ def reading_logs(block: ir.Block, logs: Collection[Log]) -> ir.Block:
             _move(build, lost, _bounded(view.replace(indices=indices)))
             with build.collect() as body:
                 _move(build, found, log.entry)
-            build.emit(WithAdjoint((lost,), (found,), tuple(body), adjoint=_pass_through))
+            build.emit(ir.WithAdjoint((lost,), (found,), tuple(body), adjoint=_pass_through))
             sources[view] = found
         build.emit(reading(op.map_blocks(lambda inner: reading_logs(inner, logs)), sources))
     return build.finish()
@@ -95,5 +94,5 @@ def _move(build: ir.Builder, target: ir.View, source: ir.View) -> None:
     build.copy(source, target) if target.shape else build.store(target, source.load())
 
 
-def _pass_through(build: ir.Builder, operands: AdjointOperands) -> None:
+def _pass_through(build: ir.Builder, operands: ir.AdjointOperands) -> None:
     assign(build, operands.input_gradients[0], operands.output_gradients[0])

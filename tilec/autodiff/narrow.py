@@ -12,11 +12,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from tilec import ir
+from tilec.analysis.ranges import Facts
 from tilec.autodiff.elementwise import add_rounded, at_every_index, clearing
 from tilec.autodiff.ownership import IsSteady, is_made_of, one_per_point, split_index
 from tilec.autodiff.replay import visits_in
 from tilec.diagnostics import Location
-from tilec.ir.facts import Facts
 
 
 def is_narrow(dtype: ir.DType) -> bool:

@@ -17,6 +17,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from tilec import ir
+from tilec.analysis.ranges import Facts
+from tilec.analysis.uniformity import Uniformity
 from tilec.autodiff.effects import (
     NO_GRADIENT,
     is_global,
@@ -27,9 +29,6 @@ from tilec.autodiff.effects import (
     written_by,
 )
 from tilec.autodiff.ownership import one_per_point
-from tilec.ir.adjoint import WithAdjoint
-from tilec.ir.facts import Facts
-from tilec.ir.uniformity import Uniformity
 
 LAZY = ("select", "and", "or")
 DIVISIONS = ("div", "rem", "floordiv", "floormod")
@@ -202,7 +201,7 @@ def _may_fault(exprs: list[ir.Expr]) -> bool:
 
 def _carried_elements(loop: ir.For) -> list[ir.View]:
     """The elements that a loop updates on every pass, where it touches nothing else of their tiles."""
-    is_plain = not any(op.collective or isinstance(op, WithAdjoint) for op in ir.ops_in(loop.body))
+    is_plain = not any(op.collective or isinstance(op, ir.WithAdjoint) for op in ir.ops_in(loop.body))
     if not is_plain or (ir.constant_of(loop.step) or 0) <= 0:
         return []
     changing = ir.defined_in((loop,)) | set(written_by(loop.body))

@@ -23,7 +23,6 @@ from tilec.autodiff.narrow import is_narrow
 from tilec.autodiff.program import differentiate
 from tilec.autodiff.replay import Overlap, Visit, overwritten_error, reading, visits_in
 from tilec.diagnostics import CompileError, Location
-from tilec.ir.adjoint import WithAdjoint
 
 
 class Sharing(NamedTuple):
@@ -116,7 +115,7 @@ class _Splitter:
                 self.place(visit, position)
         self.read_anywhere = [  # by a hand-written adjoint
             Visit(op, ir.Access(array[(0,) * len(array.shape)], ir.Mode.READ), ())
-            for op in ir.find(kernel.body, WithAdjoint)
+            for op in ir.find(kernel.body, ir.WithAdjoint)
             for array in op.arrays
         ]
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from tilec import ir
-from tilec.ir.facts import Facts, evaluate
-from tilec.ir.linear import Linear
+from tilec.analysis.linear import Linear
+from tilec.analysis.ranges import Facts, evaluate
 
 IsSteady = Callable[[ir.Leaf], bool]  # whether all who take part see the same value
 

@@ -21,7 +21,6 @@ from tilec.autodiff.prune import prune, raise_refusals
 from tilec.autodiff.replay import mark_lost_reads, replay
 from tilec.autodiff.sweep import Sweep
 from tilec.diagnostics import CompileError
-from tilec.ir.conditional import Conditional
 
 
 def differentiate(
@@ -61,7 +60,7 @@ def differentiate(
     if len(direct.kernels) == 1 and (found := interchanged(direct.kernels[0], symbols)):
         kernels, condition = found
         if condition != ir.FALSE and not added_to_often(kernels):
-            return Conditional.of(direct.replace(kernels=tuple(kernels)), condition, general)
+            return ir.Conditional.of(direct.replace(kernels=tuple(kernels)), condition, general)
     return general
 
 

@@ -13,7 +13,6 @@ from collections.abc import Iterable, Iterator
 from tilec import ir
 from tilec.autodiff.effects import is_local, is_tile
 from tilec.autodiff.replay import REFUSAL
-from tilec.ir.adjoint import WithAdjoint
 
 Live = frozenset[ir.Leaf]
 
@@ -50,7 +49,7 @@ class _Pruner:
         match op:
             case ir.Alloc(buffer):
                 return (op,) if buffer in self.touched else (), live - {buffer}
-            case WithAdjoint():
+            case ir.WithAdjoint():
                 return self.block(op.body, live)
             case ir.If():
                 (then, if_true), (otherwise, if_false) = (self.block(branch, live) for branch in op.blocks)

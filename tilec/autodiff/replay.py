@@ -14,18 +14,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec import ir
+from tilec.analysis.linear import Linear
+from tilec.analysis.ranges import Facts
+from tilec.analysis.uniformity import Uniformity
 from tilec.autodiff.effects import is_global
 from tilec.diagnostics import CompileError, Location
-from tilec.ir.adjoint import WithAdjoint
-from tilec.ir.facts import Facts
-from tilec.ir.linear import Linear
-from tilec.ir.ops import OpT
-from tilec.ir.uniformity import Uniformity
 
 REFUSAL = "refusal"
 
 
-def refused(op: OpT, message: str, hint: str) -> OpT:
+def refused(op: ir.OpT, message: str, hint: str) -> ir.OpT:
     return op.replace(annotations={**op.annotations, REFUSAL: CompileError(message, op.location, hint=hint)})
 
 
@@ -34,7 +32,7 @@ def overwritten_error(name: str, location: Location | None) -> CompileError:
     return CompileError(message, location, hint="write the new values to another array")
 
 
-def needs_overwritten(op: OpT, buffer: ir.Buffer) -> OpT:
+def needs_overwritten(op: ir.OpT, buffer: ir.Buffer) -> ir.OpT:
     return op.replace(annotations={**op.annotations, REFUSAL: overwritten_error(buffer.name, op.location)})
 
 
@@ -42,7 +40,7 @@ def replay(block: ir.Block, kept: Collection[ir.Buffer] = ()) -> ir.Block:
     """The block without its writes to global buffers, apart from those to `kept`."""
     ops: list[ir.Op] = []
     for op in block:
-        if isinstance(op, WithAdjoint):
+        if isinstance(op, ir.WithAdjoint):
             ops += replay(op.body, kept)
             continue
         if isinstance(op, ir.Atomic) and op.result is not None:

@@ -19,14 +19,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from tilec import ir
+from tilec.analysis.uniformity import Uniformity
 from tilec.autodiff import custom, folds, loops, parallel, scalars, tiles
 from tilec.autodiff.effects import free_leaves, is_global, is_local, is_tile, read_by, written_by
 from tilec.autodiff.gradients import Gradients, assign
 from tilec.autodiff.prune import raise_refusals
 from tilec.autodiff.replay import refused, replay
 from tilec.diagnostics import CompileError
-from tilec.ir.adjoint import WithAdjoint
-from tilec.ir.uniformity import Uniformity
 
 Step = Callable[[], None]
 Later = frozenset[ir.Buffer]  # the buffers that change between a point of the forward half and the same point back
@@ -103,7 +102,7 @@ class Sweep:
                 return lambda: self.build.emit(ir.Barrier())
             case ir.If():
                 return self.branch(op, later)
-            case WithAdjoint():
+            case ir.WithAdjoint():
                 return custom.replay_and_save(self, op)
         if statement := STATEMENTS.get(type(op)):
             self.build.emit(*replay((op,)))
@@ -116,7 +115,7 @@ class Sweep:
         return self.using(copies, lambda: REREADING[type(op)](self, op))
 
     def check(self, op: ir.Op) -> None:
-        if type(op) not in (*STATEMENTS, *REREADING, ir.Barrier, ir.If, ir.While, WithAdjoint):
+        if type(op) not in (*STATEMENTS, *REREADING, ir.Barrier, ir.If, ir.While, ir.WithAdjoint):
             raise CompileError(f"{type(op).__name__} has no gradient", op.location)
         views = [access.view for access in op.own_accesses()]
         if not self.gradients.active.isdisjoint(ir.find(tuple(view.padding for view in views), ir.Leaf)):

@@ -15,12 +15,10 @@ from tilec.codegen import emit
 from tilec.codegen.checks import with_checked_indices
 from tilec.codegen.names import identifier
 from tilec.diagnostics import CompileError, Location
-from tilec.ir.conditional import Conditional
-from tilec.ir.thread_ops import TensorMap
-from tilec.passes import PASS_NAMES, run_passes
-from tilec.passes.shared_memory import SharedMemoryError, shared_bytes, shared_tiles
-from tilec.passes.target import Target
+from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared_tiles
+from tilec.pipeline import PASS_NAMES, run_passes
 from tilec.runtime.parameters import MAX_PARAMETER_BYTES, parameter_bytes
+from tilec.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ def plan_variants(
 ) -> Iterator[PlannedVariant]:
     """The variant for the usual arguments, and then, if that assumes anything, the one for any."""
     ir.verify(program)
-    if isinstance(program, Conditional):
+    if isinstance(program, ir.Conditional):
         with contextlib.suppress(SharedMemoryError):  # it is only a quicker way
             yield _plan(Symbols(program), _target(program, arch, True, max_shared_bytes), sanitized, explained)
         program = program.otherwise
@@ -75,7 +73,7 @@ def _target(program: ir.Program, arch: str, specialised: bool, budget: int | Non
 
 def _plan(symbols: Symbols, target: Target, sanitized: bool = False, explained: bool = False) -> PlannedVariant:
     program, launches, sources = symbols.program, [], []
-    requires = [symbols.expression(program.only_if)] if isinstance(program, Conditional) else []
+    requires = [symbols.expression(program.only_if)] if isinstance(program, ir.Conditional) else []
     files: dict[str, str] = {}
     for number, original in enumerate(program.kernels):
         stages = run_passes(original, target)
@@ -90,8 +88,7 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool = False, explained: 
             symbol,
             _notes(program, kernel, target),
             symbols.written(original),
-            not target.specialised,
-            target.is_hopper,
+            target.generation.name,
         )
         launch = _launch(kernel, symbol, source.params, symbols)
         _check_parameters(launch, kernel.location or program.location)
@@ -129,10 +126,10 @@ def _notes(program: ir.Program, kernel: ir.Kernel, target: Target) -> list[str]:
 
 
 def _launch(kernel: ir.Kernel, symbol: str, params: list[Any], symbols: Symbols) -> dict[str, Any]:
-    maps = [param for param in params if isinstance(param, TensorMap)]
+    maps = [param for param in params if isinstance(param, ir.TensorMap)]
 
     def argument(param: Any) -> dict[str, Any]:
-        if isinstance(param, TensorMap):
+        if isinstance(param, ir.TensorMap):
             return {"type": "tensor_map", "value": maps.index(param)}
         if isinstance(param, ir.Buffer):
             return {"type": "pointer", "value": ["address", param.name]}
@@ -163,6 +160,6 @@ def _launch(kernel: ir.Kernel, symbol: str, params: list[Any], symbols: Symbols)
     }
 
 
-def _tensor_map(item: TensorMap) -> dict[str, Any]:
+def _tensor_map(item: ir.TensorMap) -> dict[str, Any]:
     entry = {"array": item.buffer.name, "box": list(item.box), "swizzle": item.swizzle}
     return entry | {"adds": item.buffer.dtype.name} if item.adds else entry

@@ -10,16 +10,14 @@ from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import Location
-from tilec.ir.schedule import Fetch, Open, Role, StagedStore
-from tilec.passes import PASS_NAMES
 from tilec.passes.missed import missed_fast_paths
-from tilec.passes.shared_memory import find_lives
-from tilec.passes.target import Target
+from tilec.passes.sync.allocation import find_lives
+from tilec.pipeline import PASS_NAMES
+from tilec.targets.target import Target
 
 Note = tuple[Location | None, str]
 Stages = Mapping[str, ir.Kernel]  # the kernel after each pass
 LONGEST_QUOTE = 100
-ENGINES = {"tma": "TMA", "cp.async": "cp.async"}
 _VECTOR = re.compile(r"tc::(load|store)(?:_if|_some)?<(\d+)>")
 
 
@@ -58,7 +56,7 @@ def _over_time(kernel: ir.Kernel) -> dict[str, Any]:
         for tile in live:
             lifetimes.setdefault(tile, [len(timeline) - 1, 0])[1] = len(timeline) - 1
 
-    depths = {view.buffer: op.pipeline.depth for op in ir.find(kernel.body, Open) for view in op.tiles}
+    depths = {view.buffer: op.pipeline.depth for op in ir.find(kernel.body, ir.Open) for view in op.tiles}
     buffers = [
         {
             "name": tile.name,
@@ -80,7 +78,7 @@ def _moments(block: ir.Block, clock: Iterator[int]) -> Iterator[tuple[int, Locat
     for op in block:
         position = next(clock)
         is_shared = any(access.buffer.scope is ir.Scope.SHARED for access in op.own_accesses())
-        if is_shared and op.location and not isinstance(op, Open):
+        if is_shared and op.location and not isinstance(op, ir.Open):
             yield position, op.location
         for inner in op.blocks:
             yield from _moments(inner, clock)
@@ -90,17 +88,16 @@ def _moments(block: ir.Block, clock: Iterator[int]) -> Iterator[tuple[int, Locat
 def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
     for op in ir.ops_in(kernel.body):
         match op:
-            case Role():
+            case ir.Role():
                 registers = f" with {op.registers} registers each" if op.registers else ""
                 yield op.location, f"a {op.name} role of {op.count} threads{registers}"
             case ir.Gemm():
                 yield op.location, _product(op)
-            case Fetch():
-                engine = ENGINES.get(op.engine or op.pipeline.engine, "a role")
+            case ir.Fetch():
                 ring = f" into a ring of {op.pipeline.depth} stages" * (op.pipeline.depth > 1)
                 pair = ", for two blocks at once" * (op.common != ir.FALSE)
-                yield op.location, f"{engine} loads `{op.src.buffer.name}`{ring}{pair}"
-            case StagedStore():
+                yield op.location, f"{op.engine} loads `{op.src.buffer.name}`{ring}{pair}"
+            case ir.StagedStore():
                 verb = "adds to" if op.adds else "stores"
                 yield op.location, f"TMA {verb} `{op.dst.buffer.name}`, through `{op.staging.name}`"
             case ir.Barrier() if op.location:
@@ -120,11 +117,11 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
 
 
 def _product(gemm: ir.Gemm) -> str:
-    plan = gemm.plan
-    if plan.instruction == "fma":
+    plan = gemm.planned
+    if plan.instruction.is_scalar:
         return f"fma in {plan.dtype}, on {plan.part[0]}x{plan.part[1]} results in each thread"
-    width, workers = (plan.width, "warpgroup") if plan.instruction == "wgmma" else (8, "warp")
-    name = f"{plan.instruction} m{plan.slab}n{width}k{plan.step} {'tf32' if plan.dtype is ir.f32 else plan.dtype}"
-    from_registers = plan.instruction == "wgmma" and gemm.a.buffer.scope is not ir.Scope.SHARED
+    width, workers = plan.width, "warpgroup" if plan.instruction.is_async else "warp"
+    name = f"{plan.instruction.name} m{plan.slab}n{width}k{plan.step} {'tf32' if plan.dtype is ir.f32 else plan.dtype}"
+    from_registers = plan.instruction.is_async and gemm.a.buffer.scope is not ir.Scope.SHARED
     details = [f"{plan.rows}x{plan.columns} {workers}s", *["fed from registers"] * from_registers]
     return ", ".join([name, *details, *["asynchronous"] * plan.asynchronous])

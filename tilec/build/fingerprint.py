@@ -14,6 +14,8 @@ from typing import Any
 from tilec import ir
 from tilec.diagnostics import Location
 
+_ZERO = ir.const(0)
+
 
 def fingerprint(program: ir.Program) -> str:
     """It covers every field of every node but source positions and documentation."""
@@ -44,13 +46,30 @@ def fingerprint(program: ir.Program) -> str:
         return f"{len(leaves)} {describe_fields(node)}"
 
     def describe_fields(value: Any) -> str:
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        if isinstance(value, ir.Kernel):  # these two follow from the parameters
-            fields["requires"] = ()
-            del fields["sizes"]
-        if isinstance(value, ir.Program):  # and this from its kernels
-            del fields["apart"]
-        return type(value).__name__ + describe(list(fields.values()))
+        return type(value).__name__ + describe(_fields(value))
 
     program = program.replace(doc="")
     return describe(program)
+
+
+def _fields(value: Any) -> list[Any]:
+    """Its fields as the digest's format has them. What passes set is spelt as it stands before any has run."""
+    match value:
+        case ir.Kernel():
+            written = ("name", "grid", "blocks", "block_dim", "body", "declared_bytes", "asked_block_dim", "convergent")
+            unset = (0, 0, 0, False, _ZERO, False, False, (), ())
+            return [*(getattr(value, name) for name in written), None, value.annotations, *unset]
+        case ir.Buffer():
+            declared = (value.name, value.dtype, value.shape, value.scope, None, value.strides, value.absolute)
+            return [*declared, 0, value.layout, 0, 0, 0]
+        case ir.Pipeline():
+            return [value.name, value.depth, "role", False]
+        case ir.DType():
+            return [value.name, value.kind, value.size, value.cuda]
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, ir.Program):  # this follows from its kernels
+        del fields["apart"]
+    if isinstance(value, ir.Op):
+        fields = {name: held for name, held in fields.items() if name not in value.marks}
+        fields["annotations"] = {**value.annotations, **{name: mark for name, mark in value.marks.items() if mark}}
+    return list(fields.values())

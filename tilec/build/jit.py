@@ -8,7 +8,6 @@ import os
 import threading
 from collections.abc import Iterator
 
-from tilec.architectures import with_all_features
 from tilec.build import recording
 from tilec.build.compile import PlannedVariant, describe_params, plan_variants
 from tilec.emulator.function import is_sanitizing
@@ -18,6 +17,7 @@ from tilec.runtime.device import binary_kind
 from tilec.runtime.package import check_rank
 from tilec.runtime.plan import describe_code
 from tilec.runtime.selection import device_for_dialect, setting
+from tilec.targets.architectures import with_all_features
 from tilec.toolchain.nvrtc import compile_cuda
 
 

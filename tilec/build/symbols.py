@@ -7,7 +7,6 @@ from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import UnsupportedError
-from tilec.ir.thread_ops import Query
 from tilec.runtime.dtypes import integer_range
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "floormod": "%", "min": "min", "max": "max"}
@@ -88,7 +87,7 @@ class Symbols:
                 return value
             case ir.Var(name):
                 return name
-            case Query(name, buffers):
+            case ir.Query(name, buffers):
                 return [name, *(buffer.name for buffer in buffers)]
             case ir.Call("cast", (value,), dtype) if dtype.is_integer and not value.dtype.is_float:
                 if dtype.size >= 4:  # sizes are worked out exactly

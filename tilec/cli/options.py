@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from tilec.architectures import with_all_features
 from tilec.build.exports import DEFAULT_BLOCK_DIM, MAX_BLOCK_DIM
+from tilec.targets.architectures import with_all_features
 
 DEFAULT_ARCHS = ("sm_80", "sm_90a")
 

@@ -36,7 +36,7 @@ def show(source: Path, names: Sequence[str], after: str | None, arch: str, block
     """
     from tilec.build import compile
     from tilec.build.kernels import Problems, valid_forms
-    from tilec.passes import PASS_NAMES
+    from tilec.pipeline import PASS_NAMES
 
     with common.reporting_errors():
         arch = checked_archs([arch], None)[-1]

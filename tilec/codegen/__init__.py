@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 
 import jinja2
 
+from tilec import ir
 from tilec.codegen.names import Names
 from tilec.codegen.statements import Statements, comment, wrapped
-from tilec.ir import THREAD, Buffer, Intrinsic, Kernel, Leaf, Scope, Var, View, defined_in, find
-from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE, TensorMap
 from tilec.toolchain.paths import TEMPLATES
 
 _ORDERS_MEMORY = re.compile(
@@ -22,31 +22,31 @@ _ORDERS_MEMORY = re.compile(
 @dataclass(frozen=True)
 class Source:
     text: str
-    params: list[Buffer | Var | TensorMap]
+    params: list[ir.Buffer | ir.Var | ir.TensorMap]
     files: dict[str, str]  # the path of each Python file that the comments quote, by base name
 
 
-def emit(kernel: Kernel, symbol: str, notes: list[str], written: set[str], may_alias: bool, is_hopper: bool) -> Source:
+def emit(kernel: ir.Kernel, symbol: str, notes: list[str], written: set[str], generation: str) -> Source:
     """`written` names the arrays that the kernel stores to; `notes` become the file's opening comment."""
     names = Names()
-    names.fix(GRID_SIZE, "int(gridDim.x)")
-    for index in BLOCK_INDEX:
+    names.fix(ir.GRID_SIZE, "int(gridDim.x)")
+    for index in ir.BLOCK_INDEX:
         names.fix(index, f"int({index.name})")
 
     params = _params(kernel)
-    restricted = set() if may_alias or kernel.starts_early else _restricted(kernel, written)
+    restricted = set() if kernel.starts_early else _restricted(kernel, written)
     declarations, body = [_declare(param, names, written, restricted) for param in params], kernel.body
-    thread = names.declare(THREAD, "thread") if THREAD in find(body, Var) else None
+    thread = names.declare(ir.THREAD, "thread") if ir.THREAD in ir.find(body, ir.Var) else None
     statements = Statements(names)
     lines = [part for line in statements.block(body) for part in wrapped(line)]
-    shapes = (re.match(r"tc::hw::wgmma_\w+<tc::(\w+), (\d+)", op.function) for op in find(body, Intrinsic))
+    shapes = (re.match(r"tc::hw::wgmma_\w+<tc::(\w+), (\d+)", op.function) for op in ir.find(body, ir.Intrinsic))
     text = _template().render(
         notes=[comment(note) for note in notes],
         wgmma_shapes=list(dict.fromkeys(shape.groups() for shape in shapes if shape)),
         launch_bounds=[kernel.threads, *([kernel.blocks_per_sm] if kernel.blocks_per_sm else [])],
         is_paired=kernel.is_paired,
         symbol=symbol,
-        generation="sm_90a" if is_hopper else "sm_80",
+        generation=generation,
         params=declarations,
         thread=thread,
         lines=lines,
@@ -61,32 +61,38 @@ def _template() -> jinja2.Template:
     return environment.get_template("kernel.cu.j2")
 
 
-def _params(kernel: Kernel) -> list[Buffer | Var | TensorMap]:
+def _params(kernel: ir.Kernel) -> list[ir.Buffer | ir.Var | ir.TensorMap]:
     """What the body uses and does not define: tensor maps, then arrays, then numbers."""
-    known: set[Leaf] = {THREAD, GRID_SIZE, *BLOCK_INDEX, *defined_in(kernel.body)}
-    buffers = dict.fromkeys(view.buffer for view in find(kernel.body, View))
-    arrays = [buffer for buffer in buffers if buffer.scope is Scope.GLOBAL and not buffer.absolute]
-    variables = dict.fromkeys(find((tuple(array.strides for array in arrays), kernel.body), Var))
-    return [*dict.fromkeys(find(kernel.body, TensorMap)), *arrays, *(var for var in variables if var not in known)]
+    known: set[ir.Leaf] = {ir.THREAD, ir.GRID_SIZE, *ir.BLOCK_INDEX, *ir.defined_in(kernel.body)}
+    buffers = dict.fromkeys(view.buffer for view in ir.find(kernel.body, ir.View))
+    arrays = [buffer for buffer in buffers if buffer.scope is ir.Scope.GLOBAL and not buffer.absolute]
+    variables = dict.fromkeys(ir.find((tuple(array.strides for array in arrays), kernel.body), ir.Var))
+    return [
+        *dict.fromkeys(ir.find(kernel.body, ir.TensorMap)),
+        *arrays,
+        *(var for var in variables if var not in known),
+    ]
 
 
-def _restricted(kernel: Kernel, written: set[str]) -> set[str]:
-    """The arrays to mark `__restrict__`, given that none overlap.
+def _restricted(kernel: ir.Kernel, written: set[str]) -> set[str]:
+    """The arrays to mark `__restrict__`: those that have an alias group to themselves.
 
     The compiler takes that to exclude other threads too, and moves accesses across barriers. Here it would load
     `x[0]` first, so an array that is written goes unmarked wherever threads wait for each other:
 
         if (thread == 0) x[0] = v;  sync_block();  y[thread] = x[0];
     """
-    meets = any(_ORDERS_MEMORY.search(op.function) for op in find(kernel.body, Intrinsic))
-    arrays = {view.buffer.name for view in find(kernel.body, View)}
+    meets = any(_ORDERS_MEMORY.search(op.function) for op in ir.find(kernel.body, ir.Intrinsic))
+    buffers = {view.buffer for view in ir.find(kernel.body, ir.View)}
+    sizes = Counter(buffer.memory for buffer in buffers)
+    arrays = {buffer.name for buffer in buffers if buffer.alias_group and sizes[buffer.memory] == 1}
     return arrays - written if meets else arrays
 
 
-def _declare(param: Buffer | Var | TensorMap, names: Names, written: set[str], restricted: set[str]) -> str:
-    if isinstance(param, TensorMap):
+def _declare(param: ir.Buffer | ir.Var | ir.TensorMap, names: Names, written: set[str], restricted: set[str]) -> str:
+    if isinstance(param, ir.TensorMap):
         return f"const __grid_constant__ tc::TensorMap {names.declare(param, f'{param.buffer.name}_map')}"
-    if isinstance(param, Var):
+    if isinstance(param, ir.Var):
         return f"{param.dtype.cuda} {names.declare(param, param.name)}"
     qualifier, restrict = "const " * (param.name not in written), " __restrict__" * (param.name in restricted)
     return f"{qualifier}{param.dtype.cuda}*{restrict} {names.declare(param, param.name)}"

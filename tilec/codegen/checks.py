@@ -9,48 +9,47 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tilec.ir import Atomic, DType, Expr, Intrinsic, Kernel, Load, Scope, Store, View, as_expr, rewrite
-from tilec.ir.facts import Facts
-from tilec.ir.thread_ops import Address
+from tilec import ir
+from tilec.analysis.ranges import Facts
 
 UNGUARDED_MOVES = ("tc::load<", "tc::store<")  # the other moves take addresses that they may not use
 
 
 @dataclass(frozen=True)
-class CheckedIndex(Expr):
-    index: Expr
-    extent: Expr
+class CheckedIndex(ir.Expr):
+    index: ir.Expr
+    extent: ir.Expr
     array: str
     axis: int
 
     @property
-    def dtype(self) -> DType:  # type: ignore[override]
+    def dtype(self) -> ir.DType:  # type: ignore[override]
         return self.index.dtype
 
 
-def with_checked_indices(kernel: Kernel) -> Kernel:
+def with_checked_indices(kernel: ir.Kernel) -> ir.Kernel:
     """x[i, j]      =>      x[check::index(i, m, "x", 0), check::index(j, n, "x", 1)]"""
     facts = Facts(kernel)
 
     def check(node: Any) -> Any:
-        if isinstance(node, Load):
-            return Load(_checked(node.source, facts))
-        if isinstance(node, Store | Atomic):
+        if isinstance(node, ir.Load):
+            return ir.Load(_checked(node.source, facts))
+        if isinstance(node, ir.Store | ir.Atomic):
             return node.replace(target=_checked(node.target, facts))
-        if isinstance(node, Intrinsic) and node.function.startswith(UNGUARDED_MOVES):
-            return node.replace(args=tuple(Address(_checked(address.element, facts)) for address in node.args))
+        if isinstance(node, ir.Intrinsic) and node.function.startswith(UNGUARDED_MOVES):
+            return node.replace(args=tuple(ir.Address(_checked(address.element, facts)) for address in node.args))
         return node
 
-    return kernel.with_body(rewrite(kernel.body, check))
+    return kernel.with_body(ir.rewrite(kernel.body, check))
 
 
-def _checked(element: View, facts: Facts) -> View:
+def _checked(element: ir.View, facts: Facts) -> ir.View:
     array = element.buffer
-    if array.scope is Scope.SHARED or array.absolute:  # a shared tile checks its own
+    if array.scope is ir.Scope.SHARED or array.absolute:  # a shared tile checks its own
         return element
     indices = list(element.indices)
-    for axis, extent in enumerate(map(as_expr, array.shape)):
+    for axis, extent in enumerate(map(ir.as_expr, array.shape)):
         low, high = facts.bounds(indices[axis])
-        if array.scope is Scope.GLOBAL or low < 0 or high >= facts.bounds(extent)[0]:
+        if array.scope is ir.Scope.GLOBAL or low < 0 or high >= facts.bounds(extent)[0]:
             indices[axis] = CheckedIndex(indices[axis], extent, array.name, axis)
     return element.replace(indices=tuple(indices))

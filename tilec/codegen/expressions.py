@@ -7,38 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from tilec import ir
 from tilec.codegen.checks import CheckedIndex
 from tilec.codegen.names import Names
-from tilec.ir import (
-    PRIMITIVES,
-    Call,
-    Const,
-    DType,
-    Expr,
-    Load,
-    Scope,
-    View,
-    boolean,
-    call,
-    cast,
-    const,
-    constant_of,
-    f32,
-    f64,
-    i16,
-    i32,
-    i64,
-    u16,
-    u32,
-    u64,
-)
-from tilec.ir.expr import as_ceil_div, is_modular, is_wrap
-from tilec.ir.thread_ops import Address, Apply
 
 ATOM, UNARY, CONDITIONAL = 15, 14, 2
 PRECEDENCE = {"*": 13, "/": 13, "%": 13, "+": 12, "-": 12, "<<": 11, ">>": 11, "<": 9, "<=": 9, ">": 9, ">=": 9}
 PRECEDENCE |= {"==": 9, "!=": 9, "&": 7, "^": 6, "|": 5, "&&": 4, "||": 3}
-SUFFIXES = {i32: "", u32: "u", i64: "ll", u64: "ull"}
+SUFFIXES = {ir.i32: "", ir.u32: "u", ir.i64: "ll", ir.u64: "ull"}
 Text = tuple[str, int]  # and the precedence of its outermost operator
 
 
@@ -55,56 +31,56 @@ class Expressions:
             function, args = self(args[0]) + function, args[1:]
         return f"{function}({', '.join(map(self, args))})"
 
-    def element(self, view: View) -> str:
+    def element(self, view: ir.View) -> str:
         if view.buffer.absolute:
             return f"tc::at_address<{view.dtype.cuda}>({self(offset_of(view) * view.dtype.size)})"
         name = self.names[view.buffer]
-        if view.buffer.scope is Scope.SHARED:
+        if view.buffer.scope is ir.Scope.SHARED:
             return self.call(name, view.indices)
-        if view.buffer.scope is Scope.GLOBAL:
+        if view.buffer.scope is ir.Scope.GLOBAL:
             return f"{name}[{self(offset_of(view))}]"
         return name + "".join(f"[{self(index)}]" for index in view.indices)
 
     def _text(self, item: Any) -> Text:
         match item:
-            case Const():
+            case ir.Const():
                 return literal(item)
-            case Load():
+            case ir.Load():
                 return self.element(item.source), ATOM
-            case Address():
+            case ir.Address():
                 return f"&{self.element(item.element)}", UNARY
             case CheckedIndex(index, extent, array, axis):
                 return f"tc::check::index({self(index)}, {self(extent)}, {string_literal(array)}, {axis})", ATOM
-            case Apply():
+            case ir.Apply():
                 return self.call(item.function, item.args), ATOM
-            case Call("cast" | "bitcast", (value,), dtype) if dtype is i16 and value.dtype.is_integer:
+            case ir.Call("cast" | "bitcast", (value,), dtype) if dtype is ir.i16 and value.dtype.is_integer:
                 return self.call("tc::wrap16", (value,)), ATOM
-            case Call("cast", (value,), dtype):
+            case ir.Call("cast", (value,), dtype):
                 return self.call(_cast_function(value.dtype, dtype), (value,)), ATOM
-            case Call("wrap", (value,), dtype):
-                return self._text(cast(_unsigned(value), dtype) if is_modular(value) else value)
-            case Call("mul", args, dtype) if dtype is u16:  # C++ would multiply them as ints, which may overflow
-                return self._text(cast(cast(args[0], u32) * cast(args[1], u32), u16))
-            case Call("lt" | "le" | "gt" | "ge", args) if any(map(_steps_from_wrap, args)):
-                return self._text(item.replace(args=tuple(call("wrap", arg) for arg in args)))
-            case Call("bitcast", args, dtype):
+            case ir.Call("wrap", (value,), dtype):
+                return self._text(ir.cast(_unsigned(value), dtype) if ir.is_modular(value) else value)
+            case ir.Call("mul", args, dtype) if dtype is ir.u16:  # C++ would multiply them as ints, which may overflow
+                return self._text(ir.cast(ir.cast(args[0], ir.u32) * ir.cast(args[1], ir.u32), ir.u16))
+            case ir.Call("lt" | "le" | "gt" | "ge", args) if any(map(_steps_from_wrap, args)):
+                return self._text(item.replace(args=tuple(ir.call("wrap", arg) for arg in args)))
+            case ir.Call("bitcast", args, dtype):
                 return self.call(f"tc::bit_cast<{dtype.cuda}>", args), ATOM
-            case Call("floordiv") if tiling := as_ceil_div(item):
+            case ir.Call("floordiv") if tiling := ir.as_ceil_div(item):
                 return self.call("tc::ceil_div", (tiling[0], item.args[1])), ATOM
-            case Call("select", args):
+            case ir.Call("select", args):
                 test, first, second = (self(arg, CONDITIONAL + 1) for arg in args)
                 return f"{test} ? {first} : {second}", CONDITIONAL
-            case Call():
+            case ir.Call():
                 text, precedence = self._primitive(item)
-                if item.dtype is i16:
+                if item.dtype is ir.i16:
                     return f"tc::wrap16({text})", ATOM
                 is_promoted = precedence < ATOM and item.dtype.size < 4 and not item.dtype.is_float
-                is_promoted &= item.dtype is not boolean or item.name.startswith("bit")
+                is_promoted &= item.dtype is not ir.boolean or item.name.startswith("bit")
                 return (f"{item.dtype.cuda}({text})", ATOM) if is_promoted else (text, precedence)
         return self.names[item], ATOM
 
-    def _primitive(self, call: Call) -> Text:
-        spelling = _operator(call) or PRIMITIVES[call.name].cuda
+    def _primitive(self, call: ir.Call) -> Text:
+        spelling = _operator(call) or ir.PRIMITIVES[call.name].cuda
         if spelling.startswith("tc::"):
             return self.call(spelling, call.args), ATOM
         if len(call.args) == 1:
@@ -116,33 +92,35 @@ class Expressions:
         return f"{left} {spelling} {right}", precedence
 
 
-def _unsigned(expr: Expr) -> Expr:
+def _unsigned(expr: ir.Expr) -> ir.Expr:
     """The same bits, by arithmetic whose overflow C++ defines."""
-    if is_wrap(expr):
+    if ir.is_wrap(expr):
         return _unsigned(expr.args[0])
-    if is_modular(expr):
-        return call(expr.name, *map(_unsigned, expr.args))
-    return cast(expr, u32 if expr.dtype is i32 else u64)
+    if ir.is_modular(expr):
+        return ir.call(expr.name, *map(_unsigned, expr.args))
+    return ir.cast(expr, ir.u32 if expr.dtype is ir.i32 else ir.u64)
 
 
-def _steps_from_wrap(expr: Expr) -> bool:
+def _steps_from_wrap(expr: ir.Expr) -> bool:
     """An index such as `wrap(start) + i` is out of range if the sum overflows, and its check has to see that."""
-    if isinstance(expr, Call) and expr.name in ("add", "sub"):
-        return any(is_wrap(arg) or _steps_from_wrap(arg) for arg in expr.args)
+    if isinstance(expr, ir.Call) and expr.name in ("add", "sub"):
+        return any(ir.is_wrap(arg) or _steps_from_wrap(arg) for arg in expr.args)
     return False
 
 
-def offset_of(element: View) -> Expr:
+def offset_of(element: ir.View) -> ir.Expr:
     """In elements, from the start of a global array."""
     strides = element.buffer.strides
-    dtype = i64 if any(value.dtype is i64 for value in (*strides, *element.indices)) else i32
-    terms = (cast(index, dtype) * cast(stride, dtype) for index, stride in zip(element.indices, strides, strict=True))
-    return sum(terms, start=const(0, dtype))
+    dtype = ir.i64 if any(value.dtype is ir.i64 for value in (*strides, *element.indices)) else ir.i32
+    terms = (
+        ir.cast(index, dtype) * ir.cast(stride, dtype) for index, stride in zip(element.indices, strides, strict=True)
+    )
+    return sum(terms, start=ir.const(0, dtype))
 
 
-def literal(constant: Const) -> Text:
+def literal(constant: ir.Const) -> Text:
     value, dtype = constant.value, constant.dtype
-    if dtype is boolean:
+    if dtype is ir.boolean:
         return str(value).lower(), ATOM
     if dtype.is_integer and dtype not in SUFFIXES:
         return f"{dtype.cuda}({value})", ATOM
@@ -154,10 +132,10 @@ def literal(constant: Const) -> Text:
         text = f"tc::flip_sign({text})" if math.copysign(1, value) < 0 else text
     elif math.isinf(value):
         text = f"{'-' * (value < 0)}tc::infinity<{dtype.cuda}>()"
-    elif dtype is f64:
+    elif dtype is ir.f64:
         text = repr(value)
     else:
-        text = f"{np.float32(value)!s}f" if dtype is f32 else f"tc::cast<{dtype.cuda}>({np.float32(value)!s}f)"
+        text = f"{np.float32(value)!s}f" if dtype is ir.f32 else f"tc::cast<{dtype.cuda}>({np.float32(value)!s}f)"
     return text, UNARY if text.startswith("-") else ATOM
 
 
@@ -167,9 +145,9 @@ def string_literal(text: str) -> str:
     return f'"{"".join(characters)}"'
 
 
-def _operator(call: Call) -> str | None:
+def _operator(call: ir.Call) -> str | None:
     """C++'s own operator, where it can't trap or be undefined."""
-    amount = constant_of(call.args[-1])
+    amount = ir.constant_of(call.args[-1])
     if call.name == "div" and call.dtype.is_float:
         return "/"
     if not call.dtype.is_integer or amount is None:
@@ -177,6 +155,6 @@ def _operator(call: Call) -> str | None:
     return {"shl": "<<", "shr": ">>"}.get(call.name) if 0 <= amount < 8 * call.dtype.size - 1 else None
 
 
-def _cast_function(source: DType, result: DType) -> str:
+def _cast_function(source: ir.DType, result: ir.DType) -> str:
     is_narrow = any(dtype.is_float and dtype.size < 4 for dtype in (source, result))
     return f"tc::cast<{result.cuda}>" if is_narrow or (source.is_float and result.is_integer) else result.cuda

@@ -6,32 +6,10 @@ import os
 import textwrap
 from collections.abc import Iterator
 
+from tilec import ir
 from tilec.codegen.expressions import CONDITIONAL, Expressions, string_literal
 from tilec.codegen.names import Names
 from tilec.diagnostics import InternalError, Location
-from tilec.ir import (
-    Alloc,
-    Atomic,
-    Block,
-    Buffer,
-    Call,
-    Const,
-    Expr,
-    For,
-    If,
-    Intrinsic,
-    Let,
-    Load,
-    Op,
-    Print,
-    Scope,
-    Store,
-    Var,
-    While,
-    constant_of,
-)
-from tilec.ir.schedule import Pipeline
-from tilec.ir.thread_ops import Address, Declare
 
 COMPOUND = {"add": "+=", "sub": "-=", "mul": "*="}
 LONGEST_QUOTE, LONGEST_LINE = 100, 118
@@ -43,14 +21,14 @@ class Statements:
         self.quoted: tuple[str, int] | None = None
         self.files: dict[str, str] = {}  # each quoted file's path, by its base name
 
-    def block(self, block: Block) -> Iterator[str]:
+    def block(self, block: ir.Block) -> Iterator[str]:
         position = 0
         while position < len(block):
             op, following = block[position], block[position + 1 : position + 2]
             if quote := self._quote(op.location):
                 yield from ["", quote] if position else [quote]
             if (initial := _initial_value(op, following)) is not None:
-                assert isinstance(op, Alloc)
+                assert isinstance(op, ir.Alloc)
                 value = self.text(initial)
                 yield f"{op.buffer.dtype.cuda} {self.names.declare(op.buffer, op.buffer.name)} = {value};"
                 position += 1
@@ -65,43 +43,45 @@ class Statements:
         self.files[name] = location.file
         return comment(f"{name}:{location.line}: {location.text.strip()[:LONGEST_QUOTE]}")
 
-    def _braced(self, block: Block) -> list[str]:
+    def _braced(self, block: ir.Block) -> list[str]:
         with self.names.block():
             return [f"  {line}" if line and not line.startswith("#") else line for line in self.block(block)]
 
-    def _op(self, op: Op) -> Iterator[str]:
+    def _op(self, op: ir.Op) -> Iterator[str]:
         text = self.text
         match op:
-            case Alloc(buffer):
+            case ir.Alloc(buffer):
                 yield self._declaration(buffer)
-            case Declare(Pipeline() as pipeline, cuda_type, args):
+            case ir.Declare(ir.Pipeline() as pipeline, cuda_type, args):
                 name = self.names.declare(pipeline, pipeline.name)
                 yield f"{cuda_type} {text.call(name, args) if args else name};"
-            case Let(var, value):
+            case ir.Let(var, value):
                 yield self._define(var, text(value))
-            case Store(target, Call(name, (Load(source), value))) if source == target and _is_compound(name, value):
+            case ir.Store(target, ir.Call(name, (ir.Load(source), value))) if source == target and _is_compound(
+                name, value
+            ):
                 yield f"{text.element(target)} {COMPOUND[name]} {text(value)};"
-            case Store(target, value):
+            case ir.Store(target, value):
                 yield f"{text.element(target)} = {text(value)};"
-            case Atomic(kind, target, values, result):
-                yield self._define(result, text.call(f"tc::atomic_{kind}", (Address(target), *values)))
-            case Intrinsic(function, args, result):
+            case ir.Atomic(kind, target, values, result):
+                yield self._define(result, text.call(f"tc::atomic_{kind}", (ir.Address(target), *values)))
+            case ir.Intrinsic(function, args, result):
                 yield self._define(result, text.call(function, args))
-            case Print(format, values):
+            case ir.Print(format, values):
                 yield f"tc::print({', '.join([string_literal(format), *map(text, values)])});"
-            case If():
+            case ir.If():
                 yield from self._if(op)
-            case For():
+            case ir.For():
                 with self.names.block():
                     yield from self._for(op)
-            case While(condition, body):
+            case ir.While(condition, body):
                 yield from (f"while ({text(condition)}) {{", *self._braced(body), "}")
             case _:
                 raise InternalError(f"{type(op).__name__} was not lowered", op.location)
 
-    def _declaration(self, buffer: Buffer) -> str:
+    def _declaration(self, buffer: ir.Buffer) -> str:
         name = self.names.declare(buffer, buffer.name)
-        if buffer.scope is Scope.LOCAL:
+        if buffer.scope is ir.Scope.LOCAL:
             return f"{buffer.dtype.cuda} {name}{''.join(f'[{extent}]' for extent in buffer.shape)};"
         kind, numbers = "SharedTile", list(buffer.shape)
         if buffer.swizzle:
@@ -112,10 +92,10 @@ class Statements:
         label = string_literal(buffer.name or name)
         return f"const tc::{kind}<{arguments}> {name}({buffer.offset}, {label});  // {buffer.bytes} bytes"
 
-    def _define(self, var: Var | None, value: str) -> str:
+    def _define(self, var: ir.Var | None, value: str) -> str:
         return f"{value};" if var is None else f"const {var.dtype.cuda} {self.names.declare(var, var.name)} = {value};"
 
-    def _if(self, op: If) -> Iterator[str]:
+    def _if(self, op: ir.If) -> Iterator[str]:
         note = f"  {comment(op.annotations['comment'])}" if "comment" in op.annotations else ""
         heading, then = f"if ({self.text(op.condition)})", self._braced(op.then)
         if not op.otherwise and not note:
@@ -127,20 +107,20 @@ class Statements:
             yield from ("} else {", *self._braced(op.otherwise))
         yield "}"
 
-    def _for(self, op: For) -> Iterator[str]:
-        start, step = self.text(op.start), constant_of(op.step)
+    def _for(self, op: ir.For) -> Iterator[str]:
+        start, step = self.text(op.start), ir.constant_of(op.step)
         name = self.names.declare(op.var, op.var.name)
         declarations = [f"{name} = {start}"]
 
-        def evaluated_once(bound: Expr, role: str) -> str:
-            if isinstance(bound, Const | Var):
+        def evaluated_once(bound: ir.Expr, role: str) -> str:
+            if isinstance(bound, ir.Const | ir.Var):
                 return self.text(bound, CONDITIONAL + 1)
             value, once = self.text(bound), self.names.declare(object(), f"{name}_{role}")
             declarations.append(f"{once} = {value}")
             return once
 
         stop, stride = evaluated_once(op.stop, "end"), evaluated_once(op.step, "step")
-        if step is None and not op.annotations.get("independent"):
+        if step is None and not op.independent:
             test = f"{stride} > 0 ? {name} < {stop} : {stride} < 0 && {name} > {stop}"
         else:
             test = f"{name} {'>' if step is not None and step < 0 else '<'} {stop}"
@@ -171,14 +151,14 @@ def _compact(heading: str, body: list[str]) -> list[str]:
     return [f"{heading} {{", *body, "}"]
 
 
-def _is_compound(name: str, value: Expr) -> bool:
+def _is_compound(name: str, value: ir.Expr) -> bool:
     return name in COMPOUND and value.dtype.size >= 4
 
 
-def _initial_value(op: Op, following: Block) -> Expr | None:
+def _initial_value(op: ir.Op, following: ir.Block) -> ir.Expr | None:
     """`float s; s = 0.0f;` reads better as one statement."""
     match op, following:
-        case Alloc(Buffer(shape=(), scope=Scope.LOCAL) as variable), (Store(target, value) as store,):
+        case ir.Alloc(ir.Buffer(shape=(), scope=ir.Scope.LOCAL) as variable), (ir.Store(target, value) as store,):
             if target.buffer is variable and sum(access.buffer is variable for access in store.accesses()) == 1:
                 return value
     return None

@@ -11,9 +11,9 @@ import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tilec.architectures import multiprocessor
 from tilec.diagnostics import TilecError
 from tilec.emulator import native, reports
+from tilec.targets.architectures import multiprocessor
 from tilec.toolchain import host
 from tilec.toolchain.paths import HEADERS
 

@@ -90,11 +90,11 @@ class Builder:
         self.intrinsic(function, *args, result=result)
         return result
 
-    def copy(self, src: View, dst: View, **annotations: Any) -> None:
-        self.emit(Copy(src, dst, annotations=annotations))
+    def copy(self, src: View, dst: View, **marks: Any) -> None:
+        self.emit(_marked(Copy(src, dst), marks))
 
-    def fill(self, dst: View, value: Operand, **annotations: Any) -> None:
-        with self.parallel(dst.shape, **annotations) as at:
+    def fill(self, dst: View, value: Operand, **marks: Any) -> None:
+        with self.parallel(dst.shape, **marks) as at:
             self.store(dst[at], value)
 
     @contextmanager
@@ -108,14 +108,14 @@ class Builder:
 
     @contextmanager
     def loop(
-        self, stop: Operand, name: str = "i", *, start: Operand = 0, step: Operand = 1, **annotations: Any
+        self, stop: Operand, name: str = "i", *, start: Operand = 0, step: Operand = 1, **marks: Any
     ) -> Iterator[Var]:
         bounds = [as_expr(bound) for bound in (start, stop, step)]
         var = Var(name, i64 if any(bound.dtype.size == 8 for bound in bounds) else i32)
         with self.collect() as body:
             yield var
         first, last, stride = (cast(bound, var.dtype) for bound in bounds)
-        self.emit(For(var, first, last, stride, tuple(body), annotations=annotations))
+        self.emit(_marked(For(var, first, last, stride, tuple(body)), marks))
 
     @contextmanager
     def unrolled(self, extent: int, name: str = "i", step: int = 1) -> Iterator[Expr]:
@@ -138,7 +138,7 @@ class Builder:
         shape: Sequence[Operand],
         names: Sequence[str] = AXIS_NAMES,
         layout: Layout | None = None,
-        **annotations: Any,
+        **marks: Any,
     ) -> Iterator[tuple[Var, ...]]:
         """A parallel loop. Extents may be run-time values, and the loop is then dealt out in chunks."""
         axes = tuple(Var(name) for name in names[: len(shape)])
@@ -147,17 +147,23 @@ class Builder:
             with self.collect() as body:
                 yield axes
             if all(extent > 0 for extent in extents):
-                self.emit(Parallel(axes, tuple(map(int, extents)), tuple(body), layout, annotations=annotations))
+                self.emit(_marked(Parallel(axes, tuple(map(int, extents)), tuple(body), layout), marks))
             return
         sizes = [self.let(select(as_expr(extent) > 0, cast(extent, i32), 0)) for extent in shape]
         total = self.let(math.prod(sizes[1:], start=sizes[0]), "total")
         with (
             self.loop(ceil_div(total, CHUNK), "chunk", independent=True) as chunk,
-            self.parallel((CHUNK,), ["item"], **annotations) as (item,),
+            self.parallel((CHUNK,), ["item"], **marks) as (item,),
             self.when(chunk * CHUNK + item < total),
         ):
             self.emit(*map(Let, axes, unflatten(chunk * CHUNK + item, sizes)))
             yield axes
+
+
+def _marked(op: Op, marks: dict[str, Any]) -> Op:
+    """Each keyword sets the op's field of that name, if it has one, and is otherwise a hint."""
+    fields = {name: marks.pop(name) for name in list(marks) if name in vars(op)}
+    return op.replace(**fields, annotations=marks) if fields or marks else op
 
 
 def _arguments(args: Sequence[Any]) -> tuple[Any, ...]:

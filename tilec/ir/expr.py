@@ -9,14 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any, ClassVar, TypeAlias, TypeGuard
 
 import numpy as np
 
 from tilec.diagnostics import CompileError, InternalError
 from tilec.ir.dtypes import DType, boolean, f32, i32, i64
-from tilec.ir.node import Leaf, Node, remembered
+from tilec.ir.node import Leaf, Node
 
 Operand: TypeAlias = "Expr | bool | int | float"
 LONGEST_EXPRESSION = 20_000  # operations, written out in full: `x = x + x` doubles them
@@ -62,7 +62,7 @@ class Const(Expr):
         is_alike = isinstance(other, Const) and self.dtype is other.dtype and repr(self.value) == repr(other.value)
         return is_alike and math.copysign(1, self.value) == math.copysign(1, other.value)  # type: ignore[attr-defined]
 
-    @remembered
+    @cached_property
     def _hash(self) -> int:
         return hash(repr(self.value))
 
@@ -106,7 +106,7 @@ class Call(Expr):
     def __post_init__(self) -> None:
         measure(self, self.args)
 
-    @remembered
+    @cached_property
     def _hash(self) -> int:
         return hash((self.name, self.args, self.dtype.name))
 

@@ -39,7 +39,7 @@ class Digit(NamedTuple):
 class Layout:
     shape: tuple[int, ...]
     threads: tuple[Digit, ...]  # least significant first, and so are the slots
-    slots: tuple[Digit, ...]
+    registers: tuple[Digit, ...]
 
     @staticmethod
     def of(shape: Sequence[int], threads: Iterable[Digit], slots: Iterable[Digit] = ()) -> Layout:
@@ -55,8 +55,8 @@ class Layout:
         return math.prod(digit.extent for digit in self.threads)
 
     @property
-    def slot_count(self) -> int:
-        return math.prod(digit.extent for digit in self.slots)
+    def register_count(self) -> int:
+        return math.prod(digit.extent for digit in self.registers)
 
     @property
     def replicas(self) -> int:
@@ -64,13 +64,15 @@ class Layout:
 
     def reach(self, axis: int) -> int:
         """The extent of an axis with its padding."""
-        return 1 + sum((digit.extent - 1) * digit.stride for digit in self.threads + self.slots if digit.axis == axis)
+        return 1 + sum(
+            (digit.extent - 1) * digit.stride for digit in self.threads + self.registers if digit.axis == axis
+        )
 
     def coordinates(self, thread: Expr, slot_digits: Sequence[Expr]) -> list[Expr]:
         """The element that a thread holds in the slot with these digits."""
         position: list[Expr] = [const(0)] * len(self.shape)
         values = (*self.thread_digits(thread), *slot_digits)
-        for digit, value in sorted(zip(self.threads + self.slots, values, strict=True), key=lambda d: -d[0].stride):
+        for digit, value in sorted(zip(self.threads + self.registers, values, strict=True), key=lambda d: -d[0].stride):
             if digit.axis is not None:
                 position[digit.axis] += value * digit.stride
         return position
@@ -89,9 +91,9 @@ class Layout:
     @cached_property
     def table(self) -> Ints:
         """`table[axis, thread, slot]` is a coordinate of the element held there."""
-        table = np.zeros((len(self.shape), self.thread_count, self.slot_count), np.int64)
-        threads, slots = np.arange(self.thread_count)[:, None], np.arange(self.slot_count)[None, :]
-        for digits, index in ((self.threads, threads), (self.slots, slots)):
+        table = np.zeros((len(self.shape), self.thread_count, self.register_count), np.int64)
+        threads, slots = np.arange(self.thread_count)[:, None], np.arange(self.register_count)[None, :]
+        for digits, index in ((self.threads, threads), (self.registers, slots)):
             for digit in digits:
                 if digit.axis is not None:
                     table[digit.axis] += index % digit.extent * digit.stride
@@ -105,7 +107,7 @@ class Layout:
         def moved(digit: Digit) -> Digit:
             return digit._replace(axis=kept.index(digit.axis)) if digit.axis in kept else Digit(digit.extent)
 
-        slots = [moved(digit) for digit in self.slots if digit.axis in kept]
+        slots = [moved(digit) for digit in self.registers if digit.axis in kept]
         return Layout.of([self.shape[axis] for axis in kept], map(moved, self.threads), slots)
 
     def __str__(self) -> str:
@@ -114,7 +116,7 @@ class Layout:
                 f"{d.extent}:copies" if d.axis is None else f"{d.extent}:{d.stride}@{d.axis}" for d in digits
             )
 
-        return f"<threads {listed(self.threads)} | slots {listed(self.slots)}>"
+        return f"<threads {listed(self.threads)} | slots {listed(self.registers)}>"
 
 
 def digit_values(number: Expr, extents: Sequence[int]) -> list[Expr]:

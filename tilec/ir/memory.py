@@ -12,18 +12,16 @@ so slices, transposes, broadcasts and reshapes compose by substitution, and none
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilec.diagnostics import InternalError, Location
 from tilec.ir.dtypes import DType, i32, i64
 from tilec.ir.expr import Expr, Operand, Var, as_expr, cast, const, measure
+from tilec.ir.layout import Layout
 from tilec.ir.node import Leaf, Node, substitute
-
-if TYPE_CHECKING:
-    from tilec.ir.layout import Layout
 
 AXES = tuple(Var(f"_{axis}") for axis in range(12))
 
@@ -49,6 +47,7 @@ class Buffer(Leaf):
 
     # Set by passes.
     alignment: int = 0  # of a global buffer's address, in bytes, where more than its type's is known
+    alias_group: int = 0  # of a global buffer: it may overlap those that have the same number
     layout: Layout | None = None  # of a fragment
     swizzle: int = 0  # of a shared tile, in bytes; see `tile/shared.cuh`
     gap: int = 0  # of a shared tile: how many elements of its last axis only pad each row
@@ -61,6 +60,11 @@ class Buffer(Leaf):
     @property
     def bytes(self) -> int:
         return self.size * self.dtype.size
+
+    @property
+    def memory(self) -> Hashable:
+        """Two buffers may share an element only if this is the same for both."""
+        return self.alias_group if self.scope is Scope.GLOBAL else self
 
     def view(self, shape: Sequence[int], locate: Callable[..., Sequence[Operand]]) -> View:
         """The view whose element (i, j, ...) is this buffer's at `locate(i, j, ...)`. A global one is bounded."""

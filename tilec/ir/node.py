@@ -11,24 +11,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
-from typing import Any, ClassVar, Generic, TypeVar
+from functools import cache, cached_property
+from typing import Any, ClassVar, TypeVar
 
 T = TypeVar("T")
 N = TypeVar("N", bound="Node")
-
-
-class remembered(Generic[T]):
-    """A property that is computed once. Unlike `functools.cached_property` before Python 3.12, it takes no lock."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
-
-    def __get__(self, node: Any, owner: type | None = None) -> T:
-        if node is None:
-            return self  # type: ignore[return-value]
-        value = node.__dict__[self.name] = self.compute(node)
-        return value
 
 
 @cache
@@ -56,34 +43,29 @@ class Node:
         """The fields that hold nodes or tuples."""
         return self._parts
 
-    @remembered
+    @cached_property
     def _parts(self) -> dict[str, Any]:
         kind: Any = type(self)
         values = self.__dict__
         return {name: values[name] for name in _field_names(kind) if isinstance(values[name], _BRANCHES)}
 
-    @remembered
+    @cached_property
     def _below(self) -> list[Node]:
         nodes: list[Node] = []
         _collect(self._parts.values(), nodes)
         return nodes
 
-    @remembered
+    @cached_property
     def _found(self) -> dict[Any, list[Any]]:
         return {}
 
-    @remembered
+    @cached_property
     def _leaves(self) -> set[Leaf]:
         return set(find(self, Leaf))
 
     def rebuild(self, changes: dict[str, Any]) -> Node:
         """This node with new children. Calls override it to fold constants."""
         return self.replace(**changes)
-
-    def __str__(self) -> str:
-        from tilec.ir.printer import show
-
-        return show(self)
 
 
 class Leaf(Node):

@@ -12,14 +12,15 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
-from functools import cache
+from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, get_type_hints
 
 from tilec.diagnostics import InternalError, Location
 from tilec.ir.dtypes import boolean
 from tilec.ir.expr import Expr, Var
+from tilec.ir.intrinsics import Effects, effects_of
 from tilec.ir.memory import Buffer, Load, Scope, View
-from tilec.ir.node import Leaf, Node, each, find, remembered, substitute, walk
+from tilec.ir.node import Leaf, Node, each, find, substitute, walk
 
 T = TypeVar("T")
 
@@ -66,7 +67,7 @@ class Access:
 @dataclass(frozen=True, eq=False)
 class Op(Node):
     location: Location | None = field(default=None, kw_only=True)
-    annotations: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # hints, and what its maker knows
+    annotations: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # hints, which no result depends on
 
     collective: ClassVar[bool] = False  # the whole team of threads runs it together, with the same operands
     observable: ClassVar[bool] = False  # it does something beyond its memory accesses, so it is never dead
@@ -77,24 +78,30 @@ class Op(Node):
         kind: Any = type(self)
         return _field_markers(kind)
 
+    @property
+    def marks(self) -> dict[str, Any]:
+        """Its optional keyword fields: what is known or promised of it. Unlike hints, they must be kept."""
+        optional = (item.name for item in dataclasses.fields(self) if item.kw_only and item.default in (None, False))
+        return {name: getattr(self, name) for name in optional if name != "location"}
+
     def marked(self, marker: object) -> dict[str, Any]:
         return {name: getattr(self, name) for name, found in self._markers.items() if found is marker}
 
-    @remembered
+    @cached_property
     def _named_blocks(self) -> dict[str, Block]:
         return self.marked(Marker.BODY)
 
-    @remembered
+    @cached_property
     def blocks(self) -> list[Block]:
         return list(self._named_blocks.values())
 
-    @remembered
+    @cached_property
     def operands(self) -> tuple[Any, ...]:
         """The expressions and views that this op uses itself, apart from its blocks."""
         markers = self._markers
         return tuple(value for name, value in self.parts().items() if not isinstance(markers.get(name), Marker))
 
-    @remembered
+    @cached_property
     def defined(self) -> list[Leaf]:
         """The variables and buffers that this op introduces: for its blocks if it has any, else for what follows."""
         return find(tuple(self.marked(Marker.DEFINES).values()), Leaf)
@@ -102,7 +109,7 @@ class Op(Node):
     def own_accesses(self) -> list[Access]:
         return list(self._own_accesses)
 
-    @remembered
+    @cached_property
     def _own_accesses(self) -> list[Access]:
         accesses = [Access(load.source, Mode.READ) for load in find(self.operands, Load)]
         for name, mode in self._markers.items():
@@ -115,7 +122,7 @@ class Op(Node):
         """Every access to memory, in its blocks too."""
         return self._accesses
 
-    @remembered
+    @cached_property
     def _accesses(self) -> list[Access]:
         return self.own_accesses() + [access for block in self.blocks for op in block for access in op.accesses()]
 
@@ -190,6 +197,7 @@ class Alloc(Op):
 class Let(Op):
     var: Defines[Var]
     value: Expr
+    bounds: tuple[int, int] | None = field(default=None, kw_only=True)  # where its maker knows more than shows
 
     def check(self) -> None:
         self.require(self.var.dtype is self.value.dtype, "the variable and its value differ in type")
@@ -234,8 +242,7 @@ class If(Op):
 class For(Op):
     """Python's `for var in range(start, stop, step)`. The bounds are evaluated once.
 
-    Annotations: `unroll` (a bool or a factor); `num_stages`, the depth of a pipeline over this loop (0 for none); and
-    `independent`, a promise that its step is positive and that its passes need no order in global memory.
+    Hints: `unroll` (a bool or a factor), and `num_stages`, the depth of a pipeline over this loop (0 for none).
     """
 
     var: Defines[Var]
@@ -243,6 +250,8 @@ class For(Op):
     stop: Expr
     step: Expr
     body: Body
+    # A promise that its step is positive, and that its iterations need no order in global memory.
+    independent: bool = field(default=False, kw_only=True)
 
     def check(self) -> None:
         self.require(self.var.dtype.is_integer, "the loop variable must be an integer")
@@ -278,5 +287,10 @@ class Intrinsic(Op):
     function: str
     args: tuple[Any, ...] = ()  # of Expr; once tile ops are lowered, also what `thread_ops.py` defines
     result: Defines[Var | None] = None
+    bounds: tuple[int, int] | None = field(default=None, kw_only=True)  # of the result
 
     observable = True
+
+    @property
+    def effects(self) -> Effects:
+        return effects_of(self.function)

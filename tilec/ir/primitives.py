@@ -98,7 +98,7 @@ _exact("min", "tc::min", np.fmin, 2, NUMBER, partials=_to_the_winner)
 _exact("max", "tc::max", np.fmax, 2, NUMBER, partials=_to_the_winner)
 _exact("abs", "tc::abs", np.abs, 1, NUMBER, partials=lambda x, r: (_sign(x),))
 
-# Its operand, whose sums and products may overflow. `passes/overflow.py` puts it wherever that matters.
+# Its operand, whose sums and products may overflow. `canonicalize/overflow.py` puts it wherever that matters.
 _exact("wrap", "tc::wrap", np.positive, 1, ("int",))
 # `neg` and `abs` for a result whose bits can be seen. A GPU's own forms of them replace every NaN by one.
 _exact("flip_sign", "tc::flip_sign", np.negative, 1, FLOAT, partials=PRIMITIVES["neg"].partials)

@@ -29,13 +29,16 @@ OPERATORS = {"floordiv": "//", "floormod": "%", "div": "/", "and": "and", "or": 
 
 def show(tree: Any) -> str:
     """The text of a node, or of a block."""
-    printer = _Printer()
+    printer = Printer()
     if isinstance(tree, Program | Kernel | Op):
         tree = (tree,)
     return "\n".join(printer.block(tree)) if isinstance(tree, tuple) else printer.value(tree)
 
 
-class _Printer:
+Node.__str__ = show  # type: ignore[method-assign]
+
+
+class Printer:
     def __init__(self) -> None:
         self.names: dict[Leaf, str] = {}
         self.taken: Counter[str] = Counter()
@@ -135,10 +138,14 @@ class _Printer:
                 return f"parallel {self.listed(item.axes)} in {shape} {item.layout or ''}".rstrip()
         return f"{_title(item)} {', '.join(self.fields(item))}".rstrip()
 
+    def marks(self, item: Any) -> str:
+        marks = item.marks.items() if isinstance(item, Op) else ()
+        return "".join(f" {name}" + f"={self.value(mark)}" * (mark is not True) for name, mark in marks if mark)
+
     def block(self, items: Iterable[Any], indent: str = "") -> Iterator[str]:
         for item in items:
             notes = "".join(f" {key}={self.value(value)}" for key, value in getattr(item, "annotations", {}).items())
-            yield indent + self.heading(item) + (f"  #{notes}" if notes else "")
+            yield indent + self.heading(item) + self.marks(item) + (f"  #{notes}" if notes else "")
             if isinstance(item, Program):
                 yield from self.block((*item.params, *item.workspaces, *item.kernels), indent + "  ")
             elif isinstance(item, Kernel):

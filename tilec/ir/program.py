@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from tilec.diagnostics import CompileError, Location
@@ -55,7 +55,7 @@ class ScalarParam(Node):
 class Kernel(Node):
     """One `__global__` function. `blocks[i]` runs over `grid[i]`; blocks that differ in the first are neighbours.
 
-    Annotations: `group` (the panel size of the block order), `fast_math`, `tma` and `wgmma` (False forbids them).
+    Hints: `group` (the panel size of the block order), `fast_math`, `tma` and `wgmma` (False forbids them).
     """
 
     name: str
@@ -71,7 +71,7 @@ class Kernel(Node):
     annotations: Mapping[str, Any] = field(default_factory=dict)
 
     # Set by passes.
-    team: int = 0  # the threads that share the work of tile ops
+    compute_threads: int = 0  # the threads that share the work of tile ops
     threads: int = 0  # the threads that are launched, once that is settled
     blocks_per_sm: int = 0  # that the registers must leave room for
     is_persistent: bool = False  # its blocks loop over the grid, so only as many are launched as can run at once
@@ -86,6 +86,10 @@ class Kernel(Node):
             return self  # with all that is known of it
         return self.replace(body=tuple(body), remarks=(*self.remarks, *remarks))
 
+    def declined(self, reason: str, location: Location | None = None) -> Kernel:
+        """The same kernel, with a pass's reason for leaving it so."""
+        return self.with_body(self.body, [Remark(location or self.location, reason)])
+
 
 @dataclass(frozen=True, eq=False)
 class Program(Node):
@@ -99,6 +103,19 @@ class Program(Node):
     direction: Literal["forward", "backward"] = "forward"
     doc: str = ""
     location: Location | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional(Program):
+    """A program for the launches where `only_if` holds. `otherwise` serves the rest, and has the same parameters."""
+
+    only_if: Expr = field(kw_only=True)
+    otherwise: Program = field(kw_only=True)
+
+    @staticmethod
+    def of(program: Program, only_if: Expr, otherwise: Program) -> Conditional:
+        own = {item.name: getattr(program, item.name) for item in fields(Program)}
+        return Conditional(**own, only_if=only_if, otherwise=otherwise)
 
 
 def global_buffer(

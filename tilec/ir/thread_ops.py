@@ -11,7 +11,7 @@ from tilec.ir.memory import Buffer, View
 from tilec.ir.node import Leaf, Node
 from tilec.ir.ops import Defines, Op
 
-SLOT = Var("slot")  # within a parallel loop that has a layout, the slot of this iteration
+REGISTER = Var("slot")  # within a parallel loop that has a layout, the slot of this iteration
 BLOCK_INDEX = (Var("blockIdx.x"), Var("blockIdx.y"), Var("blockIdx.z"))
 GRID_SIZE = Var("gridDim.x")
 

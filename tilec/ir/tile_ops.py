@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tilec.ir.dtypes import DType, boolean
 from tilec.ir.expr import TRUE, Expr, Var, call, const
+from tilec.ir.instructions import GemmPlan
 from tilec.ir.layout import Layout
 from tilec.ir.memory import View
 from tilec.ir.node import substitute
@@ -31,6 +32,8 @@ class Parallel(Op):
     shape: tuple[int, ...]
     body: Body
     layout: Layout | None = None
+    in_every_replica: bool = field(default=False, kw_only=True)  # each thread that holds a copy sets its own locals
+    partly_written: bool = field(default=False, kw_only=True)  # it may read elements that nothing has written
 
     collective = True
 
@@ -46,6 +49,7 @@ class Copy(Op):
 
     src: Reads[View]
     dst: Writes[View]
+    partly_written: bool = field(default=False, kw_only=True)  # as in `Parallel`
 
     collective = True
 
@@ -143,9 +147,17 @@ class Gemm(Op):
     c: Updates[View]
     accumulate: Expr = TRUE
     precision: Literal["exact", "tf32"] = "exact"
-    plan: Any = None  # the instruction and the partition, once chosen
+    plan: GemmPlan | None = None  # the instruction and the partition, once chosen
 
     collective = True
+
+    @property
+    def planned(self) -> GemmPlan:
+        assert self.plan is not None
+        return self.plan
+
+    def with_plan(self, **changes: Any) -> Gemm:
+        return self.replace(plan=replace(self.planned, **changes))
 
     def own_accesses(self) -> list[Access]:
         overwrites = self.accumulate == const(False)

@@ -11,7 +11,7 @@ from tilec.ir.memory import AXES, Buffer
 from tilec.ir.node import Leaf, Node, find
 from tilec.ir.ops import Block, Op
 from tilec.ir.program import Program
-from tilec.ir.thread_ops import GRID_SIZE, SLOT
+from tilec.ir.thread_ops import GRID_SIZE, REGISTER
 from tilec.ir.tile_ops import Combiner
 
 
@@ -30,7 +30,7 @@ def launch_symbols(program: Program) -> list[Leaf]:
 
 
 def verify_block(block: Block, outside: Iterable[Leaf]) -> None:
-    _Scopes([THREAD, SLOT, GRID_SIZE, *AXES, *outside]).block(block)
+    _Scopes([THREAD, REGISTER, GRID_SIZE, *AXES, *outside]).block(block)
 
 
 class _Scopes:

@@ -20,29 +20,27 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilec import ir
-from tilec.ir import Builder, Expr, Operand, Scope, View, call
-from tilec.ir.adjoint import AdjointOperands
 from tilec.library.matrices import with_adjoint
 
 REGISTER_RADICES = (16, 8, 4, 2, 3, 5, 7)
 
 
 class Complex(NamedTuple):
-    real: Expr
-    imaginary: Expr
+    real: ir.Expr
+    imaginary: ir.Expr
 
 
-def fourier_transform(build: Builder, signals: View, *, inverse: bool = False) -> None:
+def fourier_transform(build: ir.Builder, signals: ir.View, *, inverse: bool = False) -> None:
     """Transform in place, without scaling. The last axis holds the two parts of a number; the one before is time."""
 
-    def adjoint(build: Builder, operands: AdjointOperands) -> None:
+    def adjoint(build: ir.Builder, operands: ir.AdjointOperands) -> None:
         _transform(build, operands.output_gradients[0], operands.input_gradients[0], inverse=not inverse)
 
     with with_adjoint(build, (signals,), (signals,), adjoint):
         _transform(build, signals, signals, inverse=inverse)
 
 
-def _transform(build: Builder, signals: View, spectra: View, *, inverse: bool) -> None:
+def _transform(build: ir.Builder, signals: ir.View, spectra: ir.View, *, inverse: bool) -> None:
     *batch, length, _ = signals.shape
     source = _planes(build, signals)
     build.copy(signals, source)
@@ -64,15 +62,15 @@ def _radices(length: int) -> list[int]:
     return radices
 
 
-def _planes(build: Builder, signals: View) -> View:
+def _planes(build: ir.Builder, signals: ir.View) -> ir.View:
     """Scratch like `signals`, with the two parts kept apart and a gap after each 32 numbers to spread the banks."""
     *batch, length, _ = signals.shape
-    buffer = build.alloc("spectrum", signals.dtype, (2, *batch, length + length // 32), Scope.SHARED)
+    buffer = build.alloc("spectrum", signals.dtype, (2, *batch, length + length // 32), ir.Scope.SHARED)
     return buffer.view(signals.shape, lambda *at: (at[-1], *at[:-2], at[-2] + at[-2] // 32))
 
 
 def _butterflies(
-    build: Builder, source: View, target: View, batch: Sequence[int], radix: int, done: int, sign: int
+    build: ir.Builder, source: ir.View, target: ir.View, batch: Sequence[int], radix: int, done: int, sign: int
 ) -> None:
     count = source.shape[-2] // radix
     with build.parallel((*batch, count)) as (*row, butterfly):
@@ -89,7 +87,7 @@ def _butterflies(
 
 
 def _direct_sums(
-    build: Builder, source: View, target: View, batch: Sequence[int], radix: int, done: int, sign: int
+    build: ir.Builder, source: ir.View, target: ir.View, batch: Sequence[int], radix: int, done: int, sign: int
 ) -> None:
     length, joined = source.shape[-2], done * radix
     with build.parallel((*batch, length)) as (*row, output):
@@ -103,7 +101,7 @@ def _direct_sums(
         _write(build, target[*row, output], Complex(*(total.load() for total in totals)))
 
 
-def _small_transform(build: Builder, values: list[Complex], sign: int) -> list[Complex]:
+def _small_transform(build: ir.Builder, values: list[Complex], sign: int) -> list[Complex]:
     """A transform of a few values: split into even and odd ones while that is possible, then by the definition."""
     count = len(values)
 
@@ -119,7 +117,7 @@ def _small_transform(build: Builder, values: list[Complex], sign: int) -> list[C
     return sums + [_number(build, even.real - odd.real, even.imaginary - odd.imaginary) for even, odd in pairs]
 
 
-def _rotate(build: Builder, value: Complex, steps: int, per_turn: int) -> Complex:
+def _rotate(build: ir.Builder, value: Complex, steps: int, per_turn: int) -> Complex:
     """Multiply by a constant root of unity. Quarter turns need no arithmetic."""
     if 4 * steps % per_turn == 0:
         for _ in range(4 * steps // per_turn):
@@ -129,27 +127,27 @@ def _rotate(build: Builder, value: Complex, steps: int, per_turn: int) -> Comple
     return _multiply(build, value, Complex(ir.const(root.real, dtype), ir.const(root.imag, dtype)))
 
 
-def _root_of_unity(build: Builder, steps: Operand, per_turn: int, dtype: ir.DType) -> Complex:
+def _root_of_unity(build: ir.Builder, steps: ir.Operand, per_turn: int, dtype: ir.DType) -> Complex:
     angle = build.let(ir.cast(steps, dtype) * (2 * math.pi / per_turn), "angle")
-    return _number(build, call("cos", angle), call("sin", angle))
+    return _number(build, ir.call("cos", angle), ir.call("sin", angle))
 
 
-def _multiply(build: Builder, x: Complex, y: Complex) -> Complex:
+def _multiply(build: ir.Builder, x: Complex, y: Complex) -> Complex:
     return _number(build, x.real * y.real - x.imaginary * y.imaginary, x.real * y.imaginary + x.imaginary * y.real)
 
 
-def _sum(build: Builder, terms: list[Complex]) -> Complex:
+def _sum(build: ir.Builder, terms: list[Complex]) -> Complex:
     return _number(build, *(sum(parts[1:], start=parts[0]) for parts in zip(*terms, strict=True)))
 
 
-def _number(build: Builder, real: Expr, imaginary: Expr) -> Complex:
+def _number(build: ir.Builder, real: ir.Expr, imaginary: ir.Expr) -> Complex:
     return Complex(build.let(real), build.let(imaginary))
 
 
-def _read(build: Builder, number: View) -> Complex:
+def _read(build: ir.Builder, number: ir.View) -> Complex:
     return _number(build, number[0].load(), number[1].load())
 
 
-def _write(build: Builder, number: View, value: Complex) -> None:
+def _write(build: ir.Builder, number: ir.View, value: Complex) -> None:
     build.store(number[0], value.real)
     build.store(number[1], value.imaginary)

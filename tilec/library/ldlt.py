@@ -14,8 +14,6 @@ from __future__ import annotations
 import math
 
 from tilec import ir
-from tilec.ir import Builder, Expr, Scope, View, call, select
-from tilec.ir.adjoint import AdjointOperands
 from tilec.library.cholesky import pull_back_congruence, store_symmetric
 from tilec.library.lu import largest_entry, note_zero_pivot
 from tilec.library.matrices import matrix_of, product, swap, with_adjoint
@@ -23,15 +21,15 @@ from tilec.library.matrices import matrix_of, product, swap, with_adjoint
 ALPHA = (1 + math.sqrt(17)) / 8  # the threshold that best bounds the growth of the entries
 
 
-def ldlt(build: Builder, matrix: View, packed: View, pivots: View, info: View) -> None:
+def ldlt(build: ir.Builder, matrix: ir.View, packed: ir.View, pivots: ir.View, info: ir.View) -> None:
     """Factor the matrix whose lower triangle is given. `info` is as for `lu`."""
     with with_adjoint(build, (matrix,), (packed, pivots, info), _adjoint):
         _factor(build, matrix, packed, pivots, info)
 
 
-def _factor(build: Builder, matrix: View, packed: View, pivots: View, info: View) -> None:
+def _factor(build: ir.Builder, matrix: ir.View, packed: ir.View, pivots: ir.View, info: ir.View) -> None:
     size = matrix.shape[0]
-    work = matrix_of(build, "work", matrix, lambda i, j: matrix[call("max", i, j), call("min", i, j)].load())
+    work = matrix_of(build, "work", matrix, lambda i, j: matrix[ir.call("max", i, j), ir.call("min", i, j)].load())
     build.fill(pivots, 0)
     build.fill(info, 0)
     with build.loop(size, "k") as k, build.when(build.let(pivots[k].load() >= 0, "starts_block")):
@@ -40,72 +38,75 @@ def _factor(build: Builder, matrix: View, packed: View, pivots: View, info: View
         _swap_symmetrically(build, work, last, row)
         with build.parallel(()):
             for column in (k, last):
-                build.store(pivots[column], select(is_pair, -(row + 1), row))
+                build.store(pivots[column], ir.select(is_pair, -(row + 1), row))
             note_zero_pivot(build, info, k, is_zero)
-        with build.parallel((size,)) as (i,), build.when(ir.all_of([i > last, call("not", is_zero)])):
+        with build.parallel((size,)) as (i,), build.when(ir.all_of([i > last, ir.call("not", is_zero)])):
             _divide_by_block(build, work, work[i], k, last)
         # The pivot's columns now hold L, while its rows still hold what they did: L D.
         with build.parallel((size, size)) as (i, j), build.when(ir.all_of([i > last, j > last])):
-            below, above = call("max", i, j), call("min", i, j)
+            below, above = ir.call("max", i, j), ir.call("min", i, j)
             first, second = (work[below, column].load() * work[column, above].load() for column in (k, last))
-            build.store(work[i, j], work[i, j].load() - (first + select(is_pair, second, 0)))
+            build.store(work[i, j], work[i, j].load() - (first + ir.select(is_pair, second, 0)))
     with build.parallel((size, size)) as (i, j):
-        build.store(packed[i, j], select(i >= j, work[i, j].load(), 0))
+        build.store(packed[i, j], ir.select(i >= j, work[i, j].load(), 0))
 
 
-def _adjoint(build: Builder, operands: AdjointOperands) -> None:
+def _adjoint(build: ir.Builder, operands: ir.AdjointOperands) -> None:
     """With X = L⁻¹ dL, L⁻¹ P dA Pᵀ L⁻ᵀ = X D + dD + D Xᵀ, whose terms lie below, on and above the blocks of D."""
     (packed, pivots, _), (packed_gradient, _, _) = operands.outputs, operands.output_gradients
     (matrix_gradient,) = operands.input_gradients
     size = packed.shape[0]
     block_end = _block_ends(build, pivots)
 
-    def in_lower(i: Expr, j: Expr, of: View, otherwise: ir.Operand) -> Expr:
-        return select(i > block_end[j].load(), of[i, j].load(), otherwise)
+    def in_lower(i: ir.Expr, j: ir.Expr, of: ir.View, otherwise: ir.Operand) -> ir.Expr:
+        return ir.select(i > block_end[j].load(), of[i, j].load(), otherwise)
 
     lower = matrix_of(
-        build, "lower", packed, lambda i, j: in_lower(i, j, packed, ir.cast(call("eq", i, j), packed.dtype))
+        build, "lower", packed, lambda i, j: in_lower(i, j, packed, ir.cast(ir.call("eq", i, j), packed.dtype))
     )
     seed = matrix_of(build, "seed", packed, lambda i, j: in_lower(i, j, packed_gradient, 0))
     inner = product(build, "inner", lower.T, seed)
     gradient = matrix_of(
-        build, "gradient", packed, lambda i, j: in_lower(i, j, inner, select(i >= j, packed_gradient[i, j].load(), 0))
+        build,
+        "gradient",
+        packed,
+        lambda i, j: in_lower(i, j, inner, ir.select(i >= j, packed_gradient[i, j].load(), 0)),
     )
     with build.parallel((size,)) as (i,), build.loop(size, "k") as k:
         last = build.let(block_end[k].load(), "last")
-        starts_block = call("or", pivots[k].load() >= 0, last > k)
-        with build.when(call("and", starts_block, i > last)):
+        starts_block = ir.call("or", pivots[k].load() >= 0, last > k)
+        with build.when(ir.call("and", starts_block, i > last)):
             _divide_by_block(build, packed, gradient[i], k, last)
     pull_back_congruence(build, lower, gradient, unit_diagonal=True)
     with build.loop(-1, "k", start=size - 1, step=-1) as k:
         pivot = build.let(pivots[k].load(), "pivot")
-        row = build.let(select(pivot >= 0, pivot, select(block_end[k].load() > k, k, -pivot - 1)), "row")
+        row = build.let(ir.select(pivot >= 0, pivot, ir.select(block_end[k].load() > k, k, -pivot - 1)), "row")
         _swap_symmetrically(build, gradient, k, row)
     store_symmetric(build, matrix_gradient, gradient)
 
 
-def _choose_pivot(build: Builder, work: View, k: Expr) -> tuple[Expr, Expr, Expr]:
+def _choose_pivot(build: ir.Builder, work: ir.View, k: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
     """The row to bring up, whether it joins row k in a 2x2 block, and whether the whole column is zero."""
     in_column, row = largest_entry(build, work[k], first=k + 1)
     in_row, _ = largest_entry(build, work[row], first=k, skipped=row)
-    diagonal = build.let(call("abs", work[k, k].load()), "diagonal")
+    diagonal = build.let(ir.call("abs", work[k, k].load()), "diagonal")
     bound = ALPHA * in_column * (in_column / in_row)  # which may underflow to zero
-    too_small = call("or", diagonal < bound, call("eq", diagonal, 0))
-    swaps = build.let(call("and", diagonal < ALPHA * in_column, too_small), "swaps")
-    is_pair = build.let(call("and", swaps, call("abs", work[row, row].load()) < ALPHA * in_row), "is_pair")
-    is_zero = build.let(call("eq", call("max", diagonal, in_column), 0), "is_zero")
-    return build.let(select(swaps, row, k), "row"), is_pair, is_zero
+    too_small = ir.call("or", diagonal < bound, ir.call("eq", diagonal, 0))
+    swaps = build.let(ir.call("and", diagonal < ALPHA * in_column, too_small), "swaps")
+    is_pair = build.let(ir.call("and", swaps, ir.call("abs", work[row, row].load()) < ALPHA * in_row), "is_pair")
+    is_zero = build.let(ir.call("eq", ir.call("max", diagonal, in_column), 0), "is_zero")
+    return build.let(ir.select(swaps, row, k), "row"), is_pair, is_zero
 
 
-def _swap_symmetrically(build: Builder, matrix: View, first: Expr, second: Expr) -> None:
+def _swap_symmetrically(build: ir.Builder, matrix: ir.View, first: ir.Expr, second: ir.Expr) -> None:
     for side in (matrix, matrix.T):
         with build.parallel(matrix.shape[:1], "j") as (j,):
             swap(build, side[first, j], side[second, j])
 
 
-def _divide_by_block(build: Builder, blocks: View, row: View, first: Expr, last: Expr) -> None:
+def _divide_by_block(build: ir.Builder, blocks: ir.View, row: ir.View, first: ir.Expr, last: ir.Expr) -> None:
     """Multiply `row[first..last]` by the inverse of that block of D."""
-    with build.when(call("eq", first, last)):
+    with build.when(ir.call("eq", first, last)):
         build.store(row[first], row[first].load() / blocks[first, first].load())
     with build.when(first < last):
         # Solve [[a, b], [b, c]] x = (e, f) with b, the safe entry, as the pivot. A determinant could overflow.
@@ -117,12 +118,12 @@ def _divide_by_block(build: Builder, blocks: View, row: View, first: Expr, last:
         build.store(row[last], second)
 
 
-def _block_ends(build: Builder, pivots: View) -> View:
+def _block_ends(build: ir.Builder, pivots: ir.View) -> ir.View:
     """For each column, the last column of its block."""
-    ends = build.alloc("block_end", ir.i32, pivots.shape, Scope.SHARED).whole()
+    ends = build.alloc("block_end", ir.i32, pivots.shape, ir.Scope.SHARED).whole()
     with build.parallel(()):
         in_pair = build.variable("in_pair", ir.FALSE)
         with build.loop(pivots.shape[0], "k") as k:
-            build.store(in_pair, call("and", pivots[k].load() < 0, call("not", in_pair.load())))
+            build.store(in_pair, ir.call("and", pivots[k].load() < 0, ir.call("not", in_pair.load())))
             build.store(ends[k], k + ir.cast(in_pair.load(), ir.i32))
     return ends

@@ -22,8 +22,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from tilec import ir
-from tilec.ir import Builder, Digit, Expr, Layout, Scope, Var, View, call, select
-from tilec.ir.boxes import VECTOR_BYTES
+from tilec.analysis.boxes import VECTOR_BYTES
 
 WARP = 32
 FEWEST_SLOT_BITS, MOST_SLOT_BITS = 3, 5
@@ -45,7 +44,7 @@ def fewest_threads(count: int) -> int:
     return max(WARP, 1 << (count - 1).bit_length() >> MOST_SLOT_BITS)
 
 
-def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> View:
+def order_in_registers(build: ir.Builder, keys: ir.View, threads: int, width: int) -> ir.View:
     """The positions of the keys, from the least to the greatest."""
     network = _Network(build, keys, threads, width)
     for early in range(width):
@@ -57,16 +56,16 @@ def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> 
         highest = merge // width
         with build.loop(highest + 1, "turn", no_gradient=True, unroll=False) as turn:
             window = build.let(highest - turn, "window")
-            network.move(select(turn > 0, window + 1, 0), window)
-            lowest_held = call("min", window * width, network.bits - width)
+            network.move(ir.select(turn > 0, window + 1, 0), window)
+            lowest_held = ir.call("min", window * width, network.bits - width)
             for bit in reversed(range(width)):
-                with build.when(call("and", window * width <= lowest_held + bit, lowest_held + bit <= merge)):
+                with build.when(ir.call("and", window * width <= lowest_held + bit, lowest_held + bit <= merge)):
                     network.step(bit)
     # Through shared memory, so that the caller's tiles keep the layouts that suit their loads and stores.
-    order = build.alloc("sorted_order", ir.i32, network.shape, Scope.SHARED)
+    order = build.alloc("sorted_order", ir.i32, network.shape, ir.Scope.SHARED)
     with network.each_element() as at:
         build.store(order[at], ir.bitcast(network.order[at].load(), ir.i32) - WHOLE_FLOATS)
-    positions = build.alloc("positions", ir.i32, keys.shape, Scope.FRAGMENT).whole()
+    positions = build.alloc("positions", ir.i32, keys.shape, ir.Scope.FRAGMENT).whole()
     with build.parallel(keys.shape, no_gradient=True) as (i,):
         build.store(positions[i], order[i // ROW, i % ROW].load())
     return positions
@@ -75,20 +74,20 @@ def order_in_registers(build: Builder, keys: View, threads: int, width: int) -> 
 class _Network:
     """Keys and their first positions. An element's place is its thread's number times 2**width, plus its slot."""
 
-    def __init__(self, build: Builder, keys: View, threads: int, width: int) -> None:
+    def __init__(self, build: ir.Builder, keys: ir.View, threads: int, width: int) -> None:
         self.build, self.threads, self.width, self.count = build, threads, width, keys.size
         self.bits = (self.count - 1).bit_length()
         self.shape = (1 << self.bits - ROW_BITS, ROW)
         dtype = ir.i64 if keys.dtype.size == 8 else ir.i32
-        self.keys = build.alloc("sort_keys", dtype, self.shape, Scope.FRAGMENT)
-        self.order = build.alloc("sort_order", ir.f32, self.shape, Scope.FRAGMENT)
+        self.keys = build.alloc("sort_keys", dtype, self.shape, ir.Scope.FRAGMENT)
+        self.order = build.alloc("sort_order", ir.f32, self.shape, ir.Scope.FRAGMENT)
         # Keys may start in any order, so each thread takes those that are cheapest to read.
         with self.each_element() as at:
             slot, run, vector = at[1] % (1 << width), self.run_of(at), min(4, VECTOR_BYTES // keys.dtype.size)
             position = (slot // vector * (1 << self.bits - width) + run) * vector + slot % vector
-            source = keys[call("min", position, self.count - 1) if self.is_padded else position]
+            source = keys[ir.call("min", position, self.count - 1) if self.is_padded else position]
             key = _as_integer(build.let(source.load(), "key"), dtype)
-            key = select(position < self.count, key, dtype.limits[1]) if self.is_padded else key
+            key = ir.select(position < self.count, key, dtype.limits[1]) if self.is_padded else key
             self.store_turned(at, key, ir.bitcast(position + WHOLE_FLOATS, ir.f32), run & 1)
 
     @property
@@ -96,35 +95,35 @@ class _Network:
         """Padding may tie with the greatest key, and then only its position puts it last."""
         return self.count < 1 << self.bits
 
-    def each_element(self) -> AbstractContextManager[tuple[Var, ...]]:
+    def each_element(self) -> AbstractContextManager[tuple[ir.Var, ...]]:
         return self.build.parallel(self.shape, layout=self.layout(), no_gradient=True)
 
-    def run_of(self, at: Sequence[Expr]) -> Expr:
+    def run_of(self, at: Sequence[ir.Expr]) -> ir.Expr:
         """Which thread holds an element."""
         return at[0] * (ROW >> self.width) + at[1] // (1 << self.width)
 
-    def layout(self, without: int | None = None) -> Layout:
+    def layout(self, without: int | None = None) -> ir.Layout:
         """Of the tile; or with one bit of the slot left out, of the pairs that differ in it, as a vector."""
 
-        def digit(bit: int) -> Digit:
+        def digit(bit: int) -> ir.Digit:
             if without is not None:
-                return Digit(2, 0, 1 << bit - (bit > without))
-            return Digit(2, 1, 1 << bit) if bit < ROW_BITS else Digit(2, 0, 1 << bit - ROW_BITS)
+                return ir.Digit(2, 0, 1 << bit - (bit > without))
+            return ir.Digit(2, 1, 1 << bit) if bit < ROW_BITS else ir.Digit(2, 0, 1 << bit - ROW_BITS)
 
         threads = [digit(bit) for bit in range(self.width, self.bits)]
         slots = [digit(bit) for bit in range(self.width) if bit != without]
         shape = self.shape if without is None else (1 << self.bits - 1,)
-        return Layout.of(shape, [*threads, Digit(self.threads >> len(threads))], slots)
+        return ir.Layout.of(shape, [*threads, ir.Digit(self.threads >> len(threads))], slots)
 
-    def turn_runs(self, merge: Expr) -> None:
+    def turn_runs(self, merge: ir.Expr) -> None:
         """Invert the runs that this merge makes descend, and restore those that the one before did."""
         with self.each_element() as at:
             run = self.run_of(at) >> merge - self.width
             self.store_turned(at, self.keys[at].load(), self.order[at].load(), (run >> 1 ^ run) & 1)
 
-    def store_turned(self, at: Sequence[Expr], key: Expr, order: Expr, turned: Expr) -> None:
+    def store_turned(self, at: Sequence[ir.Expr], key: ir.Expr, order: ir.Expr, turned: ir.Expr) -> None:
         self.build.store(self.keys[*at], key ^ ir.cast(-turned, key.dtype))
-        self.build.store(self.order[*at], select(turned > 0, -order, order) if self.is_padded else order)
+        self.build.store(self.order[*at], ir.select(turned > 0, -order, order) if self.is_padded else order)
 
     def step(self, bit: int, odd_even_run: int = 0) -> None:
         """Compare slots 2**bit apart: those that differ in that bit, or for an odd-even merge the other pairs."""
@@ -138,27 +137,27 @@ class _Network:
             with build.when(is_compared):
                 self.compare((low // ROW, low % ROW), (high // ROW, high % ROW))
 
-    def compare(self, here: tuple[Expr, Expr], there: tuple[Expr, Expr]) -> None:
+    def compare(self, here: tuple[ir.Expr, ir.Expr], there: tuple[ir.Expr, ir.Expr]) -> None:
         build = self.build
         key, other_key = (build.let(self.keys[at].load(), "key") for at in (here, there))
         gap = build.let(self.order[there].load() - self.order[here].load(), "gap")
-        is_tied = call("and", call("eq", other_key, key), gap < 0) if self.is_padded else ir.FALSE
-        with build.when(call("or", other_key < key, is_tied)):
+        is_tied = ir.call("and", ir.call("eq", other_key, key), gap < 0) if self.is_padded else ir.FALSE
+        with build.when(ir.call("or", other_key < key, is_tied)):
             build.store(self.order[here], self.order[here].load() + gap)
             build.store(self.order[there], self.order[there].load() - gap)
-        build.store(self.keys[here], call("min", key, other_key))
-        build.store(self.keys[there], call("max", key, other_key))
+        build.store(self.keys[here], ir.call("min", key, other_key))
+        build.store(self.keys[there], ir.call("max", key, other_key))
 
-    def move(self, source: Expr, target: Expr) -> None:
+    def move(self, source: ir.Expr, target: ir.Expr) -> None:
         """Go from the lowest window to any other, or from one to the one below. Equal moves share their code."""
         build, tiles = self.build, (self.keys, self.order)
-        moves: dict[tuple[int, ...], Expr] = {}
+        moves: dict[tuple[int, ...], ir.Expr] = {}
         for window in range(1, -(-self.bits // self.width)):
             for old, new in ((0, window), (window, window - 1)):
                 origins = tuple(map(self.bits_in(old).index, self.bits_in(new)))
-                is_due = call("and", call("eq", source, old), call("eq", target, new))
-                moves[origins] = call("or", moves[origins], is_due) if origins in moves else is_due
-        passed = [build.alloc(f"{tile.name}_exchange", tile.dtype, self.shape, Scope.SHARED) for tile in tiles]
+                is_due = ir.call("and", ir.call("eq", source, old), ir.call("eq", target, new))
+                moves[origins] = ir.call("or", moves[origins], is_due) if origins in moves else is_due
+        passed = [build.alloc(f"{tile.name}_exchange", tile.dtype, self.shape, ir.Scope.SHARED) for tile in tiles]
         with self.each_element() as at:
             for tile, shared in zip(tiles, passed, strict=True):
                 build.store(shared[at], tile[at].load())
@@ -173,7 +172,7 @@ class _Network:
         return sorted(range(self.bits), key=lambda bit: not low <= bit < low + self.width)
 
 
-def _with_bits_moved(at: Sequence[Expr], origins: Sequence[int]) -> tuple[Expr, ...]:
+def _with_bits_moved(at: Sequence[ir.Expr], origins: Sequence[int]) -> tuple[ir.Expr, ...]:
     """The row and column of the place whose bit `origins[n]` is bit n of this one. Neighbouring bits move together."""
 
     def route(bit: int) -> tuple[bool, bool, int]:
@@ -182,18 +181,18 @@ def _with_bits_moved(at: Sequence[Expr], origins: Sequence[int]) -> tuple[Expr, 
     def value(bit: int) -> int:
         return 1 << (bit if bit < ROW_BITS else bit - ROW_BITS)
 
-    moved: list[Expr] = [ir.const(0), ir.const(0)]
+    moved: list[ir.Expr] = [ir.const(0), ir.const(0)]
     for (axis, new_axis, _), group in itertools.groupby(range(len(origins)), route):
         bits = list(group)
         moved[new_axis] += at[axis] // value(bits[0]) % (1 << len(bits)) * value(origins[bits[0]])
     return tuple(moved)
 
 
-def _as_integer(key: Expr, dtype: ir.DType) -> Expr:
+def _as_integer(key: ir.Expr, dtype: ir.DType) -> ir.Expr:
     """A signed integer that orders as the key does, with NaN last."""
     lowest, highest = dtype.limits
     if key.dtype.is_float:
         bits = ir.bitcast(ir.cast(key, ir.f64 if dtype is ir.i64 else ir.f32), dtype)
-        return select(call("isnan", key), highest, select(bits < 0, bits ^ highest, bits))
+        return ir.select(ir.call("isnan", key), highest, ir.select(bits < 0, bits ^ highest, bits))
     is_full_unsigned = key.dtype.kind == "uint" and key.dtype.size == dtype.size
     return ir.bitcast(key, dtype) ^ lowest if is_full_unsigned else ir.cast(key, dtype)

@@ -17,13 +17,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilec import ir
-from tilec.ir import Builder, Expr, Scope, View, call, select
 from tilec.library.extremes import is_nan
 from tilec.library.matrices import swap
 from tilec.library.register_sort import order_in_registers, slot_bits
 
 
-def sort(build: Builder, keys: View, payloads: Sequence[View], threads: int, among: View | None = None) -> None:
+def sort(
+    build: ir.Builder, keys: ir.View, payloads: Sequence[ir.View], threads: int, among: ir.View | None = None
+) -> None:
     """Sort a vector of keys in place, ascending with NaN last, and move the rows of each payload with them.
 
     With `among`, only the rows at which that is true take part, and the others stay where they are.
@@ -39,35 +40,35 @@ def sort(build: Builder, keys: View, payloads: Sequence[View], threads: int, amo
             build.store(tile[row, *rest], original[order[row].load(), *rest].load())
 
 
-def _set_aside(build: Builder, tile: View) -> View:
-    original = build.alloc("unsorted", tile.dtype, tile.shape, Scope.SHARED).whole()
+def _set_aside(build: ir.Builder, tile: ir.View) -> ir.View:
+    original = build.alloc("unsorted", tile.dtype, tile.shape, ir.Scope.SHARED).whole()
     build.copy(tile, original)
     return original
 
 
-def _order_among(build: Builder, order: View, chosen: View) -> View:
+def _order_among(build: ir.Builder, order: ir.View, chosen: ir.View) -> ir.View:
     """The n-th chosen row gets the n-th least of the chosen keys."""
     places, ranks, result = (
-        build.alloc(name, ir.i32, order.shape, Scope.FRAGMENT).whole() for name in ("places", "ranks", "order")
+        build.alloc(name, ir.i32, order.shape, ir.Scope.FRAGMENT).whole() for name in ("places", "ranks", "order")
     )
     with build.parallel(order.shape) as (i,):
         build.store(places[i], chosen[i].load())
         build.store(ranks[i], chosen[order[i].load()].load())
     for counts in (places, ranks):
         build.emit(ir.Scan((counts,), (counts,), 0, ir.Combiner.of("add", ir.i32)))
-    by_rank = build.alloc("by_rank", ir.i32, order.shape, Scope.SHARED).whole()
+    by_rank = build.alloc("by_rank", ir.i32, order.shape, ir.Scope.SHARED).whole()
     with build.parallel(order.shape) as (i,), build.when(chosen[order[i].load()].load()):
         build.store(by_rank[ranks[i].load() - 1], order[i].load())
     with build.parallel(order.shape) as (i,):
-        build.store(result[i], select(chosen[i].load(), by_rank[places[i].load() - 1].load(), i))
+        build.store(result[i], ir.select(chosen[i].load(), by_rank[places[i].load() - 1].load(), i))
     return result
 
 
-def _order_in_shared(build: Builder, keys: View) -> View:
+def _order_in_shared(build: ir.Builder, keys: ir.View) -> ir.View:
     """The positions of the keys, from the least to the greatest."""
     (count,) = keys.shape
-    work = build.alloc("sort_keys", keys.dtype, (count,), Scope.SHARED).whole()
-    order = build.alloc("sort_order", ir.i32, (count,), Scope.SHARED).whole()
+    work = build.alloc("sort_keys", keys.dtype, (count,), ir.Scope.SHARED).whole()
+    order = build.alloc("sort_order", ir.i32, (count,), ir.Scope.SHARED).whole()
     with build.parallel((count,), no_gradient=True) as (i,):
         build.store(work[i], keys[i].load())
         build.store(order[i], i)
@@ -76,7 +77,7 @@ def _order_in_shared(build: Builder, keys: View) -> View:
     merges = (count - 1).bit_length()
     with build.loop(merges, "merge", no_gradient=True) as merge, build.loop(merge + 1, "step") as step:
         distance = build.let(ir.const(1) << (merge - step), "distance")
-        flipped_bits = build.let(select(call("eq", step, 0), 2 * distance - 1, distance), "flipped_bits")
+        flipped_bits = build.let(ir.select(ir.call("eq", step, 0), 2 * distance - 1, distance), "flipped_bits")
         with build.parallel((2 ** (merges - 1),), ["pair"], no_gradient=True) as (pair,):
             low = build.let(2 * pair - (pair & (distance - 1)), "low")
             high = build.let(low ^ flipped_bits, "high")
@@ -86,5 +87,5 @@ def _order_in_shared(build: Builder, keys: View) -> View:
     return order
 
 
-def _precedes(key: Expr, other: Expr) -> Expr:
-    return call("or", key < other, is_nan(other))
+def _precedes(key: ir.Expr, other: ir.Expr) -> ir.Expr:
+    return ir.call("or", key < other, is_nan(other))

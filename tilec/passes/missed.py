@@ -4,41 +4,48 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from tilec.ir import Block, Copy, Expr, For, Gemm, Kernel, Load, Op, Parallel, Scope, Store, Var, View, find, ops_in
-from tilec.ir.boxes import is_whole
-from tilec.ir.facts import Facts
-from tilec.ir.linear import Linear
-from tilec.ir.program import Remark
-from tilec.passes import tma
-from tilec.passes.staged_stores import warp_width
-from tilec.passes.target import Target
+from tilec import ir
+from tilec.analysis import tma
+from tilec.analysis.boxes import is_whole
+from tilec.analysis.linear import Linear
+from tilec.analysis.ranges import Facts
+from tilec.passes.mma.epilogue import warp_width
+from tilec.targets.target import Target
 
 GENERAL = "this variant is for arguments that meet no other's `requires`, so it has no vector access, cp.async or TMA"
 
 
-def missed_fast_paths(stages: Mapping[str, Kernel], target: Target) -> Iterator[Remark]:
+def missed_fast_paths(stages: Mapping[str, ir.Kernel], target: Target) -> Iterator[ir.Remark]:
     """`stages` holds the kernel after each pass."""
     if not target.specialised:
-        yield Remark(None, GENERAL)
+        yield ir.Remark(None, GENERAL)
         return
-    loading, storing = stages["derive_pipelines"], stages["stage_stores"]
+    loading, storing = stages["multi_buffer_loads"], stages["stage_stores"]
     yield from _unpipelined(loading.body, None, Facts(loading), target)
-    if target.is_hopper and storing.annotations.get("tma", True):
+    if tma.engine(storing, target):
         yield from _unstaged(storing, target)
     yield from _unvectorised(storing, stages["lower_to_threads"])
 
 
-def _unpipelined(block: Block, loop: For | None, facts: Facts, target: Target) -> Iterator[Remark]:
+def _unpipelined(block: ir.Block, loop: ir.For | None, facts: Facts, target: Target) -> Iterator[ir.Remark]:
     for op in block:
-        is_load = isinstance(op, Copy) and (op.src.buffer.scope, op.dst.buffer.scope) == (Scope.GLOBAL, Scope.SHARED)
-        if isinstance(op, Copy) and is_load and loop and loop.annotations.get("num_stages", bool(find(loop, Gemm))):
+        is_load = isinstance(op, ir.Copy) and (op.src.buffer.scope, op.dst.buffer.scope) == (
+            ir.Scope.GLOBAL,
+            ir.Scope.SHARED,
+        )
+        if (
+            isinstance(op, ir.Copy)
+            and is_load
+            and loop
+            and loop.annotations.get("num_stages", bool(ir.find(loop, ir.Gemm)))
+        ):
             reason = _pipeline_obstacle(op, loop, facts, target)
-            yield Remark(op.location, f"`{op.src.buffer.name}` is not loaded ahead of the loop, because {reason}")
+            yield ir.Remark(op.location, f"`{op.src.buffer.name}` is not loaded ahead of the loop, because {reason}")
         for inner in op.blocks:
-            yield from _unpipelined(inner, op if isinstance(op, For) else loop, facts, target)
+            yield from _unpipelined(inner, op if isinstance(op, ir.For) else loop, facts, target)
 
 
-def _pipeline_obstacle(copy: Copy, loop: For, facts: Facts, target: Target) -> str:
+def _pipeline_obstacle(copy: ir.Copy, loop: ir.For, facts: Facts, target: Target) -> str:
     written = [access.buffer for access in loop.accesses() if access.writes]
     if copy.src.dtype is not copy.dst.dtype:
         return f"the copy converts {copy.src.dtype} to {copy.dst.dtype}"
@@ -55,45 +62,45 @@ def _pipeline_obstacle(copy: Copy, loop: For, facts: Facts, target: Target) -> s
     return "the load depends on earlier work, stands under a condition, or fills a tile that is used elsewhere"
 
 
-def _global_stores(loop: Parallel) -> list[Store]:
-    return [store for store in find(loop.body, Store) if store.target.buffer.scope is Scope.GLOBAL]
+def _global_stores(loop: ir.Parallel) -> list[ir.Store]:
+    return [store for store in ir.find(loop.body, ir.Store) if store.target.buffer.scope is ir.Scope.GLOBAL]
 
 
-def _unstaged(kernel: Kernel, target: Target) -> Iterator[Remark]:
+def _unstaged(kernel: ir.Kernel, target: Target) -> Iterator[ir.Remark]:
     needs = "an aligned box of an array that the kernel touches only here" if target.staged_stores else "shared memory"
-    for loop in find(kernel.body, Parallel):
+    for loop in ir.find(kernel.body, ir.Parallel):
         for store in _global_stores(loop) if loop.layout and warp_width(loop.layout) else ():
-            yield Remark(store.location, f"`{store.target.buffer.name}` is not stored by TMA, which needs {needs}")
+            yield ir.Remark(store.location, f"`{store.target.buffer.name}` is not stored by TMA, which needs {needs}")
 
 
-def _unvectorised(kernel: Kernel, lowered: Kernel) -> Iterator[Remark]:
+def _unvectorised(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[ir.Remark]:
     """The accesses of tile ops that are still plain loads and stores in the end."""
-    plain = {(op.location, view.buffer.name) for op in ops_in(lowered.body) for view in _elements(op)}
+    plain = {(op.location, view.buffer.name) for op in ir.ops_in(lowered.body) for view in _elements(op)}
     facts = Facts(kernel)
-    for loop in find(kernel.body, Parallel):
-        if loop.layout is None or loop.layout.slot_count == 1:
+    for loop in ir.find(kernel.body, ir.Parallel):
+        if loop.layout is None or loop.layout.register_count == 1:
             continue
-        for op in ops_in(loop.body):
+        for op in ir.ops_in(loop.body):
             for view in _elements(op):
                 indices = facts.expand(view.indices)
-                if (op.location, view.buffer.name) in plain and set(loop.axes) & set(find(indices, Var)):
+                if (op.location, view.buffer.name) in plain and set(loop.axes) & set(ir.find(indices, ir.Var)):
                     reason = _vector_obstacle(view, loop, facts)
-                    yield Remark(op.location, f"`{view.buffer.name}` moves one element at a time, because {reason}")
+                    yield ir.Remark(op.location, f"`{view.buffer.name}` moves one element at a time, because {reason}")
 
 
-def _elements(op: Op) -> list[View]:
-    views = [load.source for load in find(op.operands, Load)] + ([op.target] if isinstance(op, Store) else [])
-    return [view for view in views if view.buffer.scope is Scope.GLOBAL]
+def _elements(op: ir.Op) -> list[ir.View]:
+    views = [load.source for load in ir.find(op.operands, ir.Load)] + ([op.target] if isinstance(op, ir.Store) else [])
+    return [view for view in views if view.buffer.scope is ir.Scope.GLOBAL]
 
 
-def _vector_obstacle(view: View, loop: Parallel, facts: Facts) -> str:
+def _vector_obstacle(view: ir.View, loop: ir.Parallel, facts: Facts) -> str:
     index = Linear.of(facts.expand(view.indices[-1]))
     terms = index.terms
     steps = [terms[axis] for axis in loop.axes if axis in terms]
     if 1 not in steps:
         return "neighbouring iterations are not neighbours in memory"
     rest = [term * scale for term, scale in terms.items() if term not in loop.axes]
-    starts: list[Expr | int] = [*rest, index.offset, *view.buffer.strides[:-1]]
+    starts: list[ir.Expr | int] = [*rest, index.offset, *view.buffer.strides[:-1]]
     if not view.buffer.alignment or not all(facts.is_multiple(start, 2) for start in starts):
         return "its rows or its offset are not known to be aligned"
     return "the access is conditional, or the tile's layout gives a thread no neighbouring elements"

@@ -11,8 +11,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec.architectures import SHARED_RESERVED, multiprocessor
-from tilec.passes.target import REGISTER_FILE, WARP
+from tilec.targets.architectures import SHARED_RESERVED, multiprocessor
+from tilec.targets.target import REGISTER_FILE, WARP
 
 PARTITIONS = 4  # of the register file; each warp lives in one
 REGISTER_UNIT, SHARED_UNIT = 8, 128  # allocations are rounded up to these

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilec.architectures import multiprocessor
 from tilec.diagnostics import TilecError
 from tilec.report.occupancy import occupancy
 from tilec.runtime.expressions import describe
 from tilec.runtime.package import FORMAT as MANIFEST_FORMAT
 from tilec.runtime.package import rank_of
 from tilec.runtime.plan import real_bytes
+from tilec.targets.architectures import multiprocessor
 
 FORMAT = 1
 Entry = dict[str, Any]

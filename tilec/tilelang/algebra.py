@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from tilec import ir
-from tilec.ir.facts import LONGEST_EXPANSION, Facts
+from tilec.analysis.ranges import LONGEST_EXPANSION, Facts
 
 Monomial: TypeAlias = frozenset[tuple[ir.Expr, int]]  # atoms with their powers
 Polynomial: TypeAlias = dict[Monomial, int]

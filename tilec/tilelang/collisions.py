@@ -18,9 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilec import ir
-from tilec.ir.facts import Facts, evaluate
-from tilec.ir.linear import Linear
-from tilec.ir.visits import Visit, grid, is_arithmetic
+from tilec.analysis.linear import Linear
+from tilec.analysis.ranges import Facts, evaluate
+from tilec.analysis.visits import Visit, grid, is_arithmetic
 
 MOST_POINTS = 1 << 16  # of one access; past that, only both ends of its longest counters are tried
 SOME_ITERATIONS = 64  # that are tried along an axis of run-time extent

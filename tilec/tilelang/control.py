@@ -19,7 +19,7 @@ from tilec.frontend.snapshot import Place, Snapshot, same
 from tilec.frontend.vocabulary import vocabulary_of
 from tilec.tilelang import scoping
 from tilec.tilelang.scalars import Arithmetic
-from tilec.tilelang.scoping import Again, Places, Plan, Site, Undecided, alternatives, common_type, is_symbolic
+from tilec.tilelang.scoping import Again, Domain, Places, Plan, Undecided, alternatives, common_type, is_symbolic
 from tilec.tilelang.tensors import Tensor
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ class Block:
     def location(self) -> Location:
         return self.frame.function.locate(self.node, self.frame.caller)
 
-    def carrying(self, name: str) -> Site:
-        return Site(self.location, name, common_type(alternatives([self.before[name]])) or ())
+    def carrying(self, name: str) -> Domain:
+        return Domain(self.location, name, common_type(alternatives([self.before[name]])) or ())
 
     def watch(self) -> None:
         words = vocabulary_of(self.node)
@@ -86,7 +86,7 @@ class ControlFlow(Arithmetic):
         if isinstance(node, ast.For | ast.While):
             self._leave_loop(block, node)
 
-    def _require(self, name: str, sites: Sequence[Site], values: Sequence[Any]) -> None:
+    def _require(self, name: str, sites: Sequence[Domain], values: Sequence[Any]) -> None:
         if self.plan.extend(sites, values):
             message = f"`{name}` varies at run time, in a function that also changes Python objects outside itself"
             raise Again(CompileError(message, sites[0].statement, hint=f"declare `{name} = T.alloc_var(dtype, init)`"))
@@ -104,7 +104,7 @@ class ControlFlow(Arithmetic):
         return held
 
     def merge(self, name: str, arms: Sequence[Arm]) -> Any:
-        values, site = [arm.held for arm in arms], Site(self.blocks[-1].location, name)
+        values, site = [arm.held for arm in arms], Domain(self.blocks[-1].location, name)
         if site not in self.plan.types or (types := common_type(values)) is None:
             return self._meet(name, values, site)
         places = scoping.allocate(name, types)
@@ -114,7 +114,7 @@ class ControlFlow(Arithmetic):
                 scoping.store((places, arm.held))
         return scoping.load(places)
 
-    def _meet(self, name: str, values: Sequence[Any], site: Site | None) -> Any:
+    def _meet(self, name: str, values: Sequence[Any], site: Domain | None) -> Any:
         """A Python value stays what it is if the other ways agree, or leave the name unbound."""
         frame = current().frame
         bound = [value for value in values if value is not UNBOUND and type(value) is not Unavailable]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import takewhile
 
 from tilec import ir
-from tilec.ir.facts import LONGEST_EXPANSION
+from tilec.analysis.ranges import LONGEST_EXPANSION
 
 ATOMIC_OF = {
     "add": "add", "sub": "add", "max": "max", "min": "min", "bitand": "and", "bitor": "or", "bitxor": "xor",

@@ -10,9 +10,9 @@ from __future__ import annotations
 from typing import TypeGuard
 
 from tilec import ir
+from tilec.analysis.overruns import overruns
+from tilec.analysis.uniformity import Uniformity
 from tilec.diagnostics import CompileError
-from tilec.ir.bounds import overruns
-from tilec.ir.uniformity import Uniformity
 
 
 def settle_thread_stores(body: ir.Block, threads: int) -> ir.Block:

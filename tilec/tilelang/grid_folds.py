@@ -10,9 +10,9 @@ A fold whose element is plainly one block's, or one thread's, stays a store, whi
 from __future__ import annotations
 
 from tilec import ir
-from tilec.ir.facts import Facts
-from tilec.ir.linear import Linear
-from tilec.ir.visits import Context, Visit, Walk
+from tilec.analysis.linear import Linear
+from tilec.analysis.ranges import Facts
+from tilec.analysis.visits import Context, Visit, Walk
 from tilec.tilelang.collisions import SOME_ITERATIONS, Loop
 from tilec.tilelang.folds import as_atomic
 
@@ -22,7 +22,7 @@ def settle_grid_folds(kernel: ir.Kernel) -> ir.Kernel:
     folds: dict[ir.Op, ir.Atomic] = {op: atomic for op in stores if (atomic := as_atomic(op))}
     if not folds:
         return kernel
-    facts = Facts(kernel.replace(team=kernel.block_dim))
+    facts = Facts(kernel.replace(compute_threads=kernel.block_dim))
     blocks = {block: min(SOME_ITERATIONS, facts.bounds(block)[1] + 1) for block in kernel.blocks}
     context = Context({**blocks, ir.THREAD: kernel.block_dim})
     for block, extent in zip(kernel.blocks, kernel.grid, strict=True):

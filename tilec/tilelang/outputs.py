@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilec import ir
+from tilec.analysis.overruns import MOST_POINTS
+from tilec.analysis.ranges import Facts, evaluate
+from tilec.analysis.visits import Context, Visit, Walk, grid, is_arithmetic
 from tilec.autodiff.elementwise import clearing
-from tilec.ir.bounds import MOST_POINTS
-from tilec.ir.facts import Facts, evaluate
-from tilec.ir.visits import Context, Visit, Walk, grid, is_arithmetic
 
 
 def with_cleared_outputs(program: ir.Program) -> ir.Program:
@@ -60,7 +60,7 @@ def _fills(kernel: ir.Kernel, buffer: ir.Buffer) -> bool:
     counts = {block: ir.constant_of(extent) for block, extent in zip(kernel.blocks, kernel.grid, strict=True)}
     if not all(counts.values()) or not all(isinstance(extent, int) for extent in buffer.shape):
         return False
-    walk = Walk(Facts(kernel.replace(team=kernel.block_dim)))
+    walk = Walk(Facts(kernel.replace(compute_threads=kernel.block_dim)))
     visits = walk.visits(kernel.body, Context({ir.THREAD: kernel.block_dim, **counts}))
     return any(at.view.buffer is buffer and at.mode is ir.Mode.WRITE and _covers(at) for at in visits)
 

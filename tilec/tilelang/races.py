@@ -14,8 +14,8 @@ from dataclasses import replace
 from typing import Any
 
 from tilec import ir
+from tilec.analysis.visits import Context, Visit, Walk
 from tilec.diagnostics import CompileError
-from tilec.ir.visits import Context, Visit, Walk
 from tilec.tilelang.collisions import SOME_ITERATIONS, Collision, Loop
 from tilec.tilelang.folds import as_atomic
 from tilec.tilelang.trace import builder, trace

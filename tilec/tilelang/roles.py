@@ -17,11 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilec import ir
-from tilec.ir.facts import evaluate
-from tilec.ir.handovers import InitMbarriers
-from tilec.ir.schedule import Role
-from tilec.ir.teams import Team, is_handover, team_of
-from tilec.ir.uniformity import Uniformity
+from tilec.analysis.ranges import evaluate
+from tilec.analysis.thread_groups import ThreadGroup, group_of, is_explicit_sync
+from tilec.analysis.uniformity import Uniformity
 
 WARP = 32
 
@@ -40,21 +38,23 @@ def form_roles(body: ir.Block, threads: int) -> ir.Block:
         body = former.block(body, range(threads))
         if not former.has_changed:
             break
-    starts = ir.find(body, InitMbarriers)
+    starts = ir.find(body, ir.InitMbarriers)
     mbarriers = [start.barriers.buffer for start in starts]
 
     def tidy(op: Any) -> Any:
-        if isinstance(op, WantRegisters | InitMbarriers) or (isinstance(op, ir.Alloc) and op.buffer in mbarriers):
+        if isinstance(op, WantRegisters | ir.InitMbarriers) or (isinstance(op, ir.Alloc) and op.buffer in mbarriers):
             return []
-        if isinstance(op, Role) and not op.registers and all(isinstance(inner, Role) for inner in op.body):
-            return [inner.replace(first=op.first + inner.first) for inner in op.body if isinstance(inner, Role)]  # elif
+        if isinstance(op, ir.Role) and not op.registers and all(isinstance(inner, ir.Role) for inner in op.body):
+            return [
+                inner.replace(first=op.first + inner.first) for inner in op.body if isinstance(inner, ir.Role)
+            ]  # elif
         return op
 
     body = ir.rewrite(body, tidy)
     return (*map(ir.Alloc, mbarriers), *starts, ir.Barrier(), *body) if starts else body
 
 
-def as_role(name: str, threads: range, body: ir.Block, outer: dict[ir.Var, ir.Expr] | None = None) -> Role:
+def as_role(name: str, threads: range, body: ir.Block, outer: dict[ir.Var, ir.Expr] | None = None) -> ir.Role:
     """Within a role THREAD counts from 0, so the bindings outside that depend on it are worked out afresh."""
     inner = ir.defined_in(body)
     body = ir.substitute(body, {var: value for var, value in (outer or {}).items() if var not in inner})
@@ -66,7 +66,7 @@ def as_role(name: str, threads: range, body: ir.Block, outer: dict[ir.Var, ir.Ex
         return node.replace() if isinstance(node, ir.Op) else node  # no op may stand in two roles
 
     hints = [op for op in body if isinstance(op, WantRegisters)]
-    return Role(name, threads.start, len(threads), ir.rewrite(body, own), hints[0].count if len(hints) == 1 else 0)
+    return ir.Role(name, threads.start, len(threads), ir.rewrite(body, own), hints[0].count if len(hints) == 1 else 0)
 
 
 def _by_thread(expr: ir.Expr, threads: int) -> NDArray[Any] | None:
@@ -82,7 +82,7 @@ def _by_thread(expr: ir.Expr, threads: int) -> NDArray[Any] | None:
 def _needs_team(op: ir.Op) -> bool:
     if op.annotations.get("team"):
         return True
-    return any(is_handover(inner) or _is_tile_op(inner) for inner in ir.ops_in((op,)))
+    return any(is_explicit_sync(inner) or _is_tile_op(inner) for inner in ir.ops_in((op,)))
 
 
 def _is_tile_op(op: ir.Op) -> bool:
@@ -98,14 +98,14 @@ def _conjuncts(condition: ir.Expr) -> list[ir.Expr]:
 class _Former:
     def __init__(self, body: ir.Block) -> None:
         self.uniformity, self.has_changed = Uniformity(body), False
-        self.by_hand = any(map(is_handover, ir.ops_in(body)))
+        self.by_hand = any(map(is_explicit_sync, ir.ops_in(body)))
         self.bindings: dict[ir.Var, ir.Expr] = {}  # those that depend on the thread, and read no memory
         for op in ir.ops_in(body):
             if isinstance(op, ir.Let) and not ir.find(op.value, ir.Load):
                 value = ir.substitute(op.value, self.bindings)
                 self.bindings |= {op.var: value} if ir.THREAD in ir.find(value, ir.Var) else {}
 
-    def block(self, block: ir.Block, team: Team) -> ir.Block:
+    def block(self, block: ir.Block, team: ThreadGroup) -> ir.Block:
         ops: list[ir.Op] = []
         for op in block:
             if isinstance(op, ir.If) and _needs_team(op) and (formed := self.branch(op, team)) is not None:
@@ -114,11 +114,11 @@ class _Former:
             elif op.collective or self.uniformity.varies(op.operands):
                 ops.append(op)
             else:
-                own = team_of(op, team) if isinstance(op, Role) else team
+                own = group_of(op, team) if isinstance(op, ir.Role) else team
                 ops.append(op.map_blocks(lambda inner, own=own: self.block(inner, own)))
         return tuple(ops)
 
-    def branch(self, op: ir.If, team: Team) -> ir.Block | None:
+    def branch(self, op: ir.If, team: ThreadGroup) -> ir.Block | None:
         parts = _conjuncts(ir.substitute(op.condition, self.bindings))
         common = [part for part in parts if not self.uniformity.varies(part)]
         test = ir.all_of(part for part in parts if self.uniformity.varies(part))
@@ -131,7 +131,7 @@ class _Former:
             return None
         return (ir.If(ir.all_of(common), then, location=op.location),) if common else then + otherwise
 
-    def arm(self, op: ir.If, body: ir.Block, test: ir.Expr, passes: NDArray[Any], team: Team) -> ir.Block | None:
+    def arm(self, op: ir.If, body: ir.Block, test: ir.Expr, passes: NDArray[Any], team: ThreadGroup) -> ir.Block | None:
         members = np.flatnonzero(passes)
         if not body or len(members) in (0, len(team)):
             return body if len(members) else ()

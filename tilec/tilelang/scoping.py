@@ -44,7 +44,7 @@ def end_bindings(names: dict[str, Any], before: Mapping[str, Any], but: type | t
             names[name] = ended(name)
 
 
-class Site(NamedTuple):
+class Domain(NamedTuple):
     """A name at a statement, which either chooses between its values or carries it round."""
 
     statement: Location
@@ -55,7 +55,7 @@ class Site(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Undecided(Unavailable):
     values: tuple[Any, ...] = ()
-    sites: tuple[Site, ...] = ()  # where variables would decide it; nowhere if they can't
+    sites: tuple[Domain, ...] = ()  # where variables would decide it; nowhere if they can't
 
 
 class Again(BaseException):
@@ -69,10 +69,10 @@ class Again(BaseException):
 class Plan:
     """What earlier evaluations of a function have found that it needs."""
 
-    types: dict[Site, Types] = field(default_factory=dict)  # of the variables
+    types: dict[Domain, Types] = field(default_factory=dict)  # of the variables
     threads: dict[int, int] = field(default_factory=dict)  # of each kernel that has a schedule, by its number
 
-    def extend(self, sites: Sequence[Site], values: Sequence[Any]) -> bool:
+    def extend(self, sites: Sequence[Domain], values: Sequence[Any]) -> bool:
         """Make room for these values, and say if that changed anything."""
         before = dict(self.types)
         for site in sites:
@@ -85,7 +85,7 @@ def alternatives(values: Sequence[Any]) -> list[Any]:
     return [each for value in values for each in (value.values if isinstance(value, Undecided) else [value])]
 
 
-def undecided(name: str, values: Sequence[Any], site: Site | None) -> Undecided:
+def undecided(name: str, values: Sequence[Any], site: Domain | None) -> Undecided:
     """What a name holds that may hold any of these values."""
     choices, inner = alternatives(values), [value for value in values if isinstance(value, Undecided)]
     if site and common_type(choices) and all(value.sites for value in inner):

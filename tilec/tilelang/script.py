@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tilec import ir
-from tilec.ir.printer import _Printer
+from tilec.ir.printer import Printer
 from tilec.tilelang.parameters import Argument
 from tilec.tilelang.scalars import Symbol
 
@@ -19,7 +19,7 @@ def script(name: str, params: Sequence[Argument | Symbol], kernels: Sequence[ir.
     return "\n".join(["@T.prim_func", f"def {name}({', '.join(declared)}):", *_Script().block(kernels, "    ")])
 
 
-class _Script(_Printer):
+class _Script(Printer):
     def block(self, items: Iterable[Any], indent: str = "") -> Iterator[str]:
         for item in items:
             blocks = [item.body] if isinstance(item, ir.Kernel) else item.blocks

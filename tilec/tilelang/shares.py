@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilec import ir
+from tilec.analysis.uniformity import Uniformity
 from tilec.diagnostics import CompileError
-from tilec.ir.uniformity import Uniformity
 
 
 @dataclass(frozen=True)

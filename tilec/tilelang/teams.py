@@ -13,9 +13,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilec import ir
-from tilec.ir.schedule import Role
-from tilec.ir.teams import is_handover
-from tilec.ir.uniformity import Uniformity
+from tilec.analysis.thread_groups import is_explicit_sync
+from tilec.analysis.uniformity import Uniformity
 
 
 def share_with_the_block(body: ir.Block, threads: int) -> ir.Block:
@@ -50,7 +49,7 @@ class _Teams:
                 ops.append(op)
             elif not _has_tile_op(op):
                 ops.append(op if member == ir.TRUE else ir.If(member, (op,), location=op.location))
-            elif isinstance(op, Role):
+            elif isinstance(op, ir.Role):
                 ops.append(op.replace(body=self.block(op.body, range(op.count))))
             elif isinstance(op, ir.If) and (test := self._by_thread(op.condition)) is not None:
                 ops += self._branch(op, test, team, member)
@@ -70,9 +69,9 @@ class _Teams:
 
     def _is_movable(self, op: ir.Op) -> bool:
         """Not if the threads talk to each other by hand, or a tile op uses what only the team's threads have."""
-        if isinstance(op, ir.Intrinsic | ir.While) and getattr(op, "function", "") != "tc::trap":
+        if isinstance(op, ir.While) or (isinstance(op, ir.Intrinsic) and not op.effects.ends_kernel):
             return False
-        if is_handover(op):
+        if is_explicit_sync(op):
             return False
         if isinstance(op, ir.Atomic):
             return op.result is None

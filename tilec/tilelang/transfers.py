@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 from tilec import ir
 from tilec.diagnostics import UnsupportedError
 from tilec.frontend import fault
-from tilec.ir.builder import CHUNK
 from tilec.tilelang.reads import keeper
 from tilec.tilelang.scalars import show_shape
 from tilec.tilelang.tensors import Element, Extent, Indices, Region, Tensor, each_position, region_of
@@ -66,7 +65,7 @@ class Transfer:
             first, second = source.starts[axis], target.starts[axis]
             is_after = ir.select(ir.call("eq", first, second), is_after, second > first)
         sizes = [build.let(ir.call("max", ir.cast(extent, ir.i64), 0)) for extent in source.squeezed]
-        total, piece = build.let(math.prod(sizes[1:], start=sizes[0]), "total"), 1 if private else CHUNK
+        total, piece = build.let(math.prod(sizes[1:], start=sizes[0]), "total"), 1 if private else ir.CHUNK
         backwards, pieces = build.let(is_after, "backwards"), build.let(ir.ceil_div(total, piece), "pieces")
         staged = build.alloc("staged", source.dtype.stored, [piece], ir.Scope.LOCAL if private else ir.Scope.FRAGMENT)
         with build.loop(pieces, "piece") as count:

@@ -4,55 +4,37 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec.ir import (
-    TRUE,
-    Atomic,
-    Block,
-    Builder,
-    Call,
-    Const,
-    Expr,
-    Kernel,
-    Let,
-    Load,
-    Op,
-    Scope,
-    Store,
-    View,
-    i32,
-    rewrite,
-    select,
-)
-from tilec.ir.boxes import in_bounds
-from tilec.ir.facts import Facts
+from tilec import ir
+from tilec.analysis.boxes import in_bounds
+from tilec.analysis.ranges import Facts
 from tilec.passes.lower.context import Context
 
 PLAIN = {"floordiv": "quotient", "div": "quotient", "floormod": "remainder", "rem": "remainder"}
 
 
-def lower_elements(block: Block, context: Context) -> Block:
+def lower_elements(block: ir.Block, context: Context) -> ir.Block:
     """y[i]? = x[i - 1]?      =>      if i < n: y[i] = select(i - 1 >= 0 and i - 1 < m, x[i - 1], 0.0)"""
     facts = context.facts
 
     def lower(node: Any) -> Any:
-        if isinstance(node, Call) and node.name in ("floordiv", "floormod") and node.dtype is i32:
+        if isinstance(node, ir.Call) and node.name in ("floordiv", "floormod") and node.dtype is ir.i32:
             return context.unmixed(node)
-        if isinstance(node, View):
-            if node.buffer.scope is Scope.FRAGMENT:  # outside a parallel loop it has one element, in every thread
+        if isinstance(node, ir.View):
+            if node.buffer.scope is ir.Scope.FRAGMENT:  # outside a parallel loop it has one element, in every thread
                 return context.storage(node.buffer)[0]
             return facts.simplify_view(node)
-        if isinstance(node, Load) and node.source.padding is not None:
-            return select(in_bounds(node.source, facts), Load(node.source.unchecked()), node.source.padding)
-        if isinstance(node, Store | Atomic) and node.target.padding is not None:
+        if isinstance(node, ir.Load) and node.source.padding is not None:
+            return ir.select(in_bounds(node.source, facts), ir.Load(node.source.unchecked()), node.source.padding)
+        if isinstance(node, ir.Store | ir.Atomic) and node.target.padding is not None:
             return _guarded(node, in_bounds(node.target, facts))
         return node
 
-    return rewrite(block, lower)
+    return ir.rewrite(block, lower)
 
 
-def _guarded(op: Store | Atomic, inside: Expr) -> list[Op]:
-    build, plain = Builder(op.location), op.replace(target=op.target.unchecked())
-    if isinstance(op, Store) or op.result is None or inside == TRUE:
+def _guarded(op: ir.Store | ir.Atomic, inside: ir.Expr) -> list[ir.Op]:
+    build, plain = ir.Builder(op.location), op.replace(target=op.target.unchecked())
+    if isinstance(op, ir.Store) or op.result is None or inside == ir.TRUE:
         with build.when(inside):
             build.emit(plain)
     else:
@@ -60,23 +42,23 @@ def _guarded(op: Store | Atomic, inside: Expr) -> list[Op]:
         old = build.variable("", op.target.padding)
         with build.when(inside):
             build.store(old, build.atomic(op.kind, plain.target, *op.values))
-        build.emit(Let(op.result, old.load()))
+        build.emit(ir.Let(op.result, old.load()))
     return list(build.finish())
 
 
-def with_plain_division(kernel: Kernel) -> Kernel:
+def with_plain_division(kernel: ir.Kernel) -> ir.Kernel:
     """Where nothing is negative, rounding down is what C++ does anyway."""
     exact, cautious = Facts(kernel), Facts(kernel, wrapping=True)
 
     def plain(node: Any, facts: Facts = cautious) -> Any:
-        if isinstance(node, View):
-            return node.replace(indices=rewrite(node.indices, lambda index: plain(index, exact)))
-        if isinstance(node, Call) and node.name in PLAIN and node.dtype.is_integer:
+        if isinstance(node, ir.View):
+            return node.replace(indices=ir.rewrite(node.indices, lambda index: plain(index, exact)))
+        if isinstance(node, ir.Call) and node.name in PLAIN and node.dtype.is_integer:
             (low, _), (least, _) = map(facts.bounds, node.args)
             if least > 0 and (low >= 0 or node.name in ("div", "rem")):
                 return node.replace(name=PLAIN[node.name])
-            if least > 0 and node.name == "floordiv" and not isinstance(node.args[1], Const):
+            if least > 0 and node.name == "floordiv" and not isinstance(node.args[1], ir.Const):
                 return node.replace(name="quotient_down")
         return node
 
-    return kernel.with_body(rewrite(kernel.body, plain))
+    return kernel.with_body(ir.rewrite(kernel.body, plain))

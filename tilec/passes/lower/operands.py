@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-from tilec.ir import Buffer, Expr, Gemm, Scope, View, f32, u32
-from tilec.ir.thread_ops import Address
-from tilec.passes.gemm_plans import GemmPlan
+from tilec import ir
 from tilec.passes.lower.context import Context
-from tilec.passes.target import WARP, WARPGROUP
+from tilec.targets.target import WARP
 
 
-def corner_of(context: Context, plan: GemmPlan) -> tuple[Expr, Expr]:
+def corner_of(context: Context, plan: ir.GemmPlan) -> tuple[ir.Expr, ir.Expr]:
     """Where this warp's or warpgroup's part of the result begins."""
-    worker = context.warp // (WARPGROUP // WARP if plan.instruction == "wgmma" else 1)
+    worker = context.warp // (plan.instruction.threads // WARP)
     return (
         context.let(worker % plan.rows * plan.part[0], "first_row"),
         context.let(worker // plan.rows % plan.columns * plan.part[1], "first_column"),
     )
 
 
-def type_name(plan: GemmPlan) -> str:
-    return "tc::tf32" if plan.dtype is f32 else plan.dtype.cuda
+def type_name(plan: ir.GemmPlan) -> str:
+    return "tc::tf32" if plan.dtype is ir.f32 else plan.dtype.cuda
 
 
-def packed(context: Context, a: View) -> Buffer | None:
+def packed(context: Context, a: ir.View) -> ir.Buffer | None:
     """A left operand that is a fragment, as pairs of elements in 32-bit registers."""
-    if a.buffer.scope is not Scope.FRAGMENT:
+    if a.buffer.scope is not ir.Scope.FRAGMENT:
         return None
     halves = context.storage(a.buffer)
-    pairs = context.build.alloc(f"{a.buffer.name}_pairs", u32, (halves.size // 2,), Scope.LOCAL)
+    pairs = context.build.alloc(f"{a.buffer.name}_pairs", ir.u32, (halves.size // 2,), ir.Scope.LOCAL)
     context.build.intrinsic("tc::pack_pairs", pairs, halves)
     return pairs
 
 
-def pairs_at(context: Context, gemm: Gemm, pairs: Buffer, row: Expr, k: Expr) -> Address:
-    return Address(pairs[context.slot(gemm.a.buffer, (row, k)).indices[0] // 2])
+def pairs_at(context: Context, gemm: ir.Gemm, pairs: ir.Buffer, row: ir.Expr, k: ir.Expr) -> ir.Address:
+    return ir.Address(pairs[context.slot(gemm.a.buffer, (row, k)).indices[0] // 2])

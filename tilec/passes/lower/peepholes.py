@@ -4,53 +4,35 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec.ir import (
-    Alloc,
-    Block,
-    Buffer,
-    Call,
-    Const,
-    For,
-    Intrinsic,
-    Scope,
-    Store,
-    View,
-    bf16,
-    const,
-    f16,
-    f32,
-    find,
-    rewrite,
-    substitute,
-)
-from tilec.ir.linear import Linear
-from tilec.ir.ops import rewrite_ops
-from tilec.ir.thread_ops import Address
+from tilec import ir
+from tilec.analysis.linear import Linear
 
 
-def polish(block: Block) -> Block:
-    return _with_scalars(rewrite_ops(rewrite_ops(block, _without_single_pass), _paired))
+def polish(block: ir.Block) -> ir.Block:
+    return _with_scalars(ir.rewrite_ops(ir.rewrite_ops(block, _without_single_pass), _paired))
 
 
 def _without_single_pass(loop: Any) -> Any:
     match loop:
-        case For(var, Const(start) as first, Const(stop), Const(step), body) if (
+        case ir.For(var, ir.Const(start) as first, ir.Const(stop), ir.Const(step), body) if (
             step and len(range(start, stop, step)) == 1
         ):
-            return list(substitute(body, {var: first}))
+            return list(ir.substitute(body, {var: first}))
     return loop
 
 
-def _with_scalars(block: Block) -> Block:
+def _with_scalars(block: ir.Block) -> ir.Block:
     """A local array of one element is a plain variable, unless an intrinsic takes it whole."""
-    whole = {arg for op in find(block, Intrinsic) for arg in op.args if isinstance(arg, Buffer)}
-    arrays = (op.buffer for op in find(block, Alloc) if op.buffer.scope is Scope.LOCAL and op.buffer.shape == (1,))
+    whole = {arg for op in ir.find(block, ir.Intrinsic) for arg in op.args if isinstance(arg, ir.Buffer)}
+    arrays = (
+        op.buffer for op in ir.find(block, ir.Alloc) if op.buffer.scope is ir.Scope.LOCAL and op.buffer.shape == (1,)
+    )
     scalars = {array: array.replace(shape=()) for array in arrays if array not in whole}
 
     def unindexed(node: Any) -> Any:
-        return node.replace(indices=()) if isinstance(node, View) and not node.buffer.shape else node
+        return node.replace(indices=()) if isinstance(node, ir.View) and not node.buffer.shape else node
 
-    return rewrite(substitute(block, scalars), unindexed) if scalars else block
+    return ir.rewrite(ir.substitute(block, scalars), unindexed) if scalars else block
 
 
 def _paired(loop: Any) -> Any:
@@ -60,11 +42,17 @@ def _paired(loop: Any) -> Any:
       p[i] = float16(s[i] * r)      =>        tc::round_pair(&p[i], s[i] * r, s[i + 1] * r)
     """
     match loop:
-        case For(var, Const(0), Const(count), Const(1), (Store(View(array, _, (index,)), Call("cast", (value,))),)):
-            narrows = array.dtype in (f16, bf16) and value.dtype is f32 and array.scope is Scope.LOCAL
+        case ir.For(
+            var,
+            ir.Const(0),
+            ir.Const(count),
+            ir.Const(1),
+            (ir.Store(ir.View(array, _, (index,)), ir.Call("cast", (value,))),),
+        ):
+            narrows = array.dtype in (ir.f16, ir.bf16) and value.dtype is ir.f32 and array.scope is ir.Scope.LOCAL
             is_read = any(access.reads and access.buffer is array for access in loop.accesses())
             if narrows and not is_read and count % 2 == 0 and Linear.of(index) == Linear.of(var):
-                operands = Address(array[index]), value, substitute(value, {var: var + 1})
-                pair = Intrinsic("tc::round_pair", operands, location=loop.body[0].location)
-                return loop.replace(step=const(2), body=(pair,))
+                operands = ir.Address(array[index]), value, ir.substitute(value, {var: var + 1})
+                pair = ir.Intrinsic("tc::round_pair", operands, location=loop.body[0].location)
+                return loop.replace(step=ir.const(2), body=(pair,))
     return loop

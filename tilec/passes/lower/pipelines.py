@@ -6,71 +6,70 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tilec.ir import AXES, FALSE, THREAD, TRUE, Block, Builder, Expr, Op, View, call, cast, const, find, i32, select
-from tilec.ir.layout import digit_values
-from tilec.ir.schedule import Acquire, Close, Commit, Fetch, Open, Release, StagedStore, Wait
-from tilec.ir.thread_ops import Address, Apply, Declare, TensorMap
-from tilec.passes import tma
+from tilec import ir
+from tilec.analysis import tma
+from tilec.passes.layout.striping import striped
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.loops import each_run
 from tilec.passes.lower.vectors import run_in_bounds
-from tilec.passes.pipelines import fetch_width
-from tilec.passes.proxies import threads_read_tma_tiles
-from tilec.passes.staged_stores import warp_width
-from tilec.passes.striping import striped
-from tilec.passes.target import WARP
+from tilec.passes.mma.epilogue import warp_width
+from tilec.passes.pipelining.multi_buffering import fetch_width
+from tilec.passes.sync.proxy_fences import threads_read_tma_tiles
+from tilec.targets.target import WARP
 
 
-def lower_pipeline_op(context: Context, op: Op) -> None:
+def lower_pipeline_op(context: Context, op: ir.Op) -> None:
     build = context.build
     match op:
-        case Open(pipeline) if pipeline.engine == "tma":
+        case ir.Open(pipeline) if pipeline.has_producer:
             kind = "Paired" if pipeline.is_paired else "Tma"
-            build.emit(Declare(pipeline, f"tc::{kind}Pipeline<{pipeline.depth}>", (Address(op.barriers[0][0, 0]),)))
-            with build.when(call("eq", THREAD, 0)):
+            build.emit(
+                ir.Declare(pipeline, f"tc::{kind}Pipeline<{pipeline.depth}>", (ir.Address(op.barriers[0][0, 0]),))
+            )
+            with build.when(ir.call("eq", ir.THREAD, 0)):
                 build.intrinsic(".init", pipeline, context.team // WARP)
-        case Open(pipeline):
+        case ir.Open(pipeline):
             fence = ", true" * context.needs_proxy_fence
-            build.emit(Declare(pipeline, f"tc::CopyPipeline<{pipeline.depth}{fence}>"))
-        case Acquire(pipeline, stage):
+            build.emit(ir.Declare(pipeline, f"tc::CopyPipeline<{pipeline.depth}{fence}>"))
+        case ir.Acquire(pipeline, stage):
             stage_bytes = sum(tiles.buffer.bytes for tiles in context.openings[pipeline].tiles) // pipeline.depth
-            build.intrinsic(".acquire", pipeline, *[stage_bytes] * (pipeline.engine == "tma"), result=stage)
-        case Fetch(pipeline):
-            (_fetch_by_tma if pipeline.engine == "tma" else fetch_by_threads)(context, op)
-        case Commit(pipeline):
+            build.intrinsic(".acquire", pipeline, *[stage_bytes] * (pipeline.has_producer), result=stage)
+        case ir.Fetch(pipeline):
+            (_fetch_by_tma if pipeline.has_producer else fetch_by_threads)(context, op)
+        case ir.Commit(pipeline):
             build.intrinsic(".commit", pipeline)
-        case Wait(pipeline, stage):
+        case ir.Wait(pipeline, stage):
             build.intrinsic(".wait", pipeline, result=stage)
-        case Release(pipeline, alone):
+        case ir.Release(pipeline, alone):
             if threads_read_tma_tiles(context.kernel.body, pipeline):
                 build.intrinsic("tc::hw::fence_async_proxy")
             build.intrinsic(".release", pipeline, *[alone] * pipeline.is_paired)
-        case Close(pipeline):
+        case ir.Close(pipeline):
             build.intrinsic(".close", pipeline)
 
 
-def with_maps_prefetched(body: Block, threads: int) -> Block:
+def with_maps_prefetched(body: ir.Block, threads: int) -> ir.Block:
     """TMA's first copy through a tensor map must fetch the map, unless that was done while the block set itself up."""
-    build = Builder()
-    if maps := dict.fromkeys(find(body, TensorMap)):
-        with build.when(call("eq", THREAD, threads - 1)):  # the first is busy with the barriers
+    build = ir.Builder()
+    if maps := dict.fromkeys(ir.find(body, ir.TensorMap)):
+        with build.when(ir.call("eq", ir.THREAD, threads - 1)):  # the first is busy with the barriers
             for tensor_map in maps:
                 build.intrinsic("tc::hw::tma_prefetch_map", tensor_map)
     return (*build.finish(), *body)
 
 
-def _coordinates(context: Context, matrix: View, row: Expr, column: Expr) -> list[Expr]:
+def _coordinates(context: Context, matrix: ir.View, row: ir.Expr, column: ir.Expr) -> list[ir.Expr]:
     """Of an element in its array, innermost first as TMA takes them."""
     return list(context.facts.simplify_view(matrix[row, column]).indices[::-1])
 
 
 class Box(NamedTuple):
-    number: Expr
-    operands: tuple[Apply, TensorMap, *tuple[Expr, ...]]  # its address, map and corner
+    number: ir.Expr
+    operands: tuple[ir.Apply, ir.TensorMap, *tuple[ir.Expr, ...]]  # its address, map and corner
 
 
 @contextmanager
-def each_box(context: Context, src: View, dst: View, in_pairs: bool = False) -> Iterator[Box]:
+def each_box(context: Context, src: ir.View, dst: ir.View, in_pairs: bool = False) -> Iterator[Box]:
     """Loop over the boxes in which TMA loads a tile; `in_pairs`, an even number of them where that can be."""
     tile, (rows, columns) = dst.buffer, tma.matrix_shape(dst)
     box = tma.box_for(tile, rows, columns)
@@ -81,39 +80,39 @@ def each_box(context: Context, src: View, dst: View, in_pairs: bool = False) -> 
     tensor_map = tma.tensor_map(src, height, width, tile.swizzle, context.facts)
     src, dst = src.reshape((rows, columns)), dst.reshape((rows, columns))
     with context.count(rows, "r", height) as row, context.count(columns, "c", width) as column:
-        address = Apply(".address", (tile, *context.facts.simplify_view(dst[row, column]).indices))
+        address = ir.Apply(".address", (tile, *context.facts.simplify_view(dst[row, column]).indices))
         number = row // height * (columns // width) + column // width
         yield Box(number, (address, tensor_map, *_coordinates(context, src, row, column)))
 
 
-def _fetch_by_tma(context: Context, op: Fetch) -> None:
-    with each_box(context, op.src, op.dst, in_pairs=op.common != FALSE) as box:
-        if op.common == FALSE:
+def _fetch_by_tma(context: Context, op: ir.Fetch) -> None:
+    with each_box(context, op.src, op.dst, in_pairs=op.common != ir.FALSE) as box:
+        if op.common == ir.FALSE:
             context.build.intrinsic(".load", op.pipeline, *box.operands)
         else:
             loader = context.facts.simplify(box.number % 2)
             context.build.intrinsic(".share", op.pipeline, op.common, loader, *box.operands)
 
 
-def fetch_by_threads(context: Context, op: Fetch) -> None:
+def fetch_by_threads(context: Context, op: ir.Fetch) -> None:
     build, size = context.build, op.src.dtype.size
     width = fetch_width(op.src, op.dst, context.facts)
     layout = striped(op.src.shape, context.team, width, keep_run=True)
-    names = ["i", "j", *(f"i{axis}" for axis in range(2, len(AXES)))][: len(layout.shape)]
-    with build.when(layout.is_first_replica(THREAD)), each_run(context, layout, names, width, None) as (start, slot):
+    names = ["i", "j", *(f"i{axis}" for axis in range(2, len(ir.AXES)))][: len(layout.shape)]
+    with build.when(layout.is_first_replica(ir.THREAD)), each_run(context, layout, names, width, None) as (start, slot):
         source = op.src[tuple(start)]
         inside, count = run_in_bounds(source, width, context)
-        available = select(inside, width * size, 0) if count is None else count * size
-        sizes = () if inside == TRUE and count is None else (cast(available, i32),)
-        target = context.address(op.dst[tuple(layout.coordinates(THREAD, slot))])
-        operands = target, Address(source.unchecked()), *sizes
-        if op.condition == TRUE:
+        available = ir.select(inside, width * size, 0) if count is None else count * size
+        sizes = () if inside == ir.TRUE and count is None else (ir.cast(available, ir.i32),)
+        target = context.address(op.dst[tuple(layout.coordinates(ir.THREAD, slot))])
+        operands = target, ir.Address(source.unchecked()), *sizes
+        if op.condition == ir.TRUE:
             build.intrinsic(f"tc::hw::cp_async<{width * size}>", *operands)
         else:
             build.intrinsic(f"tc::hw::cp_async_if<{width * size}>", op.condition, *operands)
 
 
-def lower_staged_store(context: Context, op: StagedStore) -> None:
+def lower_staged_store(context: Context, op: ir.StagedStore) -> None:
     layout, staging, build = op.src.buffer.layout, op.staging, context.build
     assert layout is not None
     _, turns, rows, columns = staging.shape
@@ -121,9 +120,9 @@ def lower_staged_store(context: Context, op: StagedStore) -> None:
     warp = context.warp
     slots, registers = rows * columns // WARP, context.storage(op.src.buffer)
     across = warp_width(layout) // columns
-    with context.count(layout.slot_count // slots, "strip") as strip:
-        higher = digit_values(strip // across, [digit.extent for digit in layout.slots[3:]])
-        corner = layout.coordinates(warp * WARP, [const(0), const(0), strip % across * (columns // 8), *higher])
-        place = Apply(".part", (staging, warp, strip % turns))
-        operands = tensor_map, place, Address(registers[strip * slots]), *_coordinates(context, op.dst, *corner)
+    with context.count(layout.register_count // slots, "strip") as strip:
+        higher = ir.digit_values(strip // across, [digit.extent for digit in layout.registers[3:]])
+        corner = layout.coordinates(warp * WARP, [ir.const(0), ir.const(0), strip % across * (columns // 8), *higher])
+        place = ir.Apply(".part", (staging, warp, strip % turns))
+        operands = tensor_map, place, ir.Address(registers[strip * slots]), *_coordinates(context, op.dst, *corner)
         build.intrinsic(f"tc::store_strip<{turns}{', true' * op.adds}>", *operands)

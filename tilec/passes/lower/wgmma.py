@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilec.ir import Expr, Gemm, View, call
-from tilec.ir.thread_ops import Address, Apply
-from tilec.passes.gemm_operands import Operand, tensor_operands
+from tilec import ir
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.operands import corner_of, packed, pairs_at, type_name
+from tilec.passes.mma.operands import Operand, tensor_operands
 
 
-def lower_wgmma(context: Context, gemm: Gemm) -> None:
-    corner, pairs = corner_of(context, gemm.plan), packed(context, gemm.a)
-    build, facts, plan = context.build, context.facts, gemm.plan
+def lower_wgmma(context: Context, gemm: ir.Gemm) -> None:
+    corner, pairs = corner_of(context, gemm.planned), packed(context, gemm.a)
+    build, facts, plan = context.build, context.facts, gemm.planned
     a, b = tensor_operands(gemm)
 
-    def descriptor(operand: Operand, at: Expr, k: Expr) -> Apply:
-        return Apply(".descriptor", (operand.view.buffer, *facts.simplify_view(operand.view[at, k]).indices))
+    def descriptor(operand: Operand, at: ir.Expr, k: ir.Expr) -> ir.Apply:
+        return ir.Apply(".descriptor", (operand.view.buffer, *facts.simplify_view(operand.view[at, k]).indices))
 
     flags = [str(operand.is_transposed(facts)).lower() for operand in ((b,) if pairs else (a, b))]
     function = f"tc::hw::wgmma_{'rs' if pairs else 'ss'}<{type_name(plan)}, {plan.width}, {', '.join(flags)}>"
@@ -33,8 +32,8 @@ def lower_wgmma(context: Context, gemm: Gemm) -> None:
         context.count(plan.part[1], "n", plan.width) as n,
     ):
         left = pairs_at(context, gemm, pairs, m, k) if pairs else descriptor(a, corner[0] + m, k)
-        sums = Address(context.slot(gemm.c.buffer, (m, n)))
-        build.intrinsic(function, sums, left, descriptor(b, corner[1] + n, k), call("or", accumulate, k > 0))
+        sums = ir.Address(context.slot(gemm.c.buffer, (m, n)))
+        build.intrinsic(function, sums, left, descriptor(b, corner[1] + n, k), ir.call("or", accumulate, k > 0))
     build.intrinsic("tc::hw::wgmma_commit")
     if not plan.asynchronous:
         await_gemms(context, 0, [gemm.c])
@@ -42,7 +41,7 @@ def lower_wgmma(context: Context, gemm: Gemm) -> None:
             build.intrinsic("tc::hw::pin", pairs)
 
 
-def await_gemms(context: Context, pending: int, results: Sequence[View]) -> None:
+def await_gemms(context: Context, pending: int, results: Sequence[ir.View]) -> None:
     context.build.intrinsic(f"tc::hw::wgmma_wait<{pending}>")
     for result in results:
         context.build.intrinsic("tc::hw::pin", context.storage(result.buffer))

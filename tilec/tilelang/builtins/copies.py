@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tilec import ir
-from tilec.ir.boxes import may_meet
-from tilec.ir.facts import Facts
+from tilec.analysis.boxes import may_meet
+from tilec.analysis.ranges import Facts
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.scalars import as_index, convert, show_shape
 from tilec.tilelang.tensors import Element, Tensor, each_position, is_private, region_of

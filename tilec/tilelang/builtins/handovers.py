@@ -11,7 +11,6 @@ from typing import Any
 from tilec import ir
 from tilec.diagnostics import CompileError, UnsupportedError
 from tilec.frontend import current, fault
-from tilec.ir.handovers import Arrive, AwaitPhase, InitMbarriers, TmaLoad
 from tilec.tilelang.builtins.copies import copy
 from tilec.tilelang.builtins.launches import WARP_GROUP
 from tilec.tilelang.dtypes import DataType
@@ -72,7 +71,7 @@ def alloc_barrier(arrive_count: Any) -> Tensor:
     if not counts or not all(1 <= count <= MOST_ARRIVALS for count in counts):
         raise ValueError(f"`arrive_count` must be positive, and at most {MOST_ARRIVALS:,}, but it is {arrive_count}")
     buffer = builder().alloc("", ir.u64, (len(counts),), ir.Scope.SHARED)
-    builder().emit(InitMbarriers(buffer.whole(), counts))
+    builder().emit(ir.InitMbarriers(buffer.whole(), counts))
     launch("T.alloc_barrier").shared_bytes += buffer.bytes
     return Mbarriers(buffer, DataType("uint64"))
 
@@ -94,14 +93,14 @@ def mbarrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
     """Each thread that runs this arrives once, and so publishes what it has written."""
     if cta_id is not None:
         raise UnsupportedError("`cta_id=` needs clusters, which tilec does not support")
-    builder().emit(Arrive(_mbarrier(mbarrier, "T.mbarrier_arrive")))
+    builder().emit(ir.Arrive(_mbarrier(mbarrier, "T.mbarrier_arrive")))
 
 
 @builtin(GROUP, "barrier_wait")
 def mbarrier_wait_parity(mbarrier: Any, parity: Any) -> None:
     """Wait until the phase of this parity has ended. On a fresh barrier, parity 1 passes at once."""
     phase = ir.cast(as_index(parity, "a parity"), ir.i32)
-    builder().emit(AwaitPhase(_mbarrier(mbarrier, "T.mbarrier_wait_parity"), phase & 1))
+    builder().emit(ir.AwaitPhase(_mbarrier(mbarrier, "T.mbarrier_wait_parity"), phase & 1))
 
 
 @builtin(GROUP)
@@ -152,7 +151,7 @@ def tma_copy(
         if signal is not None and by_tma != ir.FALSE:
             shape = [extent for extent in source.static_shape() if extent != 1]
             with build.when(by_tma):
-                build.emit(TmaLoad(source.view().reshape(shape), target.view().reshape(shape), signal))
+                build.emit(ir.TmaLoad(source.view().reshape(shape), target.view().reshape(shape), signal))
     with annotated(annotations):
         build.emit(*(ops if leader_scope_threads is None else _by_groups(tuple(ops), leader_scope_threads)))
 

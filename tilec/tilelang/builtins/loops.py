@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 from tilec import ir
 from tilec.diagnostics import UnsupportedError
 from tilec.frontend import Loop, current, fault
-from tilec.ir.builder import AXIS_NAMES
 from tilec.tilelang.builtins.reducers import reduce_in_registers
 from tilec.tilelang.folds import gather_folds
 from tilec.tilelang.races import settle_races
@@ -27,7 +26,7 @@ class RunTimeLoop(Loop):
 
 
 def _targets(names: Sequence[str], count: int) -> Sequence[str]:
-    return names if len(names) == count else AXIS_NAMES[:count]
+    return names if len(names) == count else ir.AXIS_NAMES[:count]
 
 
 def one_or_many(values: Sequence[Any]) -> Any:

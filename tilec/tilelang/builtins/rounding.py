@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from tilec import ir
-from tilec.ir.primitives import ROUNDING_MODES
 from tilec.tilelang.builtins.maths import GROUP, in_float
 from tilec.tilelang.registry import builtin
 from tilec.tilelang.scalars import ARITHMETIC, Scalar, as_ir, convert, wrap
 
 
 def _rounded(primitive: str, mode: str, *operands: Any) -> Scalar:
-    if mode not in ROUNDING_MODES:
+    if mode not in ir.ROUNDING_MODES:
         raise ValueError(f"the rounding mode must be 'rn', 'rz', 'ru' or 'rd', not {mode!r}")
     result = in_float(f"{primitive}_{mode}", *operands)
     if mode != "rn" and result.expr.dtype.size < 4:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tilec import ir
-from tilec.ir.handovers import NamedBarrier
 from tilec.tilelang.builtins.reductions import combine, combiner
 from tilec.tilelang.registry import LANGUAGE, builtin
 from tilec.tilelang.roles import WARP
@@ -39,7 +38,7 @@ def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
         raise ValueError(
             f"`arrive_count` must be whole warps, and at most the block's {everyone} threads, not {threads}"
         )
-    builder().emit(NamedBarrier(number, threads))
+    builder().emit(ir.NamedBarrier(number, threads))
 
 
 @builtin(GROUP)

@@ -1,4 +1,4 @@
-"""Turn a sequential kernel and the user's schedule for it into roles and pipelines (`ir/schedule.py`).
+"""Turn a sequential kernel and the user's schedule for it into roles and pipelines (`ir/pipelines.py`).
 
 | File             | Its job                                                              |
 |------------------|----------------------------------------------------------------------|

@@ -15,10 +15,10 @@ from collections import Counter, deque
 from collections.abc import Iterator
 
 from tilec import ir
-from tilec.ir.boxes import may_meet
-from tilec.ir.facts import Facts
-from tilec.ir.linear import Linear
-from tilec.ir.teams import is_handover
+from tilec.analysis.boxes import may_meet
+from tilec.analysis.linear import Linear
+from tilec.analysis.ranges import Facts
+from tilec.analysis.thread_groups import is_explicit_sync
 from tilec.tilelang.schedules.description import ScheduleError, WSSchedule, WSSync
 from tilec.tilelang.schedules.statements import Statement
 from tilec.tilelang.schedules.timetable import Step, Timetables
@@ -98,7 +98,7 @@ class _Watcher:
         runs = Counter(statement for table in tables.values() for statement in set(table.statements()))
         guarded = {inner for statement in runs if statement.guards for inner in (statement, *statement.descendants())}
         ops = tuple(op for statement in runs for op in statement.ops)
-        by_hand = any(map(is_handover, ir.ops_in(ops)))  # then its own barriers may order anything
+        by_hand = any(map(is_explicit_sync, ir.ops_in(ops)))  # then its own barriers may order anything
         self.facts = Facts()
         self.facts.learn(ops)
         self.accesses = {

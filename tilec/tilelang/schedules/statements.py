@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 
 from tilec import ir
 from tilec.diagnostics import Location
-from tilec.ir.handovers import InitMbarriers
 from tilec.tilelang.schedules.description import ScheduleError, WSSchedule, WSScope
 
 WSID = "tl.ws_op_id"
@@ -99,7 +98,7 @@ class Source:
         for before, op in itertools.pairwise((None, *ops)):
             assert op is not None
             starts_variable = isinstance(op, ir.Store) and getattr(before, "buffer", None) is op.target.buffer
-            if isinstance(op, ir.Alloc | InitMbarriers):
+            if isinstance(op, ir.Alloc | ir.InitMbarriers):
                 self.declarations.append(op)
             elif self._is_pure(op):
                 statements.append(Statement("", (op,), is_pure=True))
@@ -120,7 +119,7 @@ class Source:
         return statements
 
     def _scope(self, name: str, loop: ir.Op, guards: tuple[ir.Var, ...]) -> Statement:
-        is_one_op = loop.annotations.get("unroll") or loop.annotations.get("independent")
+        is_one_op = loop.annotations.get("unroll") or (isinstance(loop, ir.For) and loop.independent)
         if not isinstance(loop, ir.For | ir.While) or is_one_op:
             message = f"`{name}` is a scope of the schedule, so it must be a serial, Pipelined or `while` loop"
             raise ScheduleError(message, loop.location)

@@ -9,9 +9,9 @@ from __future__ import annotations
 import itertools
 
 from tilec import ir
-from tilec.ir.boxes import may_meet
-from tilec.ir.facts import Facts
-from tilec.ir.uniformity import Uniformity
+from tilec.analysis.boxes import may_meet
+from tilec.analysis.ranges import Facts
+from tilec.analysis.uniformity import Uniformity
 from tilec.tilelang.schedules.description import ScheduleError, WSRole, WSSchedule
 from tilec.tilelang.schedules.statements import Source, Statement
 from tilec.tilelang.schedules.timetable import Step, Timetables

@@ -12,7 +12,6 @@ from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import Location
-from tilec.ir.schedule import Acquire, Commit, Open, Pipeline, Release, Wait
 from tilec.tilelang.roles import WARP, as_role
 from tilec.tilelang.schedules.description import WSSchedule, WSSync
 from tilec.tilelang.schedules.statements import Source, Statement
@@ -28,7 +27,7 @@ def weave(source: Source, schedule: WSSchedule, tables: Timetables, location: Lo
     for described in schedule.pipelines:
         barriers = build.alloc(f"{described.name}_barriers", ir.u64, (2, described.depth), ir.Scope.SHARED)
         tiles = tuple(weaver.staged[tile].whole() for tile in described.tiles)
-        build.emit(Open(weaver.pipelines[described.name], tiles, (barriers.whole(),)))
+        build.emit(ir.Open(weaver.pipelines[described.name], tiles, (barriers.whole(),)))
     build.emit(ir.Barrier())
     for role, table in tables.items():
         with build.collect() as body:
@@ -42,7 +41,7 @@ class _Weaver:
     def __init__(self, source: Source, schedule: WSSchedule, build: ir.Builder) -> None:
         self.schedule, self.build = schedule, build
         self.used = {leaf for statement in source.root.descendants() for leaf in statement.uses}
-        self.pipelines = {p.name: Pipeline(p.name, p.depth, "role") for p in schedule.pipelines}
+        self.pipelines = {p.name: ir.Pipeline(p.name, p.depth) for p in schedule.pipelines}
         self.staged = {
             tile: tile.replace(shape=(*(p.depth for p in schedule.guarding(tile)), *tile.shape), scope=ir.Scope.SHARED)
             for pipeline in schedule.pipelines
@@ -67,11 +66,11 @@ class _Weaver:
         pipeline = self.pipelines[sync.pipeline]
         if sync.opens:
             stage = ir.Var("stage")
-            opening = (Acquire if sync.produces else Wait)(pipeline, stage, location=location)
+            opening = (ir.Acquire if sync.produces else ir.Wait)(pipeline, stage, location=location)
             (self.stages[sync.pipeline],) = self.emit_if(is_due, (opening,), [stage])
         else:
             del self.stages[sync.pipeline]
-            self.emit_if(is_due, ((Commit if sync.produces else Release)(pipeline, location=location),), [])
+            self.emit_if(is_due, ((ir.Commit if sync.produces else ir.Release)(pipeline, location=location),), [])
 
     def statement(self, step: Step, statement: Statement, names: Names, is_due: ir.Expr) -> None:
         fresh = {leaf: leaf.replace() for op in ir.find(statement.ops, ir.Op) for leaf in op.defined}

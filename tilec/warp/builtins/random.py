@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from tilec import ir
-from tilec.ir import Expr
 from tilec.warp.builtins.registry import builtin, tile_builtin
 from tilec.warp.values.composites import Composite, vector_type
 from tilec.warp.values.conforming import conform
@@ -18,19 +17,19 @@ from tilec.warp.values.trace import settled, trace
 GROUP = "Random numbers"
 
 
-def pcg_hash(value: Expr) -> Expr:
+def pcg_hash(value: ir.Expr) -> ir.Expr:
     mixed = settled(value * 747796405 + 2891336453)
     word = settled(((mixed >> ((mixed >> 28) + 4)) ^ mixed) * 277803737)
     return settled((word >> 22) ^ word)
 
 
-def _word(value: Any) -> Expr:
+def _word(value: Any) -> ir.Expr:
     if not is_scalar(value) or not ir.as_expr(lifted(value)).dtype.is_integer:
         raise TypeError("a seed and its offset must be integers")
     return ir.cast(lifted(value), ir.u32)
 
 
-def _draw(state: Any) -> Expr:
+def _draw(state: Any) -> ir.Expr:
     """A state that is in memory arrives here as a load of it. Any other is a temporary, which nothing reads again."""
     state = conform(state, uint32)
     drawn = pcg_hash(state)
@@ -39,7 +38,7 @@ def _draw(state: Any) -> Expr:
     return drawn
 
 
-def _within(word: Expr, low: Any, high: Any, element: Any) -> Expr:
+def _within(word: ir.Expr, low: Any, high: Any, element: Any) -> ir.Expr:
     if low is None and high is None:
         return ir.cast(word, element._dtype_)
     (first,), (end,) = scalars_of(low, element), scalars_of(high, element)
@@ -49,25 +48,25 @@ def _within(word: Expr, low: Any, high: Any, element: Any) -> Expr:
 
 
 @builtin(GROUP, gradient=False)
-def rand_init(seed: Any, offset: Any = None) -> Expr:
+def rand_init(seed: Any, offset: Any = None) -> ir.Expr:
     """A state from a seed, and from an offset that tells one stream from another."""
     return pcg_hash(_word(seed) if offset is None else _word(seed) + pcg_hash(_word(offset)))
 
 
 @builtin(GROUP, gradient=False)
-def randi(state: Any, low: Any = None, high: Any = None) -> Expr:
+def randi(state: Any, low: Any = None, high: Any = None) -> ir.Expr:
     """Any int32, or one in [low, high). Advances `state`."""
     return _within(_draw(state), low, high, int32)
 
 
 @builtin(GROUP, gradient=False)
-def randu(state: Any, low: Any = None, high: Any = None) -> Expr:
+def randu(state: Any, low: Any = None, high: Any = None) -> ir.Expr:
     """Any uint32, or one in [low, high). Advances `state`."""
     return _within(_draw(state), low, high, uint32)
 
 
 @builtin(GROUP, gradient=False)
-def randf(state: Any, low: Any = None, high: Any = None) -> Expr:
+def randf(state: Any, low: Any = None, high: Any = None) -> ir.Expr:
     """A float32 in [0, 1), or in [low, high). Advances `state`."""
     unit = ir.cast(_draw(state) >> 8, ir.f32) * 2.0**-24
     if low is None and high is None:
@@ -77,7 +76,7 @@ def randf(state: Any, low: Any = None, high: Any = None) -> Expr:
 
 
 @builtin(GROUP, gradient=False)
-def randn(state: Any) -> Expr:
+def randn(state: Any) -> ir.Expr:
     """A standard normal float32. Advances `state` twice."""
     state = _in_variable(state)
     radius = ir.call("sqrt", ir.call("log", randf(state) + 2.0**-24) * -2.0)
@@ -94,7 +93,7 @@ def sample_unit_sphere_surface(state: Any) -> Composite:
     return vector_type(3, float32)(*direction)
 
 
-def _in_variable(state: Any) -> Expr:
+def _in_variable(state: Any) -> ir.Expr:
     """A state that several draws can follow one another from."""
     return state if isinstance(state, ir.Load) else trace().build.variable("", conform(state, uint32)).load()
 

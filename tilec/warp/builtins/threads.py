@@ -7,7 +7,6 @@ from typing import Any
 
 from tilec import ir
 from tilec.frontend.values import printf_conversion
-from tilec.ir import Expr
 from tilec.warp.builtins.operators import operate
 from tilec.warp.builtins.registry import builtin, require_block
 from tilec.warp.values.arrays import Array
@@ -27,7 +26,7 @@ ATOMICS = {
 
 
 @builtin(GROUP, gradient=False)
-def tid() -> Expr:
+def tid() -> ir.Expr:
     """This thread's position in the grid: as many leading coordinates as are unpacked."""
     current = trace()
     if not current.coordinates:
@@ -111,11 +110,11 @@ def _report(check: str, failed: Any, actual: Any, expected: Any) -> None:
         _print(expected, "\n")
 
 
-def _emit(text: str, values: list[Expr]) -> None:
+def _emit(text: str, values: list[ir.Expr]) -> None:
     trace().build.emit(ir.Print(text, tuple(values)))
 
 
-def _with_strings_in_place(fmt: str, arguments: list[Any]) -> tuple[str, list[Expr]]:
+def _with_strings_in_place(fmt: str, arguments: list[Any]) -> tuple[str, list[ir.Expr]]:
     """Strings are constants, so they join the format."""
     pieces, values = CONVERSION.split(fmt), []
     conversions = [position for position in range(1, len(pieces), 2) if pieces[position] != "%%"]
@@ -150,7 +149,7 @@ def _print_tile(tile: Tile) -> None:
     require_block("printing a tile")
     build = trace().build
 
-    def print_from(at: tuple[Expr, ...]) -> None:
+    def print_from(at: tuple[ir.Expr, ...]) -> None:
         if len(at) == len(tile.shape):
             return _print(tile.read(*at), "")
         _emit("[", [])

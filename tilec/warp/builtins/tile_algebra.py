@@ -8,7 +8,6 @@ from typing import Any
 
 from tilec import ir, library
 from tilec.frontend import fault
-from tilec.ir import Builder, Expr, Scope, View
 from tilec.warp.builtins.registry import tile_builtin
 from tilec.warp.values.composites import Vector
 from tilec.warp.values.gaps import Gaps
@@ -79,7 +78,7 @@ def _multiply(a: Tile, b: Tile, out: Tile, alpha: Any, beta: Any, precision: Any
     alpha, beta = _coefficient(alpha, wide), _coefficient(beta, wide)
     if ir.constant_of(alpha) == 1 and ir.constant_of(beta) in (0, 1):
         return build.emit(gemm.replace(accumulate=ir.call("ne", beta, 0)))
-    product = build.alloc("product", wide, target.shape, Scope.FRAGMENT).whole()
+    product = build.alloc("product", wide, target.shape, ir.Scope.FRAGMENT).whole()
     build.emit(gemm.replace(c=product, accumulate=ir.FALSE))
     with build.parallel(target.shape) as at:
         # As in BLAS, a zero beta leaves `out` unread, so that it may hold NaN or nothing yet.
@@ -87,7 +86,7 @@ def _multiply(a: Tile, b: Tile, out: Tile, alpha: Any, beta: Any, precision: Any
         build.store(target[at], alpha * product[at].load() + kept)
 
 
-def _coefficient(value: Any, dtype: ir.DType) -> Expr:
+def _coefficient(value: Any, dtype: ir.DType) -> ir.Expr:
     if not is_scalar(value):
         raise TypeError(f"alpha and beta must be scalars, not {describe(value)}")
     return settled(ir.cast(lifted(value), dtype))
@@ -101,7 +100,7 @@ def tile_diag_add(a: Any, d: Any) -> Tile:
         raise ValueError(f"tile_diag_add() cannot add {describe(d)} to the diagonal of {describe(a)}")
     entries, diagonal = matrix.scalars("tile_diag_add"), vector.views[0]
 
-    def entry(i: Expr, j: Expr) -> Expr:
+    def entry(i: ir.Expr, j: ir.Expr) -> ir.Expr:
         return entries[i, j].load() + ir.select(ir.call("eq", i, j), diagonal[i].load(), 0)
 
     return Tile.computed(matrix.shape, entry).promote()
@@ -116,7 +115,7 @@ def _square(value: Any, user: str) -> Tile:
     return tile
 
 
-def _as_lower(tile: Tile, fill_mode: Any) -> View:
+def _as_lower(tile: Tile, fill_mode: Any) -> ir.View:
     """The view in which the triangle that `fill_mode` names is the lower one."""
     if not isinstance(fill_mode, str) or fill_mode not in ("lower", "upper"):
         raise ValueError(f'fill_mode must be "lower" or "upper", not {fill_mode!r}')
@@ -124,7 +123,7 @@ def _as_lower(tile: Tile, fill_mode: Any) -> View:
 
 
 @contextmanager
-def _using_matrix(matrix: View, result: View, *, solves: bool = False) -> Iterator[None]:
+def _using_matrix(matrix: ir.View, result: ir.View, *, solves: bool = False) -> Iterator[None]:
     """A routine that factors `matrix` or solves with it. Where it has gaps the identity stands in, to no effect."""
 
     def around_gaps(gaps: Gaps, ops: ir.Block) -> None:
@@ -156,7 +155,7 @@ def tile_cholesky(A: Any, fill_mode: str = "lower") -> Tile:
 def tile_cholesky_inplace(A: Any, fill_mode: str = "lower", zero_opposite: bool = True) -> None:
     """Overwrite A with its Cholesky factor. Without `zero_opposite` the other triangle is left alone."""
     lower, build = _as_lower(_square(A, "tile_cholesky_inplace"), fill_mode), trace().build
-    factor = build.alloc("factor", lower.dtype, lower.shape, Scope.FRAGMENT).whole()
+    factor = build.alloc("factor", lower.dtype, lower.shape, ir.Scope.FRAGMENT).whole()
     with _using_matrix(lower, lower):
         library.cholesky(build, lower, factor)
         with build.parallel(lower.shape) as (i, j), build.when(ir.call("or", i >= j, truth(zero_opposite))):
@@ -223,7 +222,7 @@ def tile_upper_solve_inplace(U: Any, z: Any) -> None:
 
 
 def _pivoted(
-    factorise: Callable[[Builder, View, View, View, View], None], matrix: Tile, fill_mode: Any
+    factorise: Callable[[ir.Builder, ir.View, ir.View, ir.View, ir.View], None], matrix: Tile, fill_mode: Any
 ) -> tuple[Tile, Tile, Tile]:
     packed = Tile.new(matrix.dtype, matrix.shape, promoted=True)
     pivots, info = Tile.new(int32, (len(matrix),), promoted=True), Tile.new(int32, (1,), promoted=True)

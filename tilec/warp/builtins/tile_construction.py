@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tilec import ir
-from tilec.ir import DType
 from tilec.warp.builtins.registry import BUILTINS, DIFFERENTIABLE, require_block, tile_builtin
 from tilec.warp.values import indexing
 from tilec.warp.values.annotations import TileType, open_element_type
@@ -78,7 +77,7 @@ def tile_arange(*args: Any, dtype: Any = float, storage: str = "register") -> Ti
     return Tile.computed((length,), lambda i: first + ir.cast(i, element._dtype_) * stride, storage)
 
 
-def _range_bound(name: str, value: Any, dtype: DType) -> int | float:
+def _range_bound(name: str, value: Any, dtype: ir.DType) -> int | float:
     number = known(value, f"tile_arange() {name}")
     if not isinstance(number, int | float):
         raise TypeError(f"tile_arange() {name} must be a number, not {describe(value)}")
@@ -95,7 +94,7 @@ def _range_bound(name: str, value: Any, dtype: DType) -> int | float:
     return int(number)
 
 
-def _range_length(start: float, stop: float, step: float, dtype: DType) -> int:
+def _range_length(start: float, stop: float, step: float, dtype: ir.DType) -> int:
     exact = (Fraction(stop) - Fraction(start)) / Fraction(step)
     if exact <= 0:
         raise ValueError(f"tile_arange() needs a non-empty range, not ({start}, {stop}, {step})")

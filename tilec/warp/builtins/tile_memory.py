@@ -7,7 +7,6 @@ from typing import Any
 
 from tilec import ir
 from tilec.frontend import fault
-from tilec.ir import Expr, View
 from tilec.warp.builtins.registry import tile_builtin
 from tilec.warp.values.arrays import Array
 from tilec.warp.values.places import Place
@@ -70,7 +69,7 @@ def tile_atomic_add_indexed(a: Any, indices: Any, t: Any, offset: Any = None, ax
     return _scatter_add(t, _indexed_window(_destination(a, t, "tile_atomic_add_indexed"), indices, t, offset, axis))
 
 
-def index_vector(indices: Any, user: str) -> View:
+def index_vector(indices: Any, user: str) -> ir.View:
     """The view of a tile of indices."""
     tile = as_tile(indices, user).promote()
     if not tile.has_scalars or not tile.scalar_dtype.is_integer or len(tile.shape) != 1:
@@ -94,16 +93,16 @@ def _destination(a: Any, t: Any, user: str) -> Array:
     return array
 
 
-def _window(array: Array, shape: Sequence[int], offset: Any, bounded: Any) -> tuple[View, ...]:
+def _window(array: Array, shape: Sequence[int], offset: Any, bounded: Any) -> tuple[ir.View, ...]:
     corner = offsets(offset, len(shape))
 
-    def locate(at: Sequence[Expr]) -> list[Expr]:
+    def locate(at: Sequence[ir.Expr]) -> list[ir.Expr]:
         return [start + index for start, index in zip(corner, at, strict=True)]
 
     return array.views(shape, locate, bool(known(bounded, "bounds_check")))
 
 
-def _indexed_window(array: Array, indices: Any, tile: Tile, offset: Any, axis: Any) -> tuple[View, ...]:
+def _indexed_window(array: Array, indices: Any, tile: Tile, offset: Any, axis: Any) -> tuple[ir.View, ...]:
     table, along, corner = (
         index_vector(indices, "an indexed access"),
         tile_axis(tile, axis),
@@ -112,23 +111,23 @@ def _indexed_window(array: Array, indices: Any, tile: Tile, offset: Any, axis: A
     if table.shape[0] != tile.shape[along]:
         raise ValueError(f"there are {table.shape[0]} indices, but axis {along} of the tile has {tile.shape[along]}")
 
-    def locate(at: Sequence[Expr]) -> list[Expr]:
+    def locate(at: Sequence[ir.Expr]) -> list[ir.Expr]:
         moved = [*at[:along], ir.memory.as_index(table[at[along]].load()), *at[along + 1 :]]
         return [start + index for start, index in zip(corner, moved, strict=True)]
 
     return array.views(tile.shape, locate)
 
 
-def _place(tile: Tile, window: Sequence[View], at: tuple[Expr, ...]) -> Place:
+def _place(tile: Tile, window: Sequence[ir.View], at: tuple[ir.Expr, ...]) -> Place:
     return Place(tile.dtype, tuple(view[at] for view in window))
 
 
-def _scatter(tile: Tile, window: Sequence[View]) -> None:
+def _scatter(tile: Tile, window: Sequence[ir.View]) -> None:
     with trace().each_element(tile.shape) as at:
         _place(tile, window, at).write(tile.read(*at))
 
 
-def _scatter_add(tile: Tile, window: Sequence[View]) -> Tile:
+def _scatter_add(tile: Tile, window: Sequence[ir.View]) -> Tile:
     if not all(part.dtype.is_float or part.dtype.size >= 4 for part in tile.dtype._parts_ if part.summed):
         raise TypeError(f"an atomic add only supports floats and 32- and 64-bit integers, not {tile.dtype.__name__}")
     old = Tile.new(tile.dtype, tile.shape)

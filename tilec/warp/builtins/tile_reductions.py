@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from tilec import ir
-from tilec.ir import Combiner, DType, Expr, Var, View
 from tilec.library import find_extreme, sort
 from tilec.warp.builtins.operators import PRIMITIVE_OF, map_elements, operate
 from tilec.warp.builtins.registry import tile_builtin
@@ -75,7 +74,7 @@ def tile_dot(a: Any, b: Any) -> Tile:
         multiply = inner_product if issubclass(a.dtype, Composite) else lambda x, y: operate("mul", x, y)
         return _reduce("add", map_elements(multiply, (a, b)), None)
 
-    def multiply_widened(x: Any, y: Any) -> Expr:
+    def multiply_widened(x: Any, y: Any) -> ir.Expr:
         """The products of halves may be out of their range, though the sum is not."""
         pairs = zip(scalars_of(x, a.dtype), scalars_of(y, a.dtype), strict=True)
         return functools.reduce(operator.add, (ir.cast(p, ir.f32) * ir.cast(q, ir.f32) for p, q in pairs))
@@ -94,7 +93,7 @@ def tile_scan_exclusive(a: Any) -> Tile:
     """The sum of the elements before each one in the flattened tile, in its shape."""
     tile = _of_numbers(a, "tile_scan_exclusive")
 
-    def sum_before(*at: Expr) -> Expr:
+    def sum_before(*at: ir.Expr) -> ir.Expr:
         position = ir.flatten(at, tile.shape)
         return ir.select(position > 0, sums[ir.call("max", position - 1, 0)].load(), 0)
 
@@ -148,14 +147,14 @@ def _of_numbers(a: Any, user: str) -> Tile:
     return tile
 
 
-def _combiner(primitive: str, dtype: DType) -> Combiner:
+def _combiner(primitive: str, dtype: ir.DType) -> ir.Combiner:
     if dtype.kind not in ir.PRIMITIVES[primitive].kinds:
         raise TypeError(f"`{primitive}` cannot be applied to {dtype.name}")
     rounds_badly = dtype.is_float and dtype.size < 4 and primitive in ("add", "mul")
-    return Combiner.of(primitive, ir.f32 if rounds_badly else dtype)
+    return ir.Combiner.of(primitive, ir.f32 if rounds_badly else dtype)
 
 
-def _reduced(tile: Tile, axis: Any) -> tuple[Tile, tuple[View, ...], tuple[int, ...]]:
+def _reduced(tile: Tile, axis: Any) -> tuple[Tile, tuple[ir.View, ...], tuple[int, ...]]:
     """A tile for the result of a reduction, its views as the IR wants them, and the axes to fold."""
     axes = tuple(range(len(tile.shape))) if axis is None else (tile_axis(tile.promote(), axis),)
     kept = [extent for position, extent in enumerate(tile.shape) if position not in axes]
@@ -182,7 +181,7 @@ def _fold(function: Callable[..., Any], tile: Tile, axis: Any) -> Tile:
     return result
 
 
-def _components(tile: Tile, views: tuple[View, ...]) -> tuple[View, ...]:
+def _components(tile: Tile, views: tuple[ir.View, ...]) -> tuple[ir.View, ...]:
     """A view for each scalar of the element type."""
     return tuple(
         view.remap(view.shape[: len(view.shape) - len(part.shape)], lambda *at, inner=inner: (*at, *inner))
@@ -191,14 +190,14 @@ def _components(tile: Tile, views: tuple[View, ...]) -> tuple[View, ...]:
     )
 
 
-def _user_combiner(function: Callable[..., Any], tile: Tile) -> Combiner:
-    left, right = (tuple(Var(name, dtype) for dtype in scalar_dtypes(tile.dtype)) for name in ("left", "right"))
+def _user_combiner(function: Callable[..., Any], tile: Tile) -> ir.Combiner:
+    left, right = (tuple(ir.Var(name, dtype) for dtype in scalar_dtypes(tile.dtype)) for name in ("left", "right"))
     with trace().build.collect() as body, trace().element_code():
         value = function(tile.dtype._assemble_(iter(left)), tile.dtype._assemble_(iter(right)))
         if not conforms(value, tile.dtype):
             raise TypeError(f"the function of tile_reduce() must return the tile element type, not {describe(value)}")
         results = tuple(scalars_of(value, tile.dtype))
-    return Combiner(left, right, tuple(body), results)
+    return ir.Combiner(left, right, tuple(body), results)
 
 
 def _position_of(which: Literal["min", "max"], tile: Tile) -> Tile:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec import ir
-from tilec.ir import Expr, View
 from tilec.warp.builtins.registry import builtin, tile_builtin
 from tilec.warp.values.conforming import conform
 from tilec.warp.values.places import Place
@@ -20,10 +19,10 @@ GROUP = "Stacks"
 @dataclass(frozen=True)
 class Stack:
     items: Tile
-    count: View
+    count: ir.View
     description = "a tile stack"
 
-    def claim(self, step: int, wanted: Expr) -> Expr:
+    def claim(self, step: int, wanted: ir.Expr) -> ir.Expr:
         """Move the count by one for each thread that wants to, and give it the slot that it passed over, or -1.
 
         A thread that finds no slot puts the count back at its limit. Any other that comes in between finds none either.
@@ -60,7 +59,7 @@ def tile_stack(capacity: Any, dtype: Any) -> Any:
 
 
 @tile_builtin(GROUP, gradient=False)
-def tile_stack_push(s: Any, value: Any, has_value: Any) -> Expr:
+def tile_stack_push(s: Any, value: Any, has_value: Any) -> ir.Expr:
     """Push from each thread with `has_value`, and return its slot: -1 if it did not push or the stack was full."""
     value = conform(value, _stack(s).items.dtype)
     slot = s.claim(1, truth(has_value))
@@ -70,7 +69,7 @@ def tile_stack_push(s: Any, value: Any, has_value: Any) -> Expr:
 
 
 @tile_builtin(GROUP, gradient=False)
-def tile_stack_pop(s: Any) -> tuple[Any, Expr]:
+def tile_stack_pop(s: Any) -> tuple[Any, ir.Expr]:
     """Pop a value for each thread, and return it with its slot: zero and -1 if nothing was left."""
     slot, value = _stack(s).claim(-1, ir.TRUE), Place.local("popped", s.items.dtype)
     for cell in value.cells():
@@ -87,6 +86,6 @@ def tile_stack_clear(s: Any) -> None:
 
 
 @builtin(GROUP, gradient=False)
-def tile_stack_count(s: Any) -> Expr:
+def tile_stack_count(s: Any) -> ir.Expr:
     """The number of values on a stack. Any thread may ask by itself."""
     return settled(_stack(s).count.load())

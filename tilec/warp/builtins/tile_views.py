@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from tilec import ir
-from tilec.ir import Expr
 from tilec.warp.builtins.operators import operate
 from tilec.warp.builtins.registry import builtin, tile_builtin
 from tilec.warp.builtins.tile_memory import index_vector
@@ -109,7 +108,7 @@ def tile_slice_indexed(t: Any, indices: Any) -> Tile:
     (axis,) = gathered
     table = index_vector(entries[axis], "tile_slice_indexed")
 
-    def element_at(*at: Expr) -> Any:
+    def element_at(*at: ir.Expr) -> Any:
         position = indexing.wrapped(indexing.integer(table[at[axis]].load()), tile.shape[axis])
         return tile.read(*at[:axis], position, *at[axis + 1 :])
 
@@ -130,7 +129,7 @@ def tile_extract(a: Any, *indices: Any) -> Any:
     return _element(a, indices, "tile_extract").read()
 
 
-def _scattered(a: Any, arguments: tuple[Any, ...], named: dict[str, Any], user: str) -> tuple[Place, Any, Expr]:
+def _scattered(a: Any, arguments: tuple[Any, ...], named: dict[str, Any], user: str) -> tuple[Place, Any, ir.Expr]:
     arguments += tuple(named.pop(name) for name in (*"ijkl", "value", "has_value") if name in named)
     if named or len(arguments) != len(as_tile(a, user).shape) + 2:
         raise TypeError(f"{user}() takes a tile, an index for each of its axes, a value and has_value")

@@ -7,7 +7,7 @@ order of equal keys, and a backward pass must find the same order. So the choice
 from __future__ import annotations
 
 from tilec import ir
-from tilec.ir.replication import observes_threads
+from tilec.analysis.replication import observes_threads
 from tilec.library.register_sort import fewest_threads, slot_bits
 from tilec.warp.values.trace import Trace
 

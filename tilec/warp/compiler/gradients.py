@@ -15,8 +15,6 @@ from typing import Any, cast
 
 from tilec import ir
 from tilec.frontend import Function, Stage, current
-from tilec.ir import Builder, Scope, View
-from tilec.ir.adjoint import AdjointOperands, WithAdjoint
 from tilec.warp.compiler.dialect import WarpDialect
 from tilec.warp.compiler.operands import in_variable, kept_outside, value_of
 from tilec.warp.values.arrays import Array, Span
@@ -42,7 +40,7 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
 
     block_dim = outer.block_dim  # the written gradient may use it
 
-    def adjoint(build: Builder, operands: AdjointOperands) -> None:
+    def adjoint(build: ir.Builder, operands: ir.AdjointOperands) -> None:
         inner = WarpDialect(options)
         launch = Trace(build, block_dim, (), per_element=per_element, routines=outer.routines)
         pairs = zip(operands.arrays, operands.array_gradients, strict=True)
@@ -59,7 +57,7 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
         )
 
     arrays = tuple(buffer for held in inputs if isinstance(held, Array) for buffer in held.buffers)
-    outer.build.emit(WithAdjoint(_views(inputs), _views(outputs), tuple(body), arrays, adjoint=adjoint))
+    outer.build.emit(ir.WithAdjoint(_views(inputs), _views(outputs), tuple(body), arrays, adjoint=adjoint))
     results = tuple(map(value_of, outputs))
     return results if isinstance(result, tuple) else results[0] if results else None
 
@@ -72,11 +70,11 @@ def _in_memory(name: str, value: Any) -> Any:
     return in_variable(name, value) if is_scalar(value) or isinstance(value, Element) else value
 
 
-def _views(items: list[Any]) -> tuple[View, ...]:
+def _views(items: list[Any]) -> tuple[ir.View, ...]:
     return tuple(view for item in items if isinstance(item, Place | Tile) for view in item.views)
 
 
-def _on_views(like: Place | Tile, views: Iterator[View | None]) -> Place | Tile:
+def _on_views(like: Place | Tile, views: Iterator[ir.View | None]) -> Place | Tile:
     """`like` on the next views. A part that has no gradient gets zeros to stand in."""
     taken = tuple(next(views) or _zeros(old) for old in like.views)
     if isinstance(like, Place):
@@ -84,18 +82,18 @@ def _on_views(like: Place | Tile, views: Iterator[View | None]) -> Place | Tile:
     return Tile(like.dtype, like.shape, taken, Storage(0, promoted=False))
 
 
-def _zeros(like: View) -> View:
+def _zeros(like: ir.View) -> ir.View:
     build = trace().build
-    if like.buffer.scope is not Scope.LOCAL:
-        build.fill(view := build.alloc("", like.dtype, like.shape, Scope.FRAGMENT).whole(), 0)
+    if like.buffer.scope is not ir.Scope.LOCAL:
+        build.fill(view := build.alloc("", like.dtype, like.shape, ir.Scope.FRAGMENT).whole(), 0)
         return view
-    view = build.alloc("", like.dtype, like.shape, Scope.LOCAL).whole()
+    view = build.alloc("", like.dtype, like.shape, ir.Scope.LOCAL).whole()
     for at in positions(like.shape):
         build.store(view[at], 0)
     return view
 
 
-def _supplied(inputs: list[Any], operands: AdjointOperands) -> tuple[list[Any], list[Any]]:
+def _supplied(inputs: list[Any], operands: ir.AdjointOperands) -> tuple[list[Any], list[Any]]:
     """The value and the gradient of each parameter, in the buffers that autodiff supplies."""
     views, gradient_views = iter(operands.inputs), iter(operands.input_gradients)
     buffers = iter(zip(operands.arrays, operands.array_gradients, strict=True))
@@ -129,7 +127,7 @@ def _without(absent: set[ir.Buffer], ops: ir.Block) -> ir.Block:
             case ir.Atomic(target=view, result=old) if view.buffer in absent:
                 return [] if old is None else [ir.Let(old, ir.const(0, view.dtype))]
             case ir.Copy(src=view) if view.buffer in absent:
-                build = Builder(node.location)
+                build = ir.Builder(node.location)
                 build.fill(node.dst, 0)
                 return list(build.finish())
         return node

@@ -6,8 +6,7 @@ import math
 from typing import Any
 
 from tilec import ir
-from tilec.ir import Builder, Expr
-from tilec.ir.uniformity import Uniformity
+from tilec.analysis.uniformity import Uniformity
 from tilec.warp.compiler.agreement import Complaint, passes_of, stop_if
 from tilec.warp.compiler.variation import meets_lanes
 
@@ -69,8 +68,8 @@ def _holds_tile_ops(loop: ir.For) -> bool:
     return any(op.collective for op in ir.ops_in(loop.body))
 
 
-def _from_common_start(loop: ir.For, start: Expr) -> list[ir.Op]:
-    build = Builder(loop.location)
+def _from_common_start(loop: ir.For, start: ir.Expr) -> list[ir.Op]:
+    build = ir.Builder(loop.location)
     stop_if(
         build, ir.call("ne", *(passes_of(each, loop.stop, loop.step) for each in (loop.start, start))), PASSES_DIFFER
     )

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from tilec import ir
-from tilec.ir import Builder, Expr, Scope, View
-from tilec.ir.adjoint import AdjointOperands, WithAdjoint
 from tilec.warp.compiler.agreement import Threads
 from tilec.warp.values.elements import positions
 from tilec.warp.values.gaps import Gaps
@@ -17,13 +15,13 @@ from tilec.warp.values.gaps import Gaps
 Emitter = Callable[[Gaps, ir.Block, Threads, Iterable[ir.Leaf]], None]  # of a block, given what varies on entering it
 
 
-def with_masked_gradient(op: WithAdjoint, gaps: Gaps, here: Threads, varying: set[ir.Leaf], emit: Emitter) -> ir.Op:
+def with_masked_gradient(op: ir.WithAdjoint, gaps: Gaps, here: Threads, varying: set[ir.Leaf], emit: Emitter) -> ir.Op:
     operands, ins, outs = (*op.inputs, *op.outputs), len(op.inputs), len(op.outputs)
     masks = list(map(gaps.mask, operands))
     if here.present == ir.TRUE and not any(masks):
         return op
 
-    def adjoint(build: Builder, given: AdjointOperands) -> None:
+    def adjoint(build: ir.Builder, given: ir.AdjointOperands) -> None:
         own = replace(given, inputs=given.inputs[:ins], input_gradients=given.input_gradients[:ins])
         own = replace(own, outputs=given.outputs[:outs], output_gradients=given.output_gradients[:outs])
         values, gradients = (*own.inputs, *own.outputs), (*own.input_gradients, *own.output_gradients)
@@ -45,11 +43,11 @@ def with_masked_gradient(op: WithAdjoint, gaps: Gaps, here: Threads, varying: se
     return op.replace(inputs=inputs, outputs=(*op.outputs, *filter(None, masks[ins:])), adjoint=adjoint)
 
 
-def _own_to_threads(views: Iterable[View | None]) -> list[View]:
-    return [view for view in views if view is not None and view.buffer.scope is Scope.LOCAL]
+def _own_to_threads(views: Iterable[ir.View | None]) -> list[ir.View]:
+    return [view for view in views if view is not None and view.buffer.scope is ir.Scope.LOCAL]
 
 
-def _takes_part(present: Expr, seeds: list[View]) -> Expr:
+def _takes_part(present: ir.Expr, seeds: list[ir.View]) -> ir.Expr:
     """The gradient of a value that all threads share may have been given to any of them, even an absent one."""
     for seed in (view[at] for view in seeds for at in positions(view.shape)):
         present = ir.call("or", present, ir.call("ne", seed.load(), 0))

@@ -15,12 +15,11 @@ import math
 from typing import Any
 
 from tilec import ir
-from tilec.ir import Combiner, Expr, Scope, Var, View
 from tilec.warp.compiler.variation import is_tile, is_untile
 from tilec.warp.values.gaps import Gaps
 
 
-def emit_around_gaps(gaps: Gaps, op: ir.Op, thread_exists: Expr) -> None:
+def emit_around_gaps(gaps: Gaps, op: ir.Op, thread_exists: ir.Expr) -> None:
     """`thread_exists` is for a parallel loop whose iterations are particular threads' work."""
     match op:
         case ir.Parallel() if not is_untile(op):  # that finds zero in a gap
@@ -52,24 +51,24 @@ def never_has_gaps(op: ir.Op) -> bool:
     return isinstance(op, ir.Reduce) and not op.dsts[0].shape and op.combiner.identity is not None
 
 
-def _map(gaps: Gaps, loop: ir.Parallel, thread_exists: Expr) -> None:
+def _map(gaps: Gaps, loop: ir.Parallel, thread_exists: ir.Expr) -> None:
     build, inner = gaps.build, ir.defined_in(loop.body)
     stores = [op for op in loop.body if isinstance(op, ir.Store) and op.target.buffer not in inner]
-    values: dict[Expr, Expr] = {op.var: op.value for op in loop.body if isinstance(op, ir.Let)}
+    values: dict[ir.Expr, ir.Expr] = {op.var: op.value for op in loop.body if isinstance(op, ir.Let)}
 
     def expanded(tree: Any) -> Any:
         return ir.rewrite(
-            tree, lambda node: expanded(values[node]) if isinstance(node, Var) and node in values else node
+            tree, lambda node: expanded(values[node]) if isinstance(node, ir.Var) and node in values else node
         )
 
-    def element_exists(load: Expr) -> Expr:
+    def element_exists(load: ir.Expr) -> ir.Expr:
         is_known = isinstance(load, ir.Load) and load.source.buffer in gaps.masks
         element = expanded(load.source) if isinstance(load, ir.Load) and is_known else None
         return gaps.exists(element)() if element and inner.isdisjoint(ir.find(element, ir.Leaf)) else ir.TRUE
 
     needed = [element_exists(load) for load in ir.find(loop.body, ir.Load)]
     match [values.get(store.value, store.value) for store in stores]:
-        case [ir.Call("select", (Var() as test, *choices)), *_] if test not in inner and _only_chooses(loop):
+        case [ir.Call("select", (ir.Var() as test, *choices)), *_] if test not in inner and _only_chooses(loop):
             needed = [ir.select(test, *(element_exists(values.get(choice, choice)) for choice in choices))]
     condition = ir.all_of(dict.fromkeys([thread_exists, *needed]))
     targets = [expanded(store.target) for store in stores if is_tile(store.target.buffer)]
@@ -87,7 +86,7 @@ def _only_chooses(loop: ir.Parallel) -> bool:
     values = [op.value if isinstance(op, ir.Let | ir.Store) else None for op in loop.body]
     loaded = {op.var for op in loop.body if isinstance(op, ir.Let) and isinstance(op.value, ir.Load)}
     return all(
-        isinstance(value, ir.Load | Var)
+        isinstance(value, ir.Load | ir.Var)
         or (isinstance(value, ir.Call) and value.name == "select" and loaded.issuperset(value.args[1:]))
         for value in values
     )
@@ -95,7 +94,7 @@ def _only_chooses(loop: ir.Parallel) -> bool:
 
 def _copy(gaps: Gaps, op: ir.Copy) -> None:
     build, source, target = gaps.build, gaps.mask(op.src), gaps.mask(op.dst)
-    if source is not None and op.dst.buffer.scope is Scope.GLOBAL:
+    if source is not None and op.dst.buffer.scope is ir.Scope.GLOBAL:
         with build.parallel(op.src.shape) as at, build.when(source[at].load()):
             build.store(op.dst[at], op.src[at].load())
         return
@@ -104,12 +103,12 @@ def _copy(gaps: Gaps, op: ir.Copy) -> None:
         build.fill(target, True) if source is None else build.copy(source, target)
 
 
-def _neutral(gaps: Gaps, op: ir.Reduce | ir.Scan) -> tuple[View, ...]:
+def _neutral(gaps: Gaps, op: ir.Reduce | ir.Scan) -> tuple[ir.View, ...]:
     """The source of a primitive's fold, with a value that it ignores in each gap."""
     (source,), name = op.srcs, op.combiner.name
     if name == "add" or gaps.mask(source) is None:
         return op.srcs
-    (identity,) = Combiner.of(name, source.dtype).identity or ()
+    (identity,) = ir.Combiner.of(name, source.dtype).identity or ()
     if source.dtype.is_float and name in ("min", "max"):
         identity = ir.const(math.inf if name == "min" else -math.inf, source.dtype)
     return (gaps.filled(source, gaps.exists(source), identity),)
@@ -127,16 +126,16 @@ def _reduce(gaps: Gaps, op: ir.Reduce) -> None:
         exists = (lambda *at: ir.TRUE) if never_has_gaps(op) else gaps.any_along(op.srcs[0], op.axes)
     else:
         shape = op.dsts[0].shape
-        found = build.alloc("any_exists", ir.boolean, shape or (1,), Scope.FRAGMENT).whole().reshape(shape)
+        found = build.alloc("any_exists", ir.boolean, shape or (1,), ir.Scope.FRAGMENT).whole().reshape(shape)
         build.emit(op.replace(srcs=(*op.srcs, mask), dsts=(*op.dsts, found), combiner=_skipping_gaps(op.combiner)))
         exists = lambda *at: found[at].load()  # noqa: E731
     for result in op.dsts:
         gaps.keep(result, exists)
 
 
-def _skipping_gaps(combiner: Combiner) -> Combiner:
+def _skipping_gaps(combiner: ir.Combiner) -> ir.Combiner:
     """There is no identity to put in a gap, so each value carries a flag, and the function never sees one without."""
-    has_left, has_right = Var("has_left", ir.boolean), Var("has_right", ir.boolean)
+    has_left, has_right = ir.Var("has_left", ir.boolean), ir.Var("has_right", ir.boolean)
     build = ir.Builder(combiner.location)
     results = [
         build.variable("", ir.select(has_left, *pair)) for pair in zip(combiner.left, combiner.right, strict=True)
@@ -146,7 +145,7 @@ def _skipping_gaps(combiner: Combiner) -> Combiner:
         for result, value in zip(results, combiner.results, strict=True):
             build.store(result, value)
     values = (*(build.let(result.load()) for result in results), ir.call("or", has_left, has_right))
-    return Combiner((*combiner.left, has_left), (*combiner.right, has_right), build.finish(), values)
+    return ir.Combiner((*combiner.left, has_left), (*combiner.right, has_right), build.finish(), values)
 
 
 def _product(gaps: Gaps, op: ir.Gemm) -> None:

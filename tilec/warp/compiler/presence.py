@@ -20,8 +20,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from tilec import ir
-from tilec.ir import Buffer, Expr, Scope, Var
-from tilec.ir.adjoint import WithAdjoint
 from tilec.warp.compiler.agreement import PATHS_DIFFER, Agreement, Threads, passes_of
 from tilec.warp.compiler.masked_gradients import with_masked_gradient
 from tilec.warp.compiler.masking import closing_gaps, emit_around_gaps
@@ -31,7 +29,7 @@ from tilec.warp.values.gaps import Gaps, Routine
 from tilec.warp.values.trace import Trace
 
 
-def emit_for_present_threads(launch: Trace, body: ir.Block, position: Expr, live_threads: Var | None) -> None:
+def emit_for_present_threads(launch: Trace, body: ir.Block, position: ir.Expr, live_threads: ir.Var | None) -> None:
     """`position` is the thread's in the grid. A block that may reach past the grid's end has `live_threads`."""
     build, present = launch.build, ir.TRUE if live_threads is None else live_threads > ir.THREAD
     if not any(map(needs_block, body)):
@@ -93,7 +91,7 @@ class _Presence:
             self.let(op, here)
         elif op.blocks and (needs_block(op) or self.sets_common_value(op)):
             self.control(op, here, is_last)
-        elif isinstance(op, ir.Store) and op.target.buffer.scope is Scope.LOCAL and not varies(op.target.buffer):
+        elif isinstance(op, ir.Store) and op.target.buffer.scope is ir.Scope.LOCAL and not varies(op.target.buffer):
             build.emit(op)
         elif isinstance(op, ir.Atomic | ir.Intrinsic) and op.result is not None and here.present != ir.TRUE:
             kept, result = build.variable("", ir.const(0, op.result.dtype)), op.result.replace()
@@ -109,15 +107,15 @@ class _Presence:
             here = Threads(ir.call("or", here.present, alike))
         self.build.emit(op.replace(value=self.guarded(op.value, here)))
 
-    def supplied(self, loop: ir.Op, here: Threads) -> tuple[ir.Op, Expr]:
+    def supplied(self, loop: ir.Op, here: Threads) -> tuple[ir.Op, ir.Expr]:
         """A parallel loop, and whether this thread has the values that the loop takes from it."""
         if here.present == ir.TRUE or not isinstance(loop, ir.Parallel) or loop.layout is not None:
             return loop, here.present
-        own, alike = ir.defined_in((loop,)), list[Expr]()
+        own, alike = ir.defined_in((loop,)), list[ir.Expr]()
         for leaf in dict.fromkeys(ir.find(loop, ir.Leaf)):
             if leaf in own or not self.variation.varies(leaf):
                 continue
-            if not isinstance(leaf, Var):
+            if not isinstance(leaf, ir.Var):
                 return loop, here.present
             known = self.agreement.alike(leaf)
             if known == ir.FALSE and (quotients := self.variation.shared_if(leaf)) is not None:
@@ -132,7 +130,7 @@ class _Presence:
             if buffer in self.tiles.gapped:
                 self.gaps.open(buffer)
 
-    def guarded(self, value: Expr, here: Threads) -> Expr:
+    def guarded(self, value: ir.Expr, here: Threads) -> ir.Expr:
         """An absent thread's own indices are meaningless, so it loads nothing with them."""
         is_unsafe = ir.find(value, ir.Load) and self.variation.varies(value)
         return ir.select(here.present, value, ir.const(0, value.dtype)) if is_unsafe else value
@@ -148,7 +146,7 @@ class _Presence:
 
     def sets_common_value(self, op: ir.Op) -> bool:
         written = {access.buffer for access in op.accesses() if access.writes} - ir.defined_in((op,))
-        return any(buffer.scope is Scope.LOCAL and not self.variation.varies(buffer) for buffer in written)
+        return any(buffer.scope is ir.Scope.LOCAL and not self.variation.varies(buffer) for buffer in written)
 
     def routine(self, call: RoutineCall, here: Threads) -> None:
         routine = call.routine
@@ -158,7 +156,7 @@ class _Presence:
                 with self.build.collect() as source:
                     self.apart(self.gaps, call.body, here, self.variation.varying)
                 routine.around_gaps(self.gaps, tuple(source))
-            elif routine.around_gaps and not self.tiles.gapped.isdisjoint(ir.find(routine.ops, Buffer)):
+            elif routine.around_gaps and not self.tiles.gapped.isdisjoint(ir.find(routine.ops, ir.Buffer)):
                 routine.around_gaps(self.gaps, routine.ops)
             else:
                 self.build.emit(*routine.ops)
@@ -185,7 +183,7 @@ class _Presence:
         return tuple(ops)
 
     def control(self, op: ir.Op, here: Threads, is_last: bool) -> None:
-        if isinstance(op, WithAdjoint):
+        if isinstance(op, ir.WithAdjoint):
             op = op.replace(body=self.nested(op.body, here))
             self.build.emit(with_masked_gradient(op, self.gaps, here, self.variation.varying, self.apart))
         elif not self.tiles.splits(op):
@@ -197,15 +195,15 @@ class _Presence:
         elif isinstance(op, ir.While):
             self.open_loop(op, here)
 
-    def named(self, value: Expr, name: str = "") -> Expr:
+    def named(self, value: ir.Expr, name: str = "") -> ir.Expr:
         """A value of each thread's own, evaluated now."""
         result = self.build.let(value, name)
-        if result is not value and isinstance(result, Var):
+        if result is not value and isinstance(result, ir.Var):
             self.definitions[result] = value
             self.variation.varying.update([result] * self.variation.varies(value))
         return result
 
-    def those(self, here: Threads, condition: Expr) -> Threads:
+    def those(self, here: Threads, condition: ir.Expr) -> Threads:
         return Threads(self.named(ir.call("and", here.present, condition), "present"), has_first=False)
 
     def branch(self, op: ir.If, here: Threads, is_last: bool) -> None:
@@ -228,7 +226,7 @@ class _Presence:
         passes = self.named(passes_of(*(ir.cast(bound, count_type) for bound in (start, stop, step))), "passes")
         agree = self.tiles.must_agree(op)
         most = self.agreement.common(passes, here, PATHS_DIFFER) if agree else self.agreement.greatest(passes, here)
-        count = Var("pass", count_type)
+        count = ir.Var("pass", count_type)
         with self.scope() as body:
             self.definitions[op.var] = start + ir.cast(count, op.var.dtype) * step
             build.emit(ir.Let(op.var, self.definitions[op.var]))

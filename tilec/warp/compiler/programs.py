@@ -18,7 +18,6 @@ from tilec import ir
 from tilec.diagnostics import Location, UnsupportedError
 from tilec.frontend import Function, Stage, fault
 from tilec.frontend.fusing import without_fusing
-from tilec.ir import ArrayParam, Builder, Expr, ScalarParam, Var
 from tilec.warp.compiler import functions
 from tilec.warp.compiler.block_size import best_block_size
 from tilec.warp.compiler.chosen_views import refuse_stale_reads
@@ -51,18 +50,18 @@ class Traced(NamedTuple):
 
 
 class _Grid(NamedTuple):
-    extents: tuple[Expr, ...]
-    blocks: tuple[Var, ...]
-    position: Expr = ir.THREAD  # of the thread, counted from the start of some block
-    live_threads: Var | None = None  # how many of the block's lie within the grid, if not all may
+    extents: tuple[ir.Expr, ...]
+    blocks: tuple[ir.Var, ...]
+    position: ir.Expr = ir.THREAD  # of the thread, counted from the start of some block
+    live_threads: ir.Var | None = None  # how many of the block's lie within the grid, if not all may
 
 
 def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: Form, options: Options) -> Traced:
-    build = Builder(function.location)
-    dim = tuple(Var(f"dim{axis}") for axis in range(form.rank))
+    build = ir.Builder(function.location)
+    dim = tuple(ir.Var(f"dim{axis}") for axis in range(form.rank))
     launch = Trace(build, form.block_dim, ())
     grid = (_tiled_grid if form.tiled else _flat_grid)(launch, dim, form)
-    params: list[ArrayParam | ScalarParam] = []
+    params: list[ir.ArrayParam | ir.ScalarParam] = []
     with Stage(WarpDialect(options), build), tracing(launch), build.collect() as body:
         arguments = {
             parameter: _parameter(parameter, kind, function.parameter_location(parameter), params, launch)
@@ -81,8 +80,8 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
         traced = trace_kernel(function, name, types, form._replace(block_dim=fewer), options)
         kernels = tuple(kernel.replace(asked_block_dim=form.block_dim) for kernel in traced.program.kernels)
         return traced._replace(program=traced.program.replace(kernels=kernels))
-    is_dense = {param.buffer: param.dense for param in params if isinstance(param, ArrayParam)}
-    params += [ArrayParam(gradient, dense=is_dense[buffer]) for buffer, gradient in launch.array_gradients.items()]
+    is_dense = {param.buffer: param.dense for param in params if isinstance(param, ir.ArrayParam)}
+    params += [ir.ArrayParam(gradient, dense=is_dense[buffer]) for buffer, gradient in launch.array_gradients.items()]
     kernel = ir.Kernel(
         name,
         grid.extents,
@@ -99,30 +98,32 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
     return Traced(program, launch.coordinates_used, launch.gathers_threads, gradients)
 
 
-def _tiled_grid(launch: Trace, dim: tuple[Var, ...], form: Form) -> _Grid:
-    blocks = tuple(Var() for _ in dim)
+def _tiled_grid(launch: Trace, dim: tuple[ir.Var, ...], form: Form) -> _Grid:
+    blocks = tuple(ir.Var() for _ in dim)
     launch.coordinates = (*blocks, ir.THREAD)
     launch.naturals.update(blocks)
-    return _Grid(dim[::-1], blocks[::-1]) if dim else _Grid((ir.const(1),), (Var("block"),))
+    return _Grid(dim[::-1], blocks[::-1]) if dim else _Grid((ir.const(1),), (ir.Var("block"),))
 
 
-def _flat_grid(launch: Trace, dim: tuple[Var, ...], form: Form) -> _Grid:
-    build, block, index_type = launch.build, Var("block"), ir.i64 if form.huge else ir.i32
+def _flat_grid(launch: Trace, dim: tuple[ir.Var, ...], form: Form) -> _Grid:
+    build, block, index_type = launch.build, ir.Var("block"), ir.i64 if form.huge else ir.i32
     extents = [ir.cast(extent, index_type) for extent in dim]
     total = math.prod(extents[1:], start=extents[0])
     first = ir.cast(block, index_type) * form.block_dim
-    thread: Expr = ir.THREAD
-    live_threads = Var("live_threads") if form.partial else None
+    thread: ir.Expr = ir.THREAD
+    live_threads = ir.Var("live_threads") if form.partial else None
     if live_threads is not None:
         build.emit(ir.Let(live_threads, ir.cast(ir.call("min", total - first, form.block_dim), ir.i32)))
         thread = ir.call("min", thread, live_threads - 1)
     position = build.let(first + thread, "position" if len(dim) > 1 else "")
     launch.coordinates = [build.let(ir.cast(index, ir.i32)) for index in ir.unflatten(position, extents)]
-    launch.naturals.update(ir.find(tuple(launch.coordinates), Var))
+    launch.naturals.update(ir.find(tuple(launch.coordinates), ir.Var))
     return _Grid((ir.ceil_div(total, form.block_dim),), (block,), position, live_threads)
 
 
-def _parameter(name: str, kind: Any, location: Location, params: list[ArrayParam | ScalarParam], launch: Trace) -> Any:
+def _parameter(
+    name: str, kind: Any, location: Location, params: list[ir.ArrayParam | ir.ScalarParam], launch: Trace
+) -> Any:
     """The value of a parameter inside the kernel. The IR's parameters that it needs are added to `params`."""
     if isinstance(kind, ArrayType):
         if kind.is_indexed:
@@ -130,14 +131,14 @@ def _parameter(name: str, kind: Any, location: Location, params: list[ArrayParam
             raise UnsupportedError("a kernel cannot take an indexed array", location, hint=hint)
         array = Array.parameter(name, kind, location)
         is_packed = len(array.buffers) == 1 and bool(kind.dtype._parts_[0].shape)
-        params += [ArrayParam(buffer, dense=is_packed) for buffer in array.buffers]
-        launch.naturals.update(ir.find(array.shape, Var))
+        params += [ir.ArrayParam(buffer, dense=is_packed) for buffer in array.buffers]
+        launch.naturals.update(ir.find(array.shape, ir.Var))
         return array
     if issubclass(kind, Struct):
         return kind(*(_parameter(f"{name}.{field}", own, location, params, launch) for field, own in _fields(kind)))
     ((_, dtype, shape, _, _),) = kind._parts_
-    symbols = tuple(Var("_".join([name, *map(str, at)]), dtype) for at in positions(shape))
-    params.append(ScalarParam(name, symbols, shape))
+    symbols = tuple(ir.Var("_".join([name, *map(str, at)]), dtype) for at in positions(shape))
+    params.append(ir.ScalarParam(name, symbols, shape))
     return kind._assemble_(iter(symbols))
 
 

@@ -8,13 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from tilec import ir
-from tilec.ir import Buffer
 from tilec.warp.compiler.masking import never_has_gaps
 from tilec.warp.compiler.variation import RoutineCall, Variation, is_guard, is_tile, is_untile, needs_block
 
 
 class Provenance:
-    def __init__(self, body: ir.Block, variation: Variation, lacks_threads: bool, masked: Iterable[Buffer]) -> None:
+    def __init__(self, body: ir.Block, variation: Variation, lacks_threads: bool, masked: Iterable[ir.Buffer]) -> None:
         self.variation, self.tile_ops = variation, list(_tile_ops(body))
         # The elements of these stand for particular threads.
         self.owned = self._made_from(filter(variation.is_per_thread, self.tile_ops), masked, self._folds_threads)
@@ -60,8 +59,8 @@ class Provenance:
         return isinstance(op, ir.Reduce | ir.Gemm) and all(results)
 
     def _made_from(
-        self, sources: Iterable[ir.Op], given: Iterable[Buffer], stops: Callable[[ir.Op], bool]
-    ) -> set[Buffer]:
+        self, sources: Iterable[ir.Op], given: Iterable[ir.Buffer], stops: Callable[[ir.Op], bool]
+    ) -> set[ir.Buffer]:
         """The tiles that `sources` write or that are `given`, and all that take their elements from those."""
         tiles, known = {*given, *(tile for op in sources for tile in _results(op))}, 0
         while len(tiles) > known:
@@ -77,7 +76,7 @@ def _tile_ops(block: ir.Block) -> Iterator[ir.Op]:
         yield from [op] if op.collective else (inner for nested in op.blocks for inner in _tile_ops(nested))
 
 
-def _results(op: ir.Op) -> set[Buffer]:
+def _results(op: ir.Op) -> set[ir.Buffer]:
     if isinstance(op, RoutineCall):
         return {view.buffer for view in op.routine.results}
     return {access.buffer for access in op.accesses() if access.writes and is_tile(access.buffer)}

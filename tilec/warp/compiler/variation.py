@@ -12,8 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilec import ir
-from tilec.ir import Call, Const, Expr, Scope
-from tilec.ir.adjoint import WithAdjoint
 from tilec.warp.values.gaps import Routine
 
 
@@ -30,13 +28,14 @@ class RoutineCall(ir.Op):
 def needs_block(op: ir.Op) -> bool:
     """Whether all threads must come to this op. A hand-written gradient is given copies of its tiles."""
     return any(
-        inner.collective or (isinstance(inner, WithAdjoint) and any(map(is_tile, ir.find(inner.operands, ir.Buffer))))
+        inner.collective
+        or (isinstance(inner, ir.WithAdjoint) and any(map(is_tile, ir.find(inner.operands, ir.Buffer))))
         for inner in ir.ops_in((op,))
     )
 
 
 def is_tile(buffer: ir.Buffer) -> bool:
-    return buffer.scope in (Scope.FRAGMENT, Scope.SHARED)
+    return buffer.scope in (ir.Scope.FRAGMENT, ir.Scope.SHARED)
 
 
 def is_untile(op: ir.Op) -> bool:
@@ -44,7 +43,7 @@ def is_untile(op: ir.Op) -> bool:
     if not isinstance(op, ir.Parallel):
         return False
     written = {access.buffer for access in op.accesses() if access.writes} - ir.defined_in(op.body)
-    return any(buffer.scope is Scope.LOCAL for buffer in written)
+    return any(buffer.scope is ir.Scope.LOCAL for buffer in written)
 
 
 def is_guard(op: ir.Op, is_last: bool) -> bool:
@@ -53,7 +52,7 @@ def is_guard(op: ir.Op, is_last: bool) -> bool:
 
 
 class Variation:
-    def __init__(self, body: ir.Block, threads: int, positions: Iterable[Expr], varying: Iterable[ir.Leaf]) -> None:
+    def __init__(self, body: ir.Block, threads: int, positions: Iterable[ir.Expr], varying: Iterable[ir.Leaf]) -> None:
         self.threads, self._given = threads, (body, threads, positions := tuple(positions), varying := tuple(varying))
         self.positions = {ir.THREAD, *positions}  # each is the thread's index plus a multiple of the block's size
         self.varying: set[ir.Leaf] = {*ir.find(tuple(self.positions), ir.Var), *varying}
@@ -63,12 +62,12 @@ class Variation:
             known = len(self.varying) + len(self.unsettled)
             self._spread(body, None, is_last=True)
 
-    def shared_if(self, var: ir.Var) -> list[Expr] | None:
+    def shared_if(self, var: ir.Var) -> list[ir.Expr] | None:
         """The quotients such as `i // n` through which alone it varies, unless threads change what others load."""
         own = ir.defined_in(self._given[0])
         quotients = {
             call: None
-            for call in ir.find(self._given[0], Call)
+            for call in ir.find(self._given[0], ir.Call)
             if call.name in ("floordiv", "div") and self.is_position(call.args[0]) and self.varies(call)
             if own.isdisjoint(ir.find(call.args[1], ir.Leaf))
         }.keys()
@@ -80,11 +79,11 @@ class Variation:
         match tree:
             case ir.Leaf():
                 return tree in self.varying
-            case Call("floordiv" | "div", (value, Const(size))) if self.is_position(value, size):
+            case ir.Call("floordiv" | "div", (value, ir.Const(size))) if self.is_position(value, size):
                 return False
-            case Call("shr", (value, Const(bits))) if 0 <= bits < 64 and self.is_position(value, 1 << bits):
+            case ir.Call("shr", (value, ir.Const(bits))) if 0 <= bits < 64 and self.is_position(value, 1 << bits):
                 return False
-            case Call("sub", (left, right)) if self.is_position(left) and self.is_position(right):
+            case ir.Call("sub", (left, right)) if self.is_position(left) and self.is_position(right):
                 return False
             case ir.Load(source) if source.buffer in self.unsettled:
                 return True
@@ -96,16 +95,16 @@ class Variation:
         """Whether each iteration of a parallel loop is the work of one thread, with values that only it has."""
         return isinstance(op, ir.Parallel) and (op.layout is not None or meets_lanes(op, self.varying))
 
-    def is_position(self, value: Expr, blocks: int = 0) -> bool:
+    def is_position(self, value: ir.Expr, blocks: int = 0) -> bool:
         """`blocks` must be a multiple of the block's size too."""
         if blocks < 0 or blocks % self.threads:
             return False
         match value:
-            case Call("cast", (inner,)) if value.dtype in (ir.i32, ir.i64):
+            case ir.Call("cast", (inner,)) if value.dtype in (ir.i32, ir.i64):
                 return self.is_position(inner)
-            case Call("floormod" | "rem", (inner, Const(size))) if size:
+            case ir.Call("floormod" | "rem", (inner, ir.Const(size))) if size:
                 return self.is_position(inner, size)
-            case Call("bitand", (inner, Const(bits))) if bits > 0 and not bits & (bits + 1):
+            case ir.Call("bitand", (inner, ir.Const(bits))) if bits > 0 and not bits & (bits + 1):
                 return self.is_position(inner, bits + 1)
         return value in self.positions
 
@@ -114,7 +113,7 @@ class Variation:
         for op in block:
             if isinstance(op, ir.Alloc) and private is not None:
                 private.add(op.buffer)
-            varies = not isinstance(op, WithAdjoint) and self.varies(op.operands)
+            varies = not isinstance(op, ir.WithAdjoint) and self.varies(op.operands)
             if isinstance(op, ir.Let) and self.is_position(op.value):
                 self.positions.add(op.var)
             if isinstance(op, ir.Atomic | ir.Intrinsic) or (isinstance(op, ir.Let) and varies):
@@ -123,12 +122,12 @@ class Variation:
                 self.varying.add(op.var)
             if op.collective:
                 written = {access.buffer for access in op.accesses() if access.writes} - ir.defined_in((op,))
-                self.varying.update(buffer for buffer in written if buffer.scope is Scope.LOCAL)
+                self.varying.update(buffer for buffer in written if buffer.scope is ir.Scope.LOCAL)
                 continue
             for buffer in (access.buffer for access in op.own_accesses() if access.writes):
-                if buffer.scope is Scope.GLOBAL:
+                if buffer.scope is ir.Scope.GLOBAL:
                     self.unsettled.add(buffer)
-                elif buffer.scope is Scope.LOCAL and (varies or (private is not None and buffer not in private)):
+                elif buffer.scope is ir.Scope.LOCAL and (varies or (private is not None and buffer not in private)):
                     self.varying.add(buffer)
             is_final = is_last and op is block[-1]
             splits = varies and not (is_guard(op, is_final) and needs_block(op))
@@ -139,12 +138,12 @@ class Variation:
 class _Supposing(Variation):
     """As if these values did not vary, and each element of an array held still."""
 
-    def __init__(self, shared: Container[Expr], *given: Any) -> None:
+    def __init__(self, shared: Container[ir.Expr], *given: Any) -> None:
         self.shared = shared
         super().__init__(*given)
 
     def varies(self, tree: Any) -> bool:
-        if isinstance(tree, Call) and tree in self.shared:
+        if isinstance(tree, ir.Call) and tree in self.shared:
             return False
         return super().varies(tree.source if isinstance(tree, ir.Load) else tree)
 

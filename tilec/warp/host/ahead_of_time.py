@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from tilec import ir
-from tilec.architectures import with_all_features
 from tilec.build.compile import plan_variants
 from tilec.build.exports import ExportOptions
 from tilec.build.kernels import valid_forms
+from tilec.targets.architectures import with_all_features
 from tilec.toolchain import nvrtc
 from tilec.warp.host.devices import get_device
 from tilec.warp.host.modules import LoadedModule, as_module

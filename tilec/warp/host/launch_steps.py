@@ -15,7 +15,6 @@ from tilec.autodiff.overwrites import Sharing, differentiate_for_tape
 from tilec.autodiff.replay import overwritten_error
 from tilec.build.jit import JitKernel
 from tilec.diagnostics import TilecError
-from tilec.ir.adjoint import WithAdjoint
 from tilec.runtime import Borrowed
 from tilec.warp.host import seeds, writes
 from tilec.warp.host.arrays import array
@@ -42,7 +41,7 @@ class _Analysis:
             name: [*dict.fromkeys(reach.mode for reach in found)] for name, found in self.footprints.reaches.items()
         }
         self.is_written = [param.name in self.footprints.written for param in program.params]
-        self.read_anywhere = {array.name for op in ir.find(program.kernels, WithAdjoint) for array in op.arrays}
+        self.read_anywhere = {array.name for op in ir.find(program.kernels, ir.WithAdjoint) for array in op.arrays}
         self.boxes: dict[tuple[int, ...], dict[str, list[tuple[ir.Mode, Box]]]] = {}  # by the integers of a launch
         self.backwards: dict[tuple[frozenset[str], Sharing, bool], _Backward | TilecError] = {}
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tilec import ir
-from tilec.ir import Buffer, DType, Expr
 from tilec.warp.values.annotations import ArrayType
 from tilec.warp.values.arrays import Array, Span
 from tilec.warp.values.descriptors import ArrayField
@@ -14,17 +13,17 @@ from tilec.warp.values.elements import Part
 from tilec.warp.values.trace import trace
 
 
-def _all_memory(dtype: DType) -> Buffer:
+def _all_memory(dtype: ir.DType) -> ir.Buffer:
     return ir.absolute_buffer(dtype, trace().build.location)
 
 
 @dataclass(frozen=True)
 class Axis:
-    extent: Expr
-    stride: Expr  # in bytes
-    table: Expr | None  # of an indexed array: the address of this axis's indices, or 0
+    extent: ir.Expr
+    stride: ir.Expr  # in bytes
+    table: ir.Expr | None  # of an indexed array: the address of this axis's indices, or 0
 
-    def offset(self, index: Expr) -> Expr:
+    def offset(self, index: ir.Expr) -> ir.Expr:
         if self.table is not None:
             is_listed = ir.all_of([ir.call("ne", self.table, 0), index >= 0, index < self.extent])
             listed = _all_memory(ir.i32)[self.table // ir.i32.size + ir.cast(index, ir.i64)].unchecked().load()
@@ -35,7 +34,7 @@ class Axis:
 @dataclass(frozen=True)
 class AddressedArray(Array):
     source: ArrayField = field(kw_only=True)
-    address: Expr = field(kw_only=True)
+    address: ir.Expr = field(kw_only=True)
     layout: tuple[Axis, ...] = field(kw_only=True)
 
     @staticmethod
@@ -62,7 +61,9 @@ class AddressedArray(Array):
         """What to store in another struct's field. A piece of the array has none."""
         return self.source if self.is_whole else None
 
-    def indices_of(self, part: Part, element: Sequence[Expr], within: Sequence[Expr], bounded: bool) -> list[Expr]:
+    def indices_of(
+        self, part: Part, element: Sequence[ir.Expr], within: Sequence[ir.Expr], bounded: bool
+    ) -> list[ir.Expr]:
         pairs = list(zip(self.layout, element, strict=True))
         address = sum((axis.offset(index) for axis, index in pairs), start=self.address + part.offset)
         position = address // part.dtype.size + ir.cast(ir.flatten(within, part.shape), ir.i64)

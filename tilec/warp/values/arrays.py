@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 from tilec import ir
-from tilec.ir import Buffer, Expr, Operand, View
 from tilec.warp.values import indexing
 from tilec.warp.values.annotations import ArrayType
 from tilec.warp.values.elements import ElementType, Part
@@ -22,12 +21,12 @@ from tilec.warp.values.trace import settled
 
 @dataclass(frozen=True)
 class Span:
-    extent: Expr
-    start: Operand = 0
+    extent: ir.Expr
+    start: ir.Operand = 0
     step: int = 1
     is_whole: bool = True
 
-    def locate(self, index: Expr, bounded: bool) -> Expr:
+    def locate(self, index: ir.Expr, bounded: bool) -> ir.Expr:
         """The buffer checks only its own ends, so what falls outside a slice is sent outside the buffer."""
         position = index * self.step + self.start
         if self.is_whole or not bounded:
@@ -42,7 +41,7 @@ class Span:
             return self
         low, high = (ir.const(0), self.extent) if step > 0 else (ir.const(-1), self.extent - 1)
 
-        def clamped(bound: Any, default: Expr) -> Expr:
+        def clamped(bound: Any, default: ir.Expr) -> ir.Expr:
             if bound is None:
                 return default
             return ir.call("min", ir.call("max", indexing.wrapped(indexing.integer(bound), self.extent), low), high)
@@ -56,8 +55,8 @@ class Span:
 @dataclass(frozen=True)
 class Array:
     dtype: ElementType
-    buffers: tuple[Buffer, ...]  # one for each part
-    axes: tuple[Span | Expr, ...]
+    buffers: tuple[ir.Buffer, ...]  # one for each part
+    axes: tuple[Span | ir.Expr, ...]
     checked: bool = False  # single elements are bounded too, as they must be in a gradient that may be empty
 
     @staticmethod
@@ -70,7 +69,7 @@ class Array:
         return Array(kind.dtype, tuple(buffers), tuple(map(Span, extents)))
 
     @property
-    def shape(self) -> tuple[Expr, ...]:
+    def shape(self) -> tuple[ir.Expr, ...]:
         return tuple(axis.extent for axis in self.axes if isinstance(axis, Span))
 
     @property
@@ -78,7 +77,7 @@ class Array:
         return len(self.shape)
 
     @property
-    def size(self) -> Expr:
+    def size(self) -> ir.Expr:
         return ir.flatten([self.shape[0], *[0] * (self.ndim - 1)], self.shape)
 
     @property
@@ -112,11 +111,11 @@ class Array:
         return rest if rest.ndim else Place(self.dtype, rest.views((), tuple, self.checked))
 
     def views(
-        self, shape: Sequence[int], locate: Callable[[Sequence[Expr]], Sequence[Expr]], bounded: bool = True
-    ) -> tuple[View, ...]:
+        self, shape: Sequence[int], locate: Callable[[Sequence[ir.Expr]], Sequence[ir.Expr]], bounded: bool = True
+    ) -> tuple[ir.View, ...]:
         """For each part, the view whose element `at` is this array's at `locate(at)`."""
 
-        def in_buffer(part: Part, *at: Expr) -> list[Expr]:
+        def in_buffer(part: Part, *at: ir.Expr) -> list[ir.Expr]:
             free = iter(locate(at[: len(shape)]))
             leading = [axis.locate(next(free), bounded) if isinstance(axis, Span) else axis for axis in self.axes]
             return self.indices_of(part, leading, at[len(shape) :], bounded)
@@ -125,6 +124,8 @@ class Array:
         views = [buffer.view((*shape, *part.shape), partial(in_buffer, part)) for buffer, part in parts]
         return tuple(view if bounded else view.unchecked() for view in views)
 
-    def indices_of(self, part: Part, element: Sequence[Expr], within: Sequence[Expr], bounded: bool) -> list[Expr]:
+    def indices_of(
+        self, part: Part, element: Sequence[ir.Expr], within: Sequence[ir.Expr], bounded: bool
+    ) -> list[ir.Expr]:
         """Where a part's buffer has one scalar of one element."""
         return [*element, *within]

@@ -11,7 +11,6 @@ import numpy as np
 
 from tilec import ir
 from tilec.frontend import fault
-from tilec.ir import DType
 from tilec.warp.values import indexing
 from tilec.warp.values.elements import Element, ElementType, Part, positions
 from tilec.warp.values.literals import choices_of
@@ -52,7 +51,7 @@ def widened(function: F) -> F:
     return cast(F, wide)
 
 
-def _dtype_of(value: Any) -> DType | None:
+def _dtype_of(value: Any) -> ir.DType | None:
     value = lifted(value)
     if isinstance(value, ir.Expr) and not choices_of(value):
         return value.dtype
@@ -66,7 +65,7 @@ def _in_type(value: Any, dtype: Any) -> Any:
     return converted(value, dtype) if _dtype_of(value) else value
 
 
-def _held_by(value: Any, dtype: DType) -> Any:
+def _held_by(value: Any, dtype: ir.DType) -> Any:
     """A literal component must keep its value, where a typed one is cast."""
     return value if dtype is ir.boolean else literal(value, dtype)
 
@@ -84,7 +83,7 @@ class Composite(Element):
     Components may be named, as in `vec3(z=1.0)`, and those left out are then zero.
     """
 
-    _dtype_: ClassVar[DType]
+    _dtype_: ClassVar[ir.DType]
     _shape_: ClassVar[tuple[int, ...]]
     _length_: ClassVar[int]
     _family_: ClassVar[type[Composite]]
@@ -233,7 +232,7 @@ class Matrix(Composite):
 
 
 @functools.cache
-def composite_type(family: Any, shape: tuple[int, ...], dtype: DType) -> type[Composite]:
+def composite_type(family: Any, shape: tuple[int, ...], dtype: ir.DType) -> type[Composite]:
     if min(shape) < 1:
         raise ValueError(f"a vector or matrix cannot have the shape {shape}")
     if math.prod(shape) > MAX_COMPONENTS:

@@ -13,45 +13,46 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tilec import ir
-from tilec.ir import Buffer, Builder, Expr, Scope, View
 
-Exists = Callable[..., Expr]  # whether the element at these coordinates does
+Exists = Callable[..., ir.Expr]  # whether the element at these coordinates does
 
 
 @dataclass(frozen=True)
 class Gaps:
-    build: Builder
-    masks: dict[Buffer, Buffer]
+    build: ir.Builder
+    masks: dict[ir.Buffer, ir.Buffer]
 
-    def open(self, tile: Buffer) -> None:
+    def open(self, tile: ir.Buffer) -> None:
         """Give a tile a mask, with no gaps in it yet."""
-        self.masks[tile] = self.build.alloc(f"{tile.name or 'element'}_exists", ir.boolean, tile.shape, Scope.FRAGMENT)
+        self.masks[tile] = self.build.alloc(
+            f"{tile.name or 'element'}_exists", ir.boolean, tile.shape, ir.Scope.FRAGMENT
+        )
         self.build.fill(self.masks[tile].whole(), True)
 
-    def mask(self, view: View) -> View | None:
-        return View(self.masks[view.buffer], view.shape, view.indices) if view.buffer in self.masks else None
+    def mask(self, view: ir.View) -> ir.View | None:
+        return ir.View(self.masks[view.buffer], view.shape, view.indices) if view.buffer in self.masks else None
 
-    def exists(self, view: View) -> Exists:
+    def exists(self, view: ir.View) -> Exists:
         mask = self.mask(view)
         return lambda *at: ir.TRUE if mask is None else mask[at].load()
 
-    def any_along(self, view: View, axes: Sequence[int]) -> Exists:
+    def any_along(self, view: ir.View, axes: Sequence[int]) -> Exists:
         """For the coordinates along the other axes, whether any element exists."""
         if (mask := self.mask(view)) is None:
             return lambda *at: ir.TRUE
         shape = [extent for axis, extent in enumerate(view.shape) if axis not in axes]
-        found = self.build.alloc("any_exists", ir.boolean, shape or (1,), Scope.FRAGMENT).whole().reshape(shape)
+        found = self.build.alloc("any_exists", ir.boolean, shape or (1,), ir.Scope.FRAGMENT).whole().reshape(shape)
         self.build.emit(ir.Reduce((mask,), (found,), tuple(axes), ir.Combiner.of("or", ir.boolean)))
         return lambda *at: found[at].load()
 
-    def filled(self, view: View, exists: Exists, filler: ir.Operand) -> View:
+    def filled(self, view: ir.View, exists: Exists, filler: ir.Operand) -> ir.View:
         """A copy with `filler` in the gaps."""
-        copy = self.build.alloc("", view.dtype, view.shape, Scope.FRAGMENT).whole()
+        copy = self.build.alloc("", view.dtype, view.shape, ir.Scope.FRAGMENT).whole()
         with self.build.parallel(view.shape) as at:
             self.build.store(copy[at], ir.select(exists(*at), view[at].load(), ir.cast(filler, view.dtype)))
         return copy
 
-    def keep(self, view: View, exists: Exists) -> None:
+    def keep(self, view: ir.View, exists: Exists) -> None:
         """Of what was just written to `view`, these elements exist and the others are gaps."""
         if (mask := self.mask(view)) is not None:
             with self.build.parallel(view.shape) as at:
@@ -65,7 +66,7 @@ class Routine:
     """Ops that are one tile op to the user: a sort, say. Every thread runs them, whether or not it is there."""
 
     ops: ir.Block
-    results: tuple[View, ...]  # that may get gaps from the tiles that it reads
+    results: tuple[ir.View, ...]  # that may get gaps from the tiles that it reads
     around_gaps: Callable[[Gaps, ir.Block], None] | None  # emits what stands for the ops, if those tiles may have gaps
     makes_gaps: bool = False  # its results may have gaps wherever threads may be missing
     source: ir.Block = ()  # if the ops are derived from others, `around_gaps` is given those, made fit for gaps

@@ -9,28 +9,27 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tilec import ir
-from tilec.ir import Expr, Operand
 from tilec.warp.values.scalars import describe, is_scalar, known_integer, lifted
 from tilec.warp.values.trace import is_tracing, settled, trace
 
 
 class Selection(NamedTuple):
     shape: tuple[int, ...]
-    locate: Callable[..., Sequence[Operand]]
+    locate: Callable[..., Sequence[ir.Operand]]
 
 
 def as_tuple(key: Any) -> tuple[Any, ...]:
     return tuple(key) if isinstance(key, tuple | list) else (key,)
 
 
-def integer(value: Any, what: str = "indices") -> Expr:
+def integer(value: Any, what: str = "indices") -> ir.Expr:
     """An index or an offset, as it is now: a view that holds it must not follow later stores."""
     if not is_scalar(value) or not (index := ir.as_expr(lifted(value))).dtype.is_integer:
         raise TypeError(f"{what} must be integers or slices, not {describe(value)}")
     return settled(index) if ir.find(index, ir.Load) else index
 
 
-def wrapped(index: Expr, extent: Operand) -> Expr:
+def wrapped(index: ir.Expr, extent: ir.Operand) -> ir.Expr:
     """Count a negative index from the end."""
     index = ir.memory.as_index(index)
     if is_tracing() and trace().is_natural(index):
@@ -46,14 +45,14 @@ def select(shape: Sequence[int], key: Any, *, wrap: bool = True) -> Selection:
     entries += (slice(None),) * (len(shape) - len(entries))
     axes = [_axis(entry, extent, wrap) for entry, extent in zip(entries, shape, strict=True)]
 
-    def locate(*at: Operand) -> list[Operand]:
+    def locate(*at: ir.Operand) -> list[ir.Operand]:
         free = iter(at)
         return [next(free) * axis.step + axis.start if isinstance(axis, range) else axis for axis in axes]
 
     return Selection(tuple(len(axis) for axis in axes if isinstance(axis, range)), locate)
 
 
-def _axis(entry: Any, extent: int, wrap: bool) -> range | Expr:
+def _axis(entry: Any, extent: int, wrap: bool) -> range | ir.Expr:
     if isinstance(entry, slice):
         bounds = (entry.start, entry.stop, entry.step)
         start, stop, step = (None if bound is None else known_integer(bound, "a slice bound") for bound in bounds)
@@ -68,7 +67,7 @@ def _axis(entry: Any, extent: int, wrap: bool) -> range | Expr:
     return wrapped(index, extent) if wrap else index
 
 
-def check_inside(at: Sequence[Operand], shape: Sequence[int], name: str) -> None:
+def check_inside(at: Sequence[ir.Operand], shape: Sequence[int], name: str) -> None:
     """`pick` touches no memory, so store to an array that nothing reads, at the same indices.
 
     That store is checked like any other, at build time and on the emulator. A GPU's compiler drops it.

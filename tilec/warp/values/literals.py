@@ -17,7 +17,6 @@ import numpy as np
 
 from tilec import ir
 from tilec.frontend import fault
-from tilec.ir import DType, Expr
 from tilec.warp.values.trace import is_tracing
 
 LONGEST_INTEGER = 4096  # bits
@@ -77,7 +76,7 @@ def _fold_integers(name: str, values: tuple[int, ...]) -> Any:
     return Truncated(result, lost[0]) if lost and is_tracing() else result
 
 
-def constant(value: Any, dtype: DType) -> ir.Const:
+def constant(value: Any, dtype: ir.DType) -> ir.Const:
     """A literal in a type that can hold it. A float may be rounded, though not to zero or infinity."""
     held = dtype.convert(value)
     if (math.isinf(held), held == 0) != (math.isinf(value), value == 0) if dtype.is_float else held != value:
@@ -86,7 +85,7 @@ def constant(value: Any, dtype: DType) -> ir.Const:
     return ir.const(held, dtype)
 
 
-def wraps_harmlessly(name: str, value: Any, dtype: DType) -> bool:
+def wraps_harmlessly(name: str, value: Any, dtype: ir.DType) -> bool:
     """Whether a literal that the type cannot hold may stand for its bits, as in `u & ~7` or `h * 2654435761`.
 
     With an int8, `b & 0xF0` may not: it could be negative, and Python's could not. Nor may `i & 0xFFFFFFFF`, whose only
@@ -100,7 +99,7 @@ def wraps_harmlessly(name: str, value: Any, dtype: DType) -> bool:
     return dtype.size >= 4 and 0 <= value < count - (name == "bitand")
 
 
-def one_of(chosen: Expr, choices: Iterable[Any]) -> Expr:
+def one_of(chosen: ir.Expr, choices: Iterable[Any]) -> ir.Expr:
     """Note that a value is one of these literals, if its own type tells them apart."""
     distinct = list({(type(choice), choice): choice for choice in choices}.values())
     held = {chosen.dtype.convert(+choice) for choice in distinct}
@@ -111,10 +110,10 @@ def one_of(chosen: Expr, choices: Iterable[Any]) -> Expr:
 
 def choices_of(value: Any) -> list[Any]:
     """The literals that a value is one of, or none if it has a type of its own."""
-    return getattr(value, "choices", []) if isinstance(value, Expr) else [value]
+    return getattr(value, "choices", []) if isinstance(value, ir.Expr) else [value]
 
 
-def retyped(chosen: Expr, convert: Callable[[Any], Expr]) -> Expr:
+def retyped(chosen: ir.Expr, convert: Callable[[Any], ir.Expr]) -> ir.Expr:
     """The same choice, among the converted literals. Its value tells which it was, whatever has been stored since."""
     last, *others = sorted(choices_of(chosen), key=lambda choice: choice == choice)  # no test finds a NaN
     result = convert(last)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec import ir
-from tilec.ir import Expr, Scope, View
 from tilec.warp.values import indexing
 from tilec.warp.values.composites import Composite
 from tilec.warp.values.conforming import conform
@@ -24,12 +23,12 @@ from tilec.warp.values.trace import settled, trace
 @dataclass(frozen=True)
 class Place:
     element: ElementType
-    views: tuple[View, ...]  # one for each part
+    views: tuple[ir.View, ...]  # one for each part
 
     @staticmethod
     def local(name: str, element: ElementType) -> Place:
         build = trace().build
-        buffers = [build.alloc(name + part.path, part.dtype, part.shape, Scope.LOCAL) for part in element._parts_]
+        buffers = [build.alloc(name + part.path, part.dtype, part.shape, ir.Scope.LOCAL) for part in element._parts_]
         return Place(element, tuple(buffer.whole() for buffer in buffers))
 
     @property
@@ -38,9 +37,9 @@ class Place:
 
     @property
     def is_private(self) -> bool:
-        return self.views[0].buffer.scope is Scope.LOCAL
+        return self.views[0].buffer.scope is ir.Scope.LOCAL
 
-    def cells(self) -> list[View]:
+    def cells(self) -> list[ir.View]:
         return [view[at] for view in self.views for at in positions(view.shape)]
 
     def read(self) -> Any:
@@ -56,13 +55,13 @@ class Place:
         summed = [part.summed for part in self.element._parts_ for _ in range(part.size)]
         operands = zip(*(scalars_of(value, self.element) for value in values), strict=True)
 
-        def old_scalars() -> Iterator[Expr]:
+        def old_scalars() -> Iterator[ir.Expr]:
             for cell, is_summed, scalars in zip(self.cells(), summed, operands, strict=True):
                 yield self._atomic(kind, cell, scalars) if is_summed else settled(cell.load())
 
         return self.element._assemble_(iter(list(old_scalars())))
 
-    def _atomic(self, kind: str, cell: View, scalars: tuple[Expr, ...]) -> Expr:
+    def _atomic(self, kind: str, cell: ir.View, scalars: tuple[ir.Expr, ...]) -> ir.Expr:
         if cell.dtype.is_float if kind in ("and", "or", "xor") else cell.dtype is ir.boolean:
             raise TypeError(f"there is no atomic `{kind}` for {cell.dtype.name}")
         if kind == "sub":
@@ -85,7 +84,7 @@ class Place:
         raise AttributeError(f"{self.element.__name__} has no field `{name}` that can be assigned")
 
 
-def scalars_of(value: Any, element: ElementType) -> list[Expr]:
+def scalars_of(value: Any, element: ElementType) -> list[ir.Expr]:
     """The scalars of a value that must have this type."""
     dtypes = scalar_dtypes(element)
     scalars = element._scalars_(value if issubclass(element, ArrayField) else conform(value, element))

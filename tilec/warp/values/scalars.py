@@ -11,20 +11,19 @@ import numpy as np
 
 from tilec import ir
 from tilec.frontend import fault
-from tilec.ir import DType, Expr
 from tilec.warp.values import literals
 from tilec.warp.values.elements import Element, ElementType, Part, is_element_type
 from tilec.warp.values.trace import is_tracing, settled
 
-SCALAR_TYPES: dict[DType, type[Scalar]] = {}
+SCALAR_TYPES: dict[ir.DType, type[Scalar]] = {}
 
 
 class Scalar(Element):
     """Calling a scalar type is a cast. On the host its instances are Python numbers that remember their type."""
 
-    _dtype_: ClassVar[DType]
+    _dtype_: ClassVar[ir.DType]
 
-    def __init_subclass__(cls, dtype: DType) -> None:
+    def __init_subclass__(cls, dtype: ir.DType) -> None:
         cls._dtype_, cls._parts_, cls._layout_ = dtype, (Part("", dtype, (), 0),), dtype.numpy
         SCALAR_TYPES[dtype] = cls
 
@@ -83,14 +82,14 @@ def element_type(dtype: Any) -> ElementType:
     raise TypeError(f"{getattr(dtype, '__name__', dtype)} is not a scalar, vector, matrix or struct type")
 
 
-def scalar_dtype(dtype: Any) -> DType:
+def scalar_dtype(dtype: Any) -> ir.DType:
     if not issubclass(element := element_type(dtype), Scalar):
         raise TypeError(f"expected a scalar type, not {element.__name__}")
     return element._dtype_
 
 
 def is_scalar(value: object) -> bool:
-    return isinstance(value, Expr | int | float) or (isinstance(value, np.generic) and value.dtype.name in ir.DTYPES)
+    return isinstance(value, ir.Expr | int | float) or (isinstance(value, np.generic) and value.dtype.name in ir.DTYPES)
 
 
 def lifted(value: Any) -> Any:
@@ -121,28 +120,28 @@ def describe(value: Any) -> str:
     return str(getattr(value, "description", type(value).__name__))
 
 
-def fits(value: Any, dtype: DType) -> bool:
+def fits(value: Any, dtype: ir.DType) -> bool:
     """Nothing converts implicitly, but a whole literal suits any numeric type, and any literal suits a float."""
     value = lifted(value)
-    if isinstance(value, Expr):
+    if isinstance(value, ir.Expr):
         return value.dtype is dtype or all(fits(choice, dtype) for choice in literals.choices_of(value) or [None])
     if isinstance(value, builtins.bool) or dtype is ir.boolean:
         return isinstance(value, builtins.bool) and dtype is ir.boolean
     return isinstance(value, int) or (isinstance(value, float) and dtype.is_float)
 
 
-def literal(value: Any, dtype: DType) -> Expr:
+def literal(value: Any, dtype: ir.DType) -> ir.Expr:
     """A value that `fits` a type, as IR."""
     value = lifted(value)
-    if not isinstance(value, Expr):
+    if not isinstance(value, ir.Expr):
         return literals.constant(value, dtype)
     return value if value.dtype is dtype else literals.retyped(value, functools.partial(literal, dtype=dtype))
 
 
-def converted(value: Any, dtype: DType) -> Expr:
+def converted(value: Any, dtype: ir.DType) -> ir.Expr:
     """An explicit cast. Literals go straight to the type, and not by way of float32 or int32."""
     value = lifted(value)
-    if not isinstance(value, Expr) or not (choices := literals.choices_of(value)):
+    if not isinstance(value, ir.Expr) or not (choices := literals.choices_of(value)):
         return ir.cast(value, dtype)
     rounded = [value.dtype.convert(+choice) for choice in choices]
     if dtype is value.dtype and isinstance(value, ir.Call):
@@ -156,13 +155,13 @@ def converted(value: Any, dtype: DType) -> Expr:
 
 def reusable(scalar: Any) -> Any:
     """A scalar that is computed once, however often it is used."""
-    return settled(scalar) if isinstance(scalar, Expr) else scalar
+    return settled(scalar) if isinstance(scalar, ir.Expr) else scalar
 
 
-def common_dtype(operation: str, operands: tuple[Any, ...]) -> DType:
+def common_dtype(operation: str, operands: tuple[Any, ...]) -> ir.DType:
     """That of the typed operands. Choices among literals give way to them, and literals to both."""
-    typed = list(dict.fromkeys(operand.dtype for operand in operands if isinstance(operand, Expr)))
-    own = [ir.const(operand).dtype for operand in operands if is_scalar(operand) and not isinstance(operand, Expr)]
+    typed = list(dict.fromkeys(operand.dtype for operand in operands if isinstance(operand, ir.Expr)))
+    own = [ir.const(operand).dtype for operand in operands if is_scalar(operand) and not isinstance(operand, ir.Expr)]
     for dtype in typed + sorted(own, key=lambda dtype: -dtype.size):
         if all(fits(operand, dtype) for operand in operands):
             return dtype
@@ -174,7 +173,7 @@ def apply(primitive: str, *operands: Any) -> Any:
     """One of the IR's primitives, under Warp's type rules. Literals alone give a literal."""
     values = tuple(map(lifted, operands))
     dtype, kinds = common_dtype(primitive, values), ir.PRIMITIVES[primitive].kinds
-    is_typed = any(isinstance(value, Expr) for value in values)
+    is_typed = any(isinstance(value, ir.Expr) for value in values)
     if dtype.kind not in kinds and (is_typed or not (dtype.is_integer and "float" in kinds)):
         raise TypeError(f"`{primitive}` cannot be applied to {dtype.name}")
     if not is_typed:
@@ -185,22 +184,22 @@ def apply(primitive: str, *operands: Any) -> Any:
     return ir.call(primitive, *(literal(value, dtype) for value in bits))
 
 
-def _check_count(primitive: str, dtype: DType, operand: Any, count: int) -> None:
+def _check_count(primitive: str, dtype: ir.DType, operand: Any, count: int) -> None:
     """Refuse a constant power or shift whose result, as Python has it, this integer type would lose."""
     if primitive == "pow" and isinstance(operand, literals.Truncated):
         operand.refuse()
     if primitive == "pow" and count < 0:
         hint = f"for the fraction, write `float(x) ** {count}`"
         raise fault(ValueError, f"an integer to the power {count} is not an integer", hint=hint)
-    if primitive == "shl" and not isinstance(operand, Expr) and dtype.size < 4 and count >= 8 * dtype.size:
+    if primitive == "shl" and not isinstance(operand, ir.Expr) and dtype.size < 4 and count >= 8 * dtype.size:
         hint = f"widen it first, as in `int(x) << {count}`"
         raise fault(ValueError, f"a shift keeps its type, so `<< {count}` leaves no bit of {dtype.name}", hint=hint)
 
 
-def truth(value: Any) -> Expr:
+def truth(value: Any) -> ir.Expr:
     if not is_scalar(value):
         raise TypeError(f"a condition must be a scalar, not {describe(value)}")
-    if not isinstance(scalar := lifted(value), Expr):
+    if not isinstance(scalar := lifted(value), ir.Expr):
         return ir.const(builtins.bool(scalar))
     return scalar if scalar.dtype is ir.boolean else ir.call("ne", scalar, 0)
 
@@ -218,7 +217,7 @@ def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
 def known(value: Any, what: str) -> Any:
     """The Python value of an argument that must be fixed at compile time."""
     value = lifted(value)
-    if isinstance(value, Expr) and not isinstance(value, ir.Const):
+    if isinstance(value, ir.Expr) and not isinstance(value, ir.Const):
         raise fault(ValueError, f"{what} must be a compile-time constant", hint="compute it outside, or in wp.static()")
     return value.value if isinstance(value, ir.Const) else value
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from tilec import ir
 from tilec.frontend import current
-from tilec.ir import DType, Expr, Operand, Scope, View
 from tilec.warp.values import indexing
 from tilec.warp.values.annotations import MAX_RANK, TileType
 from tilec.warp.values.elements import ElementType
@@ -22,7 +21,7 @@ from tilec.warp.values.trace import Storage, trace
 class Tile:
     dtype: ElementType
     shape: tuple[int, ...]
-    views: tuple[View, ...]
+    views: tuple[ir.View, ...]
     storage: Storage
     is_view: bool = False
     is_named: bool = False  # so a second name for it must get a copy
@@ -32,7 +31,7 @@ class Tile:
         """`storage` is the user's choice. A `promoted` tile only counts as shared: the back end places it."""
         if not isinstance(storage, str) or storage not in ("register", "shared"):
             raise ValueError(f'storage must be "register" or "shared", not {storage!r}')
-        scope, build = Scope.SHARED if storage == "shared" else Scope.FRAGMENT, trace().build
+        scope, build = ir.Scope.SHARED if storage == "shared" else ir.Scope.FRAGMENT, trace().build
         views = [build.alloc("", part.dtype, (*shape, *part.shape), scope).whole() for part in dtype._parts_]
         claim = Storage(math.prod(shape) * dtype._layout_.itemsize, promoted or storage == "shared")
         trace().frame.tiles.append(claim)
@@ -68,14 +67,14 @@ class Tile:
     def has_scalars(self) -> bool:
         return issubclass(self.dtype, Scalar)
 
-    def scalars(self, user: str) -> View:
+    def scalars(self, user: str) -> ir.View:
         """The only view of a tile of scalars, for a builtin that takes nothing else."""
         if not self.has_scalars:
             raise TypeError(f"{user}() needs a tile of scalars, not of {self.dtype.__name__}")
         return self.views[0]
 
     @property
-    def scalar_dtype(self) -> DType:
+    def scalar_dtype(self) -> ir.DType:
         return self.views[0].dtype
 
     def name(self, name: str) -> Tile:
@@ -88,21 +87,21 @@ class Tile:
         self.storage.promoted = True
         return self
 
-    def place(self, at: Sequence[Operand]) -> Place:
+    def place(self, at: Sequence[ir.Operand]) -> Place:
         return Place(self.dtype, tuple(view[tuple(at)] for view in self.views))
 
-    def read(self, *at: Operand) -> Any:
+    def read(self, *at: ir.Operand) -> Any:
         return self.place(at).read()
 
     def select(self, key: Any, *, wrap: bool = True) -> Tile | Place:
         shape, locate = indexing.select(self.shape, key, wrap=wrap)
         return self.view(shape, locate) if shape else self.promote().place(locate())
 
-    def view(self, shape: Sequence[int], locate: Callable[..., Sequence[Operand]]) -> Tile:
+    def view(self, shape: Sequence[int], locate: Callable[..., Sequence[ir.Operand]]) -> Tile:
         """The view whose element (i, j, ...) is this tile's at `locate(i, j, ...)`."""
         rank = len(shape)
 
-        def in_part(*at: Expr) -> list[Operand]:
+        def in_part(*at: ir.Expr) -> list[ir.Operand]:
             return [*locate(*at[:rank]), *at[rank:]]
 
         parts = zip(self.views, self.dtype._parts_, strict=True)
@@ -111,7 +110,7 @@ class Tile:
         return Tile(self.dtype, tuple(shape), views, self.storage, is_view=True)
 
     def reshaped(self, shape: Sequence[int]) -> Tile:
-        positions = ir.Buffer("", ir.i32, self.shape, Scope.LOCAL).whole().reshape(shape)
+        positions = ir.Buffer("", ir.i32, self.shape, ir.Scope.LOCAL).whole().reshape(shape)
         return self.view(shape, lambda *at: positions[at].indices)
 
     @property
@@ -169,7 +168,7 @@ def tile_axis(tile: Tile, axis: Any) -> int:
     return number % rank
 
 
-def offsets(offset: Any, rank: int) -> list[Expr]:
+def offsets(offset: Any, rank: int) -> list[ir.Expr]:
     entries = (0,) * rank if offset is None else indexing.as_tuple(offset)
     if len(entries) != rank:
         raise ValueError(f"the offset has {len(entries)} coordinate(s), but the tile has {rank} dimension(s)")

@@ -11,7 +11,6 @@ from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import CompileError
-from tilec.ir import Builder, Expr, Var, View
 from tilec.warp.values.gaps import Gaps, Routine
 
 SHARED_TILE_ALIGNMENT = 16
@@ -57,12 +56,14 @@ class Frame:
 
 @dataclass
 class Trace:
-    build: Builder
+    build: ir.Builder
     threads: int
-    coordinates: Sequence[Expr]  # what `wp.tid()` gives
+    coordinates: Sequence[ir.Expr]  # what `wp.tid()` gives
     frame: Frame = field(default_factory=Frame)
-    naturals: set[Var] = field(default_factory=set)  # variables that are never negative
-    sums: set[Var] = field(default_factory=set)  # the naturals that are so only if their arithmetic does not overflow
+    naturals: set[ir.Var] = field(default_factory=set)  # variables that are never negative
+    sums: set[ir.Var] = field(
+        default_factory=set
+    )  # the naturals that are so only if their arithmetic does not overflow
     coordinates_used: int = 0
     array_gradients: dict[ir.Buffer, ir.Buffer] = field(default_factory=dict)  # those that `wp.grad` adds to
     namings: dict[ir.Op, Naming] = field(default_factory=dict)  # the ops that copy a tile for a name
@@ -101,9 +102,9 @@ class Trace:
     @contextmanager
     def routine(
         self, around_gaps: Callable[[Gaps, ir.Block], None] | None = None, **traits: Any
-    ) -> Iterator[list[View]]:
+    ) -> Iterator[list[ir.View]]:
         """What is emitted is one `Routine`, whose results the caller adds to the list."""
-        block, results = self.build.blocks[-1], list[View]()
+        block, results = self.build.blocks[-1], list[ir.View]()
         first = len(block)
         yield results
         routine = Routine(tuple(block[first:]), tuple(results), around_gaps, **traits)
@@ -118,12 +119,12 @@ class Trace:
             self.per_element = before
 
     @contextmanager
-    def each_element(self, shape: Sequence[int], **options: Any) -> Iterator[tuple[Var, ...]]:
+    def each_element(self, shape: Sequence[int], **options: Any) -> Iterator[tuple[ir.Var, ...]]:
         with self.build.parallel(shape, **options) as at, self.element_code():
             self.naturals.update(at)
             yield at
 
-    def is_natural(self, value: Expr, surely: bool = False) -> bool:
+    def is_natural(self, value: ir.Expr, surely: bool = False) -> bool:
         """A sum that overflows is out of range as an index anyway. Its remainder is not, so that needs `surely`."""
         match value:
             case ir.Const():
@@ -159,15 +160,15 @@ def trace() -> Trace:
     return current
 
 
-def settled(value: Expr, name: str = "") -> Expr:
+def settled(value: ir.Expr, name: str = "") -> ir.Expr:
     """Evaluate now, so that the result can be used many times and is safe from later stores."""
     current = trace()
     result = current.build.let(value, name)
-    if isinstance(result, Var):
+    if isinstance(result, ir.Var):
         result.name = result.name or name
         if choices := getattr(value, "choices", None):
             vars(result)["choices"] = choices  # a choice among literals is still open under a name
-    if isinstance(result, Var) and result.dtype.is_integer and current.is_natural(value):
+    if isinstance(result, ir.Var) and result.dtype.is_integer and current.is_natural(value):
         current.naturals.add(result)
         if not current.is_natural(value, surely=True):
             current.sums.add(result)

@@ -1,0 +1,1 @@
+"""Questions about IR: ranges, accesses, uniformity and resources. Nothing here changes a kernel."""

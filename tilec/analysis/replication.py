@@ -1,0 +1,64 @@
+"""Whether a kernel does the same with any number of threads, so that the compiler may choose that number.
+
+A tile op runs once for the block, but every thread runs the statements between them. Those must then be the same in
+each thread, and as good repeated as run once. `done[0] = 1` is; `calls[0] = calls[0] + 1` is not, nor is any other
+code that reads memory which it also writes, as one thread may see what another left there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilec import ir
+
+
+def observes_threads(body: ir.Block) -> bool:
+    if ir.THREAD in ir.find(body, ir.Var) or ir.find(body, ir.Intrinsic):
+        return True
+    statements = list(_statements(body))
+    if any(isinstance(op, ir.Atomic | ir.Print) for op in statements) or any(
+        map(_shows_its_threads, ir.find(body, ir.Parallel))
+    ):
+        return True
+    accesses = [
+        access for op in statements for access in op.own_accesses() if access.buffer.scope is not ir.Scope.LOCAL
+    ]
+    written = {_memory(access) for access in accesses if access.writes}
+    return any(access.reads and _memory(access) in written for access in accesses)
+
+
+def _statements(block: ir.Block) -> Iterator[ir.Op]:
+    """The ops that each thread runs by itself."""
+    for op in block:
+        if not op.collective:
+            yield op
+            for inner in op.blocks:
+                yield from _statements(inner)
+
+
+def _memory(access: ir.Access) -> ir.Buffer | ir.Scope:
+    """Two arrays may be one."""
+    return ir.Scope.GLOBAL if access.buffer.scope is ir.Scope.GLOBAL else access.buffer
+
+
+def _shows_its_threads(loop: ir.Parallel) -> bool:
+    """Whether it matters who runs an iteration, or how many run at once."""
+    own = ir.defined_in(loop.body)
+    writes = [access for access in loop.accesses() if access.writes and access.buffer not in own]
+    if loop.layout is not None or any(access.buffer.scope is ir.Scope.LOCAL for access in writes):
+        return True
+    read = {access.buffer for access in loop.accesses() if access.mode is ir.Mode.READ}
+    updates = [access for access in writes if access.mode is ir.Mode.WRITE and access.buffer in read]
+    return any(access.buffer.scope is ir.Scope.GLOBAL and _may_repeat(access, loop) for access in updates)
+
+
+def _may_repeat(access: ir.Access, loop: ir.Parallel) -> bool:
+    """Whether an element is picked by what the iterations load, or with no regard to some axis."""
+    values = {op.var: op.value for op in ir.ops_in(loop.body) if isinstance(op, ir.Let)}
+    pending, seen = list(access.view.indices), set[ir.Leaf]()
+    while pending:
+        if ir.find(index := pending.pop(), ir.Load):
+            return True
+        pending += [values[var] for var in ir.find(index, ir.Var) if var in values and var not in seen]
+        seen.update(ir.find(index, ir.Var))
+    return any(extent > 1 and axis not in seen for axis, extent in zip(loop.axes, loop.shape, strict=True))

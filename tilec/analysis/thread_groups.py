@@ -1,0 +1,65 @@
+"""Which threads run each op. A team is a range of the block's threads, and each `Role` narrows it.
+
+    kernel(threads=256)             team
+      copy x -> s                   0..256
+      role first=128, count=128
+        copy s -> y                 128..256, in which THREAD counts from 0 again
+
+So within a role every pass sees what it would in a small block of its own.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from tilec import ir
+
+ThreadGroup = range
+
+
+def group_of(role: ir.Role, outer: ThreadGroup) -> ThreadGroup:
+    return outer[role.first : role.first + role.count]
+
+
+def ops_with_groups(block: ir.Block, team: ThreadGroup) -> Iterator[tuple[ir.Op, ThreadGroup]]:
+    """Every op at any depth, parents first. A role comes with its own team."""
+    for op in block:
+        own = group_of(op, team) if isinstance(op, ir.Role) else team
+        yield op, own
+        for inner in op.blocks:
+            yield from ops_with_groups(inner, own)
+
+
+def groups_of(kernel: ir.Kernel) -> dict[ir.Op, ThreadGroup]:
+    return dict(ops_with_groups(kernel.body, range(kernel.compute_threads)))
+
+
+def users_of(kernel: ir.Kernel) -> dict[ir.Buffer, list[ThreadGroup]]:
+    """The teams that access each buffer."""
+    users: dict[ir.Buffer, list[ThreadGroup]] = defaultdict(list)
+    for op, team in ops_with_groups(kernel.body, range(kernel.compute_threads)):
+        for access in op.own_accesses():
+            if team not in users[access.buffer]:
+                users[access.buffer].append(team)
+    return users
+
+
+def overlap(first: ThreadGroup, second: ThreadGroup) -> bool:
+    return first.start < second.stop and second.start < first.stop
+
+
+def hull(first: ThreadGroup, second: ThreadGroup) -> ThreadGroup:
+    return range(min(first.start, second.start), max(first.stop, second.stop))
+
+
+def is_explicit_sync(op: Any) -> bool:
+    """Whether the op is a step of synchronisation that the user wrote."""
+    is_written = isinstance(op, ir.Signal) and op.pipeline.is_explicit
+    return is_written or isinstance(op, ir.Arrive | ir.AwaitPhase | ir.NamedBarrier | ir.TmaLoad)
+
+
+def has_explicit_schedule(tree: Any) -> bool:
+    """Whether the user has dealt out the threads or synchronised them. The compiler then derives no schedule."""
+    return any(isinstance(node, ir.Role) or is_explicit_sync(node) for node in ir.walk(tree))

@@ -1,0 +1,53 @@
+"""Which values may differ between the threads of a team.
+
+Variation starts at the thread index and at the results of atomics and intrinsics. It spreads to whatever is computed
+from those, and to the local buffers that are stored to under a condition that varies, or by only part of a team.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from tilec import ir
+from tilec.analysis.thread_groups import ThreadGroup, hull, ops_with_groups, overlap
+
+
+class Uniformity:
+    def __init__(self, body: ir.Block) -> None:
+        self.varying: set[ir.Leaf] = {ir.THREAD, *_set_by_part_of_a_team(body)}
+        known = 0
+        while len(self.varying) > known:
+            known = len(self.varying)
+            self._spread(body, divergent=False)
+
+    def varies(self, tree: Any) -> bool:
+        return any(isinstance(node, ir.Leaf) and node in self.varying for node in ir.walk(tree))
+
+    def _spread(self, block: ir.Block, divergent: bool) -> None:
+        for op in block:
+            varies = isinstance(op, ir.Atomic | ir.Intrinsic | ir.Parallel) or self.varies(op.operands)
+            if varies and isinstance(op, ir.Atomic | ir.Intrinsic | ir.Parallel | ir.Let | ir.For):
+                self.varying.update(op.defined)
+            if varies or divergent:
+                written = (access.buffer for access in op.own_accesses() if access.writes)
+                self.varying.update(buffer for buffer in written if buffer.scope is ir.Scope.LOCAL)
+            for inner in op.blocks:
+                self._spread(inner, divergent or varies)
+
+
+def _set_by_part_of_a_team(body: ir.Block) -> list[ir.Leaf]:
+    """The local buffers that a team reads, after only some of its threads, in a role, may have written them."""
+    if not ir.find(body, ir.Role):
+        return []
+    readers: dict[ir.Leaf, set[ThreadGroup]] = {}
+    writers: dict[ir.Leaf, set[ThreadGroup]] = {}
+    for op, team in ops_with_groups(body, range(sys.maxsize)):
+        for access in op.own_accesses():
+            if access.buffer.scope is ir.Scope.LOCAL:
+                (writers if access.writes else readers).setdefault(access.buffer, set()).add(team)
+    return [
+        buffer
+        for buffer, teams in readers.items()
+        if any(overlap(team, part) and hull(team, part) != part for team in teams for part in writers.get(buffer, ()))
+    ]

@@ -1,0 +1,24 @@
+"""Refuse a kernel that is certain to index past a buffer on the chip."""
+
+from __future__ import annotations
+
+from tilec import ir
+from tilec.analysis.overruns import overruns
+from tilec.diagnostics import CompileError
+from tilec.targets.target import Target
+
+
+def check_bounds(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    """With `s` of 64 elements, `s[i + 1]` in a loop of 64 is an error, unless a guard may spare the last pass."""
+    for visit, axis, lowest, highest, is_certain in overruns(
+        kernel, (ir.Scope.SHARED, ir.Scope.FRAGMENT, ir.Scope.LOCAL)
+    ):
+        if is_certain:
+            buffer = visit.view.buffer
+            name, reached = f"`{buffer.name}`" if buffer.name else "a tile", lowest if lowest < 0 else highest
+            message = (
+                f"this index reaches {reached}, outside axis {axis} of {name}, whose extent is {buffer.shape[axis]}"
+            )
+            hint = "only global memory is checked at run time: guard the access with an `if`, or allocate more"
+            raise CompileError(message, visit.op.location or kernel.location, hint=hint)
+    return kernel

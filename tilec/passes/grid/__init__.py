@@ -1,0 +1,1 @@
+"""From the kernel's grid to the hardware's: tile schedulers, multicast and dependent launch."""

@@ -1,0 +1,1 @@
+"""Where each tile lives, and which thread holds which of its elements."""

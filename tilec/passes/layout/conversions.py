@@ -1,0 +1,114 @@
+"""Where an op needs a fragment's elements in threads that don't hold them, pass them through shared memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec import ir
+from tilec.analysis.ranges import Facts
+from tilec.passes.layout.domains import domains_of
+from tilec.passes.layout.expand import copy_loop
+from tilec.targets.target import Target
+
+
+def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    """No pairing of layouts is an error: it only costs a copy, and leaves a remark.
+
+                                        copy f -> f_exchange: shared
+    parallel i, j                 =>    parallel i, j
+      g[i, j] = f[j, i] + f[i, j]         g[i, j] = f_exchange[j, i] + f_exchange[i, j]
+    """
+    facts = Facts(kernel)
+    remarks: list[ir.Remark] = []
+
+    def exchange(op: ir.Op, buffers: list[ir.Buffer], stand_in: Any) -> list[ir.Op]:
+        build, others = ir.Builder(op.location), {}
+        for buffer in buffers:
+            remarks.append(
+                ir.Remark(op.location, f"`{buffer.name}` goes through shared memory here, to change threads")
+            )
+            others[buffer] = stand_in(build, buffer)
+            if not _overwrites(op, buffer, facts):
+                partly = not _reads_all(op, buffer, facts)
+                build.emit(*visit(tuple(copy_loop(buffer.whole(), others[buffer].whole(), op, buffer.layout, partly))))
+        build.emit(ir.substitute(op, others))
+        for buffer in dict.fromkeys(access.buffer for access in op.accesses() if access.writes):
+            if buffer in others:
+                build.emit(*visit(tuple(copy_loop(others[buffer].whole(), buffer.whole(), op, buffer.layout))))
+        return list(build.finish())
+
+    def in_shared(build: ir.Builder, buffer: ir.Buffer) -> ir.Buffer:
+        return build.alloc(f"{buffer.name}_exchange", buffer.dtype, buffer.shape, ir.Scope.SHARED)
+
+    def resolve(op: ir.Op) -> list[ir.Op]:
+        if isinstance(op, ir.Gemm):
+            needed = {op.c.buffer: op.planned.accumulator()}
+            if op.a.buffer.scope is ir.Scope.FRAGMENT:
+                needed[op.a.buffer] = op.planned.left_operand(op.a.shape[1])
+
+            def in_registers(build: ir.Builder, buffer: ir.Buffer) -> ir.Buffer:
+                return build.alloc(buffer.name, buffer.dtype, buffer.shape, ir.Scope.FRAGMENT, layout=needed[buffer])
+
+            return exchange(op, [buffer for buffer, layout in needed.items() if buffer.layout != layout], in_registers)
+        if isinstance(op, ir.Parallel | ir.Reduce | ir.Scan):
+            return exchange(op, _crossing(op, facts), in_shared)
+        return [op.map_blocks(visit)]
+
+    def visit(block: ir.Block) -> list[ir.Op]:
+        return [new for op in block for new in resolve(op)]
+
+    return kernel.with_body(visit(kernel.body), remarks)
+
+
+def has_side_effects(loop: ir.Parallel) -> bool:
+    """Whether running an iteration twice would show. If so, only the first of the threads that replicate it runs it."""
+    ops = list(ir.ops_in(loop.body))
+    own = {op.buffer for op in ops if isinstance(op, ir.Alloc)}
+    written = {access.buffer for access in loop.accesses() if access.writes} - own
+    exempt = {ir.Scope.FRAGMENT, ir.Scope.LOCAL} if loop.in_every_replica else {ir.Scope.FRAGMENT}
+    is_observed = any(op.observable and not (isinstance(op, ir.Intrinsic) and op.result is not None) for op in ops)
+    return is_observed or any(buffer.scope not in exempt for buffer in written)
+
+
+def _crossing(op: ir.Parallel | ir.Reduce | ir.Scan, facts: Facts) -> list[ir.Buffer]:
+    assert op.layout is not None
+    layouts: list[ir.Layout] = [op.layout, *([op.layout.without(op.axes)] if isinstance(op, ir.Reduce) else [])]
+    uses = [
+        (site, use, layout) for site, layout in zip(domains_of(op, facts), layouts, strict=True) for use in site.uses
+    ]
+    crossing = [
+        use.buffer for site, use, layout in uses if not site.stays_in_thread(use, layout, _layout_of(use.buffer))
+    ]
+    written = [use.buffer for _, use, _ in uses if use.writes]
+    # Writing to an exchange is a side effect too. A loop that runs in one replica can't update the others' registers.
+    if (
+        isinstance(op, ir.Parallel)
+        and op.layout.replicas > 1
+        and (has_side_effects(op) or set(written) & set(crossing))
+    ):
+        crossing += written
+    return list(dict.fromkeys(crossing))
+
+
+def _layout_of(fragment: ir.Buffer) -> ir.Layout:
+    assert fragment.layout is not None
+    return fragment.layout
+
+
+def _reads_all(op: ir.Op, buffer: ir.Buffer, facts: Facts) -> bool:
+    if isinstance(op, ir.Gemm):
+        return buffer is op.a.buffer or op.accumulate == ir.TRUE
+    if isinstance(op, ir.Parallel) and any(inner.blocks for inner in op.body):
+        return False
+    uses = [(site, use) for site in domains_of(op, facts) for use in site.uses if use.buffer is buffer]
+    return not any(use.writes for _, use in uses) and any(site.is_plain(use) for site, use in uses)
+
+
+def _overwrites(op: ir.Op, buffer: ir.Buffer, facts: Facts) -> bool:
+    """Whether the op sets every element of the buffer, and reads none."""
+    if any(access.reads and access.buffer is buffer for access in op.accesses()):
+        return False
+    if isinstance(op, ir.Parallel) and any(inner.blocks for inner in op.body):
+        return False
+    uses = [(site, use) for site in domains_of(op, facts) for use in site.uses if use.buffer is buffer]
+    return isinstance(op, ir.Gemm) or any(site.loop_layout(use, _layout_of(buffer)) for site, use in uses)

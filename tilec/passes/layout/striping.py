@@ -1,0 +1,54 @@
+"""The layout for a loop that nothing else constrains: neighbouring threads take neighbouring vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tilec import ir
+from tilec.analysis.linear import divisors
+
+FEWEST_NEIGHBOURS = 8  # threads along the contiguous axis, so that they use whole cache lines
+
+
+def striped(
+    shape: Sequence[int], threads: int, run: int = 1, inner: int | None = None, keep_run: bool = False
+) -> ir.Layout:
+    """Each thread takes up to `run` neighbours along axis `inner` (the last). Threads left over hold replicas.
+
+    For 6x200, 128 threads and runs of 4: 64 threads cover a row with 14 to spare, and each holds 3 runs, 2 rows apart.
+    A small tile gets shorter runs, so that more threads have work, unless `keep_run`.
+    """
+    if not shape:
+        return ir.Layout.of((), [ir.Digit(threads)])
+    inner = len(shape) - 1 if inner is None else inner
+    run = math.gcd(run, shape[inner])
+    while run > 1 and not keep_run and math.prod(shape) < threads * run // 2 + 1:
+        run //= 2
+    order = [inner, *(axis for axis in reversed(range(len(shape))) if axis != inner)]
+    extents = [shape[inner] // run, *(shape[axis] for axis in order[1:])]
+
+    def slots(split: tuple[int, ...]) -> list[int]:
+        return [-(-extent // count) for extent, count in zip(extents, split, strict=True)]
+
+    def cost(split: tuple[int, ...]) -> tuple[int, ...]:
+        return split[0] < min(FEWEST_NEIGHBOURS, extents[0]), math.prod(slots(split)), *(-count for count in split)
+
+    split = min(_splits(extents, threads), key=cost)
+    units = [run, *[1] * len(order[1:])]
+    thread_digits = [ir.Digit(count, axis, unit) for count, axis, unit in zip(split, order, units, strict=True)]
+    slot_digits = [ir.Digit(n, d.axis, d.extent * d.stride) for n, d in zip(slots(split), thread_digits, strict=True)]
+    return ir.Layout.of(
+        shape, [*thread_digits, ir.Digit(threads // math.prod(split))], [ir.Digit(run, inner, 1), *slot_digits]
+    )
+
+
+def _splits(extents: Sequence[int], threads: int) -> Iterator[tuple[int, ...]]:
+    """The ways to deal threads to the axes, giving none more than it takes to cover it."""
+    if not extents:
+        yield ()
+        return
+    for count in divisors(threads):
+        yield from ((count, *rest) for rest in _splits(extents[1:], threads // count))
+        if count >= extents[0]:
+            return

@@ -1,0 +1,88 @@
+"""Lower the synchronisation that the user wrote: mbarriers, and pipelines between roles (`tile/handover.cuh`)."""
+
+from __future__ import annotations
+
+from tilec import ir
+from tilec.analysis.thread_groups import groups_of
+from tilec.passes.lower.context import Context
+from tilec.passes.lower.pipelines import each_box, fetch_by_threads, lower_pipeline_op
+from tilec.passes.sync.proxy_fences import loads_by_tma, read_by_threads, threads_read_tma_tiles, written_by_threads
+from tilec.targets.target import WARP
+
+
+def lower_mbarrier_op(context: Context, op: ir.InitMbarriers | ir.Arrive | ir.AwaitPhase | ir.TmaLoad) -> None:
+    build = context.build
+    match op:
+        case ir.InitMbarriers(barriers, arrivals):
+            with build.when(ir.call("eq", ir.THREAD, 0)):
+                for index, count in enumerate(arrivals):
+                    build.intrinsic("tc::hw::mbarrier_init", _address(barriers[index]), count)
+                _show_to_tma(context)
+        case ir.Arrive(barrier):
+            if context.needs_proxy_fence or threads_read_tma_tiles(context.kernel.body):
+                build.intrinsic("tc::hw::fence_async_proxy")
+            build.intrinsic("tc::hw::mbarrier_arrive", _address(barrier))
+        case ir.AwaitPhase(barrier, parity):
+            build.intrinsic("tc::hw::mbarrier_wait", _address(barrier), parity)
+        case ir.TmaLoad(src, dst, barrier):
+            _load(context, src, dst, _address(barrier))
+
+
+def lower_role_pipeline_op(context: Context, op: ir.Op) -> None:
+    build = context.build
+    match op:
+        case ir.Open(pipeline):
+            build.emit(ir.Declare(pipeline, f"tc::RolePipeline<{pipeline.depth}>", (ir.Address(op.barriers[0][0, 0]),)))
+            arrivals = _threads_that(context, ir.Commit, pipeline) * (2 if _has_copies(context, pipeline) else 1)
+            with build.when(ir.call("eq", ir.THREAD, 0)):
+                build.intrinsic(".init", pipeline, arrivals, _threads_that(context, ir.Release, pipeline) // WARP)
+                _show_to_tma(context)
+        case ir.Acquire(pipeline, stage):
+            build.intrinsic(".acquire", pipeline, result=stage)
+        case ir.Fetch(pipeline, src, dst, engine) if engine.is_bulk:
+            _load(context, src, dst, ir.Apply(".signal", (pipeline,)))
+        case ir.Fetch():
+            fetch_by_threads(context, op)
+        case ir.Commit(pipeline):
+            _publish(context)
+            build.intrinsic(".commit_with_copies" if _has_copies(context, pipeline) else ".commit", pipeline)
+        case ir.Wait(pipeline, stage):
+            build.intrinsic(".wait", pipeline, result=stage)
+            if _has_copies(context, pipeline):  # they landed after their threads' own fence
+                _publish(context)
+        case ir.Release():
+            lower_pipeline_op(context, op)
+
+
+def _address(barrier: ir.View) -> ir.Apply:
+    return ir.Apply(".address", (barrier.buffer, *barrier.indices))
+
+
+def _publish(context: Context) -> None:
+    if context.needs_proxy_fence:
+        context.build.intrinsic("tc::hw::fence_async_proxy")
+
+
+def _show_to_tma(context: Context) -> None:
+    if loads_by_tma(context.kernel.body):
+        context.build.intrinsic("tc::hw::fence_mbarrier_init")
+
+
+def _load(context: Context, src: ir.View, dst: ir.View, barrier: ir.Apply) -> None:
+    build = context.build
+    with build.when(ir.call("eq", ir.THREAD, 0)):
+        if dst.buffer in written_by_threads(context.kernel.body) | read_by_threads(context.kernel.body):
+            build.intrinsic("tc::hw::fence_async_proxy")
+        build.intrinsic("tc::hw::mbarrier_expect", barrier, dst.size * dst.dtype.size)
+        with each_box(context, src, dst) as box:
+            address, tensor_map, *corner = box.operands
+            build.intrinsic("tc::hw::tma_load", address, tensor_map, barrier, *corner)
+
+
+def _threads_that(context: Context, kind: type[ir.Commit | ir.Release], pipeline: ir.Pipeline) -> int:
+    teams = (team for op, team in groups_of(context.kernel).items() if isinstance(op, kind) and op.pipeline is pipeline)
+    return len(next(teams, range(WARP)))
+
+
+def _has_copies(context: Context, pipeline: ir.Pipeline) -> bool:
+    return any(op.pipeline is pipeline and not op.engine.is_bulk for op in ir.find(context.kernel.body, ir.Fetch))

@@ -1,0 +1,96 @@
+"""Lower reductions: within each thread, then across lanes, then across warps."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from tilec import ir
+from tilec.passes.lower.folding import Folder, ThreadDigit, Tiles, thread_digits
+from tilec.targets.target import Target
+
+LONGEST_UNROLLED = 32
+
+
+def lower_reductions(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    """Each digit of the layout that runs along a reduced axis is folded away by the cheapest means that reaches it.
+
+    a slot digit                partial[row] = combine(partial[row], src[row, column])
+    a thread digit in a warp    partial[row] = combine(partial[row], shuffle_xor(partial[row], bit))
+    any other thread digit      scratch[row, warp] = partial[row], and each thread folds its rows of that
+
+    Every thread that held part of a row ends with the row's result.
+    """
+    return kernel.with_body(ir.rewrite_ops(kernel.body, lambda op: _lowered(op) if isinstance(op, ir.Reduce) else op))
+
+
+def _lowered(op: ir.Reduce) -> list[ir.Op]:
+    assert op.layout is not None
+    build, layout, result = ir.Builder(op.location), op.layout, op.layout.without(op.axes)
+    fold = Folder(op.combiner, build)
+    name = op.dsts[0].buffer.name or "reduction"
+
+    partial = fold.identities(f"{name}_partial", result.register_count)
+    with build.parallel(layout.shape, layout=layout, in_every_replica=True) as at:
+        slot = _result_slot(layout, op.axes)
+        fold.put(partial, slot, fold.combine(fold.get(partial, slot), fold.read(op.srcs, at)))
+
+    digits = thread_digits(layout)
+    reduced = [digit for digit in digits if digit.digit.axis in op.axes]
+    _across_lanes(fold, partial, [digit.weight for digit in reduced if digit.in_warp])
+    if distant := [digit for digit in reduced if not digit.in_warp]:
+        _through_shared(fold, partial, name, result, digits, distant, op.axes)
+
+    with build.parallel(result.shape, layout=result) as at:
+        fold.write(op.dsts, at, fold.get(partial, ir.REGISTER))
+    return list(build.finish())
+
+
+def _result_slot(layout: ir.Layout, axes: tuple[int, ...]) -> ir.Expr:
+    values = ir.digit_values(ir.REGISTER, [digit.extent for digit in layout.registers])
+    kept = [
+        (value, digit.extent) for value, digit in zip(values, layout.registers, strict=True) if digit.axis not in axes
+    ]
+    return ir.flatten([value for value, _ in reversed(kept)], [extent for _, extent in reversed(kept)])
+
+
+def _across_lanes(fold: Folder, partial: Tiles, masks: list[int]) -> None:
+    build = fold.build
+    for _, group in itertools.groupby(enumerate(masks), lambda item: item[1] >> item[0]):
+        adjacent = [mask for _, mask in group]
+        with build.unrolled(len(adjacent), "step") as step, build.unrolled(partial[0].size) as slot:
+            mask, own = ir.const(adjacent[0]) << step, fold.get(partial, slot)
+            other = fold.from_lane(own, mask)
+            if not fold.combiner.name:  # both lanes combine in one order, and so agree on ties
+                is_lower = ir.call("eq", ir.THREAD & mask, 0)
+                own, other = fold.choose(is_lower, own, other), fold.choose(is_lower, other, own)
+            fold.put(partial, slot, fold.combine(own, other))
+
+
+def _through_shared(
+    fold: Folder,
+    partial: Tiles,
+    name: str,
+    result: ir.Layout,
+    digits: list[ThreadDigit],
+    distant: list[ThreadDigit],
+    axes: tuple[int, ...],
+) -> None:
+    build, rank, parts = fold.build, len(result.shape), math.prod(digit.digit.extent for digit in distant)
+    threads, stride = [], 1
+    for item in digits:
+        extent, axis, _ = item.digit
+        if item in distant:
+            threads.append(ir.Digit(extent, rank, stride))
+            stride *= extent
+        elif axis is None or axis in axes:
+            threads.append(ir.Digit(extent))
+        else:
+            threads.append(item.digit._replace(axis=axis - sum(gone < axis for gone in axes)))
+    scratch = fold.alloc(f"{name}_parts", (*result.shape, parts), ir.Scope.SHARED)
+    with build.parallel(scratch[0].shape, layout=ir.Layout.of(scratch[0].shape, threads, result.registers)) as at:
+        fold.put(scratch, at, fold.get(partial, ir.REGISTER))
+    with build.parallel(result.shape, layout=result, in_every_replica=True) as at:
+        fold.put(partial, ir.REGISTER, fold.get(scratch, (*at, 0)))
+        with build.loop(parts, "part", start=1, unroll=parts <= LONGEST_UNROLLED) as part:
+            fold.put(partial, ir.REGISTER, fold.combine(fold.get(partial, ir.REGISTER), fold.get(scratch, (*at, part))))

@@ -1,0 +1,100 @@
+"""Lower tile ops to what one thread does. Fragments become local arrays, and instructions calls into the headers."""
+
+from __future__ import annotations
+
+from tilec import ir
+from tilec.analysis.thread_groups import ops_with_groups
+from tilec.canonicalize.simplify import remove_dead_code
+from tilec.passes.lower import loops, mbarriers, mma, pipelines, thread_groups, wgmma
+from tilec.passes.lower.context import Context
+from tilec.passes.lower.elements import lower_elements, with_plain_division
+from tilec.passes.lower.peepholes import polish
+from tilec.passes.lower.signs import with_exact_signs
+from tilec.targets.target import WARPGROUP, Target
+
+
+def lower_to_threads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    context = Context(kernel)
+    _team_body(context, kernel.body)
+    body = lower_elements(context.build.finish(), context)
+    body = with_exact_signs(remove_dead_code(thread_groups.branch_by_role(body, kernel.threads, kernel)))
+    return with_plain_division(kernel.with_body(polish(pipelines.with_maps_prefetched(body, kernel.threads))))
+
+
+def _team_body(context: Context, block: ir.Block) -> None:
+    """A team's work, with what must come before and after it."""
+    build = context.build
+    own = [op for op, team in ops_with_groups(block, context.threads) if team == context.threads]
+    takes_turns = any(isinstance(op, ir.PingPongWait) for op in own)
+    build.location = None
+    if any(isinstance(op, ir.Gemm | ir.StagedStore) for op in own):
+        context.learn_warp_index()
+    if takes_turns:
+        with build.when(context.team - WARPGROUP <= ir.THREAD):
+            _op(context, ir.PingPongArrive())
+    _block(context, block)
+    build.location = None
+    if takes_turns:
+        with build.when(ir.THREAD < WARPGROUP):
+            _op(context, ir.PingPongWait())
+    if any(isinstance(op, ir.StagedStore) for op in own):
+        build.intrinsic("tc::finish_strips")
+    if any(isinstance(op, ir.Fetch) and op.pipeline.is_explicit and not op.engine.is_bulk for op in own):
+        build.intrinsic("tc::finish_copies")
+
+
+def _block(context: Context, block: ir.Block) -> None:
+    for op in block:
+        context.build.location = op.location
+        _op(context, op)
+
+
+def _op(context: Context, op: ir.Op) -> None:
+    build = context.build
+
+    def lowered(block: ir.Block) -> list[ir.Op]:
+        with build.collect() as ops:
+            _block(context, block)
+        return ops
+
+    match op:
+        case ir.Alloc():
+            build.emit(op.replace(buffer=context.storage(op.buffer)))
+            if lagging := context.lagging.get(op.buffer):
+                mma.hold_operands(context, lagging)
+        case ir.Parallel() if op.partly_written:
+            build.intrinsic("tc::check::allow_unwritten", True)
+            loops.lower_loop(context, op)
+            build.intrinsic("tc::check::allow_unwritten", False)
+        case ir.Parallel():
+            loops.lower_loop(context, op)
+        case ir.Gemm():
+            (wgmma.lower_wgmma if op.planned.instruction.is_async else mma.lower_mma)(context, op)
+        case ir.DrainGemm():
+            mma.drain_gemm(context, op.result.buffer)
+        case ir.AwaitGemms():
+            wgmma.await_gemms(context, op.pending, op.results)
+        case ir.Open(pipeline) | ir.Signal(pipeline) if pipeline.is_explicit:
+            mbarriers.lower_role_pipeline_op(context, op)
+        case ir.InitMbarriers() | ir.Arrive() | ir.AwaitPhase() | ir.TmaLoad():
+            mbarriers.lower_mbarrier_op(context, op)
+        case ir.Open() | ir.Signal():
+            pipelines.lower_pipeline_op(context, op)
+        case ir.StagedStore():
+            pipelines.lower_staged_store(context, op)
+        case ir.PingPongWait():
+            build.intrinsic("tc::take_turn")
+        case ir.PingPongArrive():
+            build.intrinsic(f"tc::pass_turn<{context.team // WARPGROUP}>")
+        case ir.Barrier():
+            thread_groups.lower_barrier(context, op)
+        case ir.NamedBarrier():
+            thread_groups.lower_named_barrier(context, op)
+        case ir.Role():
+            with context.within(op), build.collect() as work:
+                _team_body(context, op.body)
+            build.emit(op.replace(body=tuple(work)))
+        case ir.For(body=body) if any(isinstance(inner, ir.Signal) for inner in ir.ops_in(body)):
+            build.emit(op.map_blocks(lowered).replace(annotations={"unroll": False, **op.annotations}))
+        case _:
+            build.emit(op.map_blocks(lowered))

@@ -1,0 +1,1 @@
+"""GEMMs on tensor cores: instruction selection, operands, waits and the epilogue."""

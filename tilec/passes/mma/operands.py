@@ -1,0 +1,160 @@
+"""Put each product's operands where its instruction needs them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tilec import ir
+from tilec.analysis.boxes import box_of, is_whole
+from tilec.analysis.ranges import Facts
+from tilec.analysis.thread_groups import has_explicit_schedule
+from tilec.passes.layout.placement import move_to_shared
+from tilec.targets.target import Target
+
+NARROWEST_SWIZZLE, WIDEST_SWIZZLE = 32, 128  # bytes
+
+
+def place_gemm_operands(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    """Operands go to swizzled shared tiles, and sums to a fragment of the instruction's type, for as long as possible.
+
+    for k in range(n)                       copy c -> c_sum: fragment float32
+      copy x[...] -> a: fragment            for k in range(n)
+      gemm a, b, c: shared float16    =>      copy x[...] -> a: shared, swizzle 128
+                                              gemm a, b, c_sum
+                                            copy c_sum -> c
+    """
+    if not ir.find(kernel.body, ir.Gemm):
+        return kernel
+    facts = Facts(kernel)
+    body = move_to_shared(kernel.body, _fragments_to_move(kernel.body, facts))
+    body = ir.rewrite(body, lambda op: _with_usable_operands(op, facts) if isinstance(op, ir.Gemm) else op)
+    body = _with_usable_accumulators(body, facts)
+
+    swizzles: dict[ir.Buffer, int] = {}
+    for gemm in ir.find(body, ir.Gemm):
+        for operand in tensor_operands(gemm) if not gemm.planned.instruction.is_scalar else ():
+            if operand.view.buffer.scope is ir.Scope.SHARED:
+                buffer = operand.view.buffer
+                swizzles[buffer] = min(operand.swizzle(facts), swizzles.get(buffer, WIDEST_SWIZZLE))
+    return kernel.with_body(ir.substitute(body, {tile: tile.replace(swizzle=span) for tile, span in swizzles.items()}))
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An operand of a tensor-core product, seen as (rows of A or columns of B) x K."""
+
+    view: ir.View
+    plan: ir.GemmPlan
+    unit: int  # of its first axis: one instruction starts at a multiple of it
+
+    def is_transposed(self, facts: Facts) -> bool:
+        """Whether neighbours in memory are neighbours along M or N, and not along K."""
+        box = box_of(self.view, facts)
+        return box is not None and box.axes[0] == len(box.origin) - 1
+
+    def swizzle(self, facts: Facts) -> int:
+        """The widest swizzle under which the instruction can read this view in place; 0 if there is none."""
+        buffer, box = self.view.buffer, box_of(self.view, facts)
+        if buffer.scope is not ir.Scope.SHARED or buffer.dtype is not self.plan.dtype or box is None:
+            return 0
+        rank, size = len(buffer.shape), buffer.dtype.size
+        if set(box.axes) != {rank - 2, rank - 1} or buffer.shape[-2] % 8 or not facts.is_multiple(box.origin[-2], 8):
+            return 0
+        span = math.gcd(WIDEST_SWIZZLE, buffer.shape[-1] * size)
+        start = facts.divisor(box.origin[-1]) * size
+        if self.is_transposed(facts):
+            if size != 2:
+                return 0
+            if self.plan.instruction.is_async:
+                span = math.gcd(span, start, self.unit * size)
+        return span if span >= NARROWEST_SWIZZLE and start % self.plan.instruction.step_bytes == 0 else 0
+
+
+def tensor_operands(gemm: ir.Gemm) -> tuple[Operand, Operand]:
+    plan = gemm.planned
+    return Operand(gemm.a, plan, plan.slab), Operand(gemm.b.T, plan, plan.width)
+
+
+def _suits_registers(gemm: ir.Gemm, facts: Facts) -> bool:
+    a, plan = gemm.a, gemm.planned
+    is_plain = a.buffer.scope is ir.Scope.FRAGMENT and a.buffer.shape == a.shape and is_whole(a, facts)
+    return is_plain and not plan.instruction.is_scalar and a.dtype is plan.dtype and a.dtype.size == 2
+
+
+def _fragments_to_move(body: ir.Block, facts: Facts) -> list[ir.Buffer]:
+    """The operands that are best kept in shared memory throughout. One that was computed in registers may stay."""
+    gemms = ir.find(body, ir.Gemm)
+    loaded = {copy.dst.buffer for copy in ir.find(body, ir.Copy) if copy.src.buffer.scope is ir.Scope.GLOBAL}
+    operands = [gemm.b.buffer for gemm in gemms]
+    operands += [gemm.a.buffer for gemm in gemms if gemm.a.buffer in loaded or not _suits_registers(gemm, facts)]
+    sums = {gemm.c.buffer for gemm in gemms}
+    return [buffer for buffer in operands if buffer.scope is ir.Scope.FRAGMENT and buffer not in sums]
+
+
+def _with_usable_operands(gemm: ir.Gemm, facts: Facts) -> list[ir.Op]:
+    build = ir.Builder(gemm.location)
+
+    def copied(view: ir.View) -> ir.View:
+        dtype = view.dtype if gemm.planned.instruction.is_scalar else gemm.planned.dtype
+        tile = build.alloc(f"{view.buffer.name}_operand", dtype, view.shape, ir.Scope.SHARED).whole()
+        build.copy(view, tile)
+        return tile
+
+    if gemm.planned.instruction.is_scalar:
+        a, b = (view if view.buffer.scope is ir.Scope.SHARED else copied(view) for view in (gemm.a, gemm.b))
+    else:
+        left, right = tensor_operands(gemm)
+        stays = _suits_registers(gemm, facts) and gemm.a.buffer is not gemm.c.buffer
+        a = gemm.a if stays or left.swizzle(facts) else copied(gemm.a)
+        b = gemm.b if right.swizzle(facts) else copied(gemm.b.T).T
+    build.emit(gemm.replace(a=a, b=b))
+    return list(build.finish())
+
+
+def _is_usable_accumulator(gemm: ir.Gemm, facts: Facts) -> bool:
+    c = gemm.c
+    is_plain = c.buffer.scope is ir.Scope.FRAGMENT and c.buffer.shape == c.shape and is_whole(c, facts)
+    return is_plain and c.dtype is gemm.planned.accumulator_dtype
+
+
+def _with_usable_accumulators(block: ir.Block, facts: Facts) -> ir.Block:
+    """Give a product a stand-in for its result, around the outermost loop in which nothing else touches that."""
+    build = ir.Builder()
+    for op in block:
+        stand_ins: dict[ir.View, ir.View] = {}
+        for gemm in ir.find(op, ir.Gemm) if isinstance(op, ir.Gemm | ir.For) else ():
+            if gemm.c not in stand_ins and not _is_usable_accumulator(gemm, facts) and _only_sums(op, gemm.c):
+                build.location = gemm.location
+                name, dtype = f"{gemm.c.buffer.name}_sum", gemm.planned.accumulator_dtype
+                stand_ins[gemm.c] = build.alloc(name, dtype, gemm.c.shape, ir.Scope.FRAGMENT).whole()
+                if op is not gemm or gemm.accumulate != ir.FALSE:
+                    build.copy(gemm.c, stand_ins[gemm.c], partly_written=gemm.accumulate != ir.TRUE)
+
+        def redirect(node: Any, stand_ins: dict[ir.View, ir.View] = stand_ins) -> Any:
+            return node.replace(c=stand_ins[node.c]) if isinstance(node, ir.Gemm) and node.c in stand_ins else node
+
+        changed = ir.rewrite(op, redirect) if stand_ins else op
+        build.blocks[-1].append(changed.map_blocks(lambda inner: _with_usable_accumulators(inner, facts)))
+        for result, stand_in in stand_ins.items():
+            build.copy(stand_in, result)
+    return build.finish()
+
+
+def _only_sums(op: ir.Op, result: ir.View) -> bool:
+    """Whether `op` is a product, or a loop in which only products into this same view touch its buffer."""
+    if isinstance(op, ir.Gemm):
+        return True
+    if ir.find(op, ir.Role) or (result.buffer.scope is ir.Scope.SHARED and has_explicit_schedule(op)):
+        return False
+    inner = ir.defined_in((op,))
+    if (
+        inner.intersection(ir.find(result, ir.Leaf)) - set(ir.AXES)
+        or ir.find(result, ir.Load)
+        or result.buffer.scope is ir.Scope.GLOBAL
+    ):
+        return False
+    sums = [gemm for gemm in ir.find(op, ir.Gemm) if gemm.c == result]
+    same_type = len({gemm.planned.accumulator_dtype for gemm in sums}) == 1
+    return same_type and sum(access.buffer is result.buffer for access in op.accesses()) == len(sums)

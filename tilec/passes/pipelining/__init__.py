@@ -1,0 +1,1 @@
+"""Loads that run ahead of their use: multi-buffering, prefetch, warp specialisation and ping-pong."""

@@ -1,0 +1,112 @@
+"""Move registers between the roles that the user wrote, where that is sure to be safe.
+
+A warpgroup that asks for more registers waits until others of its block have given up enough, and waits for ever if
+they never do. So a request is honoured only if all of this holds, and is otherwise dropped with a remark:
+
+    at launch       168  168  168       the roles are the end of the kernel, and nobody waits before reaching them;
+    requested        24  232  232       each warpgroup has one count, and the sum is no more than at the launch
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from tilec import ir
+from tilec.analysis.resources import WORKING_REGISTERS, registers_holding
+from tilec.targets.target import REGISTER_UNIT, WARPGROUP, Target, launch_registers
+
+FEWEST, MOST = 24, 255  # registers of a thread
+
+
+def reallocate_registers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    """All the warps of a warpgroup must change together, so those roles go under one that spans it, idle warps too.
+
+    role loader 0..32, 40 registers               role 0..128, 40 registers
+    role maths 128..384, 232 registers      =>      role loader 0..32
+                                                  role maths 128..384, 232 registers
+    """
+    requests = [role for role in ir.find(kernel.body, ir.Role) if role.registers]
+    if not requests:
+        return kernel
+    ending = list(itertools.takewhile(lambda op: isinstance(op, ir.Role), reversed(kernel.body)))
+    roles = sorted((op for op in ending if isinstance(op, ir.Role)), key=lambda role: role.first)
+    start = kernel.body[: len(kernel.body) - len(roles)]
+    groups = _by_warpgroup(roles, kernel.compute_threads)
+    at_launch = launch_registers(kernel.compute_threads, 1)
+    if (
+        not target.generation.reallocates_registers
+        or max(role.registers for role in requests) <= at_launch
+        or at_launch > MOST
+    ):
+        return kernel.with_body(_without_requests(kernel.body))  # there is nothing to gain
+    if reason := _obstacle(kernel, start, roles, groups):
+        remark = ir.Remark(requests[0].location, f"each thread keeps its {at_launch} registers, because {reason}")
+        return kernel.with_body(_without_requests(kernel.body), [remark])
+
+    granted = []
+    for span, members in groups.items():
+        inner = _without_requests(tuple(role.replace(first=role.first - span.start) for role in members))
+        registers = _request(members, at_launch)
+        whole = members[0] if members and members[0].count == len(span) else ir.Role("", span.start, len(span), inner)
+        granted.append(whole.replace(registers=registers if registers != at_launch else 0))
+    return kernel.replace(body=(*start, *granted), blocks_per_sm=1)
+
+
+def _without_requests(block: ir.Block) -> ir.Block:
+    def drop(op: Any) -> Any:
+        return op.replace(registers=0) if isinstance(op, ir.Role) else op
+
+    return ir.rewrite_ops(block, drop)
+
+
+def _by_warpgroup(roles: list[ir.Role], threads: int) -> dict[range, list[ir.Role]]:
+    """Cut the block at each border of warpgroups that no role crosses."""
+    borders = [
+        border
+        for border in range(0, threads + WARPGROUP, WARPGROUP)
+        if not any(role.first < border < role.first + role.count for role in roles)
+    ]
+    spans = itertools.starmap(range, itertools.pairwise(borders))
+    return {span: [role for role in roles if role.first in span] for span in spans}
+
+
+def _request(members: list[ir.Role], at_launch: int) -> int:
+    return (members[0].registers or at_launch) if members else FEWEST
+
+
+def _obstacle(
+    kernel: ir.Kernel, start: ir.Block, roles: list[ir.Role], groups: dict[range, list[ir.Role]]
+) -> str | None:
+    at_launch = launch_registers(kernel.compute_threads, 1)
+    if kernel.compute_threads % WARPGROUP:
+        return "the block is not made of whole warpgroups"
+    are_apart = all(lower.first + lower.count <= upper.first for lower, upper in itertools.pairwise(roles))
+    if not are_apart or any(role.registers and role not in roles for role in ir.find(kernel.body, ir.Role)):
+        return "the roles that ask are not separate branches at the end of the kernel"
+    if any(isinstance(op, ir.AwaitPhase | ir.NamedBarrier | ir.While) for op in ir.ops_in(start)):
+        return "threads may wait for each other before they reach their roles"
+    if any(len({role.registers for role in members}) > 1 for members in groups.values()):
+        return "the roles in one warpgroup ask for different numbers"
+    requests = [role.registers for role in roles if role.registers]
+    if any(request % REGISTER_UNIT or not FEWEST <= request <= MOST + 1 for request in requests):
+        return f"a request must be a multiple of {REGISTER_UNIT}, from {FEWEST} to {MOST + 1}"
+    if (
+        sum(len(span) * _request(members, at_launch) for span, members in groups.items())
+        > at_launch * kernel.compute_threads
+    ):
+        return "the roles ask for more than the block has"
+    if any(0 < role.registers < min(at_launch, _needed(role)) for role in roles):
+        return "a role would be left with too few for its fragments"
+    # The subroutines of float64 maths make ptxas fail, or crash, after a thread has given registers up.
+    if any(
+        0 < role.registers < at_launch and call.dtype is ir.f64 for role in roles for call in ir.find(role, ir.Call)
+    ):
+        return "a role that would give some up computes in float64"
+    return None
+
+
+def _needed(role: ir.Role) -> int:
+    tiles = {access.buffer for access in ir.accesses_in(role.body)}
+    held = registers_holding(tiles)
+    return held and held + WORKING_REGISTERS

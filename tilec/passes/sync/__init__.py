@@ -1,0 +1,1 @@
+"""Shared memory's allocation, and the barriers and proxy fences that order accesses to it."""

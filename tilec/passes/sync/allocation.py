@@ -1,0 +1,188 @@
+"""Give each shared tile an offset, reusing the space of those that are dead."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tilec import ir
+from tilec.analysis import tma
+from tilec.analysis.boxes import VECTOR_BYTES, is_whole
+from tilec.analysis.ranges import Facts
+from tilec.analysis.thread_groups import ThreadGroup, users_of
+from tilec.diagnostics import CompileError
+from tilec.targets.target import Target
+
+LISTED_BUFFERS = 8
+SMALL_TILE = 256  # bytes
+
+
+class SharedMemoryError(CompileError):
+    """A kernel needs more shared memory than the target has, or the budget allows."""
+
+
+@dataclass(eq=False)
+class Life:
+    buffer: ir.Buffer
+    first: int  # positions in the program, both included
+    last: int
+    offset: int = 0
+    team: ThreadGroup | None = (
+        None  # that alone uses it. Teams run side by side, so positions order only one team's work
+    )
+
+    def overlaps(self, other: Life) -> bool:
+        is_ordered = self.team is not None and self.team == other.team
+        return not is_ordered or (self.first <= other.last and other.first <= self.last)
+
+
+def allocate_shared_memory(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    """A tile lives from its allocation, moved as late as it can go, to its last use. The largest are placed first.
+
+    alloc a, b, c                   offset
+    a = ...                         0        a a . .
+    b = f(a)                =>      4096     . b b .
+    c = g(b)                        0        . . c c
+    """
+    body, lives, fetched = find_lives(kernel)
+    # Reuse costs a barrier, which a few bytes of scratch are not worth.
+    small = [life for life in lives if life.buffer.bytes <= SMALL_TILE]
+    if sum(life.buffer.bytes for life in small) > 4 * SMALL_TILE or _place(lives, small, fetched) > target.shared_limit:
+        _place(lives, [], fetched)
+
+    body = ir.substitute(body, {life.buffer: life.buffer.replace(offset=life.offset) for life in lives})
+    if (needed := shared_bytes(body)) > target.shared_limit:
+        raise _overflow(kernel, target, lives, needed)
+    return kernel.with_body(body)
+
+
+def find_lives(kernel: ir.Kernel) -> tuple[ir.Block, list[Life], set[ir.Buffer]]:
+    """The body with its allocations moved, each tile's life in it, and the tiles that asynchronous copies fill."""
+    # The hardware may use these at any time.
+    lasting = {op.staging for op in ir.find(kernel.body, ir.StagedStore)}
+    lasting |= {view.buffer for op in ir.find(kernel.body, ir.Open) for view in op.barriers}
+    fetched = {view.buffer for op in ir.find(kernel.body, ir.Open) for view in op.tiles}
+    fetched |= (loaded := {op.dst.buffer for op in ir.find(kernel.body, ir.TmaLoad)})
+    users = users_of(kernel)
+    handed = {tile for tile, teams in users.items() if len(teams) > 1}
+    handed |= loaded | {op.barriers.buffer for op in ir.find(kernel.body, ir.InitMbarriers)}
+    body = _sink_allocations(kernel.body, lasting | handed, Facts(kernel))
+
+    clock = itertools.count()
+    lives = _lives(body, clock)
+    end = next(clock)
+    for life in lives:
+        life.last = end if life.buffer in lasting else life.last
+        life.team = None if life.buffer in handed else next(iter(users[life.buffer]), range(kernel.compute_threads))
+    return body, lives, fetched
+
+
+def _place(lives: list[Life], apart: list[Life], fetched: set[ir.Buffer]) -> int:
+    """Set each offset to the lowest that is free. Those `apart` share no bytes with one another. Returns the end."""
+    placed: list[Life] = []
+    for life in sorted(lives, key=lambda life: (-life.buffer.swizzle, -life.buffer.bytes)):
+        alignment = max(8 * life.buffer.swizzle, tma.SHARED_ALIGNMENT if life.buffer in fetched else VECTOR_BYTES)
+        life.offset = 0
+        in_the_way = [other for other in placed if life.overlaps(other) or (life in apart and other in apart)]
+        for other in sorted(in_the_way, key=lambda other: other.offset):
+            if life.offset + life.buffer.bytes > other.offset:
+                life.offset = max(life.offset, -(-(other.offset + other.buffer.bytes) // alignment) * alignment)
+        placed.append(life)
+    return max((life.offset + life.buffer.bytes for life in lives), default=0)
+
+
+def shared_tiles(body: ir.Block) -> list[ir.Buffer]:
+    return [op.buffer for op in ir.ops_in(body) if isinstance(op, ir.Alloc) and op.buffer.scope is ir.Scope.SHARED]
+
+
+def shared_bytes(body: ir.Block) -> int:
+    end = max((tile.offset + tile.bytes for tile in shared_tiles(body)), default=0)
+    return -(-end // VECTOR_BYTES) * VECTOR_BYTES
+
+
+def _users(block: ir.Block) -> dict[ir.Buffer, list[int]]:
+    users: dict[ir.Buffer, list[int]] = {}
+    for position, op in enumerate(block):
+        for buffer in dict.fromkeys(access.buffer for access in op.accesses()):
+            users.setdefault(buffer, []).append(position)
+    return users
+
+
+def _sink_allocations(block: ir.Block, lasting: set[ir.Buffer], facts: Facts) -> ir.Block:
+    users = _users(block)
+    waiting: dict[int, list[ir.Alloc]] = {}
+    result: list[ir.Op] = []
+    for position, op in enumerate(block):
+        if (
+            isinstance(op, ir.Alloc)
+            and op.buffer.scope is ir.Scope.SHARED
+            and op.buffer in users
+            and op.buffer not in lasting
+        ):
+            waiting.setdefault(users[op.buffer][0], []).append(op)
+            continue
+        for alloc in waiting.get(position, ()):
+            if len(users[alloc.buffer]) == 1 and (holder := _with_allocation(op, alloc, facts)):
+                op = holder
+            else:
+                result.append(alloc)
+        result.append(op if op.collective else op.map_blocks(lambda inner: _sink_allocations(inner, lasting, facts)))
+    return tuple(result)
+
+
+def _with_allocation(op: ir.Op, alloc: ir.Alloc, facts: Facts) -> ir.Op | None:
+    """The op with the allocation inside it, if the tile carries nothing in, or from one pass to the next."""
+    if not isinstance(op, ir.For | ir.While | ir.If | ir.Role) or any(
+        access.buffer is alloc.buffer for access in op.own_accesses()
+    ):
+        return None
+    if isinstance(op, ir.For | ir.While) and not _overwrites(
+        op.body[_users(op.body)[alloc.buffer][0]], alloc.buffer, facts
+    ):
+        return None
+    if sum(alloc.buffer in _users(block) for block in op.blocks) > 1:
+        return None
+    return op.map_blocks(lambda block: (alloc, *block) if alloc.buffer in _users(block) else block)
+
+
+def _overwrites(op: ir.Op, tile: ir.Buffer, facts: Facts) -> bool:
+    if not isinstance(op, ir.Parallel) or any(access.reads and access.buffer is tile for access in op.accesses()):
+        return False
+    axes = dict(zip(op.axes, ir.AXES, strict=False))
+    stores = [inner.target for inner in op.body if isinstance(inner, ir.Store) and inner.target.buffer is tile]
+    return any(is_whole(ir.View(tile, op.shape, ir.substitute(target.indices, axes)), facts) for target in stores)
+
+
+def _lives(block: ir.Block, clock: Iterator[int]) -> list[Life]:
+    lives: list[Life] = []
+    own: dict[ir.Buffer, Life] = {}
+    for op in block:
+        start = next(clock)
+        if isinstance(op, ir.Alloc) and op.buffer.scope is ir.Scope.SHARED:
+            own[op.buffer] = Life(op.buffer, start, start)
+            lives.append(own[op.buffer])
+        lives += [life for inner in op.blocks for life in _lives(inner, clock)]
+        end = next(clock)
+        for access in op.accesses():
+            if access.buffer in own:
+                own[access.buffer].last = end
+    return lives
+
+
+def _overflow(kernel: ir.Kernel, target: Target, lives: list[Life], needed: int) -> SharedMemoryError:
+    moments = [[other.buffer for other in lives if other.overlaps(replace(life, last=life.first))] for life in lives]
+    peak = sorted(max(moments, key=lambda tiles: sum(tile.bytes for tile in tiles)), key=lambda tile: -tile.bytes)
+    listed = [_described(tile) for tile in peak[:LISTED_BUFFERS]]
+    listed += [f"{len(peak) - LISTED_BUFFERS} more"] * (len(peak) > LISTED_BUFFERS)
+    limit = f"{target.arch} has" if target.shared_limit == target.shared_capacity else "the budget is"
+    return SharedMemoryError(
+        f"`{kernel.name}` needs {needed:,} bytes of shared memory, but {limit} {target.shared_limit:,}",
+        peak[0].location or kernel.location,
+        hint=f"use smaller tiles, or fewer at once; live at the peak: {', '.join(listed)}",
+    )
+
+
+def _described(tile: ir.Buffer) -> str:
+    name, line = f"`{tile.name}`" if tile.name else "a temporary", tile.location and tile.location.line
+    return f"{name} ({tile.bytes:,} bytes, line {line})" if line else f"{name} ({tile.bytes:,} bytes)"

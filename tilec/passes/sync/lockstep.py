@@ -1,0 +1,84 @@
+"""Run divergent control flow in lockstep, so that every thread reaches the barriers within it.
+
+                                  taken = thread < 32
+    if thread < 32                if taken: s[thread] = x
+      s[thread] = x       =>      barrier
+      barrier                     if taken: y = s[0]
+      y = s[0]
+
+A loop goes on, in all threads, for as long as any of them has a pass left.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from tilec import ir
+
+
+def in_lockstep(op: ir.Op) -> list[ir.Op]:
+    build = ir.Builder(op.location)
+    _run(build, (op,), ir.TRUE)
+    return list(build.finish())
+
+
+def _run(build: ir.Builder, block: ir.Block, active: ir.Expr) -> None:
+    block = _with_lasting_values(build, block)
+    for has_barrier, ops in itertools.groupby(block, lambda op: bool(ir.find(op, ir.Barrier))):
+        if not has_barrier:
+            with build.when(active):
+                build.emit(*ops)
+            continue
+        for op in ops:
+            if isinstance(op, ir.If):
+                taken = build.let(ir.call("and", active, op.condition), "taken")
+                _run(build, op.then, taken)
+                _run(build, op.otherwise, ir.call("and", active, ir.call("not", taken)))
+            elif isinstance(op, ir.While):
+                _loop(build, op.condition, op.body, active)
+            elif isinstance(op, ir.For):
+                zero = ir.const(0, op.var.dtype)
+                start, stop, step = (ir.select(active, bound, zero) for bound in (op.start, op.stop, op.step))
+                counter, stop, step = build.variable(op.var.name, start), build.let(stop), build.let(step)
+                more = ir.select(step > 0, counter.load() < stop, counter.load() > stop)
+                _loop(
+                    build,
+                    more,
+                    (ir.Let(op.var, counter.load()), *op.body, ir.Store(counter, counter.load() + step)),
+                    active,
+                )
+            else:
+                build.emit(op)
+
+
+def _loop(build: ir.Builder, condition: ir.Expr, body: ir.Block, active: ir.Expr) -> None:
+    going, any_going = build.variable("going", active), build.variable("any_going", ir.TRUE)
+
+    def vote() -> None:
+        build.store(going, ir.call("and", going.load(), condition))
+        build.emit(ir.Barrier(vote=going.load(), any_voted=(result := ir.Var("", ir.boolean))))
+        build.store(any_going, result)
+
+    vote()
+    with build.repeat_while(any_going.load()):
+        _run(build, body, going.load())
+        vote()
+
+
+def _with_lasting_values(build: ir.Builder, block: ir.Block) -> ir.Block:
+    """The block is about to be cut into several, so declare its values ahead of them all, as variables."""
+    ops: list[ir.Op] = []
+    loads: dict[Any, Any] = {}
+    for original in block:
+        op = ir.substitute(original, loads)
+        if isinstance(op, ir.Alloc):
+            build.emit(op)
+            continue
+        ops.append(op)
+        for var in () if op.blocks else op.defined:
+            assert isinstance(var, ir.Var)
+            build.emit(ir.Alloc(kept := ir.Buffer(var.name, var.dtype, (), ir.Scope.LOCAL)))
+            ops.append(ir.Store(kept[()], ops.pop().value if isinstance(op, ir.Let) else var))  # type: ignore[attr-defined]
+            loads[var] = kept[()].load()
+    return tuple(ops)

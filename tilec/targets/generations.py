@@ -1,0 +1,52 @@
+"""Each generation of GPUs: its instructions, and the size and rates of its leading card. A new one is one more row.
+
+The rates are NVIDIA's published ones, for the A100 SXM and the H100 SXM. They only ever choose between schedules.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilec import ir
+
+_NARROW = {dtype: dtype for dtype in (ir.f16, ir.bf16, ir.i8, ir.f32)}
+_FLOAT8 = (ir.e4m3, ir.e5m2)
+
+FMA = ir.MmaInstruction("fma", threads=1, rows=1, widest=1, column_unit=1, step_bytes=16, operands={})
+MMA_SYNC = ir.MmaInstruction("mma", 32, 16, 8, 8, 32, _NARROW | dict.fromkeys(_FLOAT8, ir.f16))
+WGMMA = ir.MmaInstruction("wgmma", 128, 64, 256, 16, 32, _NARROW | {dtype: dtype for dtype in _FLOAT8}, is_async=True)
+
+CP_ASYNC = ir.CopyEngine("cp.async", is_bulk=False)
+TMA = ir.CopyEngine("TMA", is_bulk=True)
+
+
+@dataclass(frozen=True)
+class Generation:
+    name: str  # of its first architecture
+    mma: tuple[ir.MmaInstruction, ...]  # on tensor cores, best first
+    bulk_copy: ir.CopyEngine | None
+    thread_copy: ir.CopyEngine
+    largest_cluster: int  # in blocks
+    reallocates_registers: bool  # between the warpgroups of a running block
+
+    multiprocessors: int
+    l2_bytes: int
+    dram_rate: float  # bytes a second
+    tensor_rate: float  # dense 16-bit operations a second
+    fma_rate: float  # float32 operations a second
+
+
+AMPERE = Generation(
+    "sm_80", (MMA_SYNC,), None, CP_ASYNC, largest_cluster=1, reallocates_registers=False,
+    multiprocessors=108, l2_bytes=40 << 20, dram_rate=2.04e12, tensor_rate=312e12, fma_rate=19.5e12,
+)  # fmt: skip
+HOPPER = Generation(
+    "sm_90a", (WGMMA, MMA_SYNC), TMA, CP_ASYNC, largest_cluster=8, reallocates_registers=True,
+    multiprocessors=132, l2_bytes=50 << 20, dram_rate=3.35e12, tensor_rate=989e12, fma_rate=67e12,
+)  # fmt: skip
+_GENERATIONS = {generation.name: generation for generation in (AMPERE, HOPPER)}
+
+
+def generation_of(arch: str) -> Generation:
+    """Every architecture since Ampere runs Ampere's instructions."""
+    return _GENERATIONS.get(arch, AMPERE)

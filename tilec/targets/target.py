@@ -1,0 +1,47 @@
+"""What a kernel is being compiled for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilec.targets.architectures import SHARED_RESERVED, multiprocessor
+from tilec.targets.generations import Generation, generation_of
+
+WARP, WARPGROUP, MAX_THREADS = 32, 128, 1024
+REGISTER_FILE, REGISTER_UNIT = 65536, 8
+CACHE_LINE = 128  # bytes
+USUAL_WAVE = 132  # multiprocessors of a large GPU
+
+
+def launch_registers(threads: int, blocks: int) -> int:
+    """The most that each thread can start with, if `blocks` are to fit on a multiprocessor."""
+    return REGISTER_FILE // blocks // threads // REGISTER_UNIT * REGISTER_UNIT
+
+
+@dataclass(frozen=True)
+class Target:
+    arch: str
+    specialised: bool  # the variant may assume things of its arguments, which the launcher then checks
+    dense: frozenset[str] = frozenset()  # the names of the arrays that usually have no gaps
+    budget: int | None = None  # of shared memory, where less than the architecture's
+
+    # What can be given up when shared memory runs out.
+    max_stages: int = 8
+    staged_stores: bool = True
+    spare_room: bool = True  # for padded rows, and for more stages than were asked for
+
+    @property
+    def generation(self) -> Generation:
+        return generation_of(self.arch)
+
+    @property
+    def shared_capacity(self) -> int:
+        return multiprocessor(self.arch).shared_per_block
+
+    def shared_share(self, blocks: int) -> int:
+        """The most that each of so many blocks can have, on one multiprocessor."""
+        return multiprocessor(self.arch).shared_bytes // blocks - SHARED_RESERVED
+
+    @property
+    def shared_limit(self) -> int:
+        return self.shared_capacity if self.budget is None else min(self.budget, self.shared_capacity)
