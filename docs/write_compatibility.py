@@ -6,8 +6,8 @@ from pathlib import Path
 import tilec.tilelang.language
 import tilec.warp  # noqa: F401  (importing a dialect fills its table)
 from tilec.frontend.registry import Entry, Registry
-from tilec.tilelang.registry import LANGUAGE
-from tilec.warp.builtins.registry import BUILTINS
+from tilec.tilelang.language.registry import LANGUAGE
+from tilec.warp.language.builtins.registry import BUILTINS
 
 PAGE = Path(__file__).with_name("compatibility.md")
 INTRODUCTION = """\

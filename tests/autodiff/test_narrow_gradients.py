@@ -7,7 +7,7 @@ import tilec.warp as wp
 from tilec.autodiff import differentiate
 from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
-from tilec.warp.host.sums import Sums
+from tilec.warp.host.tape.sums import Sums
 
 Half = wp.float16
 

@@ -5,7 +5,7 @@ import pytest
 
 import tilec.warp as wp
 from tilec.diagnostics import CompileError, TilecError
-from tilec.warp.host import regions
+from tilec.warp.host.tape import regions
 
 Line, Grid = wp.array[float], wp.array2d[float]
 X = np.array([0.5, 1.0, 1.25, 1.5], np.float32)

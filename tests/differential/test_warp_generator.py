@@ -13,7 +13,7 @@ from warp_programs import Expressions, random_program
 from warp_values import compare, judge
 
 import tilec.warp as wp
-from tilec.warp.builtins import BUILTINS
+from tilec.warp.language.builtins import BUILTINS
 
 GROUPS = ("Operators", "Maths", "Random numbers", "Vectors and matrices", "Quaternions and transforms")
 NOT_COMPARABLE = {

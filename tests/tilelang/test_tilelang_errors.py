@@ -5,7 +5,7 @@ import pytest
 import tilec.tilelang as tilelang
 import tilec.tilelang.language as T
 from tilec.diagnostics import CompileError, UnsupportedError
-from tilec.tilelang.registry import LANGUAGE
+from tilec.tilelang.language.registry import LANGUAGE
 
 
 def failure(body, kind=CompileError):

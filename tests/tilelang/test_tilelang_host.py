@@ -241,7 +241,7 @@ def test_a_candidate_that_hangs_is_stopped_at_the_timeout(monkeypatch):
         return wait(*arguments)
 
     monkeypatch.setattr(native.runtime(), "tc_wait", wait_and_ring)
-    monkeypatch.setattr("tilec.tilelang.time_limit.time", SimpleNamespace(monotonic=lambda: 0.0))
+    monkeypatch.setattr("tilec.tilelang.host.time_limit.time", SimpleNamespace(monotonic=lambda: 0.0))
     monkeypatch.setattr(signal, "getitimer", lambda which: (0.0, 0.0))
     monkeypatch.setattr(signal, "setitimer", lambda which, seconds: alarms.append(seconds))
     monkeypatch.setattr("tilec.tilelang.autotuner.save_winner", lambda *args: None)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tilec.warp as wp
-from tilec.warp.builtins import BUILTINS, DIFFERENTIABLE
+from tilec.warp.language.builtins import BUILTINS, DIFFERENTIABLE
 
 N, THREADS, STEP = 4, 4, 1e-6
 f64 = wp.float64

@@ -5,7 +5,7 @@ import pytest
 
 import tilec.warp as wp
 from tilec.diagnostics import TilecError, UnsupportedError
-from tilec.warp.compiler.programs import Form
+from tilec.warp.lowering.programs import Form
 
 
 def traced(body, block_dim=256):

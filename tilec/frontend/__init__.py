@@ -2,9 +2,6 @@
 
 What is known at compile time is ordinary Python, and is computed on the spot. The rest are `Value`s, whose operators
 build IR. Start with `dialect.py`, which lists every decision that is left to a dialect.
-
-A `Frame` evaluates one call. It is built up in layers, each in a file: expressions, displays, choices, joins, jumps,
-control and statements.
 """
 
 from tilec.frontend.context import current, is_staging

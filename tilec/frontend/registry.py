@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,6 +53,11 @@ class Registry:
         """Register names, separated by spaces, that exist but raise `UnsupportedError` when they are used."""
         for name in names.split():
             self.entries[name] = Entry(name, Refused(f"{self.prefix}.{name}", hint), group, hint, supported=False)
+
+    def load(self, package: str) -> None:
+        """Import every file under `package`, so that each registers its names."""
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            importlib.import_module(module.name)
 
     def namespace(self) -> dict[str, Any]:
         return {name: entry.value for name, entry in self.entries.items()}

@@ -17,9 +17,9 @@ from tilec import ir
 from tilec.diagnostics import CompileError
 from tilec.frontend.context import ACTIVE
 from tilec.frontend.dialect import Dialect
+from tilec.frontend.evaluator.statements import Frame
 from tilec.frontend.function import Function
 from tilec.frontend.memo import Memo
-from tilec.frontend.statements import Frame
 
 MAX_INLINE_DEPTH = 64
 MAX_STEPS = 50_000  # statements and items of comprehensions, once loops are unrolled and calls inlined

@@ -1,15 +1,17 @@
 """TileLang's dialect: `import tilec.tilelang as tilelang`, and `import tilec.tilelang.language as T`.
 
-rules, scalars, tensors    what Python's syntax means in a kernel
-builtins/                  the functions of `T`
-program                    from a function to IR
-kernel, decorator          `compile` and `jit`
+language/    `T`: values, builtins, and what Python's syntax means in a kernel
+lowering/    from a function to IR
+host/        `compile` and `jit`
+
+The other modules are TileLang's own, under the names by which users import them.
 """
 
-from tilec.tilelang import autotuner, carver, internals, language, layout, math, profiler, testing, transform, utils
+from tilec.tilelang import language  # isort: skip  (first: importing any part of it loads all of its builtins)
+from tilec.tilelang import autotuner, carver, internals, layout, math, profiler, testing, transform, utils
 from tilec.tilelang.autotuner import autotune
-from tilec.tilelang.decorator import jit
-from tilec.tilelang.kernel import JITKernel, compile, par_compile
+from tilec.tilelang.host.decorator import jit
+from tilec.tilelang.host.kernel import JITKernel, compile, par_compile
 from tilec.tilelang.layout import Layout
 from tilec.tilelang.math import cdiv, next_power_of_2
 from tilec.tilelang.profiler import Profiler, TensorSupplyType

@@ -15,11 +15,11 @@ from tilec import ir
 from tilec.build.exports import ExportOptions, GenericKernel
 from tilec.build.tuning import PURPOSE, Building, Config, Tuning, as_json, file_for, read_winners, save_winner
 from tilec.runtime import get_device, view_of
-from tilec.tilelang.decorator import JITFunction, jit
-from tilec.tilelang.instances import Instances, is_array
-from tilec.tilelang.kernel import JITKernel
+from tilec.tilelang.host.decorator import JITFunction, jit
+from tilec.tilelang.host.instances import Instances, is_array
+from tilec.tilelang.host.kernel import JITKernel
+from tilec.tilelang.host.trials import INPUTS, Arguments, Options, Search
 from tilec.tilelang.profiler import do_bench
-from tilec.tilelang.trials import INPUTS, Arguments, Options, Search
 
 __all__ = ["AutoTuner", "autotune", "get_autotune_inputs", "set_autotune_inputs"]
 

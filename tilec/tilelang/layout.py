@@ -12,8 +12,8 @@ from typing import Any
 
 from tilec import ir
 from tilec.frontend.registry import Refused
-from tilec.tilelang.scalars import Symbol, as_index, as_shape, for_user, show_shape
-from tilec.tilelang.tensors import Tensor
+from tilec.tilelang.language.values.scalars import Symbol, as_index, as_shape, for_user, show_shape
+from tilec.tilelang.language.values.tensors import Tensor
 
 __all__ = ["Layout", "make_linear_layout", "make_swizzled_layout"]
 

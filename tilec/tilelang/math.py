@@ -1,6 +1,6 @@
 """Arithmetic on sizes."""
 
-from tilec.tilelang.builtins.maths import ceildiv
+from tilec.tilelang.language.builtins.maths import ceildiv
 
 cdiv = ceildiv
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from tilec import ir
 from tilec.runtime import get_device
-from tilec.tilelang.parameters import Argument
+from tilec.tilelang.language.values.parameters import Argument
 from tilec.tilelang.utils.tensor import assert_values_close, torch_assert_close
 
 if TYPE_CHECKING:
-    from tilec.tilelang.kernel import JITKernel
+    from tilec.tilelang.host.kernel import JITKernel
 
 CACHE_BYTES = 256 << 20  # overwriting this much empties the L2 cache
 SUMMARIES: dict[str, Callable[[list[float]], float]] = {

@@ -1,9 +1,8 @@
 """Warp's tile dialect: `import tilec.warp as wp`.
 
-values      what kernels compute with: scalars, vectors, structs, arrays and tiles
-builtins    the table of what kernels can call
-compiler    Warp's rules for the front end, and the program for each form of launch
-host        arrays, devices, launches, the tape and graphs
+language/    values, builtins, and what Python's syntax means in a kernel
+lowering/    the program for each form of launch
+host/        arrays, devices, launches, the tape and graphs
 """
 
 # ruff: noqa: F401
@@ -14,13 +13,6 @@ from typing import Any
 
 from tilec.frontend.registry import refuse_module as _refuse_module
 from tilec.warp import config, types
-from tilec.warp.builtins import BUILTINS as _BUILTINS
-from tilec.warp.builtins.unsupported import LIBRARIES as _LIBRARIES
-from tilec.warp.builtins.vectors import SUFFIXED_TYPES as _SUFFIXED_TYPES
-from tilec.warp.compiler.derivatives import grad
-from tilec.warp.compiler.functions import UserFunction as Function
-from tilec.warp.compiler.functions import func, func_grad
-from tilec.warp.compiler.subscripts import Adjoints as _Adjoints
 from tilec.warp.config import DeterministicMode
 from tilec.warp.host.ahead_of_time import compile_aot_module, get_cuda_supported_archs
 from tilec.warp.host.arrays import array, array1d, array2d, array3d, array4d
@@ -71,9 +63,16 @@ from tilec.warp.host.interop import (
 from tilec.warp.host.kernels import Kernel, kernel, overload
 from tilec.warp.host.launching import Launch, launch, launch_tiled
 from tilec.warp.host.modules import Module, get_module, get_module_options, load_module, set_module_options
-from tilec.warp.host.tape import Tape
+from tilec.warp.host.tape.tape import Tape
+from tilec.warp.language.builtins import BUILTINS as _BUILTINS
+from tilec.warp.language.builtins.unsupported import LIBRARIES as _LIBRARIES
+from tilec.warp.language.builtins.vectors import SUFFIXED_TYPES as _SUFFIXED_TYPES
+from tilec.warp.language.syntax.derivatives import grad
+from tilec.warp.language.syntax.functions import UserFunction as Function
+from tilec.warp.language.syntax.functions import func, func_grad
+from tilec.warp.language.syntax.subscripts import Adjoints as _Adjoints
+from tilec.warp.language.values.structs import struct
 from tilec.warp.types import dtype_from_numpy, dtype_to_numpy
-from tilec.warp.values.structs import struct
 
 LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR = 10, 20, 30, 40
 adjoint = _Adjoints()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec.warp.values.composites import matrix_type as matrix
-from tilec.warp.values.composites import vector_type as vector
-from tilec.warp.values.scalars import Scalar, element_type
+from tilec.warp.language.values.composites import matrix_type as matrix
+from tilec.warp.language.values.composites import vector_type as vector
+from tilec.warp.language.values.scalars import Scalar, element_type
 
 __all__ = ["dtype_from_numpy", "dtype_to_numpy", "matrix", "type_size_in_bytes", "vector"]
 

@@ -11,16 +11,16 @@ import numpy as np
 
 from tilec import ir, runtime
 from tilec.runtime.views import dense_strides
-from tilec.warp.host import writes
 from tilec.warp.host.conversion import element_bytes, folded_shape, host_elements, inferred_type
 from tilec.warp.host.devices import Device, get_device
-from tilec.warp.host.regions import Backing
 from tilec.warp.host.strided import Strided
-from tilec.warp.values.annotations import MAX_RANK, ArrayType, open_element_type
-from tilec.warp.values.composites import Matrix, Vector, composite_type
-from tilec.warp.values.elements import ElementType
-from tilec.warp.values.scalars import SCALAR_TYPES, element_type
-from tilec.warp.values.structs import Struct
+from tilec.warp.host.tape import writes
+from tilec.warp.host.tape.regions import Backing
+from tilec.warp.language.values.annotations import MAX_RANK, ArrayType, open_element_type
+from tilec.warp.language.values.composites import Matrix, Vector, composite_type
+from tilec.warp.language.values.elements import ElementType
+from tilec.warp.language.values.scalars import SCALAR_TYPES, element_type
+from tilec.warp.language.values.structs import Struct
 
 DEEPEST_VIEW = 16  # of views; a deeper one takes the gradient that there is now, so that no chain grows without end
 

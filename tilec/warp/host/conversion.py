@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilec.warp.values.elements import Element, ElementType
-from tilec.warp.values.scalars import element_type
-from tilec.warp.values.structs import Struct
+from tilec.warp.language.values.elements import Element, ElementType
+from tilec.warp.language.values.scalars import element_type
+from tilec.warp.language.values.structs import Struct
 
 
 def inferred_type(data: Any) -> ElementType:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tilec.runtime.device import stream_handle
-from tilec.warp.builtins.threads import tid
-from tilec.warp.host import writes
 from tilec.warp.host.arrays import array
 from tilec.warp.host.devices import Device
 from tilec.warp.host.kernels import kernel
 from tilec.warp.host.launching import launch
-from tilec.warp.host.steps import Transfer
-from tilec.warp.values.annotations import MAX_RANK, ArrayType
+from tilec.warp.host.tape import writes
+from tilec.warp.host.tape.steps import Transfer
+from tilec.warp.language.builtins.threads import tid
+from tilec.warp.language.values.annotations import MAX_RANK, ArrayType
 
 AnyArray: Any = ArrayType(Any, MAX_RANK)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from tilec.warp.host.arrays import array
 from tilec.warp.host.conversion import inferred_type
-from tilec.warp.values.composites import Matrix, Vector, composite_type
-from tilec.warp.values.elements import Element
-from tilec.warp.values.scalars import type_of
+from tilec.warp.language.values.composites import Matrix, Vector, composite_type
+from tilec.warp.language.values.elements import Element
+from tilec.warp.language.values.scalars import type_of
 
 
 def empty(shape: Any = 0, dtype: Any = float, device: Any = None, requires_grad: bool = False, **options: Any) -> array:

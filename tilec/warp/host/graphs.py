@@ -6,8 +6,8 @@ import time
 from typing import Any
 
 from tilec.runtime import Graph
-from tilec.warp.host import writes
 from tilec.warp.host.devices import Device, get_device, synchronize
+from tilec.warp.host.tape import writes
 
 
 def _device_of(device: Any, stream: Any) -> Device:

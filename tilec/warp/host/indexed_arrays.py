@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tilec.warp.host.arrays import array
-from tilec.warp.values.annotations import MAX_RANK, ArrayType
-from tilec.warp.values.scalars import int32
+from tilec.warp.language.values.annotations import MAX_RANK, ArrayType
+from tilec.warp.language.values.scalars import int32
 
 
 class indexedarray:

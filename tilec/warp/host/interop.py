@@ -8,7 +8,7 @@ from typing import Any
 
 from tilec.warp.host.arrays import array, as_array
 from tilec.warp.host.devices import Device, Stream, get_device
-from tilec.warp.values.scalars import SCALAR_TYPES, Scalar, element_type
+from tilec.warp.language.values.scalars import SCALAR_TYPES, Scalar, element_type
 
 
 def from_dlpack(source: Any, dtype: Any = None) -> array:

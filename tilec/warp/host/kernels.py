@@ -18,13 +18,13 @@ from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import UnsupportedError
 from tilec.frontend import Function, fault, located
 from tilec.frontend.memo import Memo
-from tilec.warp.compiler.agreement import checks_in
-from tilec.warp.compiler.dialect import Options
-from tilec.warp.compiler.programs import Form, flat_parameters, trace_kernel
-from tilec.warp.compiler.static import captured, copy_constant
 from tilec.warp.host.modules import Module, as_module
 from tilec.warp.host.promises import with_settings
-from tilec.warp.values.annotations import MAX_RANK, ArrayType, TileType, is_open, parameter_type, type_name
+from tilec.warp.language.syntax.dialect import Options
+from tilec.warp.language.syntax.static import captured, copy_constant
+from tilec.warp.language.values.annotations import MAX_RANK, ArrayType, TileType, is_open, parameter_type, type_name
+from tilec.warp.lowering.agreement import checks_in
+from tilec.warp.lowering.programs import Form, flat_parameters, trace_kernel
 
 MAX_TILED_RANK = MAX_RANK - 1
 _code_options = operator.itemgetter(*Options._fields)

@@ -12,20 +12,20 @@ from typing import Any
 from tilec.build.exports import MAX_BLOCK_DIM
 from tilec.runtime.device import stream_handle
 from tilec.runtime.libcuda import CudaError
-from tilec.warp.compiler.agreement import disagreement, refuse_sure_disagreement
-from tilec.warp.compiler.programs import Form
-from tilec.warp.host import writes
 from tilec.warp.host.arrays import array, as_array
 from tilec.warp.host.devices import Device, get_device
 from tilec.warp.host.kernels import MAX_TILED_RANK, Compiled, Kernel
-from tilec.warp.host.launch_steps import LaunchStep, writes_to
-from tilec.warp.host.regions import Region
-from tilec.warp.values.annotations import MAX_RANK, ArrayType, is_open, type_name
-from tilec.warp.values.composites import Composite
-from tilec.warp.values.descriptors import ArrayField
-from tilec.warp.values.elements import Element
-from tilec.warp.values.scalars import describe, is_scalar, type_of
-from tilec.warp.values.structs import Struct
+from tilec.warp.host.tape import writes
+from tilec.warp.host.tape.launch_steps import LaunchStep, writes_to
+from tilec.warp.host.tape.regions import Region
+from tilec.warp.language.values.annotations import MAX_RANK, ArrayType, is_open, type_name
+from tilec.warp.language.values.composites import Composite
+from tilec.warp.language.values.descriptors import ArrayField
+from tilec.warp.language.values.elements import Element
+from tilec.warp.language.values.scalars import describe, is_scalar, type_of
+from tilec.warp.language.values.structs import Struct
+from tilec.warp.lowering.agreement import disagreement, refuse_sure_disagreement
+from tilec.warp.lowering.programs import Form
 
 TRAPPED = (715, 719)  # CUDA_ERROR_ILLEGAL_INSTRUCTION and CUDA_ERROR_LAUNCH_FAILED
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from tilec import runtime
 from tilec.runtime.views import dense_strides
-from tilec.warp.host import writes
 from tilec.warp.host.devices import Device
-from tilec.warp.host.regions import Backing, Region
-from tilec.warp.host.spans import Span
-from tilec.warp.values.annotations import ArrayType
-from tilec.warp.values.elements import ElementType
-from tilec.warp.values.structs import Struct
+from tilec.warp.host.tape import writes
+from tilec.warp.host.tape.regions import Backing, Region
+from tilec.warp.host.tape.spans import Span
+from tilec.warp.language.values.annotations import ArrayType
+from tilec.warp.language.values.elements import ElementType
+from tilec.warp.language.values.structs import Struct
 
 T = TypeVar("T")
 addressed: weakref.WeakSet[Any] = weakref.WeakSet()  # the arrays that a kernel may reach through a stored address

@@ -1,0 +1,1 @@
+"""Compiling, calling and tuning programs."""

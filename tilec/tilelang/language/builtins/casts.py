@@ -1,0 +1,77 @@
+"""Converting scalars, and the limits of each dtype."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tilec import ir
+from tilec.frontend import is_scalar
+from tilec.tilelang.language.registry import builtin
+from tilec.tilelang.language.values.dtypes import DataType
+from tilec.tilelang.language.values.scalars import Scalar, as_ir, convert, wrap
+
+GROUP = "Casts and limits"
+
+
+@builtin(GROUP)
+def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> Scalar:
+    """Convert, as a C cast does. `round="rn"` to tfloat32 rounds the value, which is otherwise kept as a float32."""
+    wanted = DataType(dtype)
+    converted = convert(value, wanted.stored)
+    if round == "rn" and wanted == "tfloat32":
+        return wrap(_nearest_tf32(converted, sat))
+    if round or rbits is not None or (not sat and wanted.stored.is_float and wanted.bytes == 1):
+        raise NotImplementedError(f"a cast to {wanted} takes no `round=`, `sat=` or `rbits=` in tilec")
+    return wrap(converted)
+
+
+def _nearest_tf32(value: ir.Expr, saturates: bool) -> ir.Expr:
+    """Keep 10 bits of the fraction, with ties going to the even neighbour."""
+    bits, highest = ir.bitcast(value, ir.u32), (2 - 2**-10) * 2.0**127
+    rounded = ir.bitcast((bits + 0xFFF + (bits >> 13 & 1)) & 0xFFFFE000, ir.f32)
+    bounded = ir.call("min", ir.call("max", rounded, -highest), highest) if saturates else rounded
+    return ir.select(ir.call("isnan", value), value, bounded)
+
+
+@builtin(GROUP, name="Cast")
+def cast_dtype_first(dtype: Any, value: Any) -> Scalar:
+    """`T.cast`, with the dtype first."""
+    return cast(value, dtype)
+
+
+@builtin(GROUP, "FloatImm", name="IntImm")
+def typed_constant(dtype: Any, value: Any) -> Scalar:
+    """A constant of this dtype."""
+    return cast(value, dtype)
+
+
+@builtin(GROUP)
+def reinterpret(value: Any, dtype: Any) -> Scalar:
+    """The same bits as another dtype of the same size. The dtype may come first."""
+    value, dtype = (value, dtype) if is_scalar(value) else (dtype, value)
+    expr, wanted = as_ir(value), DataType(dtype).stored
+    if expr.dtype.size != wanted.size:
+        raise TypeError(f"cannot reinterpret {expr.dtype} as {wanted}, which differs in size")
+    return wrap(ir.bitcast(expr, wanted))
+
+
+@builtin(GROUP)
+def infinity(dtype: Any) -> Scalar:
+    """Positive infinity; in float8_e4m3, which has none, the highest value."""
+    stored = DataType(dtype).stored
+    if not stored.is_float:
+        raise TypeError(f"{stored} has no infinity; use T.max_value")
+    return max_value(dtype) if stored is ir.e4m3 else cast(math.inf, dtype)
+
+
+@builtin(GROUP)
+def min_value(dtype: Any) -> Scalar:
+    """The lowest finite value."""
+    return cast(DataType(dtype).stored.limits[0], dtype)
+
+
+@builtin(GROUP)
+def max_value(dtype: Any) -> Scalar:
+    """The highest finite value."""
+    return cast(DataType(dtype).stored.limits[1], dtype)

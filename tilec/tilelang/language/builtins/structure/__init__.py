@@ -1,0 +1,1 @@
+"""A program's skeleton: its declaration, launches, loops and annotations."""

@@ -1,0 +1,96 @@
+"""Annotations of a kernel. Safe values, and layouts of global tensors, change results; the rest are hints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tilec import ir
+from tilec.tilelang.language.registry import LANGUAGE, builtin
+from tilec.tilelang.language.values.scalars import as_constant, convert, describe
+from tilec.tilelang.language.values.tensors import Tensor
+from tilec.tilelang.language.values.trace import launch, trace
+from tilec.tilelang.layout import Layout, OnChipLayout, any_swizzle
+from tilec.tilelang.transform import configs_from_flags
+
+GROUP = "Annotations"
+HINTS = {
+    "tilec sets the registers of each warp itself": """
+        no_set_max_nreg disable_warp_group_reg_alloc
+        annotate_producer_reg_dealloc annotate_consumer_reg_alloc annotate_min_blocks_per_sm
+    """,
+    "tilec checks at each launch whether arguments overlap": "annotate_restrict_buffers",
+    "copies and products are complete wherever their results are used": """
+        wait_wgmma fence_proxy_async ptx_commit_group ptx_wait_group tma_store_arrive
+    """,
+    "it only tunes TileLang's own compiler": "annotate_l2_hit_ratio annotate_ws_pipeline_depth func_attr",
+    "it only warms a cache": "prefetch_l1 prefetch_l2 prefetchu_l1",
+}
+LANGUAGE.add("Layout", Layout, GROUP)
+LANGUAGE.add("make_mma_swizzle_layout", any_swizzle, GROUP)
+
+
+def _tensor(key: Any) -> Tensor:
+    if not isinstance(key, Tensor):
+        raise TypeError(f"the keys of this annotation must be tensors, but one is {describe(key)}")
+    return key
+
+
+@builtin(GROUP)
+def annotate_safe_value(safe_value_map: Mapping[Any, Any]) -> None:
+    """Set what reads past the edge of each global tensor give, throughout this kernel."""
+    for key, value in safe_value_map.items():
+        buffer = _tensor(key).buffer
+        if buffer.scope is not ir.Scope.GLOBAL:
+            raise ValueError(f"only a global tensor has a safe value, and {describe(key)} is not one")
+        launch("T.annotate_safe_value").safe_values[buffer] = convert(value, buffer.dtype)
+
+
+@builtin(GROUP)
+def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
+    """Rearrange global tensors in memory, throughout this kernel. For tiles on the chip, tilec chooses."""
+    for key, layout in layout_map.items():
+        tensor = _tensor(key)
+        layout = Layout(tensor.shape, layout) if callable(layout) else layout
+        if not isinstance(layout, Layout | OnChipLayout):
+            raise TypeError(f"expected a layout for `{tensor.name}`, but got {describe(layout)}")
+        if tensor.buffer.scope is ir.Scope.GLOBAL:
+            if isinstance(layout, OnChipLayout) or tensor.extents != tensor.buffer.shape:
+                raise NotImplementedError("only a T.Layout can rearrange a global tensor, and not through a view")
+            layout.check(tensor)
+            launch("T.annotate_layout").layouts[tensor.buffer] = layout
+
+
+@builtin(GROUP)
+def use_swizzle(panel_size: Any, order: str = "row", enable: bool = True) -> None:
+    """Run neighbouring blocks in panels of this size, so that they share what is in the cache."""
+    size = as_constant(panel_size, "`panel_size`")
+    if size < 1 or order not in ("row", "column", "col"):
+        raise ValueError("`panel_size` must be positive, and `order` must be 'row' or 'column'")
+    if enable:
+        launch("T.use_swizzle").annotations["group"] = size
+
+
+@builtin(GROUP)
+def annotate_pass_configs(configs: Mapping[str, Any]) -> None:
+    """Set `pass_configs` from within the program."""
+    trace().pass_configs.update(configs)
+
+
+@builtin(GROUP)
+def annotate_compile_flags(flags: Any) -> None:
+    """Set `compile_flags` from within the program. `--use_fast_math` and `--fmad=false` count."""
+    trace().pass_configs.update(configs_from_flags(flags))
+
+
+def _hint(reason: str) -> Callable[..., None]:
+    def hint(*args: Any, **kwargs: Any) -> None:
+        trace()
+
+    hint.__doc__ = f"Accepted, and has no effect: {reason}."
+    return hint
+
+
+for _reason, _names in HINTS.items():
+    for _name in _names.split():
+        LANGUAGE.builtin(GROUP, name=_name)(_hint(_reason))

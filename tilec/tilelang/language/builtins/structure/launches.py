@@ -1,0 +1,104 @@
+"""`with T.Kernel(...)`: open a launch, and at its end make a kernel of what was emitted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tilec import ir
+from tilec.diagnostics import CompileError, UnsupportedError
+from tilec.frontend import current
+from tilec.tilelang.language.registry import builtin
+from tilec.tilelang.language.syntax.control import ControlFlow
+from tilec.tilelang.language.syntax.scoping import Plan, end_bindings
+from tilec.tilelang.language.values.parameters import Argument
+from tilec.tilelang.language.values.scalars import as_constant, as_index, wrap
+from tilec.tilelang.language.values.trace import Launch, ReachedKernel, builder, trace
+from tilec.tilelang.lowering.folds import gather_folds
+from tilec.tilelang.lowering.fragments import lengthen_fragments, settle_thread_stores
+from tilec.tilelang.lowering.grid_folds import settle_grid_folds
+from tilec.tilelang.lowering.roles import form_roles
+from tilec.tilelang.lowering.schedules import apply_schedule
+from tilec.tilelang.lowering.shares import refuse_shares
+from tilec.tilelang.lowering.thread_groups import share_with_the_block
+
+GROUP = "Launches"
+MAX_THREADS, WARP_GROUP = 1024, 128
+
+
+@builtin(GROUP, name="Kernel")
+@contextmanager
+def kernel(*blocks: Any, threads: Any = None, name: str | None = None, **unsupported: Any) -> Iterator[Any]:
+    """Launch the body on a grid of blocks, and bind the block's index along each of up to three axes."""
+    state, build, frame = trace(), builder(), current().frame
+    if state.is_survey:
+        raise ReachedKernel
+    for keyword, value in unsupported.items():
+        if keyword not in ("cluster_dims", "prelude", "is_cpu"):
+            raise TypeError(f"Kernel() got an unexpected keyword argument '{keyword}'")
+        if value:
+            raise UnsupportedError(f"`{keyword}=` is not supported by tilec")
+    if state.launch or len(build.blocks) > 1:
+        raise CompileError("a T.Kernel can't stand inside another, or under run-time control flow")
+    grid = _grid(blocks[0] if len(blocks) == 1 and isinstance(blocks[0], Sequence) else blocks)
+    extents = _threads(plan().threads.get(len(state.kernels), threads))
+    opened = state.launch = Launch(grid, tuple(ir.Var() for _ in grid), extents)
+    for index, extent in zip(opened.blocks, grid, strict=True):
+        state.algebra.learn_range(index, 0, extent)
+    state.algebra.learn_range(ir.THREAD, 0, math.prod(opened.threads))
+    location, names = build.location, dict(frame.scope.names)
+    with build.collect() as body:
+        build.emit(*state.checks)
+        state.checks.clear()
+        yield wrap(opened.blocks[0]) if len(grid) == 1 else tuple(map(wrap, opened.blocks))
+    state.launch = None
+    end_bindings(frame.scope.names, names, but=Argument)
+    for index, default in zip(opened.blocks, ("bx", "by", "bz"), strict=False):
+        index.name = index.name if index.name.strip("_") else default
+    name = name or (f"{state.name}_{len(state.kernels)}" if state.kernels else state.name)
+    block_dim = math.prod(opened.threads)
+    ops = gather_folds(form_roles(apply_schedule(_apply_annotations(tuple(body), opened)), block_dim))
+    refuse_shares(ops)
+    ops = settle_thread_stores(share_with_the_block(ops, block_dim), block_dim)
+    facts: dict[str, Any] = {"declared_bytes": opened.shared_bytes, "annotations": opened.annotations}
+    made = ir.Kernel(name, grid, opened.blocks, block_dim, ops, location=location, **facts)
+    state.kernels.append(settle_grid_folds(lengthen_fragments(made)))
+
+
+def plan() -> Plan:
+    dialect = current().dialect
+    assert isinstance(dialect, ControlFlow)
+    return dialect.plan
+
+
+def _grid(blocks: Sequence[Any]) -> tuple[ir.Expr, ...]:
+    grid = tuple(as_index(extent, "the extent of a grid") for extent in blocks or [1])
+    if len(grid) > 3:
+        raise ValueError(f"a grid has at most three axes, not {len(grid)}")
+    if ir.find(grid, ir.Load):
+        raise CompileError("the grid is computed by the launcher, so it can't depend on a tensor's contents")
+    if any((ir.constant_of(extent) or 0) < 0 for extent in grid):
+        raise ValueError("the extents of a grid can't be negative")
+    return grid
+
+
+def _threads(threads: Any) -> tuple[int, ...]:
+    given = threads if isinstance(threads, Sequence) else [128 if threads is None else threads]
+    extents = tuple(as_constant(extent, "`threads`") for extent in given)
+    if not 1 <= len(extents) <= 3 or min(extents) < 1 or math.prod(extents) > MAX_THREADS:
+        raise ValueError(f"a block has 1 to {MAX_THREADS} threads, along up to three axes, but `threads` is {threads}")
+    return (*extents, 1, 1)[:3]
+
+
+def _apply_annotations(body: ir.Block, opened: Launch) -> ir.Block:
+    """Safe values and layouts hold for the whole kernel, wherever in it they are stated."""
+
+    def rule(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.View):
+            return node
+        view = node.replace(padding=opened.safe_values[node.buffer]) if node.buffer in opened.safe_values else node
+        return opened.layouts[view.buffer].apply(view) if view.buffer in opened.layouts else view
+
+    return ir.rewrite(body, rule) if opened.safe_values or opened.layouts else body

@@ -1,0 +1,212 @@
+"""What a `for` can iterate at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
+
+from tilec import ir
+from tilec.diagnostics import UnsupportedError
+from tilec.frontend import Loop, current, fault
+from tilec.tilelang.language.builtins.tiles.reducers import reduce_in_registers
+from tilec.tilelang.language.registry import builtin
+from tilec.tilelang.language.values.scalars import as_constant, as_extent, as_index, wrap
+from tilec.tilelang.language.values.trace import (
+    Annotations,
+    annotated,
+    builder,
+    in_parallel,
+    launch,
+    require_block,
+    trace,
+)
+from tilec.tilelang.lowering.folds import gather_folds
+from tilec.tilelang.lowering.races import settle_races
+
+GROUP = "Loops"
+
+
+class RunTimeLoop(Loop):
+    def __iter__(self) -> Iterator[Any]:
+        hint = "a helper function that holds such a loop needs `@T.macro`"
+        raise fault(TypeError, "a run-time loop can only be the subject of a `for` statement in a kernel", hint=hint)
+
+
+def _targets(names: Sequence[str], count: int) -> Sequence[str]:
+    return names if len(names) == count else ir.AXIS_NAMES[:count]
+
+
+def one_or_many(values: Sequence[Any]) -> Any:
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+class Serial(RunTimeLoop, Sequence[int]):
+    """With constant bounds it is also a sequence, for comprehensions, `zip` and the like."""
+
+    def __init__(self, start: Any, stop: Any, step: Any, annotations: Annotations = None, **hints: Any) -> None:
+        bounds = (0, start) if stop is None else (start, stop)
+        self.bounds = [as_index(bound, "the bound of a loop") for bound in (*bounds, 1 if step is None else step)]
+        self.annotations, self.hints = annotations, hints
+        if ir.constant_of(self.bounds[2]) == 0:
+            raise ValueError("the step of a loop can't be zero")
+
+    @property
+    def is_constant(self) -> bool:
+        return all(isinstance(bound, ir.Const) for bound in self.bounds)
+
+    def _range(self) -> range:
+        if not self.is_constant:
+            RunTimeLoop.__iter__(self)
+        return range(*map(ir.constant_of, self.bounds))
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._range())
+
+    def __len__(self) -> int:
+        return len(self._range())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._range()[index]
+
+    @contextmanager
+    def open(self, names: Sequence[str]) -> Iterator[Any]:
+        start, stop, step = self.bounds
+        (name,) = _targets(names, 1)
+        with annotated(self.annotations), builder().loop(stop, name, start=start, step=step, **self.hints) as var:
+            trace().algebra.learn_range(var, start, stop, step)
+            yield wrap(var)
+
+
+def python_range(start: Any, stop: Any = None, step: Any = None, /) -> Serial:
+    return Serial(start, stop, step)
+
+
+@builtin(GROUP, "Serial")
+def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Annotations = None) -> Serial:
+    """A loop that each thread runs in order, as `range` is."""
+    return Serial(start, stop, step, annotations)
+
+
+@builtin(GROUP, "Unroll")
+def unroll(
+    start: Any,
+    stop: Any = None,
+    step: Any = None,
+    *,
+    explicit: bool = False,
+    unroll_factor: int | None = None,
+    annotations: Annotations = None,
+) -> Serial:
+    """A serial loop that the CUDA compiler is asked to unroll. Given a factor, the CUDA compiler decides."""
+    return Serial(start, stop, step, annotations, **({} if unroll_factor else {"unroll": True}))
+
+
+@builtin(GROUP, "Vectorized")
+def vectorized(start: Any, stop: Any = None, *, annotations: Annotations = None) -> Serial:
+    """A serial loop over neighbouring elements, which is unrolled."""
+    return Serial(start, stop, None, annotations, unroll=True)
+
+
+@builtin(GROUP, name="Pipelined")
+def pipelined(
+    start: Any,
+    stop: Any = None,
+    num_stages: int | None = None,
+    order: Any = None,
+    stage: Any = None,
+    sync: Any = None,
+    group: Any = None,
+    annotations: Annotations = None,
+) -> Serial:
+    """A serial loop whose copies may run ahead, into several versions of their tiles. `num_stages` is a hint."""
+    require_block("T.Pipelined")
+    hints = {} if num_stages is None else {"num_stages": as_constant(num_stages, "`num_stages`")}
+    if hints.get("num_stages", 0) < 0:
+        raise ValueError(f"`num_stages` can't be negative, but it is {num_stages}")
+    return Serial(start, stop, None, annotations, **hints)
+
+
+@builtin(GROUP, name="grid")
+class Grid(RunTimeLoop):
+    """Nested serial loops, one for each extent."""
+
+    def __init__(self, *extents: Any, **hints: Any) -> None:
+        self.loops = [Serial(extent, None, None, **hints) for extent in extents]
+
+    @contextmanager
+    def open(self, names: Sequence[str]) -> Iterator[Any]:
+        with ExitStack() as stack:
+            pairs = zip(self.loops, _targets(names, len(self.loops)), strict=True)
+            yield one_or_many([stack.enter_context(loop.open([name])) for loop, name in pairs])
+
+
+@builtin(GROUP)
+class Parallel(RunTimeLoop):
+    """Independent iterations, spread over the threads of the block."""
+
+    ordered = False
+
+    def __init__(
+        self,
+        *extents: Any,
+        coalesced_width: int | None = None,
+        loop_layout: Any = None,
+        prefer_async: bool | None = None,
+        annotations: Annotations = None,
+    ) -> None:
+        if loop_layout is not None:
+            raise UnsupportedError("`loop_layout=` is not supported by tilec, which chooses layouts itself")
+        if not extents:
+            raise TypeError("T.Parallel needs at least one extent")
+        self.extents, self.annotations = extents, annotations
+        self.shape = [as_extent(extent, "the extent of a loop") for extent in extents]
+
+    @contextmanager
+    def open(self, names: Sequence[str]) -> Iterator[Any]:
+        opened, build = launch("T.Parallel"), builder()
+        if in_parallel():
+            with Grid(*self.extents, nested_parallel=True).open(names) as indices:
+                yield indices
+            return
+        opened.parallel_depth += 1
+        axes = tuple(map(ir.Var, _targets(names, len(self.shape))))
+        with build.collect() as ops:
+            for axis, extent in zip(axes, self.shape, strict=True):
+                trace().algebra.learn_range(axis, 0, extent)
+            yield one_or_many([wrap(axis) for axis in axes])
+        opened.parallel_depth -= 1
+        if any(isinstance(extent, int) and extent <= 0 for extent in self.shape):
+            return
+        body = gather_folds(tuple(ops))
+        loop = ir.Parallel(axes, tuple(self.shape), body, location=build.location)  # type: ignore[arg-type]
+        is_static = all(isinstance(extent, int) for extent in self.shape)
+        loop = _fuse(loop) if is_static else loop
+        with annotated(self.annotations):
+            bodies, folded = settle_races(loop)
+            if not is_static:
+                with build.parallel(loop.shape, [axis.name for axis in axes]) as dealt:
+                    build.blocks[-1] += ir.substitute(bodies[0], dict(zip(axes, dealt, strict=True)))
+                return
+            reduce_in_registers(loop.replace(body=bodies[0]), folded)
+            build.emit(*ir.clone(tuple(loop.replace(body=body) for body in bodies[1:])))
+
+
+def _fuse(loop: ir.Parallel) -> ir.Parallel:
+    """Make one parallel loop of nested ones, if nothing but bindings stands between them."""
+    *bindings, inner = loop.body or [None]
+    if not (isinstance(inner, ir.For) and inner.annotations.get("nested_parallel") and inner.var.dtype is ir.i32):
+        return loop
+    extent = ir.constant_of(inner.stop)
+    written = {access.buffer for access in inner.accesses() if access.writes}
+    movable = all(isinstance(op, ir.Let) and not written & {a.buffer for a in op.accesses()} for op in bindings)
+    if not movable or extent is None or extent <= 0:
+        return loop
+    return _fuse(loop.replace(axes=(*loop.axes, inner.var), shape=(*loop.shape, extent), body=(*bindings, *inner.body)))
+
+
+@builtin(GROUP)
+def loop_break() -> NoReturn:
+    """The same as `break`."""
+    trace()
+    current().frame.break_loop()

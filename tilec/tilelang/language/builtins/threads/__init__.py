@@ -1,0 +1,1 @@
+"""What threads do by themselves, and explicit synchronisation among them."""

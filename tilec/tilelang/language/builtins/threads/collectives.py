@@ -1,0 +1,140 @@
+"""What threads do together by hand: barriers, shuffles and votes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tilec import ir
+from tilec.tilelang.language.builtins.tiles.reductions import combine, combiner
+from tilec.tilelang.language.registry import LANGUAGE, builtin
+from tilec.tilelang.language.values.scalars import Scalar, as_constant, as_ir, convert, truth, wrap
+from tilec.tilelang.language.values.trace import builder, launch, require_block
+from tilec.tilelang.lowering.roles import WARP
+
+GROUP = "Threads"
+ALL_LANES = 0xFFFFFFFF
+BARRIERS = 16
+
+
+def _evaluate(function: str, dtype: ir.DType, *args: ir.Expr) -> ir.Expr:
+    launch("a warp or block collective")
+    return builder().evaluate(f"tc::hw::{function}", dtype, *args)
+
+
+@builtin(GROUP)
+def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
+    """A barrier for the block; with a count, a named barrier for that many threads."""
+    require_block("T.sync_threads")
+    number = convert(0 if barrier_id is None else barrier_id, ir.i32)
+    if arrive_count is None and number == ir.const(0):
+        return builder().emit(ir.Barrier())
+    everyone = -(-math.prod(launch("T.sync_threads").threads) // WARP) * WARP
+    threads = convert(everyone if arrive_count is None else arrive_count, ir.i32)
+    if ir.constant_of(number) not in (None, *range(BARRIERS)):
+        raise ValueError(f"`barrier_id` must be 0 to {BARRIERS - 1}, not {number}")
+    if ir.constant_of(threads) not in (None, *range(WARP, everyone + 1, WARP)):
+        raise ValueError(
+            f"`arrive_count` must be whole warps, and at most the block's {everyone} threads, not {threads}"
+        )
+    builder().emit(ir.NamedBarrier(number, threads))
+
+
+@builtin(GROUP)
+def sync_warp(mask: Any = None) -> None:
+    """A barrier for the warp."""
+    builder().intrinsic("tc::hw::sync_warp", convert(ALL_LANES if mask is None else mask, ir.u32))
+
+
+@builtin(GROUP)
+def syncthreads_count(predicate: Any) -> Scalar:
+    """A barrier for the block, which gives the number of threads whose predicate holds."""
+    require_block("a barrier")
+    return wrap(_evaluate("sync_block_count", ir.i32, truth(predicate)))
+
+
+@builtin(GROUP)
+def syncthreads_or(predicate: Any) -> Scalar:
+    """A barrier for the block, which gives 1 if the predicate holds in any thread."""
+    require_block("a barrier")
+    return wrap(ir.cast(_evaluate("sync_block_or", ir.boolean, truth(predicate)), ir.i32))
+
+
+@builtin(GROUP)
+def syncthreads_and(predicate: Any) -> Any:
+    """A barrier for the block, which gives 1 if the predicate holds in every thread."""
+    return 1 - syncthreads_or(wrap(ir.call("not", truth(predicate))))
+
+
+def _shuffle(function: str, value: Any, lane: Any, width: Any, mask: Any) -> Scalar:
+    expr = as_ir(value)
+    return wrap(
+        _evaluate(function, expr.dtype, expr, convert(lane, ir.i32), convert(width, ir.i32), convert(mask, ir.u32))
+    )
+
+
+@builtin(GROUP)
+def shfl_sync(value: Any, srcLane: Any, width: Any = 32, mask: Any = ALL_LANES) -> Scalar:
+    """The value that another lane holds."""
+    return _shuffle("shuffle", value, srcLane, width, mask)
+
+
+@builtin(GROUP)
+def shfl_xor(value: Any, delta: Any, width: Any = 32, mask: Any = ALL_LANES) -> Scalar:
+    """The value held by the lane whose index is this one's xor `delta`."""
+    return _shuffle("shuffle_xor", value, delta, width, mask)
+
+
+@builtin(GROUP)
+def shfl_up(value: Any, delta: Any, width: Any = 32, mask: Any = ALL_LANES) -> Scalar:
+    """The value held `delta` lanes below, or this lane's own if there is none."""
+    return _shuffle("shuffle_up", value, delta, width, mask)
+
+
+@builtin(GROUP)
+def shfl_down(value: Any, delta: Any, width: Any = 32, mask: Any = ALL_LANES) -> Scalar:
+    """The value held `delta` lanes above, or this lane's own if there is none."""
+    return _shuffle("shuffle_down", value, delta, width, mask)
+
+
+@builtin(GROUP, "ballot")
+def ballot_sync(predicate: Any, mask: Any = ALL_LANES) -> Scalar:
+    """A uint64 with a bit set for each lane whose predicate holds."""
+    return wrap(ir.cast(_evaluate("ballot", ir.u32, truth(predicate), convert(mask, ir.u32)), ir.u64))
+
+
+@builtin(GROUP)
+def any_sync(predicate: Any, mask: Any = ALL_LANES) -> Scalar:
+    """1 if the predicate holds in any lane."""
+    return wrap(ir.cast(truth(ballot_sync(predicate, mask)), ir.i32))
+
+
+@builtin(GROUP)
+def all_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
+    """1 if the predicate holds in every lane."""
+    return 1 - any_sync(wrap(ir.call("not", truth(predicate))), mask)
+
+
+@builtin(GROUP)
+def shuffle_elect(thread_extent: Any) -> Any:
+    """True in one thread of each group of this many; with 0, in one thread of the block."""
+    size = as_constant(thread_extent, "`thread_extent`") or math.prod(launch("T.shuffle_elect").threads)
+    return wrap(ir.THREAD) % size == 0
+
+
+def _warp_reduction(kind: str) -> Callable[[Any], Scalar]:
+    def reduction(value: Any) -> Scalar:
+        dtype = as_ir(value).dtype
+        how = combiner(kind, dtype)
+        total = builder().let(convert(value, how.dtypes[0]))
+        for distance in (16, 8, 4, 2, 1):
+            total = builder().let(combine(how, total, shfl_xor(wrap(total), distance).expr))
+        return wrap(ir.cast(total, dtype))
+
+    reduction.__doc__ = f"The `{kind}` of a value over the 32 lanes of a warp, in each of them."
+    return reduction
+
+
+for _kind in ("sum", "max", "min", "bitand", "bitor"):
+    LANGUAGE.builtin(GROUP, name=f"warp_reduce_{_kind}")(_warp_reduction(_kind))

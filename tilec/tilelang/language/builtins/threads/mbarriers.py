@@ -1,0 +1,182 @@
+"""Synchronisation by hand: teams, mbarriers, and copies that signal them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+from tilec import ir
+from tilec.diagnostics import CompileError, UnsupportedError
+from tilec.frontend import current, fault
+from tilec.tilelang.language.builtins.structure.launches import WARP_GROUP
+from tilec.tilelang.language.builtins.tiles.copies import copy
+from tilec.tilelang.language.registry import builtin
+from tilec.tilelang.language.syntax.scoping import end_bindings
+from tilec.tilelang.language.values.dtypes import DataType
+from tilec.tilelang.language.values.scalars import as_constant, as_index, describe
+from tilec.tilelang.language.values.tensors import Element, Indices, Tensor
+from tilec.tilelang.language.values.trace import Annotations, annotated, builder, launch, require_block
+from tilec.tilelang.language.values.transfers import paired
+from tilec.tilelang.lowering.roles import WARP, WantRegisters
+
+GROUP = "Manual synchronisation"
+MOST_ARRIVALS = 2**20 - 1
+
+
+@builtin(GROUP, "WarpSpecialize")
+@contextmanager
+def ws(*warp_group_idx: Any) -> Iterator[None]:
+    """Only these groups of 128 threads run the body, and share its tile operations. -1 stands for all of them."""
+    require_block("T.ws")
+    groups = sorted({as_constant(group, "a warp group's index") for group in warp_group_idx})
+    count = -(-math.prod(launch("T.ws").threads) // WARP_GROUP)
+    if not groups or (groups != [-1] and not 0 <= groups[0] <= groups[-1] < count):
+        raise ValueError(f"T.ws takes -1, or some of this block's warp groups, 0 to {count - 1}; it was given {groups}")
+    if groups == [-1]:
+        yield
+        return
+    build, frame = builder(), current().frame
+    location, names = build.location, dict(frame.scope.names)
+    frame.level += 1
+    with build.collect() as body:
+        yield
+    frame.level -= 1
+    flags = [label.flag for loop in frame.loops for label in (loop.end, loop.next_pass) if label and label.flag]
+    if any(access.writes and access.view in flags for access in ir.accesses_in(tuple(body))):
+        raise UnsupportedError("`break` and `continue` can't leave a `with T.ws(...)`", hint="put the loop inside it")
+    end_bindings(frame.scope.names, names)
+    tests = [ir.call("eq", ir.THREAD // WARP_GROUP, group) for group in groups]
+    is_member = reduce(lambda some, other: ir.call("or", some, other), tests)
+    build.emit(ir.If(is_member, tuple(body), location=location, annotations={"team": True}))
+
+
+class Mbarriers(Tensor):
+    @property
+    def description(self) -> str:
+        return f"the barriers `{self.name}`"
+
+    def store(self, indices: Indices, value: ir.Expr) -> None:
+        raise TypeError(f"`{self.name}` holds barriers, which can't be assigned")
+
+
+@builtin(GROUP)
+def alloc_barrier(arrive_count: Any) -> Tensor:
+    """An mbarrier that awaits this many arrivals in each phase; or, for a list of counts, an array of them."""
+    require_block("T.alloc_barrier")
+    given = arrive_count if isinstance(arrive_count, Sequence) else [arrive_count]
+    counts = tuple(as_constant(count, "`arrive_count`") for count in given)
+    if not counts or not all(1 <= count <= MOST_ARRIVALS for count in counts):
+        raise ValueError(f"`arrive_count` must be positive, and at most {MOST_ARRIVALS:,}, but it is {arrive_count}")
+    buffer = builder().alloc("", ir.u64, (len(counts),), ir.Scope.SHARED)
+    builder().emit(ir.InitMbarriers(buffer.whole(), counts))
+    launch("T.alloc_barrier").shared_bytes += buffer.bytes
+    return Mbarriers(buffer, DataType("uint64"))
+
+
+def _mbarrier(value: Any, what: str) -> ir.View:
+    require_block(what)
+    if isinstance(value, Element) and isinstance(value.tensor, Mbarriers):
+        return value.tensor.place(value.indices)
+    if not isinstance(value, Mbarriers):
+        raise TypeError(f"{what} needs a barrier from T.alloc_barrier, but got {describe(value)}")
+    if value.extents != (1,):
+        message = f"`{value.name}` holds {value.extents[0]} barriers, and {what} needs one"
+        raise fault(TypeError, message, hint=f"index it, as in `{value.name}[0]`")
+    return value.buffer[0]
+
+
+@builtin(GROUP, "barrier_arrive")
+def mbarrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
+    """Each thread that runs this arrives once, and so publishes what it has written."""
+    if cta_id is not None:
+        raise UnsupportedError("`cta_id=` needs clusters, which tilec does not support")
+    builder().emit(ir.Arrive(_mbarrier(mbarrier, "T.mbarrier_arrive")))
+
+
+@builtin(GROUP, "barrier_wait")
+def mbarrier_wait_parity(mbarrier: Any, parity: Any) -> None:
+    """Wait until the phase of this parity has ended. On a fresh barrier, parity 1 passes at once."""
+    phase = ir.cast(as_index(parity, "a parity"), ir.i32)
+    builder().emit(ir.AwaitPhase(_mbarrier(mbarrier, "T.mbarrier_wait_parity"), phase & 1))
+
+
+@builtin(GROUP)
+def mbarrier_expect_tx(mbarrier: Any, tx: Any) -> None:
+    """Checked, and adds nothing: only T.tma_copy delivers bytes, and it makes its barrier expect them itself."""
+    _mbarrier(mbarrier, "T.mbarrier_expect_tx")
+    as_index(tx, "a count of bytes")
+
+
+@builtin(GROUP)
+def mbarrier_arrive_expect_tx(mbarrier: Any, tx: Any) -> None:
+    """`T.mbarrier_expect_tx`, and then `T.mbarrier_arrive`."""
+    mbarrier_expect_tx(mbarrier, tx)
+    mbarrier_arrive(mbarrier)
+
+
+@builtin(GROUP)
+def tma_copy(
+    src: Any,
+    dst: Any,
+    *,
+    barrier: Any = None,
+    leader_scope_threads: Any = None,
+    eviction_policy: str | None = None,
+    cluster_mask: Any = None,
+    annotations: Annotations = None,
+) -> None:
+    """Start a load, which holds the current phase of `barrier` open until it lands; or store a shared tile."""
+    require_block("T.tma_copy")
+    if cluster_mask:
+        raise UnsupportedError("`cluster_mask=` needs clusters, which tilec does not support")
+    transfer = paired(src, dst)
+    source, target = transfer.source, transfer.target
+    if {source.scope, target.scope} != {ir.Scope.GLOBAL, ir.Scope.SHARED}:
+        scopes = f"from {source.scope.value} to {target.scope.value}"
+        raise fault(ValueError, f"TMA copies between global and shared memory, not {scopes}", hint="use T.copy")
+    is_load = target.scope is ir.Scope.SHARED
+    if is_load and barrier is None:
+        raise fault(TypeError, "a load by T.tma_copy needs `barrier=`", hint="or use T.copy, which needs none")
+    if not is_load and barrier is not None:
+        raise fault(TypeError, "a store by T.tma_copy takes no barrier", hint="await it with T.tma_store_wait")
+    signal, build = _mbarrier(barrier, "T.tma_copy") if is_load else None, builder()
+    with build.collect() as ops:
+        by_tma = transfer.is_complete if is_load and source.is_viewable and target.is_viewable else ir.FALSE
+        with build.when(ir.call("not", by_tma)):
+            copy(src, dst)
+            build.emit(*[ir.Barrier()] * is_load)
+        if signal is not None and by_tma != ir.FALSE:
+            shape = [extent for extent in source.static_shape() if extent != 1]
+            with build.when(by_tma):
+                build.emit(ir.TmaLoad(source.view().reshape(shape), target.view().reshape(shape), signal))
+    with annotated(annotations):
+        build.emit(*(ops if leader_scope_threads is None else _by_groups(tuple(ops), leader_scope_threads)))
+
+
+def _by_groups(ops: ir.Block, size: Any) -> Iterator[ir.Op]:
+    """Each group of `size` threads makes a copy of its own."""
+    threads, size = math.prod(launch("T.tma_copy").threads), as_constant(size, "`leader_scope_threads`")
+    if size < WARP or size % WARP or threads % size:
+        raise CompileError(f"`leader_scope_threads` must be whole warps that divide the block's {threads}, not {size}")
+    for group in range(threads // size):
+        yield ir.If(ir.call("eq", ir.THREAD // size, group), ir.clone(ops))
+
+
+@builtin(GROUP)
+def tma_store_wait(count: Any = 0, read: bool = True) -> None:
+    """Has nothing to wait for: a store by T.tma_copy is complete when it returns."""
+    launch("T.tma_store_wait")
+    if as_constant(count, "the count of stores") < 0:
+        raise ValueError("the count of stores can't be negative")
+
+
+@builtin(GROUP, "inc_max_nreg", "dec_max_nreg")
+def set_max_nreg(reg_count: Any, is_inc: Any = None) -> None:
+    """Ask for this many registers in each thread of the team. They are granted only where that can't hang."""
+    require_block("T.set_max_nreg")
+    if (count := as_constant(reg_count, "`reg_count`")) < 0:
+        raise ValueError(f"`reg_count` can't be negative, but it is {count}")
+    builder().emit(WantRegisters(count))

@@ -1,0 +1,1 @@
+"""Whole tiles: their storage, and the ops on them."""

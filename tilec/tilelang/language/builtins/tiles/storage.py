@@ -1,0 +1,96 @@
+"""Allocations, and views of them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tilec import ir
+from tilec.diagnostics import UnsupportedError
+from tilec.frontend import fault
+from tilec.tilelang.language.registry import builtin
+from tilec.tilelang.language.values.aliases import alias
+from tilec.tilelang.language.values.dtypes import DataType
+from tilec.tilelang.language.values.scalars import as_shape, convert, describe, show_shape
+from tilec.tilelang.language.values.tensors import Tensor, Variable
+from tilec.tilelang.language.values.trace import builder, launch, require_block, trace
+
+GROUP = "Storage"
+MAX_TILE_BYTES = 2**22
+SCOPES = {
+    "shared": ir.Scope.SHARED, "shared.dyn": ir.Scope.SHARED, "local.fragment": ir.Scope.FRAGMENT,
+    "local": ir.Scope.LOCAL, "local.var": ir.Scope.LOCAL,
+}  # fmt: skip
+
+
+def allocate(shape: Any, dtype: Any, scope_name: str) -> Tensor:
+    if scope_name not in SCOPES:
+        raise UnsupportedError(f"the scope `{scope_name}` is not supported by tilec")
+    scope, extents, dtype = SCOPES[scope_name], as_shape(shape), DataType(dtype)
+    opened = launch("an allocation on the chip")
+    if scope is not ir.Scope.LOCAL:
+        require_block(f"allocating a {scope.value} tile")
+    sizes = [extent for extent in extents if isinstance(extent, int)]
+    if len(sizes) < len(extents):
+        message = f"the shape of a {scope.value} tile must be known while compiling, but it is {show_shape(extents)}"
+        raise UnsupportedError(message, hint="allocate a tile of a fixed size, and loop over the tensor")
+    size = math.prod(sizes) * dtype.bytes
+    if not 0 < size <= MAX_TILE_BYTES:
+        raise fault(
+            ValueError, f"a tile holds 1 to {MAX_TILE_BYTES:,} bytes, but {show_shape(sizes)} of {dtype} is {size:,}"
+        )
+    opened.shared_bytes += size if scope is ir.Scope.SHARED else 0
+    return Tensor(builder().alloc("", dtype.stored, sizes, scope), dtype)
+
+
+@builtin(GROUP)
+def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Tensor:
+    """A tile in shared memory, uninitialised."""
+    return allocate(shape, dtype, scope)
+
+
+@builtin(GROUP)
+def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Tensor:
+    """A tile spread over the registers of the block's threads, uninitialised."""
+    return allocate(shape, dtype, scope)
+
+
+@builtin(GROUP)
+def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Tensor:
+    """An array of each thread's own, uninitialised."""
+    return allocate(shape, dtype, scope)
+
+
+@builtin(GROUP)
+def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Variable:
+    """A mutable scalar of each thread's own, which starts at `init` or zero."""
+    values = [arg for arg in (*args, init) if not isinstance(arg, str) and arg is not None]
+    if len(values) > 1 or len(args) > 2:
+        raise TypeError("alloc_var() takes a dtype, one initial value and a scope")
+    scope = next((arg for arg in args if isinstance(arg, str)), scope)
+    initial = convert(values[0] if values else 0, DataType(dtype).stored)
+    variable = Variable(allocate((), dtype, scope), ())
+    variable.tensor.store((), initial)
+    return variable
+
+
+@builtin(GROUP)
+def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Tensor:
+    """Scratch in global memory, which the launcher supplies. It is zeroed if its first use reads or adds to it."""
+    buffer = ir.workspace("", DataType(dtype).stored, as_shape(shape), builder().location)
+    trace().workspaces.append(buffer)
+    return Tensor(buffer, DataType(dtype))
+
+
+@builtin(GROUP)
+def view(src: Any, shape: Any = None, dtype: Any = None, strides: Any = None) -> Tensor:
+    """The same bytes under another shape or dtype."""
+    if not isinstance(src, Tensor):
+        raise TypeError(f"only a whole tensor can be viewed, not {describe(src)}")
+    return alias(src, shape, dtype, strides)
+
+
+@builtin(GROUP)
+def reshape(src: Any, shape: Any) -> Tensor:
+    """The same elements, in row-major order, under another shape."""
+    return view(src, shape)

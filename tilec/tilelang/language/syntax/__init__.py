@@ -1,0 +1,1 @@
+"""TileLang's answers to the questions that the front end asks."""

@@ -1,0 +1,1 @@
+"""What a kernel computes with, and the trace of the program that is being evaluated."""

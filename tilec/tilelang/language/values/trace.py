@@ -1,0 +1,119 @@
+"""What has been learnt about a program so far, while its function is being evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tilec import ir
+from tilec.diagnostics import CompileError
+from tilec.frontend import current
+from tilec.tilelang.language.values.algebra import Algebra
+
+if TYPE_CHECKING:
+    from tilec.tilelang.language.values.scalars import Symbol
+    from tilec.tilelang.language.values.tensors import Tensor
+    from tilec.tilelang.layout import Layout
+
+Annotations: TypeAlias = Mapping[str, Any] | None  # the user's, on a tile op or a loop
+
+
+class OutsideProgramError(CompileError):
+    """A builtin was called by plain Python, and not from a function that is being compiled."""
+
+
+class ReachedKernel(BaseException):
+    """Ends a survey: the evaluation that only learns an eager function's parameters."""
+
+
+@dataclass
+class Launch:
+    """The open `T.Kernel`."""
+
+    grid: tuple[ir.Expr, ...]
+    blocks: tuple[ir.Var, ...]
+    threads: tuple[int, ...]
+    shared_bytes: int = 0
+    parallel_depth: int = 0
+    annotations: dict[str, Any] = field(default_factory=dict)
+    safe_values: dict[ir.Buffer, ir.Expr] = field(default_factory=dict)
+    layouts: dict[ir.Buffer, Layout] = field(default_factory=dict)
+    reducers: set[ir.Buffer] = field(default_factory=set)
+
+
+@dataclass
+class Trace:
+    name: str
+    is_survey: bool = False
+    constants: Mapping[str, int] | None = None  # the values of `T.const`, in an eager function
+    placeholders: dict[str, Symbol] = field(default_factory=dict)  # what `T.const` gives during a survey
+    undeclared: set[str] = field(default_factory=set)  # the parameters that the body may yet annotate
+    params: dict[str, Any] = field(default_factory=dict)  # tensors, pointers and symbols
+    outputs: list[Tensor] = field(default_factory=list)
+    workspaces: list[ir.Buffer] = field(default_factory=list)
+    kernels: list[ir.Kernel] = field(default_factory=list)
+    checks: list[ir.Op] = field(default_factory=list)  # assertions outside any kernel, for the next one to make
+    pass_configs: dict[str, Any] = field(default_factory=dict)
+    algebra: Algebra = field(default_factory=Algebra)
+    launch: Launch | None = None
+
+    def restart(self) -> None:
+        """Forget what an abandoned evaluation has learnt."""
+        vars(self).update(vars(Trace(self.name, self.is_survey, self.constants)))
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            _ACTIVE.reset(token)
+
+
+_ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def trace() -> Trace:
+    if (active := _ACTIVE.get()) is None:
+        raise OutsideProgramError("this can be used only inside a function under `T.prim_func` or `tilelang.jit`")
+    return active
+
+
+def builder() -> ir.Builder:
+    trace()
+    return current().build
+
+
+def launch(what: str) -> Launch:
+    if (active := trace().launch) is None:
+        raise CompileError(f"{what} must stand inside `with T.Kernel(...)`")
+    return active
+
+
+def is_in_kernel() -> bool:
+    active = _ACTIVE.get()
+    return active is not None and active.launch is not None
+
+
+def in_parallel() -> bool:
+    active = trace().launch
+    return active is not None and active.parallel_depth > 0
+
+
+def require_block(what: str) -> None:
+    """Refuse, within a parallel loop, what the whole block must do together."""
+    if launch(what).parallel_depth:
+        raise CompileError(f"{what} is done by the whole block, so it can't stand inside T.Parallel")
+
+
+@contextmanager
+def annotated(annotations: Annotations) -> Iterator[None]:
+    """Put the user's annotations on each op that one builtin expands into."""
+    block = builder().blocks[-1]
+    first = len(block)
+    yield
+    if annotations:
+        block[first:] = [op.replace(annotations={**annotations, **op.annotations}) for op in block[first:]]

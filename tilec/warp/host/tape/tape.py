@@ -1,0 +1,273 @@
+"""`wp.Tape` records launches, and runs their backward passes last first.
+
+    steps.py, launch_steps.py   what each write reaches, and its backward pass
+    writes.py                   tells the tapes of every write
+    history.py                  saves what a backward pass needs, just before it is overwritten
+    seeds.py                    keeps one pass from propagating what another left
+    sums.py                     float32 for the gradients of 16-bit arrays
+
+A store consumes the gradient of what it overwrites, which is what makes a buffer that is written twice come out right.
+Afterwards the tape puts back the gradients of the arrays that no launch reads, so that seeds can be read or reused.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from tilec import ir
+from tilec.diagnostics import TilecError
+from tilec.warp.host.arrays import array
+from tilec.warp.host.creation import clone
+from tilec.warp.host.tape import seeds, writes
+from tilec.warp.host.tape.history import Changed, Done, History, Rewinding, saved_in
+from tilec.warp.host.tape.launch_steps import LaunchStep
+from tilec.warp.host.tape.regions import Region
+from tilec.warp.host.tape.seeds import Origin
+from tilec.warp.host.tape.spans import Span, SpanMap
+from tilec.warp.host.tape.steps import Callback, Needs, Step, Use, gradients_of
+from tilec.warp.host.tape.sums import Sums
+
+
+class Tape:
+    """Records the launches made inside `with tape:`."""
+
+    def __init__(self) -> None:
+        self._history = History()
+
+    def __enter__(self) -> Tape:
+        if writes.recording is not None:
+            raise RuntimeError("another tape is recording; tapes cannot be nested")
+        writes.recording = self._history
+        self._history.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        writes.recording = None
+        self._history.stop()
+
+    @property
+    def launches(self) -> list[Step]:
+        return [done.step for done in self._history.steps() if done.is_recorded]
+
+    def record_func(self, backward: Callable[[], None], arrays: Sequence[array]) -> None:
+        """Have a Python function called at this point of the backward pass. It finds `arrays` as they are now."""
+        is_open = self._history.is_recording
+        with contextlib.ExitStack() as stack:
+            if not is_open:
+                self._history.start()
+                stack.callback(self._history.stop)
+            stack.enter_context(self._history.around(Callback(backward, arrays), is_recorded=True))
+
+    @property
+    def gradients(self) -> dict[array, array]:
+        """The gradient of each recorded array that has one."""
+        return {value: value.grad for step in self.launches for value in step.arrays if value.grad is not None}
+
+    def backward(self, loss: array | None = None, grads: Mapping[array, array] | None = None) -> None:
+        """Add to the gradients of the inputs. The seeds are 1 for `loss`, `grads`, and what was put in any `.grad`."""
+        for step in self.launches:
+            if isinstance(step, LaunchStep) and not step.passes_gradients and any(gradients_of(step.uses)):
+                message = f"the kernel `{step.kernel.key}` has enable_backward=False, so no gradient passes through it"
+                warnings.warn(message, stacklevel=2)
+        recording, writes.recording = writes.recording, None
+        try:
+            _Pass(self._history, _checked_seeds(loss, grads or {})).run()
+        finally:
+            writes.recording = recording
+
+    def zero(self) -> None:
+        """Clear the gradient of every recorded array."""
+        recording, writes.recording = writes.recording, None
+        try:
+            for gradient in self.gradients.values():
+                gradient.zero_()
+        finally:
+            writes.recording = recording
+
+    def reset(self) -> None:
+        """Clear the gradients, and forget the launches."""
+        self.zero()
+        old, self._history = self._history, History()
+        if writes.recording is old:
+            writes.recording = self._history
+            self._history.start()
+
+
+def _checked_seeds(loss: array | None, grads: Mapping[array, array]) -> list[tuple[array, array | None]]:
+    """Each gradient, and what to put in it. None stands for one."""
+    found: list[tuple[array, array | None]] = []
+    if loss is not None:
+        if loss.capacity != loss.dtype._parts_[0].dtype.size or loss.grad is None:
+            raise RuntimeError("the loss must be an array of one scalar, with requires_grad=True")
+        found.append((loss.grad, None))
+    for value, seed in grads.items():
+        value.requires_grad = True
+        assert value.grad is not None
+        if seed.shape != value.shape:
+            raise ValueError(f"a seed of shape {seed.shape} does not fit an array of shape {value.shape}")
+        may_change = isinstance(seed, array) and (
+            seed.backing.leftovers or seed.backing.aliases or seed.backing is value.grad.backing
+        )
+        found.append((value.grad, clone(seed, requires_grad=False) if may_change else seed))
+    return found
+
+
+class _Pass:
+    """One call of `backward`."""
+
+    def __init__(self, history: History, given: list[tuple[array, array | None]]) -> None:
+        self.history, self.tape, self.given = history, history.began, given
+        self.steps = history.steps()
+        idle = _left_to_callbacks(self.steps) | {done for done in self.steps if done.is_setup}
+        self.needs = {done: history.checked_needs(done) for done in self.steps if done not in idle}
+        self.uses = [use for done in self.steps for use in done.step.uses]
+        self.gradients = _distinct(gradients_of(self.uses))
+        self.capture = next((gradient.capture for gradient in self.gradients if gradient.capture), None)
+        self.first_read: SpanMap[int] = SpanMap()  # when, by the whole of an array's gradient
+        for done in reversed(self.steps):
+            for gradient in gradients_of(use.whole for use in done.step.uses if use.reads):
+                self.first_read[gradient.span] = done.time
+        self.outputs = list({output.gradient.span: output for output in self._outputs()}.values())
+
+    def _outputs(self) -> Iterator[seeds.Output]:
+        for entry in self.history.entries[: self.history.length]:
+            if isinstance(entry, Changed) and (gradient := entry.use.gradient):
+                yield seeds.Output(gradient, self._is_final(entry.use), Origin.READ)
+        for done in reversed(self.steps):  # the first step to write somewhere says what is left there
+            for use in done.step.uses:
+                if (use.writes or isinstance(done.step, Callback)) and (gradient := use.gradient):
+                    is_final = self._is_final(use)
+                    origin = self._origin(done, use, gradient, is_final)
+                    yield seeds.Output(gradient, is_final, origin, self.history.replaced(use.region))
+
+    def _origin(self, done: Done, use: Use, gradient: Region, is_final: bool) -> Origin:
+        if use.overwrites and (is_final or use.value.retain_grad or (done.is_setup and done.step.clears)):
+            return Origin.SPENT
+        if use.overwrites and done.is_setup:
+            return Origin.GIVEN
+        if use.mode is ir.Mode.ATOMIC:
+            return Origin.ADDED
+        return (
+            Origin.READ
+            if min(self.first_read.overlapping(gradient.span), default=math.inf) <= done.time
+            else Origin.STORED
+        )
+
+    def _is_final(self, use: Use) -> bool:
+        whole = use.whole.gradient
+        return whole is not None and not self.first_read.get(whole.span) and not self.first_read.overlapping(whole.span)
+
+    def run(self) -> None:
+        self.history.require_sound(self.gradients)
+        with self._in_stream_order():
+            for gradient, _ in self.given:
+                gradient.zero_()
+            aside = seeds.set_aside(self.outputs, self.tape, bool(self.given))
+            for gradient, seed in self.given:
+                gradient.fill_(1) if seed is None else gradient.assign(seed)
+            if not self.capture:
+                writes.announce(self.gradients)
+            self._propagate()
+            for region, before in aside:
+                region.add(before)
+        self.history.has_run = True
+        self._mark()
+        if self.capture:
+            writes.effects_of(self.capture).passes.append(self._replayed)
+
+    def _mark(self) -> None:
+        for gradient in self.gradients:
+            seeds.note_write(gradient, clears=False)
+        seeds.mark(self.outputs, self.tape)
+
+    def _propagate(self) -> None:
+        finals = _distinct(gradients_of(use for use in self.uses if use.overwrites and self._is_final(use)))
+        shown = {gradient.span: (gradient, gradient.cloned()) for gradient in finals}
+        sums, entries, length = Sums(done.step for done in self.steps), self.history.entries, self.history.length
+        with Rewinding() as rewinding:
+            # A graph is launched later, and what has been overwritten since the tape is put back then.
+            rewinding.restore(saved for saved in saved_in(entries[length:]) if not (self.capture and saved.is_late))
+            for entry in reversed(entries[:length]):
+                if isinstance(entry, Changed) and (gradient := entry.use.gradient):
+                    sums.settle(gradient)
+                    gradient.clear_where_different(entry.old, entry.new)
+                elif isinstance(entry, Done) and entry in self.needs:
+                    _retain(entry.step, sums, shown)
+                    known = len(entries)
+                    _undo(entry, self.needs[entry], sums, rewinding)
+                    rewinding.restore(saved_in(entries[known:]))  # what a callback overwrote
+                else:
+                    rewinding.restore(saved_in([entry]))
+        sums.settle_all()
+        for gradient, seen in reversed(shown.values()):
+            gradient.assign(seen)
+
+    @contextlib.contextmanager
+    def _in_stream_order(self) -> Iterator[None]:
+        """The pass runs on each device's current stream. Those that the steps ran on may not even exist any more."""
+        streams = {(done.step.arrays[0].device, done.step.stream) for done in self.steps if done.step.arrays}
+        devices = {device for device, stream in streams if stream != device.stream_handle and device.can_wait()}
+        for device in devices:
+            device.native.synchronize()
+        yield
+        for device in devices:
+            device.native.synchronize()
+
+    @contextlib.contextmanager
+    def _replayed(self, effects: writes.Effects) -> Iterator[None]:
+        """Around each launch of the graph that captured this pass."""
+        late = [] if self.history in effects.histories else self.history.late()
+        if late and any(effects.writes.overlapping(saved.region.span) for saved in late):
+            message = "this graph overwrites values that its backward pass needs, and the tape has not been run again"
+            raise TilecError(message, hint="capture the tape's launches in the same graph")
+        outputs = [output for output in self.outputs if not effects.writes.overlapping(output.gradient.span)]
+        aside = seeds.set_aside(outputs, self.tape, bool(self.given))
+        writes.announce(gradient for gradient in self.gradients if gradient.backing.is_observed)
+        with Rewinding() as rewinding:
+            rewinding.restore(late)
+            yield
+        for gradient, before in aside:
+            gradient.add(before)
+        self._mark()
+
+
+def _left_to_callbacks(steps: list[Done]) -> set[Done]:
+    """The unrecorded writes to a callback's arrays, just before or after it, are the work whose gradient it gives."""
+    claimed = set()
+    for order in (steps, steps[::-1]):
+        owned: set[array] = set()
+        for done in order:
+            if done.step.passes_gradients:
+                owned = set(done.step.arrays) if isinstance(done.step, Callback) else set()
+            elif (done.step.is_launch or order is not steps) and not owned.isdisjoint(done.step.written):
+                claimed.add(done)
+    return claimed
+
+
+def _distinct(regions: Iterator[Region]) -> list[Region]:
+    return list({region.span: region for region in regions}.values())
+
+
+def _retain(step: Step, sums: Sums, shown: dict[Span, tuple[Region, Region]]) -> None:
+    """With `retain_grad`, the gradient of an array's last values is copied before their store consumes it."""
+    stored = (use for use in step.uses if use.overwrites and use.value.retain_grad)
+    for gradient in gradients_of(
+        use for use in stored if not any(other.reads and other.value is use.value for other in step.uses)
+    ):
+        if gradient.span not in shown:
+            sums.settle(gradient)
+            shown[gradient.span] = gradient, gradient.cloned()
+
+
+def _undo(done: Done, needs: Needs, sums: Sums, rewinding: Rewinding) -> None:
+    if not needs.initial:
+        done.step.backward(sums, {})
+        rewinding.restore(done.saved)
+        return
+    spoilt = (use for use in needs.final if any(use.region.span.overlaps(saved.region.span) for saved in done.saved))
+    copies = {whole: whole.cloned() for whole in dict.fromkeys(use.value.regions[use.part] for use in spoilt)}
+    rewinding.restore(done.saved)
+    done.step.backward(sums, copies)

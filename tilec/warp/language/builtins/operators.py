@@ -1,0 +1,131 @@
+"""The operators, on scalars, composites, structs and tiles. Each is named for its primitive in the IR."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tilec import ir
+from tilec.frontend import fault
+from tilec.warp.language.builtins.registry import builtin, require_block
+from tilec.warp.language.values.composites import Composite, combine
+from tilec.warp.language.values.places import scalars_of
+from tilec.warp.language.values.scalars import apply, choose, describe, is_scalar, reusable, truth, type_of
+from tilec.warp.language.values.structs import Struct, combine_fields
+from tilec.warp.language.values.tiles import Tile
+from tilec.warp.language.values.trace import settled, trace
+
+GROUP = "Operators"
+BETWEEN_TILES = ("add", "sub", "bitand", "bitor", "bitxor")  # also those that change a tile in place
+PRIMITIVE_OF: dict[Any, str] = {}  # for the builtins that are just one
+
+
+def operate(primitive: str, *operands: Any) -> Any:
+    if any(isinstance(operand, Tile) for operand in operands):
+        return _on_tiles(primitive, operands)
+    first = operands[0]
+    if primitive in ("eq", "ne") and not is_scalar(first):
+        return _equal(*operands) if primitive == "eq" else ir.call("not", _equal(*operands))
+    if isinstance(first, Struct) and primitive in ("add", "sub"):
+        return combine_fields(primitive, *operands)
+    if isinstance(first, Composite) and len(operands) == 1:
+        return first.map(functools.partial(apply, primitive))
+    is_arithmetic = ir.PRIMITIVES[primitive].result is None
+    if is_arithmetic and any(isinstance(operand, Composite) for operand in operands):
+        return combine(primitive, *operands)
+    return apply(primitive, *operands)
+
+
+def map_elements(function: Callable[..., Any], operands: tuple[Any, ...]) -> Tile:
+    """Apply a function to matching elements of the tiles among `operands`; the others go to each call as they are."""
+    shapes = list(dict.fromkeys(operand.shape for operand in operands if isinstance(operand, Tile)))
+    if len(shapes) != 1:
+        hint = "tiles do not broadcast by themselves; use wp.tile_broadcast"
+        raise fault(ValueError, f"the tiles differ in shape: {' and '.join(map(str, shapes))}", hint=hint)
+    fixed = [reusable(operand) for operand in operands]
+    return Tile.computed(shapes[0], lambda *at: function(*(x.read(*at) if isinstance(x, Tile) else x for x in fixed)))
+
+
+def update_tile(primitive: str, target: Tile, source: Any, scale: Any = None) -> None:
+    """`target op= source`, or `scale * source`. Where `target` repeats an element, that one gets every update."""
+    require_block("a tile operator")
+    if not isinstance(source, Tile) or source.type != target.type:
+        raise TypeError(f"cannot update {describe(target)} in place with {describe(source)}")
+    if source.views != target.views or 0 in target.strides:
+        source = source.apart_from(target)
+    with trace().each_element(target.shape) as at:
+        place, value = target.place(at), source.read(*at)
+        value = value if scale is None else operate("mul", scale, value)
+        if 0 in target.strides:
+            place.update_atomically(primitive.removeprefix("bit"), value)
+        else:
+            place.write(operate(primitive, place.read(), value))
+
+
+def _on_tiles(primitive: str, operands: tuple[Any, ...]) -> Tile:
+    require_block("a tile operator")
+    described = " and ".join(map(describe, operands))
+    if primitive in BETWEEN_TILES:
+        if not all(isinstance(operand, Tile) for operand in operands):
+            hint = f"use wp.tile_map(wp.{primitive.replace('bit', 'bit_')}, tile, value)"
+            raise fault(TypeError, f"`{primitive}` needs two tiles, not {described}", hint=hint)
+    elif primitive in ("mul", "div"):
+        if not any(operand.has_scalars if isinstance(operand, Tile) else is_scalar(operand) for operand in operands):
+            raise TypeError(f"`{primitive}` of {described}: at least one element type must be scalar")
+    elif primitive not in ("neg", "invert"):
+        raise fault(TypeError, f"`{primitive}` cannot be applied to {described}", hint="use wp.tile_map")
+    return map_elements(functools.partial(operate, primitive), operands)
+
+
+def _equal(left: Any, right: Any) -> ir.Expr:
+    pairs = zip(scalars_of(left, type_of(left)), scalars_of(right, type_of(left)), strict=True)
+    return ir.all_of(ir.call("eq", *pair) for pair in pairs)
+
+
+def define(name: str, primitive: str, doc: str, group: str = GROUP, *, gradient: bool = True) -> Callable[..., Any]:
+    """Register the builtin that applies a primitive."""
+    arity = ir.PRIMITIVES[primitive].arity
+
+    def function(*operands: Any) -> Any:
+        if len(operands) != arity:
+            raise TypeError(f"{name}() takes {arity} argument(s), but got {len(operands)}")
+        return operate(primitive, *operands)
+
+    function.__doc__, PRIMITIVE_OF[function] = doc, primitive
+    return builtin(group, name=name, gradient=gradient)(function)
+
+
+define("add", "add", "`a + b`.")
+define("sub", "sub", "`a - b`.")
+define("mul", "mul", "`a * b`; for matrices and quaternions, their product.")
+define("div", "div", "`a / b`. Integers give an integer, rounded toward zero.")
+define("neg", "neg", "`-a`.")
+define("mod", "rem", "`a % b`, with the sign of `a`.")
+define("floordiv", "floordiv", "`a // b`, rounded down.", gradient=False)
+define("bit_and", "bitand", "`a & b`.", gradient=False)
+define("bit_or", "bitor", "`a | b`.", gradient=False)
+define("bit_xor", "bitxor", "`a ^ b`.", gradient=False)
+define("lshift", "shl", "`a << b`.", gradient=False)
+define("rshift", "shr", "`a >> b`.", gradient=False)
+define("invert", "invert", "`~a`.", gradient=False)
+
+
+@builtin(GROUP)
+def where(cond: Any, value_if_true: Any, value_if_false: Any) -> Any:
+    """One of two values of the same type. Both are evaluated."""
+    if is_scalar(value_if_true):
+        return choose(cond, value_if_true, value_if_false)
+    test = settled(truth(cond))
+    if isinstance(value_if_true, Tile) and isinstance(value_if_false, Tile):
+        with trace().naming(value_if_true.is_view or value_if_false.is_view):
+            return map_elements(where, (test, value_if_true, value_if_false))
+    element = type_of(value_if_true)
+    pairs = zip(scalars_of(value_if_true, element), scalars_of(value_if_false, element), strict=True)
+    return element._assemble_(ir.select(test, *pair) for pair in pairs)
+
+
+@builtin(GROUP)
+def select(cond: Any, value_if_false: Any, value_if_true: Any) -> Any:
+    """The older form of `where`, with its choices in the other order."""
+    return where(cond, value_if_true, value_if_false)

@@ -1,0 +1,196 @@
+"""Warp's rules for operators, calls and names. A run-time scalar is simply the IR's expression."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+from tilec import ir
+from tilec.frontend import Arm, Loop, Storage, current, fault
+from tilec.frontend.dialect import PRIMITIVE_OF as USUAL_PRIMITIVES
+from tilec.warp.language.builtins.operators import BETWEEN_TILES, operate, update_tile, where
+from tilec.warp.language.syntax import variables
+from tilec.warp.language.syntax.callees import STAND_INS, check_callable_here, is_builtin
+from tilec.warp.language.syntax.states import STATE, as_state, is_draw
+from tilec.warp.language.syntax.static import Computed, Counted, Range, counted, static
+from tilec.warp.language.syntax.subscripts import Subscripts
+from tilec.warp.language.syntax.variables import ElementVariable, TileVariable, Variable
+from tilec.warp.language.values.arrays import Array
+from tilec.warp.language.values.elements import Element
+from tilec.warp.language.values.scalars import (
+    PYTHON_TYPES,
+    describe,
+    is_scalar,
+    lifted,
+    truth,
+    type_of,
+)
+from tilec.warp.language.values.tiles import Tile
+from tilec.warp.language.values.trace import is_tracing, settled, trace, tracing
+
+PRIMITIVE_OF = USUAL_PRIMITIVES | {"mod": "rem", "matmul": "mul"}
+
+
+class Options(NamedTuple):
+    """The options of a module that its code depends on."""
+
+    max_unroll: int
+    mode: str
+    fast_math: bool
+    fuse_fp: bool
+
+
+def is_kernel_value(value: object) -> bool:
+    return is_scalar(value) or isinstance(value, Element | Tile | Array)
+
+
+class WarpDialect(Subscripts):
+    """Inside `wp.static` nothing is traced, and each hook falls back to Python's own meaning."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.options, self.checks_assertions = options, options.mode == "debug"
+        self.open_control: list[ast.AST] = []  # the branches and loops around this point
+
+    # Scalars.
+
+    def wrap(self, expr: ir.Expr) -> Any:
+        return expr
+
+    def condition(self, value: Any) -> bool | ir.Expr:
+        if not is_kernel_value(value) or not (is_tracing() or isinstance(value, ir.Expr)):
+            return bool(value)
+        test = truth(value)
+        return bool(test.value) if isinstance(test, ir.Const) else test
+
+    def select(self, condition: ir.Expr, if_true: Any, if_false: Any) -> Any:
+        if isinstance(if_true, tuple):
+            return tuple(self.select(condition, *pair) for pair in zip(if_true, if_false, strict=True))
+        if isinstance(if_true, Array) and (chosen := variables.allocate("this", if_true)):
+            chosen.store(if_false)
+            with trace().build.when(condition):
+                chosen.store(if_true)
+            return chosen.load()
+        tiles = [choice for choice in (if_true, if_false) if isinstance(choice, Tile)]
+        if not tiles or any(tile.is_view for tile in tiles) or not any(tile.is_named for tile in tiles):
+            return where(condition, if_true, if_false)
+        with trace().naming(is_same=True):
+            return where(condition, if_true, if_false)
+
+    def describe(self, value: Any) -> str:
+        return describe(value)
+
+    # Operators and calls.
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        if not is_tracing():
+            return super().operate(name, *map(static, operands))
+        if not all(map(is_kernel_value, operands)):
+            if name in ("eq", "ne"):  # in a kernel, `float` and `wp.float32` are one type
+                operands = tuple(PYTHON_TYPES.get(side, side) if isinstance(side, type) else side for side in operands)
+            if any(isinstance(operand, ir.Expr | Tile | Array) for operand in operands):
+                raise TypeError(f"`{name}` cannot be applied to {' and '.join(map(describe, operands))}")
+            return super().operate(name, *operands)
+        if name == "pos" or (name == "neg" and type(operands[0]) in (int, Counted)):
+            return type(operands[0])(-operands[0]) if name == "neg" else operands[0]
+        result = counted(functools.partial(operate, PRIMITIVE_OF.get(name, name)), operands, Computed)
+        return Computed(result) if type(result) is int else result
+
+    def operate_in_place(self, name: str, target: Any, value: Any) -> Any:
+        primitive = PRIMITIVE_OF.get(name, name)
+        if isinstance(target, Tile) and primitive in BETWEEN_TILES:
+            update_tile(primitive, target, value)
+            return target
+        return self.operate(name, target, value)
+
+    def call(self, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if callee is static:
+            result = static(*args, **kwargs)
+            return int(result) if isinstance(result, Computed) else lifted(result)
+        if not is_tracing():
+            return callee(*map(static, args), **kwargs)
+        if callee is type and len(args) == 1 and is_scalar(args[0]):
+            return type_of(args[0])
+        if not callable(callee):
+            raise TypeError(f"{describe(callee)} cannot be called")
+        callee = STAND_INS.get(callee, callee)
+        check_callable_here(callee, [*args, *kwargs.values()])
+        if is_draw(callee):
+            args, kwargs = list(map(as_state, args)), {name: as_state(value) for name, value in kwargs.items()}
+        function = functools.partial(callee, **kwargs)
+        return counted(function, args, Counted) if is_builtin(callee) else function(*args)
+
+    def changed_parameter(self, callee: Any) -> str:
+        return STATE if is_draw(callee) and is_tracing() else ""
+
+    def evaluating_arguments(self, callee: Any) -> AbstractContextManager[Any]:
+        return tracing(None) if callee is static else nullcontext()
+
+    def unpack(self, value: Any, count: int) -> Iterable[Any]:
+        launch = trace() if is_tracing() else None
+        if launch is None or not launch.coordinates or value is not launch.coordinates[0]:
+            return super().unpack(value, count)
+        launch.coordinates_used = max(launch.coordinates_used, count)
+        return [*launch.coordinates, *[ir.const(0)] * count][:count]
+
+    # Names.
+
+    def read(self, held: Any, place: bool = False) -> Any:
+        if not is_tracing():
+            if isinstance(held, ElementVariable):
+                raise ValueError(f"`{held.name}` changes at run time, so wp.static() cannot read it")
+            return held.value if isinstance(held, ir.Const) else super().read(held)
+        return held.place if place and isinstance(held, ElementVariable) else lifted(super().read(held))
+
+    def bind(self, name: str, value: Any, held: Any) -> Any:
+        frame = current().frame
+        if not is_tracing():
+            return value
+        if isinstance(held, Variable) and frame.level > held.level:
+            held.rebind(value) if isinstance(held, TileVariable) else held.store(value)
+            return held
+        if isinstance(value, Tile) and value is self.read(held if isinstance(held, Tile | TileVariable) else None):
+            return held
+        return variables.holding(name, value, frame.function)
+
+    def settle(self, value: Any, name: str = "") -> Any:
+        if isinstance(value, Tile):
+            return variables.unshared(value)
+        if type(value) is tuple:
+            return tuple(map(self.settle, value))
+        return settled(value, name) if isinstance(value, ir.Expr) else value
+
+    def storage(self, name: str, like: Any) -> Storage | None:
+        return variables.allocate(name, like)
+
+    # Run-time control flow.
+
+    def iterate(self, iterable: Any, node: ast.For) -> Loop | Iterable[Any]:
+        if isinstance(iterable, Range):
+            passes = iterable.unrolled(node, self.options.max_unroll)
+            return iterable if passes is None else [*map(Counted, passes)]
+        if isinstance(iterable, Tile | Array) or is_scalar(iterable):
+            raise fault(TypeError, f"cannot loop over {describe(iterable)}", hint="loop over a range")
+        return iterable  # type: ignore[no-any-return]
+
+    @contextmanager
+    def controlling(self, node: ast.AST, loop: Loop | None = None) -> Iterator[None]:
+        self.open_control.append(node)
+        yield
+        self.open_control.pop()
+
+    def carry(self, name: str, held: Any, *, rebound: bool, loop: bool) -> Any:
+        frame = current().frame
+        held = variables.carried(name, held, frame.function, self.open_control[-1]) if rebound else held
+        if rebound and isinstance(held, Variable):
+            held.level = min(held.level, frame.level)
+        if rebound and loop and isinstance(held, ElementVariable):
+            held.floats = None  # an earlier pass may have stored anything
+        return held
+
+    def merge(self, name: str, arms: Sequence[Arm]) -> Any:
+        # A typed value decides the type of the variable, wherever the other arms hold literals.
+        return super().merge(name, sorted(arms, key=lambda arm: isinstance(arm.held, int | float)))

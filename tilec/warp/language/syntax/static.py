@@ -1,0 +1,146 @@
+"""What is decided while compiling: `wp.static`, the names that a function captures, and which loops are unrolled."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tilec import frontend, ir
+from tilec.frontend import Function
+from tilec.frontend.memo import is_ours
+from tilec.frontend.names import has_jump, read_in
+from tilec.frontend.scope import Scope
+from tilec.frontend.vocabulary import local_names
+from tilec.warp.language.builtins.registry import builtin
+from tilec.warp.language.values import indexing
+from tilec.warp.language.values.arrays import Array
+from tilec.warp.language.values.composites import Composite
+from tilec.warp.language.values.scalars import known_integer
+from tilec.warp.language.values.structs import Struct
+from tilec.warp.language.values.trace import trace
+
+T = TypeVar("T")
+
+
+class Computed(int):
+    """An integer that a kernel worked out from constants. It may be a shape, but a loop up to it stays rolled."""
+
+
+class Counted(int):
+    """The counter of an unrolled loop. It serves as a literal, but overflows as it would in a rolled loop."""
+
+    is_int32 = True
+
+
+def counted(function: Callable[..., Any], operands: Sequence[Any], kind: type[int]) -> Any:
+    """Apply a function, so that an integer made from a counter counts as one too. A plain one becomes a `kind`."""
+    result = function(*operands)
+    if not isinstance(result, int) or isinstance(result, bool) or not any(map(_is_counted, operands)):
+        return result
+    if not ir.i32.limits[0] <= result <= ir.i32.limits[1]:
+        return function(*(ir.const(int(side)) if _is_counted(side) else side for side in operands))
+    result = kind(result) if type(result) is int else copy.copy(result)  # it may be one of the other operands
+    vars(result)["is_int32"] = True
+    return result
+
+
+def _is_counted(value: Any) -> bool:
+    return isinstance(value, int) and hasattr(value, "is_int32")
+
+
+@builtin("Compile time", gradient=False)
+def static(expr: T) -> T:
+    """Evaluate an expression while compiling, by Python's rules. It may choose a function, or prune an `if`."""
+    if isinstance(expr, ir.Expr):
+        raise ValueError("the expression in wp.static() depends on a value that is known only at run time")
+    return expr
+
+
+@builtin("Compile time", gradient=False)
+def constant(x: T) -> T:
+    """Returns its argument. Any number that a kernel captures is a constant, with or without this."""
+    return x
+
+
+def calls_in(nodes: Iterable[ast.AST], names: Sequence[str]) -> Iterator[ast.Call]:
+    """The calls of a function with one of these names, whatever its module is called."""
+    for node in (part for root in nodes for part in ast.walk(root)):
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in names:
+            yield node
+
+
+def captured(python_function: Callable[..., Any]) -> Function:
+    """Closures, and what `wp.static` reads, are fixed by the decorator. Other globals are read when first compiled."""
+    function = Function.of(python_function)
+    code = getattr(python_function, "__code__", None)
+    statics = list(calls_in(function.body, ["static"]))
+    fixed = {*(code.co_freevars if code else ()), *read_in(*statics)}
+    names = {name: value for name, value in function.snapshot().enclosing.names.items() if name in fixed}
+    own = local_names(function.python.__code__) if statics and function.python else frozenset(fixed)
+    decided = {arg: value for call in statics for arg in call.args for value in _evaluated(arg, names, own)}
+    return replace(function, enclosing=Scope(function.enclosing, names=names, is_outside=True), decided=decided)
+
+
+def _evaluated(node: ast.expr, names: Mapping[str, Any], own: Collection[str]) -> Iterator[Any]:
+    """The number or text that an expression gives now, if it is plain Python and needs nothing of the kernel's."""
+    used = read_in(node)
+    if used.isdisjoint(own) and not any(is_ours(names.get(name)) for name in used):
+        with suppress(Exception):  # it may be in a branch that is pruned; if not, compiling it reports the error
+            value = eval(compile(ast.Expression(node), "<static>", "eval"), dict(names))
+            if type(value) in (bool, int, float, str):
+                yield value
+
+
+def copy_constant(value: Any) -> Any:
+    """A copy of a host's vector, matrix or struct, whose components can be assigned; else None."""
+    if not isinstance(value, Composite | Struct) or any(isinstance(each, ir.Expr | Array) for each in _leaves(value)):
+        return None
+    return copy.deepcopy(value, {id(leaf): leaf for leaf in _leaves(value)})
+
+
+def _leaves(value: Any) -> list[Any]:
+    if isinstance(value, Struct):
+        return [leaf for field in vars(value).values() for leaf in _leaves(field)]
+    return value.components if isinstance(value, Composite) else [value]
+
+
+class Range(frontend.Range):
+    @staticmethod
+    def of(*arguments: Any) -> Range:
+        if not 1 <= len(arguments) <= 3:
+            raise TypeError(f"range() takes 1 to 3 arguments, but got {len(arguments)}")
+        bounds = [
+            int(bound) if type(bound) in (int, Counted) else indexing.integer(bound, "the bounds of a range")
+            for bound in arguments
+        ]
+        start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        if ir.constant_of(step) == 0:
+            raise ValueError("the step of a range cannot be zero")
+        return Range(start, stop, step)
+
+    def __iter__(self) -> Iterator[int]:
+        """For a comprehension, which is always unrolled."""
+        return iter(range(*(known_integer(bound, "a bound here") for bound in (self.start, self.stop, self.step))))
+
+    def __reversed__(self) -> Range:
+        last: ir.Operand = self.start + (-((self.start - self.stop) // self.step) - 1) * self.step
+        return Range(last, self.start - self.step, -self.step)
+
+    def unrolled(self, loop: ast.For, max_unroll: int) -> range | None:
+        """Its passes, if its bounds are plain constants and it is short, or holds a `wp.static`."""
+        if not (isinstance(self.start, int) and isinstance(self.stop, int) and isinstance(self.step, int)):
+            return None
+        passes = range(self.start, self.stop, self.step)
+        is_short = len(passes) <= max_unroll and not has_jump(loop.body, (ast.Break,))
+        return passes if is_short or any(calls_in(loop.body, ["static"])) else None
+
+    @contextmanager
+    def open(self, names: Sequence[str]) -> Iterator[Any]:
+        with super().open(names) as var:
+            if all(trace().is_natural(ir.as_expr(bound)) for bound in (self.start, self.step)):
+                trace().naturals.add(var)
+            yield var

@@ -1,0 +1,214 @@
+"""What a name holds. Most hold a plain value; one that changes at run time holds memory.
+
+total = float(0.0)            a constant, until
+for k in range(n):            this loop moves `total` into a variable of each thread's own,
+    total += x[k]
+    t = t * 2.0               and copies each new `t` back into the tile that it had before the loop
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+import operator
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from tilec import ir
+from tilec.diagnostics import UnsupportedError
+from tilec.frontend import Function, Storage, current
+from tilec.frontend.names import assigned_in, mutated_in
+from tilec.warp.language.syntax.states import may_be_drawn_from, with_own_states
+from tilec.warp.language.values.arrays import Array, Span
+from tilec.warp.language.values.conforming import conforms
+from tilec.warp.language.values.elements import Element
+from tilec.warp.language.values.literals import choices_of, one_of
+from tilec.warp.language.values.places import Place
+from tilec.warp.language.values.scalars import Scalar, describe, int32, is_scalar, lifted, type_of
+from tilec.warp.language.values.structs import Struct
+from tilec.warp.language.values.tiles import Tile
+from tilec.warp.language.values.trace import settled, trace
+
+IN_PLACE = (ast.Add, ast.Sub, ast.BitAnd, ast.BitOr, ast.BitXor)
+
+
+@dataclass(eq=False)
+class Variable(Storage):
+    name: str
+    # Control flow nested deeper than this relies on each assignment going to memory. Outside it the name is free again.
+    level: float = field(default=math.inf, kw_only=True)
+
+    def accepts(self, value: Any) -> bool:
+        raise NotImplementedError
+
+    def require(self, value: Any, held: Any) -> None:
+        if not self.accepts(value):
+            raise TypeError(f"`{self.name}` is {describe(held)} on one path or pass, and {describe(value)} on another")
+
+
+@dataclass(eq=False)
+class ElementVariable(Variable):
+    place: Place
+    floats: list[float] | None = field(default_factory=list)  # all that it may hold, while those are float literals
+
+    def accepts(self, value: Any) -> bool:
+        return conforms(value, self.place.element)
+
+    def load(self) -> Any:
+        if not issubclass(self.place.element, Scalar):
+            return self.place.read()
+        value = self.place.views[0].load()
+        return one_of(value, self.floats) if self.floats and value.dtype is ir.f32 else value
+
+    def store(self, value: Any) -> None:
+        self.require(value, self.place)
+        self.place.write(value)
+        choices = choices_of(lifted(value))
+        is_open = self.floats is not None and choices and all(isinstance(choice, float) for choice in choices)
+        self.floats = [*(self.floats or ()), *choices] if is_open else None
+
+
+@dataclass(eq=False)
+class TileVariable(Variable):
+    tile: Tile
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, Tile) and value.type == self.tile.type
+
+    def load(self) -> Tile:
+        return self.tile
+
+    def store(self, value: Any) -> None:
+        """Where ways meet, the tile that each brings is still that tile."""
+        self.rebind(value, is_same=True)
+
+    def rebind(self, value: Any, *, is_same: bool = False) -> None:
+        self.require(value, self.tile)
+        if value is not self.tile:
+            self.release_views()
+            is_other = not value.shares_memory_with(self.tile)
+            with trace().naming(value.is_view and is_other, is_same=is_same and is_other):
+                self.tile.assign(value)
+
+    def release_views(self) -> None:
+        """A view is of the tile that the name meant when it was made, so the views move to a copy of that."""
+
+        @functools.cache
+        def former() -> dict[ir.Buffer, ir.Buffer]:
+            with trace().naming(is_same=True):
+                copy = self.tile.copy(counted=False)
+            return {old.buffer: new.buffer for old, new in zip(self.tile.views, copy.views, strict=True)}
+
+        def moved(held: Any) -> Any:
+            if isinstance(held, Tile) and held.is_view and held.shares_memory_with(self.tile):
+                return replace(held, views=ir.substitute(held.views, former()))
+            if type(held) in (tuple, list) and any(map(operator.is_not, items := list(map(moved, held)), held)):
+                return type(held)(items)
+            return held
+
+        names = current().frame.scope.names
+        names.update({name: moved(held) for name, held in names.items()})
+
+
+@dataclass(eq=False)
+class SubArrayVariable(Variable):
+    """A row of an array, say. Which row may change at run time, but which array may not."""
+
+    like: Array
+    indices: dict[int, ir.View]  # of the axes that are fixed
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, Array) and value.type == self.like.type
+
+    def load(self) -> Array:
+        axes = enumerate(self.like.axes)
+        return replace(
+            self.like, axes=tuple(settled(self.indices[n].load()) if n in self.indices else axis for n, axis in axes)
+        )
+
+    def store(self, value: Any) -> None:
+        self.require(value, self.like)
+        spans = [[axis if isinstance(axis, Span) else None for axis in array.axes] for array in (value, self.like)]
+        if value.buffers != self.like.buffers or spans[0] != spans[1]:
+            message = f"`{self.name}` would be one of several arrays or slices, chosen at run time"
+            raise UnsupportedError(message, hint="index one array of higher rank, or use each in a branch of its own")
+        for position, index in self.indices.items():
+            current().build.store(index, value.axes[position])
+
+
+def allocate(name: str, like: Any) -> Variable | None:
+    if isinstance(like, Array):
+        fixed = [position for position, axis in enumerate(like.axes) if not isinstance(axis, Span)]
+        return SubArrayVariable(name, like, {position: Place.local(name, int32).views[0] for position in fixed})
+    if isinstance(like, Tile):
+        return TileVariable(name, Tile.new(like.dtype, like.shape).name(name))
+    if is_scalar(like) or isinstance(like, Element):
+        return ElementVariable(name, Place.local(name, type_of(like)))
+    return None
+
+
+def holds_array(value: Any) -> bool:
+    """A store through such a value goes to the array, so the value itself need not move into memory."""
+    return any(map(holds_array, vars(value).values())) if isinstance(value, Struct) else isinstance(value, Array)
+
+
+def unshared(tile: Tile) -> Tile:
+    """A tile that has a name already is copied, unless it is a view."""
+    if not tile.is_named and (block := trace().build.blocks[-1]):
+        trace().adoptions.setdefault(block[-1], set()).update(view.buffer for view in tile.views)
+    with trace().naming():
+        return tile.copy() if tile.is_named and not tile.is_view else tile
+
+
+def holding(name: str, value: Any, function: Function) -> Any:
+    """What a name of `function` holds when it is given a value afresh."""
+    value = lifted(value)
+    if isinstance(value, Tile):
+        return unshared(value).name(name)
+    is_drawn = may_be_drawn_from(name, value, function)
+    if holds_array(value) or (is_drawn and type(value) is tuple):
+        return with_own_states(value, is_drawn)
+    if (is_drawn or name in _changed_in_part(function)) and (variable := allocate(name, value)) is not None:
+        variable.store(value)
+        return variable
+    if isinstance(value, ir.Expr):
+        return settled(value, name)
+    return tuple(holding("", item, function) for item in value) if type(value) is tuple else value
+
+
+def carried(name: str, held: Any, function: Function, control: ast.AST) -> Any:
+    """What a name holds on entering `control`, a run-time branch or loop that assigns it."""
+    if isinstance(held, TileVariable) and name in _rebound_in(control):
+        held.release_views()
+    if isinstance(held, Tile):
+        if name not in _rebound_in(control):
+            return held
+        if not (held.storage.viewed or name in function.signature.parameters):
+            return TileVariable(name, held)
+    if isinstance(held, Variable) or (variable := allocate(name, held)) is None:
+        return held
+    variable.store(held)
+    return variable
+
+
+_changed: WeakKeyDictionary[Function, set[str]] = WeakKeyDictionary()
+
+
+def _changed_in_part(function: Function) -> set[str]:
+    """The names that change with no assignment of their own, as `v` does in `v[0] = x`."""
+    if function not in _changed:
+        _changed[function] = set(mutated_in(function.body))
+    return _changed[function]
+
+
+def _rebound_in(control: ast.AST) -> set[str]:
+    """The names that a branch or loop binds anew. `t += u` does not count, as it changes a tile in place."""
+    rebinding = [
+        node
+        for node in ast.walk(control)
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr)
+        or (isinstance(node, ast.AugAssign) and not isinstance(node.op, IN_PLACE))
+    ]
+    return set(assigned_in(rebinding))

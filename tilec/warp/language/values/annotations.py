@@ -1,0 +1,57 @@
+"""The types of parameters that are not elements. Either may leave its element type open, as `Any`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilec.warp.language.values.scalars import element_type
+
+MAX_RANK = 4
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    dtype: Any
+    ndim: int
+    is_indexed: bool = False
+
+    def __str__(self) -> str:
+        return f"{'indexed' * self.is_indexed}array{self.ndim}d[{self.dtype.__name__}]"
+
+    def admits(self, given: Any) -> bool:
+        return isinstance(given, ArrayType) and self in (given, replace(given, dtype=Any))
+
+
+@dataclass(frozen=True)
+class TileType:
+    dtype: Any
+    shape: tuple[Any, ...] | None  # an extent that is not a number is open
+
+    def __str__(self) -> str:
+        return f"tile[{', '.join([self.dtype.__name__, *map(str, self.shape or ())])}]"
+
+    def admits(self, given: Any) -> bool:
+        if not isinstance(given, TileType) or self.dtype not in (Any, given.dtype):
+            return False
+        if self.shape is None or given.shape is None:
+            return True
+        extents = zip(self.shape, given.shape, strict=False)
+        return len(self.shape) == len(given.shape) and all(own == n for own, n in extents if isinstance(own, int))
+
+
+def open_element_type(dtype: Any) -> Any:
+    return Any if dtype is Any else element_type(dtype)
+
+
+def parameter_type(annotation: Any) -> Any:
+    """An element type, an `ArrayType`, a `TileType` or `Any`."""
+    return annotation if isinstance(annotation, ArrayType | TileType) else open_element_type(annotation)
+
+
+def is_open(kind: Any) -> bool:
+    return kind is Any or (isinstance(kind, ArrayType) and kind.dtype is Any)
+
+
+def type_name(kind: Any) -> str:
+    return str(getattr(kind, "__name__", kind))
