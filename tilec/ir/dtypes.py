@@ -9,13 +9,32 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
+from tilec.diagnostics import InternalError
+
+Kind = Literal["bool", "int", "uint", "float"]
+
 
 @dataclass(frozen=True, eq=False)
 class DType:
     name: str  # NumPy's, and the manifest's
-    kind: Literal["bool", "int", "uint", "float"]
-    size: int  # in bytes
+    kind: Kind
+    bits: int  # that an element takes in memory
     cuda: str
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes of one element, for what addresses elements one by one."""
+        return self.bytes_of(1)
+
+    def bytes_of(self, count: int) -> int:
+        """The bytes of `count` packed elements, which must fill them."""
+        if count * self.bits % 8:
+            raise InternalError(f"{count} x {self.name} is not a whole number of bytes")
+        return count * self.bits // 8
+
+    def count_in(self, size: int) -> int:
+        """How many elements fit in `size` bytes."""
+        return 8 * size // self.bits
 
     @cached_property
     def is_float(self) -> bool:
@@ -30,12 +49,16 @@ class DType:
         return np.dtype(getattr(ml_dtypes, self.name, self.name))
 
     @cached_property
+    def has_infinity(self) -> bool:
+        return self.is_float and bool(np.isinf(np.float64(np.inf).astype(self.numpy)))
+
+    @cached_property
     def limits(self) -> tuple[Any, Any]:
         """The lowest and highest finite values."""
         if self.is_float:
-            highest = float(ml_dtypes.finfo(self.numpy).max)  # type: ignore[no-untyped-call]
-            return -highest, highest
-        bits = 1 if self.kind == "bool" else 8 * self.size
+            finite = ml_dtypes.finfo(self.numpy)  # type: ignore[no-untyped-call]
+            return float(finite.min), float(finite.max)
+        bits = 1 if self.kind == "bool" else self.bits
         return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if self.kind == "int" else (0, 2**bits - 1)
 
     def convert(self, value: Any) -> bool | int | float:
@@ -43,7 +66,7 @@ class DType:
         if self.kind == "bool":
             return bool(value)
         if self.is_float:
-            if self is e4m3:  # it has no infinity, so it saturates
+            if not self.has_infinity:  # it saturates
                 value = np.clip(np.float64(value), *self.limits)
             with np.errstate(all="ignore"):
                 return float(np.float64(value).astype(self.numpy))
@@ -61,25 +84,28 @@ class DType:
         return dtype_named, (self.name,)
 
 
-boolean = DType("bool", "bool", 1, "bool")
-i8 = DType("int8", "int", 1, "tc::i8")
-i16 = DType("int16", "int", 2, "tc::i16")
-i32 = DType("int32", "int", 4, "int")
-i64 = DType("int64", "int", 8, "tc::i64")
-u8 = DType("uint8", "uint", 1, "tc::u8")
-u16 = DType("uint16", "uint", 2, "tc::u16")
-u32 = DType("uint32", "uint", 4, "tc::u32")
-u64 = DType("uint64", "uint", 8, "tc::u64")
-e4m3 = DType("float8_e4m3fn", "float", 1, "tc::e4m3")
-e5m2 = DType("float8_e5m2", "float", 1, "tc::e5m2")
-f16 = DType("float16", "float", 2, "tc::f16")
-bf16 = DType("bfloat16", "float", 2, "tc::bf16")
-f32 = DType("float32", "float", 4, "float")
-f64 = DType("float64", "float", 8, "double")
+DTYPES: dict[str, DType] = {}
 
-DTYPES = {
-    dtype.name: dtype for dtype in (boolean, i8, i16, i32, i64, u8, u16, u32, u64, e4m3, e5m2, f16, bf16, f32, f64)
-}
+
+def _define(name: str, kind: Kind, bits: int, cuda: str) -> DType:
+    return DTYPES.setdefault(name, DType(name, kind, bits, cuda))
+
+
+boolean = _define("bool", "bool", 8, "bool")
+i8 = _define("int8", "int", 8, "tc::i8")
+i16 = _define("int16", "int", 16, "tc::i16")
+i32 = _define("int32", "int", 32, "int")
+i64 = _define("int64", "int", 64, "tc::i64")
+u8 = _define("uint8", "uint", 8, "tc::u8")
+u16 = _define("uint16", "uint", 16, "tc::u16")
+u32 = _define("uint32", "uint", 32, "tc::u32")
+u64 = _define("uint64", "uint", 64, "tc::u64")
+e4m3 = _define("float8_e4m3fn", "float", 8, "tc::e4m3")
+e5m2 = _define("float8_e5m2", "float", 8, "tc::e5m2")
+f16 = _define("float16", "float", 16, "tc::f16")
+bf16 = _define("bfloat16", "float", 16, "tc::bf16")
+f32 = _define("float32", "float", 32, "float")
+f64 = _define("float64", "float", 64, "double")
 
 
 def dtype_named(name: str) -> DType:

@@ -59,7 +59,7 @@ class Buffer(Leaf):
 
     @property
     def bytes(self) -> int:
-        return self.size * self.dtype.size
+        return self.dtype.bytes_of(self.size)
 
     @property
     def memory(self) -> Hashable:
@@ -101,6 +101,10 @@ class View(Node):
         return math.prod(self.shape)
 
     @property
+    def bytes(self) -> int:
+        return self.dtype.bytes_of(self.size)
+
+    @property
     def T(self) -> View:
         return self.permute(tuple(reversed(range(len(self.shape)))))
 
@@ -123,9 +127,8 @@ class View(Node):
 
     def permute(self, order: Sequence[int]) -> View:
         """As NumPy's `transpose(order)`."""
-        return self.remap(
-            [self.shape[axis] for axis in order], lambda *at: [at[order.index(a)] for a in range(len(at))]
-        )
+        shape = [self.shape[axis] for axis in order]
+        return self.remap(shape, lambda *at: [at[order.index(axis)] for axis in range(len(at))])
 
     def broadcast(self, shape: Sequence[int]) -> View:
         added = len(shape) - len(self.shape)
@@ -169,7 +172,7 @@ class Load(Expr):
 def as_index(index: Operand) -> Expr:
     """Indices are int32, or int64 where the type that they came in needs it."""
     value = as_expr(index)
-    return cast(value, i32 if value.dtype is i32 or value.dtype.size < 4 else i64)
+    return cast(value, i32 if value.dtype is i32 or value.dtype.bits < 32 else i64)
 
 
 def flatten(indices: Sequence[Operand], shape: Sequence[Operand]) -> Expr:
