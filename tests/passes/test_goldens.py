@@ -134,10 +134,10 @@ def test_a_mask_is_tested_in_its_worst_corner():
 @pytest.mark.parametrize(
     ("shape", "threads", "layout"),
     [
-        ((6, 200), 128, "<threads 64:4@1 2:1@0 | slots 4:1@1 3:2@0>"),
-        ((64,), 256, "<threads 64:1@0 4:copies | slots >"),
-        ((75,), 7, "<threads 7:1@0 | slots 11:7@0>"),
+        ((6, 200), 128, "<threads 64:4@1 2:1@0 | registers 4:1@1 3:2@0>"),
+        ((64,), 256, "<threads 64:1@0 4:copies | registers >"),
+        ((75,), 7, "<threads 7:1@0 | registers 11:7@0>"),
     ],
 )
 def test_striping_covers_any_shape_with_any_block(shape, threads, layout):
-    assert str(striped(shape, threads, run=4)) == layout
+    assert str(striped(shape, threads, vector=4)) == layout

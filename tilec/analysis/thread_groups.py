@@ -23,10 +23,10 @@ def group_of(role: ir.Role, outer: ThreadGroup) -> ThreadGroup:
     return outer[role.first : role.first + role.count]
 
 
-def ops_with_groups(block: ir.Block, team: ThreadGroup) -> Iterator[tuple[ir.Op, ThreadGroup]]:
+def ops_with_groups(block: ir.Block, group: ThreadGroup) -> Iterator[tuple[ir.Op, ThreadGroup]]:
     """Every op at any depth, parents first. A role comes with its own team."""
     for op in block:
-        own = group_of(op, team) if isinstance(op, ir.Role) else team
+        own = group_of(op, group) if isinstance(op, ir.Role) else group
         yield op, own
         for inner in op.blocks:
             yield from ops_with_groups(inner, own)
@@ -39,10 +39,10 @@ def groups_of(kernel: ir.Kernel) -> dict[ir.Op, ThreadGroup]:
 def users_of(kernel: ir.Kernel) -> dict[ir.Buffer, list[ThreadGroup]]:
     """The teams that access each buffer."""
     users: dict[ir.Buffer, list[ThreadGroup]] = defaultdict(list)
-    for op, team in ops_with_groups(kernel.body, range(kernel.compute_threads)):
+    for op, group in ops_with_groups(kernel.body, range(kernel.compute_threads)):
         for access in op.own_accesses():
-            if team not in users[access.buffer]:
-                users[access.buffer].append(team)
+            if group not in users[access.buffer]:
+                users[access.buffer].append(group)
     return users
 
 

@@ -15,7 +15,7 @@ from tilec.analysis.thread_groups import ThreadGroup, hull, ops_with_groups, ove
 
 class Uniformity:
     def __init__(self, body: ir.Block) -> None:
-        self.varying: set[ir.Leaf] = {ir.THREAD, *_set_by_part_of_a_team(body)}
+        self.varying: set[ir.Leaf] = {ir.THREAD, *_set_by_part_of_a_group(body)}
         known = 0
         while len(self.varying) > known:
             known = len(self.varying)
@@ -36,18 +36,20 @@ class Uniformity:
                 self._spread(inner, divergent or varies)
 
 
-def _set_by_part_of_a_team(body: ir.Block) -> list[ir.Leaf]:
+def _set_by_part_of_a_group(body: ir.Block) -> list[ir.Leaf]:
     """The local buffers that a team reads, after only some of its threads, in a role, may have written them."""
     if not ir.find(body, ir.Role):
         return []
     readers: dict[ir.Leaf, set[ThreadGroup]] = {}
     writers: dict[ir.Leaf, set[ThreadGroup]] = {}
-    for op, team in ops_with_groups(body, range(sys.maxsize)):
+    for op, group in ops_with_groups(body, range(sys.maxsize)):
         for access in op.own_accesses():
             if access.buffer.scope is ir.Scope.LOCAL:
-                (writers if access.writes else readers).setdefault(access.buffer, set()).add(team)
+                (writers if access.writes else readers).setdefault(access.buffer, set()).add(group)
     return [
         buffer
-        for buffer, teams in readers.items()
-        if any(overlap(team, part) and hull(team, part) != part for team in teams for part in writers.get(buffer, ()))
+        for buffer, groups in readers.items()
+        if any(
+            overlap(group, part) and hull(group, part) != part for group in groups for part in writers.get(buffer, ())
+        )
     ]

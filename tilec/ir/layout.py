@@ -1,16 +1,17 @@
-"""Layouts: which thread holds which element of a tile, and in which of its registers (slots).
+"""Layouts: which thread holds which element of a tile, and in which of its registers.
 
-A layout writes thread and slot as mixed-radix numbers, and says how far each digit moves along which axis.
+A layout writes thread and register as mixed-radix numbers, and says how far each digit moves along which axis.
 Here 8 threads hold a 4x8 tile, in pairs of neighbours:
 
-    t0 t0 t1 t1 t2 t2 t3 t3      threads: 4 steps of 2 along axis 1, then 2 steps of 1 along axis 0
-    t4 t4 t5 t5 t6 t6 t7 t7      slots:   2 steps of 1 along axis 1, then 2 steps of 2 along axis 0
+    t0 t0 t1 t1 t2 t2 t3 t3      threads:   4 steps of 2 along axis 1, then 2 steps of 1 along axis 0
+    t4 t4 t5 t5 t6 t6 t7 t7      registers: 2 steps of 1 along axis 1, then 2 steps of 2 along axis 0
     t0 t0 t1 t1 t2 t2 t3 t3
     t4 t4 t5 t5 t6 t6 t7 t7
 
 Extents need not be powers of two. The digits may reach past the end of an axis, and those places are padding. A thread
 digit that moves along no axis replicates: summing the rows above leaves each sum in the four threads that shared the
-row. The thread digits always cover the whole team. A parallel loop has a layout too, whose elements are iterations.
+row. The thread digits always cover the whole thread group. A "register" holds one element, however wide that is.
+A parallel loop has a layout too, whose elements are iterations.
 """
 
 from __future__ import annotations
@@ -38,12 +39,12 @@ class Digit(NamedTuple):
 @dataclass(frozen=True)
 class Layout:
     shape: tuple[int, ...]
-    threads: tuple[Digit, ...]  # least significant first, and so are the slots
+    threads: tuple[Digit, ...]  # least significant first, and so are the registers
     registers: tuple[Digit, ...]
 
     @staticmethod
-    def of(shape: Sequence[int], threads: Iterable[Digit], slots: Iterable[Digit] = ()) -> Layout:
-        return Layout(tuple(shape), _tidy(threads), _tidy(slots))
+    def of(shape: Sequence[int], threads: Iterable[Digit], registers: Iterable[Digit] = ()) -> Layout:
+        return Layout(tuple(shape), _tidy(threads), _tidy(registers))
 
     @staticmethod
     def per_thread(threads: int) -> Layout:
@@ -64,14 +65,13 @@ class Layout:
 
     def reach(self, axis: int) -> int:
         """The extent of an axis with its padding."""
-        return 1 + sum(
-            (digit.extent - 1) * digit.stride for digit in self.threads + self.registers if digit.axis == axis
-        )
+        digits = self.threads + self.registers
+        return 1 + sum((digit.extent - 1) * digit.stride for digit in digits if digit.axis == axis)
 
-    def coordinates(self, thread: Expr, slot_digits: Sequence[Expr]) -> list[Expr]:
-        """The element that a thread holds in the slot with these digits."""
+    def coordinates(self, thread: Expr, register_digits: Sequence[Expr]) -> list[Expr]:
+        """The element that a thread holds in the register with these digits."""
         position: list[Expr] = [const(0)] * len(self.shape)
-        values = (*self.thread_digits(thread), *slot_digits)
+        values = (*self.thread_digits(thread), *register_digits)
         for digit, value in sorted(zip(self.threads + self.registers, values, strict=True), key=lambda d: -d[0].stride):
             if digit.axis is not None:
                 position[digit.axis] += value * digit.stride
@@ -90,10 +90,10 @@ class Layout:
 
     @cached_property
     def table(self) -> Ints:
-        """`table[axis, thread, slot]` is a coordinate of the element held there."""
+        """`table[axis, thread, register]` is a coordinate of the element held there."""
         table = np.zeros((len(self.shape), self.thread_count, self.register_count), np.int64)
-        threads, slots = np.arange(self.thread_count)[:, None], np.arange(self.register_count)[None, :]
-        for digits, index in ((self.threads, threads), (self.registers, slots)):
+        threads, registers = np.arange(self.thread_count)[:, None], np.arange(self.register_count)[None, :]
+        for digits, index in ((self.threads, threads), (self.registers, registers)):
             for digit in digits:
                 if digit.axis is not None:
                     table[digit.axis] += index % digit.extent * digit.stride
@@ -107,8 +107,8 @@ class Layout:
         def moved(digit: Digit) -> Digit:
             return digit._replace(axis=kept.index(digit.axis)) if digit.axis in kept else Digit(digit.extent)
 
-        slots = [moved(digit) for digit in self.registers if digit.axis in kept]
-        return Layout.of([self.shape[axis] for axis in kept], map(moved, self.threads), slots)
+        registers = [moved(digit) for digit in self.registers if digit.axis in kept]
+        return Layout.of([self.shape[axis] for axis in kept], map(moved, self.threads), registers)
 
     def __str__(self) -> str:
         def listed(digits: Sequence[Digit]) -> str:
@@ -116,7 +116,7 @@ class Layout:
                 f"{d.extent}:copies" if d.axis is None else f"{d.extent}:{d.stride}@{d.axis}" for d in digits
             )
 
-        return f"<threads {listed(self.threads)} | slots {listed(self.registers)}>"
+        return f"<threads {listed(self.threads)} | registers {listed(self.registers)}>"
 
 
 def digit_values(number: Expr, extents: Sequence[int]) -> list[Expr]:

@@ -73,13 +73,17 @@ def has_side_effects(loop: ir.Parallel) -> bool:
 def _crossing(op: ir.Parallel | ir.Reduce | ir.Scan, facts: Facts) -> list[ir.Buffer]:
     assert op.layout is not None
     layouts: list[ir.Layout] = [op.layout, *([op.layout.without(op.axes)] if isinstance(op, ir.Reduce) else [])]
-    uses = [
-        (site, use, layout) for site, layout in zip(domains_of(op, facts), layouts, strict=True) for use in site.uses
+    accesses = [
+        (domain, access, layout)
+        for domain, layout in zip(domains_of(op, facts), layouts, strict=True)
+        for access in domain.accesses
     ]
     crossing = [
-        use.buffer for site, use, layout in uses if not site.stays_in_thread(use, layout, _layout_of(use.buffer))
+        access.buffer
+        for domain, access, layout in accesses
+        if not domain.stays_in_thread(access, layout, _layout_of(access.buffer))
     ]
-    written = [use.buffer for _, use, _ in uses if use.writes]
+    written = [access.buffer for _, access, _ in accesses if access.writes]
     # Writing to an exchange is a side effect too. A loop that runs in one replica can't update the others' registers.
     if (
         isinstance(op, ir.Parallel)
@@ -100,8 +104,12 @@ def _reads_all(op: ir.Op, buffer: ir.Buffer, facts: Facts) -> bool:
         return buffer is op.a.buffer or op.accumulate == ir.TRUE
     if isinstance(op, ir.Parallel) and any(inner.blocks for inner in op.body):
         return False
-    uses = [(site, use) for site in domains_of(op, facts) for use in site.uses if use.buffer is buffer]
-    return not any(use.writes for _, use in uses) and any(site.is_plain(use) for site, use in uses)
+    accesses = [
+        (domain, access) for domain in domains_of(op, facts) for access in domain.accesses if access.buffer is buffer
+    ]
+    return not any(access.writes for _, access in accesses) and any(
+        domain.is_plain(access) for domain, access in accesses
+    )
 
 
 def _overwrites(op: ir.Op, buffer: ir.Buffer, facts: Facts) -> bool:
@@ -110,5 +118,7 @@ def _overwrites(op: ir.Op, buffer: ir.Buffer, facts: Facts) -> bool:
         return False
     if isinstance(op, ir.Parallel) and any(inner.blocks for inner in op.body):
         return False
-    uses = [(site, use) for site in domains_of(op, facts) for use in site.uses if use.buffer is buffer]
-    return isinstance(op, ir.Gemm) or any(site.loop_layout(use, _layout_of(buffer)) for site, use in uses)
+    accesses = [
+        (domain, access) for domain in domains_of(op, facts) for access in domain.accesses if access.buffer is buffer
+    ]
+    return isinstance(op, ir.Gemm) or any(domain.loop_layout(access, _layout_of(buffer)) for domain, access in accesses)

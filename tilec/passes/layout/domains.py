@@ -21,7 +21,7 @@ LARGEST_TABLE = 1 << 23  # accesses that are checked one by one; beyond that the
 
 
 @dataclass(frozen=True)
-class Use:
+class FragmentAccess:
     buffer: ir.Buffer
     indices: tuple[ir.Expr, ...]  # over the site's axes and the variables of `loops`
     writes: bool
@@ -34,46 +34,48 @@ class Domain:
     op: ir.Op
     axes: tuple[ir.Var, ...]
     shape: tuple[int, ...]
-    uses: list[Use]
+    accesses: list[FragmentAccess]
 
-    def is_plain(self, use: Use) -> bool:
+    def is_plain(self, access: FragmentAccess) -> bool:
         """Whether the use is `f[i, j]` in a loop over all of `f`."""
         expected = (
             axis if extent > 1 else index
-            for axis, extent, index in zip(self.axes, self.shape, use.indices, strict=False)
+            for axis, extent, index in zip(self.axes, self.shape, access.indices, strict=False)
         )
-        return use.buffer.shape == self.shape and use.indices == tuple(expected)
+        return access.buffer.shape == self.shape and access.indices == tuple(expected)
 
-    def elements(self, use: Use, points: ir.Ints) -> ir.Ints:
+    def elements(self, access: FragmentAccess, points: ir.Ints) -> ir.Ints:
         """`result[axis, ..., pass]` for `points[axis, ...]`, and each pass through the serial loops."""
-        passes = [grid.ravel() for grid in np.meshgrid(*(np.array(steps) for _, steps in use.loops), indexing="ij")]
-        values = dict(zip(self.axes, points[..., None], strict=True)) | dict(zip(dict(use.loops), passes, strict=True))
-        shape = (*points.shape[1:], math.prod(len(steps) for _, steps in use.loops))
-        coordinates = [np.broadcast_to(evaluate(index, values), shape) for index in use.indices]
+        passes = [grid.ravel() for grid in np.meshgrid(*(np.array(steps) for _, steps in access.loops), indexing="ij")]
+        values = dict(zip(self.axes, points[..., None], strict=True)) | dict(
+            zip(dict(access.loops), passes, strict=True)
+        )
+        shape = (*points.shape[1:], math.prod(len(steps) for _, steps in access.loops))
+        coordinates = [np.broadcast_to(evaluate(index, values), shape) for index in access.indices]
         return np.array(coordinates, np.int64).reshape(len(coordinates), *shape)
 
-    def fragment_layout(self, use: Use, layout: ir.Layout) -> ir.Layout | None:
+    def fragment_layout(self, access: FragmentAccess, layout: ir.Layout) -> ir.Layout | None:
         """The layout in which each thread holds just the elements that its iterations use."""
-        if self.is_plain(use):
+        if self.is_plain(access):
             return layout
-        if any(steps.start != 0 or steps.step != 1 for _, steps in use.loops):
+        if any(steps.start != 0 or steps.step != 1 for _, steps in access.loops):
             return None
-        serial = [ir.Digit(len(steps), len(self.axes) + n, 1) for n, (_, steps) in enumerate(use.loops)]
-        variables = (*self.axes, *dict(use.loops))
+        serial = [ir.Digit(len(steps), len(self.axes) + n, 1) for n, (_, steps) in enumerate(access.loops)]
+        variables = (*self.axes, *dict(access.loops))
 
         def locate(point: list[int]) -> list[int] | None:
-            return [int(evaluate(index, dict(zip(variables, point, strict=True)))) for index in use.indices]
+            return [int(evaluate(index, dict(zip(variables, point, strict=True)))) for index in access.indices]
 
-        return _carried(layout.threads, (*serial, *layout.registers), len(variables), locate, use.buffer.shape)
+        return _carried(layout.threads, (*serial, *layout.registers), len(variables), locate, access.buffer.shape)
 
-    def loop_layout(self, use: Use, layout: ir.Layout) -> ir.Layout | None:
+    def loop_layout(self, access: FragmentAccess, layout: ir.Layout) -> ir.Layout | None:
         """The layout that runs each iteration where its element is, if they pair off one to one."""
-        if self.is_plain(use):
+        if self.is_plain(access):
             return layout
-        if use.loops or math.prod(self.shape) != use.buffer.size:
+        if access.loops or math.prod(self.shape) != access.buffer.size:
             return None
-        points = np.indices(self.shape).reshape(len(self.shape), use.buffer.size)
-        elements = self.elements(use, points)[..., 0]
+        points = np.indices(self.shape).reshape(len(self.shape), access.buffer.size)
+        elements = self.elements(access, points)[..., 0]
 
         def locate(element: list[int]) -> list[int] | None:
             (matches,) = np.nonzero((elements == np.array(element, np.int64)[:, None]).all(axis=0))
@@ -81,16 +83,16 @@ class Domain:
 
         return _carried(layout.threads, layout.registers, len(layout.shape), locate, self.shape)
 
-    def stays_in_thread(self, use: Use, layout: ir.Layout, held: ir.Layout) -> bool:
+    def stays_in_thread(self, access: FragmentAccess, layout: ir.Layout, held: ir.Layout) -> bool:
         """Whether each thread holds what it uses, in the same slot as the others, and a write reaches every replica."""
-        if layout == held and self.is_plain(use):
+        if layout == held and self.is_plain(access):
             return True
         if (
-            layout.thread_count * layout.register_count * math.prod(len(steps) for _, steps in use.loops)
+            layout.thread_count * layout.register_count * math.prod(len(steps) for _, steps in access.loops)
             > LARGEST_TABLE
         ):
             return False
-        elements = self.elements(use, layout.table)
+        elements = self.elements(access, layout.table)
         is_real = np.all(layout.table < np.array(self.shape, np.int64).reshape(-1, 1, 1), axis=0)[..., None]
         bounds = np.array(held.shape, np.int64).reshape(-1, 1, 1, 1)
         is_real = is_real & np.all((elements >= 0) & (elements < bounds), axis=0)
@@ -104,15 +106,15 @@ class Domain:
                     return False
             rest = rest // digit.extent
         for digit in held.registers:
-            slot = elements[digit.axis] // digit.stride % digit.extent
-            if np.any(is_real & (slot != slot[:1])):
+            register = elements[digit.axis] // digit.stride % digit.extent
+            if np.any(is_real & (register != register[:1])):
                 return False
-        if not use.writes or held.replicas == 1:
+        if not access.writes or held.replicas == 1:
             return True
         flat = np.zeros(is_real.shape, np.int64)
         for coordinates, extent in zip(elements, held.shape, strict=True):
             flat = flat * extent + coordinates
-        if use.is_guarded:  # only one of an element's iterations may store, and so only in some of the replicas
+        if access.is_guarded:  # only one of an element's iterations may store, and so only in some of the replicas
             iterations = np.ravel_multi_index(tuple(layout.table), self.shape, mode="clip")[..., None]
             pairs = flat * math.prod(self.shape) + iterations
             if len(np.unique(pairs[is_real])) > len(np.unique(flat[is_real])):
@@ -127,22 +129,22 @@ def domains_of(op: ir.Op, facts: Facts) -> list[Domain]:
     branches = (inner for inner in ir.ops_in((op,)) if isinstance(inner, ir.If | ir.For | ir.While))
     guarded = {access.view for inner in branches for access in inner.accesses() if access.writes}
 
-    def site(axes: tuple[ir.Var, ...], shape: tuple[int, ...], views: list[tuple[ir.View, bool]]) -> Domain:
-        loops, bounded, uses = counted_loops(op, facts), facts.within(axes, shape), []
+    def domain(axes: tuple[ir.Var, ...], shape: tuple[int, ...], views: list[tuple[ir.View, bool]]) -> Domain:
+        loops, bounded, accesses = counted_loops(op, facts), facts.within(axes, shape), []
         for view, writes in dict.fromkeys(views):
             if view.buffer.scope is ir.Scope.FRAGMENT:
                 indices = tuple(map(bounded.simplify, facts.expand(view.indices)))
                 used = tuple((var, loops[var]) for var in dict.fromkeys(ir.find(indices, ir.Var)) if var in loops)
-                uses.append(Use(view.buffer, indices, writes, used, writes and view in guarded))
-        return Domain(op, axes, shape, list(dict.fromkeys(uses)))
+                accesses.append(FragmentAccess(view.buffer, indices, writes, used, writes and view in guarded))
+        return Domain(op, axes, shape, list(dict.fromkeys(accesses)))
 
     if isinstance(op, ir.Parallel):
-        return [site(op.axes, op.shape, [(access.view, access.writes) for access in op.accesses()])]
+        return [domain(op.axes, op.shape, [(access.view, access.writes) for access in op.accesses()])]
     if not isinstance(op, ir.Reduce | ir.Scan):
         return []
     reads, writes = [(view, False) for view in op.srcs], [(view, True) for view in op.dsts]
     groups = [reads, writes] if isinstance(op, ir.Reduce) else [reads + writes]
-    return [site(ir.AXES[: len(views[0][0].shape)], views[0][0].shape, views) for views in groups]
+    return [domain(ir.AXES[: len(views[0][0].shape)], views[0][0].shape, views) for views in groups]
 
 
 def prime_digits(digit: ir.Digit) -> Iterator[ir.Digit]:
@@ -158,7 +160,7 @@ def prime_digits(digit: ir.Digit) -> Iterator[ir.Digit]:
 
 def _carried(
     threads: tuple[ir.Digit, ...],
-    slots: tuple[ir.Digit, ...],
+    registers: tuple[ir.Digit, ...],
     rank: int,
     locate: Callable[[list[int]], list[int] | None],
     shape: tuple[int, ...],
@@ -167,7 +169,7 @@ def _carried(
     if locate([0] * rank) != [0] * len(shape):
         return None
     groups: list[list[ir.Digit]] = []
-    for digits in (threads, slots):
+    for digits in (threads, registers):
         groups.append([])
         for digit in (prime for whole in digits for prime in prime_digits(whole)):
             step = locate([digit.stride if axis == digit.axis else 0 for axis in range(rank)])

@@ -22,21 +22,23 @@ def give_fragments_owners(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     if not ir.find(kernel.body, ir.Role):
         return kernel
     users = users_of(kernel)
-    disputed = {tile: teams for tile, teams in users.items() if tile.scope is ir.Scope.FRAGMENT and len(teams) > 1}
+    disputed = {tile: groups for tile, groups in users.items() if tile.scope is ir.Scope.FRAGMENT and len(groups) > 1}
     common = [
-        tile for tile, teams in disputed.items() if any(overlap(*two) for two in itertools.combinations(teams, 2))
+        tile for tile, groups in disputed.items() if any(overlap(*two) for two in itertools.combinations(groups, 2))
     ]
-    copies = {tile: {team: tile.replace() for team in teams} for tile, teams in disputed.items() if tile not in common}
-    _check_each_team_writes(kernel, set(copies))
+    copies = {
+        tile: {group: tile.replace() for group in groups} for tile, groups in disputed.items() if tile not in common
+    }
+    _check_each_group_writes(kernel, set(copies))
 
-    def visit(block: ir.Block, team: ThreadGroup) -> list[ir.Op]:
+    def visit(block: ir.Block, group: ThreadGroup) -> list[ir.Op]:
         ops: list[ir.Op] = []
         for op in block:
             if isinstance(op, ir.Alloc) and op.buffer in copies:
                 ops += [op.replace(buffer=copy) for copy in copies[op.buffer].values()]
                 continue
-            own = group_of(op, team) if isinstance(op, ir.Role) else team
-            mine = {tile: by_team[own] for tile, by_team in copies.items() if own in by_team}
+            own = group_of(op, group) if isinstance(op, ir.Role) else group
+            mine = {tile: by_group[own] for tile, by_group in copies.items() if own in by_group}
             ops.append(ir.substitute(op.map_blocks(lambda inner, own=own: visit(inner, own)), mine))
         return ops
 
@@ -46,17 +48,17 @@ def give_fragments_owners(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     return kernel.with_body(move_to_shared(tuple(visit(kernel.body, range(kernel.compute_threads))), common), remarks)
 
 
-def _check_each_team_writes(kernel: ir.Kernel, fragments: set[ir.Buffer]) -> None:
-    uses = [
-        (op, team, access)
-        for op, team in ops_with_groups(kernel.body, range(kernel.compute_threads))
+def _check_each_group_writes(kernel: ir.Kernel, fragments: set[ir.Buffer]) -> None:
+    accesses = [
+        (op, group, access)
+        for op, group in ops_with_groups(kernel.body, range(kernel.compute_threads))
         for access in op.own_accesses()
     ]
-    written = {(access.buffer, team) for _, team, access in uses if access.writes}
-    for op, team, access in uses:
-        if access.buffer in fragments and (access.buffer, team) not in written:
+    written = {(access.buffer, group) for _, group, access in accesses if access.writes}
+    for op, group, access in accesses:
+        if access.buffer in fragments and (access.buffer, group) not in written:
             raise CompileError(
-                f"threads {team[0]} to {team[-1]} read the fragment `{access.buffer.name}`, but only others write it",
+                f"threads {group[0]} to {group[-1]} read the fragment `{access.buffer.name}`, but only others write it",
                 op.location,
                 hint="a fragment lives in the registers of the threads that use it; pass it on through shared memory",
             )

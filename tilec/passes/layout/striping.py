@@ -12,34 +12,36 @@ FEWEST_NEIGHBOURS = 8  # threads along the contiguous axis, so that they use who
 
 
 def striped(
-    shape: Sequence[int], threads: int, run: int = 1, inner: int | None = None, keep_run: bool = False
+    shape: Sequence[int], threads: int, vector: int = 1, inner: int | None = None, keep_vector: bool = False
 ) -> ir.Layout:
-    """Each thread takes up to `run` neighbours along axis `inner` (the last). Threads left over hold replicas.
+    """Each thread takes up to `vector` neighbours along axis `inner` (the last). Threads left over hold replicas.
 
     For 6x200, 128 threads and runs of 4: 64 threads cover a row with 14 to spare, and each holds 3 runs, 2 rows apart.
-    A small tile gets shorter runs, so that more threads have work, unless `keep_run`.
+    A small tile gets shorter runs, so that more threads have work, unless `keep_vector`.
     """
     if not shape:
         return ir.Layout.of((), [ir.Digit(threads)])
     inner = len(shape) - 1 if inner is None else inner
-    run = math.gcd(run, shape[inner])
-    while run > 1 and not keep_run and math.prod(shape) < threads * run // 2 + 1:
-        run //= 2
+    vector = math.gcd(vector, shape[inner])
+    while vector > 1 and not keep_vector and math.prod(shape) < threads * vector // 2 + 1:
+        vector //= 2
     order = [inner, *(axis for axis in reversed(range(len(shape))) if axis != inner)]
-    extents = [shape[inner] // run, *(shape[axis] for axis in order[1:])]
+    extents = [shape[inner] // vector, *(shape[axis] for axis in order[1:])]
 
-    def slots(split: tuple[int, ...]) -> list[int]:
+    def registers(split: tuple[int, ...]) -> list[int]:
         return [-(-extent // count) for extent, count in zip(extents, split, strict=True)]
 
     def cost(split: tuple[int, ...]) -> tuple[int, ...]:
-        return split[0] < min(FEWEST_NEIGHBOURS, extents[0]), math.prod(slots(split)), *(-count for count in split)
+        return split[0] < min(FEWEST_NEIGHBOURS, extents[0]), math.prod(registers(split)), *(-count for count in split)
 
     split = min(_splits(extents, threads), key=cost)
-    units = [run, *[1] * len(order[1:])]
+    units = [vector, *[1] * len(order[1:])]
     thread_digits = [ir.Digit(count, axis, unit) for count, axis, unit in zip(split, order, units, strict=True)]
-    slot_digits = [ir.Digit(n, d.axis, d.extent * d.stride) for n, d in zip(slots(split), thread_digits, strict=True)]
+    register_digits = [
+        ir.Digit(n, d.axis, d.extent * d.stride) for n, d in zip(registers(split), thread_digits, strict=True)
+    ]
     return ir.Layout.of(
-        shape, [*thread_digits, ir.Digit(threads // math.prod(split))], [ir.Digit(run, inner, 1), *slot_digits]
+        shape, [*thread_digits, ir.Digit(threads // math.prod(split))], [ir.Digit(vector, inner, 1), *register_digits]
     )
 
 

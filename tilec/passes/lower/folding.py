@@ -49,8 +49,8 @@ class Folder:
 
     def identities(self, name: str, count: int) -> Tiles:
         tiles = self.alloc(name, (count,))
-        with self.build.unrolled(count) as slot:
-            self.put(tiles, slot, self.identity)
+        with self.build.unrolled(count) as register:
+            self.put(tiles, register, self.identity)
         return tiles
 
     def read(self, views: Sequence[ir.View], at: tuple[ir.Var, ...]) -> Value:

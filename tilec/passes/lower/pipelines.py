@@ -97,7 +97,7 @@ def _fetch_by_tma(context: Context, op: ir.Fetch) -> None:
 def fetch_by_threads(context: Context, op: ir.Fetch) -> None:
     build, size = context.build, op.src.dtype.size
     width = fetch_width(op.src, op.dst, context.facts)
-    layout = striped(op.src.shape, context.team, width, keep_run=True)
+    layout = striped(op.src.shape, context.team, width, keep_vector=True)
     names = ["i", "j", *(f"i{axis}" for axis in range(2, len(ir.AXES)))][: len(layout.shape)]
     with build.when(layout.is_first_replica(ir.THREAD)), each_run(context, layout, names, width, None) as (start, slot):
         source = op.src[tuple(start)]

@@ -32,8 +32,8 @@ def _lowered(op: ir.Reduce) -> list[ir.Op]:
 
     partial = fold.identities(f"{name}_partial", result.register_count)
     with build.parallel(layout.shape, layout=layout, in_every_replica=True) as at:
-        slot = _result_slot(layout, op.axes)
-        fold.put(partial, slot, fold.combine(fold.get(partial, slot), fold.read(op.srcs, at)))
+        register = _result_register(layout, op.axes)
+        fold.put(partial, register, fold.combine(fold.get(partial, register), fold.read(op.srcs, at)))
 
     digits = thread_digits(layout)
     reduced = [digit for digit in digits if digit.digit.axis in op.axes]
@@ -46,7 +46,7 @@ def _lowered(op: ir.Reduce) -> list[ir.Op]:
     return list(build.finish())
 
 
-def _result_slot(layout: ir.Layout, axes: tuple[int, ...]) -> ir.Expr:
+def _result_register(layout: ir.Layout, axes: tuple[int, ...]) -> ir.Expr:
     values = ir.digit_values(ir.REGISTER, [digit.extent for digit in layout.registers])
     kept = [
         (value, digit.extent) for value, digit in zip(values, layout.registers, strict=True) if digit.axis not in axes
@@ -58,13 +58,13 @@ def _across_lanes(fold: Folder, partial: Tiles, masks: list[int]) -> None:
     build = fold.build
     for _, group in itertools.groupby(enumerate(masks), lambda item: item[1] >> item[0]):
         adjacent = [mask for _, mask in group]
-        with build.unrolled(len(adjacent), "step") as step, build.unrolled(partial[0].size) as slot:
-            mask, own = ir.const(adjacent[0]) << step, fold.get(partial, slot)
+        with build.unrolled(len(adjacent), "step") as step, build.unrolled(partial[0].size) as register:
+            mask, own = ir.const(adjacent[0]) << step, fold.get(partial, register)
             other = fold.from_lane(own, mask)
             if not fold.combiner.name:  # both lanes combine in one order, and so agree on ties
                 is_lower = ir.call("eq", ir.THREAD & mask, 0)
                 own, other = fold.choose(is_lower, own, other), fold.choose(is_lower, other, own)
-            fold.put(partial, slot, fold.combine(own, other))
+            fold.put(partial, register, fold.combine(own, other))
 
 
 def _through_shared(

@@ -65,44 +65,46 @@ class _Scanner:
     def in_order(self, position: ir.Expr, extent: int) -> ir.Expr:
         return extent - 1 - position if self.reverse else position
 
-    def exclusive(self, values: Tiles, slots: list[ir.Digit], levels: list[Level]) -> Tiles:
-        """For each of the values, which `slots` index, the fold of all that precede it along `levels`."""
+    def exclusive(self, values: Tiles, registers: list[ir.Digit], levels: list[Level]) -> Tiles:
+        """For each of the values, which `registers` index, the fold of all that precede it along `levels`."""
         fold, count = self.fold, values[0].size
         before = fold.identities(f"{self.name}_before", count)
         if not levels:
             return before
         level, below, run = levels[0], 1, 1
         if isinstance(level, ir.Digit):
-            below, run = math.prod(digit.extent for digit in slots[: slots.index(level)]), level.extent
-            slots = [digit for digit in slots if digit != level]
+            below, run = math.prod(digit.extent for digit in registers[: registers.index(level)]), level.extent
+            registers = [digit for digit in registers if digit != level]
         totals = fold.identities(f"{self.name}_totals", count // run)
         if isinstance(level, ir.Digit):
             with fold.build.unrolled(count // run) as total, fold.build.unrolled(run, "j") as position:
-                slot = (total // below * run + self.in_order(position, run)) * below + total % below
-                fold.put(before, slot, fold.get(totals, total))
-                fold.put(totals, total, self.join(fold.get(totals, total), fold.get(values, slot)))
+                register = (total // below * run + self.in_order(position, run)) * below + total % below
+                fold.put(before, register, fold.get(totals, total))
+                fold.put(totals, total, self.join(fold.get(totals, total), fold.get(values, register)))
         elif level[0].in_warp:
             self.across_lanes(values, before, totals, level)
         else:
             self.through_shared(values, before, totals, level)
         if levels[1:]:
-            earlier = self.exclusive(totals, slots, levels[1:])
-            with fold.build.unrolled(count) as slot:
-                total = slot // (below * run) * below + slot % below
-                fold.put(before, slot, self.join(fold.get(earlier, total), fold.get(before, slot)))
+            earlier = self.exclusive(totals, registers, levels[1:])
+            with fold.build.unrolled(count) as register:
+                total = register // (below * run) * below + register % below
+                fold.put(before, register, self.join(fold.get(earlier, total), fold.get(before, register)))
         return before
 
     def across_lanes(self, values: Tiles, before: Tiles, totals: Tiles, level: list[ThreadDigit]) -> None:
         fold = self.fold
-        with fold.build.unrolled(values[0].size) as slot:
-            fold.put(totals, slot, fold.get(values, slot))
+        with fold.build.unrolled(values[0].size) as register:
+            fold.put(totals, register, fold.get(values, register))
             for digit in level:
-                own = fold.hold(fold.get(totals, slot))
+                own = fold.hold(fold.get(totals, register))
                 other = fold.from_lane(own, digit.weight)
                 is_later = fold.build.let(ir.call("eq", digit.value, int(not self.reverse)))
-                prefix = fold.hold(fold.get(before, slot))
-                fold.put(before, slot, fold.choose(is_later, self.join(other, prefix), prefix))
-                fold.put(totals, slot, self.join(fold.choose(is_later, other, own), fold.choose(is_later, own, other)))
+                prefix = fold.hold(fold.get(before, register))
+                fold.put(before, register, fold.choose(is_later, self.join(other, prefix), prefix))
+                fold.put(
+                    totals, register, self.join(fold.choose(is_later, other, own), fold.choose(is_later, own, other))
+                )
 
     def through_shared(self, values: Tiles, before: Tiles, totals: Tiles, level: list[ThreadDigit]) -> None:
         fold, build, count = self.fold, self.fold.build, values[0].size
@@ -113,13 +115,13 @@ class _Scanner:
         (row, rows), (own, parts) = _number(others), _number(level)
         own = build.let(own, "own")
         scratch = fold.alloc(f"{self.name}_parts", (count, rows, parts), ir.Scope.SHARED)
-        with build.when(ir.all_of(ir.call("eq", digit.value, 0) for digit in alike)), build.unrolled(count) as slot:
-            fold.put(scratch, (slot, row, own), fold.get(values, slot))
-        with build.unrolled(count) as slot, build.loop(parts, "part", unroll=parts <= LONGEST_UNROLLED) as position:
+        with build.when(ir.all_of(ir.call("eq", digit.value, 0) for digit in alike)), build.unrolled(count) as register:
+            fold.put(scratch, (register, row, own), fold.get(values, register))
+        with build.unrolled(count) as register, build.loop(parts, "part", unroll=parts <= LONGEST_UNROLLED) as position:
             part = self.in_order(position, parts)
             with build.when(ir.call("eq", part, own)):
-                fold.put(before, slot, fold.get(totals, slot))
-            fold.put(totals, slot, self.join(fold.get(totals, slot), fold.get(scratch, (slot, row, part))))
+                fold.put(before, register, fold.get(totals, register))
+            fold.put(totals, register, self.join(fold.get(totals, register), fold.get(scratch, (register, row, part))))
 
 
 def _number(digits: list[ThreadDigit]) -> tuple[ir.Expr, int]:
