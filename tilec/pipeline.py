@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tilec import ir
 from tilec.canonicalize.aliased_copies import stage_overlapping_copies
+from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.bounds import check_bounds
 from tilec.canonicalize.convergence import check_convergence
 from tilec.canonicalize.limits import check_limits
@@ -40,12 +41,16 @@ from tilec.passes.sync.allocation import SharedMemoryError, allocate_shared_memo
 from tilec.passes.sync.barriers import insert_barriers
 from tilec.targets.target import Target
 
-PASSES: list[Callable[[ir.Kernel, Target], ir.Kernel]] = [
+Stages = dict[str, ir.Kernel]  # a kernel after each step, by the step's name
+
+CANONICAL: list[Callable[[ir.Kernel, Assumptions], ir.Kernel]] = [
     simplify,
     check_convergence,
     check_bounds,
     specialise,
     stage_overlapping_copies,
+]
+PASSES: list[Callable[[ir.Kernel, Target], ir.Kernel]] = [
     # Where each tile lives, and which instruction moves or multiplies it.
     give_fragments_owners,
     place_fragments,
@@ -78,16 +83,31 @@ PASSES: list[Callable[[ir.Kernel, Target], ir.Kernel]] = [
     allow_dependent_launch,
     lower_to_threads,
 ]
-PASS_NAMES = [step.__name__ for step in PASSES]
+PASS_NAMES = [step.__name__ for step in (*CANONICAL, *PASSES)]
 
 
-def run_passes(kernel: ir.Kernel, target: Target) -> dict[str, ir.Kernel]:
-    """The kernel after each pass. If shared memory runs out, start again with less of what is only there for speed."""
+def run_pipeline(program: ir.Program, assumptions: Assumptions, target: Target) -> list[Stages]:
+    """The stages of each of the program's kernels."""
+    canonical = [canonicalize(kernel, assumptions) for kernel in program.kernels]
+    return [stages | run_passes(stages[CANONICAL[-1].__name__], target) for stages in canonical]
+
+
+def canonicalize(kernel: ir.Kernel, assumptions: Assumptions) -> Stages:
+    """These steps know what the call promises, and nothing of the hardware."""
     check_limits(kernel)
+    stages: Stages = {}
+    kernel = kernel.replace(compute_threads=kernel.block_dim)
+    for step in CANONICAL:
+        kernel = stages[step.__name__] = step(kernel, assumptions)
+    return stages
+
+
+def run_passes(kernel: ir.Kernel, target: Target) -> Stages:
+    """The kernel after each pass. If shared memory runs out, start again with less of what is only there for speed."""
     remarks: tuple[ir.Remark, ...] = ()
     while True:
-        stages: dict[str, ir.Kernel] = {}
-        current = kernel.replace(compute_threads=kernel.block_dim, remarks=remarks)
+        stages: Stages = {}
+        current = kernel.with_body(kernel.body, remarks)
         try:
             for step in PASSES:
                 current = stages[step.__name__] = step(current, target)

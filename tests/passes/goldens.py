@@ -5,7 +5,7 @@ import textwrap
 from tilec import ir
 from tilec.targets.target import Target
 
-HOPPER, AMPERE = (Target(arch, specialised=True) for arch in ("sm_90a", "sm_80"))
+HOPPER, AMPERE = (Target(arch) for arch in ("sm_90a", "sm_80"))
 BLOCK = ir.Var("block")
 _groups = iter(range(1, 1 << 30))
 

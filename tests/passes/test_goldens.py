@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 from tilec import ir
+from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.masks import skip_idle_masks
 from tilec.canonicalize.simplify import simplify
 from tilec.ir import THREAD, Scope, f32
@@ -15,7 +16,7 @@ from tilec.passes.sync.barriers import insert_barriers
 from tilec.pipeline import run_passes
 from tilec.targets.target import Target
 
-TARGET = Target("sm_90a", specialised=True)
+TARGET = Target("sm_90a")
 X, Y = (ir.global_buffer(name, f32, (64, 64), (64, 1)) for name in "xy")
 BLOCK = ir.Var("block")
 
@@ -34,7 +35,7 @@ def test_a_load_is_not_folded_past_a_store():
     early, late = build.let(X[0, 0].load()), build.let(X[0, (THREAD * 4 + 3) // 4].load())
     build.store(X[0, 0], late)
     build.store(X[0, 1], early)
-    golden(simplify(kernel_of(build), TARGET), """
+    golden(simplify(kernel_of(build), Assumptions(sizes_fit=True)), """
         let %0 = x[0, 0]?
         x[0, 0]? = x[0, thread]?
         x[0, 1]? = %0
@@ -106,7 +107,7 @@ def test_an_overflow_names_the_tiles_at_the_peak():
     with pytest.raises(
         SharedMemoryError, match=r"(?s)needs 32,768 bytes.*budget is 20,000.*`t0` \(16,384 bytes\), `t1`"
     ):
-        run_passes(chain_of_tiles(3), Target("sm_80", specialised=True, budget=20_000))
+        run_passes(chain_of_tiles(3), Target("sm_80", budget=20_000))
 
 
 @pytest.mark.parametrize(("transposed", "columns"), [(True, 65), (False, 64)])

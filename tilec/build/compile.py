@@ -11,12 +11,13 @@ from typing import Any
 from tilec import ir
 from tilec.build.explain import explain
 from tilec.build.symbols import Symbols
+from tilec.canonicalize.assumptions import FALLBACK, Assumptions
 from tilec.codegen import emit
 from tilec.codegen.checks import with_checked_indices
 from tilec.codegen.names import identifier
 from tilec.diagnostics import CompileError, Location
 from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared_tiles
-from tilec.pipeline import PASS_NAMES, run_passes
+from tilec.pipeline import PASS_NAMES, run_pipeline
 from tilec.runtime.parameters import MAX_PARAMETER_BYTES, parameter_bytes
 from tilec.targets.target import Target
 
@@ -42,13 +43,16 @@ def plan_variants(
 ) -> Iterator[PlannedVariant]:
     """The variant for the usual arguments, and then, if that assumes anything, the one for any."""
     ir.verify(program)
+    target = Target(arch, max_shared_bytes)
     if isinstance(program, ir.Conditional):
         with contextlib.suppress(SharedMemoryError):  # it is only a quicker way
-            yield _plan(Symbols(program), _target(program, arch, True, max_shared_bytes), sanitized, explained)
+            symbols = Symbols(program)
+            yield _plan(symbols, Assumptions.specialised(symbols.program), target, sanitized, explained)
         program = program.otherwise
         ir.verify(program)
-    for specialised in (True, False):
-        variant = _plan(Symbols(program), _target(program, arch, specialised, max_shared_bytes), sanitized, explained)
+    symbols = Symbols(program)
+    for assumptions in (Assumptions.specialised(symbols.program), FALLBACK):
+        variant = _plan(symbols, assumptions, target, sanitized, explained)
         yield variant
         if not variant.entry["requires"]:
             return
@@ -59,25 +63,19 @@ def show(program: ir.Program, arch: str, after: str | None = None) -> str:
     ir.verify(program)
     if after is not None:
         assert after in PASS_NAMES
-        target = _target(program, arch, True, None)
-        program = program.replace(kernels=tuple(run_passes(kernel, target)[after] for kernel in program.kernels))
+        compiled = run_pipeline(program, Assumptions.specialised(program), Target(arch))
+        program = program.replace(kernels=tuple(stages[after] for stages in compiled))
     return str(program)
 
 
-def _target(program: ir.Program, arch: str, specialised: bool, budget: int | None) -> Target:
-    # Memory at a computed address may be part of any array, so nothing can be assumed beside it.
-    specialised &= not any(buffer.absolute for buffer in ir.find(program.kernels, ir.Buffer))
-    dense = {param.buffer.name for param in program.params if isinstance(param, ir.ArrayParam) and param.dense}
-    return Target(arch, specialised, frozenset(dense), budget)
-
-
-def _plan(symbols: Symbols, target: Target, sanitized: bool = False, explained: bool = False) -> PlannedVariant:
+def _plan(
+    symbols: Symbols, assumptions: Assumptions, target: Target, sanitized: bool, explained: bool
+) -> PlannedVariant:
     program, launches, sources = symbols.program, [], []
     requires = [symbols.expression(program.only_if)] if isinstance(program, ir.Conditional) else []
     files: dict[str, str] = {}
-    for number, original in enumerate(program.kernels):
-        stages = run_passes(original, target)
-        kernel = stages[PASS_NAMES[-1]]
+    for number, stages in enumerate(run_pipeline(program, assumptions, target)):
+        original, kernel = program.kernels[number], stages[PASS_NAMES[-1]]
         kernel = with_checked_indices(kernel) if sanitized else kernel
         needs = [symbols.expression(condition) for condition in dict.fromkeys(kernel.requires)]
         requires += [need for need in needs if need is not True and need not in requires]

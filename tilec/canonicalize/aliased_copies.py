@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from tilec import ir
-from tilec.targets.target import Target
+from tilec.canonicalize.assumptions import Assumptions
 
 MOST_PER_THREAD = 128  # elements that wait in registers
 
 
-def stage_overlapping_copies(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+def stage_overlapping_copies(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     """A copy between alias groups is left alone.
 
     copy x[_0]:64 -> y[_0]:64       =>      copy x[_0]:64 -> staged

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from tilec import ir
 from tilec.analysis.overruns import overruns
+from tilec.canonicalize.assumptions import Assumptions
 from tilec.diagnostics import CompileError
-from tilec.targets.target import Target
 
 
-def check_bounds(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+def check_bounds(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     """With `s` of 64 elements, `s[i + 1]` in a loop of 64 is an error, unless a guard may spare the last pass."""
     for visit, axis, lowest, highest, is_certain in overruns(
         kernel, (ir.Scope.SHARED, ir.Scope.FRAGMENT, ir.Scope.LOCAL)

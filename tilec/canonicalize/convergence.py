@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tilec import ir
 from tilec.analysis.uniformity import Uniformity
-from tilec.targets.target import Target
+from tilec.canonicalize.assumptions import Assumptions
 
 
-def check_convergence(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+def check_convergence(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     for vote in ir.find(tuple(ir.find(kernel.body, ir.Role)), ir.Intrinsic):
         if vote.effects.convergence >= ir.Convergence.BLOCK:
             message = "the whole block must reach this vote, but only one team does"

@@ -3,8 +3,8 @@
 C++ and `Facts` both take a plain sum or product of signed words to fit. Each of the user's meets one of four fates:
 
     bx * 128 + i,   bx < 32             It is proved to fit, and stays plain.
-    x[row * 128 + i],   row < dim0      The usual variant requires `(dim0 - 1) * 128 + 127 < 2**31`, and it stays plain.
-    m * n,   of `Kernel.sizes`          So does this. In the general variant it is computed in int64.
+    x[row * 128 + i],   row < dim0      The launcher checks `(dim0 - 1) * 128 + 127 < 2**31`, and it stays plain.
+    m * n,   of `Kernel.sizes`          So does this. Unless sizes are assumed to fit, it is computed in int64.
     seed * 31 + x[i]                    Anything else goes under `wrap`, of whose value nothing is known.
 
 An index keeps its small steps outside, as `wrap(start * 3) + i`, so that it is still a box for vectors and TMA. If
@@ -21,7 +21,6 @@ from tilec import ir
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.reach import Reaches
-from tilec.targets.target import Target
 
 ORDERINGS = ("lt", "le", "gt", "ge")
 DIVISIONS = ("floordiv", "floormod", "div", "rem")
@@ -29,12 +28,12 @@ DIVISIONS = ("floordiv", "floormod", "div", "rem")
 WIDENABLE = (*ORDERINGS, *DIVISIONS, "eq", "ne", "min", "max", "abs", "shr", "bitand", "select", "cast")
 
 
-def settle_overflow(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    if target.specialised:
+def settle_overflow(kernel: ir.Kernel, sizes_fit: bool) -> ir.Kernel:
+    if sizes_fit:
         kernel = kernel.replace(requires=(*kernel.requires, *(factor >= 0 for factor in _grid_factors(kernel))))
     else:
         kernel = kernel.with_body(ir.substitute(kernel.body, _with_exact_sizes(kernel.body)))
-    settler = _Settler(kernel, target.specialised)
+    settler = _Settler(kernel, sizes_fit)
     body = settler.block(kernel.body)
     return kernel.replace(body=body, requires=(*kernel.requires, *settler.reaches.conditions()))
 
@@ -45,9 +44,7 @@ class _Settler:
         self.facts = Facts()  # of what has been settled so far
         self.facts.learn_launch(kernel)
         self.reaches = Reaches(kernel, self.facts)
-        self.written: dict[
-            ir.Var, ir.Expr
-        ] = {}  # the integers whose definitions read no memory, as the user wrote them
+        self.written: dict[ir.Var, ir.Expr] = {}  # the integers that read no memory, as the user defined them
         self.wide: dict[ir.Var, ir.Var] = {}  # those that are now int64
 
     def block(self, block: ir.Block) -> ir.Block:

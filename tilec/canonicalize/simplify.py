@@ -8,13 +8,13 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis.ranges import Facts
+from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.overflow import settle_overflow
-from tilec.targets.target import Target
 
 LARGEST_FOLDED = 40  # nodes in an expression that is folded into its use
 
 
-def simplify(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+def simplify(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     """Fold temporaries into their uses, settle what may overflow, simplify indices, and drop what has no effect.
 
     let %0 = x[(i * 4 + 0) // 4]
@@ -22,7 +22,7 @@ def simplify(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     y[i] = %0 * 2.0
     """
     body = ir.rewrite_ops(kernel.body, lambda op: list(op.body) if isinstance(op, ir.WithAdjoint) else op)
-    kernel = settle_overflow(kernel.with_body(fold_temporaries(remove_dead_code(body))), target)
+    kernel = settle_overflow(kernel.with_body(fold_temporaries(remove_dead_code(body))), assumptions.sizes_fit)
     facts = Facts(kernel)
     simpler_view = functools.cache(facts.simplify_view)
     fast_math = kernel.annotations.get("fast_math", False)

@@ -8,10 +8,12 @@ import math
 from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES
 from tilec.analysis.ranges import Facts
-from tilec.targets.target import Target
+from tilec.canonicalize.assumptions import FALLBACK, ArrayAssumptions, Assumptions
+
+FOR_ANY = "this is the fallback, for arguments that meet no other variant's `requires`: no vectors, cp.async or TMA"
 
 
-def specialise(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+def specialise(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     """Give arrays unit inner strides, 32-bit offsets and aligned rows, and take written ones to overlap no other.
 
     param x: float32[m, n] strides [s0, s1]    =>    param x: float32[m, n] strides [s0, 1], aligned to 16
@@ -19,15 +21,15 @@ def specialise(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """
     accesses = [access for access in ir.accesses_in(kernel.body) if access.buffer.scope is ir.Scope.GLOBAL]
     arrays = list(dict.fromkeys(access.buffer for access in accesses))
-    if not target.specialised:
+    if assumptions == FALLBACK:
         wide = {
             array: array.replace(strides=tuple(ir.cast(stride, ir.i64) for stride in array.strides)) for array in arrays
         }
-        return kernel.with_body(ir.substitute(kernel.body, wide))
+        return kernel.with_body(ir.substitute(kernel.body, wide), [ir.Remark(None, FOR_ANY)])
 
     runs = _longest_runs(kernel)
     requires: list[ir.Expr] = []
-    usual = {array: _usual_array(array, array.name in target.dense, runs.get(array, 1), requires) for array in arrays}
+    usual = {array: _usual_array(array, assumptions.of(array.name), runs.get(array, 1), requires) for array in arrays}
     usual = {array: assumed.replace(alias_group=group) for group, (array, assumed) in enumerate(usual.items(), 1)}
     written = {access.buffer for access in accesses if access.writes}
     pairs = [pair for pair in itertools.combinations(arrays, 2) if written.intersection(pair)]
@@ -35,10 +37,10 @@ def specialise(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     return kernel.replace(body=ir.substitute(kernel.body, usual), requires=(*kernel.requires, *requires))
 
 
-def _usual_array(array: ir.Buffer, dense: bool, run: int, requires: list[ir.Expr]) -> ir.Buffer:
+def _usual_array(array: ir.Buffer, assumed: ArrayAssumptions, run: int, requires: list[ir.Expr]) -> ir.Buffer:
     strides = list(array.strides)
     for axis, usual in enumerate(ir.dense_strides(array.shape)):
-        if isinstance(strides[axis], ir.Var) and (dense or axis == len(strides) - 1):
+        if isinstance(strides[axis], ir.Var) and (assumed.dense or axis == len(strides) - 1):
             requires.append(ir.call("eq", strides[axis], usual))
             strides[axis] = usual
 

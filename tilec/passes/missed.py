@@ -12,13 +12,10 @@ from tilec.analysis.ranges import Facts
 from tilec.passes.mma.epilogue import warp_width
 from tilec.targets.target import Target
 
-GENERAL = "this variant is for arguments that meet no other's `requires`, so it has no vector access, cp.async or TMA"
-
 
 def missed_fast_paths(stages: Mapping[str, ir.Kernel], target: Target) -> Iterator[ir.Remark]:
     """`stages` holds the kernel after each pass."""
-    if not target.specialised:
-        yield ir.Remark(None, GENERAL)
+    if not any(buffer.alias_group for buffer in ir.find(stages["specialise"].body, ir.Buffer)):
         return
     loading, storing = stages["multi_buffer_loads"], stages["stage_stores"]
     yield from _unpipelined(loading.body, None, Facts(loading), target)

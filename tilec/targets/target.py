@@ -21,8 +21,6 @@ def launch_registers(threads: int, blocks: int) -> int:
 @dataclass(frozen=True)
 class Target:
     arch: str
-    specialised: bool  # the variant may assume things of its arguments, which the launcher then checks
-    dense: frozenset[str] = frozenset()  # the names of the arrays that usually have no gaps
     budget: int | None = None  # of shared memory, where less than the architecture's
 
     # What can be given up when shared memory runs out.
