@@ -13,8 +13,8 @@ from click.testing import CliRunner
 from tilec.build.written_backward import check_written_backward
 from tilec.cli import main
 from tilec.diagnostics import CompileError, TilecError
-from tilec.runtime.gpu import relabelled
-from tilec.runtime.parameters import _sections
+from tilec.runtime.cuda.gpu import relabelled
+from tilec.runtime.cuda.parameters import _sections
 from tilec.toolchain import nvrtc
 
 FILL = """

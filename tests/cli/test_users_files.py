@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tilec.build import replacing
-from tilec.build.dependencies import is_replaceable, write_depfile
-from tilec.build.loader import SIGNATURE
-from tilec.build.replacing import INVENTORY, stale_files, write_package
+from tilec.build.loaders.python import SIGNATURE
+from tilec.build.output import replacing
+from tilec.build.output.dependencies import is_replaceable, write_depfile
+from tilec.build.output.replacing import INVENTORY, stale_files, write_package
 from tilec.diagnostics import TilecError
 
 LOADER = {"__init__.py": SIGNATURE.encode()}

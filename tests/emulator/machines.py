@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilec import emulator
+from tilec.runtime.cuda.gpu import Gpu
 from tilec.runtime.device import Code
-from tilec.runtime.gpu import Gpu
 from tilec.toolchain import nvrtc
 
 load = functools.cache(emulator.load)

@@ -9,7 +9,7 @@ import tilec.tilelang.language as T
 import tilec.warp as wp
 from tilec.diagnostics import CompileError
 from tilec.runtime import Array
-from tilec.runtime.parameters import cubin_offsets
+from tilec.runtime.cuda.parameters import cubin_offsets
 from tilec.toolchain.nvrtc import compile_cuda
 
 

@@ -14,7 +14,12 @@ from tilec.toolchain import host
 def tilec(tmp_path):
     """Runs the command in the test's folder, and checks its exit status. A fork saves Python's start."""
 
-    for module in ("tilec.build.kernels", "tilec.build.package", "tilec.report.terminal", "tilec.tilelang.language"):
+    for module in (
+        "tilec.build.kernels",
+        "tilec.build.output.package",
+        "tilec.report.terminal",
+        "tilec.tilelang.language",
+    ):
         importlib.import_module(module)
 
     def run(*arguments, status=0, **settings):

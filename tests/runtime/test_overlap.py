@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilec.runtime.overlap import Footprint, are_apart
+from tilec.runtime.manifest.overlap import Footprint, are_apart
 
 
 def apart(first, second):

@@ -10,7 +10,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from test_runtime_devices import OnlyDLPack
 
-from tilec.runtime import HOST, Array, dlpack, libcuda, pytorch, view_of
+from tilec.runtime import HOST, Array, pytorch, view_of
+from tilec.runtime.arrays import dlpack
+from tilec.runtime.cuda import libcuda
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tilec.runtime.dtypes import FLOAT_ENCODERS
-from tilec.runtime.expressions import INFIX, Placement, Scope, Slot, fold, to_function
-from tilec.runtime.overlap import Footprint
+from tilec.runtime.manifest.expressions import INFIX, Placement, Scope, Slot, fold, to_function
+from tilec.runtime.manifest.overlap import Footprint
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])

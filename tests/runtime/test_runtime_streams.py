@@ -11,7 +11,8 @@ from handmade import write_package
 from numpy.testing import assert_array_equal
 from test_runtime_devices import OnlyDLPack
 
-from tilec.runtime import Package, libcuda
+from tilec.runtime import Package
+from tilec.runtime.cuda import libcuda
 
 pytestmark = pytest.mark.gpu
 DELAY = 50_000_000  # cycles, so that work on the wrong stream would overtake

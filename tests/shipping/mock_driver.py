@@ -13,7 +13,7 @@ import numpy as np
 from shipping import call
 
 import tilec.emulator
-from tilec.runtime.parameters import argument_size, c_offsets, cubin_offsets
+from tilec.runtime.cuda.parameters import argument_size, c_offsets, cubin_offsets
 
 ARGUMENT_COUNT = 12
 HOOK = ctypes.CFUNCTYPE(c_int, ctypes.c_char_p, ctypes.POINTER(c_uint64))

@@ -13,8 +13,8 @@ import pytest
 from mock_driver import MockDriver, compile_with_driver
 from shipping import SAMPLES, call, needs
 
-from tilec.runtime.signatures import ascii_name
-from tilec.runtime.views import dense_strides
+from tilec.runtime.arrays.views import dense_strides
+from tilec.runtime.torch_library.signatures import ascii_name
 
 pytestmark = needs("gcc")
 STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror"]
@@ -124,7 +124,7 @@ def machine(library_file, shipped_folder, tmp_path, monkeypatch):
         monkeypatch.setenv("TILEC_DEVICE", "cuda")
         monkeypatch.setenv("TILEC_DRIVER", "libcuda")
         runtime = importlib.import_module(alias)
-        runtime.libcuda.library, runtime.pytorch.module = lambda: library, lambda: None
+        runtime.cuda.libcuda.library, runtime.pytorch.module = lambda: library, lambda: None
         return Machine(library, runtime, shipped_folder, **gpu)
 
     return make

@@ -58,7 +58,7 @@ def test_a_copy_of_an_argument_is_no_alias_under_torch_compile(ops, ones):
 
 
 def test_views_that_share_an_element_are_never_taken_to_be_apart(shipped):
-    overlap = importlib.import_module("shipped_cuda._runtime.aliasing")._overlap
+    overlap = importlib.import_module("shipped_cuda._runtime.torch_library.aliasing")._overlap
     whole = torch.arange(24).reshape(4, 6)
     cuts = [slice(None), slice(0, 2), slice(2, 4), slice(0, None, 2), slice(1, None, 2), 1]
     views = [whole[rows, columns] for rows in cuts for columns in cuts]
@@ -85,5 +85,7 @@ def test_a_scalar_that_needs_a_gradient_is_refused(ops, ones):
 
 def test_a_build_is_told_apart_before_torch_has_loaded_its_settings(ops, shipped, monkeypatch):
     monkeypatch.delattr(torch.compiler, "config", raising=False)
-    operators = importlib.import_module("shipped_cuda._runtime.operators").Operators(shipped._package, "shipped_again")
+    operators = importlib.import_module("shipped_cuda._runtime.torch_library.operators").Operators(
+        shipped._package, "shipped_again"
+    )
     assert operators["wave"] is torch.ops.shipped_again.wave.default

@@ -7,7 +7,7 @@ import pytest
 
 import tilec.warp as wp
 from tilec.diagnostics import TilecError
-from tilec.runtime.libcuda import CudaError
+from tilec.runtime.cuda.libcuda import CudaError
 
 B = 8
 UNTOUCHED = -77.0

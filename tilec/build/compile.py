@@ -18,7 +18,7 @@ from tilec.codegen.names import identifier
 from tilec.diagnostics import CompileError, Location
 from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared_tiles
 from tilec.pipeline import PASS_NAMES, run_pipeline
-from tilec.runtime.parameters import MAX_PARAMETER_BYTES, parameter_bytes
+from tilec.runtime.cuda.parameters import MAX_PARAMETER_BYTES, parameter_bytes
 from tilec.targets.target import Target
 
 

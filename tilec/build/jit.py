@@ -12,10 +12,11 @@ from tilec.build import recording
 from tilec.build.compile import PlannedVariant, describe_params, plan_variants
 from tilec.emulator.function import is_sanitizing
 from tilec.ir import Program
-from tilec.runtime import Device, Kernel, Variant, get_device, libcuda
+from tilec.runtime import Device, Kernel, Variant, get_device
+from tilec.runtime.calls.plan import describe_code
+from tilec.runtime.cuda import libcuda
 from tilec.runtime.device import binary_kind
 from tilec.runtime.package import check_rank
-from tilec.runtime.plan import describe_code
 from tilec.runtime.selection import device_for_dialect, setting
 from tilec.targets.architectures import with_all_features
 from tilec.toolchain.nvrtc import compile_cuda

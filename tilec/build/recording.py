@@ -16,11 +16,11 @@ from typing import Any
 
 from tilec.build.fingerprint import fingerprint
 from tilec.build.kernels import CompiledKernel, CompiledVariant, Targets, compile_program, describe_kernel, named_files
-from tilec.build.loader import RESERVED_NAMES, identifier
+from tilec.build.loaders.python import RESERVED_NAMES, identifier
 from tilec.diagnostics import TilecError
 from tilec.ir import Program
 from tilec.runtime import Device, Package, Variant
-from tilec.runtime.binding import Entry
+from tilec.runtime.calls.binding import Entry
 
 SPOOL_VARIABLE, PREBUILT_VARIABLE = "_TILEC_RECORD", "TILEC_PREBUILT"
 

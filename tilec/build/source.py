@@ -120,4 +120,4 @@ def user_location(error: BaseException) -> Location | None:
 def is_users(filename: str) -> bool:
     path = Path(filename)
     is_library = filename.startswith("<") or any(path.is_relative_to(folder) for folder in _LIBRARIES)
-    return not is_library and path.parent.name != "_runtime"
+    return not is_library and "_runtime" not in path.parts[-3:-1]

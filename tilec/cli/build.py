@@ -77,9 +77,9 @@ def build(
 
     Defaults come from [tool.tilec] in the nearest pyproject.toml.
     """
-    from tilec.build.dependencies import is_replaceable, write_depfile
     from tilec.build.kernels import Targets
-    from tilec.build.replacing import check_replaceable, check_unobstructed, write_package
+    from tilec.build.output.dependencies import is_replaceable, write_depfile
+    from tilec.build.output.replacing import check_replaceable, check_unobstructed, write_package
 
     with common.reporting_errors():
         targets = Targets(checked_archs(archs, cuda), max_smem, cuda, lineinfo)
@@ -107,7 +107,7 @@ def build(
 
 def _folders(sources: Sequence[Path], output: Path) -> dict[Path, Path]:
     """The source of each package's folder."""
-    from tilec.build.package import package_name
+    from tilec.build.output.package import package_name
 
     folders: dict[Path, Path] = {}
     for source in sources:
@@ -138,8 +138,8 @@ def _build_all(
 
 
 def _build_file(source: Path, names: Sequence[str], options: ExportOptions, targets: Targets) -> _Built:
-    from tilec.build.dependencies import Reads
-    from tilec.build.package import package_files
+    from tilec.build.output.dependencies import Reads
+    from tilec.build.output.package import package_files
     from tilec.runtime.package import directions_of
 
     path = source.absolute()
@@ -158,7 +158,7 @@ def _build_file(source: Path, names: Sequence[str], options: ExportOptions, targ
 
 
 def _check(packages: dict[Path, _Built]) -> None:
-    from tilec.build.replacing import stale_files
+    from tilec.build.output.replacing import stale_files
 
     stale = {folder: stale_files(folder, built.files) for folder, built in packages.items()}
     for folder, files in stale.items():

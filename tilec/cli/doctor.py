@@ -63,7 +63,8 @@ def _nvrtc() -> str:
 
 
 def _gpus() -> str:
-    from tilec.runtime import DeviceError, libcuda, selection
+    from tilec.runtime import DeviceError, selection
+    from tilec.runtime.cuda import libcuda
     from tilec.toolchain import nvrtc
 
     if selection.device_setting() == "emulator":

@@ -15,7 +15,7 @@ from tilec.cli import common
 
 def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
     """The program's exit status; or 1 if it succeeded although the sanitizer found something."""
-    from tilec.runtime.steps import FAULTS_VARIABLE
+    from tilec.runtime.calls.steps import FAULTS_VARIABLE
 
     if environment.get("TILEC_SANITIZE") != "1":
         return _wait_for(command, environment)

@@ -25,9 +25,9 @@ def run_and_record(
 ) -> int:
     """The program's exit status. The package is written only if that is 0, since a run cut short may miss kernels."""
     from tilec.build.kernels import Targets
-    from tilec.build.package import package_files, package_name
+    from tilec.build.output.package import package_files, package_name
+    from tilec.build.output.replacing import check_replaceable, write_package
     from tilec.build.recording import PREBUILT_VARIABLE, SPOOL_VARIABLE, Spool
-    from tilec.build.replacing import check_replaceable, write_package
 
     with common.reporting_errors(), tempfile.TemporaryDirectory(prefix="tilec-record-") as spool_folder:
         folder, spool = output / package_name(source), Spool(Path(spool_folder))

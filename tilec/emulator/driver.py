@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 import tilec.emulator
 from tilec.emulator.function import is_sanitizing
+from tilec.runtime.cuda.parameters import argument_size, c_offsets
 from tilec.runtime.device import HOST, Code, Device, DeviceError, Function, Graph, Memory, Stream, parse_arch
-from tilec.runtime.parameters import argument_size, c_offsets
 from tilec.targets.architectures import multiprocessor, with_all_features
 
 DEFAULT_ARCH = "sm_90a"

@@ -10,10 +10,10 @@ from typing import Any
 
 from tilec.diagnostics import TilecError
 from tilec.report.occupancy import occupancy
-from tilec.runtime.expressions import describe
+from tilec.runtime.calls.plan import real_bytes
+from tilec.runtime.manifest.expressions import describe
 from tilec.runtime.package import FORMAT as MANIFEST_FORMAT
 from tilec.runtime.package import rank_of
-from tilec.runtime.plan import real_bytes
 from tilec.targets.architectures import multiprocessor
 
 FORMAT = 1

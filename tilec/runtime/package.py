@@ -7,10 +7,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .binding import Entry
+from .calls.binding import Entry
+from .calls.kernel import Kernel
+from .calls.plan import Variant, describe_code
 from .device import Device, DeviceError, best_arch
-from .kernel import Kernel
-from .plan import Variant, describe_code
 from .selection import device_for_package
 
 FORMAT = 1

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import captures
+from .cuda import captures
 from .device import HOST, Device, place_name
 
 OLDEST = 2, 5

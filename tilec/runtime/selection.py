@@ -9,9 +9,10 @@ import re
 import sys
 import threading
 
-from . import libcuda, pytorch
+from . import pytorch
+from .cuda import libcuda
+from .cuda.gpu import Gpu
 from .device import HOST, Device, DeviceError
-from .gpu import Gpu
 
 _gpus: dict[tuple[int, str], Gpu] = {}
 _gpus_lock = threading.Lock()

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tilec import ir, runtime
-from tilec.runtime.views import dense_strides
+from tilec.runtime.arrays.views import dense_strides
 from tilec.warp.host.conversion import element_bytes, folded_shape, host_elements, inferred_type
 from tilec.warp.host.devices import Device, get_device
 from tilec.warp.host.strided import Strided

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec.build.exports import MAX_BLOCK_DIM
+from tilec.runtime.cuda.libcuda import CudaError
 from tilec.runtime.device import stream_handle
-from tilec.runtime.libcuda import CudaError
 from tilec.warp.host.arrays import array, as_array
 from tilec.warp.host.devices import Device, get_device
 from tilec.warp.host.kernels import MAX_TILED_RANK, Compiled, Kernel

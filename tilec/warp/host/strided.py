@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tilec import runtime
-from tilec.runtime.views import dense_strides
+from tilec.runtime.arrays.views import dense_strides
 from tilec.warp.host.devices import Device
 from tilec.warp.host.tape import writes
 from tilec.warp.host.tape.regions import Backing, Region

@@ -14,8 +14,8 @@ from tilec import ir, runtime
 from tilec.autodiff.elementwise import add_element, add_rounded, at_every_index
 from tilec.build.jit import JitKernel
 from tilec.runtime import pytorch
+from tilec.runtime.arrays.views import dense_strides
 from tilec.runtime.dtypes import ITEMSIZES
-from tilec.runtime.views import dense_strides
 from tilec.warp.host.devices import Device
 from tilec.warp.host.tape.spans import Span, SpanMap
 

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from . import captures, dlpack, pytorch
-from .device import Device, DeviceError, stream_handle
-from .dtypes import ITEMSIZES
+from .. import pytorch
+from ..cuda import captures
+from ..device import Device, DeviceError, stream_handle
+from ..dtypes import ITEMSIZES
+from . import dlpack
 from .loans import History, Loan
 from .views import NO_MEMORY, TYPESTRS, Layout, View, dense_strides
 

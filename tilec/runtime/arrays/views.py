@@ -8,11 +8,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from . import dlpack, libcuda, pytorch
-from .device import HOST, stream_handle
-from .dtypes import ITEMSIZES
+from .. import pytorch
+from ..cuda import libcuda
+from ..device import HOST, stream_handle
+from ..dtypes import ITEMSIZES
+from ..manifest.overlap import Footprint
+from . import dlpack
 from .loans import Loan
-from .overlap import Footprint
 
 TYPESTRS = {
     dtype: f"{'|' if size == 1 else '<'}{dtype[0]}{size}"

@@ -11,10 +11,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .binding import Entry
-from .dtypes import is_float
-from .expressions import Scope, fold
-from .package import rank_of
+from ..calls.binding import Entry
+from ..dtypes import is_float
+from ..manifest.expressions import Scope, fold
+from ..package import rank_of
 
 
 def ascii_name(name: str) -> str:

@@ -16,12 +16,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from . import pytorch
-from .array import Array
-from .binding import Argument, Binding, Entry, pairs_kept_apart
-from .device import Code, Device, DeviceError
-from .dtypes import ITEMSIZES
-from .expressions import (
+from .. import pytorch
+from ..arrays.array import Array
+from ..arrays.views import Layout
+from ..device import Code, Device, DeviceError
+from ..dtypes import ITEMSIZES
+from ..manifest.expressions import (
     ALL_VALUES,
     Expression,
     Slot,
@@ -32,8 +32,8 @@ from .expressions import (
     to_function,
     with_alignments_joined,
 )
+from .binding import Argument, Binding, Entry, pairs_kept_apart
 from .steps import launch_step, overlap_check
-from .views import Layout
 
 Allocator = Callable[[int], tuple[Any, int]]  # from a stream to a new array and its address
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 
-from .dtypes import STRUCT_CODES
+from ..dtypes import STRUCT_CODES
 
 ARGUMENT_CODES = {**STRUCT_CODES, "pointer": "Q", "tensor_map": "128s"}
 TENSOR_MAP_ALIGNMENT = 64

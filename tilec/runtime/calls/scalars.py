@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ..dtypes import number_checker
 from .binding import Entry
-from .dtypes import number_checker
 
 
 def scalar_reader(param: Entry, subject: str) -> Callable[[Any, set[str], list[Any]], object]:

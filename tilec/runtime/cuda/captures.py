@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from ctypes import byref, c_int, c_uint64, c_void_p
 from typing import Any
 
+from ..device import Device, Stream
 from . import libcuda
 from .contexts import Context
-from .device import Device, Stream
 
 _SEMAPHORE_BYTES, _NO_DESTRUCTOR_SYNC, _MOVE_REFERENCE = 64, 1, 1
 

@@ -16,7 +16,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tilec.build.loader import SIGNATURE
+from tilec.build.loaders.python import SIGNATURE
 from tilec.diagnostics import TilecError
 
 INVENTORY = "tilec-files.txt"

@@ -12,11 +12,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from . import captures, pytorch
-from .array import Array
-from .contexts import made_current
-from .device import Device
-from .loans import Loan
+from .. import pytorch
+from ..arrays.array import Array
+from ..arrays.loans import Loan
+from ..cuda import captures
+from ..cuda.contexts import made_current
+from ..device import Device
 from .plan import Plan
 
 

@@ -11,8 +11,8 @@ import weakref
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_void_p
 
+from ..device import DeviceError
 from . import libcuda
-from .device import DeviceError
 
 _RELAXED_CAPTURE = 2
 _PER_THREAD_STREAM = 2  # a handle up to this one means a stream of whichever context is current

@@ -18,10 +18,10 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
-from . import pytorch
+from .. import pytorch
+from ..dtypes import number_checker
+from ..manifest.expressions import to_python
 from .binding import Entry
-from .dtypes import number_checker
-from .expressions import to_python
 from .plan import Plan
 
 Test = Callable[[Sequence[Any]], Any]  # of a call's arguments; it gives False for a call of another signature

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from ctypes import addressof, byref, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
-from . import captures, libcuda, pytorch
+from .. import pytorch
+from ..device import Code, Device, DeviceError, Function, Graph, Memory, Stream, binary_kind
+from . import captures, libcuda
 from .contexts import Context, Contexts, Resource, made_current
-from .device import Code, Device, DeviceError, Function, Graph, Memory, Stream, binary_kind
 from .launchers import LibcudaLauncher, PycudaLauncher
 from .parameters import TENSOR_MAP_ALIGNMENT, argument_size, c_offsets, cubin_offsets
 

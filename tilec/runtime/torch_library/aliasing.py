@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .overlap import Footprint, are_apart
+from ..manifest.overlap import Footprint, are_apart
 from .signatures import Signature
 
 

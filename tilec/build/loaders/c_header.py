@@ -8,14 +8,14 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tilec.build.c_expressions import Names, c_string
-from tilec.build.c_functions import LaunchFunction, array_type
-from tilec.build.loader import render
-from tilec.runtime.binding import Entry
+from tilec.build.loaders.c_expressions import Names, c_string
+from tilec.build.loaders.c_functions import LaunchFunction, array_type
+from tilec.build.loaders.python import render
+from tilec.runtime.calls.binding import Entry
 from tilec.runtime.device import parse_arch
-from tilec.runtime.expressions import describe
+from tilec.runtime.manifest.expressions import describe
 from tilec.runtime.package import directions_of
-from tilec.runtime.signatures import ascii_name
+from tilec.runtime.torch_library.signatures import ascii_name
 
 WORDS_PER_LINE = 16
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .device import HOST, Device, place_name
-from .expressions import Expression, Placement, Scope, Slot, fold, is_known, symbols_in
-from .views import Layout, dense_strides
+from ..arrays.views import Layout, dense_strides
+from ..device import HOST, Device, place_name
+from ..manifest.expressions import Expression, Placement, Scope, Slot, fold, is_known, symbols_in
 
 Entry = Mapping[str, Any]  # an object of the manifest
 

@@ -7,7 +7,7 @@ import functools
 from ctypes import byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_ushort, c_void_p
 from typing import Any
 
-from .device import DeviceError
+from ..device import DeviceError
 
 INVALID_CONTEXT, INVALID_HANDLE = 201, 400
 _CONTEXT, _BUFFER_ID, _DEVICE_ORDINAL = 1, 7, 9  # attributes of a pointer

@@ -7,20 +7,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import pytorch
-from .array import Array
+from .. import pytorch
+from ..arrays.array import Array
+from ..arrays.loans import Loan
+from ..arrays.views import Layout, View, view_of
+from ..cuda.captures import RUNNING as RUNNING_CAPTURES
+from ..device import Device, stream_handle
+from ..dtypes import number_checker
+from ..hints import Gradients
+from ..manifest.expressions import Expression, Scope, Slot, symbols_in
 from .binding import Argument, Binding, Entry, SizeVaries, bind_variant, common_place
-from .captures import RUNNING as RUNNING_CAPTURES
-from .device import Device, stream_handle
-from .dtypes import number_checker
-from .expressions import Expression, Scope, Slot, symbols_in
-from .hints import Gradients
-from .loans import Loan
 from .ordering import run_in_order
 from .plan import Plan, Variant
 from .scalars import scalar_reader
 from .shortcut import Shortcut, Test, never
-from .views import Layout, View, view_of
 
 MAX_PLANS = 1024
 _tensor_types: set[type] = set()  # torch.Tensor and its subclasses, as calls reveal them

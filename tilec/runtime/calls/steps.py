@@ -9,11 +9,11 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
+from ..cuda.parameters import packer
+from ..device import Code
+from ..dtypes import FLOAT_ENCODERS, ITEMSIZES, is_float, number_checker
+from ..manifest.expressions import Expression, Placement, Slot, apart, describe, fold, is_known
 from .binding import Binding, Entry
-from .device import Code
-from .dtypes import FLOAT_ENCODERS, ITEMSIZES, is_float, number_checker
-from .expressions import Expression, Placement, Slot, apart, describe, fold, is_known
-from .parameters import packer
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 TMA_STRIDE_UNIT = 16

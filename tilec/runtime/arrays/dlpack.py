@@ -6,8 +6,8 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p, py_object
 from typing import Any
 
-from .device import HOST
-from .dtypes import ITEMSIZES
+from ..device import HOST
+from ..dtypes import ITEMSIZES
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6, "float8_e4m3fn": 10, "float8_e5m2": 12}

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tilec.runtime
-from tilec.build.c_header import render_header
-from tilec.build.loader import identifier, render_loader, render_torch_ops
+from tilec.build.loaders.c_header import render_header
+from tilec.build.loaders.python import identifier, render_loader, render_torch_ops
 from tilec.runtime.package import FORMAT
 from tilec.toolchain import nvrtc
 from tilec.toolchain.paths import HEADERS
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tilec.build.kernels import CompiledKernel
 
 _JSON_WIDTH = 120
+_RUNTIME = Path(tilec.runtime.__file__).parent
 
 
 def package_name(source: Path) -> str:
@@ -38,8 +39,8 @@ def package_files(source: Path, kernels: Sequence[CompiledKernel], cuda: int | N
         files |= kernel.files
     name = package_name(source)
     files[f"{name}.h"] = render_header(name, manifest, files).encode()
-    for module in Path(tilec.runtime.__file__).parent.glob("*.py"):
-        files[f"_runtime/{module.name}"] = module.read_bytes()
+    for module in _RUNTIME.rglob("*.py"):
+        files[f"_runtime/{module.relative_to(_RUNTIME)}"] = module.read_bytes()
     for header in HEADERS.rglob("*.cuh"):
         files[f"include/{header.relative_to(HEADERS)}"] = header.read_bytes()
     return files

@@ -13,9 +13,9 @@ import struct
 from ctypes import addressof, byref, c_size_t, c_void_p
 from typing import Any
 
+from ..device import Code, DeviceError
 from . import libcuda
 from .contexts import Context, Contexts, made_current
-from .device import Code, DeviceError
 
 Grid = tuple[int, int, int]
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8

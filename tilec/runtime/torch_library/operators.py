@@ -22,15 +22,15 @@ import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
-from . import pytorch
+from .. import pytorch
+from ..calls.binding import Entry
+from ..calls.kernel import Kernel
+from ..device import place_name
+from ..dtypes import is_float
+from ..package import Package, directions_of
+from ..selection import device_for_package
 from .adjoints import Adjoint, DerivedAdjoint, MissingAdjoint, WrittenAdjoint
 from .aliasing import refuse_overlap, shares_storage
-from .binding import Entry
-from .device import place_name
-from .dtypes import is_float
-from .kernel import Kernel
-from .package import Package, directions_of
-from .selection import device_for_package
 from .signatures import Signature, ascii_name, is_differentiable
 
 _AUTOCAST_KEYS = {"cuda": "AutocastCUDA", "cpu": "AutocastCPU"}

@@ -13,14 +13,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tilec.build.c_expressions import NARROW_FLOATS, CScope, c_string, c_type
-from tilec.runtime.binding import Entry, pairs_kept_apart
+from tilec.build.loaders.c_expressions import NARROW_FLOATS, CScope, c_string, c_type
+from tilec.runtime.calls.binding import Entry, pairs_kept_apart
+from tilec.runtime.calls.plan import misfit, shared_bytes
+from tilec.runtime.cuda.gpu import FLOAT_MAP_TYPES
 from tilec.runtime.device import parse_arch
 from tilec.runtime.dtypes import ITEMSIZES, integer_range, is_float
-from tilec.runtime.expressions import describe
-from tilec.runtime.gpu import FLOAT_MAP_TYPES
-from tilec.runtime.plan import misfit, shared_bytes
-from tilec.runtime.signatures import gradient_name
+from tilec.runtime.manifest.expressions import describe
+from tilec.runtime.torch_library.signatures import gradient_name
 
 
 def array_type(param: Entry) -> str:

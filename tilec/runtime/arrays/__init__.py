@@ -1,0 +1,1 @@
+"""Reading an array whoever made it, and what a launch owes to its library."""

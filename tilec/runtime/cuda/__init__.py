@@ -1,0 +1,1 @@
+"""A real GPU, through the driver: contexts, loading, launching and graph capture."""

@@ -1,0 +1,1 @@
+"""Kernels as `torch.library` operators, with shape functions and autograd."""
