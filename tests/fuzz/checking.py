@@ -14,6 +14,7 @@ import os
 from dataclasses import dataclass
 from unittest import mock
 
+import hints
 import meaning
 import ml_dtypes  # noqa: F401  (lets NumPy know bfloat16 and the 8-bit floats by name)
 import numpy as np
@@ -96,27 +97,32 @@ def rigged():
         mock.patch.object(stages, "DEEPEST", 3),
         mock.patch.object(uneven_tiles, "USUAL_WAVE", 1),
         mock.patch.object(tilec.emulator, "load", _load_and_compile),
+        hints.deletable(),
     ):
         yield
 
 
 def checker(compare):
-    """Gives a check the options that all have. With `nvrtc`, the emulator's sources must also compile for the GPU."""
+    """Gives a check the options that all have.
+
+    With `nvrtc`, the emulator's sources must also compile for the GPU. Unless `hinted`, every hint is deleted.
+    """
 
     @functools.wraps(compare)
-    def with_options(*arguments, arch="sm_90a", nvrtc=False, may_refuse=False, **options):
-        outer, token = settings(), _with_nvrtc.set(nvrtc)
+    def with_options(*arguments, arch="sm_90a", nvrtc=False, hinted=True, may_refuse=False, **options):
+        outer, nvrtc_token, hints_token = settings(), _with_nvrtc.set(nvrtc), hints.kept.set(hinted)
         os.environ.update(TILEC_ARCH=arch, TILEC_SANITIZE="1")
         try:
             with rigged():
                 compared = compare(*arguments, **options)
-            return f"{compared}, and NVRTC compiles it" if nvrtc else compared
+            return compared + ", with no hints" * (not hinted) + ", and NVRTC compiles it" * nvrtc
         except CompileError as error:
             if not (may_refuse and error.location) or isinstance(error, SharedMemoryError):
                 raise
             return f"refused: {error.message}"
         finally:
-            _with_nvrtc.reset(token)
+            _with_nvrtc.reset(nvrtc_token)
+            hints.kept.reset(hints_token)
             restore(outer)
 
     return with_options

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import functools
 import gc
 import itertools
 import multiprocessing
@@ -29,9 +30,9 @@ class Result(NamedTuple):
     report: str | None = None  # of a failure
 
 
-def alone(seed):
+def alone(try_seed, seed):
     with programs.time_limit(batches.PATIENCE):
-        return programs.try_seed(seed)
+        return try_seed(seed)
 
 
 def report(seed, program, error):
@@ -39,16 +40,17 @@ def report(seed, program, error):
     return f"# Seed {seed}. Run this with PYTHONPATH=tests/fuzz.\n{message}{program}"
 
 
-def work(seeds, seen, shrink_seconds, pipe):
+def work(seeds, seen, options, pipe):
     """Send the device's name, and then each seed's result. On a GPU a failure ends it: it may spoil the context."""
     pipe.send((device := get_device()).name)
     gc.freeze()
     gc.set_threshold(500_000, 20, 100)
+    try_seed = functools.partial(programs.try_seed, no_hints=options.no_hints)
     # An open tape would record the other programs' launches.
     batched = [seed for seed in seeds if device.is_emulator and not programs.is_tape(seed)]
-    singly = ((seed, alone(seed)) for seed in seeds if seed not in batched)
+    singly = ((seed, alone(try_seed, seed)) for seed in seeds if seed not in batched)
     try:
-        for seed, (program, outcome) in itertools.chain(singly, batches.together(programs.try_seed, batched)):
+        for seed, (program, outcome) in itertools.chain(singly, batches.together(try_seed, batched)):
             if isinstance(outcome, str):
                 pipe.send(Result(seed, outcome))
                 continue
@@ -56,7 +58,7 @@ def work(seeds, seen, shrink_seconds, pipe):
             can_run_again = device.is_emulator or isinstance(outcome, AssertionError | CompileError | InternalError)
             if symptom not in seen and can_run_again and not programs.is_tape(seed):
                 seen.add(symptom)
-                program = shrink(program, outcome, shrink_seconds)
+                program = shrink(program, outcome, options.shrink)
                 outcome = programs.failure(program) or outcome  # by itself, a fault has the right lines
             pipe.send(Result(seed, symptom, report(seed, program, outcome)))
             if not device.is_emulator:
@@ -84,7 +86,7 @@ class Tally:
             kinds += ["refused"]
         else:
             kinds += ["agree"] + ["gradients"] * ("gradients" in outcome) + ["gradient refused"] * ("(" in outcome)
-            kinds += ["NVRTC"] * ("NVRTC" in outcome)
+            kinds += [kind for kind in ("no hints", "NVRTC") if kind in outcome]
         for family in (programs.family_of(seed), "all"):
             self.families[family].update(kinds)
 
@@ -94,7 +96,7 @@ class Tally:
         print(f"# {self.device}, {self.last_shown - self.start:.0f} s: {summary}; all below {done_below}", flush=True)
 
     def show(self):
-        columns = ["programs", "agree", "refused", "fail", "gradients", "gradient refused", "NVRTC"]
+        columns = ["programs", "agree", "refused", "fail", "gradients", "gradient refused", "no hints", "NVRTC"]
         print(f"# {'':18}", *columns, sep="  ")
         for family in filter(self.families.get, [*programs.FAMILIES, "all"]):
             print(f"# {family:18}", *(f"{self.families[family][kind]:{len(kind)}}" for kind in columns), sep="  ")
@@ -105,15 +107,15 @@ class Tally:
             print(f"# {outcome} - seeds {', '.join(map(str, sorted(seeds)))}")
 
 
-def run(seeds, processes, shrink_seconds):
+def run(seeds, options):
     """If a process ends early, others take what it has left. If it died, they take fewer, to find which seed kills."""
-    size = min(SHARE, -(-len(seeds) // processes))
+    size = min(SHARE, -(-len(seeds) // options.processes))
     shares = collections.deque(seeds[at : at + size] for at in range(0, len(seeds), size))
     context, tally, running = multiprocessing.get_context("spawn"), Tally(), {}
     while shares or running:
-        while shares and len(running) < processes:
+        while shares and len(running) < options.processes:
             (pipe, far_end), share = context.Pipe(duplex=False), shares.popleft()
-            arguments = share, set(tally.failures), shrink_seconds, far_end
+            arguments = share, set(tally.failures), options, far_end
             running[pipe] = context.Process(target=work, args=arguments, daemon=True), list(share)
             running[pipe][0].start()
             far_end.close()
@@ -149,13 +151,14 @@ def main():
     parser.add_argument("--family", choices=programs.FAMILIES, action="append", help="leave out the others' seeds")
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--shrink", type=float, default=60, help="the seconds to spend on each kind of failure")
+    parser.add_argument("--no-hints", action="store_true", help="delete the hints of every program, not just of some")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.count)
     seeds = [seed for seed in seeds if not options.family or programs.family_of(seed) in options.family]
     if not seeds or options.processes < 1:
         parser.error("there must be at least one seed and one process")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
-    tally = run(seeds, options.processes, options.shrink)
+    tally = run(seeds, options)
     tally.show()
     return int(bool(tally.failures))
 

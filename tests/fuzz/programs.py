@@ -7,12 +7,12 @@ import signal
 import tempfile
 from pathlib import Path
 
+from authors.tilelang_scalars import TileLangScalarAuthor
+from authors.tilelang_tiles import TileLangAuthor
+from authors.warp_flat_tiles import FlatAuthor
+from authors.warp_scalars import WarpScalarAuthor
+from authors.warp_tiles import WarpAuthor
 from cells import Undefined
-from flat_author import FlatAuthor
-from tilelang_author import TileLangAuthor
-from tilelang_scalar_author import TileLangScalarAuthor
-from warp_author import WarpAuthor
-from warp_scalar_author import WarpScalarAuthor
 
 from tilec.passes.sync.allocation import SharedMemoryError
 
@@ -28,8 +28,7 @@ LONGEST = 50  # lines
 TAPE = """from checking import checker
 from tapes import check_tape
 
-checker(check_tape)({seed})
-compared = "values and gradients"
+compared = checker(check_tape)({seed}{options})
 """
 FAMILIES = {  # each with its author, and its share of the seeds
     "tilelang-tiles": (TileLangAuthor, 18),
@@ -40,6 +39,7 @@ FAMILIES = {  # each with its author, and its share of the seeds
     "tapes": (None, 14),
 }
 NVRTC_EVERY = 25  # seeds
+UNHINTED_EVERY = 7
 
 
 def family_of(seed):
@@ -50,17 +50,17 @@ def is_tape(seed):
     return family_of(seed) == "tapes"
 
 
-def drafts(seed):
+def drafts(seed, hinted=True):
     """Programs without end. The first that has a meaning, and fits in shared memory, is the seed's."""
-    rng = random.Random(seed)
+    rng, hints = random.Random(seed), ", hinted=False" * (not hinted)
     while is_tape(seed):
-        yield TAPE.format(seed=seed)
+        yield TAPE.format(seed=seed, options=hints)
     while True:
         author = FAMILIES[family_of(seed)][0](rng)
         *kernel, call = author.program()
         options = ", may_refuse=True" * author.may_refuse + ", nvrtc=True" * (seed % NVRTC_EVERY == 0)
         if len(kernel) <= LONGEST:
-            yield IMPORTS + "\n".join([*kernel, "", "", f"compared = {call[:-1]}{options})", ""])
+            yield IMPORTS + "\n".join([*kernel, "", "", f"compared = {call[:-1]}{options}{hints})", ""])
 
 
 def run(program):
@@ -93,9 +93,11 @@ def failure(program):
     return None
 
 
-def try_seed(seed):
+def try_seed(seed, no_hints=False):
     """The seed's program, and what was compared or else the exception."""
-    for program in drafts(seed):
+    # Tapes share their kernels, which are compiled once, so they lose their hints all together or not at all.
+    no_hints = no_hints or (seed % UNHINTED_EVERY == 0 and not is_tape(seed))
+    for program in drafts(seed, hinted=not no_hints):
         try:
             return program, run(program)
         except (Undefined, SharedMemoryError):

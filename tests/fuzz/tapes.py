@@ -282,6 +282,7 @@ def check_tape(seed):
         expected = sum(found[loss] for loss in passes)
         message = f"the gradient of `{name}`\n{story}"
         np.testing.assert_allclose(arrays[name].grad.numpy()[cells], expected[cells], 1e-9, 1e-11, err_msg=message)
+    return "values and gradients"
 
 
 if __name__ == "__main__":

@@ -3,10 +3,13 @@
 import itertools
 
 import batches
+import goldens
 import programs
 import pytest
+from checking import checker
 from shrinking import shrink
 
+from tilec import ir, pipeline
 from tilec.codegen import expressions
 
 WITH_AN_ABS = """
@@ -47,6 +50,24 @@ def test_a_wrong_scalar_is_noticed(monkeypatch):
     monkeypatch.setattr(expressions, "_operator", lambda call: "-" if call.name == "abs" else None)
     with pytest.raises(AssertionError, match="values of y"):
         programs.run(programs.IMPORTS + WITH_A_SHIFT)
+
+
+@pytest.mark.parametrize("hinted", [True, False])
+def test_hints_are_deleted_from_the_program_and_after_each_pass(hinted):
+    build = ir.Builder()
+    tile = build.alloc("tile", ir.f32, (256,), ir.Scope.FRAGMENT)
+    with build.loop(4, unroll=2):
+        build.fill(tile.whole(), 1.0)
+        build.copy(tile.whole(), goldens.array("y", (256,)).whole())
+
+    @checker
+    def hints_left():
+        (kernel,) = ir.Program("k", "warp", (), (goldens.kernel_of(build),)).kernels
+        *_, lowered = pipeline.run_passes(kernel, goldens.HOPPER).values()
+        assert [any(op.annotations for op in ir.ops_in(stage.body)) for stage in (kernel, lowered)] == [hinted] * 2
+        return "hints"
+
+    assert hints_left(hinted=hinted) == "hints" + ", with no hints" * (not hinted)
 
 
 def test_a_seed_always_gives_the_same_programs():

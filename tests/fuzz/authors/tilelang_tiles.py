@@ -3,31 +3,32 @@
 import math
 from typing import ClassVar
 
-from authors import Author, listed
 from checking import Array
 
+from authors.tiles import Author, listed
+
 DTYPES = ("float32", "float32", "float32", "float16", "bfloat16", "int32", "float64", "int16", "int64", "int8")
-PRODUCTS = [("float16", "float32")] * 6 + [("bfloat16", "float32")] * 2 + [("float32", "float32")] * 2
-PRODUCTS += [("int8", "int32"), ("float8_e4m3fn", "float32"), ("float8_e5m2", "float32")]
-PRODUCTS += [("float16", "float16"), ("float64", "float64")]
+GEMM_TYPES = [("float16", "float32")] * 6 + [("bfloat16", "float32")] * 2 + [("float32", "float32")] * 2
+GEMM_TYPES += [("int8", "int32"), ("float8_e4m3fn", "float32"), ("float8_e5m2", "float32")]
+GEMM_TYPES += [("float16", "float16"), ("float64", "float64")]
 ARITHMETIC = ("float32", "float64", "int32", "int64")
 
 
 class TileLangAuthor(Author):
     STATEMENTS: ClassVar = {
         **{"load": 1, "revisit": 2, "parallel": 7, "serial_fold": 1, "copy": 2, "fill": 1, "reduce": 3, "scan": 2},
-        **{"gemm": 2, "product_loop": 3, "attention_loop": 1, "loop": 3, "while_loop": 0.5, "branch": 2},
-        **{"threads_at_work": 1.5, "add_tile": 0.7, "reshape": 0.5, "team_branch": 2},
+        **{"gemm": 2, "gemm_loop": 3, "attention_loop": 1, "loop": 3, "while_loop": 0.5, "branch": 2},
+        **{"threads_at_work": 1.5, "add_tile": 0.7, "reshape": 0.5, "group_branch": 2},
         **{"short_copy": 1, "overlapping_copy": 1, "parallel_sum": 1},
     }
     may_alias = wraps_negatives = True
 
     def __init__(self, rng):
         super().__init__(rng)
-        self.declarations, self.in_team = [], False
+        self.declarations, self.in_group = [], False
         if self.for_tensor_cores:
             self.STATEMENTS = self.STATEMENTS | {
-                "product_loop": 9,
+                "gemm_loop": 9,
                 "attention_loop": 4,
                 "gemm": 4,
                 "threads_at_work": 1,
@@ -243,7 +244,7 @@ class TileLangAuthor(Author):
         options = f"dim={self.rng.randrange(len(src.shape))}, reverse={self.chance(0.3)}"
         self.say(f"T.{self.pick(['cumsum', 'cummax'])}({listed(operands)}, {options})")
 
-    # Products.
+    # GEMMs.
 
     def accumulator(self, shape, dtype):
         if self.chance(0.3):
@@ -266,7 +267,7 @@ class TileLangAuthor(Author):
 
     def gemm(self, c=None, dtype=None, counter=None, clear="False"):
         if c is None:
-            dtype, sums = self.pick(PRODUCTS)
+            dtype, sums = self.pick(GEMM_TYPES)
             c = self.accumulator(self.shape(2), sums)
             clear = self.pick(["False", "False", "True", self.condition()])
         (m, n), k = c.shape, self.pick([self.extents[2]] * 3 + self.extents)
@@ -276,8 +277,8 @@ class TileLangAuthor(Author):
         options += [f", clear_accum={clear}"] * (clear != "False")
         self.say(f"T.gemm({a}, {b}, {self.written(c)}{''.join(options)})")
 
-    def product_loop(self):
-        dtype, sums = self.pick(PRODUCTS)
+    def gemm_loop(self):
+        dtype, sums = self.pick(GEMM_TYPES)
         accumulators = [self.accumulator(self.shape(2), sums) for _ in range(self.pick([1, 1, 1, 2]))]
         with self.counted(pipelined=True) as counter:
             for c in accumulators:
@@ -325,19 +326,19 @@ class TileLangAuthor(Author):
             values = values or self.load((n, depth), dtype, "shared", along=(step, "0"))
             self.say(f"T.gemm({weights}, {self.read(values)}, {self.written(result)})")
 
-    # Teams and single threads.
+    # Thread groups and individual threads.
 
-    def team_branch(self):
+    def group_branch(self):
         """Tile operations that only some warps run. They take effect in program order all the same."""
-        if self.in_team or self.threads % 32 or self.threads == 32:
+        if self.in_group or self.threads % 32 or self.threads == 32:
             return self.branch()
         border = self.pick([*range(32, self.threads, 32), *[128] * 6 * (self.threads > 128)])
         headings = [f"if thread {self.pick(['<', '>='])} {border}:", "else:"]
-        self.in_team = True
+        self.in_group = True
         for heading in headings[: self.pick([1, 2])]:
             with self.block(heading):
                 self.statements(1, 2)
-        self.in_team = False
+        self.in_group = False
 
     def suits_threads(self, tile):
         return tile.scope == "shared" and tile.dtype in ("float32", "int32")

@@ -1,4 +1,4 @@
-"""What writing a random kernel takes in either dialect: its arrays, its control flow, and what single threads do.
+"""What writing a random kernel takes in either dialect: its arrays, its control flow, and what each thread does.
 
 The grid is `by` x `bx`, and each block stores only to its own part of an array. A tile is stored when its scope ends
 unless something has read it since it last changed, so all work is observed.
@@ -75,11 +75,11 @@ class Author(Writer):
         self.threads = self.pick(TENSOR_THREADS if self.for_tensor_cores else ODD_THREADS)
         self.grid = self.pick([(1, 1), (1, 2), (2, 1), (1, 3), (2, 2)] * 3 + [(2, 5), (5, 1)])
         self.arch = self.pick(["sm_90a", "sm_90a", "sm_80"])
-        if self.for_tensor_cores and self.chance(0.3):  # where warpgroups take turns and products run on
+        if self.for_tensor_cores and self.chance(0.3):  # where warpgroups ping-pong and GEMMs run on
             self.extents, self.threads = [128, self.pick([16, 32, 64]), self.pick([16, 32, 64])], 256
             self.arch, self.is_tidy = "sm_90a", True
         self.is_like_gemm = self.for_tensor_cores and self.chance(0.25)
-        if self.is_like_gemm:  # where blocks work in pairs, tiles are dealt in couples, and mma products lag
+        if self.is_like_gemm:  # where blocks multicast, tiles are paired, and mma operands are double-buffered
             result = [128, 128] if self.arch == "sm_80" else [self.pick([64, 128]), self.pick([64, 96, 128])]
             self.extents = [*result, self.pick([16, 32, 64])]
             self.grid, self.threads, self.is_tidy = self.pick([(2, 2), (3, 1), (4, 3), (5, 2)]), 128, True
@@ -237,7 +237,7 @@ class Author(Writer):
             with self.block("else:"):
                 self.statements(1, 2)
 
-    # What single threads do.
+    # What each thread does by itself.
 
     def element(self, tile, flat):
         index = [f"({flat}) // {tile.shape[1]}", f"({flat}) % {tile.shape[1]}"] if len(tile.shape) == 2 else [flat]
@@ -298,7 +298,7 @@ class Author(Writer):
 
     def program(self):
         if self.is_like_gemm:
-            self.product_loop()
+            self.gemm_loop()
         self.statements(*(0, 1) if self.is_like_gemm else (1, 4))
         self.finish()
         if not self.lines:

@@ -6,14 +6,14 @@ Tiles are made from the threads' own values, and go through every operation that
 import math
 from typing import ClassVar
 
-from authors import listed
-from warp_author import WarpAuthor
+from authors.tiles import listed
+from authors.warp_tiles import WarpAuthor
 
 
 class FlatAuthor(WarpAuthor):
     STATEMENTS: ClassVar = WarpAuthor.STATEMENTS | {
         **{"untile": 3, "position_of_extreme": 0.7, "reduce": 6, "scan": 2, "sort": 1, "add_tile": 2},
-        **{"matmul": 1.5, "product_loop": 0.5, "threads_at_work": 1},
+        **{"matmul": 1.5, "gemm_loop": 0.5, "threads_at_work": 1},
     }
 
     def __init__(self, rng):

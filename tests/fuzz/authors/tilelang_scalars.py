@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from authors import listed
-from scalar_authors import ScalarAuthor, Variable, bits
+from authors.scalars import ScalarAuthor, Variable, bits
+from authors.tiles import listed
 
 EXCHANGE = ["def exchange(tensor, row, column, value):", "    kept = tensor[row, column]"]
 EXCHANGE += ["    tensor[row, column] = value", "    return kept", "", ""]

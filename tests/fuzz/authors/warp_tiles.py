@@ -3,8 +3,9 @@
 import math
 from typing import ClassVar
 
-from authors import Author
 from checking import Array
+
+from authors.tiles import Author
 
 
 def tupled(items):
@@ -14,7 +15,7 @@ def tupled(items):
 class WarpAuthor(Author):
     STATEMENTS: ClassVar = {
         **{"load": 1, "constant": 0.5, "gather": 0.5, "revisit": 1.5, "arithmetic": 6, "update": 4, "convert": 1},
-        **{"view": 4, "assign": 2, "reduce": 3, "scan": 1, "matmul": 2, "product_loop": 2, "add_tile": 0.7},
+        **{"view": 4, "assign": 2, "reduce": 3, "scan": 1, "matmul": 2, "gemm_loop": 2, "add_tile": 0.7},
         **{"loop": 3, "while_loop": 0.5, "branch": 2, "threads_at_work": 2, "sort": 0.3},
     }
 
@@ -26,7 +27,7 @@ class WarpAuthor(Author):
         self.fixed = set()  # the tiles that must not be written, or must not be bound anew
         self.viewed = set()
         if self.for_tensor_cores:
-            self.STATEMENTS = self.STATEMENTS | {"product_loop": 9, "matmul": 5}
+            self.STATEMENTS = self.STATEMENTS | {"gemm_loop": 9, "matmul": 5}
 
     def cast(self, value, source, dtype):
         return value if source == dtype else f"wp.{dtype}({value})"
@@ -164,7 +165,7 @@ class WarpAuthor(Author):
         a = self.read(self.tile(dtype="float32"))
         self.bind(a.shape, a.dtype, f"wp.tile_scan_{self.pick(['inclusive', 'exclusive', 'max_inclusive'])}({a})")
 
-    def product_types(self):
+    def gemm_types(self):
         halves = [("float16", "float32")] * 6 + [("float16", "float16")]
         return self.pick([("float32", "float32")] * 2 + [("float64", "float64")] + halves * self.may_alias)
 
@@ -178,7 +179,7 @@ class WarpAuthor(Author):
 
     def matmul(self, c=None, dtype=None, counter=None):
         if c is None:
-            dtype, sums = self.product_types()
+            dtype, sums = self.gemm_types()
             c = self.writable(self.shape(2), sums) if self.chance(0.5) else None
         (m, n), k = c.shape if c else self.shape(2), self.pick([self.extents[2]] * 2 + self.extents)
         a = self.factor((m, k), dtype, c, (counter and "by", counter))
@@ -189,8 +190,8 @@ class WarpAuthor(Author):
             scales = self.pick([""] * 6 + [", alpha=2.0", ", beta=0.0", ", alpha=-1.0, beta=2.0"])
             self.say(f"wp.tile_matmul({a}, {b}, {self.written(c)}{scales})")
 
-    def product_loop(self):
-        dtype, sums = self.product_types()
+    def gemm_loop(self):
+        dtype, sums = self.gemm_types()
         c = self.constant(self.shape(2), sums) if self.chance(0.8) else self.writable(self.shape(2), sums)
         with self.counted() as counter:
             self.statements(0, self.chance(0.25))

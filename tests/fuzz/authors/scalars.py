@@ -6,8 +6,9 @@ Thread or iteration `me` stores only to element `me` of an array. A variable is 
 import contextlib
 from typing import NamedTuple
 
-from authors import Writer, listed
 from typed import INTEGERS, limits
+
+from authors.tiles import Writer, listed
 
 TABLE = 7  # elements
 

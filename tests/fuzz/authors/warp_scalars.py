@@ -3,8 +3,8 @@
 import math
 from typing import ClassVar, NamedTuple
 
-from authors import listed
-from scalar_authors import ScalarAuthor, Variable
+from authors.scalars import ScalarAuthor, Variable
+from authors.tiles import listed
 
 
 class Composite(NamedTuple):

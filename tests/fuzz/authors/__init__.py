@@ -1,0 +1,1 @@
+"""The writers of random programs: one for each family, over `tiles.py` or `scalars.py`."""

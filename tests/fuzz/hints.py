@@ -1,0 +1,36 @@
+"""Delete every hint, to show that no result depends on one: from each program as it is made, and after each pass."""
+
+import contextlib
+import contextvars
+import functools
+from unittest import mock
+
+from tilec import ir, pipeline
+
+kept = contextvars.ContextVar("hints_kept", default=True)  # each program of a batch has a thread, and so its own
+PASSES = tuple(pipeline.PASSES)
+
+
+def without_hints(tree):
+    def bare(node):
+        return node.replace(annotations={}) if isinstance(node, ir.Op | ir.Kernel) and node.annotations else node
+
+    return tree if kept.get() else ir.rewrite(tree, bare)
+
+
+def _bare_program(program):
+    object.__setattr__(program, "kernels", without_hints(program.kernels))
+
+
+def _bare_pass(step):
+    return functools.wraps(step)(lambda *arguments: without_hints(step(*arguments)))
+
+
+@contextlib.contextmanager
+def deletable():
+    """Within this, the compiler loses its hints wherever `kept` is false."""
+    with (
+        mock.patch.object(ir.Program, "__post_init__", _bare_program),
+        mock.patch.object(pipeline, "PASSES", [*map(_bare_pass, PASSES)]),
+    ):
+        yield
