@@ -1,11 +1,12 @@
-// What emitted kernels are written in: shared tiles, runs of elements, pipelines and staged stores.
+// What emitted kernels are written in: shared tiles, registers, vectors, pipelines and the epilogue.
 #pragma once
 
 #include "shared.cuh"
-#include "runs.cuh"
+#include "registers.cuh"
+#include "vectors.cuh"
 #include "pipeline.cuh"
-#include "handover.cuh"
-#include "strips.cuh"
+#include "role_pipeline.cuh"
+#include "epilogue.cuh"
 
 // A kernel's first statement. nvcc also compiles for targets that nobody asked for, which may lack the kernel's
 // instructions; for those this leaves only a trap. sm_90a is `-gencode arch=compute_90a,code=sm_90a`.

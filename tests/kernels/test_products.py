@@ -147,7 +147,7 @@ def test_blocks_share_their_loads_where_rows_are_unaligned(case, order, rng, mon
         whole_numbers(rng, (k, n), "float16"),
         tilelang_gemm(m, n, k, **options),
     )
-    assert ".share(" in source_of(kernel, "sm_90a")
+    assert ".multicast(" in source_of(kernel, "sm_90a")
     run(kernel, a, np.ascontiguousarray(b.T) if options.get("tb") else b, c := poisoned((m, n)))
     np.testing.assert_array_equal(c, product(a, b))
 
@@ -181,7 +181,7 @@ def test_sums_that_the_kernel_reads_are_not_left_to_tma():
             T.atomic_add(C, c)
             seen[0] = C[0, 0]
 
-    assert "store_strip" not in source_of(add_and_read, "sm_90a")
+    assert "store_subtile" not in source_of(add_and_read, "sm_90a")
 
 
 def test_a_lagging_product_catches_up_before_its_sums_are_used(rng, monkeypatch):

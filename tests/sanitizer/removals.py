@@ -1,7 +1,7 @@
 """Remove each barrier, fence and wait from the samples' compiled code in turn, and see whether the sanitizer notices.
 
 Those inside `runtime_headers/tile` count once for each kernel that uses them: a label on each survives only there.
-The sizes make every ring of stages go round, and a persistent block take a second tile.
+The sizes make every pipeline reuse its stages, and a persistent block take a second tile.
 """
 
 import argparse
@@ -24,8 +24,8 @@ from tilec.toolchain import host
 from tilec.toolchain.paths import HEADERS
 
 SYNCHRONISING = re.compile(
-    r"((tc::)?hw::(sync_block|sync_cluster|sync_named|sync_warp|\w*fence\w*|\w+_wait)|tc::take_turn|tc::finish_strips)"
-    r"(<[^>]*>)?\(.*?\)(?=;)"
+    r"((tc::)?hw::(sync_block|sync_cluster|sync_named|sync_warp|\w*fence\w*|\w+_wait)"
+    r"|tc::ping_pong_wait|tc::finish_subtiles)(<[^>]*>)?\(.*?\)(?=;)"
 )
 KERNEL = "the .cu"
 ARCHS, VARIANTS = ("sm_90a", "sm_80"), ("usual", "general")
@@ -42,7 +42,7 @@ SAMPLES = {
 }
 
 
-class Domain(NamedTuple):
+class Site(NamedTuple):
     file: str
     start: int
     end: int
@@ -78,7 +78,7 @@ class Subject(NamedTuple):
 
         def label(file, text):
             def labelled(found):
-                sites.append(Domain(file, *found.span(), text.count("\n", 0, found.start()) + 1, found[0]))
+                sites.append(Site(file, *found.span(), text.count("\n", 0, found.start()) + 1, found[0]))
                 return f'({{ __asm__ volatile("" :: "r"("<{sites[-1]}>")); {found[0]}; }})'
 
             return SYNCHRONISING.sub(labelled, text)

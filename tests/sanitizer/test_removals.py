@@ -11,11 +11,11 @@ def test_removing_a_barrier_of_the_softmax_is_noticed():
 
 def test_removing_the_wait_or_the_barrier_inside_a_pipeline_is_noticed():
     found = {site.call: finding for site, finding in removals(Subject("linear_relu", "sm_80", "usual"))}
-    assert {"hw::cp_async_wait<Depth - 2>()", "hw::sync_block()"} <= found.keys()
+    assert {"hw::cp_async_wait<Stages - 2>()", "hw::sync_block()"} <= found.keys()
     assert all(found.values())
 
 
-def test_removing_a_wait_or_the_barrier_between_paired_blocks_is_noticed():
+def test_removing_a_wait_or_the_barrier_within_a_cluster_is_noticed():
     subject = Subject("warp_gemm", "sm_90a", "usual")
     sites = [site for site in subject.sites() if "sync_cluster" in site.call or "empty(" in site.call]
     assert len(sites) == 3

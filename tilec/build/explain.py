@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -18,7 +17,6 @@ from tilec.targets.target import Target
 Note = tuple[Location | None, str]
 Stages = Mapping[str, ir.Kernel]  # the kernel after each pass
 LONGEST_QUOTE = 100
-_VECTOR = re.compile(r"tc::(load|store)(?:_if|_some)?<(\d+)>")
 
 
 def explain(launch: dict[str, Any], stages: Stages, target: Target) -> dict[str, Any]:
@@ -107,12 +105,12 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
     if kernel.is_persistent:
         yield None, "persistent blocks, each of which works through many tiles"
     for call in ir.find(lowered.body, ir.Intrinsic):
-        if vector := _VECTOR.fullmatch(call.function):
-            for view in ir.find(call.args, ir.View):
-                if view.buffer.scope is ir.Scope.GLOBAL and view.buffer.name:
-                    size = int(vector[2]) * view.dtype.size
-                    yield call.location, f"{size}-byte {vector[1]}s of `{view.buffer.name}`"
-        elif "shuffle" in call.function or "lane_" in call.function:
+        for access in call.pointed_at if call.effects.vector else ():
+            if access.buffer.scope is ir.Scope.GLOBAL and access.buffer.name:
+                verb = {ir.Mode.READ: "loads of", ir.Mode.WRITE: "stores of"}.get(access.mode, "atomic sums in")
+                size = access.buffer.dtype.bytes_of(call.template[0])
+                yield call.location, f"{size}-byte {verb} `{access.buffer.name}`"
+        if call.effects.shuffles:
             yield call.location, "warp shuffles"
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
@@ -13,10 +12,6 @@ from tilec import ir
 from tilec.codegen.names import Names
 from tilec.codegen.statements import Statements, comment, wrapped
 from tilec.toolchain.paths import TEMPLATES
-
-_ORDERS_MEMORY = re.compile(
-    r"sync|fence|mbarrier|turn|^\."
-)  # intrinsics; those with a dot are the methods of pipelines
 
 
 @dataclass(frozen=True)
@@ -39,10 +34,14 @@ def emit(kernel: ir.Kernel, symbol: str, notes: list[str], written: set[str], ge
     thread = names.declare(ir.THREAD, "thread") if ir.THREAD in ir.find(body, ir.Var) else None
     statements = Statements(names)
     lines = [part for line in statements.block(body) for part in wrapped(line)]
-    shapes = (re.match(r"tc::hw::wgmma_\w+<tc::(\w+), (\d+)", op.function) for op in ir.find(body, ir.Intrinsic))
+    definitions = (
+        op.effects.definition.format(*(statements.text(argument).removeprefix("tc::") for argument in op.template))
+        for op in ir.find(body, ir.Intrinsic)
+        if op.effects.definition
+    )
     text = _template().render(
         notes=[comment(note) for note in notes],
-        wgmma_shapes=list(dict.fromkeys(shape.groups() for shape in shapes if shape)),
+        definitions=list(dict.fromkeys(definitions)),
         launch_bounds=[kernel.threads, *([kernel.blocks_per_sm] if kernel.blocks_per_sm else [])],
         is_paired=kernel.is_paired,
         symbol=symbol,
@@ -82,8 +81,8 @@ def _restricted(kernel: ir.Kernel, written: set[str]) -> set[str]:
 
         if (thread == 0) x[0] = v;  sync_block();  y[thread] = x[0];
     """
-    meets = any(_ORDERS_MEMORY.search(op.function) for op in ir.find(kernel.body, ir.Intrinsic))
-    buffers = {view.buffer for view in ir.find(kernel.body, ir.View)}
+    meets = any(op.effects.orders_memory for op in ir.find(kernel.body, ir.Intrinsic))
+    buffers = {access.buffer for access in ir.accesses_in(kernel.body)}
     sizes = Counter(buffer.memory for buffer in buffers)
     arrays = {buffer.name for buffer in buffers if buffer.alias_group and sizes[buffer.memory] == 1}
     return arrays - written if meets else arrays

@@ -12,8 +12,6 @@ from typing import Any
 from tilec import ir
 from tilec.analysis.ranges import Facts
 
-UNGUARDED_MOVES = ("tc::load<", "tc::store<")  # the other moves take addresses that they may not use
-
 
 @dataclass(frozen=True)
 class CheckedIndex(ir.Expr):
@@ -36,9 +34,12 @@ def with_checked_indices(kernel: ir.Kernel) -> ir.Kernel:
             return ir.Load(_checked(node.source, facts))
         if isinstance(node, ir.Store | ir.Atomic):
             return node.replace(target=_checked(node.target, facts))
-        if isinstance(node, ir.Intrinsic) and node.function.startswith(UNGUARDED_MOVES):
-            return node.replace(args=tuple(ir.Address(_checked(address.element, facts)) for address in node.args))
+        if isinstance(node, ir.Intrinsic) and not node.effects.guarded:
+            return node.replace(args=tuple(map(check_address, node.args)))
         return node
+
+    def check_address(arg: Any) -> Any:
+        return ir.Address(_checked(arg.element, facts)) if isinstance(arg, ir.Address) else arg
 
     return kernel.with_body(ir.rewrite(kernel.body, check))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,9 @@ class Expressions:
             function, args = self(args[0]) + function, args[1:]
         return f"{function}({', '.join(map(self, args))})"
 
+    def template(self, arguments: Sequence[Any]) -> str:
+        return f"<{', '.join(map(self, arguments))}>" if arguments else ""
+
     def element(self, view: ir.View) -> str:
         if view.buffer.absolute:
             return f"tc::at_address<{view.dtype.cuda}>({self(offset_of(view) * view.dtype.size)})"
@@ -43,6 +47,12 @@ class Expressions:
 
     def _text(self, item: Any) -> Text:
         match item:
+            case ir.Leaf():
+                return self.names[item], ATOM
+            case ir.DType():
+                return item.cuda, ATOM
+            case int() | str():
+                return str(item).lower() if isinstance(item, bool) else str(item), ATOM
             case ir.Const():
                 return literal(item)
             case ir.Load():

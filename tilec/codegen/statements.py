@@ -66,7 +66,7 @@ class Statements:
             case ir.Atomic(kind, target, values, result):
                 yield self._define(result, text.call(f"tc::atomic_{kind}", (ir.Address(target), *values)))
             case ir.Intrinsic(function, args, result):
-                yield self._define(result, text.call(function, args))
+                yield self._define(result, text.call(function + text.template(op.template), args))
             case ir.Print(format, values):
                 yield f"tc::print({', '.join([string_literal(format), *map(text, values)])});"
             case ir.If():

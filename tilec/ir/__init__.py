@@ -12,13 +12,13 @@ from tilec.ir.expr import (
     ceil_div, const, constant_of, is_modular, is_wrap, select,
 )
 from tilec.ir.instructions import CopyEngine, GemmPlan, MmaInstruction
-from tilec.ir.intrinsics import Convergence, Effects
+from tilec.ir.intrinsics import INTRINSICS, Convergence, Effects
 from tilec.ir.layout import Digit, Ints, Layout, digit_values
 from tilec.ir.mbarriers import Arrive, AwaitPhase, InitMbarriers, NamedBarrier, TmaLoad
 from tilec.ir.memory import AXES, Buffer, Load, Scope, View, dense_strides, flatten, unflatten
 from tilec.ir.node import Leaf, Node, find, rewrite, substitute, walk
 from tilec.ir.ops import (
-    Access, Alloc, Atomic, Block, For, If, Intrinsic, Let, Marker, Mode, Op, OpT, Print, Store, While, accesses_in,
+    Access, Alloc, Atomic, Block, For, If, Let, Marker, Mode, Op, OpT, Print, Store, While, accesses_in,
     clone, defined_in, ops_in, rewrite_ops,
 )
 from tilec.ir.pipelines import (
@@ -31,6 +31,6 @@ from tilec.ir.program import (
     ArrayParam, Conditional, DivergenceError, Kernel, Program, Remark, ScalarParam, absolute_buffer, global_buffer,
     workspace,
 )
-from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE, REGISTER, Address, Apply, Declare, Query, TensorMap
+from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE, REGISTER, Address, Apply, Declare, Intrinsic, Query, TensorMap
 from tilec.ir.tile_ops import Barrier, Combiner, Copy, Gemm, Parallel, Reduce, Scan
 from tilec.ir.verify import launch_symbols, verify, verify_block

@@ -19,7 +19,8 @@ from tilec.ir.dtypes import DType, i32, i64
 from tilec.ir.expr import TRUE, Const, Expr, Operand, Var, as_expr, cast, ceil_div, const, constant_of, select
 from tilec.ir.layout import Layout
 from tilec.ir.memory import Buffer, Scope, View, unflatten
-from tilec.ir.ops import Alloc, Atomic, Block, For, If, Intrinsic, Let, Op, Store, While
+from tilec.ir.ops import Alloc, Atomic, Block, For, If, Let, Op, Store, While
+from tilec.ir.thread_ops import Intrinsic
 from tilec.ir.tile_ops import Copy, Parallel
 
 CHUNK = 1024  # iterations of a parallel loop of run-time size that are dealt to the threads at a time
@@ -81,13 +82,13 @@ class Builder:
         self.emit(Atomic(kind, target, tuple(cast(value, target.dtype) for value in values), old))
         return old
 
-    def intrinsic(self, function: str, *args: Any, result: Var | None = None) -> None:
-        self.emit(Intrinsic(function, _arguments(args), result))
+    def intrinsic(self, function: str, *args: Any, result: Var | None = None, **marks: Any) -> None:
+        self.emit(Intrinsic(function, _arguments(args), result, **marks))
 
-    def evaluate(self, function: str, dtype: DType, *args: Any, name: str = "") -> Var:
+    def evaluate(self, function: str, dtype: DType, *args: Any, name: str = "", **marks: Any) -> Var:
         """Call an intrinsic for its result."""
         result = Var(name, dtype)
-        self.intrinsic(function, *args, result=result)
+        self.intrinsic(function, *args, result=result, **marks)
         return result
 
     def copy(self, src: View, dst: View, **marks: Any) -> None:
@@ -119,7 +120,7 @@ class Builder:
 
     @contextmanager
     def unrolled(self, extent: int, name: str = "i", step: int = 1) -> Iterator[Expr]:
-        """A loop for the C++ compiler to unroll, or just its body if it makes one pass."""
+        """A loop for the C++ compiler to unroll, or just its body if it has one iteration."""
         if extent <= step:
             yield const(0)
         else:

@@ -1,9 +1,18 @@
-"""What each function of the header library does. Passes ask this table, and never look at a name."""
+"""What each function of the header library does. Passes ask this table, and never look at a name.
+
+    template <int N, class T>                                  "tc::load_if": _private(None, WRITE, READ, vector=True)
+    void load_if(bool, T* registers, const T* memory, T)
+
+A name with a leading dot is a method of the first argument, and its row covers every class that has such a method.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
+
+from tilec.ir.ops import Mode
 
 
 class Convergence(IntEnum):
@@ -11,28 +20,129 @@ class Convergence(IntEnum):
 
     THREAD = 0
     WARP = 1
-    BLOCK = 2
-    CLUSTER = 3
+    WARPGROUP = 2
+    BLOCK = 3
+    CLUSTER = 4
 
 
 @dataclass(frozen=True)
 class Effects:
     """The defaults are the worst case, which is what a function that is not in the table gets."""
 
+    # For each leading argument, what happens to the memory that it leads to. Without them, all of it is updated.
+    operands: tuple[Mode | None, ...] | None = None
+    pure: bool = False  # it computes its result and its writes from its operands, and does nothing else
     convergence: Convergence = Convergence.BLOCK
+    uniform: bool = False  # those threads all get the same result
     orders_memory: bool = True  # other threads may see this one's writes by it, or this one theirs
+    async_proxy: bool = True  # it may reach shared memory as TMA and wgmma do, unordered with ordinary accesses
+    guarded: bool = True  # it may be given an address that it does not use
+
     ends_kernel: bool = False
+    vector: bool = False  # it moves neighbouring elements in one access, as many as its first template argument says
+    shuffles: bool = False  # it passes registers between the lanes of a warp
+    definition: str = ""  # what a file that calls it needs at file scope, as a format of its template arguments
 
 
-_EXCHANGE = Effects(Convergence.WARP, orders_memory=False)
+READ, WRITE, UPDATE, ADD = Mode.READ, Mode.WRITE, Mode.UPDATE, Mode.UPDATE | Mode.ATOMIC
+THREAD, WARP, WARPGROUP, BLOCK, CLUSTER = Convergence
+
+
+def _call(scope: Convergence, *operands: Mode | None, **facts: Any) -> Effects:
+    """One that orders nothing."""
+    plain: dict[str, Any] = {"orders_memory": False, "async_proxy": False}
+    return Effects(operands, convergence=scope, **plain | facts)
+
+
+def _private(*operands: Mode | None, **facts: Any) -> Effects:
+    return _call(THREAD, *operands, pure=True, **facts)
+
+
+def _sync(scope: Convergence, *operands: Mode | None, **facts: Any) -> Effects:
+    return _call(scope, *operands, orders_memory=True, **facts)
+
+
+_SHUFFLE = _call(WARP, shuffles=True)
+_WGMMA = _call(WARPGROUP, UPDATE, READ, READ, async_proxy=True, definition="TC_USE_WGMMA({0}, {1})")
+
 INTRINSICS = {
-    "tc::trap": Effects(Convergence.THREAD, orders_memory=False, ends_kernel=True),
-    "tc::thread_fence": Effects(Convergence.THREAD),
-    "tc::hw::sync_warp": Effects(Convergence.WARP),
-    "tc::hw::sync_cluster": Effects(Convergence.CLUSTER),
-    **{f"tc::hw::{name}": _EXCHANGE for name in ("shuffle", "shuffle_up", "shuffle_down", "shuffle_xor", "ballot")},
+    # debug.cuh and atomic.cuh
+    "tc::trap": _call(THREAD, ends_kernel=True),
+    "tc::check::allow_unwritten": _call(THREAD),
+    "tc::thread_fence": _sync(THREAD),
+    # hw/threads.cuh
+    "tc::hw::sync_warp": _sync(WARP),
+    "tc::hw::sync_named": _sync(WARP),
+    "tc::hw::sync_named_or": _sync(WARP, uniform=True),
+    "tc::hw::sync_block": _sync(BLOCK),
+    "tc::hw::sync_block_or": _sync(BLOCK, uniform=True),
+    "tc::hw::sync_block_count": _sync(BLOCK, uniform=True),
+    "tc::hw::sync_cluster": _sync(CLUSTER),
+    "tc::hw::shuffle": _SHUFFLE,
+    "tc::hw::shuffle_up": _SHUFFLE,
+    "tc::hw::shuffle_down": _SHUFFLE,
+    "tc::hw::shuffle_xor": _SHUFFLE,
+    "tc::hw::ballot": _call(WARP),
+    "tc::hw::warp_index": _call(WARP, uniform=True),
+    "tc::hw::elect_one": _call(WARP),
+    "tc::hw::shrink_registers": _call(WARPGROUP),
+    "tc::hw::grow_registers": _call(WARPGROUP),
+    # hw/memory.cuh, hw/mbarrier.cuh and hw/tma.cuh
+    "tc::hw::cp_async": _call(THREAD, WRITE, READ),
+    "tc::hw::cp_async_if": _call(THREAD, None, WRITE, READ),
+    "tc::hw::fence_async_proxy": _sync(THREAD),
+    "tc::hw::fence_mbarrier_init": _sync(THREAD),
+    "tc::hw::mbarrier_init": _call(THREAD, WRITE),
+    "tc::hw::mbarrier_arrive": _sync(THREAD, UPDATE),
+    "tc::hw::mbarrier_expect": _call(THREAD, UPDATE),
+    "tc::hw::mbarrier_wait": _sync(THREAD, READ),
+    "tc::hw::tma_prefetch_map": _call(THREAD),
+    "tc::hw::tma_load": _call(THREAD, WRITE, READ, UPDATE, async_proxy=True),
+    # hw/mma.cuh and hw/wgmma.cuh
+    "tc::hw::ldmatrix": _call(WARP, WRITE, READ),
+    "tc::hw::mma": _call(WARP, UPDATE, READ, READ),
+    "tc::hw::wgmma_ss": _WGMMA,
+    "tc::hw::wgmma_rs": _WGMMA,
+    "tc::hw::wgmma_fence": _sync(WARPGROUP),
+    "tc::hw::wgmma_commit": _call(WARPGROUP),
+    "tc::hw::wgmma_wait": _sync(WARPGROUP),
+    "tc::hw::pin": _call(THREAD, UPDATE),
+    # tile/shared.cuh
+    ".address": _private(),
+    ".stepped": _private(),
+    ".descriptor": _private(),
+    ".part": _private(),
+    # tile/vectors.cuh
+    "tc::load": _private(WRITE, READ, vector=True, guarded=False),
+    "tc::load_if": _private(None, WRITE, READ, vector=True),
+    "tc::load_some": _private(None, WRITE, READ, vector=True),
+    "tc::store": _private(WRITE, READ, vector=True, guarded=False),
+    "tc::store_if": _private(None, WRITE, READ, vector=True),
+    "tc::store_some": _private(None, WRITE, READ, vector=True),
+    "tc::add": _private(ADD, READ, vector=True, guarded=False),
+    "tc::add_if": _private(None, ADD, READ, vector=True),
+    "tc::add_some": _private(None, ADD, READ, vector=True),
+    # tile/registers.cuh
+    "tc::fill": _private(WRITE),
+    "tc::copy": _private(WRITE, READ),
+    "tc::round_pair": _private(WRITE),
+    "tc::pack_pairs": _private(WRITE, READ),
+    # tile/pipeline.cuh and tile/role_pipeline.cuh
+    ".init": _sync(THREAD),
+    ".acquire": _sync(THREAD),
+    ".load": _call(THREAD, None, WRITE, READ, async_proxy=True),
+    ".multicast": _call(THREAD, None, None, None, WRITE, READ, async_proxy=True),
+    ".signal": _private(),
+    ".commit": _sync(THREAD),
+    ".commit_with_copies": _sync(THREAD),
+    ".wait": _sync(BLOCK, uniform=True),
+    ".release": _sync(WARP),
+    ".close": _sync(THREAD),
+    "tc::finish_copies": _call(THREAD),
+    "tc::await_earlier_kernels": _sync(THREAD),
+    "tc::ping_pong_wait": _sync(WARPGROUP),
+    "tc::ping_pong_arrive": _sync(WARPGROUP),
+    # tile/epilogue.cuh
+    "tc::store_subtile": _sync(WARP, UPDATE, UPDATE, READ, async_proxy=True),
+    "tc::finish_subtiles": _call(WARP),
 }
-
-
-def effects_of(function: str) -> Effects:
-    return INTRINSICS.get(function, Effects())

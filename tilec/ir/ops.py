@@ -18,7 +18,6 @@ from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, get_type_hints
 from tilec.diagnostics import InternalError, Location
 from tilec.ir.dtypes import boolean
 from tilec.ir.expr import Expr, Var
-from tilec.ir.intrinsics import Effects, effects_of
 from tilec.ir.memory import Buffer, Load, Scope, View
 from tilec.ir.node import Leaf, Node, each, find, substitute, walk
 
@@ -69,7 +68,7 @@ class Op(Node):
     location: Location | None = field(default=None, kw_only=True)
     annotations: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # hints, which no result depends on
 
-    collective: ClassVar[bool] = False  # the whole team of threads runs it together, with the same operands
+    collective: ClassVar[bool] = False  # the whole thread group runs it together, with the same operands
     observable: ClassVar[bool] = False  # it does something beyond its memory accesses, so it is never dead
     is_landmark = True
 
@@ -81,7 +80,7 @@ class Op(Node):
     @property
     def marks(self) -> dict[str, Any]:
         """Its optional keyword fields: what is known or promised of it. Unlike hints, they must be kept."""
-        optional = (item.name for item in dataclasses.fields(self) if item.kw_only and item.default in (None, False))
+        optional = (item.name for item in dataclasses.fields(self) if item.kw_only and not item.default)
         return {name: getattr(self, name) for name in optional if name != "location"}
 
     def marked(self, marker: object) -> dict[str, Any]:
@@ -261,7 +260,7 @@ class For(Op):
 
 @dataclass(frozen=True, eq=False)
 class While(Op):
-    """The condition is evaluated before each pass. One that takes statements is kept in a local flag."""
+    """The condition is evaluated before each iteration. One that takes statements is kept in a local flag."""
 
     condition: Expr
     body: Body
@@ -278,19 +277,3 @@ class Print(Op):
     values: tuple[Expr, ...] = ()
 
     observable = True
-
-
-@dataclass(frozen=True, eq=False)
-class Intrinsic(Op):
-    """Call a function of the header library: `tc::hw::shuffle_xor`, say, or `tc::trap`."""
-
-    function: str
-    args: tuple[Any, ...] = ()  # of Expr; once tile ops are lowered, also what `thread_ops.py` defines
-    result: Defines[Var | None] = None
-    bounds: tuple[int, int] | None = field(default=None, kw_only=True)  # of the result
-
-    observable = True
-
-    @property
-    def effects(self) -> Effects:
-        return effects_of(self.function)

@@ -1,17 +1,20 @@
-"""What is left once tile ops are lowered: the operands of calls into the header library."""
+"""Calls into the header library, and their operands. They are most of what is left once tile ops are lowered."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tilec.ir.dtypes import DType
 from tilec.ir.expr import Expr, Var
+from tilec.ir.intrinsics import INTRINSICS, Effects
 from tilec.ir.memory import Buffer, View
 from tilec.ir.node import Leaf, Node
-from tilec.ir.ops import Defines, Op
+from tilec.ir.ops import Access, Defines, Mode, Op
 
-REGISTER = Var("slot")  # within a parallel loop that has a layout, the slot of this iteration
+REGISTER = Var("register")  # within a parallel loop that has a layout, the register of this iteration
 BLOCK_INDEX = (Var("blockIdx.x"), Var("blockIdx.y"), Var("blockIdx.z"))
 GRID_SIZE = Var("gridDim.x")
 
@@ -42,10 +45,51 @@ class TensorMap(Node):
 
 @dataclass(frozen=True)
 class Apply(Node):
-    """A call with no side effects, as an argument. As for an intrinsic, `.name` is a method of the first argument."""
+    """A pure call, as an argument. If it gives an address, that leads into its first argument."""
 
     function: str
     args: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Intrinsic(Op):
+    """Call a function of the header library, such as `tc::hw::shuffle_xor`. `intrinsics.py` says what each does."""
+
+    function: str
+    args: tuple[Any, ...] = ()  # of Expr; once tile ops are lowered, also the nodes above, buffers and objects
+    result: Defines[Var | None] = None
+    template: tuple[Any, ...] = field(default=(), kw_only=True)  # numbers, dtypes, or the names of C++ types
+    bounds: tuple[int, int] | None = field(default=None, kw_only=True)  # of the result
+    declared: Effects | None = field(default=None, kw_only=True)  # its own row, for a function that the table lacks
+
+    @cached_property
+    def effects(self) -> Effects:
+        return self.declared or INTRINSICS.get(self.function) or Effects()
+
+    @property
+    def observable(self) -> bool:  # type: ignore[override]
+        return not self.effects.pure or self.result is not None
+
+    @cached_property
+    def pointed_at(self) -> list[Access]:
+        """What it does through its pointers. It may reach anywhere in a buffer that one leads into."""
+        modes = itertools.repeat(Mode.UPDATE) if self.effects.operands is None else self.effects.operands
+        reached = ((_buffer_behind(arg), mode) for arg, mode in zip(self.args, modes, strict=False))
+        return [Access(buffer.whole(), mode) for buffer, mode in reached if buffer and mode]
+
+    def own_accesses(self) -> list[Access]:
+        return super().own_accesses() + self.pointed_at
+
+
+def _buffer_behind(arg: Any) -> Buffer | None:
+    match arg:
+        case Buffer():
+            return arg
+        case Address(View(buffer)) | TensorMap(buffer):
+            return buffer
+        case Apply(_, (first, *_)):
+            return _buffer_behind(first)
+    return None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Lower the synchronisation that the user wrote: mbarriers, and pipelines between roles (`tile/handover.cuh`)."""
+"""Lower the synchronisation that the user wrote: mbarriers, and pipelines between roles (`tile/role_pipeline.cuh`)."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilec import ir
 from tilec.passes.lower.context import Context
-from tilec.passes.lower.operands import corner_of, packed, pairs_at, type_name
+from tilec.passes.lower.operands import corner_of, operand_type, packed, pairs_at
 from tilec.passes.mma.operands import Operand, tensor_operands
 
 
@@ -77,7 +77,8 @@ def _clear_held(context: Context, sums: ir.Buffer) -> None:
 def _multiply_row(context: Context, gemm: ir.Gemm, row: ir.Expr, left: ir.Address, right: ir.Buffer) -> None:
     with context.count(gemm.planned.part[1], "n", 8) as n:
         piece = ir.Address(context.slot(gemm.c.buffer, (row, n)))
-        context.build.intrinsic(f"tc::hw::mma<{type_name(gemm.planned)}>", piece, left, ir.Address(right[n // 4]))
+        operands = piece, left, ir.Address(right[n // 4])
+        context.build.intrinsic("tc::hw::mma", *operands, template=(operand_type(gemm.planned),))
 
 
 def _load_right(context: Context, b: Operand, registers: ir.Buffer, column: ir.Expr, k: ir.Expr, width: int) -> None:
@@ -98,5 +99,5 @@ def _load_matrices(
     along, deep = (matrix // 2, matrix % 2) if k_first else (matrix % 2, matrix // 2)
     at = corner[0] + along * 8 + (ir.const(0) if transposed else row)
     k = corner[1] + deep * (operand.plan.step // 2) + (row if transposed else ir.const(0))
-    function = f"tc::hw::ldmatrix<{count}, {str(transposed).lower()}>"
-    context.build.intrinsic(function, ir.Address(registers), context.address(operand.view[at, k]))
+    operands = ir.Address(registers), context.address(operand.view[at, k])
+    context.build.intrinsic("tc::hw::ldmatrix", *operands, template=(count, transposed))

@@ -16,8 +16,8 @@ def corner_of(context: Context, plan: ir.GemmPlan) -> tuple[ir.Expr, ir.Expr]:
     )
 
 
-def type_name(plan: ir.GemmPlan) -> str:
-    return "tc::tf32" if plan.dtype is ir.f32 else plan.dtype.cuda
+def operand_type(plan: ir.GemmPlan) -> ir.DType | str:
+    return "tc::tf32" if plan.dtype is ir.f32 else plan.dtype
 
 
 def packed(context: Context, a: ir.View) -> ir.Buffer | None:

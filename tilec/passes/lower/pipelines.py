@@ -1,4 +1,4 @@
-"""Lower pipelines and staged stores to the classes in `tile/pipeline.cuh` and `tile/strips.cuh`."""
+"""Lower pipelines and staged stores to the classes in `tile/pipeline.cuh` and `tile/epilogue.cuh`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def lower_pipeline_op(context: Context, op: ir.Op) -> None:
     build = context.build
     match op:
         case ir.Open(pipeline) if pipeline.has_producer:
-            kind = "Paired" if pipeline.is_paired else "Tma"
+            kind = "Multicast" if pipeline.is_paired else "Tma"
             build.emit(
                 ir.Declare(pipeline, f"tc::{kind}Pipeline<{pipeline.depth}>", (ir.Address(op.barriers[0][0, 0]),))
             )
@@ -91,7 +91,7 @@ def _fetch_by_tma(context: Context, op: ir.Fetch) -> None:
             context.build.intrinsic(".load", op.pipeline, *box.operands)
         else:
             loader = context.facts.simplify(box.number % 2)
-            context.build.intrinsic(".share", op.pipeline, op.common, loader, *box.operands)
+            context.build.intrinsic(".multicast", op.pipeline, op.common, loader, *box.operands)
 
 
 def fetch_by_threads(context: Context, op: ir.Fetch) -> None:
@@ -107,9 +107,9 @@ def fetch_by_threads(context: Context, op: ir.Fetch) -> None:
         target = context.address(op.dst[tuple(layout.coordinates(ir.THREAD, slot))])
         operands = target, ir.Address(source.unchecked()), *sizes
         if op.condition == ir.TRUE:
-            build.intrinsic(f"tc::hw::cp_async<{width * size}>", *operands)
+            build.intrinsic("tc::hw::cp_async", *operands, template=(width * size,))
         else:
-            build.intrinsic(f"tc::hw::cp_async_if<{width * size}>", op.condition, *operands)
+            build.intrinsic("tc::hw::cp_async_if", op.condition, *operands, template=(width * size,))
 
 
 def lower_staged_store(context: Context, op: ir.StagedStore) -> None:
@@ -125,4 +125,4 @@ def lower_staged_store(context: Context, op: ir.StagedStore) -> None:
         corner = layout.coordinates(warp * WARP, [ir.const(0), ir.const(0), strip % across * (columns // 8), *higher])
         place = ir.Apply(".part", (staging, warp, strip % turns))
         operands = tensor_map, place, ir.Address(registers[strip * slots]), *_coordinates(context, op.dst, *corner)
-        build.intrinsic(f"tc::store_strip<{turns}{', true' * op.adds}>", *operands)
+        build.intrinsic("tc::store_subtile", *operands, template=(turns, True) if op.adds else (turns,))

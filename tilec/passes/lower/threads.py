@@ -38,7 +38,7 @@ def _team_body(context: Context, block: ir.Block) -> None:
         with build.when(ir.THREAD < WARPGROUP):
             _op(context, ir.PingPongWait())
     if any(isinstance(op, ir.StagedStore) for op in own):
-        build.intrinsic("tc::finish_strips")
+        build.intrinsic("tc::finish_subtiles")
     if any(isinstance(op, ir.Fetch) and op.pipeline.is_explicit and not op.engine.is_bulk for op in own):
         build.intrinsic("tc::finish_copies")
 
@@ -83,9 +83,9 @@ def _op(context: Context, op: ir.Op) -> None:
         case ir.StagedStore():
             pipelines.lower_staged_store(context, op)
         case ir.PingPongWait():
-            build.intrinsic("tc::take_turn")
+            build.intrinsic("tc::ping_pong_wait")
         case ir.PingPongArrive():
-            build.intrinsic(f"tc::pass_turn<{context.team // WARPGROUP}>")
+            build.intrinsic("tc::ping_pong_arrive", template=(context.team // WARPGROUP,))
         case ir.Barrier():
             thread_groups.lower_barrier(context, op)
         case ir.NamedBarrier():

@@ -128,11 +128,11 @@ class Vectors:
             fill = (element.padding,) if verb == "load" else ()
             inside, count = run_in_bounds(element, width, context)
             if count is not None:
-                context.build.intrinsic(f"tc::{verb}_some<{width}>", count, *operands, *fill)
+                context.build.intrinsic(f"tc::{verb}_some", count, *operands, *fill, template=(width,))
             elif inside != ir.TRUE:
-                context.build.intrinsic(f"tc::{verb}_if<{width}>", inside, *operands, *fill)
+                context.build.intrinsic(f"tc::{verb}_if", inside, *operands, *fill, template=(width,))
             else:
-                context.build.intrinsic(f"tc::{verb}<{width}>", *operands)
+                context.build.intrinsic(f"tc::{verb}", *operands, template=(width,))
 
 
 def run_in_bounds(first: ir.View, width: int, context: Context) -> tuple[ir.Expr, ir.Expr | None]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilec import ir
 from tilec.passes.lower.context import Context
-from tilec.passes.lower.operands import corner_of, packed, pairs_at, type_name
+from tilec.passes.lower.operands import corner_of, operand_type, packed, pairs_at
 from tilec.passes.mma.operands import Operand, tensor_operands
 
 
@@ -18,13 +18,13 @@ def lower_wgmma(context: Context, gemm: ir.Gemm) -> None:
     def descriptor(operand: Operand, at: ir.Expr, k: ir.Expr) -> ir.Apply:
         return ir.Apply(".descriptor", (operand.view.buffer, *facts.simplify_view(operand.view[at, k]).indices))
 
-    flags = [str(operand.is_transposed(facts)).lower() for operand in ((b,) if pairs else (a, b))]
-    function = f"tc::hw::wgmma_{'rs' if pairs else 'ss'}<{type_name(plan)}, {plan.width}, {', '.join(flags)}>"
+    function, in_shared = ("tc::hw::wgmma_rs", [b]) if pairs else ("tc::hw::wgmma_ss", [a, b])
+    template = (operand_type(plan), plan.width, *(operand.is_transposed(facts) for operand in in_shared))
     accumulate = build.let(gemm.accumulate, "accumulate")
     for registers in (context.storage(gemm.c.buffer), *([pairs] if pairs else [])):
         build.intrinsic("tc::hw::pin", registers)
     if plan.takes_turn:
-        build.intrinsic("tc::take_turn")
+        build.intrinsic("tc::ping_pong_wait")
     build.intrinsic("tc::hw::wgmma_fence")
     with (
         context.count(gemm.a.shape[1], "kk", plan.step) as k,
@@ -33,7 +33,8 @@ def lower_wgmma(context: Context, gemm: ir.Gemm) -> None:
     ):
         left = pairs_at(context, gemm, pairs, m, k) if pairs else descriptor(a, corner[0] + m, k)
         sums = ir.Address(context.slot(gemm.c.buffer, (m, n)))
-        build.intrinsic(function, sums, left, descriptor(b, corner[1] + n, k), ir.call("or", accumulate, k > 0))
+        right = descriptor(b, corner[1] + n, k)
+        build.intrinsic(function, sums, left, right, ir.call("or", accumulate, k > 0), template=template)
     build.intrinsic("tc::hw::wgmma_commit")
     if not plan.asynchronous:
         await_gemms(context, 0, [gemm.c])
@@ -42,6 +43,6 @@ def lower_wgmma(context: Context, gemm: ir.Gemm) -> None:
 
 
 def await_gemms(context: Context, pending: int, results: Sequence[ir.View]) -> None:
-    context.build.intrinsic(f"tc::hw::wgmma_wait<{pending}>")
+    context.build.intrinsic("tc::hw::wgmma_wait", template=(pending,))
     for result in results:
         context.build.intrinsic("tc::hw::pin", context.storage(result.buffer))

@@ -1,5 +1,5 @@
-// Moves a run of N neighbouring elements between memory and one thread's registers, in one access.
-// The run is aligned to its size in memory, which is at most 16 bytes.
+// Moves a vector of N neighbouring elements between memory and one thread's registers, in one access.
+// The vector is aligned to its size in memory, which is at most 16 bytes.
 #pragma once
 
 namespace tc {
@@ -14,7 +14,7 @@ TC_DEVICE void store(T* memory, const T* registers) {
   hw::store_vector<N * sizeof(T)>(memory, registers);
 }
 
-// For a run that is wholly inside its array or wholly outside.
+// For a vector that is wholly inside its array or wholly outside.
 template <int N, class T>
 TC_DEVICE void load_if(bool inside, T* registers, const T* memory, T padding) {
   Bits<T> bits[N];
@@ -30,7 +30,7 @@ TC_DEVICE void store_if(bool inside, T* memory, const T* registers) {
   if (inside) store<N>(memory, registers);
 }
 
-// For a run of which only the first `count` elements are inside.
+// For a vector of which only the first `count` elements are inside.
 template <int N, class T>
 TC_DEVICE void load_some(int count, T* registers, const T* memory, T padding) {
   if (count == N) return load<N>(registers, memory);
@@ -46,7 +46,7 @@ TC_DEVICE void store_some(int count, T* memory, const T* registers) {
     if (i < count) memory[i] = registers[i];
 }
 
-// The same three for adding a run to global memory. Each element's sum is atomic.
+// The same three for adding a vector to global memory. Each element's sum is atomic.
 template <int N, class T>
 TC_DEVICE void add(T* memory, const T* registers) {
   hw::add_vector<atomic::Add, N>(memory, registers);
@@ -63,25 +63,6 @@ TC_DEVICE void add_some(int count, T* memory, const T* registers) {
 #pragma unroll
   for (int i = 0; i < N; ++i)
     if (i < count) atomic_add(memory + i, registers[i]);
-}
-
-// Two 16-bit elements to a register, as the matrix instructions take them.
-template <class T>
-TC_DEVICE u32 pair(T low, T high) {
-  return bit_cast<u16>(low) | u32(bit_cast<u16>(high)) << 16;
-}
-
-template <class T>
-TC_DEVICE void round_pair(T* halves, float first, float second) {
-  const u32 both = pack<T>(first, second);
-  halves[0] = bit_cast<T>(u16(both));
-  halves[1] = bit_cast<T>(u16(both >> 16));
-}
-
-template <class T, int N>
-TC_DEVICE void pack_pairs(u32 (&pairs)[N], const T (&halves)[2 * N]) {
-#pragma unroll
-  for (int i = 0; i < N; ++i) pairs[i] = pair(halves[2 * i], halves[2 * i + 1]);
 }
 
 }  // namespace tc

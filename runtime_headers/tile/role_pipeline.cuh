@@ -1,4 +1,4 @@
-// A ring of stages between two roles, in which the whole producer takes part. It may fill a stage in any mix of ways:
+// A pipeline between two roles, in which the whole producer takes part. It may fill a stage in any mix of ways:
 //
 //   const int stage = tiles.acquire();
 //   a(stage, i) = ...;                               ordinary stores, which the thread's arrival publishes
@@ -10,15 +10,15 @@
 namespace tc {
 
 // Consumers wait and release as they do in a TmaPipeline.
-template <int Depth>
-class RolePipeline : public TmaPipeline<Depth> {
+template <int Stages>
+class RolePipeline : public TmaPipeline<Stages> {
  public:
-  using TmaPipeline<Depth>::TmaPipeline;
+  using TmaPipeline<Stages>::TmaPipeline;
 
   // One thread calls, before a barrier of the whole block. Each producer thread arrives once, or twice with copies.
   TC_DEVICE void init(int arrivals, int consumer_warps) const {
 #pragma unroll
-    for (int stage = 0; stage < Depth; ++stage) {
+    for (int stage = 0; stage < Stages; ++stage) {
       hw::mbarrier_init(this->full(stage), arrivals);
       hw::mbarrier_init(this->empty(stage), consumer_warps);
     }
@@ -26,7 +26,7 @@ class RolePipeline : public TmaPipeline<Depth> {
 
   // Every thread of the producer calls acquire, and then one of the two commits.
   TC_DEVICE int acquire() const {
-    hw::mbarrier_wait(this->empty(this->filling.stage), this->filling.lap ^ 1);
+    hw::mbarrier_wait(this->empty(this->filling.stage), this->filling.phase ^ 1);
     return this->filling.stage;
   }
   TC_DEVICE u32 signal() const { return this->full(this->filling.stage); }
