@@ -116,7 +116,8 @@ def test_rows_are_padded_only_where_banks_conflict(transposed, columns):
     tile = build.alloc("tile", f32, (64, 64), Scope.SHARED).whole()
     build.copy(X.whole(), tile)
     build.copy(tile.T if transposed else tile, Y.whole())
-    (padded,) = shared_tiles(run_passes(kernel_of(build), TARGET)["pad_shared_rows"].body)
+    aligned = ir.substitute(kernel_of(build), {array: array.replace(alignment=16) for array in (X, Y)})
+    (padded,) = shared_tiles(run_passes(aligned, TARGET)["pad_shared_rows"].body)
     assert padded.shape == (64, columns)
 
 
