@@ -11,7 +11,7 @@ import click
 
 import tilec.compat
 from tilec.passes.grid.dependent_launch import allow_dependent_launch
-from tilec.pipeline import PASSES
+from tilec.pipeline import LOWERING
 
 TRIAL = 0.15  # of a turn, when choosing among tile shapes
 
@@ -28,7 +28,7 @@ def main(pattern: str, turn: float, verbose: bool, no_early_start: bool) -> None
         raise click.ClickException("the baselines come from torch, which is not installed") from None
     tilec.compat.install()
     if no_early_start:
-        PASSES.remove(allow_dependent_launch)
+        LOWERING.remove(allow_dependent_launch)
     sys.path.append(str(Path(__file__).parent.parent / "samples"))
     from cases import CASES
 

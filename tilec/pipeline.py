@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable
 
 from tilec import ir
 from tilec.canonicalize.aliased_copies import stage_overlapping_copies
@@ -25,7 +24,7 @@ from tilec.passes.layout.placement import place_fragments
 from tilec.passes.lower.reductions import lower_reductions
 from tilec.passes.lower.scans import lower_scans
 from tilec.passes.lower.threads import lower_to_threads
-from tilec.passes.mma.async_waits import SHALLOWEST, sink_gemm_waits
+from tilec.passes.mma.async_waits import sink_gemm_waits
 from tilec.passes.mma.double_buffering import double_buffer_registers
 from tilec.passes.mma.epilogue import drop_manual_staging, stage_stores
 from tilec.passes.mma.instructions import choose_gemm_instructions
@@ -37,11 +36,13 @@ from tilec.passes.pipelining.prefetch import prefetch_loads
 from tilec.passes.pipelining.register_reallocation import reallocate_registers
 from tilec.passes.pipelining.stages import add_spare_stages
 from tilec.passes.pipelining.warp_specialisation import specialise_warps
-from tilec.passes.sync.allocation import SharedMemoryError, allocate_shared_memory
+from tilec.passes.sync.allocation import allocate_shared_memory
 from tilec.passes.sync.barriers import insert_barriers
 from tilec.targets.target import Target
+from tilec.tiling import choose_schedule
 
 Stages = dict[str, ir.Kernel]  # a kernel after each step, by the step's name
+Pass = Callable[[ir.Kernel, Target], ir.Kernel]
 
 CANONICAL: list[Callable[[ir.Kernel, Assumptions], ir.Kernel]] = [
     simplify,
@@ -50,7 +51,8 @@ CANONICAL: list[Callable[[ir.Kernel, Assumptions], ir.Kernel]] = [
     specialise,
     stage_overlapping_copies,
 ]
-PASSES: list[Callable[[ir.Kernel, Target], ir.Kernel]] = [
+# `choose_schedule` comes here. It rehearses the next two lists, each of which sees only its part of the schedule.
+LAYOUT: list[Pass] = [
     # Where each tile lives, and which instruction moves or multiplies it.
     give_fragments_owners,
     place_fragments,
@@ -70,12 +72,16 @@ PASSES: list[Callable[[ir.Kernel, Target], ir.Kernel]] = [
     lower_scans,
     stage_stores,
     pad_shared_rows,
+]
+PLACEMENT: list[Pass] = [
     add_spare_stages,
     sink_gemm_waits,
     double_buffer_registers,
-    # The block as a whole. Tiles that share bytes need barriers too, so allocation comes first.
     schedule_tiles,
     allocate_shared_memory,
+]
+# Tiles that share bytes need barriers too, so allocation comes first.
+LOWERING: list[Pass] = [
     insert_barriers,
     ping_pong_warpgroups,
     reallocate_registers,
@@ -83,53 +89,60 @@ PASSES: list[Callable[[ir.Kernel, Target], ir.Kernel]] = [
     allow_dependent_launch,
     lower_to_threads,
 ]
-PASS_NAMES = [step.__name__ for step in (*CANONICAL, *PASSES)]
+PASS_NAMES = [step.__name__ for step in (*CANONICAL, choose_schedule, *LAYOUT, *PLACEMENT, *LOWERING)]
 
 
 def run_pipeline(program: ir.Program, assumptions: Assumptions, target: Target) -> list[Stages]:
     """The stages of each of the program's kernels."""
     canonical = [canonicalize(kernel, assumptions) for kernel in program.kernels]
-    return [stages | run_passes(stages[CANONICAL[-1].__name__], target) for stages in canonical]
+    compiled = run_passes(program.replace(kernels=tuple(map(_last, canonical))), target)
+    return [early | late for early, late in zip(canonical, compiled, strict=True)]
 
 
 def canonicalize(kernel: ir.Kernel, assumptions: Assumptions) -> Stages:
     """These steps know what the call promises, and nothing of the hardware."""
     check_limits(kernel)
     stages: Stages = {}
-    kernel = kernel.replace(compute_threads=kernel.block_dim)
     for step in CANONICAL:
         kernel = stages[step.__name__] = step(kernel, assumptions)
     return stages
 
 
-def run_passes(kernel: ir.Kernel, target: Target) -> Stages:
-    """The kernel after each pass. If shared memory runs out, start again with less of what is only there for speed."""
-    remarks: tuple[ir.Remark, ...] = ()
-    while True:
-        stages: Stages = {}
-        current = kernel.with_body(kernel.body, remarks)
-        try:
-            for step in PASSES:
-                current = stages[step.__name__] = step(current, target)
-            return stages
-        except SharedMemoryError:
-            if (thriftier := next(_economies(current, target), None)) is None:
-                raise
-            if thriftier.spare_room == target.spare_room:
-                remarks = (
-                    ir.Remark(kernel.location, "it has fewer stages or unstaged stores, to fit in shared memory"),
-                )
-            target = thriftier
+def run_passes(program: ir.Program, target: Target) -> list[Stages]:
+    """From a canonical program to threads."""
+    passes = _Passes(target)
+    return [passes.run_all(kernel) for kernel in choose_schedule(program, target, passes).kernels]
 
 
-def _economies(kernel: ir.Kernel, target: Target) -> Iterator[Target]:
-    depth = max((op.pipeline.depth for op in ir.find(kernel.body, ir.Open) if not op.pipeline.is_explicit), default=0)
-    if target.spare_room:
-        yield dataclasses.replace(target, spare_room=False)
-    # Atomic additions from registers cost far more than a shallow ring does.
-    if depth > (2 if any(op.adds for op in ir.find(kernel.body, ir.StagedStore)) else SHALLOWEST):
-        yield dataclasses.replace(target, max_stages=depth - 1)
-    if ir.find(kernel.body, ir.StagedStore):
-        yield dataclasses.replace(target, staged_stores=False)
-    if depth:
-        yield dataclasses.replace(target, max_stages=depth - 1)
+class _Passes:
+    """Keeps what a rehearsal has made, so that the passes run once for the schedule that is chosen."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.kept: dict[Hashable, Stages] = {}
+
+    def lay_out(self, kernel: ir.Kernel) -> ir.Kernel:
+        return _last(self._run(LAYOUT, kernel, kernel.schedule.for_layout()))
+
+    def place(self, laid_out: ir.Kernel) -> ir.Kernel:
+        return _last(self._run(PLACEMENT, laid_out, laid_out.schedule.for_placement()))
+
+    def run_all(self, kernel: ir.Kernel) -> Stages:
+        stages, schedule = {choose_schedule.__name__: kernel}, kernel.schedule
+        stages |= self._run(LAYOUT, kernel, schedule.for_layout())
+        stages |= self._run(PLACEMENT, _last(stages), schedule.for_placement())
+        return stages | self._run(LOWERING, _last(stages), schedule)
+
+    def _run(self, passes: list[Pass], kernel: ir.Kernel, schedule: ir.Schedule) -> Stages:
+        key = passes[0], schedule, kernel.name, kernel.grid, kernel.body, kernel.requires, kernel.remarks
+        if key not in self.kept:
+            stages: Stages = {}
+            kernel = kernel.replace(schedule=schedule)
+            for step in passes:
+                kernel = stages[step.__name__] = step(kernel, self.target)
+            self.kept[key] = stages
+        return self.kept[key]
+
+
+def _last(stages: Stages) -> ir.Kernel:
+    return next(reversed(stages.values()))

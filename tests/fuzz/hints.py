@@ -8,7 +8,7 @@ from unittest import mock
 from tilec import ir, pipeline
 
 kept = contextvars.ContextVar("hints_kept", default=True)  # each program of a batch has a thread, and so its own
-PASSES = tuple(pipeline.PASSES)
+PASSES = {name: getattr(pipeline, name) for name in ("LAYOUT", "PLACEMENT", "LOWERING")}
 
 
 def without_hints(tree):
@@ -31,6 +31,6 @@ def deletable():
     """Within this, the compiler loses its hints wherever `kept` is false."""
     with (
         mock.patch.object(ir.Program, "__post_init__", _bare_program),
-        mock.patch.object(pipeline, "PASSES", [*map(_bare_pass, PASSES)]),
+        mock.patch.multiple(pipeline, **{name: [*map(_bare_pass, steps)] for name, steps in PASSES.items()}),
     ):
         yield

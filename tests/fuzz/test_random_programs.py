@@ -62,8 +62,8 @@ def test_hints_are_deleted_from_the_program_and_after_each_pass(hinted):
 
     @checker
     def hints_left():
-        (kernel,) = ir.Program("k", "warp", (), (goldens.kernel_of(build),)).kernels
-        *_, lowered = pipeline.run_passes(kernel, goldens.HOPPER).values()
+        program = ir.Program("k", "warp", (), (goldens.kernel_of(build),))
+        kernel, *_, lowered = pipeline.run_passes(program, goldens.HOPPER)[0].values()
         assert [any(op.annotations for op in ir.ops_in(stage.body)) for stage in (kernel, lowered)] == [hinted] * 2
         return "hints"
 

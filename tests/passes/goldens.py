@@ -17,7 +17,7 @@ def array(name, shape=(64, 64), dtype=ir.f32):
 
 
 def kernel_of(build, threads=64, grid=(4,), blocks=(BLOCK,)):
-    return ir.Kernel("k", tuple(map(ir.as_expr, grid)), blocks, threads, build.finish(), compute_threads=threads)
+    return ir.Kernel("k", tuple(map(ir.as_expr, grid)), blocks, threads, build.finish())
 
 
 def after(kernel, *passes, target=HOPPER):

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tilec import ir
+from tilec import ir, pipeline
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.masks import skip_idle_masks
 from tilec.canonicalize.simplify import simplify
@@ -13,7 +13,6 @@ from tilec.passes.layout.placement import place_fragments
 from tilec.passes.layout.striping import striped
 from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared_tiles
 from tilec.passes.sync.barriers import insert_barriers
-from tilec.pipeline import run_passes
 from tilec.targets.target import Target
 
 TARGET = Target("sm_90a")
@@ -22,7 +21,11 @@ BLOCK = ir.Var("block")
 
 
 def kernel_of(build, threads=64):
-    return ir.Kernel("k", (ir.const(4),), (BLOCK,), threads, build.finish(), compute_threads=threads)
+    return ir.Kernel("k", (ir.const(4),), (BLOCK,), threads, build.finish())
+
+
+def run_passes(kernel, target):
+    return pipeline.run_passes(ir.Program("k", "warp", (), (kernel,)), target)[0]
 
 
 def golden(kernel, text):

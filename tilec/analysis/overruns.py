@@ -28,7 +28,7 @@ class Overrun(NamedTuple):
 
 
 def overruns(kernel: ir.Kernel, scopes: tuple[ir.Scope, ...]) -> Iterator[Overrun]:
-    facts = Facts(kernel.replace(compute_threads=kernel.block_dim))
+    facts = Facts(kernel)
     changing = ir.defined_in(kernel.body) | {access.buffer for access in ir.accesses_in(kernel.body) if access.writes}
     blocks = {block: facts.bounds(block)[1] + 1 for block in kernel.blocks}
     for visit in Walk(facts).visits(kernel.body, Context({ir.THREAD: kernel.block_dim, **blocks})):

@@ -102,7 +102,7 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
                 yield op.location, "a barrier"
     if kernel.starts_early:
         yield None, "set-up while the kernel before it finishes, where the launcher allows that"
-    if kernel.is_persistent:
+    if kernel.schedule.is_persistent:
         yield None, "persistent blocks, each of which works through many tiles"
     for call in ir.find(lowered.body, ir.Intrinsic):
         for access in call.pointed_at if call.effects.vector else ():

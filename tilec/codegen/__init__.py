@@ -42,8 +42,8 @@ def emit(kernel: ir.Kernel, symbol: str, notes: list[str], written: set[str], ge
     text = _template().render(
         notes=[comment(note) for note in notes],
         definitions=list(dict.fromkeys(definitions)),
-        launch_bounds=[kernel.threads, *([kernel.blocks_per_sm] if kernel.blocks_per_sm else [])],
-        is_paired=kernel.is_paired,
+        launch_bounds=[kernel.threads, *([kernel.schedule.blocks_per_sm] if kernel.schedule.blocks_per_sm else [])],
+        is_paired=kernel.schedule.is_clustered,
         symbol=symbol,
         generation=generation,
         params=declarations,

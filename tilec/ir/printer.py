@@ -149,6 +149,7 @@ class Printer:
             if isinstance(item, Program):
                 yield from self.block((*item.params, *item.workspaces, *item.kernels), indent + "  ")
             elif isinstance(item, Kernel):
+                yield from [f"{indent}  schedule {item.schedule}"] if item.schedule.compute_threads else ()
                 yield from self.block(item.body, indent + "  ")
             elif isinstance(item, Op):
                 for position, (name, block) in enumerate(item.marked(Marker.BODY).items()):

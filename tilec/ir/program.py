@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from tilec.diagnostics import CompileError, Location
@@ -12,8 +12,9 @@ from tilec.ir.expr import Expr, Operand, Var, as_expr, const, constant_of
 from tilec.ir.memory import Buffer, Scope, dense_strides
 from tilec.ir.node import Node
 from tilec.ir.ops import Block, Op
+from tilec.ir.schedule import Schedule
 
-ZERO = const(0)
+ZERO, UNCHOSEN = const(0), Schedule()
 
 
 class DivergenceError(CompileError):
@@ -71,15 +72,19 @@ class Kernel(Node):
     annotations: Mapping[str, Any] = field(default_factory=dict)
 
     # Set by passes.
-    compute_threads: int = 0  # the threads that share the work of tile ops
-    threads: int = 0  # the threads that are launched, once that is settled
-    blocks_per_sm: int = 0  # that the registers must leave room for
-    is_persistent: bool = False  # its blocks loop over the grid, so only as many are launched as can run at once
+    schedule: Schedule = UNCHOSEN
+    threads: int = 0  # that run the body, once the schedule's producer has joined it
     singles: Expr = ZERO  # further blocks, of one tile each, that follow the persistent ones
     starts_early: bool = False  # it waits for earlier kernels itself, so it may be started before they have ended
-    is_paired: bool = False  # its blocks run in clusters of two
     requires: tuple[Expr, ...] = ()  # what the launcher must check
     remarks: tuple[Remark, ...] = ()
+
+    @property
+    def compute_threads(self) -> int:
+        return self.schedule.compute_threads or self.block_dim
+
+    def with_schedule(self, **changes: Any) -> Kernel:
+        return self.replace(schedule=replace(self.schedule, **changes))
 
     def with_body(self, body: Sequence[Op], remarks: Sequence[Remark] = ()) -> Kernel:
         if tuple(body) == self.body and not remarks:

@@ -52,7 +52,7 @@ def _pipeline_obstacle(copy: ir.Copy, loop: ir.For, facts: Facts, target: Target
         return f"the loop also writes to `{copy.dst.buffer.name}`"
     if copy.src.buffer in written:
         return "the loop writes to it"
-    if min(loop.annotations.get("num_stages", 2), target.max_stages) < 2:
+    if min(loop.annotations.get("num_stages", 2), 8) < 2:
         return "the loop has only one stage"
     if tma.obstacle(copy.src, facts):
         return "its rows are not known to be contiguous and aligned"
@@ -64,7 +64,11 @@ def _global_stores(loop: ir.Parallel) -> list[ir.Store]:
 
 
 def _unstaged(kernel: ir.Kernel, target: Target) -> Iterator[ir.Remark]:
-    needs = "an aligned box of an array that the kernel touches only here" if target.staged_stores else "shared memory"
+    needs = (
+        "an aligned box of an array that the kernel touches only here"
+        if kernel.schedule.staged_epilogue
+        else "shared memory"
+    )
     for loop in ir.find(kernel.body, ir.Parallel):
         for store in _global_stores(loop) if loop.layout and warp_width(loop.layout) else ():
             yield ir.Remark(store.location, f"`{store.target.buffer.name}` is not stored by TMA, which needs {needs}")

@@ -9,6 +9,7 @@ from tilec.targets.generations import Generation, generation_of
 
 WARP, WARPGROUP, MAX_THREADS = 32, 128, 1024
 REGISTER_FILE, REGISTER_UNIT = 65536, 8
+THREAD_REGISTERS = 255  # the most that one thread can name
 CACHE_LINE = 128  # bytes
 USUAL_WAVE = 132  # multiprocessors of a large GPU
 
@@ -22,11 +23,6 @@ def launch_registers(threads: int, blocks: int) -> int:
 class Target:
     arch: str
     budget: int | None = None  # of shared memory, where less than the architecture's
-
-    # What can be given up when shared memory runs out.
-    max_stages: int = 8
-    staged_stores: bool = True
-    spare_room: bool = True  # for padded rows, and for more stages than were asked for
 
     @property
     def generation(self) -> Generation:

@@ -38,7 +38,7 @@ def schedule_tiles(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         kernel = turned
     grid = [ir.cast(extent, ir.i32) for extent in kernel.grid]
     group = _within_grid(heavy_band, kernel, facts) if heavy_band else _group_height(kernel, facts)
-    if is_persistent and target.spare_room:
+    if is_persistent and kernel.schedule.padding:
         kernel = with_second_stages(kernel)
     build = ir.Builder(kernel.location)
     runs_down = ir.FALSE if heavy_band else store_order.runs_down(kernel, facts)
@@ -63,13 +63,12 @@ def schedule_tiles(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     body, total = build.finish(), math.prod(_launched(grid, facts), start=ir.const(1))
     if in_common:
         body, total = multicast.paired(body, in_common, common, alone), (total + 1) // 2 * 2
-    return kernel.replace(
-        grid=(total,), blocks=ir.BLOCK_INDEX[:1], body=body, is_persistent=is_persistent, is_paired=bool(in_common)
-    )
+    kernel = kernel.with_schedule(is_persistent=is_persistent, cluster=(2 if in_common else 1, 1, 1))
+    return kernel.replace(grid=(total,), blocks=ir.BLOCK_INDEX[:1], body=body)
 
 
 def _in_couples(kernel: ir.Kernel, facts: Facts, target: Target) -> ir.Kernel:
-    opening, work = after_opening((with_second_stages(kernel) if target.spare_room else kernel).body)
+    opening, work = after_opening((with_second_stages(kernel) if kernel.schedule.padding else kernel).body)
     build, grid = ir.Builder(kernel.location), [ir.cast(extent, ir.i32) for extent in kernel.grid]
     build.blocks[-1] += opening
     numbering = _Numbering(build, facts, kernel.blocks, grid)
@@ -77,8 +76,8 @@ def _in_couples(kernel: ir.Kernel, facts: Facts, target: Target) -> ir.Kernel:
         numbering.bind(position)
         build.blocks[-1] += work
     couples, singles = uneven_tiles.share_out(_launched(grid, facts), kernel.compute_threads)
-    return kernel.replace(
-        grid=(couples,), blocks=ir.BLOCK_INDEX[:1], body=build.finish(), is_persistent=True, singles=singles
+    return kernel.with_schedule(is_persistent=True).replace(
+        grid=(couples,), blocks=ir.BLOCK_INDEX[:1], body=build.finish(), singles=singles
     )
 
 

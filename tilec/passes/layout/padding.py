@@ -19,7 +19,7 @@ def pad_shared_rows(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """Shared memory serves one word from each of its 32 banks at a time. A column of a 64x64 float32 tile lies in one
     bank, so reading it takes 32 passes; with rows of 65 it takes one. Each padding is tried on every loop's first warp.
     """
-    if not target.spare_room:
+    if not kernel.schedule.padding:
         return kernel
     facts = Facts(kernel)
     fixed = {view.buffer for op in ir.find(kernel.body, ir.Open) for view in op.tiles + op.barriers}

@@ -93,7 +93,9 @@ def _chain(roles: list[ir.Role], below: int, kernel: ir.Kernel) -> ir.Block:
         return ()
     role, end, build = roles[0], _span(roles[0]).stop, ir.Builder()
     if role.registers:
-        change = "shrink" if role.registers < launch_registers(kernel.threads, kernel.blocks_per_sm) else "grow"
+        change = (
+            "shrink" if role.registers < launch_registers(kernel.threads, kernel.schedule.blocks_per_sm) else "grow"
+        )
         build.intrinsic(f"tc::hw::{change}_registers", template=(role.registers,))
     build.emit(*_counting_from(role.first, branch_by_role(role.body, role.count, kernel), role.count))
     test = ir.all_of([role.first <= ir.THREAD if role.first else ir.TRUE, end > ir.THREAD if end < below else ir.TRUE])

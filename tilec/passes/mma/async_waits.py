@@ -9,9 +9,8 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis.ranges import Facts
-from tilec.analysis.resources import consumer_registers, registers_holding
+from tilec.analysis.resources import BESIDE_ASYNC_MMA, consumer_registers, registers_holding
 from tilec.analysis.thread_groups import has_explicit_schedule, is_explicit_sync
-from tilec.passes.mma.partition import BESIDE_WGMMA
 from tilec.targets.target import Target
 
 SHALLOWEST = 3  # in a loop of products alone, the one in flight holds a stage that a shallower ring can't spare
@@ -33,7 +32,7 @@ def sink_gemm_waits(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """
     facts, registers = Facts(kernel), MOST_IN_FLIGHT
     if not has_explicit_schedule(kernel.body):
-        registers = min(registers, consumer_registers(kernel.compute_threads) - BESIDE_WGMMA)
+        registers = min(registers, consumer_registers(kernel.compute_threads) - BESIDE_ASYNC_MMA)
 
     def sink(loop: Any) -> Any:
         if not isinstance(loop, ir.For) or not any(isinstance(op, ir.Gemm) for op in loop.body):

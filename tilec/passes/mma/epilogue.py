@@ -56,7 +56,7 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
                                                  staged_store C_tile -> C[row + _0, col + _1]
     """
     if not _is_possible(kernel, target):
-        return _through_dead_stages(kernel) if target.spare_room and target.staged_stores else kernel
+        return _through_dead_stages(kernel) if kernel.schedule.padding and kernel.schedule.staged_epilogue else kernel
     facts = Facts(kernel)
     counts = Counter(access.buffer.memory for access in ir.accesses_in(kernel.body))
     additions = Counter(op.target.buffer for op in ir.find(kernel.body, ir.Atomic) if _is_float_addition(op))
@@ -142,7 +142,7 @@ def warp_width(layout: ir.Layout) -> int:
 
 def _is_possible(kernel: ir.Kernel, target: Target) -> bool:
     has_accumulators = any(not gemm.planned.instruction.is_scalar for gemm in ir.find(kernel.body, ir.Gemm))
-    return bool(has_accumulators and target.staged_stores and tma.engine(kernel, target))
+    return bool(has_accumulators and kernel.schedule.staged_epilogue and tma.engine(kernel, target))
 
 
 def _is_float_addition(op: ir.Atomic) -> bool:

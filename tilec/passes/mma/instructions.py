@@ -1,4 +1,4 @@
-"""Choose each product's instruction, and the number of threads that suits them."""
+"""Choose each GEMM's instruction."""
 
 from __future__ import annotations
 
@@ -6,15 +6,11 @@ import dataclasses
 from typing import Any
 
 from tilec import ir
-from tilec.analysis.replication import observes_threads
-from tilec.analysis.resources import consumer_registers
+from tilec.analysis.resources import widest_fitting
 from tilec.analysis.thread_groups import ThreadGroup, groups_of, has_explicit_schedule
-from tilec.passes.mma.partition import BESIDE_WGMMA, partition, widest_fitting
+from tilec.passes.mma.partition import partition
 from tilec.targets.generations import FMA
-from tilec.targets.target import MAX_THREADS, WARP, WARPGROUP, Target, launch_registers
-
-ACCUMULATOR_REGISTERS = 160  # in each thread, beyond which the rest of a kernel starts to spill
-ALL_REGISTERS = 256  # threads; they can use the whole register file, so more would bring no further room
+from tilec.targets.target import MAX_THREADS, WARPGROUP, Target, launch_registers
 
 
 def choose_gemm_instructions(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -26,16 +22,6 @@ def choose_gemm_instructions(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     if not gemms:
         return kernel
     remarks: list[ir.Remark] = []
-    on_tensor_cores = [gemm for gemm in gemms if _tensor_dtype(gemm, target)]
-    if on_tensor_cores and not observes_threads(kernel.body) and not has_explicit_schedule(kernel.body):
-        kernel = kernel.replace(compute_threads=_best_team(on_tensor_cores, kernel, target))
-    if _instructions(kernel, target)[0].is_async and _must_spill(on_tensor_cores, kernel):
-        kernel = kernel.replace(annotations={**kernel.annotations, "wgmma": False})
-        remarks.append(
-            ir.Remark(
-                gemms[0].location, f"the sums overflow the registers of {kernel.compute_threads} threads: no wgmma"
-            )
-        )
     whole_rows = len({gemm.c.buffer for gemm in gemms}) > 1 or bool(ir.find(kernel.body, ir.Reduce))
     teams = groups_of(kernel)
     producer = 0 if has_explicit_schedule(kernel.body) else WARPGROUP  # that a later pass may add
@@ -55,18 +41,7 @@ def choose_gemm_instructions(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     return kernel.with_body(ir.rewrite(kernel.body, choose), remarks)
 
 
-def _must_spill(gemms: list[ir.Gemm], kernel: ir.Kernel) -> bool:
-    """Four warpgroups have few registers. ptxas may fail to spill around chained wgmmas, but never around mma."""
-    if len(gemms) < 2 or kernel.compute_threads < 4 * WARPGROUP or has_explicit_schedule(kernel.body):
-        return False
-    return _accumulated(gemms) > kernel.compute_threads * (consumer_registers(kernel.compute_threads) - BESIDE_WGMMA)
-
-
-def _accumulated(gemms: list[ir.Gemm]) -> int:
-    return sum({gemm.c.buffer: gemm.c.size for gemm in gemms}.values())
-
-
-def _tensor_dtype(gemm: ir.Gemm, target: Target) -> ir.DType | None:
+def tensor_dtype(gemm: ir.Gemm, target: Target) -> ir.DType | None:
     """The type in which tensor cores would take the operands. float32 stands for TF32."""
     types, best, least = {gemm.a.dtype, gemm.b.dtype}, target.generation.mma[0], target.generation.mma[-1]
     (m, k), n = gemm.a.shape, gemm.b.shape[1]
@@ -84,14 +59,15 @@ def _tensor_dtype(gemm: ir.Gemm, target: Target) -> ir.DType | None:
     )
 
 
-def _instructions(kernel: ir.Kernel, target: Target) -> list[ir.MmaInstruction]:
-    return [row for row in target.generation.mma if kernel.annotations.get(row.name, True)]
+def permitted_instructions(kernel: ir.Kernel, target: Target) -> list[ir.MmaInstruction]:
+    rows = (row for row in target.generation.mma if kernel.schedule.async_mma or not row.is_async)
+    return [row for row in rows if kernel.annotations.get(row.name, True)]
 
 
 def _plan(gemm: ir.Gemm, team: ThreadGroup, kernel: ir.Kernel, target: Target, whole_rows: bool) -> ir.GemmPlan:
     shape = gemm.a.shape[0], gemm.b.shape[1]
-    if dtype := _tensor_dtype(gemm, target):
-        for instruction in _instructions(kernel, target):
+    if dtype := tensor_dtype(gemm, target):
+        for instruction in permitted_instructions(kernel, target):
             widened = instruction.operands[dtype]
             is_aligned = not instruction.is_async or team.start % instruction.threads == 0
             if is_aligned and (plan := partition(instruction, widened, shape, len(team), whole_rows)):
@@ -104,15 +80,3 @@ def _plan(gemm: ir.Gemm, team: ThreadGroup, kernel: ir.Kernel, target: Target, w
     plan = partition(FMA, arithmetic, shape, len(team), whole_rows)
     assert plan is not None
     return plan
-
-
-def _best_team(gemms: list[ir.Gemm], kernel: ir.Kernel, target: Target) -> int:
-    """About the threads that were asked for, but whole warps, none idle, and enough to hold the accumulators."""
-    if _instructions(kernel, target)[0].is_async and all(gemm.c.shape[0] % 64 == 0 for gemm in gemms):
-        slabs = min(gemm.c.shape[0] for gemm in gemms) // 64
-        team = WARPGROUP * max(n for n in range(1, max(1, kernel.compute_threads // WARPGROUP) + 1) if slabs % n == 0)
-    else:
-        team = -(-kernel.compute_threads // WARP) * WARP
-    while _accumulated(gemms) > team * ACCUMULATOR_REGISTERS and 2 * team <= ALL_REGISTERS:
-        team *= 2
-    return team

@@ -5,13 +5,6 @@ from __future__ import annotations
 from tilec import ir
 from tilec.analysis.linear import divisors
 
-BESIDE_WGMMA = 32  # registers that ptxas wants beside one instruction's accumulators
-
-
-def widest_fitting(instruction: ir.MmaInstruction, registers: int) -> int:
-    """One instruction must fit in the registers that a thread has at the launch, however many it takes later."""
-    return min(instruction.widest, 2 * (registers - BESIDE_WGMMA))
-
 
 def partition(
     instruction: ir.MmaInstruction, dtype: ir.DType, shape: tuple[int, int], threads: int, whole_rows: bool

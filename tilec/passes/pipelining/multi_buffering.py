@@ -12,7 +12,7 @@ from tilec.analysis import tma
 from tilec.analysis.boxes import is_whole, vector_width
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import has_explicit_schedule
-from tilec.targets.target import MAX_THREADS, WARP, WARPGROUP, Target
+from tilec.targets.target import Target
 
 USUAL_DEPTH = 4
 
@@ -41,14 +41,14 @@ def multi_buffer_loads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
     Loads that are last used by the same op share a pipeline. TMA does them if it can; otherwise cp.async.
     """
-    if not target.max_stages or has_explicit_schedule(kernel.body):
+    if not kernel.schedule.most_stages or has_explicit_schedule(kernel.body):
         return kernel
     facts = Facts(kernel)
     candidates = _Search(kernel, facts).candidates(kernel.body, None)
-    in_loops = [item for item in candidates if item.loop and _depth(item.loop, target)]
+    in_loops = [item for item in candidates if item.loop and _depth(item.loop, kernel.schedule)]
     remarks: list[ir.Remark] = []
     chosen: list[Candidate] = []
-    if (bulk := tma.engine(kernel, target)) and _can_spare_a_producer(kernel):
+    if (bulk := tma.engine(kernel, target)) and kernel.schedule.bulk_loads:
         for item in in_loops:
             if reason := _tma_obstacle(item.copy, facts):
                 remarks.append(ir.Remark(item.copy.location, f"TMA does not load this tile, because {reason}"))
@@ -58,21 +58,16 @@ def multi_buffer_loads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         chosen += [item for item in candidates if item.loop is None and not _tma_obstacle(item.copy, facts)]
         needs = [need for item in chosen for need in tma.requirements(item.copy.src.buffer)]
         kernel = kernel.replace(requires=(*kernel.requires, *needs))
-        return kernel.with_body(_rewrite(kernel.body, chosen, bulk, target), remarks)
-    chosen = [item for item in in_loops if _suits_cp_async(item, facts, target)]
-    return kernel.with_body(_rewrite(kernel.body, chosen, target.generation.thread_copy, target), remarks)
+        return kernel.with_body(_rewrite(kernel.body, chosen, bulk, kernel.schedule), remarks)
+    chosen = [item for item in in_loops if _suits_cp_async(item, facts, kernel.schedule)]
+    return kernel.with_body(_rewrite(kernel.body, chosen, target.generation.thread_copy, kernel.schedule), remarks)
 
 
-def _depth(loop: ir.For | None, target: Target) -> int:
+def _depth(loop: ir.For | None, schedule: ir.Schedule) -> int:
     if loop is None:
         return 1
-    return min(int(loop.annotations.get("num_stages", USUAL_DEPTH if ir.find(loop, ir.Gemm) else 0)), target.max_stages)
-
-
-def _can_spare_a_producer(kernel: ir.Kernel) -> bool:
-    meets_block = any(op.effects.convergence >= ir.Convergence.BLOCK for op in ir.find(kernel.body, ir.Intrinsic))
-    has_room = kernel.compute_threads % WARP == 0 and kernel.compute_threads + WARPGROUP <= MAX_THREADS
-    return has_room and not meets_block
+    asked = int(loop.annotations.get("num_stages", USUAL_DEPTH if ir.find(loop, ir.Gemm) else 0))
+    return min(asked if schedule.loop_stages is None else schedule.loop_stages, schedule.most_stages)
 
 
 def _tma_obstacle(copy: ir.Copy, facts: Facts) -> str | None:
@@ -85,14 +80,17 @@ def _tma_obstacle(copy: ir.Copy, facts: Facts) -> str | None:
     return tma.obstacle(copy.src, facts) or (None if fits and columns > 1 else "it can't be cut into boxes")
 
 
-def _suits_cp_async(item: Candidate, facts: Facts, target: Target) -> bool:
+def _suits_cp_async(item: Candidate, facts: Facts, schedule: ir.Schedule) -> bool:
     assert item.loop is not None
     src, is_innermost = (
         item.copy.src,
         not any(ir.find(op, ir.Copy) for op in ir.ops_in(item.block) if isinstance(op, ir.For)),
     )
     if not (
-        item.is_direct and is_innermost and _depth(item.loop, target) > 1 and (facts.constant(item.loop.step) or 0) > 0
+        item.is_direct
+        and is_innermost
+        and _depth(item.loop, schedule) > 1
+        and (facts.constant(item.loop.step) or 0) > 0
     ):
         return False
     return (
@@ -160,13 +158,13 @@ def _groups(chosen: list[Candidate], engine: ir.CopyEngine) -> list[list[Candida
     return groups
 
 
-def _rewrite(body: ir.Block, chosen: list[Candidate], engine: ir.CopyEngine, target: Target) -> ir.Block:
+def _rewrite(body: ir.Block, chosen: list[Candidate], engine: ir.CopyEngine, schedule: ir.Schedule) -> ir.Block:
     opening = ir.Builder()
     plans = []
     for group in _groups(chosen, engine):
         tiles = [item.copy.dst.buffer for item in group]
         pipeline = ir.Pipeline(
-            f"{tiles[0].name}_ring" if len(tiles) == 1 else "tiles", _depth(group[0].loop, target), engine
+            f"{tiles[0].name}_ring" if len(tiles) == 1 else "tiles", _depth(group[0].loop, schedule), engine
         )
         staged = {tile: tile.replace(shape=(pipeline.depth, *tile.shape)) for tile in tiles}
         with opening.collect() as start:

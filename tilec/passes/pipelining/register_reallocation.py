@@ -14,9 +14,9 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis.resources import WORKING_REGISTERS, registers_holding
-from tilec.targets.target import REGISTER_UNIT, WARPGROUP, Target, launch_registers
+from tilec.targets.target import REGISTER_UNIT, THREAD_REGISTERS, WARPGROUP, Target, launch_registers
 
-FEWEST, MOST = 24, 255  # registers of a thread
+FEWEST, MOST = 24, 256  # registers that a thread may ask for
 
 
 def reallocate_registers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -27,30 +27,40 @@ def reallocate_registers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
                                                   role maths 128..384, 232 registers
     """
     requests = [role for role in ir.find(kernel.body, ir.Role) if role.registers]
-    if not requests:
-        return kernel
-    ending = list(itertools.takewhile(lambda op: isinstance(op, ir.Role), reversed(kernel.body)))
-    roles = sorted((op for op in ending if isinstance(op, ir.Role)), key=lambda role: role.first)
-    start = kernel.body[: len(kernel.body) - len(roles)]
-    groups = _by_warpgroup(roles, kernel.compute_threads)
-    at_launch = launch_registers(kernel.compute_threads, 1)
-    if (
-        not target.generation.reallocates_registers
-        or max(role.registers for role in requests) <= at_launch
-        or at_launch > MOST
-    ):
-        return kernel.with_body(_without_requests(kernel.body))  # there is nothing to gain
-    if reason := _obstacle(kernel, start, roles, groups):
+    if not _gains(kernel, target):
+        return kernel.with_body(_without_requests(kernel.body)) if requests else kernel
+    start, roles = _split(kernel.body)
+    groups, at_launch = _by_warpgroup(roles, kernel.compute_threads), launch_registers(kernel.compute_threads, 1)
+    if reason := _obstacle(kernel):
         remark = ir.Remark(requests[0].location, f"each thread keeps its {at_launch} registers, because {reason}")
         return kernel.with_body(_without_requests(kernel.body), [remark])
 
+    assert kernel.schedule.blocks_per_sm == 1
     granted = []
     for span, members in groups.items():
         inner = _without_requests(tuple(role.replace(first=role.first - span.start) for role in members))
         registers = _request(members, at_launch)
         whole = members[0] if members and members[0].count == len(span) else ir.Role("", span.start, len(span), inner)
         granted.append(whole.replace(registers=registers if registers != at_launch else 0))
-    return kernel.replace(body=(*start, *granted), blocks_per_sm=1)
+    return kernel.with_body((*start, *granted))
+
+
+def moves_registers(kernel: ir.Kernel, target: Target) -> bool:
+    """If so, the block must start with the whole register file."""
+    return _gains(kernel, target) and not _obstacle(kernel)
+
+
+def _gains(kernel: ir.Kernel, target: Target) -> bool:
+    most = max((role.registers for role in ir.find(kernel.body, ir.Role)), default=0)
+    at_launch = launch_registers(kernel.compute_threads, 1)
+    return target.generation.reallocates_registers and at_launch < most and at_launch <= THREAD_REGISTERS
+
+
+def _split(body: ir.Block) -> tuple[ir.Block, list[ir.Role]]:
+    """The start of a kernel, and the roles that end it."""
+    ending = itertools.takewhile(lambda op: isinstance(op, ir.Role), reversed(body))
+    roles = sorted((op for op in ending if isinstance(op, ir.Role)), key=lambda role: role.first)
+    return body[: len(body) - len(roles)], roles
 
 
 def _without_requests(block: ir.Block) -> ir.Block:
@@ -75,10 +85,9 @@ def _request(members: list[ir.Role], at_launch: int) -> int:
     return (members[0].registers or at_launch) if members else FEWEST
 
 
-def _obstacle(
-    kernel: ir.Kernel, start: ir.Block, roles: list[ir.Role], groups: dict[range, list[ir.Role]]
-) -> str | None:
-    at_launch = launch_registers(kernel.compute_threads, 1)
+def _obstacle(kernel: ir.Kernel) -> str | None:
+    start, roles = _split(kernel.body)
+    groups, at_launch = _by_warpgroup(roles, kernel.compute_threads), launch_registers(kernel.compute_threads, 1)
     if kernel.compute_threads % WARPGROUP:
         return "the block is not made of whole warpgroups"
     are_apart = all(lower.first + lower.count <= upper.first for lower, upper in itertools.pairwise(roles))
@@ -89,8 +98,8 @@ def _obstacle(
     if any(len({role.registers for role in members}) > 1 for members in groups.values()):
         return "the roles in one warpgroup ask for different numbers"
     requests = [role.registers for role in roles if role.registers]
-    if any(request % REGISTER_UNIT or not FEWEST <= request <= MOST + 1 for request in requests):
-        return f"a request must be a multiple of {REGISTER_UNIT}, from {FEWEST} to {MOST + 1}"
+    if any(request % REGISTER_UNIT or not FEWEST <= request <= MOST for request in requests):
+        return f"a request must be a multiple of {REGISTER_UNIT}, from {FEWEST} to {MOST}"
     if (
         sum(len(span) * _request(members, at_launch) for span, members in groups.items())
         > at_launch * kernel.compute_threads

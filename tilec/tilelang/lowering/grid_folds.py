@@ -22,7 +22,7 @@ def settle_grid_folds(kernel: ir.Kernel) -> ir.Kernel:
     folds: dict[ir.Op, ir.Atomic] = {op: atomic for op in stores if (atomic := as_atomic(op))}
     if not folds:
         return kernel
-    facts = Facts(kernel.replace(compute_threads=kernel.block_dim))
+    facts = Facts(kernel)
     blocks = {block: min(SOME_ITERATIONS, facts.bounds(block)[1] + 1) for block in kernel.blocks}
     context = Context({**blocks, ir.THREAD: kernel.block_dim})
     for block, extent in zip(kernel.blocks, kernel.grid, strict=True):

@@ -60,7 +60,7 @@ def _fills(kernel: ir.Kernel, buffer: ir.Buffer) -> bool:
     counts = {block: ir.constant_of(extent) for block, extent in zip(kernel.blocks, kernel.grid, strict=True)}
     if not all(counts.values()) or not all(isinstance(extent, int) for extent in buffer.shape):
         return False
-    walk = Walk(Facts(kernel.replace(compute_threads=kernel.block_dim)))
+    walk = Walk(Facts(kernel))
     visits = walk.visits(kernel.body, Context({ir.THREAD: kernel.block_dim, **counts}))
     return any(at.view.buffer is buffer and at.mode is ir.Mode.WRITE and _covers(at) for at in visits)
 

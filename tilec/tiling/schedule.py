@@ -1,0 +1,94 @@
+"""Give each kernel its schedule.
+
+`propose_schedule` reads the canonical tile IR, and is quick enough to ask of many candidates. But only layout inference
+reveals a kernel's scratch (layout conversions, the partial results of reductions, epilogue subtiles), and a guess would
+either waste a stage or overflow. So the rest is chosen from a rehearsal, which the pipeline keeps and does not repeat:
+
+    proposed     threads, instructions, and the stages that the loaded tiles alone leave room for
+    laid out     spare stages, persistence and clusters
+    allocated    blocks per multiprocessor, and registers
+
+If the scratch tips the allocation over the limit, there is a second choice, with less of what is only there for speed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Protocol
+
+from tilec import ir
+from tilec.analysis.resources import consumer_registers, estimate_resources
+from tilec.passes.mma.async_waits import SHALLOWEST
+from tilec.passes.pipelining.register_reallocation import moves_registers
+from tilec.passes.sync.allocation import SharedMemoryError
+from tilec.targets.target import WARP, WARPGROUP, Target, launch_registers
+from tilec.tiling.stages import choose_stages
+from tilec.tiling.threads import choose_threads
+
+
+class Rehearsal(Protocol):
+    """Runs the passes that follow, on a kernel with the part of its schedule that they read."""
+
+    def lay_out(self, kernel: ir.Kernel) -> ir.Kernel: ...
+
+    def place(self, laid_out: ir.Kernel) -> ir.Kernel: ...
+
+
+def choose_schedule(program: ir.Program, target: Target, rehearsal: Rehearsal) -> ir.Program:
+    """A kernel that comes with a proposal keeps it, as far as it fits. No kernel's body changes."""
+    proposed = (k if k.schedule.compute_threads else propose_schedule(k, target) for k in program.kernels)
+    return program.replace(kernels=tuple(_completed(kernel, target, rehearsal) for kernel in proposed))
+
+
+def propose_schedule(kernel: ir.Kernel, target: Target, threads: int = 0, stages: int | None = None) -> ir.Kernel:
+    """The kernel with the first group of its schedule's fields. `threads` and `stages` override the usual choices."""
+    return choose_threads(kernel.replace(schedule=ir.Schedule(loop_stages=stages)), target, threads)
+
+
+def _completed(kernel: ir.Kernel, target: Target, rehearsal: Rehearsal) -> ir.Kernel:
+    while True:
+        laid_out = rehearsal.lay_out(kernel)
+        # grid: laid_out = laid_out.replace(schedule=plan_grid(laid_out, target))
+        try:
+            placed = rehearsal.place(laid_out.with_schedule(stages=choose_stages(laid_out, target)))
+            return kernel.replace(schedule=_with_launch(placed, target))
+        except SharedMemoryError:
+            if (thriftier := next(_economies(laid_out), None)) is None:
+                raise
+            kernel = _economising(kernel, thriftier)
+
+
+def _economies(laid_out: ir.Kernel) -> Iterator[ir.Schedule]:
+    """What can be given up, cheapest first."""
+    schedule, stores = laid_out.schedule.for_layout(), ir.find(laid_out.body, ir.StagedStore)
+    pipelines = [op.pipeline for op in ir.find(laid_out.body, ir.Open) if not op.pipeline.is_explicit]
+    stages = max((pipeline.depth for pipeline in pipelines), default=0)
+    if schedule.padding:
+        yield replace(schedule, padding=False)
+    # Atomic additions from registers cost far more than a shallow pipeline does.
+    if stages > (2 if any(op.adds for op in stores) else SHALLOWEST):
+        yield replace(schedule, most_stages=stages - 1)
+    if stores:
+        yield replace(schedule, staged_epilogue=False)
+    if stages:
+        yield replace(schedule, most_stages=stages - 1)
+
+
+def _economising(kernel: ir.Kernel, schedule: ir.Schedule) -> ir.Kernel:
+    remark = ir.Remark(kernel.location, "it has fewer stages or unstaged stores, to fit in shared memory")
+    is_felt = replace(schedule, padding=kernel.schedule.padding) != kernel.schedule and remark not in kernel.remarks
+    return kernel.replace(schedule=schedule).with_body(kernel.body, [remark] * is_felt)
+
+
+def _with_launch(placed: ir.Kernel, target: Target) -> ir.Schedule:
+    """Registers can only move between whole warpgroups, so the producer warp comes with one where that is of use."""
+    schedule, threads = placed.schedule, placed.compute_threads
+    if not any(op.pipeline.has_producer for op in ir.find(placed.body, ir.Open)):
+        return replace(schedule, blocks_per_sm=int(moves_registers(placed, target)))
+    if threads % WARPGROUP:
+        return replace(schedule, producer_threads=WARP)
+    blocks = estimate_resources(placed, target).blocks_per_sm
+    registers = consumer_registers(threads, blocks)
+    gains = registers > launch_registers(threads + WARPGROUP, blocks)
+    return replace(schedule, producer_threads=WARPGROUP, blocks_per_sm=blocks, registers=registers * gains)
