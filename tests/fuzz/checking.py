@@ -29,8 +29,8 @@ from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
 from tilec.diagnostics import CompileError
 from tilec.passes.grid import uneven_tiles
-from tilec.passes.pipelining import stages
 from tilec.passes.sync.allocation import SharedMemoryError
+from tilec.tiling import stages
 from tilec.toolchain.nvrtc import compile_cuda
 
 STEP = 2.0**-600  # of the imaginary part: f(x + i h) is f(x) + i h f'(x), to the last bit, as h squared is zero
@@ -94,7 +94,7 @@ def _load_and_compile(source, symbol, arch, **options):
 def rigged():
     """Rings and waves are scaled down, so that short loops go round and small grids are dealt in couples."""
     with (
-        mock.patch.object(stages, "DEEPEST", 3),
+        mock.patch.object(stages, "MOST_STAGES", 3),
         mock.patch.object(uneven_tiles, "USUAL_WAVE", 1),
         mock.patch.object(tilec.emulator, "load", _load_and_compile),
         hints.deletable(),
