@@ -57,8 +57,8 @@ class GemmPlan:
     threads: int
     widest: int  # the most columns that the registers allow one instruction
     asynchronous: bool = False  # a later AwaitGemms completes it
-    lags: bool = False  # of mma: the last step along K is left to the next such product, or to a DrainGemm
-    takes_turn: bool = False  # once its registers are ready, and not before
+    double_buffered: bool = False  # of mma: the last step along K is left to the next such GEMM, or to a DrainGemm
+    awaits_ping_pong: bool = False  # it does a PingPongWait itself, once its registers are ready
 
     @property
     def accumulator_dtype(self) -> DType:
@@ -88,17 +88,17 @@ class GemmPlan:
         height, width = self.part
         if not self.instruction.is_scalar:
             return self._tensor_layout(self.shape, Digit(self.columns, 1, width), width)
-        run = math.gcd(width, self.shape[1], self.instruction.step_bytes // self.dtype.size)
+        vector = math.gcd(width, self.shape[1], self.instruction.step_bytes // self.dtype.size)
         threads = [
-            Digit(self.columns, 1, run),
+            Digit(self.columns, 1, vector),
             Digit(self.rows, 0, 1),
             Digit(self.threads // self.rows // self.columns),
         ]
-        slots = [Digit(run, 1, 1), Digit(width // run, 1, run * self.columns), Digit(height, 0, self.rows)]
-        return Layout.of(self.shape, threads, slots)
+        registers = [Digit(vector, 1, 1), Digit(width // vector, 1, vector * self.columns), Digit(height, 0, self.rows)]
+        return Layout.of(self.shape, threads, registers)
 
     def left_operand(self, depth: int) -> Layout:
-        """A 16-bit left operand in registers. It is an accumulator's layout, so one product can feed the next."""
+        """A 16-bit left operand in registers. It is an accumulator's layout, so one GEMM can feed the next."""
         return self._tensor_layout((self.shape[0], depth), Digit(self.columns), depth)
 
     def _tensor_layout(self, shape: tuple[int, int], across: Digit, width: int) -> Layout:
@@ -109,5 +109,5 @@ class GemmPlan:
         )
 
     def __str__(self) -> str:
-        timing = " async" * self.asynchronous + " lagging" * self.lags
+        timing = " async" * self.asynchronous + " double-buffered" * self.double_buffered
         return f"{self.instruction.name}<{self.dtype}, {self.rows}x{self.columns}>{timing}"

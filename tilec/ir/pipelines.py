@@ -1,6 +1,6 @@
-"""Schedules: the ops that let loads run ahead of the code that uses them.
+"""Pipelines: the ops that let loads run ahead of the code that uses them.
 
-A pipeline gives some shared tiles `depth` versions (stages), which go round in a ring:
+A pipeline gives some shared tiles `depth` stages each, which are filled and freed in rotation:
 
     stage = acquire(tiles)      wait for a free stage        stage = wait(tiles)      wait for a full one
     fetch A[...] -> a[stage]    start filling it             gemm a[stage], ...
@@ -26,7 +26,7 @@ class Pipeline(Leaf):
     name: str
     depth: int
     engine: CopyEngine | None = None  # None if the user wrote it: their producer may fill its stages in any way
-    is_paired: bool = False  # with the same pipeline of the other block in a cluster of two
+    is_multicast: bool = False  # it shares loads with the same pipeline of the other block in its cluster
 
     @property
     def is_explicit(self) -> bool:
@@ -76,7 +76,7 @@ class Fetch(Signal):
     dst: Writes[View]
     engine: CopyEngine
     condition: Expr = TRUE  # unless it is a bulk copy: where this fails, nothing happens
-    common: Expr = FALSE  # in a paired pipeline: where it holds, both blocks fetch this tile, so each can do half
+    common: Expr = FALSE  # with multicast: where it holds, both blocks fetch this tile, so each can do half
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class Wait(Signal):
 
 @dataclass(frozen=True, eq=False)
 class Release(Signal):
-    alone: Expr = FALSE  # in a paired pipeline: the other block has run out of work
+    alone: Expr = FALSE  # with multicast: the other block has run out of work
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +101,11 @@ class Close(Signal):
 
 @dataclass(frozen=True, eq=False)
 class AwaitGemms(Op):
-    """Wait until all but the newest `pending` asynchronous products are done. `results` may then be used."""
+    """Wait until all but the newest `pending` asynchronous GEMMs are done. `results` may then be used."""
 
     pending: int
     results: Updates[tuple[View, ...]] = ()
-    factors: Reads[tuple[View, ...]] = ()  # the shared tiles that they may read until then
+    tiles: Reads[tuple[View, ...]] = ()  # the shared tiles that they may read until then
 
     collective = True
     observable = True
@@ -113,7 +113,7 @@ class AwaitGemms(Op):
 
 @dataclass(frozen=True, eq=False)
 class DrainGemm(Op):
-    """Add to `result` the step that a lagging product has left in registers."""
+    """Add to `result` the step that a double-buffered GEMM has left in registers."""
 
     result: Updates[View]
 
@@ -122,19 +122,21 @@ class DrainGemm(Op):
 
 @dataclass(frozen=True, eq=False)
 class PingPongWait(Op):
-    """Wait until the warpgroup before this one has passed its turn. The first warpgroup starts."""
+    """Wait until the warpgroup before this one has issued its GEMMs. The first warpgroup starts."""
 
     observable = True
 
 
 @dataclass(frozen=True, eq=False)
 class PingPongArrive(Op):
+    """Let the next warpgroup issue its GEMMs."""
+
     observable = True
 
 
 @dataclass(frozen=True, eq=False)
 class StagedStore(Op):
-    """Copy an accumulator to global memory by TMA, each warp passing its part through its own strips of `staging`."""
+    """Copy an accumulator to global memory by TMA, each warp passing its part through its own subtiles of `staging`."""
 
     src: Reads[View]
     dst: Writes[View]
@@ -149,9 +151,9 @@ class StagedStore(Op):
 
 @dataclass(frozen=True, eq=False)
 class Role(Op):
-    """Only the threads from `first` to before `first + count` run the body, as a team of their own.
+    """Only the threads from `first` to before `first + count` run the body, as a thread group of their own.
 
-    They are counted within the team around it, and in the body THREAD counts from 0 again. See `teams.py`.
+    They are counted within the group around it, and in the body THREAD counts from 0 again. See `thread_groups.py`.
     """
 
     name: str

@@ -46,7 +46,7 @@ def with_most_in_common(kernel: ir.Kernel, facts: Facts) -> ir.Kernel:
 def paired(body: ir.Block, fetches: list[ir.Fetch], common: ir.Expr, alone: ir.Expr) -> ir.Block:
     """The body, with the pipelines of these fetches paired, and closed at its end."""
     pipelines: dict[ir.Leaf, ir.Pipeline] = {
-        fetch.pipeline: fetch.pipeline.replace(is_paired=True) for fetch in fetches
+        fetch.pipeline: fetch.pipeline.replace(is_multicast=True) for fetch in fetches
     }
 
     def mark(op: Any) -> Any:

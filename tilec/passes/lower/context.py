@@ -22,7 +22,7 @@ class Context:
         self.named_barriers = [self.facts.bounds(op.number) for op in ir.find(kernel.body, ir.NamedBarrier)]
         self.barrier_numbers: dict[range | int, int] = {}  # for each team that has needed one
         self.openings = {op.pipeline: op for op in ir.find(kernel.body, ir.Open)}
-        self.lagging = {gemm.c.buffer: gemm for gemm in ir.find(kernel.body, ir.Gemm) if gemm.planned.lags}
+        self.lagging = {gemm.c.buffer: gemm for gemm in ir.find(kernel.body, ir.Gemm) if gemm.planned.double_buffered}
         self.held: dict[
             ir.Buffer, list[ir.Buffer]
         ] = {}  # for each of those results, the operands of the step it is owed

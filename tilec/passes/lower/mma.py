@@ -10,7 +10,7 @@ from tilec.passes.mma.operands import Operand, tensor_operands
 
 def lower_mma(context: Context, gemm: ir.Gemm) -> None:
     corner, pairs = corner_of(context, gemm.planned), packed(context, gemm.a)
-    if gemm.planned.lags:
+    if gemm.planned.double_buffered:
         _lagging_mma(context, gemm, corner)
         return
     build, plan, sums = context.build, gemm.planned, context.storage(gemm.c.buffer)

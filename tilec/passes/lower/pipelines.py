@@ -22,7 +22,7 @@ def lower_pipeline_op(context: Context, op: ir.Op) -> None:
     build = context.build
     match op:
         case ir.Open(pipeline) if pipeline.has_producer:
-            kind = "Multicast" if pipeline.is_paired else "Tma"
+            kind = "Multicast" if pipeline.is_multicast else "Tma"
             build.emit(
                 ir.Declare(pipeline, f"tc::{kind}Pipeline<{pipeline.depth}>", (ir.Address(op.barriers[0][0, 0]),))
             )
@@ -43,7 +43,7 @@ def lower_pipeline_op(context: Context, op: ir.Op) -> None:
         case ir.Release(pipeline, alone):
             if threads_read_tma_tiles(context.kernel.body, pipeline):
                 build.intrinsic("tc::hw::fence_async_proxy")
-            build.intrinsic(".release", pipeline, *[alone] * pipeline.is_paired)
+            build.intrinsic(".release", pipeline, *[alone] * pipeline.is_multicast)
         case ir.Close(pipeline):
             build.intrinsic(".close", pipeline)
 

@@ -23,7 +23,7 @@ def lower_wgmma(context: Context, gemm: ir.Gemm) -> None:
     accumulate = build.let(gemm.accumulate, "accumulate")
     for registers in (context.storage(gemm.c.buffer), *([pairs] if pairs else [])):
         build.intrinsic("tc::hw::pin", registers)
-    if plan.takes_turn:
+    if plan.awaits_ping_pong:
         build.intrinsic("tc::ping_pong_wait")
     build.intrinsic("tc::hw::wgmma_fence")
     with (

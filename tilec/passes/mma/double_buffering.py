@@ -22,7 +22,7 @@ def double_buffer_registers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     def lag(loop: Any) -> Any:
         if not (isinstance(loop, ir.For) and _can_lag(loop, kernel)):
             return loop
-        body = [op.with_plan(lags=True) if isinstance(op, ir.Gemm) else op for op in loop.body]
+        body = [op.with_plan(double_buffered=True) if isinstance(op, ir.Gemm) else op for op in loop.body]
         return [loop.replace(body=tuple(body)), ir.DrainGemm(ir.find(loop, ir.Gemm)[0].c, location=loop.location)]
 
     return kernel.with_body(ir.rewrite_ops(kernel.body, lag))

@@ -52,6 +52,6 @@ def _in_turns(loop: ir.For) -> list[ir.Op]:
     assert gap is not None
     body = list(loop.body)
     second = ir.find(body[gap[1]], ir.Gemm)[0]
-    body[gap[1]] = second.with_plan(takes_turn=True)
+    body[gap[1]] = second.with_plan(awaits_ping_pong=True)
     body.insert(gap[0] + 1, ir.PingPongArrive())
     return [ir.PingPongWait(), loop.replace(body=tuple(body)), ir.PingPongArrive()]
