@@ -19,6 +19,7 @@ from tilec.autodiff.narrow import additions, around_sums, is_narrow, kept_apart
 from tilec.autodiff.normalise import normalise
 from tilec.autodiff.prune import prune, raise_refusals
 from tilec.autodiff.replay import mark_lost_reads, replay
+from tilec.autodiff.rules import RULES
 from tilec.autodiff.sweep import Sweep
 from tilec.diagnostics import CompileError
 
@@ -114,7 +115,7 @@ def pull_back(block: ir.Block, gradients: Mapping[ir.Buffer, ir.Buffer], threads
     (kernel,), build = mark_lost_reads([kernel]), ir.Builder()
     active = active_leaves(kernel.body, gradients)
     kept = Gradients(build, kernel.replace(body=before + kernel.body), active, gradients, set())
-    Sweep(kept, _global_writes(kernel.body)).both_ways(kernel.body)
+    Sweep(RULES, kept, _global_writes(kernel.body)).both_ways(kernel.body)
     adjoint, _ = prune(build.finish(), gradients.values())
     raise_refusals(adjoint)
     return ir.rewrite(adjoint, _without_marks)
@@ -149,7 +150,7 @@ def _adjoints(
     writes, adjoints = _global_writes(_joined(kernels)), []
     for kernel in reversed(kernels):
         build = ir.Builder(kernel.location)
-        Sweep(Gradients(build, kernel, active, buffers, symbols), writes).both_ways(kernel.body)
+        Sweep(RULES, Gradients(build, kernel, active, buffers, symbols), writes).both_ways(kernel.body)
         block = build.finish()
         body, _ = prune(block, [buffer for buffer in ir.find(block, ir.Buffer) if is_global(buffer)])
         adjoints.append(

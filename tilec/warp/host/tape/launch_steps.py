@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from tilec import ir
-from tilec.autodiff.footprints import Box, Footprints, Launched
-from tilec.autodiff.overwrites import Sharing, differentiate_for_tape
 from tilec.autodiff.replay import overwritten_error
+from tilec.autodiff.tape.footprints import Box, Footprints, Launched
+from tilec.autodiff.tape.overwrites import Sharing, differentiate_for_tape
 from tilec.build.jit import JitKernel
 from tilec.diagnostics import TilecError
 from tilec.runtime import Borrowed

@@ -18,31 +18,30 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilec import ir
 from tilec.autodiff.effects import free_leaves, inner_leaves, is_local, is_tile, written_by
 from tilec.autodiff.prune import is_whole, prune
 from tilec.autodiff.replay import replay
-
-if TYPE_CHECKING:
-    from tilec.autodiff.sweep import Sweep
+from tilec.autodiff.sweep import Later, Step, Sweep
 
 LONGEST_HISTORY = 64  # passes
 SHARED_HISTORY_BYTES = 16 * 1024  # for the block
 LOCAL_HISTORY_BYTES = 512  # for each thread
 
 
-def replay_and_count(sweep: Sweep, op: ir.While) -> ir.For:
-    """Replay a while loop, and return the counted loop that does the same."""
-    build = sweep.build
+def replay_and_count(sweep: Sweep, op: ir.While, later: Later) -> Step:
+    """A while loop is undone as the counted loop that does the same."""
+    build, copies = sweep.build, sweep.save_reads(op, later)
     count = build.variable("passes", ir.const(0))
     (copy,) = ir.clone(replay((op,)))
     build.emit(copy.map_blocks(lambda body: (*body, ir.Store(count, count.load() + 1, location=op.location))))
     passes, turn = build.let(count.load(), "passes"), ir.Var("turn")
     if sweep.diverges(op):
         sweep.uniformity.varying.update(ir.find((passes, turn), ir.Leaf))
-    return ir.For(turn, ir.const(0), passes, ir.const(1), op.body, location=op.location)
+    counted = ir.For(turn, ir.const(0), passes, ir.const(1), op.body, location=op.location)
+    return sweep.using(copies, lambda: reverse_for(sweep, counted))
 
 
 def reverse_for(sweep: Sweep, op: ir.For) -> None:

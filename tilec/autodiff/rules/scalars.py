@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from tilec import ir
 from tilec.autodiff.effects import is_global, passes_gradient
 from tilec.autodiff.gradients import Gradients, gradient_type
+from tilec.autodiff.sweep import Sweep
 from tilec.diagnostics import CompileError
-
-if TYPE_CHECKING:
-    from tilec.autodiff.sweep import Sweep
 
 
 def reverse_let(sweep: Sweep, op: ir.Let) -> None:

@@ -18,10 +18,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tilec import ir
-from tilec.autodiff.logs import Log, logs_for, reading_logs, writing_logs
 from tilec.autodiff.narrow import is_narrow
 from tilec.autodiff.program import differentiate
 from tilec.autodiff.replay import Overlap, Visit, overwritten_error, reading, visits_in
+from tilec.autodiff.tape.logs import Log, logs_for, reading_logs, writing_logs
 from tilec.diagnostics import CompileError, Location
 
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from tilec import ir
 from tilec.autodiff.effects import passes_gradient
 from tilec.autodiff.gradients import assign, gradient_name, gradient_type, new_buffer
 from tilec.autodiff.prune import is_whole
-from tilec.autodiff.scaling import fits_half, scaled_to_half
-
-if TYPE_CHECKING:
-    from tilec.autodiff.sweep import Sweep
+from tilec.autodiff.rules.scaling import fits_half, scaled_to_half
+from tilec.autodiff.sweep import Sweep
 
 
 def reverse_copy(sweep: Sweep, op: ir.Copy) -> None:

@@ -9,17 +9,14 @@ from __future__ import annotations
 
 import math
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from tilec import ir
 from tilec.autodiff.activity import active_leaves
 from tilec.autodiff.effects import free_leaves, passes_gradient
 from tilec.autodiff.gradients import gradient_name, gradient_type, new_buffer
 from tilec.autodiff.normalise import normalise
+from tilec.autodiff.sweep import Sweep
 from tilec.diagnostics import CompileError
-
-if TYPE_CHECKING:
-    from tilec.autodiff.sweep import Sweep
 
 
 def reverse_reduce(sweep: Sweep, op: ir.Reduce) -> None:

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
 from tilec import ir
 from tilec.autodiff.effects import is_local, passes_gradient
 from tilec.autodiff.gradients import assign, each_element, gradient_name, new_buffer
 from tilec.autodiff.narrow import widened
 from tilec.autodiff.replay import needs_overwritten, replay
-
-if TYPE_CHECKING:
-    from tilec.autodiff.sweep import Sweep
+from tilec.autodiff.sweep import Later, Step, Sweep
 
 
-def replay_and_save(sweep: Sweep, op: ir.WithAdjoint) -> Callable[[], None]:
+def replay_and_save(sweep: Sweep, op: ir.WithAdjoint, later: Later) -> Step:
     build, gradients = sweep.build, sweep.gradients
 
     def like(view: ir.View, name: str, initial: ir.View | int) -> ir.View:

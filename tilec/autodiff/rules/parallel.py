@@ -13,16 +13,12 @@ The same goes for a scalar from outside the loop, whose sum is then given to the
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from tilec import ir
 from tilec.autodiff.effects import free_leaves, is_global, is_local, written_by
 from tilec.autodiff.gradients import each_element, gradient_name, gradient_type, new_buffer
 from tilec.autodiff.ownership import one_per_point
+from tilec.autodiff.sweep import Sweep
 from tilec.diagnostics import CompileError
-
-if TYPE_CHECKING:
-    from tilec.autodiff.sweep import Sweep
 
 
 def reverse_parallel(sweep: Sweep, op: ir.Parallel) -> None:
