@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tilec import ir
-from tilec.autodiff.effects import free_leaves, is_global, passes_gradient
+from tilec.autodiff.effects import free_leaves, is_global
 
 
 def active_leaves(block: ir.Block, ends: Iterable[ir.Buffer], scratch: Iterable[ir.Buffer] = ()) -> set[ir.Leaf]:
@@ -35,8 +35,10 @@ def active_leaves(block: ir.Block, ends: Iterable[ir.Buffer], scratch: Iterable[
 
 def _flows(block: ir.Block) -> Iterator[tuple[list[Any], list[Any]]]:
     """For each op, what a gradient may pass to, and from."""
-    for op in filter(passes_gradient, block):
+    for op in block:
         match op:
+            case ir.Op(no_gradient=True):
+                pass
             case ir.Let(var, ir.Load(source)):
                 yield _contents(source), [var]
             case ir.Let(var, ir.Call(name, args)):

@@ -4,12 +4,6 @@ from __future__ import annotations
 
 from tilec import ir
 
-NO_GRADIENT = "no_gradient"
-
-
-def passes_gradient(op: ir.Op) -> bool:
-    return not op.annotations.get(NO_GRADIENT)
-
 
 def inner_leaves(block: ir.Block) -> set[ir.Leaf]:
     """A combiner is an operand, and not a block, so `ir.defined_in` alone passes over what it defines."""

@@ -19,15 +19,7 @@ from typing import Any
 from tilec import ir
 from tilec.analysis.ranges import Facts
 from tilec.analysis.uniformity import Uniformity
-from tilec.autodiff.effects import (
-    NO_GRADIENT,
-    is_global,
-    is_local,
-    is_tile,
-    passes_gradient,
-    read_by,
-    written_by,
-)
+from tilec.autodiff.effects import is_global, is_local, is_tile, read_by, written_by
 from tilec.autodiff.ownership import one_per_point
 
 LAZY = ("select", "and", "or")
@@ -53,8 +45,8 @@ class _Normaliser:
                 self.build.location, self.known = op.location, {}
                 start = len(ops)
                 self.op(op)
-                if not passes_gradient(op):
-                    ops[start:] = map(_without_gradient, ops[start:])
+                if op.no_gradient:
+                    ops[start:] = ir.rewrite_ops(tuple(ops[start:]), lambda made: made.replace(no_gradient=True))
         return tuple(ops)
 
     def op(self, op: ir.Op) -> None:
@@ -183,11 +175,6 @@ class _Normaliser:
 
 def _is_view(node: ir.Node) -> bool:
     return isinstance(node, ir.View)
-
-
-def _without_gradient(op: ir.Op) -> ir.Op:
-    marked = op.replace(annotations={**op.annotations, NO_GRADIENT: True})
-    return marked.map_blocks(lambda block: map(_without_gradient, block))
 
 
 def _may_fault(exprs: list[ir.Expr]) -> bool:

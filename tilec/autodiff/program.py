@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tilec import ir
 from tilec.autodiff.activity import active_leaves
-from tilec.autodiff.effects import NO_GRADIENT, is_global
+from tilec.autodiff.effects import is_global
 from tilec.autodiff.elementwise import clearing
 from tilec.autodiff.gradients import Gradients, gradient_name, gradient_type
 from tilec.autodiff.interchange import interchanged
@@ -174,8 +174,4 @@ def _refills(forward: list[ir.Kernel], scratch: list[ir.Buffer], adjoints: list[
 
 
 def _without_marks(node: ir.Node) -> ir.Node:
-    if isinstance(node, ir.Op) and NO_GRADIENT in node.annotations:
-        return node.replace(
-            annotations={name: value for name, value in node.annotations.items() if name != NO_GRADIENT}
-        )
-    return node
+    return node.replace(no_gradient=False) if isinstance(node, ir.Op) and node.no_gradient else node

@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator
 
 from tilec import ir
 from tilec.autodiff.effects import is_local, is_tile
-from tilec.autodiff.replay import REFUSAL
 
 Live = frozenset[ir.Leaf]
 
@@ -24,8 +23,8 @@ def prune(block: ir.Block, wanted: Iterable[ir.Leaf]) -> tuple[ir.Block, Live]:
 
 def raise_refusals(block: ir.Block) -> None:
     for op in ir.ops_in(block):
-        if REFUSAL in op.annotations:
-            raise op.annotations[REFUSAL]
+        if op.refusal is not None:
+            raise op.refusal
 
 
 def is_whole(view: ir.View) -> bool:

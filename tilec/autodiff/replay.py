@@ -20,11 +20,9 @@ from tilec.analysis.uniformity import Uniformity
 from tilec.autodiff.effects import is_global
 from tilec.diagnostics import CompileError, Location
 
-REFUSAL = "refusal"
-
 
 def refused(op: ir.OpT, message: str, hint: str) -> ir.OpT:
-    return op.replace(annotations={**op.annotations, REFUSAL: CompileError(message, op.location, hint=hint)})
+    return op.replace(refusal=CompileError(message, op.location, hint=hint))
 
 
 def overwritten_error(name: str, location: Location | None) -> CompileError:
@@ -33,7 +31,7 @@ def overwritten_error(name: str, location: Location | None) -> CompileError:
 
 
 def needs_overwritten(op: ir.OpT, buffer: ir.Buffer) -> ir.OpT:
-    return op.replace(annotations={**op.annotations, REFUSAL: overwritten_error(buffer.name, op.location)})
+    return op.replace(refusal=overwritten_error(buffer.name, op.location))
 
 
 def replay(block: ir.Block, kept: Collection[ir.Buffer] = ()) -> ir.Block:

@@ -15,7 +15,7 @@ from enum import Enum, Flag, auto
 from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, get_type_hints
 
-from tilec.diagnostics import InternalError, Location
+from tilec.diagnostics import CompileError, InternalError, Location
 from tilec.ir.dtypes import boolean
 from tilec.ir.expr import Expr, Var
 from tilec.ir.memory import Buffer, Load, Scope, View
@@ -67,6 +67,8 @@ class Access:
 class Op(Node):
     location: Location | None = field(default=None, kw_only=True)
     annotations: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # hints, which no result depends on
+    no_gradient: bool = field(default=False, kw_only=True)  # what it writes, in its blocks too, counts as a constant
+    refusal: CompileError | None = field(default=None, kw_only=True)  # raised if a backward pass turns out to need it
 
     collective: ClassVar[bool] = False  # the whole thread group runs it together, with the same operands
     observable: ClassVar[bool] = False  # it does something beyond its memory accesses, so it is never dead

@@ -34,5 +34,5 @@ def find_extreme(build: ir.Builder, which: Literal["min", "max"], values: ir.Vie
     extreme = build.alloc(which, values.dtype, (), ir.Scope.FRAGMENT).whole()
     position = build.alloc(f"arg{which}", ir.i32, (), ir.Scope.FRAGMENT).whole()
     axes, combiner = tuple(range(len(values.shape))), extreme_with_index(which, values.dtype)
-    build.emit(ir.Reduce((values, positions), (extreme, position), axes, combiner, annotations={"no_gradient": True}))
+    build.emit(ir.Reduce((values, positions), (extreme, position), axes, combiner, no_gradient=True))
     return extreme, position

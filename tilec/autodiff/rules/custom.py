@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilec import ir
-from tilec.autodiff.effects import is_local, passes_gradient
+from tilec.autodiff.effects import is_local
 from tilec.autodiff.gradients import assign, each_element, gradient_name, new_buffer
 from tilec.autodiff.narrow import widened
 from tilec.autodiff.replay import needs_overwritten, replay
@@ -33,7 +33,7 @@ def replay_and_save(sweep: Sweep, op: ir.WithAdjoint, later: Later) -> Step:
 
     def back() -> None:
         seeds, amounts = tuple(map(consumed, op.outputs)), tuple(map(zeros, op.inputs))
-        if not passes_gradient(op):
+        if op.no_gradient:
             return
         kept = [gradients.buffers.get(array) for array in op.arrays]
         array_gradients = tuple(

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 
 from tilec import ir
 from tilec.autodiff.activity import active_leaves
-from tilec.autodiff.effects import free_leaves, passes_gradient
+from tilec.autodiff.effects import free_leaves
 from tilec.autodiff.gradients import gradient_name, gradient_type, new_buffer
 from tilec.autodiff.normalise import normalise
 from tilec.autodiff.sweep import Sweep
@@ -55,7 +55,7 @@ def reverse_scan(sweep: Sweep, op: ir.Scan) -> None:
 
 
 def _has_active_sources(sweep: Sweep, op: ir.Reduce | ir.Scan) -> bool:
-    if not passes_gradient(op):
+    if op.no_gradient:
         return False
     if not sweep.gradients.active.isdisjoint(free_leaves((op.combiner,))):
         raise CompileError("no gradient can pass to a value that the combining function captures", op.location)

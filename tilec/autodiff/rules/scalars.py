@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilec import ir
-from tilec.autodiff.effects import is_global, passes_gradient
+from tilec.autodiff.effects import is_global
 from tilec.autodiff.gradients import Gradients, gradient_type
 from tilec.autodiff.sweep import Sweep
 from tilec.diagnostics import CompileError
@@ -52,7 +52,7 @@ def reverse_store(sweep: Sweep, op: ir.Store) -> None:
 
 def _overwrite(gradients: Gradients, op: ir.Op, target: ir.View, value: ir.Expr) -> None:
     seed = gradients.consume_element(target)
-    if passes_gradient(op):
+    if not op.no_gradient:
         gradients.add_to_variable(value, seed)
 
 
@@ -61,7 +61,7 @@ def reverse_atomic(sweep: Sweep, op: ir.Atomic) -> None:
     if op.result in gradients.active:
         raise CompileError(f"no gradient can pass through the result of an atomic {op.kind}", op.location)
     if op.kind == "add":
-        if passes_gradient(op):
+        if not op.no_gradient:
             gradients.add_to_variable(op.values[0], build.let(gradients.of(op.target).load()))
     elif op.kind == "exchange":
         _overwrite(gradients, op, op.target, op.values[0])
@@ -70,7 +70,7 @@ def reverse_atomic(sweep: Sweep, op: ir.Atomic) -> None:
         seed = build.variable("won", ir.const(0, gradients.of(op.target).dtype))
         with build.when(ir.call("eq", op.target.load(), op.values[0])):
             build.store(seed, build.atomic("exchange", gradients.of(op.target), 0))
-        if passes_gradient(op):
+        if not op.no_gradient:
             gradients.add_to_variable(op.values[0], build.let(seed.load()))
     elif op.kind != "load":
         hint = "atomic min and max have a gradient on an array that nothing else in the kernel writes"

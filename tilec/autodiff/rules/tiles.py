@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tilec import ir
-from tilec.autodiff.effects import passes_gradient
 from tilec.autodiff.gradients import assign, gradient_name, gradient_type, new_buffer
 from tilec.autodiff.prune import is_whole
 from tilec.autodiff.rules.scaling import fits_half, scaled_to_half
@@ -12,7 +11,7 @@ from tilec.autodiff.sweep import Sweep
 
 def reverse_copy(sweep: Sweep, op: ir.Copy) -> None:
     with sweep.gradients.consume_tile(op.dst, [op.src]) as seed:
-        if passes_gradient(op):
+        if not op.no_gradient:
             sweep.gradients.add_to_tile(op.src, seed)
 
 
@@ -20,7 +19,7 @@ def reverse_gemm(sweep: Sweep, op: ir.Gemm) -> None:
     """`d_a += d_c @ b.T` and `d_b += a.T @ d_c`. With 16-bit operands `d_c` is rounded too, to stay on tensor cores."""
     build, gradients = sweep.build, sweep.gradients
     seed = gradients.of(op.c)
-    if passes_gradient(op):
+    if not op.no_gradient:
         factor, scale = seed, None
         if op.a.dtype is op.b.dtype is ir.f16 and not fits_half(gradients, op.c.buffer):
             with build.collect() as ops:
@@ -32,7 +31,7 @@ def reverse_gemm(sweep: Sweep, op: ir.Gemm) -> None:
             build.copy(seed, factor)
         _add_product(sweep, op, op.a, factor, op.b.T, scale)
         _add_product(sweep, op, op.b, op.a.T, factor, scale)
-    with build.when(ir.call("not", op.accumulate) if passes_gradient(op) else ir.TRUE):
+    with build.when(ir.TRUE if op.no_gradient else ir.call("not", op.accumulate)):
         assign(build, seed, 0)
 
 

@@ -209,7 +209,7 @@ class _Splitter:
                 with build.when(ir.all_of(tests)):
                     cell = self.cells[element]
                     new = value if isinstance(op, ir.Store) else cell.load() + value
-                    build.emit(ir.Store(cell, new, annotations=op.annotations))
+                    build.emit(ir.Store(cell, new, no_gradient=op.no_gradient))
 
 
 def _is_addition(op: ir.Op) -> bool:
