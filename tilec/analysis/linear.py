@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -51,6 +52,9 @@ class Linear:
     def __mul__(self, factor: int) -> Linear:
         terms = {term: scale * factor for term, scale in self.terms.items() if factor}
         return Linear(terms, self.offset * factor, self.dtype)
+
+    def without(self, terms: Container[ir.Expr]) -> Linear:
+        return Linear({term: scale for term, scale in self.terms.items() if term not in terms}, self.offset, self.dtype)
 
     @property
     def fits(self) -> bool:

@@ -14,9 +14,7 @@ import numpy as np
 
 from tilec import ir
 from tilec.analysis.ranges import Facts, evaluate
-from tilec.analysis.visits import Context, Visit, Walk, grid, is_arithmetic
-
-MOST_POINTS = 1 << 20  # combinations of counters that are tried for one index
+from tilec.analysis.visits import MOST_POINTS, Context, Visit, Walk, grid, is_arithmetic
 
 
 class Overrun(NamedTuple):

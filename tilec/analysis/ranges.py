@@ -34,9 +34,7 @@ class Facts:
         self.ranges: dict[ir.Var, Bounds] = {}
         self.divisors: dict[ir.Var, int] = {}
         self._stops: dict[ir.Expr, ir.Expr] = {}  # of the loops that count up
-        self._left_over: set[ir.Expr] = (
-            set()
-        )  # such as `n - bx * 128` in a grid of `ceil_div(n, 128)`, which is positive
+        self._left_over: set[ir.Expr] = set()  # `n - bx * 128` is positive in a grid of `ceil_div(n, 128)`
         self._nearer: dict[ir.Var, Bounds] = {}  # from `within`, and ahead of `ranges`
         if kernel is not None:
             vars(self).update({name: copy.copy(known) for name, known in vars(_learnt(kernel, wrapping)).items()})
@@ -236,7 +234,7 @@ def evaluate(expr: ir.Expr, values: Mapping[ir.Var, Any]) -> Any:
     if isinstance(expr, ir.Var):
         return values[expr]
     if isinstance(expr, ir.Const):
-        return np.asarray(expr.value)
+        return np.asarray(expr.value, np.uint64 if expr.dtype is ir.u64 else None)
     assert isinstance(expr, ir.Call)
     args = [np.asarray(evaluate(arg, values)) for arg in expr.args]
     if expr.name in ("cast", "wrap"):
@@ -244,7 +242,9 @@ def evaluate(expr: ir.Expr, values: Mapping[ir.Var, Any]) -> Any:
     if expr.name == "bitcast":
         return args[0].astype(expr.args[0].dtype.numpy).view(expr.dtype.numpy)
     with np.errstate(all="ignore"):
-        return np.where(*args) if expr.name == "select" else ir.PRIMITIVES[expr.name].reference(*args)
+        result = np.where(*args) if expr.name == "select" else ir.PRIMITIVES[expr.name].reference(*args)
+    wraps = expr.dtype.is_integer and expr.dtype not in (ir.i32, ir.i64)
+    return np.asarray(result).astype(expr.dtype.numpy) if wraps else result
 
 
 def scrambles(expr: ir.Call) -> bool:

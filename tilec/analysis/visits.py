@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 from tilec import ir
 from tilec.analysis.ranges import LONGEST_EXPANSION, Facts
 
+MOST_POINTS = 1 << 20  # combinations of counters that are tried for one index
+
 
 @dataclass(frozen=True)
 class Context:
