@@ -72,7 +72,7 @@ class Axis(NamedTuple):
     @staticmethod
     def of(counter: ir.Var, body: ir.Block = ()) -> Axis:
         """`body` runs once for each value: a kernel's for a block axis, a loop's for its own, none for a view's."""
-        return Axis(counter, dependents([counter], body))
+        return Axis(counter, dependents([counter], body) if body else {counter})
 
 
 class Step(NamedTuple):
@@ -227,7 +227,7 @@ def _advances(loop: ir.For, scale: int, facts: Facts) -> list[tuple[float, float
     low, high = facts.bounds(loop.step)
     least = abs(scale) * facts.divisor(loop.step)
     forward, back = (high > 0, low < 0) if scale > 0 else (low < 0, high > 0)
-    return [(least, math.inf)] * forward + [(-math.inf, -least)] * back
+    return [(least, math.inf)] * forward + [(-math.inf, -least)] * back or [(0, 0)]
 
 
 def _ranks(values: ir.Ints) -> ir.Ints:

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from tilec import ir
-from tilec.analysis.linear import Linear
+from tilec.analysis.accesses import Axis, Index, Pattern
 from tilec.analysis.ranges import Facts
 
 VECTOR_BYTES = 16
@@ -27,7 +27,8 @@ def box_of(view: ir.View, facts: Facts) -> Box | None:
         moving = [axis for axis in own if axis in ir.find(index, ir.Var)]
         if not moving:
             continue
-        if len(moving) > 1 or not _steps_by_one(index, moving[0]) or axes[own.index(moving[0])] is not None:
+        steps_by_one = len(moving) == 1 and Index.of(index).coefficient(Axis.of(moving[0])) == 1
+        if not steps_by_one or axes[own.index(moving[0])] is not None:
             return None
         axes[own.index(moving[0])] = position
     if any(axis is None and extent > 1 for axis, extent in zip(axes, view.shape, strict=True)):
@@ -44,14 +45,8 @@ def is_whole(view: ir.View, facts: Facts) -> bool:
     return axes == sorted(axes)
 
 
-def may_meet(first: ir.View, second: ir.View, facts: Facts) -> bool:
-    """Whether two views of one buffer may have an element in common."""
-    extents = [map(facts.within(ir.AXES, view.shape).bounds, view.indices) for view in (first, second)]
-    return all(low <= top and bottom <= high for (low, high), (bottom, top) in zip(*extents, strict=True))
-
-
 def in_bounds(element: ir.View, facts: Facts, last_end: bool = True) -> ir.Expr:
-    """What is left to check before touching an element. Without `last_end`, the end of the last axis is left out."""
+    """What is left to check before accessing an element. Without `last_end`, the end of the last axis is left out."""
     if element.padding is None:
         return ir.const(True)
     checks = []
@@ -62,9 +57,9 @@ def in_bounds(element: ir.View, facts: Facts, last_end: bool = True) -> ir.Expr:
 
 def vector_width(element: ir.View, axis: ir.Var, limit: int, facts: Facts) -> int:
     """How many elements along `axis`, from any multiple of that number, form one aligned access. At most `limit`."""
-    buffer, indices = element.buffer, facts.expand(element.indices)
-    if not indices or axis in ir.find(indices[:-1], ir.Var) or not _steps_by_one(indices[-1], axis):
+    if not Pattern.of(element, facts).is_contiguous(Axis.of(axis)):
         return _reshaped_width(element, axis, limit, facts)
+    buffer, indices = element.buffer, facts.expand(element.indices)
     start = ir.substitute(indices[-1], {axis: ir.const(0)})
     if buffer.scope is ir.Scope.GLOBAL:
         if ir.constant_of(buffer.strides[-1]) != 1:
@@ -83,19 +78,10 @@ def vector_width(element: ir.View, axis: ir.Var, limit: int, facts: Facts) -> in
 
 
 def _reshaped_width(element: ir.View, axis: ir.Var, limit: int, facts: Facts) -> int:
-    """`tile[i // 32, i % 32]` steps by one only within a run, which shows once `i` is `run * width + lane`."""
-    run, lane, width = ir.Var("run"), ir.Var("lane"), math.gcd(limit, VECTOR_BYTES // element.dtype.size)
+    """`tile[i // 32, i % 32]` steps by one only within a vector, which shows once `i` is `vector * width + lane`."""
+    vector, lane, width = ir.Var("vector"), ir.Var("lane"), math.gcd(limit, VECTOR_BYTES // element.dtype.size)
     if element.buffer.scope is not ir.Scope.SHARED or element.padding is not None or width == 1:
         return 1
     within = facts.within((lane,), (width,))
-    split = ir.substitute(facts.expand(element.indices), {axis: run * width + lane})
-    indices = tuple(map(within.simplify, split))
-    if not indices or lane in ir.find(indices[:-1], ir.Var) or not _steps_by_one(indices[-1], lane):
-        return 1
-    return vector_width(element.replace(indices=indices), lane, width, within)
-
-
-def _steps_by_one(index: ir.Expr, axis: ir.Var) -> bool:
-    terms = dict(Linear.of(index).terms)
-    steps = terms.pop(axis, 0) + terms.pop(ir.cast(axis, ir.i64), 0)
-    return steps == 1 and axis not in ir.find(tuple(terms), ir.Var)
+    split = within.simplify_view(ir.substitute(facts.expand(element), {axis: vector * width + lane}))
+    return vector_width(split, lane, width, within) if Pattern.of(split, within).is_contiguous(Axis.of(lane)) else 1

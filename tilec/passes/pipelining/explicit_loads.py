@@ -7,7 +7,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis import tma
-from tilec.analysis.boxes import may_meet
+from tilec.analysis.accesses import may_meet
 from tilec.analysis.ranges import Facts
 from tilec.passes.pipelining.multi_buffering import fetch_width
 from tilec.targets.target import Target

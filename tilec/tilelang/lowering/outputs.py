@@ -8,9 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilec import ir
-from tilec.analysis.overruns import MOST_POINTS
 from tilec.analysis.ranges import Facts, evaluate
-from tilec.analysis.visits import Context, Visit, Walk, grid, is_arithmetic
+from tilec.analysis.visits import MOST_POINTS, Context, Visit, Walk, grid, is_arithmetic
 from tilec.autodiff.elementwise import clearing
 
 

@@ -15,7 +15,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 
 from tilec import ir
-from tilec.analysis.boxes import may_meet
+from tilec.analysis.accesses import may_meet
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import is_explicit_sync

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 
 from tilec import ir
-from tilec.analysis.boxes import may_meet
+from tilec.analysis.accesses import may_meet
 from tilec.analysis.ranges import Facts
 from tilec.analysis.uniformity import Uniformity
 from tilec.tilelang.lowering.schedules.description import ScheduleError, WSRole, WSSchedule

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilec import ir
-from tilec.analysis.boxes import may_meet
+from tilec.analysis.accesses import may_meet
 from tilec.analysis.ranges import Facts
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.values.scalars import as_index, convert, show_shape
