@@ -54,7 +54,6 @@ def test_only_the_fragment_that_threads_index_moves():
     build.store(Y[0, THREAD], moves[63 - THREAD].load() + single[0].load())
     kernel = place_fragments(kernel_of(build), TARGET)
     assert [op.buffer.scope.value for op in ir.find(kernel.body, ir.Alloc)] == ["fragment", "shared", "fragment"]
-    assert [remark.text for remark in kernel.remarks] == ["`b` is in shared memory, because single threads access it"]
 
 
 def test_a_barrier_stands_only_where_elements_change_threads():

@@ -1,11 +1,15 @@
-"""Which threads run each op. A team is a range of the block's threads, and each `Role` narrows it.
+"""Which threads run each op. A thread group is a range of the block's threads.
 
-    kernel(threads=256)             team
+A kernel's body runs in its first `Kernel.compute_threads`: the user's block size, unless the compiler chose another.
+The rest, up to `Kernel.threads`, are launched for a producer. A `Role` narrows the group for its own body:
+
+    kernel(compute_threads=256)     thread group
       copy x -> s                   0..256
       role first=128, count=128
         copy s -> y                 128..256, in which THREAD counts from 0 again
 
-So within a role every pass sees what it would in a small block of its own.
+A tile op is shared out among its group, and a barrier waits for that group. So within a role, every pass sees what it
+would in a small block of its own.
 """
 
 from __future__ import annotations
@@ -24,7 +28,7 @@ def group_of(role: ir.Role, outer: ThreadGroup) -> ThreadGroup:
 
 
 def ops_with_groups(block: ir.Block, group: ThreadGroup) -> Iterator[tuple[ir.Op, ThreadGroup]]:
-    """Every op at any depth, parents first. A role comes with its own team."""
+    """Every op at any depth, parents first. A role comes with its own group."""
     for op in block:
         own = group_of(op, group) if isinstance(op, ir.Role) else group
         yield op, own
@@ -37,7 +41,7 @@ def groups_of(kernel: ir.Kernel) -> dict[ir.Op, ThreadGroup]:
 
 
 def users_of(kernel: ir.Kernel) -> dict[ir.Buffer, list[ThreadGroup]]:
-    """The teams that access each buffer."""
+    """The groups that access each buffer."""
     users: dict[ir.Buffer, list[ThreadGroup]] = defaultdict(list)
     for op, group in ops_with_groups(kernel.body, range(kernel.compute_threads)):
         for access in op.own_accesses():
@@ -51,6 +55,7 @@ def overlap(first: ThreadGroup, second: ThreadGroup) -> bool:
 
 
 def hull(first: ThreadGroup, second: ThreadGroup) -> ThreadGroup:
+    """The smallest group that holds both."""
     return range(min(first.start, second.start), max(first.stop, second.stop))
 
 

@@ -1,7 +1,7 @@
-"""Which values may differ between the threads of a team.
+"""Which values may differ between the threads of a group.
 
 Variation starts at the thread index and at the results of atomics and intrinsics. It spreads to whatever is computed
-from those, and to the local buffers that are stored to under a condition that varies, or by only part of a team.
+from those, and to the local buffers that are stored to under a condition that varies, or by only part of a group.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Uniformity:
 
 
 def _set_by_part_of_a_group(body: ir.Block) -> list[ir.Leaf]:
-    """The local buffers that a team reads, after only some of its threads, in a role, may have written them."""
+    """The local buffers that a group reads, after only some of its threads, in a role, may have written them."""
     if not ir.find(body, ir.Role):
         return []
     readers: dict[ir.Leaf, set[ThreadGroup]] = {}
@@ -46,10 +46,12 @@ def _set_by_part_of_a_group(body: ir.Block) -> list[ir.Leaf]:
         for access in op.own_accesses():
             if access.buffer.scope is ir.Scope.LOCAL:
                 (writers if access.writes else readers).setdefault(access.buffer, set()).add(group)
+
+    def is_part(part: ThreadGroup, group: ThreadGroup) -> bool:
+        return overlap(group, part) and hull(group, part) != part
+
     return [
         buffer
         for buffer, groups in readers.items()
-        if any(
-            overlap(group, part) and hull(group, part) != part for group in groups for part in writers.get(buffer, ())
-        )
+        if any(is_part(part, group) for group in groups for part in writers.get(buffer, ()))
     ]

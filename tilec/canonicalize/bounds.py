@@ -7,18 +7,16 @@ from tilec.analysis.overruns import overruns
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.diagnostics import CompileError
 
+ON_CHIP = (ir.Scope.SHARED, ir.Scope.FRAGMENT, ir.Scope.LOCAL)
+
 
 def check_bounds(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
-    """With `s` of 64 elements, `s[i + 1]` in a loop of 64 is an error, unless a guard may spare the last pass."""
-    for visit, axis, lowest, highest, is_certain in overruns(
-        kernel, (ir.Scope.SHARED, ir.Scope.FRAGMENT, ir.Scope.LOCAL)
-    ):
+    """With `s` of 64 elements, `s[i + 1]` in a loop of 64 is an error, unless a guard may spare the last iteration."""
+    for visit, axis, lowest, highest, is_certain in overruns(kernel, ON_CHIP):
         if is_certain:
-            buffer = visit.view.buffer
-            name, reached = f"`{buffer.name}`" if buffer.name else "a tile", lowest if lowest < 0 else highest
-            message = (
-                f"this index reaches {reached}, outside axis {axis} of {name}, whose extent is {buffer.shape[axis]}"
-            )
+            buffer, reached = visit.view.buffer, lowest if lowest < 0 else highest
+            message = f"this index reaches {reached}, outside axis {axis} of {buffer.described}, "
+            message += f"whose extent is {buffer.shape[axis]}"
             hint = "only global memory is checked at run time: guard the access with an `if`, or allocate more"
             raise CompileError(message, visit.op.location or kernel.location, hint=hint)
     return kernel

@@ -8,10 +8,11 @@ from tilec.canonicalize.assumptions import Assumptions
 
 
 def check_convergence(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
+    """A tile op under `if thread < 5` is an error, and so is a tile whose offset depends on the thread."""
     for vote in ir.find(tuple(ir.find(kernel.body, ir.Role)), ir.Intrinsic):
         if vote.effects.convergence >= ir.Convergence.BLOCK:
-            message = "the whole block must reach this vote, but only one team does"
-            raise ir.DivergenceError(message, vote.location, hint="move it out of the team's branch")
+            message = "the whole block must reach this vote, but only one thread group does"
+            raise ir.DivergenceError(message, vote.location, hint="move it out of that group's branch")
     if not kernel.convergent:
         _check(kernel.body, Uniformity(kernel.body), None)
     return kernel

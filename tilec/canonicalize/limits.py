@@ -11,7 +11,7 @@ from tilec.targets.target import MAX_THREADS
 LARGEST_TILE = 1 << 22  # elements
 LARGEST_LOOP = 1 << 26  # elements that a copy or a parallel loop covers
 LARGEST_PRIVATE = 256 << 10  # bytes of one buffer in one thread; a GPU gives a thread twice that in all
-MOST_UNROLLED = 1 << 16  # passes of a nest of loops that ask the C++ compiler to unroll them
+MOST_UNROLLED = 1 << 16  # iterations of a nest of loops that ask the C++ compiler to unroll them
 
 
 def check_limits(kernel: ir.Kernel) -> None:

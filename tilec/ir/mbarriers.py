@@ -1,4 +1,4 @@
-"""Synchronisation that the user writes by hand, where `schedule.py` would derive the counts and parities.
+"""Explicit mbarrier synchronisation: the user writes the counts and parities that a pipeline would derive.
 
 An mbarrier counts arrivals, and when it has them all it ends one phase and starts the next:
 

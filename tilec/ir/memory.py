@@ -62,6 +62,11 @@ class Buffer(Leaf):
         return self.dtype.bytes_of(self.size)
 
     @property
+    def described(self) -> str:
+        """What a message calls it."""
+        return f"`{self.name}`" if self.name else "a tile"
+
+    @property
     def memory(self) -> Hashable:
         """Two buffers may share an element only if this is the same for both."""
         return self.alias_group if self.scope is Scope.GLOBAL else self

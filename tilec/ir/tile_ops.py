@@ -1,4 +1,4 @@
-"""The ops that a block runs together, on whole tiles.
+"""The ops that a block, or one thread group of it, runs together, on whole tiles.
 
 Every thread must reach a tile op, with the same operands. Ops take effect in program order: the compiler adds the
 barriers, and decides which thread does what. Sources and destinations must not overlap unless an op says so.
@@ -24,7 +24,7 @@ from tilec.ir.ops import Access, Block, Body, Defines, Mode, Op, Reads, Updates,
 class Parallel(Op):
     """Run `body` once for each point of `shape`, in any order. Maps, fills, casts and broadcasts are all this.
 
-    No iteration may touch an element that another writes, except atomically. The body holds no tile ops. With a
+    No iteration may access an element that another writes, except atomically. The body holds no tile ops. With a
     `layout` the caller decides which thread runs each iteration, and the body may then use that thread's own values.
     """
 
@@ -138,7 +138,7 @@ class Scan(Op):
 class Gemm(Op):
     """`c = a @ b`, plus the old `c` if `accumulate`. Transposed operands are views.
 
-    Operands may differ in type. Sums are kept in at least the precision of `c`. Under "tf32" precision, float32
+    Operands may differ in type. The accumulator has at least the precision of `c`. Under "tf32" precision, float32
     operands are first cut to 10 bits of mantissa.
     """
 
@@ -173,7 +173,7 @@ class Gemm(Op):
 
 @dataclass(frozen=True, eq=False)
 class Barrier(Op):
-    """Wait for the team, and publish its writes. Only what the compiler can't see needs one written by hand."""
+    """Wait for the thread group, and publish its writes. Only what the compiler can't see needs one written by hand."""
 
     fence: bool = False  # publish them to TMA and wgmma too
     vote: Expr | None = None

@@ -1,14 +1,16 @@
-"""Where an op needs a fragment's elements in threads that don't hold them, pass them through shared memory."""
+"""Layout conversions: where an op needs elements in threads that don't hold them, they go through shared memory."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from tilec import ir
 from tilec.analysis.ranges import Facts
-from tilec.passes.layout.domains import domains_of
+from tilec.passes.layout.domains import Domain, FragmentAccess, domains_of
 from tilec.passes.layout.expand import copy_loop
 from tilec.targets.target import Target
+
+StandIn = Callable[[ir.Builder, ir.Buffer], ir.Buffer]  # allocates what an op accesses in place of a fragment
 
 
 def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -21,12 +23,9 @@ def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     facts = Facts(kernel)
     remarks: list[ir.Remark] = []
 
-    def exchange(op: ir.Op, buffers: list[ir.Buffer], stand_in: Any) -> list[ir.Op]:
+    def exchange(op: ir.Op, buffers: list[ir.Buffer], stand_in: StandIn) -> list[ir.Op]:
         build, others = ir.Builder(op.location), {}
         for buffer in buffers:
-            remarks.append(
-                ir.Remark(op.location, f"`{buffer.name}` goes through shared memory here, to change threads")
-            )
             others[buffer] = stand_in(build, buffer)
             if not _overwrites(op, buffer, facts):
                 partly = not _reads_all(op, buffer, facts)
@@ -38,6 +37,8 @@ def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         return list(build.finish())
 
     def in_shared(build: ir.Builder, buffer: ir.Buffer) -> ir.Buffer:
+        text = f"{buffer.described} goes through shared memory here, because this needs it in another layout"
+        remarks.append(ir.Remark(build.location, text))
         return build.alloc(f"{buffer.name}_exchange", buffer.dtype, buffer.shape, ir.Scope.SHARED)
 
     def resolve(op: ir.Op) -> list[ir.Op]:
@@ -57,7 +58,7 @@ def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     def visit(block: ir.Block) -> list[ir.Op]:
         return [new for op in block for new in resolve(op)]
 
-    return kernel.with_body(visit(kernel.body), remarks)
+    return kernel.with_body(visit(kernel.body), list(dict.fromkeys(remarks)))
 
 
 def has_side_effects(loop: ir.Parallel) -> bool:
@@ -73,23 +74,16 @@ def has_side_effects(loop: ir.Parallel) -> bool:
 def _crossing(op: ir.Parallel | ir.Reduce | ir.Scan, facts: Facts) -> list[ir.Buffer]:
     assert op.layout is not None
     layouts: list[ir.Layout] = [op.layout, *([op.layout.without(op.axes)] if isinstance(op, ir.Reduce) else [])]
-    accesses = [
-        (domain, access, layout)
-        for domain, layout in zip(domains_of(op, facts), layouts, strict=True)
-        for access in domain.accesses
-    ]
-    crossing = [
-        access.buffer
-        for domain, access, layout in accesses
-        if not domain.stays_in_thread(access, layout, _layout_of(access.buffer))
-    ]
-    written = [access.buffer for _, access, _ in accesses if access.writes]
+    crossing, written = [], []
+    for domain, layout in zip(domains_of(op, facts), layouts, strict=True):
+        for access in domain.accesses:
+            if not domain.stays_in_thread(access, layout, _layout_of(access.buffer)):
+                crossing.append(access.buffer)
+            if access.writes:
+                written.append(access.buffer)
     # Writing to an exchange is a side effect too. A loop that runs in one replica can't update the others' registers.
-    if (
-        isinstance(op, ir.Parallel)
-        and op.layout.replicas > 1
-        and (has_side_effects(op) or set(written) & set(crossing))
-    ):
+    is_replicated = op.layout.replicas > 1
+    if isinstance(op, ir.Parallel) and is_replicated and (has_side_effects(op) or set(written) & set(crossing)):
         crossing += written
     return list(dict.fromkeys(crossing))
 
@@ -99,26 +93,25 @@ def _layout_of(fragment: ir.Buffer) -> ir.Layout:
     return fragment.layout
 
 
+def _sure_accesses(op: ir.Op, buffer: ir.Buffer, facts: Facts) -> list[tuple[Domain, FragmentAccess]]:
+    """Its accesses to the buffer, if every iteration is sure to make them."""
+    if isinstance(op, ir.Parallel) and any(inner.blocks for inner in op.body):
+        return []
+    domains = domains_of(op, facts)
+    return [(domain, access) for domain in domains for access in domain.accesses if access.buffer is buffer]
+
+
 def _reads_all(op: ir.Op, buffer: ir.Buffer, facts: Facts) -> bool:
     if isinstance(op, ir.Gemm):
         return buffer is op.a.buffer or op.accumulate == ir.TRUE
-    if isinstance(op, ir.Parallel) and any(inner.blocks for inner in op.body):
-        return False
-    accesses = [
-        (domain, access) for domain in domains_of(op, facts) for access in domain.accesses if access.buffer is buffer
-    ]
-    return not any(access.writes for _, access in accesses) and any(
-        domain.is_plain(access) for domain, access in accesses
-    )
+    accesses = _sure_accesses(op, buffer, facts)
+    is_written = any(access.writes for _, access in accesses)
+    return not is_written and any(domain.is_plain(access) for domain, access in accesses)
 
 
 def _overwrites(op: ir.Op, buffer: ir.Buffer, facts: Facts) -> bool:
     """Whether the op sets every element of the buffer, and reads none."""
     if any(access.reads and access.buffer is buffer for access in op.accesses()):
         return False
-    if isinstance(op, ir.Parallel) and any(inner.blocks for inner in op.body):
-        return False
-    accesses = [
-        (domain, access) for domain in domains_of(op, facts) for access in domain.accesses if access.buffer is buffer
-    ]
+    accesses = _sure_accesses(op, buffer, facts)
     return isinstance(op, ir.Gemm) or any(domain.loop_layout(access, _layout_of(buffer)) for domain, access in accesses)

@@ -1,8 +1,8 @@
-"""How a tile op touches fragments, and which layouts make those accesses stay within a thread.
+"""How a tile op accesses fragments, and which layouts make those accesses stay within a thread.
 
-A site is a space of iterations with the fragment elements that each one uses. The indices are arbitrary functions of
-the iteration, so the questions are answered by evaluating them on every (thread, slot), and never by their form:
-`f[i * 8 + j]`, `f[j, i]` and `f[i // 2]` need no cases of their own.
+An iteration domain is a space of iterations, with the fragment elements that each one accesses. The indices are
+arbitrary functions of the iteration, so the questions are answered by evaluating them on every (thread, register), and
+never by their form: `f[i * 8 + j]`, `f[j, i]` and `f[i // 2]` need no cases of their own.
 """
 
 from __future__ import annotations
@@ -23,10 +23,14 @@ LARGEST_TABLE = 1 << 23  # accesses that are checked one by one; beyond that the
 @dataclass(frozen=True)
 class FragmentAccess:
     buffer: ir.Buffer
-    indices: tuple[ir.Expr, ...]  # over the site's axes and the variables of `loops`
+    indices: tuple[ir.Expr, ...]  # over the domain's axes and the variables of `loops`
     writes: bool
     loops: tuple[tuple[ir.Var, range], ...] = ()  # the serial loops that the indices depend on
     is_guarded: bool = False  # a write that some iterations may not make
+
+    @property
+    def trip_count(self) -> int:
+        return math.prod(len(steps) for _, steps in self.loops)
 
 
 @dataclass(eq=False)
@@ -37,25 +41,23 @@ class Domain:
     accesses: list[FragmentAccess]
 
     def is_plain(self, access: FragmentAccess) -> bool:
-        """Whether the use is `f[i, j]` in a loop over all of `f`."""
-        expected = (
-            axis if extent > 1 else index
-            for axis, extent, index in zip(self.axes, self.shape, access.indices, strict=False)
-        )
-        return access.buffer.shape == self.shape and access.indices == tuple(expected)
+        """Whether the access is `f[i, j]` in a loop over all of `f`."""
+        if access.buffer.shape != self.shape:
+            return False
+        along = zip(self.axes, self.shape, access.indices, strict=True)
+        return all(extent == 1 or index == axis for axis, extent, index in along)
 
     def elements(self, access: FragmentAccess, points: ir.Ints) -> ir.Ints:
-        """`result[axis, ..., pass]` for `points[axis, ...]`, and each pass through the serial loops."""
-        passes = [grid.ravel() for grid in np.meshgrid(*(np.array(steps) for _, steps in access.loops), indexing="ij")]
-        values = dict(zip(self.axes, points[..., None], strict=True)) | dict(
-            zip(dict(access.loops), passes, strict=True)
-        )
-        shape = (*points.shape[1:], math.prod(len(steps) for _, steps in access.loops))
+        """`result[axis, ..., trip]` for `points[axis, ...]`, and each trip through the serial loops."""
+        trips = np.meshgrid(*(np.array(steps) for _, steps in access.loops), indexing="ij")
+        values = dict(zip(self.axes, points[..., None], strict=True))
+        values |= {var: grid.ravel() for (var, _), grid in zip(access.loops, trips, strict=True)}
+        shape = (*points.shape[1:], access.trip_count)
         coordinates = [np.broadcast_to(evaluate(index, values), shape) for index in access.indices]
         return np.array(coordinates, np.int64).reshape(len(coordinates), *shape)
 
     def fragment_layout(self, access: FragmentAccess, layout: ir.Layout) -> ir.Layout | None:
-        """The layout in which each thread holds just the elements that its iterations use."""
+        """The layout in which each thread holds just the elements that its iterations access."""
         if self.is_plain(access):
             return layout
         if any(steps.start != 0 or steps.step != 1 for _, steps in access.loops):
@@ -69,7 +71,7 @@ class Domain:
         return _carried(layout.threads, (*serial, *layout.registers), len(variables), locate, access.buffer.shape)
 
     def loop_layout(self, access: FragmentAccess, layout: ir.Layout) -> ir.Layout | None:
-        """The layout that runs each iteration where its element is, if they pair off one to one."""
+        """The layout that runs each iteration where its element is, if they correspond one to one."""
         if self.is_plain(access):
             return layout
         if access.loops or math.prod(self.shape) != access.buffer.size:
@@ -84,13 +86,10 @@ class Domain:
         return _carried(layout.threads, layout.registers, len(layout.shape), locate, self.shape)
 
     def stays_in_thread(self, access: FragmentAccess, layout: ir.Layout, held: ir.Layout) -> bool:
-        """Whether each thread holds what it uses, in the same slot as the others, and a write reaches every replica."""
+        """Whether each thread holds what it accesses, all in the same register, and a write reaches every replica."""
         if layout == held and self.is_plain(access):
             return True
-        if (
-            layout.thread_count * layout.register_count * math.prod(len(steps) for _, steps in access.loops)
-            > LARGEST_TABLE
-        ):
+        if layout.thread_count * layout.register_count * access.trip_count > LARGEST_TABLE:
             return False
         elements = self.elements(access, layout.table)
         is_real = np.all(layout.table < np.array(self.shape, np.int64).reshape(-1, 1, 1), axis=0)[..., None]
@@ -125,7 +124,6 @@ class Domain:
 
 def domains_of(op: ir.Op, facts: Facts) -> list[Domain]:
     """A reduction has two: one over its sources, and one over its results."""
-
     branches = (inner for inner in ir.ops_in((op,)) if isinstance(inner, ir.If | ir.For | ir.While))
     guarded = {access.view for inner in branches for access in inner.accesses() if access.writes}
 

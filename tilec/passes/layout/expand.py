@@ -11,8 +11,9 @@ UNROLLED_DEPTH = 4
 
 
 def expand_tile_ops(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    """copy x[row, _0]:64 -> t      =>      parallel i in 64
-    t[i] = x[row, i]
+    """A copy becomes one loop, and a GEMM without tensor cores a loop for each k.
+
+    copy x[row, _0]:64 -> t      =>      parallel i in 64: t[i] = x[row, i]
     """
 
     def expand(op: Any) -> Any:
@@ -24,7 +25,7 @@ def expand_tile_ops(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 
 def copy_loop(
-    src: ir.View, dst: ir.View, origin: ir.Op, layout: Any = None, partly_written: bool = False
+    src: ir.View, dst: ir.View, origin: ir.Op, layout: ir.Layout | None = None, partly_written: bool = False
 ) -> list[ir.Op]:
     """`partly_written` is for the compiler's own copies of more than the program reads: the sanitizer allows those."""
     build = ir.Builder(origin.location)

@@ -1,4 +1,4 @@
-"""Give each fragment to one team, whose registers then hold it."""
+"""Give each fragment to one thread group, whose registers then hold it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import itertools
 from tilec import ir
 from tilec.analysis.thread_groups import ThreadGroup, group_of, ops_with_groups, overlap, users_of
 from tilec.diagnostics import CompileError
-from tilec.passes.layout.placement import move_to_shared
+from tilec.passes.layout.placement import move_to_shared, why_shared
 from tilec.targets.target import Target
 
 
 def give_fragments_owners(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    """Teams with no thread in common each get a fragment of their own. Teams that overlap meet in shared memory.
+    """Groups with no thread in common each get a fragment of their own. Groups that overlap meet in shared memory.
 
     alloc f, g: fragment                    alloc f_1, f_2: fragment;  alloc g: shared
     copy x -> g                       =>    copy x -> g
@@ -22,13 +22,9 @@ def give_fragments_owners(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     if not ir.find(kernel.body, ir.Role):
         return kernel
     users = users_of(kernel)
-    disputed = {tile: groups for tile, groups in users.items() if tile.scope is ir.Scope.FRAGMENT and len(groups) > 1}
-    common = [
-        tile for tile, groups in disputed.items() if any(overlap(*two) for two in itertools.combinations(groups, 2))
-    ]
-    copies = {
-        tile: {group: tile.replace() for group in groups} for tile, groups in disputed.items() if tile not in common
-    }
+    disputed = [tile for tile, groups in users.items() if tile.scope is ir.Scope.FRAGMENT and len(groups) > 1]
+    common = [tile for tile in disputed if any(overlap(*two) for two in itertools.combinations(users[tile], 2))]
+    copies = {tile: {group: tile.replace() for group in users[tile]} for tile in disputed if tile not in common}
     _check_each_group_writes(kernel, set(copies))
 
     def visit(block: ir.Block, group: ThreadGroup) -> list[ir.Op]:
@@ -42,18 +38,13 @@ def give_fragments_owners(kernel: ir.Kernel, target: Target) -> ir.Kernel:
             ops.append(ir.substitute(op.map_blocks(lambda inner, own=own: visit(inner, own)), mine))
         return ops
 
-    remarks = [
-        ir.Remark(tile.location, f"`{tile.name}` is in shared memory, because several teams use it") for tile in common
-    ]
+    remarks = [why_shared(tile, "thread groups that overlap access it", tile.location) for tile in common]
     return kernel.with_body(move_to_shared(tuple(visit(kernel.body, range(kernel.compute_threads))), common), remarks)
 
 
 def _check_each_group_writes(kernel: ir.Kernel, fragments: set[ir.Buffer]) -> None:
-    accesses = [
-        (op, group, access)
-        for op, group in ops_with_groups(kernel.body, range(kernel.compute_threads))
-        for access in op.own_accesses()
-    ]
+    ops = ops_with_groups(kernel.body, range(kernel.compute_threads))
+    accesses = [(op, group, access) for op, group in ops for access in op.own_accesses()]
     written = {(access.buffer, group) for _, group, access in accesses if access.writes}
     for op, group, access in accesses:
         if access.buffer in fragments and (access.buffer, group) not in written:

@@ -13,13 +13,13 @@ from tilec.passes.layout.domains import Domain, domains_of
 from tilec.passes.layout.striping import striped
 from tilec.targets.target import Target
 
-SMALLEST_EXCHANGED = 1024  # elements
+SMALLEST_CONVERTED = 1024  # elements
 
 
 def infer_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    """Products fix the layouts of their fragments. From there layouts spread: a loop takes that of a fragment which it
-    covers, and gives its own to the others that it uses. When that stops, the largest loop left is striped so that it
-    reads global memory well, and the spreading goes on. Where two layouts meet, the next pass resolves it.
+    """GEMMs fix the layouts of their fragments. From there layouts spread: a loop takes that of a fragment which it
+    covers, and gives its own to the others that it accesses. When that stops, the largest loop left is striped so that
+    its global accesses coalesce, and the spreading goes on. Where two layouts meet, the next pass converts.
     """
     inference = _Inference(kernel)
     for gemm in ir.find(kernel.body, ir.Gemm):
@@ -91,15 +91,14 @@ class _Inference:
                     continue
                 # A written fragment comes first: every replica of it must be written, while a read needs just one.
                 for access in sorted(domain.accesses, key=lambda access: not access.writes):
-                    if access.buffer in self.fragments and (
-                        layout := domain.loop_layout(access, self.fragments[access.buffer])
-                    ):
+                    held = self.fragments.get(access.buffer)
+                    if held and (layout := domain.loop_layout(access, held)):
                         self.settle_loop(domain, self.default(domain) if self.scatters(domain, layout) else layout)
                         break
 
     def scatters(self, domain: Domain, layout: ir.Layout) -> bool:
-        """Whether neighbouring threads would be far apart in global memory. Changing threads first costs less."""
-        if not isinstance(domain.op, ir.Parallel) or not layout.threads or math.prod(domain.shape) < SMALLEST_EXCHANGED:
+        """Whether neighbouring threads would be far apart in global memory. A layout conversion costs less."""
+        if not isinstance(domain.op, ir.Parallel) or not layout.threads or math.prod(domain.shape) < SMALLEST_CONVERTED:
             return False
         covering = [
             view
@@ -119,11 +118,11 @@ class _Inference:
         ]
 
     def default(self, domain: Domain) -> ir.Layout:
-        """Stripe along the axis that is contiguous in global memory, in runs as long as one access can move."""
+        """Stripe along the axis that is contiguous in global memory, in the widest vectors that one access can move."""
         moves = self.moves(domain, _global_views(domain) or [access.view for access in domain.op.accesses()])
         inner = max((axis for view, axis in moves if view is moves[0][0]), default=None)
         along = [view for view, axis in moves if axis == inner]
-        vector = VECTOR_BYTES // max((view.dtype.size for view in along), default=VECTOR_BYTES)
+        vector = min((view.dtype.count_in(VECTOR_BYTES) for view in along), default=1)
         if transposing := self.transposing(domain, moves):
             return transposing
         # Fragments are laid out alike whatever the alignment, so that every variant sums in the same order.
@@ -133,7 +132,7 @@ class _Inference:
         return striped(domain.shape, len(self.groups[domain.op]), vector, inner)
 
     def transposing(self, domain: Domain, moves: list[tuple[ir.View, int]]) -> ir.Layout | None:
-        """To turn a shared tile into a swizzled one, threads read side by side and each writes whole vectors.
+        """To transpose a shared tile into a swizzled one, threads read side by side and each writes whole vectors.
 
         Neither then has bank conflicts, which padding can't cure in a swizzled tile.
         """

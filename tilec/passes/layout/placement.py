@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from tilec import ir
 from tilec.analysis.ranges import Facts
 from tilec.analysis.uniformity import Uniformity
+from tilec.diagnostics import Location
 from tilec.targets.target import Target
 
 
@@ -20,8 +21,12 @@ def place_fragments(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """
     reasons: dict[ir.Buffer, ir.Remark] = {}
     for buffer, op, reason in _misfits(kernel.body, Facts(kernel), Uniformity(kernel.body), divergent=False):
-        reasons.setdefault(buffer, ir.Remark(op.location, f"`{buffer.name}` is in shared memory, because {reason}"))
+        reasons.setdefault(buffer, why_shared(buffer, reason, op.location))
     return kernel.with_body(move_to_shared(kernel.body, list(reasons)), list(reasons.values()))
+
+
+def why_shared(fragment: ir.Buffer, reason: str, location: Location | None) -> ir.Remark:
+    return ir.Remark(location, f"{fragment.described} is in shared memory, because {reason}")
 
 
 def move_to_shared(block: ir.Block, fragments: list[ir.Buffer]) -> ir.Block:
@@ -59,6 +64,6 @@ def _misfits(
             is_common = access.buffer.scope is ir.Scope.FRAGMENT and access.buffer.size == 1
             is_common = is_common and (not access.writes or (isinstance(op, ir.Store) and not varies))
             if access.buffer.scope is ir.Scope.FRAGMENT and not is_common:
-                yield access.buffer, op, "single threads access it"
+                yield access.buffer, op, "it is accessed outside a tile operation"
         for inner in op.blocks:
             yield from _misfits(inner, facts, uniformity, varies)

@@ -16,8 +16,8 @@ def striped(
 ) -> ir.Layout:
     """Each thread takes up to `vector` neighbours along axis `inner` (the last). Threads left over hold replicas.
 
-    For 6x200, 128 threads and runs of 4: 64 threads cover a row with 14 to spare, and each holds 3 runs, 2 rows apart.
-    A small tile gets shorter runs, so that more threads have work, unless `keep_vector`.
+    For 6x200, 128 threads and vectors of 4: 64 threads cover a row with 14 to spare, and each holds 3 vectors, 2 rows
+    apart. A small tile gets shorter vectors, so that more threads have work, unless `keep_vector`.
     """
     if not shape:
         return ir.Layout.of((), [ir.Digit(threads)])
@@ -28,21 +28,19 @@ def striped(
     order = [inner, *(axis for axis in reversed(range(len(shape))) if axis != inner)]
     extents = [shape[inner] // vector, *(shape[axis] for axis in order[1:])]
 
-    def registers(split: tuple[int, ...]) -> list[int]:
+    def vectors(split: tuple[int, ...]) -> list[int]:
         return [-(-extent // count) for extent, count in zip(extents, split, strict=True)]
 
     def cost(split: tuple[int, ...]) -> tuple[int, ...]:
-        return split[0] < min(FEWEST_NEIGHBOURS, extents[0]), math.prod(registers(split)), *(-count for count in split)
+        return split[0] < min(FEWEST_NEIGHBOURS, extents[0]), math.prod(vectors(split)), *(-count for count in split)
 
     split = min(_splits(extents, threads), key=cost)
     units = [vector, *[1] * len(order[1:])]
     thread_digits = [ir.Digit(count, axis, unit) for count, axis, unit in zip(split, order, units, strict=True)]
-    register_digits = [
-        ir.Digit(n, d.axis, d.extent * d.stride) for n, d in zip(registers(split), thread_digits, strict=True)
-    ]
-    return ir.Layout.of(
-        shape, [*thread_digits, ir.Digit(threads // math.prod(split))], [ir.Digit(vector, inner, 1), *register_digits]
-    )
+    repeats = zip(vectors(split), thread_digits, strict=True)
+    register_digits = [ir.Digit(count, digit.axis, digit.extent * digit.stride) for count, digit in repeats]
+    replicas = ir.Digit(threads // math.prod(split))
+    return ir.Layout.of(shape, [*thread_digits, replicas], [ir.Digit(vector, inner, 1), *register_digits])
 
 
 def _splits(extents: Sequence[int], threads: int) -> Iterator[tuple[int, ...]]:
