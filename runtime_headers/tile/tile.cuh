@@ -3,6 +3,7 @@
 
 #include "shared.cuh"
 #include "registers.cuh"
+#include "reductions.cuh"
 #include "vectors.cuh"
 #include "pipeline.cuh"
 #include "role_pipeline.cuh"

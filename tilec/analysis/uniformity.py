@@ -1,7 +1,8 @@
 """Which values may differ between the threads of a group.
 
-Variation starts at the thread index and at the results of atomics and intrinsics. It spreads to whatever is computed
-from those, and to the local buffers that are stored to under a condition that varies, or by only part of a group.
+Variation starts at the thread index and at the results of atomics and impure intrinsics. It spreads to whatever is
+computed from those, and to the local buffers that are stored to under a condition that varies, or by only part
+of a group.
 """
 
 from __future__ import annotations
@@ -26,7 +27,8 @@ class Uniformity:
 
     def _spread(self, block: ir.Block, divergent: bool) -> None:
         for op in block:
-            varies = isinstance(op, ir.Atomic | ir.Intrinsic | ir.Parallel) or self.varies(op.operands)
+            is_source = not op.effects.pure if isinstance(op, ir.Intrinsic) else isinstance(op, ir.Atomic | ir.Parallel)
+            varies = is_source or self.varies(op.operands)
             if varies and isinstance(op, ir.Atomic | ir.Intrinsic | ir.Parallel | ir.Let | ir.For):
                 self.varying.update(op.defined)
             if varies or divergent:

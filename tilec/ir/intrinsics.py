@@ -127,6 +127,9 @@ INTRINSICS = {
     "tc::copy": _private(WRITE, READ),
     "tc::round_pair": _private(WRITE),
     "tc::pack_pairs": _private(WRITE, READ),
+    # tile/reductions.cuh
+    "tc::lane_reduce": _call(WARP, UPDATE, shuffles=True),
+    "tc::lane_scan": _call(WARP, UPDATE, UPDATE, shuffles=True),
     # tile/pipeline.cuh and tile/role_pipeline.cuh
     ".init": _sync(THREAD),
     ".acquire": _sync(THREAD),

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 
 from tilec import ir
-from tilec.passes.lower.folding import Folder, ThreadDigit, Tiles, thread_digits
+from tilec.passes.lower.folding import LONGEST_UNROLLED, Folder, ThreadDigit, Tiles, joined, lower_folds, thread_digits
 from tilec.targets.target import Target
-
-LONGEST_UNROLLED = 32
 
 
 def lower_reductions(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """Each digit of the layout that runs along a reduced axis is folded away by the cheapest means that reaches it.
 
-    a slot digit                partial[row] = combine(partial[row], src[row, column])
-    a thread digit in a warp    partial[row] = combine(partial[row], shuffle_xor(partial[row], bit))
+    a register digit            partial[row] = combine(partial[row], src[row, column])
+    a thread digit in a warp    lane_reduce(partial, combine), a butterfly of shuffles
     any other thread digit      scratch[row, warp] = partial[row], and each thread folds its rows of that
 
     Every thread that held part of a row ends with the row's result.
     """
-    return kernel.with_body(ir.rewrite_ops(kernel.body, lambda op: _lowered(op) if isinstance(op, ir.Reduce) else op))
+    return lower_folds(kernel, ir.Reduce, _lowered)
 
 
 def _lowered(op: ir.Reduce) -> list[ir.Op]:
@@ -37,7 +34,8 @@ def _lowered(op: ir.Reduce) -> list[ir.Op]:
 
     digits = thread_digits(layout)
     reduced = [digit for digit in digits if digit.digit.axis in op.axes]
-    _across_lanes(fold, partial, [digit.weight for digit in reduced if digit.in_warp])
+    for lanes in joined([digit for digit in reduced if digit.in_warp]):
+        _across_lanes(fold, partial, lanes)
     if distant := [digit for digit in reduced if not digit.in_warp]:
         _through_shared(fold, partial, name, result, digits, distant, op.axes)
 
@@ -48,23 +46,24 @@ def _lowered(op: ir.Reduce) -> list[ir.Op]:
 
 def _result_register(layout: ir.Layout, axes: tuple[int, ...]) -> ir.Expr:
     values = ir.digit_values(ir.REGISTER, [digit.extent for digit in layout.registers])
-    kept = [
-        (value, digit.extent) for value, digit in zip(values, layout.registers, strict=True) if digit.axis not in axes
-    ]
-    return ir.flatten([value for value, _ in reversed(kept)], [extent for _, extent in reversed(kept)])
+    digits = reversed(list(zip(values, layout.registers, strict=True)))
+    kept = [(value, digit.extent) for value, digit in digits if digit.axis not in axes]
+    return ir.flatten([value for value, _ in kept], [extent for _, extent in kept])
 
 
-def _across_lanes(fold: Folder, partial: Tiles, masks: list[int]) -> None:
-    build = fold.build
-    for _, group in itertools.groupby(enumerate(masks), lambda item: item[1] >> item[0]):
-        adjacent = [mask for _, mask in group]
-        with build.unrolled(len(adjacent), "step") as step, build.unrolled(partial[0].size) as register:
-            mask, own = ir.const(adjacent[0]) << step, fold.get(partial, register)
-            other = fold.from_lane(own, mask)
-            if not fold.combiner.name:  # both lanes combine in one order, and so agree on ties
-                is_lower = ir.call("eq", ir.THREAD & mask, 0)
-                own, other = fold.choose(is_lower, own, other), fold.choose(is_lower, other, own)
-            fold.put(partial, register, fold.combine(own, other))
+def _across_lanes(fold: Folder, partial: Tiles, lanes: ThreadDigit) -> None:
+    build, count = fold.build, partial[0].size
+    if fold.in_header:
+        values = partial[0] if count > 1 else ir.Address(partial[0][0])
+        build.intrinsic("tc::lane_reduce", values, fold.in_header, template=lanes.template)
+        return
+    with build.unrolled(lanes.digit.extent.bit_length() - 1, "step") as step, build.unrolled(count) as register:
+        mask, own = ir.const(lanes.weight) << step, fold.get(partial, register)
+        other = fold.from_lane(own, mask)
+        if not fold.combiner.name:  # both lanes combine in one order, and so agree on ties
+            is_lower = ir.call("eq", ir.THREAD & mask, 0)
+            own, other = fold.choose(is_lower, own, other), fold.choose(is_lower, other, own)
+        fold.put(partial, register, fold.combine(own, other))
 
 
 def _through_shared(

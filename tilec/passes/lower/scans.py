@@ -7,24 +7,32 @@ import math
 from dataclasses import dataclass
 
 from tilec import ir
-from tilec.passes.lower.folding import Folder, ThreadDigit, Tiles, Value, thread_digits
-from tilec.passes.lower.reductions import LONGEST_UNROLLED
+from tilec.passes.lower.folding import (
+    LONGEST_UNROLLED,
+    Folder,
+    ThreadDigit,
+    Tiles,
+    Value,
+    joined,
+    lower_folds,
+    thread_digits,
+)
 from tilec.targets.target import Target
 
-Level = ir.Digit | list[ThreadDigit]  # a slot digit, or neighbouring thread digits of one kind
+Level = ir.Digit | list[ThreadDigit]  # a register digit, or neighbouring thread digits of one kind
 
 
 def lower_scans(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    """The lowest digit along the axis cuts it into runs. Scan each run, scan their totals in the same way with the next
-    digit, and put what precedes each run in front of it:
+    """The lowest digit along the axis cuts it into segments. Scan each segment, scan their totals in the same way with
+    the next digit, and put what precedes each segment in front of it:
 
-    values      1 2 | 3 4 | 5 6
-    in the run  0 1 | 0 3 | 0 5      totals 3 7 11, whose own exclusive scan is 0 3 10
-    exclusive   0 1 | 3 6 | 10 15
+    values            1 2 | 3 4 | 5 6
+    in the segment    0 1 | 0 3 | 0 5      totals 3 7 11, whose own exclusive scan is 0 3 10
+    exclusive         0 1 | 3 6 | 10 15
 
-    A run lies in one thread's slots, in the lanes of a warp, or in distant threads, which meet in shared memory.
+    A segment lies in one thread's registers, in the lanes of a warp, or in threads that meet in shared memory.
     """
-    return kernel.with_body(ir.rewrite_ops(kernel.body, lambda op: _lowered(op) if isinstance(op, ir.Scan) else op))
+    return lower_folds(kernel, ir.Scan, _lowered)
 
 
 def _lowered(op: ir.Scan) -> list[ir.Op]:
@@ -68,17 +76,18 @@ class _Scanner:
     def exclusive(self, values: Tiles, registers: list[ir.Digit], levels: list[Level]) -> Tiles:
         """For each of the values, which `registers` index, the fold of all that precede it along `levels`."""
         fold, count = self.fold, values[0].size
-        before = fold.identities(f"{self.name}_before", count)
         if not levels:
-            return before
-        level, below, run = levels[0], 1, 1
+            return fold.identities(f"{self.name}_before", count)
+        level, below, length = levels[0], 1, 1
+        name = f"{self.name}_{'thread' if isinstance(level, ir.Digit) else 'warp' if level[0].in_warp else 'block'}"
+        before = fold.identities(f"{name}_before", count)
         if isinstance(level, ir.Digit):
-            below, run = math.prod(digit.extent for digit in registers[: registers.index(level)]), level.extent
+            below, length = math.prod(digit.extent for digit in registers[: registers.index(level)]), level.extent
             registers = [digit for digit in registers if digit != level]
-        totals = fold.identities(f"{self.name}_totals", count // run)
+        totals = fold.identities(f"{name}_totals", count // length)
         if isinstance(level, ir.Digit):
-            with fold.build.unrolled(count // run) as total, fold.build.unrolled(run, "j") as position:
-                register = (total // below * run + self.in_order(position, run)) * below + total % below
+            with fold.build.unrolled(count // length) as total, fold.build.unrolled(length, "j") as position:
+                register = (total // below * length + self.in_order(position, length)) * below + total % below
                 fold.put(before, register, fold.get(totals, total))
                 fold.put(totals, total, self.join(fold.get(totals, total), fold.get(values, register)))
         elif level[0].in_warp:
@@ -88,7 +97,7 @@ class _Scanner:
         if levels[1:]:
             earlier = self.exclusive(totals, registers, levels[1:])
             with fold.build.unrolled(count) as register:
-                total = register // (below * run) * below + register % below
+                total = register // (below * length) * below + register % below
                 fold.put(before, register, self.join(fold.get(earlier, total), fold.get(before, register)))
         return before
 
@@ -96,15 +105,24 @@ class _Scanner:
         fold = self.fold
         with fold.build.unrolled(values[0].size) as register:
             fold.put(totals, register, fold.get(values, register))
-            for digit in level:
-                own = fold.hold(fold.get(totals, register))
-                other = fold.from_lane(own, digit.weight)
-                is_later = fold.build.let(ir.call("eq", digit.value, int(not self.reverse)))
-                prefix = fold.hold(fold.get(before, register))
-                fold.put(before, register, fold.choose(is_later, self.join(other, prefix), prefix))
-                fold.put(
-                    totals, register, self.join(fold.choose(is_later, other, own), fold.choose(is_later, own, other))
-                )
+            if fold.in_header:
+                places = ir.Address(totals[0][register]), ir.Address(before[0][register])
+                for lanes in joined(level):
+                    template = (lanes.digit.extent, lanes.weight, True) if self.reverse else lanes.template
+                    fold.build.intrinsic("tc::lane_scan", *places, fold.in_header, template=template)
+            else:
+                for digit in level:
+                    self.butterfly(before, totals, register, digit)
+
+    def butterfly(self, before: Tiles, totals: Tiles, register: ir.Expr, digit: ThreadDigit) -> None:
+        """One step of `tc::lane_scan`, for any combiner."""
+        fold = self.fold
+        own = fold.hold(fold.get(totals, register))
+        other = fold.from_lane(own, digit.weight)
+        is_later = fold.build.let(ir.call("eq", digit.value, int(not self.reverse)))
+        prefix = fold.hold(fold.get(before, register))
+        fold.put(before, register, fold.choose(is_later, self.join(other, prefix), prefix))
+        fold.put(totals, register, self.join(fold.choose(is_later, other, own), fold.choose(is_later, own, other)))
 
     def through_shared(self, values: Tiles, before: Tiles, totals: Tiles, level: list[ThreadDigit]) -> None:
         fold, build, count = self.fold, self.fold.build, values[0].size
@@ -115,7 +133,8 @@ class _Scanner:
         (row, rows), (own, parts) = _number(others), _number(level)
         own = build.let(own, "own")
         scratch = fold.alloc(f"{self.name}_parts", (count, rows, parts), ir.Scope.SHARED)
-        with build.when(ir.all_of(ir.call("eq", digit.value, 0) for digit in alike)), build.unrolled(count) as register:
+        is_first = ir.all_of(ir.call("eq", digit.value, 0) for digit in joined(alike))
+        with build.when(is_first), build.unrolled(count) as register:
             fold.put(scratch, (register, row, own), fold.get(values, register))
         with build.unrolled(count) as register, build.loop(parts, "part", unroll=parts <= LONGEST_UNROLLED) as position:
             part = self.in_order(position, parts)
@@ -126,5 +145,6 @@ class _Scanner:
 
 def _number(digits: list[ThreadDigit]) -> tuple[ir.Expr, int]:
     """The number that a thread's digits spell, least significant first, and how many such numbers there are."""
-    extents = [digit.digit.extent for digit in reversed(digits)]
-    return ir.flatten([digit.value for digit in reversed(digits)], extents), math.prod(extents)
+    digits = joined(digits)[::-1]
+    extents = [digit.digit.extent for digit in digits]
+    return ir.flatten([digit.value for digit in digits], extents), math.prod(extents)
