@@ -8,7 +8,7 @@ from unittest import mock
 from tilec import ir, pipeline
 
 kept = contextvars.ContextVar("hints_kept", default=True)  # each program of a batch has a thread, and so its own
-PASSES = {name: getattr(pipeline, name) for name in ("LAYOUT", "PLACEMENT", "LOWERING")}
+PASSES = {name: getattr(pipeline, name) for name in ("CANONICAL", "LAYOUT", "PLACEMENT", "LOWERING")}
 
 
 def without_hints(tree):

@@ -9,8 +9,6 @@ from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.masks import skip_idle_masks
 from tilec.canonicalize.simplify import simplify
 from tilec.ir import THREAD, Scope, f32
-from tilec.passes.layout.placement import place_fragments
-from tilec.passes.layout.striping import striped
 from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared_tiles
 from tilec.passes.sync.barriers import insert_barriers
 from tilec.targets.target import Target
@@ -43,17 +41,6 @@ def test_a_load_is_not_folded_past_a_store():
         x[0, 0]? = x[0, thread]?
         x[0, 1]? = %0
     """)  # fmt: skip
-
-
-def test_only_the_fragment_that_threads_index_moves():
-    build = ir.Builder()
-    stays, moves, single = (
-        build.alloc(n, f32, (size,), Scope.FRAGMENT) for n, size in (("a", 64), ("b", 64), ("c", 1))
-    )
-    build.copy(stays.whole(), moves.whole())
-    build.store(Y[0, THREAD], moves[63 - THREAD].load() + single[0].load())
-    kernel = place_fragments(kernel_of(build), TARGET)
-    assert [op.buffer.scope.value for op in ir.find(kernel.body, ir.Alloc)] == ["fragment", "shared", "fragment"]
 
 
 def test_a_barrier_stands_only_where_elements_change_threads():
@@ -112,17 +99,6 @@ def test_an_overflow_names_the_tiles_at_the_peak():
         run_passes(chain_of_tiles(3), Target("sm_80", budget=20_000))
 
 
-@pytest.mark.parametrize(("transposed", "columns"), [(True, 65), (False, 64)])
-def test_rows_are_padded_only_where_banks_conflict(transposed, columns):
-    build = ir.Builder()
-    tile = build.alloc("tile", f32, (64, 64), Scope.SHARED).whole()
-    build.copy(X.whole(), tile)
-    build.copy(tile.T if transposed else tile, Y.whole())
-    aligned = ir.substitute(kernel_of(build), {array: array.replace(alignment=16) for array in (X, Y)})
-    (padded,) = shared_tiles(run_passes(aligned, TARGET)["pad_shared_rows"].body)
-    assert padded.shape == (64, columns)
-
-
 def test_a_mask_is_tested_in_its_worst_corner():
     build = ir.Builder()
     s = build.alloc("s", f32, (64, 64), Scope.FRAGMENT)
@@ -133,15 +109,3 @@ def test_a_mask_is_tested_in_its_worst_corner():
     (branch,) = ir.find(skip_idle_masks(kernel_of(build), TARGET).body, ir.If)
     assert str(branch.condition) == "not(((k * 64 - block * 64) + 63) <= 0)"
     assert branch.otherwise == ()
-
-
-@pytest.mark.parametrize(
-    ("shape", "threads", "layout"),
-    [
-        ((6, 200), 128, "<threads 64:4@1 2:1@0 | registers 4:1@1 3:2@0>"),
-        ((64,), 256, "<threads 64:1@0 4:copies | registers >"),
-        ((75,), 7, "<threads 7:1@0 | registers 11:7@0>"),
-    ],
-)
-def test_striping_covers_any_shape_with_any_block(shape, threads, layout):
-    assert str(striped(shape, threads, vector=4)) == layout

@@ -51,7 +51,7 @@ def _obstacle(tile: ir.Buffer, padded: ir.Buffer, kernel: ir.Kernel) -> str | No
         return "asynchronous copies fill it"
     if padded.size > MOST_GROWTH * tile.size:
         return f"it would grow from {tile.bytes:,} to {padded.bytes:,} bytes"
-    return None if kernel.schedule.padding else "shared memory is short"
+    return None if kernel.schedule.padding else "there is no shared memory to spare"
 
 
 def _wavefronts(loop: ir.Parallel, element: ir.View, facts: Facts) -> int:
