@@ -4,7 +4,7 @@
 namespace tc {
 
 template <class T, int N>
-TC_DEVICE void fill(T (&registers)[N], T value) {
+TC_DEVICE void fill(T (&registers)[N], Require<true, T> value) {
 #pragma unroll
   for (int i = 0; i < N; ++i) registers[i] = value;
 }

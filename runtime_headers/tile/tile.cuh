@@ -1,6 +1,7 @@
 // What emitted kernels are written in: shared tiles, registers, vectors, pipelines and the epilogue.
 #pragma once
 
+#include "lanes.cuh"
 #include "shared.cuh"
 #include "registers.cuh"
 #include "reductions.cuh"

@@ -106,4 +106,4 @@ def test_a_kernel_that_may_spin_is_not_started_early():
 
 @pytest.mark.parametrize(("spins", "stages"), [(False, 6), (True, 2)])
 def test_a_kernel_that_may_spin_takes_no_spare_stages(spins, stages):
-    assert f"TmaPipeline<{stages}>" in source_of(talkative(spins), "sm_90a")
+    assert f"kStages = {stages};" in source_of(talkative(spins), "sm_90a")

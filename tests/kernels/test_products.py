@@ -265,7 +265,7 @@ def test_a_plain_loop_takes_the_tuned_path(dialect, target, instructions):
 )
 def test_a_lone_product_gets_the_stages_that_are_spare(tile, k, asked, given):
     kernel = tilelang_gemm(4096, 4096, k, tile, out="float16", stages=asked)
-    assert f"TmaPipeline<{given}>" in source_of(kernel, "sm_90a")
+    assert f"kStages = {given};" in source_of(kernel, "sm_90a")
 
 
 def test_spare_stages_leave_room_for_what_the_rest_of_the_kernel_needs():
@@ -285,7 +285,7 @@ def test_spare_stages_leave_room_for_what_the_rest_of_the_kernel_needs():
             T.copy(c, C[y * 128, x * 128])
 
     source = source_of(with_residual, "sm_90a")
-    assert "TmaPipeline<4> tiles" in source and "TmaPipeline<2> r_ring" in source
+    assert "kAStages = 4;" in source and "kRStages = 2;" in source
 
 
 def test_stages_are_given_up_to_fit_a_budget():
@@ -322,5 +322,5 @@ def test_split_products_add_up_atomically_in_runs(dtype, arch, rng, monkeypatch)
     run(split, a, b, c := np.ones((100, 72), dtype), (d := np.zeros(72, dtype))[:70])
     np.testing.assert_array_equal(c.astype(np.float64), product(a, b) + 1)
     np.testing.assert_array_equal(d.astype(np.float64), [24] * 70 + [0] * 2)
-    assert (", true>(C_map" if arch == "sm_90a" else "tc::add_if<2>") in source_of(split, arch)
+    assert ("/*adds*/ true>(C_map" if arch == "sm_90a" else "tc::add_if<2>") in source_of(split, arch)
     assert compile_cuda(source_of(split, arch), "split", arch).spill_bytes == 0

@@ -191,7 +191,7 @@ def test_a_teams_barrier_avoids_every_number_that_the_user_may_compute():
                 T.transpose(s, t)
                 T.copy(t, X)
 
-    assert "sync_named(4, 128)" in source_of(kernel, "sm_90a")
+    assert "kGroupBarrier = 4;" in source_of(kernel, "sm_90a")
 
 
 def test_three_branches_of_an_elif_move_registers_and_pass_a_tile_along(rng):

@@ -57,7 +57,7 @@ def staged(
 
 
 def test_the_unchanged_schedule_compiles():
-    assert source_of(staged(), "sm_90a").count("tc::RolePipeline<2>") == 2
+    assert source_of(staged(), "sm_90a").count("tc::RolePipeline<") == 2
 
 
 def test_a_tile_outside_the_pipelines_may_be_ordered_by_them():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +11,9 @@ from tilec import ir
 from tilec.build.explain import explain
 from tilec.build.symbols import Symbols
 from tilec.canonicalize.assumptions import FALLBACK, Assumptions
-from tilec.codegen import emit
 from tilec.codegen.checks import with_checked_indices
 from tilec.codegen.names import identifier
+from tilec.codegen.source import emit
 from tilec.diagnostics import CompileError, Location
 from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared_tiles
 from tilec.pipeline import PASS_NAMES, run_pipeline
@@ -75,19 +74,13 @@ def _plan(
     requires = [symbols.expression(program.only_if)] if isinstance(program, ir.Conditional) else []
     files: dict[str, str] = {}
     for number, stages in enumerate(run_pipeline(program, assumptions, target)):
-        original, kernel = program.kernels[number], stages[PASS_NAMES[-1]]
+        kernel = stages[PASS_NAMES[-1]]
         kernel = with_checked_indices(kernel) if sanitized else kernel
         needs = [symbols.expression(condition) for condition in dict.fromkeys(kernel.requires)]
         requires += [need for need in needs if need is not True and need not in requires]
         suffix = "_backward" * (program.direction == "backward") + f"_{number}" * (len(program.kernels) > 1)
         symbol = identifier(f"{program.name}{suffix}_kernel")
-        source = emit(
-            kernel,
-            symbol,
-            _notes(program, kernel, target),
-            symbols.written(original),
-            target.generation.name,
-        )
+        source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target)
         launch = _launch(kernel, symbol, source.params, symbols)
         _check_parameters(launch, kernel.location or program.location)
         launches.append(explain(launch, stages, target) if explained else launch)
@@ -110,17 +103,6 @@ def _check_parameters(launch: dict[str, Any], location: Location | None) -> None
     if (size := parameter_bytes([argument["type"] for argument in launch["arguments"]])) > MAX_PARAMETER_BYTES:
         message = f"this kernel's parameters take {size:,} bytes, and CUDA's limit is {MAX_PARAMETER_BYTES:,}"
         raise CompileError(message, location, hint="pass the large vectors, matrices or structs in arrays")
-
-
-def _notes(program: ir.Program, kernel: ir.Kernel, target: Target) -> list[str]:
-    origin = f" from {os.path.basename(program.location.file)}" if program.location else ""
-    fit = "the usual arguments, as the manifest requires them" if kernel.requires else "any arguments"
-    summary = program.doc.strip().splitlines()[:1]
-    return [
-        f"{program.name}{origin}, compiled by tilec for {target.arch} and {fit}.",
-        *summary,
-        f"Launch with {kernel.threads} threads and {shared_bytes(kernel.body)} bytes of dynamic shared memory.",
-    ]
 
 
 def _launch(kernel: ir.Kernel, symbol: str, params: list[Any], symbols: Symbols) -> dict[str, Any]:

@@ -18,10 +18,17 @@ PRECEDENCE |= {"==": 9, "!=": 9, "&": 7, "^": 6, "|": 5, "&&": 4, "||": 3}
 SUFFIXES = {ir.i32: "", ir.u32: "u", ir.i64: "ll", ir.u64: "ull"}
 Text = tuple[str, int]  # and the precedence of its outermost operator
 
+# What `tile/lanes.cuh` has names for. They are functions: as variables, they would be computed early and held.
+LANES = {ir.call("quotient", ir.THREAD, 32): "tc::warp_of", ir.call("remainder", ir.THREAD, 32): "tc::lane_of"}
+FRAGMENTS = {
+    ir.call("remainder", ir.call("quotient", ir.THREAD, 4), 8): "tc::fragment_row",
+    ir.call("remainder", ir.THREAD, 4) * 2: "tc::fragment_column",
+}
+
 
 class Expressions:
-    def __init__(self, names: Names) -> None:
-        self.names = names
+    def __init__(self, names: Names, has_mma: bool) -> None:
+        self.names, self.lanes = names, LANES | FRAGMENTS if has_mma else LANES
 
     def __call__(self, item: Any, at_least: int = 0) -> str:
         text, precedence = self._text(item)
@@ -53,6 +60,8 @@ class Expressions:
                 return item.cuda, ATOM
             case int() | str():
                 return str(item).lower() if isinstance(item, bool) else str(item), ATOM
+            case ir.Named() if name := self.names.get(item.key):
+                return name, ATOM
             case ir.Const():
                 return literal(item)
             case ir.Load():
@@ -63,6 +72,8 @@ class Expressions:
                 return f"tc::check::index({self(index)}, {self(extent)}, {string_literal(array)}, {axis})", ATOM
             case ir.Apply():
                 return self.call(item.function, item.args), ATOM
+            case ir.Call() if helper := self.lanes.get(item):
+                return self.call(helper, (ir.THREAD,)), ATOM
             case ir.Call("cast" | "bitcast", (value,), dtype) if dtype is ir.i16 and value.dtype.is_integer:
                 return self.call("tc::wrap16", (value,)), ATOM
             case ir.Call("cast", (value,), dtype):

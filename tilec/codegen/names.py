@@ -40,6 +40,9 @@ class Names:
     def __getitem__(self, owner: Hashable) -> str:
         return self._names[owner]
 
+    def get(self, owner: Hashable) -> str | None:
+        return self._names.get(owner)
+
     def fix(self, owner: Hashable, text: str) -> None:
         self._names[owner] = text
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-import textwrap
 from collections.abc import Iterator
 
 from tilec import ir
@@ -13,11 +13,15 @@ from tilec.diagnostics import InternalError, Location
 
 COMPOUND = {"add": "+=", "sub": "-=", "mul": "*="}
 LONGEST_QUOTE, LONGEST_LINE = 100, 118
+BREAKS = "*-+&|:?=,;"  # the characters after which a line is best broken, the best last
 
 
 class Statements:
-    def __init__(self, names: Names) -> None:
-        self.names, self.text = names, Expressions(names)
+    def __init__(self, names: Names, has_mma: bool) -> None:
+        self.names, self.text = names, Expressions(names, has_mma)
+        self.offsets: dict[str, ir.Buffer] = {}  # the shared tiles, by their names in the map of shared memory
+        self._offset_names = Names()
+        self._offset_names.declare(None, "smem")  # a member can't have the name of its struct
         self.quoted: tuple[str, int] | None = None
         self.files: dict[str, str] = {}  # each quoted file's path, by its base name
 
@@ -25,7 +29,8 @@ class Statements:
         position = 0
         while position < len(block):
             op, following = block[position], block[position + 1 : position + 2]
-            if quote := self._quote(op.location):
+            is_bare = isinstance(op, ir.Alloc) and all(other.location != op.location for other in following)
+            if not is_bare and (quote := self._quote(op.location)):  # it would only repeat a declaration
                 yield from ["", quote] if position else [quote]
             if (initial := _initial_value(op, following)) is not None:
                 assert isinstance(op, ir.Alloc)
@@ -50,11 +55,11 @@ class Statements:
     def _op(self, op: ir.Op) -> Iterator[str]:
         text = self.text
         match op:
-            case ir.Alloc(buffer):
-                yield self._declaration(buffer)
-            case ir.Declare(ir.Pipeline() as pipeline, cuda_type, args):
-                name = self.names.declare(pipeline, pipeline.name)
-                yield f"{cuda_type} {text.call(name, args) if args else name};"
+            case ir.Alloc():
+                yield self._declaration(op)
+            case ir.Declare(declared, cuda_type, args):
+                name = self.names.declare(declared, vars(declared)["name"])
+                yield f"{cuda_type}{text.template(op.template)} {text.call(name, args) if args else name};"
             case ir.Let(var, value):
                 yield self._define(var, text(value))
             case ir.Store(target, ir.Call(name, (ir.Load(source), value))) if source == target and _is_compound(
@@ -79,24 +84,29 @@ class Statements:
             case _:
                 raise InternalError(f"{type(op).__name__} was not lowered", op.location)
 
-    def _declaration(self, buffer: ir.Buffer) -> str:
+    def _declaration(self, op: ir.Alloc) -> str:
+        """Hints: `comment`; and `stages`, the constant that names a shared tile's first extent."""
+        buffer = op.buffer
         name = self.names.declare(buffer, buffer.name)
         if buffer.scope is ir.Scope.LOCAL:
-            return f"{buffer.dtype.cuda} {name}{''.join(f'[{extent}]' for extent in buffer.shape)};"
+            return f"{buffer.dtype.cuda} {name}{''.join(f'[{extent}]' for extent in buffer.shape)};{_note(op)}"
         kind, numbers = "SharedTile", list(buffer.shape)
+        if "stages" in op.annotations:
+            numbers[0] = op.annotations["stages"]
         if buffer.swizzle:
-            kind, numbers = "SwizzledTile", [buffer.swizzle, *numbers]
+            kind, numbers = "SwizzledTile", [f"/*swizzle*/ {buffer.swizzle}", *numbers]
         elif buffer.gap:
-            kind, numbers = "PaddedTile", [buffer.gap, *numbers[:-1], numbers[-1] - buffer.gap]
-        arguments = ", ".join(map(str, [buffer.dtype.cuda, *numbers]))
-        label = string_literal(buffer.name or name)
-        return f"const tc::{kind}<{arguments}> {name}({buffer.offset}, {label});  // {buffer.bytes} bytes"
+            kind, numbers = "PaddedTile", [f"/*gap*/ {buffer.gap}", *numbers[:-1], buffer.shape[-1] - buffer.gap]
+        self.offsets[offset := self._offset_names.declare(buffer, buffer.name)] = buffer
+        template, label = self.text.template([buffer.dtype, *numbers]), string_literal(buffer.name or name)
+        return f"const tc::{kind}{template} {name}(smem::{offset}, {label});"
 
     def _define(self, var: ir.Var | None, value: str) -> str:
         return f"{value};" if var is None else f"const {var.dtype.cuda} {self.names.declare(var, var.name)} = {value};"
 
     def _if(self, op: ir.If) -> Iterator[str]:
-        note = f"  {comment(op.annotations['comment'])}" if "comment" in op.annotations else ""
+        """Hints: `comment`, and `otherwise` for a comment on the other branch."""
+        note = _note(op)
         heading, then = f"if ({self.text(op.condition)})", self._braced(op.then)
         if not op.otherwise and not note:
             yield from _compact(heading, then)
@@ -104,7 +114,7 @@ class Statements:
         yield from (f"{heading} {{{note}", *then)
         if op.otherwise:
             self.quoted = None if note else self.quoted
-            yield from ("} else {", *self._braced(op.otherwise))
+            yield from ("} else {" + _note(op, "otherwise"), *self._braced(op.otherwise))
         yield "}"
 
     def _for(self, op: ir.For) -> Iterator[str]:
@@ -136,12 +146,21 @@ def comment(text: str) -> str:
     return "// " + "".join(char if char.isprintable() else " " for char in text).rstrip("\\?/ ")
 
 
-def wrapped(line: str) -> list[str]:
-    """Break a long line of code between its tokens."""
-    if len(line) <= LONGEST_LINE or '"' in line or "//" in line:
-        return [line]
+def _note(op: ir.Op, hint: str = "comment") -> str:
+    return f"  {comment(op.annotations[hint])}" if op.annotations.get(hint) else ""
+
+
+def wrapped(line: str) -> Iterator[str]:
+    """Break a long line of code in its outermost brackets, and there after the operator that binds least."""
     indent = " " * (len(line) - len(line.lstrip()) + 4)
-    return textwrap.wrap(line, LONGEST_LINE, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+    while len(line) > LONGEST_LINE and '"' not in line and "//" not in line:
+        depths = list(itertools.accumulate((char in "([") - (char in ")]") for char in line[:LONGEST_LINE]))
+        spaces = (at for at in range((len(indent) + LONGEST_LINE) // 2, LONGEST_LINE) if line[at] == " ")
+        if (at := max(spaces, key=lambda at: (-depths[at], BREAKS.find(line[at - 1]), at), default=None)) is None:
+            break
+        yield line[:at]
+        line = indent + line[at + 1 :]
+    yield line
 
 
 def _compact(heading: str, body: list[str]) -> list[str]:

@@ -47,7 +47,8 @@ _CLANG_SANITIZER_FLAGS = (
     "-tsan-instrument-read-before-write",
 )
 # The arrays that only carry a vector to or from memory are too many, and too short-lived, to be worth checking.
-_LOCAL_ARRAY = re.compile(r"^ +(?!return )[\w:]+ (?!\w+_run[\[_])(\w+)(?:\[\d+\])+;$", re.MULTILINE)
+# Their names end in `_vec4` or so; in the packages of earlier releases, in `_run`.
+_LOCAL_ARRAY = re.compile(r"^ +(?!return )[\w:]+ (?!\w+_(?:vec\d+|run)[\[_])(\w+)(?:\[\d+\])+;(?=$|  //)", re.MULTILINE)
 _IN_PAIRS = re.compile(r'^extern "C" .*__cluster_dims__\(2, 1, 1\)', re.MULTILINE)
 _CONSTANT_POINTER = re.compile(r"\s*const [\w:]+\*")
 

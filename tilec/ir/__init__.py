@@ -32,6 +32,8 @@ from tilec.ir.program import (
     workspace,
 )
 from tilec.ir.schedule import Schedule
-from tilec.ir.thread_ops import BLOCK_INDEX, GRID_SIZE, REGISTER, Address, Apply, Declare, Intrinsic, Query, TensorMap
+from tilec.ir.thread_ops import (
+    BLOCK_INDEX, GRID_SIZE, REGISTER, Address, Apply, Declare, Intrinsic, Named, Query, TensorMap,
+)
 from tilec.ir.tile_ops import Barrier, Combiner, Copy, Gemm, Parallel, Reduce, Scan
 from tilec.ir.verify import launch_symbols, verify, verify_block

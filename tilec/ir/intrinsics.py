@@ -33,7 +33,6 @@ class Effects:
     operands: tuple[Mode | None, ...] | None = None
     pure: bool = False  # it computes its result and its writes from its operands, and does nothing else
     convergence: Convergence = Convergence.BLOCK
-    uniform: bool = False  # those threads all get the same result
     orders_memory: bool = True  # other threads may see this one's writes by it, or this one theirs
     async_proxy: bool = True  # it may reach shared memory as TMA and wgmma do, unordered with ordinary accesses
     guarded: bool = True  # it may be given an address that it does not use
@@ -41,6 +40,7 @@ class Effects:
     ends_kernel: bool = False
     vector: bool = False  # it moves neighbouring elements in one access, as many as its first template argument says
     shuffles: bool = False  # it passes registers between the lanes of a warp
+    multiplies: bool = False  # on the tensor cores
     definition: str = ""  # what a file that calls it needs at file scope, as a format of its template arguments
 
 
@@ -63,7 +63,7 @@ def _sync(scope: Convergence, *operands: Mode | None, **facts: Any) -> Effects:
 
 
 _SHUFFLE = _call(WARP, shuffles=True)
-_WGMMA = _call(WARPGROUP, UPDATE, READ, READ, async_proxy=True, definition="TC_USE_WGMMA({0}, {1})")
+_WGMMA = _call(WARPGROUP, UPDATE, READ, READ, async_proxy=True, multiplies=True, definition="TC_USE_WGMMA({0}, {1})")
 
 INTRINSICS = {
     # debug.cuh and atomic.cuh
@@ -73,17 +73,17 @@ INTRINSICS = {
     # hw/threads.cuh
     "tc::hw::sync_warp": _sync(WARP),
     "tc::hw::sync_named": _sync(WARP),
-    "tc::hw::sync_named_or": _sync(WARP, uniform=True),
+    "tc::hw::sync_named_or": _sync(WARP),
     "tc::hw::sync_block": _sync(BLOCK),
-    "tc::hw::sync_block_or": _sync(BLOCK, uniform=True),
-    "tc::hw::sync_block_count": _sync(BLOCK, uniform=True),
+    "tc::hw::sync_block_or": _sync(BLOCK),
+    "tc::hw::sync_block_count": _sync(BLOCK),
     "tc::hw::sync_cluster": _sync(CLUSTER),
     "tc::hw::shuffle": _SHUFFLE,
     "tc::hw::shuffle_up": _SHUFFLE,
     "tc::hw::shuffle_down": _SHUFFLE,
     "tc::hw::shuffle_xor": _SHUFFLE,
     "tc::hw::ballot": _call(WARP),
-    "tc::hw::warp_index": _call(WARP, uniform=True),
+    "tc::hw::warp_index": _call(WARP),
     "tc::hw::elect_one": _call(WARP),
     "tc::hw::shrink_registers": _call(WARPGROUP),
     "tc::hw::grow_registers": _call(WARPGROUP),
@@ -100,13 +100,18 @@ INTRINSICS = {
     "tc::hw::tma_load": _call(THREAD, WRITE, READ, UPDATE, async_proxy=True),
     # hw/mma.cuh and hw/wgmma.cuh
     "tc::hw::ldmatrix": _call(WARP, WRITE, READ),
-    "tc::hw::mma": _call(WARP, UPDATE, READ, READ),
+    "tc::hw::mma": _call(WARP, UPDATE, READ, READ, multiplies=True),
     "tc::hw::wgmma_ss": _WGMMA,
     "tc::hw::wgmma_rs": _WGMMA,
     "tc::hw::wgmma_fence": _sync(WARPGROUP),
     "tc::hw::wgmma_commit": _call(WARPGROUP),
     "tc::hw::wgmma_wait": _sync(WARPGROUP),
     "tc::hw::pin": _call(THREAD, UPDATE),
+    # tile/lanes.cuh
+    "tc::warp_of": _private(),
+    "tc::lane_of": _private(),
+    "tc::fragment_row": _private(),
+    "tc::fragment_column": _private(),
     # tile/shared.cuh
     ".address": _private(),
     ".stepped": _private(),
@@ -138,7 +143,7 @@ INTRINSICS = {
     ".signal": _private(),
     ".commit": _sync(THREAD),
     ".commit_with_copies": _sync(THREAD),
-    ".wait": _sync(BLOCK, uniform=True),
+    ".wait": _sync(BLOCK),
     ".release": _sync(WARP),
     ".close": _sync(THREAD),
     "tc::finish_copies": _call(THREAD),

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from tilec.ir.dtypes import DType
-from tilec.ir.expr import Expr, Var
+from tilec.ir.expr import Const, Expr, Var
 from tilec.ir.intrinsics import INTRINSICS, Effects
 from tilec.ir.memory import Buffer, View
 from tilec.ir.node import Leaf, Node
@@ -26,6 +26,18 @@ class Query(Expr):
     name: str
     buffers: tuple[Buffer, ...]
     dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Named(Const):
+    """A constant that the .cu calls by a name: `stages` is `kStages` there. Folding it loses only the name."""
+
+    name: str
+    note: str = ""
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.name, self.value
 
 
 @dataclass(frozen=True)
@@ -99,5 +111,6 @@ class Declare(Op):
     object: Defines[Leaf]
     cuda_type: str
     args: tuple[Any, ...] = ()
+    template: tuple[Any, ...] = field(default=(), kw_only=True)
 
     observable = True

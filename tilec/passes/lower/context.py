@@ -15,17 +15,16 @@ from tilec.targets.target import WARP
 
 class Context:
     def __init__(self, kernel: ir.Kernel) -> None:
-        self.build, self.facts, self.team = ir.Builder(), Facts(kernel), kernel.compute_threads
+        self.build, self.facts, self.group_size = ir.Builder(), Facts(kernel), kernel.compute_threads
         self.facts.ranges[ir.THREAD] = (0, kernel.compute_threads - 1)  # the only threads that compute with their index
         self.kernel, self.block = kernel, range(kernel.threads)
         self.threads = self.block  # those of the block that run the code at hand
         self.named_barriers = [self.facts.bounds(op.number) for op in ir.find(kernel.body, ir.NamedBarrier)]
-        self.barrier_numbers: dict[range | int, int] = {}  # for each team that has needed one
+        self.barrier_numbers: dict[range | int, int] = {}  # for each thread group that has needed one
         self.openings = {op.pipeline: op for op in ir.find(kernel.body, ir.Open)}
-        self.lagging = {gemm.c.buffer: gemm for gemm in ir.find(kernel.body, ir.Gemm) if gemm.planned.double_buffered}
-        self.held: dict[
-            ir.Buffer, list[ir.Buffer]
-        ] = {}  # for each of those results, the operands of the step it is owed
+        self.double_buffered = {op.c.buffer: op for op in ir.find(kernel.body, ir.Gemm) if op.planned.double_buffered}
+        self.held: dict[ir.Buffer, list[ir.Buffer]] = {}  # for each of those, the operands of the step that it is owed
+        self.remarks: list[ir.Remark] = []
         self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)
         self.warp: ir.Expr = ir.THREAD // WARP
         self._counters: set[ir.Expr] = set()
@@ -35,35 +34,42 @@ class Context:
     def learn_warp_index(self) -> None:
         """Get it in a way that ptxas can see to be uniform, so that descriptors are worked out in uniform registers."""
         warp, first = ir.Var("warp"), self.threads.start // WARP
-        self.facts.ranges[warp] = bounds = (first, first + self.team // WARP - 1)
+        self.facts.ranges[warp] = bounds = (first, first + self.group_size // WARP - 1)
         self.build.emit(ir.Intrinsic("tc::hw::warp_index", (), warp, bounds=bounds))
         self.warp = warp - first
 
     @contextmanager
     def within(self, role: ir.Role) -> Iterator[None]:
-        outer = self.threads, self.team, self.warp, self.facts.ranges[ir.THREAD]
-        self.threads, self.team, self.warp = group_of(role, self.threads), role.count, ir.THREAD // WARP
+        outer = self.threads, self.group_size, self.warp, self.facts.ranges[ir.THREAD]
+        self.threads, self.group_size, self.warp = group_of(role, self.threads), role.count, ir.THREAD // WARP
         self.facts.ranges[ir.THREAD] = (0, role.count - 1)
         yield
-        self.threads, self.team, self.warp, self.facts.ranges[ir.THREAD] = outer
+        self.threads, self.group_size, self.warp, self.facts.ranges[ir.THREAD] = outer
+
+    def constant(self, pipeline: ir.Pipeline, name: str, value: int) -> ir.Named:
+        """Where there are several pipelines, each one's constants are named after its first tile."""
+        prefix = "".join(f"{tile.buffer.name}_" for tile in self.openings[pipeline].tiles[:1] if len(self.openings) > 1)
+        return ir.Named(value, ir.i32, prefix + name)
 
     def storage(self, buffer: ir.Buffer) -> ir.Buffer:
-        """For a fragment, the array of one thread's slots."""
+        """For a fragment, the array of one thread's registers."""
         if buffer.layout is not None and buffer not in self._arrays:
-            self._arrays[buffer] = buffer.replace(
-                shape=(buffer.layout.register_count,), scope=ir.Scope.LOCAL, layout=None
-            )
+            shape = (buffer.layout.register_count,)
+            self._arrays[buffer] = buffer.replace(shape=shape, scope=ir.Scope.LOCAL, layout=None)
         return self._arrays.get(buffer, buffer)
 
-    def slot(self, fragment: ir.Buffer, position: Sequence[ir.Expr]) -> ir.View:
+    def register(self, fragment: ir.Buffer, position: Sequence[ir.Expr]) -> ir.View:
         """The register that holds an element, in whichever thread has it."""
         assert fragment.layout is not None
         digits = fragment.layout.registers[::-1]
         values = [position[d.axis] // d.stride % d.extent if d.axis is not None else ir.const(0) for d in digits]
         return self.storage(fragment)[self.facts.simplify(ir.flatten(values, [digit.extent for digit in digits]))]
 
-    def address(self, element: ir.View) -> ir.Address | ir.Apply:
-        """In a swizzled tile, as the thread's own start and the steps that loop counters take from it."""
+    def address(self, element: ir.View, named: bool = False) -> ir.Address | ir.Apply:
+        """In a swizzled tile, as the thread's own start and the steps that loop counters take from it.
+
+        If `named`, the start's row and column get variables of their own.
+        """
         if not element.buffer.swizzle:
             return ir.Address(element)
         *leading, row, column = self.facts.simplify_view(element).indices
@@ -72,12 +78,13 @@ class Context:
             Linear({t: n for t, n in s.terms.items() if t in self._counters and n > 0}, max(0, s.offset), ir.i32)
             for s in sums
         ]
-        start = ((whole - step).expr() for whole, step in zip(sums, steps, strict=True))
+        start = [(whole - step).expr() for whole, step in zip(sums, steps, strict=True)]
+        start = list(map(self.build.let, start, ("row", "column"))) if named else start
         return ir.Apply(".stepped", (element.buffer, *(step.expr() for step in steps), *leading, *start))
 
     @contextmanager
     def count(self, extent: int, name: str, step: int = 1, unroll: bool | int = True) -> Iterator[ir.Expr]:
-        """A loop from 0 by `step`, whose range the facts know; or just its body, if it makes one pass."""
+        """A loop from 0 by `step`, whose range the facts know; or just its body, if it has one iteration."""
         if extent <= step:
             yield ir.const(0)
             return

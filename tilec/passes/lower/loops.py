@@ -1,9 +1,9 @@
-"""A parallel loop becomes each thread's loops over its own slots.
+"""A parallel loop becomes each thread's loops over its own registers.
 
                                         for r in range(4)
 parallel i, j in 32x64                    let i = r * 8 + thread // 16;  let j = thread % 16 * 4
-  t[i, j] = x[row + i, j] * 2.0    =>     tc::load<4>(x_run, &x[row + i, j])
-                                          for e in range(4): t[r * 4 + e] = x_run[e] * 2.0
+  t[i, j] = x[row + i, j] * 2.0    =>     tc::load<4>(x_vec4, &x[row + i, j])
+                                          for e in range(4): t[r * 4 + e] = x_vec4[e] * 2.0
 """
 
 from __future__ import annotations
@@ -19,48 +19,44 @@ from tilec.passes.layout.conversions import has_side_effects
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.vectors import Vectors
 
-MOST_REGISTER_SLOTS = 512  # beyond that a fragment is in local memory anyway, and unrolling only costs time
+MOST_REGISTERS = 512  # beyond that a fragment is in local memory anyway, and unrolling only costs time
 MOST_UNROLLED_ACCESSES = 16
 
 
 def lower_loop(context: Context, loop: ir.Parallel) -> None:
     assert loop.layout is not None
     layout, build = loop.layout, context.build
-    in_registers = any(
-        access.buffer.scope is ir.Scope.FRAGMENT for access in loop.accesses()
-    ) or ir.REGISTER in ir.find(loop, ir.Var)
-    unroll = layout.register_count <= MOST_REGISTER_SLOTS if in_registers else None
-    body = ir.rewrite(loop.body, lambda node: _by_slot(node, loop, context))
+    scopes = {access.buffer.scope for access in loop.accesses()}
+    in_registers = ir.Scope.FRAGMENT in scopes or ir.REGISTER in ir.find(loop, ir.Var)
+    unroll = layout.register_count <= MOST_REGISTERS if in_registers else None
+    body = ir.rewrite(loop.body, lambda node: _by_register(node, loop, context))
     is_padded = any(layout.reach(axis) > extent for axis, extent in enumerate(layout.shape))
 
     with build.when(layout.is_first_replica(ir.THREAD) if has_side_effects(loop) else ir.const(True)):
         if not is_padded and set(loop.axes).isdisjoint(ir.find(body, ir.Var)):
-            with context.count(layout.register_count, "i", unroll=bool(unroll)) as slot:
-                digits = ir.digit_values(slot, [digit.extent for digit in layout.registers])
-                build.emit(*_for_slot(context, loop, body, digits, slot, {}))
+            with context.count(layout.register_count, "i", unroll=bool(unroll)) as register:
+                digits = ir.digit_values(register, [digit.extent for digit in layout.registers])
+                build.emit(*_for_register(context, loop, body, digits, register, {}))
             return
 
         vectors = Vectors(context, loop.replace(body=body))
-        with each_run(context, layout, [axis.name for axis in loop.axes], vectors.length, unroll) as (start, outer):
+        with each_vector(context, layout, [axis.name for axis in loop.axes], vectors.length, unroll) as (start, outer):
             lane = ir.Var("e")
             context.facts.ranges[lane] = (0, vectors.length - 1)
-            digits, position = list(outer), dict(zip(loop.axes, start, strict=True))
+            first = dict(zip(loop.axes, start, strict=True))
+            digits, position = list(outer), dict(first)
             if vectors.length > 1:
                 digits[0] += lane
                 position[vectors.axis] += lane
-            slot = ir.flatten(digits[::-1], [digit.extent for digit in layout.registers[::-1]])
-            vectors.emit(
-                _for_slot(context, loop, vectors.body, digits, slot, position),
-                lane,
-                dict(zip(loop.axes, start, strict=True)),
-            )
+            register = ir.flatten(digits[::-1], [digit.extent for digit in layout.registers[::-1]])
+            vectors.emit(_for_register(context, loop, vectors.body, digits, register, position), lane, first)
 
 
 @contextmanager
-def each_run(
+def each_vector(
     context: Context, layout: ir.Layout, names: Sequence[str], length: int, unroll: bool | None
 ) -> Iterator[tuple[list[ir.Expr], list[ir.Expr]]]:
-    """Loop over this thread's slots, `length` at a time. Yields the first one's coordinates, and its slot digits.
+    """Loop over this thread's registers, `length` at a time. Yields the first one's coordinates, and its digits.
 
     If `unroll` is None the loops are unrolled as far as keeps the code small.
     """
@@ -68,10 +64,11 @@ def each_run(
     values: list[ir.Expr] = []
     with ExitStack() as loops:
         for place, digit in reversed(list(enumerate(layout.registers))):
-            passes = math.prod(inner.extent for inner in layout.registers[: place + 1]) // length
-            partly = MOST_UNROLLED_ACCESSES * (digit.extent // (length if place == 0 else 1)) // passes
-            amount = unroll if unroll is not None else passes <= MOST_UNROLLED_ACCESSES or partly // 2
-            count = context.count(digit.extent, _counter_name(digit, layout), length if place == 0 else 1, amount)
+            step = length if place == 0 else 1
+            iterations = math.prod(inner.extent for inner in layout.registers[: place + 1]) // length
+            partly = MOST_UNROLLED_ACCESSES * (digit.extent // step) // iterations
+            amount = unroll if unroll is not None else iterations <= MOST_UNROLLED_ACCESSES or partly // 2
+            count = context.count(digit.extent, _counter_name(digit, layout, length), step, amount)
             values.insert(0, loops.enter_context(count))
         position = [facts.simplify(value) for value in layout.coordinates(ir.THREAD, values)]
         start = [context.let(value, name) for value, name in zip(position, names, strict=True)]
@@ -83,11 +80,14 @@ def each_run(
             yield start, values
 
 
-def _counter_name(digit: ir.Digit, layout: ir.Layout) -> str:
+def _counter_name(digit: ir.Digit, layout: ir.Layout, length: int) -> str:
+    """For a row, a column, or an element among its neighbours."""
+    if digit is layout.registers[0] and digit.stride == length == 1 and len(layout.registers) > 1:
+        return "e"
     return "c" if digit.axis == len(layout.shape) - 1 else "r"
 
 
-def _by_slot(node: Any, loop: ir.Parallel, context: Context) -> Any:
+def _by_register(node: Any, loop: ir.Parallel, context: Context) -> Any:
     """The commonest access needs no coordinates: the loop's own element of a fragment that is laid out as it is."""
     if isinstance(node, ir.View) and node.buffer.layout == loop.layout:
         own = (axis if extent > 1 else ir.const(0) for axis, extent in zip(loop.axes, loop.shape, strict=True))
@@ -96,30 +96,30 @@ def _by_slot(node: Any, loop: ir.Parallel, context: Context) -> Any:
     return node
 
 
-def _for_slot(
+def _for_register(
     context: Context,
     loop: ir.Parallel,
     body: ir.Block,
     digits: list[ir.Expr],
-    slot: ir.Expr,
+    register: ir.Expr,
     position: dict[Any, ir.Expr],
 ) -> ir.Block:
-    """The body, for the iteration in one slot."""
+    """The body, for the iteration in one register."""
     assert loop.layout is not None
     facts = context.facts
-    # Every thread finds an element in the same slot, so it is enough to ask about the first.
+    # Every thread finds an element in the same register, so it is enough to ask about the first.
     in_first_thread = dict(zip(loop.axes, loop.layout.coordinates(ir.const(0), digits), strict=True))
     inner = ir.defined_in(body)
 
     @functools.cache
-    def slot_of(view: ir.View) -> ir.View:
-        return context.slot(view.buffer, ir.substitute(facts.expand(view.indices), in_first_thread))
+    def register_of(view: ir.View) -> ir.View:
+        return context.register(view.buffer, ir.substitute(facts.expand(view.indices), in_first_thread))
 
     def lower(node: Any) -> Any:
         if isinstance(node, ir.View) and node.buffer.scope is ir.Scope.FRAGMENT and node.buffer not in inner:
-            return slot_of(node)
+            return register_of(node)
         return node
 
-    result = ir.substitute(ir.rewrite(body, lower), {ir.REGISTER: slot, **position})
+    result = ir.substitute(ir.rewrite(body, lower), {ir.REGISTER: register, **position})
     facts.learn(result)
     return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilec import ir
 from tilec.analysis.thread_groups import groups_of
 from tilec.passes.lower.context import Context
-from tilec.passes.lower.pipelines import each_box, fetch_by_threads, lower_pipeline_op
+from tilec.passes.lower.pipelines import declare, each_box, fetch_by_threads, lower_pipeline_op
 from tilec.passes.sync.proxy_fences import loads_by_tma, read_by_threads, threads_read_tma_tiles, written_by_threads
 from tilec.targets.target import WARP
 
@@ -32,10 +32,11 @@ def lower_role_pipeline_op(context: Context, op: ir.Op) -> None:
     build = context.build
     match op:
         case ir.Open(pipeline):
-            build.emit(ir.Declare(pipeline, f"tc::RolePipeline<{pipeline.depth}>", (ir.Address(op.barriers[0][0, 0]),)))
+            declare(context, op, "tc::RolePipeline")
             arrivals = _threads_that(context, ir.Commit, pipeline) * (2 if _has_copies(context, pipeline) else 1)
+            warps = ir.Named(_threads_that(context, ir.Release, pipeline) // WARP, ir.i32, "consumer_warps")
             with build.when(ir.call("eq", ir.THREAD, 0)):
-                build.intrinsic(".init", pipeline, arrivals, _threads_that(context, ir.Release, pipeline) // WARP)
+                build.intrinsic(".init", pipeline, ir.Named(arrivals, ir.i32, "producer_arrivals"), warps)
                 _show_to_tma(context)
         case ir.Acquire(pipeline, stage):
             build.intrinsic(".acquire", pipeline, result=stage)
@@ -80,8 +81,9 @@ def _load(context: Context, src: ir.View, dst: ir.View, barrier: ir.Apply) -> No
 
 
 def _threads_that(context: Context, kind: type[ir.Commit | ir.Release], pipeline: ir.Pipeline) -> int:
-    teams = (team for op, team in groups_of(context.kernel).items() if isinstance(op, kind) and op.pipeline is pipeline)
-    return len(next(teams, range(WARP)))
+    ops = groups_of(context.kernel).items()
+    groups = (group for op, group in ops if isinstance(op, kind) and op.pipeline is pipeline)
+    return len(next(groups, range(WARP)))
 
 
 def _has_copies(context: Context, pipeline: ir.Pipeline) -> bool:

@@ -1,4 +1,4 @@
-"""Lower products to ldmatrix and mma.sync."""
+"""Lower GEMMs to ldmatrix and mma.sync."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from tilec.passes.mma.operands import Operand, tensor_operands
 def lower_mma(context: Context, gemm: ir.Gemm) -> None:
     corner, pairs = corner_of(context, gemm.planned), packed(context, gemm.a)
     if gemm.planned.double_buffered:
-        _lagging_mma(context, gemm, corner)
+        _double_buffered_mma(context, gemm, corner)
         return
-    build, plan, sums = context.build, gemm.planned, context.storage(gemm.c.buffer)
+    build, plan, accumulator = context.build, gemm.planned, context.storage(gemm.c.buffer)
     a, b = tensor_operands(gemm)
     height, width = plan.part
     if gemm.accumulate != ir.TRUE:
-        with build.when(ir.call("not", gemm.accumulate)), context.count(sums.size, "i") as slot:
-            build.store(sums[slot], 0)
+        with build.when(ir.call("not", gemm.accumulate)), context.count(accumulator.size, "i") as register:
+            build.store(accumulator[register], 0)
 
     with context.count(gemm.a.shape[1], "kk", plan.step) as k:
         right = build.alloc(f"{b.view.buffer.name}_registers", ir.u32, (width // 4,), ir.Scope.LOCAL)
@@ -33,17 +33,17 @@ def lower_mma(context: Context, gemm: ir.Gemm) -> None:
 
 
 def hold_operands(context: Context, gemm: ir.Gemm) -> None:
-    """Beside a lagging product's sums, make room for the step that it owes them. Zeros stand for none."""
+    """Beside a double-buffered GEMM's accumulator, make room for the step that it owes. Zeros stand for none."""
     context.held[gemm.c.buffer] = _step_registers(context, gemm, "held")
     _clear_held(context, gemm.c.buffer)
 
 
-def drain_gemm(context: Context, sums: ir.Buffer) -> None:
-    _multiply_held(context, sums)
-    _clear_held(context, sums)
+def drain_gemm(context: Context, accumulator: ir.Buffer) -> None:
+    _multiply_held(context, accumulator)
+    _clear_held(context, accumulator)
 
 
-def _lagging_mma(context: Context, gemm: ir.Gemm, corner: tuple[ir.Expr, ir.Expr]) -> None:
+def _double_buffered_mma(context: Context, gemm: ir.Gemm, corner: tuple[ir.Expr, ir.Expr]) -> None:
     """Each step's operands are loaded, and then the step before is multiplied."""
     (a, b), (height, width), build = tensor_operands(gemm), gemm.planned.part, context.build
     with context.count(gemm.a.shape[1], "kk", gemm.planned.step) as k:
@@ -53,8 +53,8 @@ def _lagging_mma(context: Context, gemm: ir.Gemm, corner: tuple[ir.Expr, ir.Expr
             _load_matrices(context, a, left[m // 4], (corner[0] + m, k), 16, k_first=False)
         _multiply_held(context, gemm.c.buffer)
         for held, registers in zip(context.held[gemm.c.buffer], loaded, strict=True):
-            with context.count(held.size, "i") as slot:
-                build.store(held[slot], registers[slot].load())
+            with context.count(held.size, "i") as register:
+                build.store(held[register], registers[register].load())
 
 
 def _step_registers(context: Context, gemm: ir.Gemm, suffix: str) -> list[ir.Buffer]:
@@ -62,21 +62,21 @@ def _step_registers(context: Context, gemm: ir.Gemm, suffix: str) -> list[ir.Buf
     return [context.build.alloc(f"{view.buffer.name}_{suffix}", ir.u32, (n // 4,), ir.Scope.LOCAL) for view, n in pairs]
 
 
-def _multiply_held(context: Context, sums: ir.Buffer) -> None:
-    gemm, (left, right) = context.lagging[sums], context.held[sums]
+def _multiply_held(context: Context, accumulator: ir.Buffer) -> None:
+    gemm, (left, right) = context.double_buffered[accumulator], context.held[accumulator]
     with context.count(gemm.planned.part[0], "m", 16) as m:
         _multiply_row(context, gemm, m, ir.Address(left[m // 4]), right)
 
 
-def _clear_held(context: Context, sums: ir.Buffer) -> None:
-    for held in context.held[sums]:
-        with context.count(held.size, "i") as slot:
-            context.build.store(held[slot], 0)
+def _clear_held(context: Context, accumulator: ir.Buffer) -> None:
+    for held in context.held[accumulator]:
+        with context.count(held.size, "i") as register:
+            context.build.store(held[register], 0)
 
 
 def _multiply_row(context: Context, gemm: ir.Gemm, row: ir.Expr, left: ir.Address, right: ir.Buffer) -> None:
     with context.count(gemm.planned.part[1], "n", 8) as n:
-        piece = ir.Address(context.slot(gemm.c.buffer, (row, n)))
+        piece = ir.Address(context.register(gemm.c.buffer, (row, n)))
         operands = piece, left, ir.Address(right[n // 4])
         context.build.intrinsic("tc::hw::mma", *operands, template=(operand_type(gemm.planned),))
 
@@ -99,5 +99,5 @@ def _load_matrices(
     along, deep = (matrix // 2, matrix % 2) if k_first else (matrix % 2, matrix // 2)
     at = corner[0] + along * 8 + (ir.const(0) if transposed else row)
     k = corner[1] + deep * (operand.plan.step // 2) + (row if transposed else ir.const(0))
-    operands = ir.Address(registers), context.address(operand.view[at, k])
+    operands = ir.Address(registers), context.address(operand.view[at, k], named=True)
     context.build.intrinsic("tc::hw::ldmatrix", *operands, template=(count, transposed))

@@ -1,4 +1,4 @@
-"""What both tensor-core instructions need to know of a product's operands."""
+"""What both tensor-core instructions need to know of a GEMM's operands."""
 
 from __future__ import annotations
 
@@ -31,4 +31,4 @@ def packed(context: Context, a: ir.View) -> ir.Buffer | None:
 
 
 def pairs_at(context: Context, gemm: ir.Gemm, pairs: ir.Buffer, row: ir.Expr, k: ir.Expr) -> ir.Address:
-    return ir.Address(pairs[context.slot(gemm.a.buffer, (row, k)).indices[0] // 2])
+    return ir.Address(pairs[context.register(gemm.a.buffer, (row, k)).indices[0] // 2])

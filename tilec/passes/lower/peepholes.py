@@ -9,15 +9,34 @@ from tilec.analysis.linear import Linear
 
 
 def polish(block: ir.Block) -> ir.Block:
-    return _with_scalars(ir.rewrite_ops(ir.rewrite_ops(block, _without_single_pass), _paired))
+    for rule in (_without_single_iteration, _paired, _as_helper):
+        block = ir.rewrite_ops(block, rule)
+    return _with_scalars(block)
 
 
-def _without_single_pass(loop: Any) -> Any:
+def _without_single_iteration(loop: Any) -> Any:
     match loop:
         case ir.For(var, ir.Const(start) as first, ir.Const(stop), ir.Const(step), body) if (
             step and len(range(start, stop, step)) == 1
         ):
             return list(ir.substitute(body, {var: first}))
+    return loop
+
+
+def _as_helper(loop: Any) -> Any:
+    """for i in range(64): acc[i] = 0.0      =>      tc::fill(acc, 0.0)"""
+    match loop:
+        case ir.For(var, ir.Const(0), ir.Const(count), ir.Const(1), (ir.Store(target, value) as store,)):
+
+            def is_whole(view: ir.View) -> bool:
+                return (view.buffer.scope, view.buffer.shape, view.indices) == (ir.Scope.LOCAL, (count,), (var,))
+
+            if loop.annotations.get("unroll") is not True or not is_whole(target):
+                return loop
+            if isinstance(value, ir.Const):
+                return ir.Intrinsic("tc::fill", (target.buffer, value), location=store.location)
+            if isinstance(value, ir.Load) and is_whole(value.source):
+                return ir.Intrinsic("tc::copy", (target.buffer, value.source.buffer), location=store.location)
     return loop
 
 
@@ -54,5 +73,5 @@ def _paired(loop: Any) -> Any:
             if narrows and not is_read and count % 2 == 0 and Linear.of(index) == Linear.of(var):
                 operands = ir.Address(array[index]), value, ir.substitute(value, {var: var + 1})
                 pair = ir.Intrinsic("tc::round_pair", operands, location=loop.body[0].location)
-                return loop.replace(step=ir.const(2), body=(pair,))
+                return _without_single_iteration(loop.replace(step=ir.const(2), body=(pair,)))
     return loop

@@ -10,8 +10,8 @@ from tilec import ir
 from tilec.analysis import tma
 from tilec.passes.layout.striping import striped
 from tilec.passes.lower.context import Context
-from tilec.passes.lower.loops import each_run
-from tilec.passes.lower.vectors import run_in_bounds
+from tilec.passes.lower.loops import each_vector
+from tilec.passes.lower.vectors import vector_in_bounds
 from tilec.passes.mma.epilogue import warp_width
 from tilec.passes.pipelining.multi_buffering import fetch_width
 from tilec.passes.sync.proxy_fences import threads_read_tma_tiles
@@ -22,18 +22,15 @@ def lower_pipeline_op(context: Context, op: ir.Op) -> None:
     build = context.build
     match op:
         case ir.Open(pipeline) if pipeline.has_producer:
-            kind = "Multicast" if pipeline.is_multicast else "Tma"
-            build.emit(
-                ir.Declare(pipeline, f"tc::{kind}Pipeline<{pipeline.depth}>", (ir.Address(op.barriers[0][0, 0]),))
-            )
+            declare(context, op, "tc::MulticastPipeline" if pipeline.is_multicast else "tc::TmaPipeline")
             with build.when(ir.call("eq", ir.THREAD, 0)):
-                build.intrinsic(".init", pipeline, context.team // WARP)
+                build.intrinsic(".init", pipeline, ir.Named(context.group_size // WARP, ir.i32, "consumer_warps"))
         case ir.Open(pipeline):
-            fence = ", true" * context.needs_proxy_fence
-            build.emit(ir.Declare(pipeline, f"tc::CopyPipeline<{pipeline.depth}{fence}>"))
+            declare(context, op, "tc::CopyPipeline", *["/*for wgmma*/ true"] * context.needs_proxy_fence)
         case ir.Acquire(pipeline, stage):
-            stage_bytes = sum(tiles.buffer.bytes for tiles in context.openings[pipeline].tiles) // pipeline.depth
-            build.intrinsic(".acquire", pipeline, *[stage_bytes] * (pipeline.has_producer), result=stage)
+            total = sum(tiles.buffer.bytes for tiles in context.openings[pipeline].tiles)
+            stage_bytes = context.constant(pipeline, "stage_bytes", total // pipeline.depth)
+            build.intrinsic(".acquire", pipeline, *[stage_bytes] * pipeline.has_producer, result=stage)
         case ir.Fetch(pipeline):
             (_fetch_by_tma if pipeline.has_producer else fetch_by_threads)(context, op)
         case ir.Commit(pipeline):
@@ -48,11 +45,18 @@ def lower_pipeline_op(context: Context, op: ir.Op) -> None:
             build.intrinsic(".close", pipeline)
 
 
+def declare(context: Context, op: ir.Open, cuda_type: str, *options: str) -> None:
+    barriers = tuple(ir.Address(view[0, 0]) for view in op.barriers)
+    stages = context.constant(op.pipeline, "stages", op.pipeline.depth)
+    context.build.emit(ir.Declare(op.pipeline, cuda_type, barriers, template=(stages, *options)))
+
+
 def with_maps_prefetched(body: ir.Block, threads: int) -> ir.Block:
     """TMA's first copy through a tensor map must fetch the map, unless that was done while the block set itself up."""
     build = ir.Builder()
     if maps := dict.fromkeys(ir.find(body, ir.TensorMap)):
-        with build.when(ir.call("eq", ir.THREAD, threads - 1)):  # the first is busy with the barriers
+        last = ir.Named(threads - 1, ir.i32, "last_thread", "fetches the tensor maps, while the first sets up barriers")
+        with build.when(ir.call("eq", ir.THREAD, last)):
             for tensor_map in maps:
                 build.intrinsic("tc::hw::tma_prefetch_map", tensor_map)
     return (*build.finish(), *body)
@@ -69,13 +73,13 @@ class Box(NamedTuple):
 
 
 @contextmanager
-def each_box(context: Context, src: ir.View, dst: ir.View, in_pairs: bool = False) -> Iterator[Box]:
-    """Loop over the boxes in which TMA loads a tile; `in_pairs`, an even number of them where that can be."""
+def each_box(context: Context, src: ir.View, dst: ir.View, for_multicast: bool = False) -> Iterator[Box]:
+    """Loop over the boxes in which TMA loads a tile; `for_multicast`, an even number of them where that can be."""
     tile, (rows, columns) = dst.buffer, tma.matrix_shape(dst)
     box = tma.box_for(tile, rows, columns)
     assert box is not None
     height, width = box
-    if in_pairs and rows * columns // (height * width) % 2 and height % (2 * tma.SWIZZLED_ROWS) == 0:
+    if for_multicast and rows * columns // (height * width) % 2 and height % (2 * tma.SWIZZLED_ROWS) == 0:
         height //= 2
     tensor_map = tma.tensor_map(src, height, width, tile.swizzle, context.facts)
     src, dst = src.reshape((rows, columns)), dst.reshape((rows, columns))
@@ -86,7 +90,7 @@ def each_box(context: Context, src: ir.View, dst: ir.View, in_pairs: bool = Fals
 
 
 def _fetch_by_tma(context: Context, op: ir.Fetch) -> None:
-    with each_box(context, op.src, op.dst, in_pairs=op.common != ir.FALSE) as box:
+    with each_box(context, op.src, op.dst, for_multicast=op.common != ir.FALSE) as box:
         if op.common == ir.FALSE:
             context.build.intrinsic(".load", op.pipeline, *box.operands)
         else:
@@ -97,14 +101,17 @@ def _fetch_by_tma(context: Context, op: ir.Fetch) -> None:
 def fetch_by_threads(context: Context, op: ir.Fetch) -> None:
     build, size = context.build, op.src.dtype.size
     width = fetch_width(op.src, op.dst, context.facts)
-    layout = striped(op.src.shape, context.team, width, keep_vector=True)
+    layout = striped(op.src.shape, context.group_size, width, keep_vector=True)
     names = ["i", "j", *(f"i{axis}" for axis in range(2, len(ir.AXES)))][: len(layout.shape)]
-    with build.when(layout.is_first_replica(ir.THREAD)), each_run(context, layout, names, width, None) as (start, slot):
+    with (
+        build.when(layout.is_first_replica(ir.THREAD)),
+        each_vector(context, layout, names, width, None) as (start, register),
+    ):
         source = op.src[tuple(start)]
-        inside, count = run_in_bounds(source, width, context)
+        inside, count = vector_in_bounds(source, width, context)
         available = ir.select(inside, width * size, 0) if count is None else count * size
         sizes = () if inside == ir.TRUE and count is None else (ir.cast(available, ir.i32),)
-        target = context.address(op.dst[tuple(layout.coordinates(ir.THREAD, slot))])
+        target = context.address(op.dst[tuple(layout.coordinates(ir.THREAD, register))])
         operands = target, ir.Address(source.unchecked()), *sizes
         if op.condition == ir.TRUE:
             build.intrinsic("tc::hw::cp_async", *operands, template=(width * size,))
@@ -115,14 +122,14 @@ def fetch_by_threads(context: Context, op: ir.Fetch) -> None:
 def lower_staged_store(context: Context, op: ir.StagedStore) -> None:
     layout, staging, build = op.src.buffer.layout, op.staging, context.build
     assert layout is not None
-    _, turns, rows, columns = staging.shape
+    _, buffers, rows, columns = staging.shape
     tensor_map = tma.tensor_map(op.dst, rows, columns, staging.swizzle, context.facts).replace(adds=op.adds)
     warp = context.warp
-    slots, registers = rows * columns // WARP, context.storage(op.src.buffer)
+    count, registers = rows * columns // WARP, context.storage(op.src.buffer)
     across = warp_width(layout) // columns
-    with context.count(layout.register_count // slots, "strip") as strip:
-        higher = ir.digit_values(strip // across, [digit.extent for digit in layout.registers[3:]])
-        corner = layout.coordinates(warp * WARP, [ir.const(0), ir.const(0), strip % across * (columns // 8), *higher])
-        place = ir.Apply(".part", (staging, warp, strip % turns))
-        operands = tensor_map, place, ir.Address(registers[strip * slots]), *_coordinates(context, op.dst, *corner)
-        build.intrinsic("tc::store_subtile", *operands, template=(turns, True) if op.adds else (turns,))
+    with context.count(layout.register_count // count, "subtile") as subtile:
+        higher = ir.digit_values(subtile // across, [digit.extent for digit in layout.registers[3:]])
+        corner = layout.coordinates(warp * WARP, [ir.const(0), ir.const(0), subtile % across * (columns // 8), *higher])
+        place = ir.Apply(".part", (staging, warp, subtile % buffers))
+        operands = tensor_map, place, ir.Address(registers[subtile * count]), *_coordinates(context, op.dst, *corner)
+        build.intrinsic("tc::store_subtile", *operands, template=(buffers, *["/*adds*/ true"] * op.adds))

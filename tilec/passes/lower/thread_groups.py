@@ -1,4 +1,4 @@
-"""Lower roles to branches on the thread index, and barriers to the instruction that covers just their team."""
+"""Lower roles to branches on the thread index, and barriers to the instruction that covers just their thread group."""
 
 from __future__ import annotations
 
@@ -16,18 +16,20 @@ COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 def lower_barrier(context: Context, op: ir.Barrier) -> None:
-    build, team = context.build, context.threads
+    build, group = context.build, context.threads
     if op.fence:
         build.intrinsic("tc::hw::fence_async_proxy")
-    if len(team) <= WARP:
-        lanes = ir.const((1 << len(team)) - 1 << team.start % WARP, ir.u32)
+    if len(group) <= WARP:
+        lanes = ir.const((1 << len(group)) - 1 << group.start % WARP, ir.u32)
         build.intrinsic("tc::hw::sync_warp", lanes)
         if op.vote is not None and op.any_voted is not None:
             build.emit(ir.Let(op.any_voted, ir.call("ne", build.evaluate("tc::hw::ballot", ir.u32, op.vote, lanes), 0)))
         return
-    function, args = "tc::hw::sync_block", list[int]()
-    if team != context.block:
-        function, args = "tc::hw::sync_named", [_barrier_number(context, team, op), len(team)]
+    function, args = "tc::hw::sync_block", list[ir.Expr]()
+    if group != context.block:
+        span = f"threads {group.start} to {group.stop - 1}"
+        number = ir.Named(_barrier_number(context, group, op), ir.i32, "group_barrier", f"of {span}")
+        function, args = "tc::hw::sync_named", [number, ir.Named(len(group), ir.i32, "group_threads")]
     if op.vote is None:
         build.intrinsic(function, *args)
     else:
@@ -49,9 +51,9 @@ def _barrier_number(context: Context, owner: range | int, op: ir.Op) -> int:
         free = [n for n in range(1, HARDWARE_BARRIERS) if not any(low <= n <= high for low, high in spans)]
         if len(numbers) >= len(free):
             raise CompileError(
-                f"this team needs a barrier of its own, but all {HARDWARE_BARRIERS} of the block's are taken",
+                f"this thread group needs a barrier of its own, but all {HARDWARE_BARRIERS} of the block's are taken",
                 op.location,
-                hint="use fewer teams, or fewer numbers in named barriers",
+                hint="use fewer thread groups, or fewer numbers in named barriers",
             )
         numbers[owner] = free[len(numbers)]
     return numbers[owner]
@@ -65,15 +67,15 @@ def branch_by_role(block: ir.Block, threads: int, kernel: ir.Kernel) -> ir.Block
                                               else: x[thread] = 0
     """
     ops: list[ir.Op] = []
-    for is_role, group in itertools.groupby(block, lambda op: isinstance(op, ir.Role)):
+    for is_role, neighbours in itertools.groupby(block, lambda op: isinstance(op, ir.Role)):
         if not is_role:
             ops += [
                 op.map_blocks(lambda b: branch_by_role(b, threads, kernel)) if ir.find(op, ir.Role) else op
-                for op in group
+                for op in neighbours
             ]
             continue
         chains: list[list[ir.Role]] = [[]]
-        for role in group:
+        for role in neighbours:
             assert isinstance(role, ir.Role)
             if any(overlap(_span(role), _span(other)) for other in chains[-1]):
                 chains.append([])
@@ -92,21 +94,31 @@ def _chain(roles: list[ir.Role], below: int, kernel: ir.Kernel) -> ir.Block:
     if not roles:
         return ()
     role, end, build = roles[0], _span(roles[0]).stop, ir.Builder()
+
+    def named(what: str, value: int) -> ir.Expr:
+        return ir.Named(value, ir.i32, f"{role.name}_{what}") if role.name else ir.const(value)
+
     if role.registers:
-        change = (
-            "shrink" if role.registers < launch_registers(kernel.threads, kernel.schedule.blocks_per_sm) else "grow"
-        )
-        build.intrinsic(f"tc::hw::{change}_registers", template=(role.registers,))
+        shrinks = role.registers < launch_registers(kernel.threads, kernel.schedule.blocks_per_sm)
+        function = "tc::hw::shrink_registers" if shrinks else "tc::hw::grow_registers"
+        build.intrinsic(function, template=(named("registers", role.registers),))
     build.emit(*_counting_from(role.first, branch_by_role(role.body, role.count, kernel), role.count))
-    test = ir.all_of([role.first <= ir.THREAD if role.first else ir.TRUE, end > ir.THREAD if end < below else ir.TRUE])
-    if test == ir.TRUE:
+    tests = [ir.call("ge", ir.THREAD, named("start", role.first))] if role.first else []
+    tests += [ir.call("lt", ir.THREAD, named("end", end))] if end < below else []
+    if not tests:
         return build.finish()
     others = _chain(roles[1:], role.first if end == below else below, kernel)
-    return (ir.If(test, build.finish(), others, annotations={"comment": f"The {role.name}."} if role.name else {}),)
+    titles = [member.name and f"The {member.name}." for member in roles[: 1 if _is_branch(others) else 2]]
+    comments = {hint: title for hint, title in zip(("comment", "otherwise"), titles, strict=False) if title}
+    return (ir.If(ir.all_of(tests), build.finish(), others, annotations=comments),)
+
+
+def _is_branch(block: ir.Block) -> bool:
+    return len(block) == 1 and isinstance(block[0], ir.If)
 
 
 def _counting_from(first: int, body: ir.Block, count: int) -> ir.Block:
-    """Restate a role's body in the thread index of the team around it."""
+    """Restate a role's body in the thread index of the thread group around it."""
     if not first or ir.THREAD not in ir.find(body, ir.Var):
         return body
     rank = ir.Var("rank")

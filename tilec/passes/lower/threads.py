@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tilec import ir
 from tilec.analysis.thread_groups import ops_with_groups
 from tilec.canonicalize.simplify import remove_dead_code
@@ -15,32 +17,43 @@ from tilec.targets.target import WARPGROUP, Target
 
 def lower_to_threads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     context = Context(kernel)
-    _team_body(context, kernel.body)
+    _group_body(context, kernel.body)
     body = lower_elements(context.build.finish(), context)
     body = with_exact_signs(remove_dead_code(thread_groups.branch_by_role(body, kernel.threads, kernel)))
-    return with_plain_division(kernel.with_body(polish(pipelines.with_maps_prefetched(body, kernel.threads))))
+    body = polish(pipelines.with_maps_prefetched(body, kernel.threads))
+    return with_plain_division(kernel.with_body(body, context.remarks))
 
 
-def _team_body(context: Context, block: ir.Block) -> None:
-    """A team's work, with what must come before and after it."""
+def _group_body(context: Context, block: ir.Block) -> None:
+    """A thread group's work, with what must come before and after it."""
     build = context.build
-    own = [op for op, team in ops_with_groups(block, context.threads) if team == context.threads]
-    takes_turns = any(isinstance(op, ir.PingPongWait) for op in own)
+    own = [op for op, group in ops_with_groups(block, context.threads) if group == context.threads]
+    has_ping_pong = any(isinstance(op, ir.PingPongWait) for op in own)
     build.location = None
     if any(isinstance(op, ir.Gemm | ir.StagedStore) for op in own):
         context.learn_warp_index()
-    if takes_turns:
-        with build.when(context.team - WARPGROUP <= ir.THREAD):
+    if has_ping_pong:
+        last = ir.Named(context.group_size - WARPGROUP, ir.i32, "last_warpgroup_start")
+        with build.when(ir.call("ge", ir.THREAD, last)):
             _op(context, ir.PingPongArrive())
     _block(context, block)
     build.location = None
-    if takes_turns:
-        with build.when(ir.THREAD < WARPGROUP):
+    if has_ping_pong:
+        with build.when(ir.call("lt", ir.THREAD, ir.Named(WARPGROUP, ir.i32, "warpgroup_threads"))):
             _op(context, ir.PingPongWait())
     if any(isinstance(op, ir.StagedStore) for op in own):
         build.intrinsic("tc::finish_subtiles")
     if any(isinstance(op, ir.Fetch) and op.pipeline.is_explicit and not op.engine.is_bulk for op in own):
         build.intrinsic("tc::finish_copies")
+
+
+def _described(context: Context, buffer: ir.Buffer) -> dict[str, Any]:
+    """The hints that make its declaration readable."""
+    for pipeline, opening in context.openings.items():
+        if any(tile.buffer is buffer and buffer.shape[0] == pipeline.depth for tile in opening.tiles):
+            return {"stages": context.constant(pipeline, "stages", pipeline.depth)}
+    is_spread = buffer.layout and 1 < buffer.layout.register_count < buffer.size
+    return {"comment": f"its share of {'x'.join(map(str, buffer.shape))}"} if is_spread else {}
 
 
 def _block(context: Context, block: ir.Block) -> None:
@@ -59,9 +72,9 @@ def _op(context: Context, op: ir.Op) -> None:
 
     match op:
         case ir.Alloc():
-            build.emit(op.replace(buffer=context.storage(op.buffer)))
-            if lagging := context.lagging.get(op.buffer):
-                mma.hold_operands(context, lagging)
+            build.emit(op.replace(buffer=context.storage(op.buffer), annotations=_described(context, op.buffer)))
+            if gemm := context.double_buffered.get(op.buffer):
+                mma.hold_operands(context, gemm)
         case ir.Parallel() if op.partly_written:
             build.intrinsic("tc::check::allow_unwritten", True)
             loops.lower_loop(context, op)
@@ -85,14 +98,15 @@ def _op(context: Context, op: ir.Op) -> None:
         case ir.PingPongWait():
             build.intrinsic("tc::ping_pong_wait")
         case ir.PingPongArrive():
-            build.intrinsic("tc::ping_pong_arrive", template=(context.team // WARPGROUP,))
+            warpgroups = ir.Named(context.group_size // WARPGROUP, ir.i32, "warpgroups", "in the ping-pong")
+            build.intrinsic("tc::ping_pong_arrive", template=(warpgroups,))
         case ir.Barrier():
             thread_groups.lower_barrier(context, op)
         case ir.NamedBarrier():
             thread_groups.lower_named_barrier(context, op)
         case ir.Role():
             with context.within(op), build.collect() as work:
-                _team_body(context, op.body)
+                _group_body(context, op.body)
             build.emit(op.replace(body=tuple(work)))
         case ir.For(body=body) if any(isinstance(inner, ir.Signal) for inner in ir.ops_in(body)):
             build.emit(op.map_blocks(lowered).replace(annotations={"unroll": False, **op.annotations}))

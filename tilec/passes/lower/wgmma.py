@@ -1,4 +1,4 @@
-"""Lower products to wgmma."""
+"""Lower GEMMs to wgmma."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ def lower_wgmma(context: Context, gemm: ir.Gemm) -> None:
         context.count(plan.part[1], "n", plan.width) as n,
     ):
         left = pairs_at(context, gemm, pairs, m, k) if pairs else descriptor(a, corner[0] + m, k)
-        sums = ir.Address(context.slot(gemm.c.buffer, (m, n)))
+        accumulator = ir.Address(context.register(gemm.c.buffer, (m, n)))
         right = descriptor(b, corner[1] + n, k)
-        build.intrinsic(function, sums, left, right, ir.call("or", accumulate, k > 0), template=template)
+        build.intrinsic(function, accumulator, left, right, ir.call("or", accumulate, k > 0), template=template)
     build.intrinsic("tc::hw::wgmma_commit")
     if not plan.asynchronous:
         await_gemms(context, 0, [gemm.c])
