@@ -35,8 +35,8 @@ TC_DEVICE To cast(From x) {
   } else if constexpr (is_narrow_float<From>) {
     return cast<To>(hw::widen(x));
   } else if constexpr (is_narrow_float<To>) {
-    // Any integer that a float can't hold is past the range of all of them but bf16.
-    if constexpr (is_float<From> || is_same<To, bf16>) return hw::narrow<To>(detail::round_to_odd(x));
+    // Any integer that a float can't hold is past the range of those with a short exponent.
+    if constexpr (is_float<From> || Format<To>::BIAS >= 24) return hw::narrow<To>(detail::round_to_odd(x));
     else return hw::narrow<To>(float(x));
   } else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool>) {
     // NaN becomes 0. The instructions do that only from float to 32 bits.

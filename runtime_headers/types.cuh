@@ -17,11 +17,26 @@ using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
 
-// The narrow floats are bare bits. cast.cuh gives them conversions and operators.
+// How a float spends its bits: a sign, then the exponent, then FRACTION bits. Magnitudes above LARGEST are not finite.
+template <int Fraction, int Bias, u64 Largest, bool HasInfinity = true>
+struct FloatFormat {
+  static constexpr int FRACTION = Fraction, BIAS = Bias;
+  static constexpr u64 LARGEST = Largest;
+  static constexpr bool IS_FLOAT = true, HAS_INFINITY = HasInfinity;
+};
+template <class T> struct Format { static constexpr bool IS_FLOAT = false; };
+template <> struct Format<double> : FloatFormat<52, 1023, 0x7FEFFFFFFFFFFFFF> {};
+template <> struct Format<float> : FloatFormat<23, 127, 0x7F7FFFFF> {};
+
+// A narrow float is bare bits and a format. From those, narrow.cuh and cast.cuh give it conversions and operators.
 struct f16 { u16 bits; };
+template <> struct Format<f16> : FloatFormat<10, 15, 0x7BFF> {};
 struct bf16 { u16 bits; };
+template <> struct Format<bf16> : FloatFormat<7, 127, 0x7F7F> {};
 struct e4m3 { u8 bits; };
+template <> struct Format<e4m3> : FloatFormat<3, 7, 0x7E, false> {};
 struct e5m2 { u8 bits; };
+template <> struct Format<e5m2> : FloatFormat<2, 15, 0x7B> {};
 
 // Names the matrix instructions that read a float and ignore the low 13 bits of its fraction.
 struct tf32;
@@ -35,8 +50,8 @@ template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
 template <class T, class... Types> constexpr bool is_one_of = (is_same<T, Types> || ...);
 
-template <class T> constexpr bool is_narrow_float = is_one_of<T, f16, bf16, e4m3, e5m2>;
-template <class T> constexpr bool is_float = is_narrow_float<T> || is_one_of<T, float, double>;
+template <class T> constexpr bool is_float = Format<T>::IS_FLOAT;
+template <class T> constexpr bool is_narrow_float = is_float<T> && !is_one_of<T, float, double>;
 template <class T> constexpr bool is_signed_integer = is_one_of<T, i8, i16, int, long, i64>;
 
 namespace detail {
@@ -69,21 +84,6 @@ TC_DEVICE To bit_cast(From x) {
 #endif
   return result;
 }
-
-// How a float spends its bits: a sign, then the exponent, then FRACTION bits. Magnitudes above LARGEST are not finite.
-template <int Fraction, int Bias, u64 Largest, bool HasInfinity = true>
-struct FloatFormat {
-  static constexpr int FRACTION = Fraction, BIAS = Bias;
-  static constexpr u64 LARGEST = Largest;
-  static constexpr bool HAS_INFINITY = HasInfinity;
-};
-template <class T> struct Format;
-template <> struct Format<double> : FloatFormat<52, 1023, 0x7FEFFFFFFFFFFFFF> {};
-template <> struct Format<float> : FloatFormat<23, 127, 0x7F7FFFFF> {};
-template <> struct Format<f16> : FloatFormat<10, 15, 0x7BFF> {};
-template <> struct Format<bf16> : FloatFormat<7, 127, 0x7F7F> {};
-template <> struct Format<e4m3> : FloatFormat<3, 7, 0x7E, false> {};
-template <> struct Format<e5m2> : FloatFormat<2, 15, 0x7B> {};
 
 template <class T> constexpr Bits<T> SIGN_BIT = Bits<T>(1) << (8 * sizeof(T) - 1);
 

@@ -12,17 +12,15 @@ TC_DEVICE T narrow(float x) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
   } else if constexpr (is_same<T, bf16>) {
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-  } else {
 #if __CUDA_ARCH__ >= 890
-    if constexpr (is_same<T, e4m3>) {
-      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
-    } else {
-      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
-      bits += fabsf(x) >= 61440.0f;  // from the largest number on to infinity
-    }
-#else
-    bits = software::narrow<T>(x).bits;
+  } else if constexpr (is_same<T, e4m3>) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
+  } else if constexpr (is_same<T, e5m2>) {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
+    bits += fabsf(x) >= 61440.0f;  // from the largest number on to infinity
 #endif
+  } else {
+    bits = software::narrow<T>(x).bits;
   }
   return T{Bits<T>(bits)};
 }

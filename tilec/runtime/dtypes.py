@@ -1,33 +1,38 @@
-"""Element types by their manifest names, and Python numbers as kernel arguments."""
+"""Element types by their manifest names, and Python numbers as kernel arguments.
+
+The types are DLPack's, whether or not the compiler has them, and a name spells all that a launch needs to know.
+"""
 
 from __future__ import annotations
 
 import math
 import operator
-import struct
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-# The `struct` code that holds each type. The floats that `struct` lacks travel as their bits.
-STRUCT_CODES = {
-    "bool": "?",
-    "int8": "b",
-    "int16": "h",
-    "int32": "i",
-    "int64": "q",
-    "uint8": "B",
-    "uint16": "H",
-    "uint32": "I",
-    "uint64": "Q",
-    "float8_e4m3fn": "B",
-    "float8_e5m2": "B",
-    "bfloat16": "H",
-    "float16": "H",
-    "float32": "f",
-    "float64": "d",
+_FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+DLPACK_TYPES = {  # the type code, and the bits
+    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16),
+    "bool": (6, 8),
+    **{f"float8_{name}": (code, 8) for code, name in enumerate(_FLOAT8, start=7)},
 }
-ITEMSIZES = {dtype: struct.calcsize("<" + code) for dtype, code in STRUCT_CODES.items()}
+ITEMSIZES = {dtype: bits // 8 for dtype, (_, bits) in DLPACK_TYPES.items()}
+
+# The floats that `struct` and C lack travel as their bits. These are laid out as IEEE's, and so can be encoded from
+# their exponent bits, their mantissa bits and whether they have an infinity. The others can only be in arrays.
+NARROW_FLOATS = {"float16": (5, 10, True), "bfloat16": (8, 7, True)} | {
+    dtype: (int(spelt[1]), int(spelt[2]), not spelt[3])
+    for dtype in ITEMSIZES
+    if (spelt := re.fullmatch(r"float8_e(\d)m(\d)(fn)?", dtype))
+}
+STRUCT_CODES = {
+    dtype: {1: "bB", 2: "hH", 4: "iI", 8: "qQ"}[size][not dtype.startswith("int")] for dtype, size in ITEMSIZES.items()
+} | {"bool": "?", "float32": "f", "float64": "d"}
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least magnitude that rounds to infinity
 
 
@@ -42,7 +47,7 @@ def integer_range(dtype: str) -> range:
     return range(count) if dtype.startswith("u") else range(-count // 2, count // 2)
 
 
-def float_bits(value: float, exponent_bits: int, mantissa_bits: int, has_infinity: bool = True) -> int:
+def float_bits(exponent_bits: int, mantissa_bits: int, has_infinity: bool, value: float) -> int:
     """Round to the nearest value of a narrow float, ties to even. With no infinity, an overflow gives NaN."""
     not_a_number = (1 << exponent_bits + mantissa_bits) - 1
     sign = not_a_number + 1 if math.copysign(1, value) < 0 else 0
@@ -64,10 +69,7 @@ def _within_float32(value: float) -> float:
 
 # What turns a Python float into the value that the type's `struct` code packs.
 FLOAT_ENCODERS: dict[str, Callable[[float], float]] = {
-    "float8_e4m3fn": partial(float_bits, exponent_bits=4, mantissa_bits=3, has_infinity=False),
-    "float8_e5m2": partial(float_bits, exponent_bits=5, mantissa_bits=2),
-    "bfloat16": partial(float_bits, exponent_bits=8, mantissa_bits=7),
-    "float16": partial(float_bits, exponent_bits=5, mantissa_bits=10),
+    **{dtype: partial(float_bits, *layout) for dtype, layout in NARROW_FLOATS.items()},
     "float32": _within_float32,
 }
 

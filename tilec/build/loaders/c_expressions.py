@@ -9,12 +9,10 @@ import json
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from tilec.runtime.dtypes import ITEMSIZES
+from tilec.runtime.dtypes import ITEMSIZES, NARROW_FLOATS
 from tilec.runtime.manifest.expressions import Expression
 from tilec.runtime.torch_library.signatures import ascii_name
 
-# Exponent bits, mantissa bits, and whether there is an infinity. C has no such types, so they travel as their bits.
-NARROW_FLOATS = {"float8_e4m3fn": (4, 3, 0), "float8_e5m2": (5, 2, 1), "bfloat16": (8, 7, 1), "float16": (5, 10, 1)}
 _TYPES = {"bool": "bool", "float32": "float", "float64": "double", "pointer": "uint64_t"}
 _CHECKED = {"*": "tc_mul", "//": "tc_div", "%": "tc_mod"}
 _SPELLINGS = {"and": "&&", "or": "||"}

@@ -13,12 +13,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tilec.build.loaders.c_expressions import NARROW_FLOATS, CScope, c_string, c_type
+from tilec.build.loaders.c_expressions import CScope, c_string, c_type
 from tilec.runtime.calls.binding import Entry, pairs_kept_apart
 from tilec.runtime.calls.plan import misfit, shared_bytes
 from tilec.runtime.cuda.gpu import FLOAT_MAP_TYPES
 from tilec.runtime.device import parse_arch
-from tilec.runtime.dtypes import ITEMSIZES, integer_range, is_float
+from tilec.runtime.dtypes import ITEMSIZES, NARROW_FLOATS, integer_range, is_float
 from tilec.runtime.manifest.expressions import describe
 from tilec.runtime.torch_library.signatures import gradient_name
 
@@ -201,7 +201,7 @@ class LaunchFunction:
         if kind == "pointer":
             text = f"{scope.array(value[1])}.address"
         elif kind in NARROW_FLOATS:
-            text = f"tc_float_bits({scope.text(value)}, {', '.join(map(str, NARROW_FLOATS[kind]))})"
+            text = f"tc_float_bits({scope.text(value)}, {', '.join(str(int(n)) for n in NARROW_FLOATS[kind])})"
         elif isinstance(value, str) and scope.scalar_types.get(value) == kind:
             text = scope.symbols[value]
         elif is_float(kind) or kind == "int64":

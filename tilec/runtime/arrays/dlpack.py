@@ -7,15 +7,10 @@ from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uin
 from typing import Any
 
 from ..device import HOST
-from ..dtypes import ITEMSIZES
+from ..dtypes import DLPACK_TYPES
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
-_TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6, "float8_e4m3fn": 10, "float8_e5m2": 12}
-_TYPES = {
-    dtype: (_TYPE_CODES.get(dtype) or _TYPE_CODES[dtype.rstrip("0123456789")], 8 * itemsize)
-    for dtype, itemsize in ITEMSIZES.items()
-}
-_DTYPES = {code_and_bits: dtype for dtype, code_and_bits in _TYPES.items()}
+_DTYPES = {code_and_bits: dtype for dtype, code_and_bits in DLPACK_TYPES.items()}
 _NAME, _VERSIONED_NAME, _FLAGS_OFFSET, _TENSOR_OFFSET = b"dltensor", b"dltensor_versioned", 24, 32
 _READ_ONLY, _IS_COPY = 1, 2
 VERSION = 1, 1  # the first with 8-bit floats
@@ -81,7 +76,7 @@ def relabel(capsule: object, dtype: str, place: int) -> object:
     A capsule needs a deleter written in C, since it may run while Python shuts down. NumPy lends us its own.
     """
     tensor, _ = open_capsule(capsule)
-    tensor.type_code, tensor.bits = _TYPES[dtype]
+    tensor.type_code, tensor.bits = DLPACK_TYPES[dtype]
     tensor.device_type, tensor.device_id = device_pair(place)
     if dtype.startswith("float8") and _capsule_name(capsule) == _VERSIONED_NAME:
         (c_uint32 * 2).from_address(_capsule_pointer(capsule, _VERSIONED_NAME))[:] = list(VERSION)
