@@ -4,12 +4,12 @@ import pytest
 
 from tilec import ir
 from tilec.diagnostics import CompileError, UnsupportedError
-from tilec.frontend import Dialect, Function, Stage, Value
+from tilec.frontend import Dialect, Function, Stage
 
 
 def failure(function, kind=CompileError):
     with pytest.raises(kind) as caught, Stage(Dialect()) as stage:
-        stage.inline(Function.of(function), {"x": Value(ir.Var("x"))})
+        stage.inline(Function.of(function), {"x": stage.dialect.wrap(ir.Var("x"))})
     assert isinstance(caught.value, CompileError)
     return caught.value
 

@@ -10,7 +10,7 @@ import pytest
 
 from tilec import ir
 from tilec.build.jit import JitKernel
-from tilec.frontend import Dialect, Function, Range, Stage, Value, current
+from tilec.frontend import Dialect, Function, Range, Stage, current
 from tilec.runtime import Array
 
 INPUTS = np.arange(-8, 24, dtype=np.int32)
@@ -26,14 +26,17 @@ class Inlining(Dialect):
 
     def call(self, callee, args, kwargs):
         if getattr(callee, "__module__", None) == __name__ and callee.__name__.startswith("inlined"):
-            return Function.of(callee)(*map(self.settle, args), **kwargs)
+            function = Function.of(callee)
+            return current().inline(function, function.arguments(*map(self.settle, args), **kwargs))
         return super().call(callee, args, kwargs)
 
 
 def run_as_kernel(function, device):
     x, y = (ir.global_buffer(name, ir.i32, [len(INPUTS)]) for name in "xy")
     with Stage(Inlining()) as stage:
-        result = stage.inline(Function.of(function), {"x": Value(stage.build.let(x[ir.THREAD].load(), "x"))})
+        result = stage.inline(
+            Function.of(function), {"x": stage.dialect.wrap(stage.build.let(x[ir.THREAD].load(), "x"))}
+        )
         stage.build.store(y[ir.THREAD], stage.dialect.convert(result, ir.i32))
     kernel = ir.Kernel("case", (ir.const(1),), (ir.Var("block"),), len(INPUTS), stage.build.finish())
     program = ir.Program("case", "test", (ir.ArrayParam(x), ir.ArrayParam(y)), (kernel,))
@@ -219,5 +222,5 @@ def test_only_names_that_are_needed_again_get_storage():
         return total
 
     with Stage(Inlining()) as stage:
-        stage.inline(Function.of(function), {"x": Value(ir.Var("x"))})
+        stage.inline(Function.of(function), {"x": stage.dialect.wrap(ir.Var("x"))})
     assert [op.buffer.name for op in ir.find(stage.build.finish(), ir.Alloc)] == ["total"]

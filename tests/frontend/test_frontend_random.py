@@ -6,7 +6,7 @@ import runpy
 import pytest
 
 from tilec import ir
-from tilec.frontend import Dialect, Function, Range, Stage, Value, current
+from tilec.frontend import Dialect, Function, Range, Stage, current
 
 
 class Rolled(Dialect):
@@ -85,7 +85,7 @@ def test_random_control_flow(batch, tmp_path):
         (path := tmp_path / f"case{seed}.py").write_text(text)
         function, x = runpy.run_path(str(path))["function"], ir.Var("x")
         with Stage(Rolled()) as stage:
-            result = stage.dialect.expr(stage.inline(Function.of(function), {"x": Value(x)}))
+            result = stage.dialect.expr(stage.inline(Function.of(function), {"x": stage.dialect.wrap(x)}))
         ir.verify_block(block := (*stage.build.finish(), ir.Let(answer := ir.Var(), result)), [x])
         for given in range(8):
             interpret(block, memory := {x: given})

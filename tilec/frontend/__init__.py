@@ -4,13 +4,12 @@ What is known at compile time is ordinary Python, and is computed on the spot. T
 build IR. Start with `dialect.py`, which lists every decision that is left to a dialect.
 """
 
-from tilec.frontend.context import current, is_staging
 from tilec.frontend.dialect import Arm, Dialect, Loop, Range, Storage, Variable
 from tilec.frontend.errors import fault, located, suggest
 from tilec.frontend.function import Function
 from tilec.frontend.registry import Registry
 from tilec.frontend.scope import UNBOUND, Unavailable
-from tilec.frontend.stage import Stage
+from tilec.frontend.stage import Stage, current
 from tilec.frontend.values import Value, is_number, is_scalar, known
 
 __all__ = [
@@ -30,7 +29,6 @@ __all__ = [
     "fault",
     "is_number",
     "is_scalar",
-    "is_staging",
     "known",
     "located",
     "suggest",

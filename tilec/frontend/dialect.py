@@ -15,11 +15,11 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tilec import ir
-from tilec.frontend.context import current
+from tilec.frontend.context import active
 from tilec.frontend.scope import UNBOUND, Unavailable
 from tilec.frontend.values import Value, is_number, is_scalar, known
 
@@ -44,12 +44,13 @@ class Variable(Storage):
     """One scalar."""
 
     place: ir.View
+    dialect: Dialect
 
     def load(self) -> Any:
-        return current().dialect.wrap(self.place.load())
+        return self.dialect.wrap(self.place.load())
 
     def store(self, value: Any) -> None:
-        current().build.store(self.place, current().dialect.convert(value, self.place.dtype))
+        active().build.store(self.place, self.dialect.convert(value, self.place.dtype))
 
 
 @dataclass(eq=False)
@@ -62,7 +63,7 @@ class Arm:
 
     def resumed(self) -> AbstractContextManager[None]:
         """Emit at the end of this arm."""
-        return current().emitting_into(self.ops)
+        return active().emitting_into(self.ops)
 
 
 class Loop(ABC):
@@ -72,7 +73,7 @@ class Loop(ABC):
 
     @abstractmethod
     def open(self, names: Sequence[str]) -> AbstractContextManager[Any]:
-        """Emit the loop around what the context emits, and give the value for the targets, which have these names."""
+        """Emit the loop around what the context emits. Give its variable, or any value, for targets of these names."""
 
 
 @dataclass
@@ -80,14 +81,11 @@ class Range(Loop):
     start: ir.Operand
     stop: ir.Operand
     step: ir.Operand = 1
-    annotations: Mapping[str, Any] = field(default_factory=dict)
 
     @contextmanager
     def open(self, names: Sequence[str]) -> Iterator[Any]:
-        stage = current()
-        name = names[0] if names else "i"
-        with stage.build.loop(self.stop, name, start=self.start, step=self.step, **self.annotations) as var:
-            yield stage.dialect.wrap(var)
+        with active().build.loop(self.stop, names[0] if names else "i", start=self.start, step=self.step) as var:
+            yield var
 
 
 class Dialect:
@@ -101,7 +99,7 @@ class Dialect:
     # Scalars.
 
     def wrap(self, expr: ir.Expr) -> Any:
-        return Value(expr)
+        return Value(expr, self)
 
     def expr(self, value: Any) -> ir.Expr:
         """A scalar as IR. This decides the types of literals."""
@@ -214,7 +212,7 @@ class Dialect:
             return tuple(self.settle(item) for item in value)
         if not isinstance(value, Value):
             return value
-        expr = current().build.let(value.expr, name)
+        expr = active().build.let(value.expr, name)
         if isinstance(expr, ir.Var) and not expr.name:
             expr.name = name
         return self.wrap(expr)
@@ -227,7 +225,7 @@ class Dialect:
         """Allocate memory for values of the same type as `like`, if there is such a thing. Don't read `like`."""
         if not is_scalar(like):
             return None
-        return Variable(current().build.alloc(name, self.expr(like).dtype, (), ir.Scope.LOCAL)[()])
+        return Variable(active().build.alloc(name, self.expr(like).dtype, (), ir.Scope.LOCAL)[()], self)
 
     # Run-time control flow. The hooks see only names that may be read again, and emit before the loop or branch.
 
@@ -239,10 +237,10 @@ class Dialect:
         """Surrounds each loop, and each branch or expression that a run-time value decides, until its ways meet."""
         return nullcontext()
 
-    def start_pass(self) -> None:
+    def start_iteration(self) -> None:
         """Emit at the start of the innermost loop's body."""
 
-    def finish_pass(self, is_last: bool) -> None:
+    def finish_iteration(self, is_last: bool) -> None:
         """Emit at the end of that body, and before each `continue` or, with `is_last`, each `break`."""
 
     def before_statement(self) -> None: ...
@@ -276,7 +274,7 @@ class Dialect:
 
     def assertion(self, condition: ir.Expr, message: Any) -> None:
         """An `assert` on a run-time value."""
-        build = current().build
+        build = active().build
         with build.when(ir.call("not", condition)):
             where = f"{build.location.file.rpartition('/')[2]}:{build.location.line}: " if build.location else ""
             text = f"{where}assertion failed" + (f": {message}" if message else "")

@@ -13,7 +13,6 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from tilec.diagnostics import Location
-from tilec.frontend import context
 from tilec.frontend.errors import located
 from tilec.frontend.names import Liveness, read_in
 from tilec.frontend.scope import Scope
@@ -31,7 +30,7 @@ class Function:
     decided: Mapping[ast.expr, Any] = field(default_factory=dict)  # the expressions that its decorator has evaluated
 
     @staticmethod
-    def of(function: Callable[..., Any]) -> Function:
+    def of(function: Callable[..., Any] | Function) -> Function:
         """Call this from the decorator: postponed annotations may need names that only the defining call still has."""
         if isinstance(function, Function):
             return function
@@ -106,10 +105,6 @@ class Function:
             raise TypeError(f"{self.name}(): {error}") from None
         bound.apply_defaults()
         return dict(bound.arguments)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Inline it, as when Python code calls a lambda that a kernel gave it."""
-        return context.current().inline(self, self.arguments(*args, **kwargs))
 
 
 class _Cells(Mapping[str, Any]):

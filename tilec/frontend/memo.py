@@ -55,15 +55,15 @@ class Memo:
         return id(value) in self._outside and not is_ours(value)
 
     def result(
-        self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any], value: Any, turns: Counter[Hashable]
+        self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any], value: Any, counts: Counter[Hashable]
     ) -> Any:
-        """`turns` counts this evaluation's calls, as a function may give something new at each."""
+        """`counts` has this evaluation's calls, as a function may give something new at each."""
         is_outside = any(id(part) in self._outside for part in (callee, *args))
         if not is_outside or is_ours(callee) or not self._is_constant(value):
             return value
         call = id(callee), self._key(args), self._key(sorted(kwargs.items()))
-        turns[call] += 1
-        return self._copy(self._answers.setdefault((call, turns[call]), self._copy(value)))
+        counts[call] += 1
+        return self._copy(self._answers.setdefault((call, counts[call]), self._copy(value)))
 
     def _key(self, value: Any) -> Hashable:
         if id(value) in self._outside:

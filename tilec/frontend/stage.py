@@ -8,32 +8,25 @@ body = stage.build.finish()
 from __future__ import annotations
 
 import sys
-from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import CompileError
-from tilec.frontend.context import ACTIVE
+from tilec.frontend.context import ACTIVE, Context, active
 from tilec.frontend.dialect import Dialect
 from tilec.frontend.evaluator.statements import Frame
 from tilec.frontend.function import Function
-from tilec.frontend.memo import Memo
 
 MAX_INLINE_DEPTH = 64
-MAX_STEPS = 50_000  # statements and items of comprehensions, once loops are unrolled and calls inlined
 PYTHON_FRAMES = 10_000  # enough to evaluate calls at the full depth
 
 
-class Stage:
+class Stage(Context):
     def __init__(self, dialect: Dialect, build: ir.Builder | None = None) -> None:
+        super().__init__(build or ir.Builder())
         self.dialect = dialect
-        self.build = build or ir.Builder()
         self.frames: list[Frame] = []
-        self.steps = 0
-        self.memo = Memo.current()
-        self.turns: Counter[Hashable] = Counter()  # of the calls that the memo has answered
 
     def __enter__(self) -> Stage:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), PYTHON_FRAMES))
@@ -48,33 +41,22 @@ class Stage:
         return self.frames[-1]
 
     def inline(self, function: Function, arguments: Mapping[str, Any]) -> Any:
-        """Evaluate a call, with each parameter holding what `arguments` gives it, and return its result."""
         if len(self.frames) >= MAX_INLINE_DEPTH:
             raise CompileError(
                 f"calls are nested more than {MAX_INLINE_DEPTH} deep",
                 hint="every call is inlined, so recursion must end on values that are known while compiling",
             )
-        call_site = self.build.location
-        self.frames.append(Frame(self, function, arguments, call_site if self.frames else None))
+        call_site, parent = self.build.location, self.frame if self.frames else None
+        self.frames.append(Frame(self, self.dialect, function, arguments, parent))
         try:
             return self.frame.run()
         finally:
             self.frames.pop()
             self.build.location = call_site
 
-    def step(self) -> None:
-        self.steps += 1
-        if self.steps > MAX_STEPS:
-            raise CompileError(
-                f"the kernel unrolls to more than {MAX_STEPS:,} statements",
-                hint="use a run-time loop for the long part",
-            )
 
-    @contextmanager
-    def emitting_into(self, ops: list[ir.Op]) -> Iterator[None]:
-        """Emit at the end of another block, such as `build.blocks[depth]`."""
-        self.build.blocks.append(ops)
-        try:
-            yield
-        finally:
-            self.build.blocks.pop()
+def current() -> Stage:
+    """The one that is running, for the builtins and operators that it calls."""
+    stage = active()
+    assert isinstance(stage, Stage)
+    return stage

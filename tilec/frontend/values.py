@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from tilec import ir
-from tilec.frontend.context import current
 from tilec.frontend.errors import fault
-
-if TYPE_CHECKING:
-    from tilec.frontend.dialect import Dialect
 
 
 def is_number(value: object) -> bool:
@@ -38,15 +34,21 @@ def printf_conversion(dtype: ir.DType) -> str:
     return "%" + ("ll" if dtype.size == 8 else "") + ("u" if dtype.kind == "uint" else "d")
 
 
+class Operators(Protocol):
+    """The part of a dialect that gives a value's operators their meaning."""
+
+    def scalar_operation(self, name: str, *operands: Any) -> Any: ...
+
+
 def _unary(operator: str) -> Callable[[Value], Any]:
-    return lambda self: self.dialect.scalar_operation(operator, self)
+    return lambda self: self._operators.scalar_operation(operator, self)
 
 
 def _binary(operator: str, reflected: bool = False) -> Callable[[Value, Any], Any]:
     def method(self: Value, other: Any) -> Any:
         if not is_scalar(other):
             return NotImplemented
-        return self.dialect.scalar_operation(operator, *((other, self) if reflected else (self, other)))
+        return self._operators.scalar_operation(operator, *((other, self) if reflected else (self, other)))
 
     return method
 
@@ -56,12 +58,9 @@ class Value:
 
     __array_ufunc__ = None  # makes NumPy's scalars leave `number * value` to us
 
-    def __init__(self, expr: ir.Expr) -> None:
+    def __init__(self, expr: ir.Expr, operators: Operators) -> None:
         self.expr = expr
-
-    @property
-    def dialect(self) -> Dialect:
-        return current().dialect
+        self._operators = operators
 
     __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", reflected=True)

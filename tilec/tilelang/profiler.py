@@ -8,17 +8,16 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from tilec import ir
 from tilec.runtime import get_device
 from tilec.tilelang.language.values.parameters import Argument
+from tilec.tilelang.language.values.scalars import Symbol
+from tilec.tilelang.lowering.program import PrimFunc
 from tilec.tilelang.utils.tensor import assert_values_close, torch_assert_close
-
-if TYPE_CHECKING:
-    from tilec.tilelang.host.kernel import JITKernel
 
 CACHE_BYTES = 256 << 20  # overwriting this much empties the L2 cache
 SUMMARIES: dict[str, Callable[[list[float]], float]] = {
@@ -116,8 +115,15 @@ def _as_list(outputs: Any) -> list[Any]:
     return [] if outputs is None else list(outputs) if isinstance(outputs, list | tuple) else [outputs]
 
 
+class Runnable(Protocol):
+    prim_func: PrimFunc
+    inputs: list[Argument | Symbol]
+
+    def __call__(self, *args: Any) -> Any: ...
+
+
 class Profiler:
-    def __init__(self, kernel: JITKernel, supply_type: TensorSupplyType) -> None:
+    def __init__(self, kernel: Runnable, supply_type: TensorSupplyType) -> None:
         self.func, self.supply_type = kernel, supply_type
 
     def _get_inputs(self, with_output: bool = False, sizes: Mapping[str, int] | None = None) -> list[Any]:

@@ -121,7 +121,7 @@ class Choices(Displays):
             like = self.dialect.select(test, if_true, if_false)
         result = self.allocate("", like)
         for ops, value in ((then, if_true), (otherwise, if_false)):
-            with self.stage.emitting_into(ops):
+            with self.context.emitting_into(ops):
                 self.store(result, value)
         self.build.emit(ir.If(test, tuple(then), tuple(otherwise)))
         return self.load(result)

@@ -92,11 +92,11 @@ class Control(Jumps):
             self.scope.names[name] = Unavailable(message, f"give `{name}` a value before the loop")
 
     def _body(self, loop: ast.For | ast.While) -> None:
-        self.dialect.start_pass()
+        self.dialect.start_iteration()
         self.block(loop.body)
-        self.dialect.finish_pass(is_last=False)
+        self.dialect.finish_iteration(is_last=False)
 
-    def _pass(self, node: ast.For | ast.While, end: Label, item: Any = None, rolled: Loop | None = None) -> Exits:
+    def _iteration(self, node: ast.For | ast.While, end: Label, item: Any = None, rolled: Loop | None = None) -> Exits:
         unrolled = node if isinstance(node, ast.For) and rolled is None else None
         is_ordered = rolled is None or rolled.ordered
         outer, loop = self.loops, Enclosing(end if is_ordered else None, self.label("skip"), unrolled)
@@ -108,20 +108,20 @@ class Control(Jumps):
         live = self.function.liveness.at_head[node]
         exits = self.stretch(partial(self._body, node), live)
         self.loops = outer
-        for names in end.departures + loop.next_pass.departures:
+        for names in end.departures + loop.next_iteration.departures:
             end.lost.update(
                 name for name in live if names.get(name, UNBOUND) is not self.scope.names.get(name, UNBOUND)
             )
         end.departures.clear()
-        return exits.landed(loop.next_pass)
+        return exits.landed(loop.next_iteration)
 
     def _unrolled(self, node: ast.For, items: Iterable[Any], end: Label) -> Exits:
         live, exits, jumps = self.function.liveness.at_head[node], Exits(), has_jump(node.body)
         is_too_long = isinstance(items, range) and items[MAX_UNROLL:] and not jumps
 
-        def guarded_pass(item: Any) -> None:
+        def guarded_iteration(item: Any) -> None:
             self.go_on(exits)
-            later = self._pass(node, end, item)
+            later = self._iteration(node, end, item)
             self.jumps += later.labels
             if later.always:
                 raise Jumped
@@ -133,7 +133,7 @@ class Control(Jumps):
                 raise CompileError(message, self.build.location, hint="make it a run-time loop")
             if jumps:
                 self.carry([node.target, *node.body], live, loop=True)
-            exits = self.stretch(partial(guarded_pass, item), live)
+            exits = self.stretch(partial(guarded_iteration, item), live)
             exits.labels = list(dict.fromkeys(exits.labels))
             if exits.always:
                 break
@@ -145,8 +145,8 @@ class Control(Jumps):
         outside, before = self.build.blocks[-1], dict(self.scope.names)
         with loop.open(assigned_in([node.target])) as item:
             with self.repeating(outside), self.build.collect() as ops:
-                exits = self._pass(node, end, item, loop)
-            with self.stage.emitting_into(outside):
+                exits = self._iteration(node, end, self.dialect.wrap(item) if isinstance(item, ir.Var) else item, loop)
+            with self.context.emitting_into(outside):
                 self.join(before, [(outside, before), (ops, self.scope.names)], live)
             with self.build.when(self.not_jumped(exits.labels)):
                 self.build.emit(*ops)
@@ -171,7 +171,7 @@ class Control(Jumps):
             self.build.emit(*prelude)
             return test, Exits()
         with self.repeating(outside), self.build.collect() as ops:
-            exits = self._pass(node, end)
+            exits = self._iteration(node, end)
         self.join(before, [(outside, before), (ops, self.scope.names)], live)
         self._emit_while(prelude, ir.as_expr(test), ops, self.not_jumped(exits.labels))
         self._forget_lost(end)

@@ -8,10 +8,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from tilec.frontend.context import active
 from tilec.frontend.evaluator.expressions import Expressions, Thunk
 from tilec.frontend.function import Function
 from tilec.frontend.scope import Scope
 from tilec.frontend.source import Definition
+
+
+class Closure(Function):
+    """A function that a kernel defines. Calling it inlines it, even from plain Python."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return active().inline(self, self.arguments(*args, **kwargs))
 
 
 class Displays(Expressions):
@@ -65,7 +73,7 @@ class Displays(Expressions):
         def generate() -> Iterator[Any]:
             for item in items:
                 with self._within(scope):
-                    self.stage.step()
+                    self.context.step()
                     self.assign(clause.target, item, afresh=True)
                     if not all(self.evaluate(test) for test in clause.ifs):
                         continue
@@ -82,7 +90,7 @@ class Displays(Expressions):
         finally:
             self.scope = outer
 
-    def _lambda(self, node: Definition) -> Function:
+    def _lambda(self, node: Definition) -> Closure:
         kind, arguments = inspect.Parameter, node.args
         positional = [(arg, kind.POSITIONAL_ONLY) for arg in arguments.posonlyargs]
         declared: list[tuple[ast.arg | None, Any]] = [*positional]
@@ -97,4 +105,4 @@ class Displays(Expressions):
             if arg
         ]
         annotations = {arg.arg: self.evaluate(arg.annotation) for arg, _ in declared if arg and arg.annotation}
-        return Function(node, self.function.file, inspect.Signature(parameters), self.scope, annotations)
+        return Closure(node, self.function.file, inspect.Signature(parameters), self.scope, annotations)

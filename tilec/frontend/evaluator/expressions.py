@@ -6,16 +6,15 @@ import ast
 import builtins
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import Location, UnsupportedError
+from tilec.frontend.context import Context
+from tilec.frontend.dialect import Dialect
 from tilec.frontend.errors import fault, located, suggest
 from tilec.frontend.function import Function
 from tilec.frontend.scope import UNBOUND, Scope, Unavailable
-
-if TYPE_CHECKING:
-    from tilec.frontend.stage import Stage
 
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
@@ -36,9 +35,9 @@ def unsupported(node: ast.AST) -> UnsupportedError:
 class Expressions:
     """The part of a frame that evaluates expressions. The method for `ast.Name` is `_name`, and so on."""
 
-    def __init__(self, stage: Stage, function: Function, caller: Location | None) -> None:
-        self.stage, self.function, self.caller = stage, function, caller
-        self.dialect, self.build = stage.dialect, stage.build
+    def __init__(self, context: Context, dialect: Dialect, function: Function, caller: Location | None) -> None:
+        self.context, self.function, self.caller = context, function, caller
+        self.dialect, self.build, self.memo = dialect, context.build, context.memo
         self.scope = Scope(function.enclosing)
         self.in_operand = False  # of `and`, `or` or a conditional, which only some runs evaluate
 
@@ -72,8 +71,8 @@ class Expressions:
 
     def _name(self, node: ast.Name, place: bool) -> Any:
         held = self.scope.lookup(node.id)
-        if self.stage.memo and (namespace := self.scope.outer_namespace(node.id)) is not None:
-            held = self.stage.memo.entry(namespace, node.id, held)
+        if self.memo and (namespace := self.scope.outer_namespace(node.id)) is not None:
+            held = self.memo.entry(namespace, node.id, held)
         if held is UNBOUND:
             held = self.dialect.builtins.get(node.id, vars(builtins).get(node.id, UNBOUND))
         if held is UNBOUND:
@@ -86,8 +85,8 @@ class Expressions:
 
     def _attribute(self, node: ast.Attribute, place: bool) -> Any:
         owner = self.evaluate(node.value, place)
-        if self.stage.memo and self.stage.memo.is_python(owner):
-            owner = SimpleNamespace(**{node.attr: self.stage.memo.entry(owner, node.attr, getattr(owner, node.attr))})
+        if self.memo and self.memo.is_python(owner):
+            owner = SimpleNamespace(**{node.attr: self.memo.entry(owner, node.attr, getattr(owner, node.attr))})
         return self.dialect.get_attribute(owner, node.attr, place)
 
     def _subscript(self, node: ast.Subscript, place: bool) -> Any:
@@ -136,7 +135,7 @@ class Expressions:
                 kwargs |= more
         self.at(node)
         result = self.dialect.call(callee, args, kwargs)
-        return self.stage.memo.result(callee, args, kwargs, result, self.stage.turns) if self.stage.memo else result
+        return self.memo.result(callee, args, kwargs, result, self.context.call_counts) if self.memo else result
 
     def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
         items: list[Any] = []

@@ -54,7 +54,7 @@ class Joins(Choices):
         if self.rolled is None or is_missing or (len(bound) == len(arms) and name not in self.rolled.homes):
             return self.dialect.merge(name, arms)
         if (home := self.rolled.homes.get(name)) is None:
-            with self.stage.emitting_into(self.rolled.outside):
+            with self.context.emitting_into(self.rolled.outside):
                 merged = self.dialect.merge(name, arms)
             if isinstance(merged, Storage):
                 self.rolled.homes[name] = merged

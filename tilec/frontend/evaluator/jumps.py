@@ -60,7 +60,7 @@ class Enclosing:
     """The loop that `break` and `continue` refer to."""
 
     end: Label | None  # none if its passes have no order
-    next_pass: Label
+    next_iteration: Label
     unrolled: ast.For | None = None
 
 
@@ -77,7 +77,7 @@ class Jumps(Joins):
     def jump(self, label: Label) -> NoReturn:
         if self.level != label.level:
             if label.flag is None:
-                with self.stage.emitting_into(label.ops):
+                with self.context.emitting_into(label.ops):
                     label.flag = self.build.variable("", ir.FALSE)
             self.build.store(label.flag, ir.TRUE)
             label.departures.append(dict(self.scope.names))
@@ -89,7 +89,7 @@ class Jumps(Joins):
             raise CompileError("there is no loop here to break out of")
         if (end := self.loops[-1].end) is None:
             raise CompileError("the iterations of a parallel loop have no order, so it can't be left early")
-        self.dialect.finish_pass(is_last=True)
+        self.dialect.finish_iteration(is_last=True)
         self.jump(end)
 
     def not_jumped(self, labels: Iterable[Label]) -> ir.Expr:

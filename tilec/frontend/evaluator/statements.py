@@ -5,29 +5,35 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tilec.diagnostics import CompileError, Location
-from tilec.frontend.dialect import Storage
+from tilec.diagnostics import CompileError
+from tilec.frontend.context import Context
+from tilec.frontend.dialect import Dialect, Storage
 from tilec.frontend.errors import fault, located
 from tilec.frontend.evaluator.control import Control
 from tilec.frontend.evaluator.expressions import OPERATORS, unsupported
 from tilec.frontend.function import Function
 from tilec.frontend.scope import UNBOUND, Unavailable
 
-if TYPE_CHECKING:
-    from tilec.frontend.stage import Stage
-
 
 class Frame(Control):
-    def __init__(self, stage: Stage, function: Function, arguments: Mapping[str, Any], caller: Location | None) -> None:
-        super().__init__(stage, function, caller)
+    def __init__(
+        self, context: Context, dialect: Dialect, function: Function, arguments: Mapping[str, Any], parent: Frame | None
+    ) -> None:
+        super().__init__(context, dialect, function, context.build.location if parent else None)
+        self.is_call_conditional: bool = parent is not None and parent.is_conditional
         self.scope.names |= arguments
         self.guards, self.jumps = [], []
         self.end = self.label("returned")
         self.result: Any = None
         self.result_storage: Any = None  # if a `return` stands under run-time control flow
         self.returns_nothing = False
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether run-time control flow stands around this point, here or in a caller."""
+        return bool(self.level or self.in_operand or self.is_call_conditional)
 
     def run(self) -> Any:
         self.at(self.function.node)
@@ -43,7 +49,7 @@ class Frame(Control):
         for node in body:
             try:
                 self.at(node)
-                self.stage.step()
+                self.context.step()
                 if (method := getattr(self, f"_{type(node).__name__.lower()}_statement", None)) is None:
                     raise unsupported(node)
                 self.dialect.before_statement()
@@ -61,7 +67,7 @@ class Frame(Control):
 
     def bind(self, name: str, value: Any, afresh: bool = False) -> None:
         is_outer = name in self.scope.nonlocals and not isinstance(self.held(name), Storage)
-        if is_outer and any(frame.level or frame.in_operand for frame in self.stage.frames):
+        if is_outer and self.is_conditional:
             raise NotImplementedError(f"`{name}` is `nonlocal`, so it can't be assigned under run-time control flow")
         self.scope.owner(name).names[name] = self.dialect.bind(name, value, UNBOUND if afresh else self.held(name))
 
@@ -112,7 +118,7 @@ class Frame(Control):
         target, operator = node.target, OPERATORS[type(node.op)]
         owner = self.evaluate(target) if isinstance(target, ast.Name) else self.evaluate(target.value, place=True)
         index = self.evaluate(target.slice) if isinstance(target, ast.Subscript) else None
-        earlier = len(ops := self.stage.build.blocks[-1])
+        earlier = len(ops := self.build.blocks[-1])
         value = self.evaluate(node.value)
         self.at(node)
         if isinstance(target, ast.Name):
@@ -162,8 +168,8 @@ class Frame(Control):
         self.break_loop()
 
     def _continue_statement(self, node: ast.Continue) -> None:
-        self.dialect.finish_pass(is_last=False)
-        self.jump(self.loops[-1].next_pass)
+        self.dialect.finish_iteration(is_last=False)
+        self.jump(self.loops[-1].next_iteration)
 
     def _return_statement(self, node: ast.Return) -> None:
         value = self.evaluate(node.value) if node.value else None
@@ -177,7 +183,7 @@ class Frame(Control):
             self.returns_nothing = True
         else:
             if self.result_storage is None:
-                with self.stage.emitting_into(self.end.ops):
+                with self.context.emitting_into(self.end.ops):
                     self.result_storage = self.allocate("result", value)
             self.store(self.result_storage, value)
         self.jump(self.end)

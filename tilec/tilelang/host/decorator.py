@@ -209,7 +209,7 @@ def _is_tensor(value: Any) -> bool:
 def _learnt(survey: Trace, given: Mapping[str, Any]) -> dict[str, int]:
     """The value of each `T.const`: the first extent or stride that is just that name."""
     sizes: dict[str, int] = {}
-    names = {symbol.expr: name for name, symbol in survey.placeholders.items()}
+    names = {var: name for name, var in survey.placeholders.items()}
     for name, param in survey.params.items():
         if not isinstance(param, Argument) or given.get(name) is None:
             continue

@@ -1,6 +1,6 @@
 """The 8-bit floats of the target."""
 
-from tilec.tilelang.language.values.dtypes import DataType
+from tilec.tilelang.language.values.scalars import DataType
 
 
 def determine_fp8_type(fp8_format: str = "e4m3") -> DataType:

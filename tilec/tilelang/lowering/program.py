@@ -81,16 +81,16 @@ class PrimFunc(PicklesByName):
     def _returned(self, result: Any) -> list[Any]:
         returned = list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
         for position, value in enumerate(returned):
-            if not any(value is output for output in self._trace.outputs):
+            if not (isinstance(value, Argument) and value.buffer in self._trace.outputs):
                 message = f"only tensors from T.empty can be returned, but this returns {describe(value)}"
                 raise fault(TypeError, message, location=self.location)
             if any(value is earlier for earlier in returned[:position]):
                 raise fault(ValueError, f"`{value.name}` is returned twice", location=self.location)
             value.buffer.name = value.name or "output"
         for output in self._trace.outputs:
-            if output not in returned:
+            if not any(value.buffer is output for value in returned):
                 message = f"`{output.name}` comes from T.empty, so it must be returned"
-                raise CompileError(message, output.buffer.location, hint="for scratch memory use T.alloc_global")
+                raise CompileError(message, output.location, hint="for scratch memory use T.alloc_global")
         return returned
 
     def outputs(self, out_idx: int | Sequence[int] | None) -> list[int]:

@@ -1,4 +1,4 @@
-"""Converting scalars, and the limits of each dtype."""
+"""The dtypes, their limits, and converting scalars between them."""
 
 from __future__ import annotations
 
@@ -7,11 +7,22 @@ from typing import Any
 
 from tilec import ir
 from tilec.frontend import is_scalar
-from tilec.tilelang.language.registry import builtin
-from tilec.tilelang.language.values.dtypes import DataType
-from tilec.tilelang.language.values.scalars import Scalar, as_ir, convert, wrap
+from tilec.tilelang.language.registry import LANGUAGE, builtin
+from tilec.tilelang.language.values.dtypes import ALIASES, STORED_AS
+from tilec.tilelang.language.values.scalars import DataType, Scalar, as_ir, convert, wrap
 
 GROUP = "Casts and limits"
+ONLY_NAMED = """
+    int4 uint4 float4_e2m1fnx2 float32x2 float16x2 bfloat16x2
+    float4_e2m1fn float6_e2m3fn float6_e3m2fn float8_e8m0fnu float8_e4m3fnuz float8_e5m2fnuz
+"""
+
+LANGUAGE.add("dtype", DataType, "Types")
+for _name in ONLY_NAMED.split():  # a row of `ir.DTYPES` replaces this
+    LANGUAGE.add(_name, DataType(_name), "Types", "Only the name exists.", supported=False)
+for _name in (*STORED_AS, *ALIASES):
+    LANGUAGE.add(_name, DataType(_name), "Types", f"Stored as {DataType(_name).stored}.")
+LANGUAGE.add("ptr", DataType("ptr"), "Types", "An address: a parameter or an element for `T.make_tensor`.", ("handle",))
 
 
 @builtin(GROUP)
@@ -62,7 +73,7 @@ def infinity(dtype: Any) -> Scalar:
     stored = DataType(dtype).stored
     if not stored.is_float:
         raise TypeError(f"{stored} has no infinity; use T.max_value")
-    return max_value(dtype) if stored is ir.e4m3 else cast(math.inf, dtype)
+    return cast(math.inf, dtype) if stored.has_infinity else max_value(dtype)
 
 
 @builtin(GROUP)

@@ -20,7 +20,7 @@ from tilec.frontend.vocabulary import vocabulary_of
 from tilec.tilelang.language.syntax import scoping
 from tilec.tilelang.language.syntax.scoping import (
     Again,
-    Domain,
+    Junction,
     Places,
     Plan,
     Undecided,
@@ -57,8 +57,8 @@ class Block:
     def location(self) -> Location:
         return self.frame.function.locate(self.node, self.frame.caller)
 
-    def carrying(self, name: str) -> Domain:
-        return Domain(self.location, name, common_type(alternatives([self.before[name]])) or ())
+    def carrying(self, name: str) -> Junction:
+        return Junction(self.location, name, common_type(alternatives([self.before[name]])) or ())
 
     def watch(self) -> None:
         words = vocabulary_of(self.node)
@@ -95,17 +95,19 @@ class ControlFlow(Arithmetic):
         if isinstance(node, ast.For | ast.While):
             self._leave_loop(block, node)
 
-    def _require(self, name: str, sites: Sequence[Domain], values: Sequence[Any]) -> None:
-        if self.plan.extend(sites, values):
+    def _require(self, name: str, junctions: Sequence[Junction], values: Sequence[Any]) -> None:
+        if self.plan.extend(junctions, values):
             message = f"`{name}` varies at run time, in a function that also changes Python objects outside itself"
-            raise Again(CompileError(message, sites[0].statement, hint=f"declare `{name} = T.alloc_var(dtype, init)`"))
+            raise Again(
+                CompileError(message, junctions[0].statement, hint=f"declare `{name} = T.alloc_var(dtype, init)`")
+            )
 
     def note_read(self, name: str, held: Any) -> None:
         for block in self.blocks:
             if held is block.before.get(name, UNBOUND):
                 block.read.add(name)
-        if isinstance(held, Undecided) and held.sites:
-            self._require(name, held.sites, held.values)
+        if isinstance(held, Undecided) and held.junctions:
+            self._require(name, held.junctions, held.values)
 
     # Branches.
 
@@ -113,9 +115,9 @@ class ControlFlow(Arithmetic):
         return held
 
     def merge(self, name: str, arms: Sequence[Arm]) -> Any:
-        values, site = [arm.held for arm in arms], Domain(self.blocks[-1].location, name)
-        if site not in self.plan.types or (types := common_type(values)) is None:
-            return self._meet(name, values, site)
+        values, junction = [arm.held for arm in arms], Junction(self.blocks[-1].location, name)
+        if junction not in self.plan.types or (types := common_type(values)) is None:
+            return self._meet(name, values, junction)
         places = scoping.allocate(name, types)
         for arm in arms:
             self.note_read(name, arm.held)
@@ -123,7 +125,7 @@ class ControlFlow(Arithmetic):
                 scoping.store((places, arm.held))
         return scoping.load(places)
 
-    def _meet(self, name: str, values: Sequence[Any], site: Domain | None) -> Any:
+    def _meet(self, name: str, values: Sequence[Any], junction: Junction | None) -> Any:
         """A Python value stays what it is if the other ways agree, or leave the name unbound."""
         frame = current().frame
         bound = [value for value in values if value is not UNBOUND and type(value) is not Unavailable]
@@ -133,7 +135,7 @@ class ControlFlow(Arithmetic):
             has_another = frame.rolled and len(bindings_of(name, *frame.function.body)) > 1  # from an earlier pass
             if not is_symbolic(bound[0]) and not (has_another and len(bound) < len(values)):
                 return bound[0]
-        return scoping.undecided(name, values, site)
+        return scoping.undecided(name, values, junction)
 
     # Loops.
 
@@ -152,14 +154,14 @@ class ControlFlow(Arithmetic):
                     scoping.store((block.variables[name], names[name]))
                     names[name] = scoping.load(block.variables[name])
 
-    def start_pass(self) -> None:
+    def start_iteration(self) -> None:
         block = self.blocks[-1]
         self._meet_ways(block, block.continued)
         block.continued = []
         for name, places in block.variables.items():
             block.frame.scope.names[name] = self.settle(scoping.load(places), name)
 
-    def finish_pass(self, is_last: bool) -> None:
+    def finish_iteration(self, is_last: bool) -> None:
         block = next(block for block in reversed(self.blocks) if isinstance(block.node, ast.For | ast.While))
         held = {name: block.frame.scope.names.get(name, UNBOUND) for name in block.before}
         (block.broken if is_last else block.continued).append(held)
@@ -195,7 +197,7 @@ class ControlFlow(Arithmetic):
         if all(same(first, value) or _merely_shadows(value, first) for value in alternatives(ends)):
             return
         met = scoping.undecided(name, [first, *ends], block.carrying(name) if block.is_ordered else None)
-        if not met.sites:
+        if not met.junctions:
             self._refuse_carrying(block, name, met.values)
         # TileLang's reading is no rival where it would be an error, or an endless loop.
         is_plain = name in block.frame.function.liveness.after[node] | read_in(getattr(node, "test", None))
@@ -206,7 +208,7 @@ class ControlFlow(Arithmetic):
                 f"to start afresh in each pass, give this one another name"
             )
             raise CompileError(message, block.frame.function.locate(statement, block.frame.caller), hint=hint)
-        self._require(name, met.sites, met.values)
+        self._require(name, met.junctions, met.values)
 
     def _refuse_carrying(self, block: Block, name: str, values: Sequence[Any]) -> NoReturn:
         location = block.frame.function.locate(bindings_of(name, block.node)[-1], block.frame.caller)

@@ -44,7 +44,7 @@ def end_bindings(names: dict[str, Any], before: Mapping[str, Any], but: type | t
             names[name] = ended(name)
 
 
-class Domain(NamedTuple):
+class Junction(NamedTuple):
     """A name at a statement, which either chooses between its values or carries it round."""
 
     statement: Location
@@ -55,7 +55,7 @@ class Domain(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Undecided(Unavailable):
     values: tuple[Any, ...] = ()
-    sites: tuple[Domain, ...] = ()  # where variables would decide it; nowhere if they can't
+    junctions: tuple[Junction, ...] = ()  # where variables would decide it; nowhere if they can't
 
 
 class Again(BaseException):
@@ -69,15 +69,15 @@ class Again(BaseException):
 class Plan:
     """What earlier evaluations of a function have found that it needs."""
 
-    types: dict[Domain, Types] = field(default_factory=dict)  # of the variables
+    types: dict[Junction, Types] = field(default_factory=dict)  # of the variables
     threads: dict[int, int] = field(default_factory=dict)  # of each kernel that has a schedule, by its number
 
-    def extend(self, sites: Sequence[Domain], values: Sequence[Any]) -> bool:
+    def extend(self, junctions: Sequence[Junction], values: Sequence[Any]) -> bool:
         """Make room for these values, and say if that changed anything."""
         before = dict(self.types)
-        for site in sites:
-            earlier = [_example(self.types[site])] if site in self.types else []
-            self.types[site] = common_type([*earlier, *values]) or self.types[site]
+        for junction in junctions:
+            earlier = [_example(self.types[junction])] if junction in self.types else []
+            self.types[junction] = common_type([*earlier, *values]) or self.types[junction]
         return self.types != before
 
 
@@ -85,12 +85,12 @@ def alternatives(values: Sequence[Any]) -> list[Any]:
     return [each for value in values for each in (value.values if isinstance(value, Undecided) else [value])]
 
 
-def undecided(name: str, values: Sequence[Any], site: Domain | None) -> Undecided:
+def undecided(name: str, values: Sequence[Any], junction: Junction | None) -> Undecided:
     """What a name holds that may hold any of these values."""
     choices, inner = alternatives(values), [value for value in values if isinstance(value, Undecided)]
-    if site and common_type(choices) and all(value.sites for value in inner):
-        reason, sites = ended(name), (site, *(each for value in inner for each in value.sites))
-        return Undecided(reason.message, reason.hint, tuple(choices), tuple(dict.fromkeys(sites)))
+    if junction and common_type(choices) and all(value.junctions for value in inner):
+        reason, junctions = ended(name), (junction, *(each for value in inner for each in value.junctions))
+        return Undecided(reason.message, reason.hint, tuple(choices), tuple(dict.fromkeys(junctions)))
     if any(choice is UNBOUND or isinstance(choice, Unavailable) for choice in choices) or len(choices) == 1:
         reason = ended(name)
     elif common_type(choices):
@@ -125,7 +125,7 @@ def common_type(values: Sequence[Any]) -> Types | None:
     if not all(is_scalar(value) and not isinstance(value, Storage) for value in values):
         return None
     dtype = ARITHMETIC.unify("select", values)[0].dtype
-    arrays = [param.buffer for param in (*trace().params.values(), *trace().outputs) if isinstance(param, Argument)]
+    arrays = [param.buffer for param in trace().params.values() if isinstance(param, Argument)] + trace().outputs
     if dtype is ir.f32 and not any(map(is_typed_float, values)):
         return ir.f64 if any(array.dtype is ir.f64 for array in arrays) else dtype  # Python's own precision
     if dtype is ir.i32:

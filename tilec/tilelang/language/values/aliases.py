@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilec import ir
-from tilec.tilelang.language.values.dtypes import DataType
-from tilec.tilelang.language.values.scalars import as_shape, for_user, show_shape
+from tilec.tilelang.language.values.scalars import DataType, as_shape, for_user, show_shape
 from tilec.tilelang.language.values.tensors import Extent, Indices, Tensor
 from tilec.tilelang.language.values.trace import builder, trace
 

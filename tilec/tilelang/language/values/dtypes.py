@@ -1,17 +1,16 @@
-"""TileLang's dtypes. Each is a string, equal to its name, that also casts when it is called."""
+"""TileLang's dtypes. Each is a string, equal to its name. `scalars.DataType` adds that it casts when it is called."""
 
 from __future__ import annotations
 
 import importlib
 import re
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tilec import ir
 from tilec.diagnostics import UnsupportedError
 from tilec.frontend import fault, suggest
-from tilec.tilelang.language.registry import LANGUAGE
 
 STORED_AS = ir.DTYPES | {"tfloat32": ir.f32, "float8_e4m3": ir.e4m3, "ptr": ir.i64}
 ALIASES = {
@@ -21,11 +20,11 @@ ALIASES = {
 EXOTIC = re.compile(r"u?int[124](x\d+)?|float[468]_e\dm\d\w*|(bool|u?int\d+|b?float\d+)x\d+")
 
 
-class DataType(str):
-    """A dtype, from its name or from a dtype of torch, NumPy or Python. Calling it casts, or makes a constant."""
+class TypeName(str):
+    """A dtype, from its name or from a dtype of torch, NumPy or Python."""
 
-    def __new__(cls, given: Any) -> DataType:
-        if isinstance(given, DataType):
+    def __new__(cls, given: Any) -> Self:
+        if isinstance(given, cls):
             return given
         if given in (int, float, bool) and isinstance(given, type):
             name = given.__name__
@@ -50,7 +49,7 @@ class DataType(str):
     def bits(self) -> int:
         """Known even of the types that have only a name, as files ask this while they are imported."""
         if self in STORED_AS:
-            return 8 * self.stored.size
+            return self.stored.bits
         return int(width[0]) if (width := re.search(r"(?<![x\d])\d+", self)) else 8
 
     @property
@@ -60,25 +59,5 @@ class DataType(str):
     def as_torch(self) -> Any:
         return getattr(importlib.import_module("torch"), self.stored.name)
 
-    def __call__(self, value: Any = None) -> Any:
-        from tilec.tilelang.language.values.scalars import Symbol, convert, wrap
-
-        return Symbol("", self) if value is None else wrap(convert(value, self.stored))
-
     def __repr__(self) -> str:
         return f"T.{self}"
-
-
-LANGUAGE.add("dtype", DataType, "Types")
-for _name in (*STORED_AS, *ALIASES):
-    LANGUAGE.add(_name, DataType(_name), "Types", f"Stored as {DataType(_name).stored}.")
-LANGUAGE.add("ptr", DataType("ptr"), "Types", "An address: a parameter or an element for `T.make_tensor`.", ("handle",))
-
-
-def _name_exotic_types() -> None:
-    floats = "float4_e2m1fn float6_e2m3fn float6_e3m2fn float8_e8m0fnu float8_e4m3fnuz float8_e5m2fnuz"
-    for name in ("int4", "uint4", "float4_e2m1fnx2", "float32x2", "float16x2", "bfloat16x2", *floats.split()):
-        LANGUAGE.add(name, DataType(name), "Types", "Only the name exists.", supported=False)
-
-
-_name_exotic_types()

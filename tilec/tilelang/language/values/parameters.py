@@ -8,8 +8,7 @@ from typing import Any, NoReturn
 from tilec import ir
 from tilec.diagnostics import Location
 from tilec.frontend import fault
-from tilec.tilelang.language.values.dtypes import DataType
-from tilec.tilelang.language.values.scalars import Symbol, for_user, show_shape
+from tilec.tilelang.language.values.scalars import DataType, Symbol, for_user, show_shape
 from tilec.tilelang.language.values.tensors import Extent, Tensor
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from tilec import ir
 from tilec.frontend import Dialect, Storage, Value, fault, known
 from tilec.frontend.dialect import PRIMITIVE_OF, Variable
-from tilec.tilelang.language.values.dtypes import DataType
+from tilec.tilelang.language.values.dtypes import TypeName
 from tilec.tilelang.language.values.trace import builder, is_in_kernel
 
 MAX_NODES = 256  # of one expression
@@ -25,12 +25,18 @@ ALGEBRAIC = ("add", "sub", "mul", "neg", "abs", "min", "max", "select")  # they 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
+class DataType(TypeName):
+    """A dtype, from its name or from a dtype of torch, NumPy or Python. Calling it casts, or makes a constant."""
+
+    def __call__(self, value: Any = None) -> Any:
+        return Symbol("", self) if value is None else wrap(convert(value, self.stored))
+
+
 class Scalar(Value):
     twin: ir.Expr | None = None  # of an integer, it is a power: `T.pow(2, k)` may be a fraction where it meets a float
 
-    @property
-    def dialect(self) -> Dialect:
-        return ARITHMETIC
+    def __init__(self, expr: ir.Expr) -> None:
+        super().__init__(expr, ARITHMETIC)
 
     @property
     def dtype(self) -> DataType:
@@ -132,7 +138,7 @@ class Arithmetic(Dialect):
         plain = super().storage(name, like)
         if twin_of(like) is None or not isinstance(plain, Variable):
             return plain
-        return _Twins(plain.place, builder().alloc("", ir.f64, (), ir.Scope.LOCAL)[()])
+        return _Twins(plain.place, self, builder().alloc("", ir.f64, (), ir.Scope.LOCAL)[()])
 
     def scalar_operation(self, name: str, *operands: Any) -> Any:
         dtypes = [self.expr(operand).dtype for operand in operands]

@@ -14,8 +14,7 @@ from typing import Any, TypeAlias
 
 from tilec import ir
 from tilec.frontend import Storage, fault
-from tilec.tilelang.language.values.dtypes import DataType
-from tilec.tilelang.language.values.scalars import Scalar, as_index, convert, describe, for_user, show_shape
+from tilec.tilelang.language.values.scalars import DataType, Scalar, as_index, convert, describe, for_user, show_shape
 from tilec.tilelang.language.values.trace import builder, in_parallel, trace
 from tilec.tilelang.lowering.reads import keeper
 

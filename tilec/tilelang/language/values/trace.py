@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from tilec import ir
 from tilec.diagnostics import CompileError
 from tilec.frontend import current
 from tilec.tilelang.language.values.algebra import Algebra
-
-if TYPE_CHECKING:
-    from tilec.tilelang.language.values.scalars import Symbol
-    from tilec.tilelang.language.values.tensors import Tensor
-    from tilec.tilelang.layout import Layout
 
 Annotations: TypeAlias = Mapping[str, Any] | None  # the user's, on a tile op or a loop
 
@@ -40,7 +35,7 @@ class Launch:
     parallel_depth: int = 0
     annotations: dict[str, Any] = field(default_factory=dict)
     safe_values: dict[ir.Buffer, ir.Expr] = field(default_factory=dict)
-    layouts: dict[ir.Buffer, Layout] = field(default_factory=dict)
+    layouts: dict[ir.Buffer, Callable[[ir.View], ir.View]] = field(default_factory=dict)
     reducers: set[ir.Buffer] = field(default_factory=set)
 
 
@@ -49,10 +44,10 @@ class Trace:
     name: str
     is_survey: bool = False
     constants: Mapping[str, int] | None = None  # the values of `T.const`, in an eager function
-    placeholders: dict[str, Symbol] = field(default_factory=dict)  # what `T.const` gives during a survey
+    placeholders: dict[str, ir.Var] = field(default_factory=dict)  # what `T.const` gives during a survey
     undeclared: set[str] = field(default_factory=set)  # the parameters that the body may yet annotate
     params: dict[str, Any] = field(default_factory=dict)  # tensors, pointers and symbols
-    outputs: list[Tensor] = field(default_factory=list)
+    outputs: list[ir.Buffer] = field(default_factory=list)  # from `T.empty`
     workspaces: list[ir.Buffer] = field(default_factory=list)
     kernels: list[ir.Kernel] = field(default_factory=list)
     checks: list[ir.Op] = field(default_factory=list)  # assertions outside any kernel, for the next one to make

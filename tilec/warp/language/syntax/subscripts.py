@@ -64,9 +64,10 @@ class Subscripts(Dialect):
                 is_typed = any(isinstance(lifted(item), ir.Expr) for item in container)
                 return picked if is_typed else literals.one_of(picked, map(lifted, container))
             index = known_integer(index, "the index into a tuple")
-        stage = current()
-        item = container[index]  # an object of the user's may give something new each time
-        return lifted(stage.memo.result(getitem, (container, index), {}, item, stage.turns) if stage.memo else item)
+        stage, item = current(), container[index]
+        if stage.memo:  # an object of the user's may give something new each time
+            item = stage.memo.result(getitem, (container, index), {}, item, stage.call_counts)
+        return lifted(item)
 
     def get_item(self, container: Any, index: Any, place: bool = False) -> Any:
         if place and isinstance(container, Tile) and any(isinstance(entry, Tile) for entry in indexing.as_tuple(index)):

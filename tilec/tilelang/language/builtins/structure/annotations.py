@@ -58,7 +58,7 @@ def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
             if isinstance(layout, OnChipLayout) or tensor.extents != tensor.buffer.shape:
                 raise NotImplementedError("only a T.Layout can rearrange a global tensor, and not through a view")
             layout.check(tensor)
-            launch("T.annotate_layout").layouts[tensor.buffer] = layout
+            launch("T.annotate_layout").layouts[tensor.buffer] = layout.apply
 
 
 @builtin(GROUP)

@@ -11,9 +11,8 @@ from tilec.diagnostics import CompileError
 from tilec.frontend import Function, current, fault, is_scalar
 from tilec.tilelang.language.registry import LANGUAGE, builtin
 from tilec.tilelang.language.values.aliases import alias, at_address
-from tilec.tilelang.language.values.dtypes import DataType
 from tilec.tilelang.language.values.parameters import Argument, Pointer, TensorType
-from tilec.tilelang.language.values.scalars import Scalar, Symbol, as_shape, convert, describe
+from tilec.tilelang.language.values.scalars import DataType, Scalar, Symbol, as_shape, convert, describe
 from tilec.tilelang.language.values.tensors import Element, Tensor, Variable
 from tilec.tilelang.language.values.trace import Trace, builder, launch, trace
 from tilec.tilelang.lowering.program import PrimFunc
@@ -130,7 +129,7 @@ def const(name: str, dtype: Any = "int32") -> Any:
     def size(one: str) -> Any:
         if not state.is_survey and one not in known:
             raise CompileError(f"`{one}` must be declared before the first T.Kernel")
-        return known.get(one, state.placeholders.setdefault(one, Symbol(one, dtype)))
+        return known.get(one, Symbol(state.placeholders.setdefault(one, Symbol(one, dtype).expr)))
 
     return _one_or_many(name, size)
 
@@ -141,7 +140,8 @@ def empty(*shape: Any, dtype: Any = None) -> Tensor:
     if dtype is None and len(shape) > 1 and not is_scalar(shape[-1]):
         shape, dtype = shape[:-1], shape[-1]
     declared = TensorType(as_shape(shape[0] if len(shape) == 1 else shape), DataType(dtype or "float32"))
-    trace().outputs.append(output := declared.declare("", builder().location))
+    output = declared.declare("", builder().location)
+    trace().outputs.append(output.buffer)
     return output
 
 

@@ -99,6 +99,6 @@ def _apply_annotations(body: ir.Block, opened: Launch) -> ir.Block:
         if not isinstance(node, ir.View):
             return node
         view = node.replace(padding=opened.safe_values[node.buffer]) if node.buffer in opened.safe_values else node
-        return opened.layouts[view.buffer].apply(view) if view.buffer in opened.layouts else view
+        return opened.layouts[view.buffer](view) if view.buffer in opened.layouts else view
 
     return ir.rewrite(body, rule) if opened.safe_values or opened.layouts else body

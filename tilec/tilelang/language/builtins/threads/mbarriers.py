@@ -15,8 +15,7 @@ from tilec.tilelang.language.builtins.structure.launches import WARP_GROUP
 from tilec.tilelang.language.builtins.tiles.copies import copy
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.syntax.scoping import end_bindings
-from tilec.tilelang.language.values.dtypes import DataType
-from tilec.tilelang.language.values.scalars import as_constant, as_index, describe
+from tilec.tilelang.language.values.scalars import DataType, as_constant, as_index, describe
 from tilec.tilelang.language.values.tensors import Element, Indices, Tensor
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, launch, require_block
 from tilec.tilelang.language.values.transfers import paired
@@ -44,7 +43,7 @@ def ws(*warp_group_idx: Any) -> Iterator[None]:
     with build.collect() as body:
         yield
     frame.level -= 1
-    flags = [label.flag for loop in frame.loops for label in (loop.end, loop.next_pass) if label and label.flag]
+    flags = [label.flag for loop in frame.loops for label in (loop.end, loop.next_iteration) if label and label.flag]
     if any(access.writes and access.view in flags for access in ir.accesses_in(tuple(body))):
         raise UnsupportedError("`break` and `continue` can't leave a `with T.ws(...)`", hint="put the loop inside it")
     end_bindings(frame.scope.names, names)

@@ -66,7 +66,7 @@ def reducer_init(reducer: Any, init: Any = None) -> None:
     """Start a reducer at `init`, or at the identity of its operation."""
     require_block("T.reducer_init")
     dtype = _reducer(reducer).buffer.dtype
-    lowest, highest = (-math.inf, math.inf) if dtype.is_float and dtype is not ir.e4m3 else dtype.limits
+    lowest, highest = (-math.inf, math.inf) if dtype.has_infinity else dtype.limits
     identity = {"max": lowest, "min": highest, "bitand": -1}.get(reducer.kind, 0)
     fill(reducer, wrap(ir.const(identity, dtype)) if init is None else init)
 

@@ -10,8 +10,7 @@ from tilec.diagnostics import UnsupportedError
 from tilec.frontend import fault
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.values.aliases import alias
-from tilec.tilelang.language.values.dtypes import DataType
-from tilec.tilelang.language.values.scalars import as_shape, convert, describe, show_shape
+from tilec.tilelang.language.values.scalars import DataType, as_shape, convert, describe, show_shape
 from tilec.tilelang.language.values.tensors import Tensor, Variable
 from tilec.tilelang.language.values.trace import builder, launch, require_block, trace
 
