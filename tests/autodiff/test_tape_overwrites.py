@@ -586,5 +586,5 @@ def test_only_what_the_backward_pass_reads_is_kept():
         wp.launch(square, 4, [total, x])
     for _ in range(3):
         total.zero_()
-    assert len(tape._history.late()) == 1
-    assert not any(done.saved for done in tape._history.steps())
+    assert len(tape._recorder.late()) == 1
+    assert not any(done.saved for done in tape._recorder.steps())

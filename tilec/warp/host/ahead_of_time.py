@@ -41,9 +41,9 @@ def compile_aot_module(
     options = ExportOptions(block_dim=home.options["block_dim"], backward=True)
     files: dict[str, bytes] = {}
     counts = {}
-    for kernel in home.kernels.values():
+    for key, kernel in home.kernels.items():
         for position, instance in enumerate(kernel.instances()):
-            name = f"{kernel.key}_{position}" if kernel.is_generic else kernel.key
+            name = key if instance is kernel else f"{key}_{position}"
             counts[name] = vars(LoadedModule(options.block_dim).get_kernel_hooks(instance))
             for target in (with_all_features(f"sm_{number}") for number in numbers):
                 for _, written in valid_forms(name, instance, options, partial(_compile, target, bool(use_ptx))):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilec.runtime.device import stream_handle
-from tilec.warp.host.arrays import array
+from tilec.warp.host.base_arrays import BaseArray
 from tilec.warp.host.devices import Device
 from tilec.warp.host.kernels import kernel
 from tilec.warp.host.launching import launch
@@ -26,7 +26,7 @@ copy_elements = kernel(_copy_elements, module="unique", name="copy_elements")
 
 
 def copy(
-    dest: array, src: array, dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Any = None
+    dest: BaseArray, src: BaseArray, dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Any = None
 ) -> None:
     """Copy all of `src`, or `count` elements of it, into `dest`. A tape records it if `src` has a gradient."""
     if dest.dtype._layout_ != src.dtype._layout_:
@@ -34,9 +34,8 @@ def copy(
     if dest_offset or src_offset or count or dest.shape != src.shape:
         count = count or src.size - src_offset
         dest, src = _stretch(dest, dest_offset, count), _stretch(src, src_offset, count)
-    is_recorded = (
-        writes.recording is not None and src.requires_grad and (dest.requires_grad or dest.device == src.device)
-    )
+    has_gradient = src.requires_grad and (dest.requires_grad or dest.device == src.device)
+    is_recorded = has_gradient and writes.recording is not None
     if _overlap(dest, src):
         src = _staged(src, src.device, is_recorded, stream)
     if dest.is_contiguous and src.is_contiguous and not is_recorded:
@@ -48,7 +47,7 @@ def copy(
 
 
 def copy_by_kernel(
-    dest: array, src: array, stream: Any = None, is_recorded: bool = False, clears: bool = False
+    dest: BaseArray, src: BaseArray, stream: Any = None, is_recorded: bool = False, clears: bool = False
 ) -> None:
     arguments = [_four_dimensional(dest), _four_dimensional(src)]
     command = launch(copy_elements, arguments[0].shape, arguments, device=dest.device, stream=stream, record_cmd=True)
@@ -59,27 +58,29 @@ def copy_by_kernel(
         command.run_unreported()
 
 
-def _handle(dest: array, src: array, stream: Any) -> int | None:
-    return (
-        (dest.device if dest.device.is_cuda else src.device).stream_handle if stream is None else stream_handle(stream)
-    )
+def _copier(dest: BaseArray, src: BaseArray) -> Device:
+    return dest.device if dest.device.is_cuda else src.device
 
 
-def _copy_bytes(dest: array, src: array, stream: Any) -> None:
-    native = (dest.device if dest.device.is_cuda else src.device).native
+def _handle(dest: BaseArray, src: BaseArray, stream: Any) -> int | None:
+    return _copier(dest, src).stream_handle if stream is None else stream_handle(stream)
+
+
+def _copy_bytes(dest: BaseArray, src: BaseArray, stream: Any) -> None:
+    native = _copier(dest, src).native
     native.keep(dest, src)
     native.copy(dest.address, src.address, src.capacity, _handle(dest, src, stream))
 
 
-def _overlap(dest: array, src: array) -> bool:
+def _overlap(dest: BaseArray, src: BaseArray) -> bool:
     if dest.backing is not src.backing and not (dest.backing.aliases and src.backing.aliases):
         return False
     return any(first.span.overlaps(second.span) for first in dest.regions for second in src.regions)
 
 
-def _staged(src: array, device: Device, is_recorded: bool, stream: Any) -> array:
+def _staged(src: BaseArray, device: Device, is_recorded: bool, stream: Any) -> BaseArray:
     """A dense copy on a device, through which the gradient passes."""
-    staging = array(dtype=src.dtype, shape=src.shape, device=device, requires_grad=is_recorded)
+    staging = type(src)(dtype=src.dtype, shape=src.shape, device=device, requires_grad=is_recorded)
     if device == src.device:
         copy(staging, src, stream=stream)
         return staging
@@ -93,13 +94,13 @@ def _staged(src: array, device: Device, is_recorded: bool, stream: Any) -> array
     return staging
 
 
-def _stretch(whole: array, start: int, count: int) -> array:
+def _stretch(whole: BaseArray, start: int, count: int) -> BaseArray:
     if not 0 <= start <= start + count <= whole.size:
         raise ValueError(f"cannot copy {count} elements at offset {start} of an array of {whole.size}")
     return (whole if whole.ndim == 1 else whole.flatten())[start : start + count]
 
 
-def _four_dimensional(source: array) -> array:
+def _four_dimensional(source: BaseArray) -> BaseArray:
     added = MAX_RANK - source.ndim
     shape, strides = (1,) * added + source.shape, (0,) * added + source.strides
     return source._with_gradient(source._alias(shape, strides), _four_dimensional)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilec.warp.host.arrays import array
 from tilec.warp.host.conversion import inferred_type
-from tilec.warp.language.values.composites import Matrix, Vector, composite_type
+from tilec.warp.language.values.composites import shaped_type
 from tilec.warp.language.values.elements import Element
 from tilec.warp.language.values.scalars import type_of
 
@@ -42,7 +42,7 @@ def full(
 def _type_for(value: Any) -> Any:
     if isinstance(value, Element) or not (shape := np.shape(value)):
         return type_of(value)
-    return composite_type((Vector, Matrix)[len(shape) - 1], shape, type_of(np.ravel(value)[0])._parts_[0].dtype)
+    return shaped_type(shape, type_of(np.ravel(value)[0])._parts_[0].dtype)
 
 
 def empty_like(src: array, device: Any = None, requires_grad: bool | None = None, **options: Any) -> array:
@@ -82,6 +82,5 @@ def from_numpy(
 ) -> array:
     """A copy of a NumPy array. Without `dtype`, a second axis makes vectors, and a third matrices."""
     if dtype is None and shape is None and arr.ndim in (2, 3):
-        scalar = inferred_type(arr)._parts_[0].dtype
-        dtype = composite_type((Vector, Matrix)[arr.ndim - 2], arr.shape[1:], scalar)
+        dtype = shaped_type(arr.shape[1:], inferred_type(arr)._parts_[0].dtype)
     return array(arr, dtype, shape, device=device, requires_grad=requires_grad)

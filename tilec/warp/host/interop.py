@@ -6,26 +6,27 @@ import importlib
 import weakref
 from typing import Any
 
-from tilec.warp.host.arrays import array, as_array
+from tilec.warp.host.arrays import array
+from tilec.warp.host.base_arrays import as_array
 from tilec.warp.host.devices import Device, Stream, get_device
 from tilec.warp.language.values.scalars import SCALAR_TYPES, Scalar, element_type
 
 
 def from_dlpack(source: Any, dtype: Any = None) -> array:
     """An array over the memory of anything that offers DLPack."""
-    return as_array(source, dtype)
+    return as_array(array, source, dtype)
 
 
 def from_torch(t: Any, dtype: Any = None, requires_grad: bool | None = None, grad: Any = None) -> array:
     """An array over a tensor's memory. If it needs a gradient, that is `grad` or else the tensor's own."""
-    result = as_array(t.detach(), dtype)
+    result = as_array(array, t.detach(), dtype)
     if grad is None and (t.requires_grad if requires_grad is None else requires_grad):
         if t.requires_grad and t.is_leaf and t.grad is None:
             t.grad = t.new_zeros(t.shape)
         grad = t.grad if t.is_leaf else None
         result.requires_grad = grad is None
     if grad is not None:
-        result.grad = grad if isinstance(grad, array) else as_array(grad, dtype)
+        result.grad = grad if isinstance(grad, array) else as_array(array, grad, dtype)
     return result
 
 

@@ -244,8 +244,8 @@ def kernel(
         home = Module(key) if module == "unique" else as_module(module or python_function.__module__)
         home.options.update(module_options or {})
         options = {} if enable_backward is None else {"enable_backward": enable_backward}
-        home.kernels[key] = Kernel(function, key, home, options)
-        return home.kernels[key]
+        made = home.kernels[key] = Kernel(function, key, home, options)
+        return made
 
     return decorate if f is None else decorate(f)
 

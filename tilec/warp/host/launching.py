@@ -12,7 +12,7 @@ from typing import Any
 from tilec.build.exports import MAX_BLOCK_DIM
 from tilec.runtime.cuda.libcuda import CudaError
 from tilec.runtime.device import stream_handle
-from tilec.warp.host.arrays import array, as_array
+from tilec.warp.host.base_arrays import BaseArray, as_array
 from tilec.warp.host.devices import Device, get_device
 from tilec.warp.host.kernels import MAX_TILED_RANK, Compiled, Kernel
 from tilec.warp.host.tape import writes
@@ -74,9 +74,9 @@ class Launch:
         natives: list[Any] = []
         is_watched = writes.recording is not None or self.device.is_capturing
         for value in values:
-            if isinstance(value, array):
+            if isinstance(value, BaseArray):
                 if value.backing.is_observed and not is_watched and writes_to(compiled, len(natives), len(value.parts)):
-                    is_watched = value.backing.review()
+                    is_watched = writes.review(value.backing)
                     value.backing.bump_versions()
                 natives += value.parts
             else:
@@ -106,7 +106,7 @@ class Launch:
         given = [None] * len(values) if adjoints is None else self._flat(adjoints)
         gradients: dict[str, Region] = {}
         for (name, kind), value, adjoint in zip(self.kernel.flat_types, values, given, strict=False):
-            if isinstance(value, array) and (gradient := value.grad if adjoint is None else adjoint) is not None:
+            if isinstance(value, BaseArray) and (gradient := value.grad if adjoint is None else adjoint) is not None:
                 parts = zip(
                     kind.dtype._parts_, self._array(f"the gradient of `{name}`", kind, gradient).regions, strict=True
                 )
@@ -164,11 +164,11 @@ class Launch:
         """A value for each of the kernel's `flat_types`, and then the gradients that it takes."""
         values: list[Any] = []
         for (name, kind), value in zip(self.kernel.flat_types, self._flat(self.arguments), strict=True):
-            if isinstance(value, array) and value.type == kind:
+            if isinstance(value, BaseArray) and value.type == kind:
                 values.append(value)
             elif isinstance(kind, ArrayType):
                 values.append(self._array(f"argument `{name}`", kind, value))
-            elif isinstance(value, array) or (isinstance(value, Composite) and type(value) is not kind):
+            elif isinstance(value, BaseArray) or (isinstance(value, Composite) and type(value) is not kind):
                 raise TypeError(f"{self.kernel.key}: argument `{name}` must be {kind.__name__}, not {describe(value)}")
             else:
                 values.append(kind(value) if issubclass(kind, Composite) else value)
@@ -176,7 +176,7 @@ class Launch:
             values += map(self._own_gradients().__getitem__, compiled.gradients_taken)
         return values
 
-    def _own_gradients(self) -> dict[str, array]:
+    def _own_gradients(self) -> dict[str, BaseArray]:
         """The `.grad` of each part of each array. Where there is none an empty one stands in, and takes no writes."""
         return {
             name + part.path: self._array(f"the gradient of `{name}`", kind, getattr(value, "grad", None)).part(index)
@@ -185,11 +185,11 @@ class Launch:
             for index, part in enumerate(kind.dtype._parts_)
         }
 
-    def _array(self, subject: str, kind: ArrayType, value: Any) -> array:
+    def _array(self, subject: str, kind: ArrayType, value: Any) -> BaseArray:
         if value is None:
-            return array(None, kind.dtype, (0,) * kind.ndim, ptr=0, device=self.device)
+            return BaseArray(None, kind.dtype, (0,) * kind.ndim, ptr=0, device=self.device)
         try:
-            found = value if isinstance(value, array) else as_array(value, kind.dtype)
+            found = value if isinstance(value, BaseArray) else as_array(BaseArray, value, kind.dtype)
         except (TypeError, ValueError) as error:
             raise TypeError(f"{self.kernel.key}: {subject} must be {kind}: {error}") from None
         if found.type != kind:
@@ -228,7 +228,7 @@ def _argument_type(kernel: Kernel, name: str, value: Any) -> Any:
     if isinstance(value, Element) or is_scalar(value):
         return type_of(value)
     try:
-        return (value if isinstance(value, array) else as_array(value)).type
+        return (value if isinstance(value, BaseArray) else as_array(BaseArray, value)).type
     except TypeError:
         raise TypeError(
             f"{kernel.key}: argument `{name}` must be {type_name(declared)}, not {describe(value)}"

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from tilec.build.exports import Exportable
 from tilec.diagnostics import UnsupportedError
 from tilec.warp import config
 from tilec.warp.host.devices import get_device
 
-if TYPE_CHECKING:
-    from tilec.warp.host.kernels import Kernel
-
 DEFAULT_BLOCK_DIM = 256
+
+
+class Member(Exportable, Protocol):
+    """What a module knows of a kernel."""
+
+    def option(self, name: str) -> Any: ...
+
+    def instances(self) -> Sequence[Member]: ...
+
+    def declared_bytes(self, block_dim: int) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class KernelHooks:
 class LoadedModule:
     block_dim: int
 
-    def get_kernel_hooks(self, kernel: Kernel) -> KernelHooks:
+    def get_kernel_hooks(self, kernel: Member) -> KernelHooks:
         forward = kernel.declared_bytes(self.block_dim)
         return KernelHooks(forward, 2 * forward if kernel.option("enable_backward") else 0)
 
@@ -38,7 +47,7 @@ class LoadedModule:
 class Module:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.kernels: dict[str, Kernel] = {}
+        self.kernels: dict[str, Member] = {}
         self.options: dict[str, Any] = {
             "enable_backward": config.enable_backward,
             "max_unroll": config.max_unroll,

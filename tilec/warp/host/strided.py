@@ -1,26 +1,19 @@
-"""Where an array's elements lie, and how kernels and other libraries are told of that."""
+"""Where an array's elements lie, which is all that a launch or a tape needs to know of it."""
 
 from __future__ import annotations
 
 import functools
 import math
-import weakref
-from typing import Any, TypeVar
 
 import numpy as np
 
 from tilec import runtime
 from tilec.runtime.arrays.views import dense_strides
 from tilec.warp.host.devices import Device
-from tilec.warp.host.tape import writes
 from tilec.warp.host.tape.regions import Backing, Region
 from tilec.warp.host.tape.spans import Span
 from tilec.warp.language.values.annotations import ArrayType
 from tilec.warp.language.values.elements import ElementType
-from tilec.warp.language.values.structs import Struct
-
-T = TypeVar("T")
-addressed: weakref.WeakSet[Any] = weakref.WeakSet()  # the arrays that a kernel may reach through a stored address
 
 
 class Strided:
@@ -30,14 +23,12 @@ class Strided:
     strides: tuple[int, ...]  # in bytes
     address: int
     backing: Backing
+    retain_grad: bool
     owner: object  # keeps the memory alive
 
     @property
-    def ptr(self) -> int:
-        """The address, for code that may then write there unseen."""
-        writes.share(self)
-        addressed.add(self)
-        return self.address
+    def grad(self) -> Strided | None:
+        return None
 
     @property
     def ndim(self) -> int:
@@ -89,31 +80,3 @@ class Strided:
             raise ValueError(f"the byte strides {self.strides} are not multiples of the size of {dtype}")
         strides = (*(stride // size for stride in self.strides), *dense_strides(inner))
         return runtime.Array(self.device.native, self.address + offset, dtype, self.shape + inner, strides, self.owner)
-
-    @property
-    def _whole(self) -> runtime.Array:
-        if issubclass(self.dtype, Struct):
-            raise AttributeError("an array of structs cannot be shared with another library")
-        return self.parts[0]
-
-    def _shared(self, description: T) -> T:
-        writes.share(self)
-        return description
-
-    def __tilec_view__(self) -> runtime.View:
-        return self._shared(self._whole.__tilec_view__())
-
-    @property
-    def __array_interface__(self) -> dict[str, Any]:
-        return self._shared(self._whole.__array_interface__)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        return self._shared(self._whole.__cuda_array_interface__)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._whole.__dlpack_device__()
-
-    def __dlpack__(self, **options: Any) -> Any:
-        writes.share(self)
-        return self._whole.__dlpack__(**options)

@@ -7,7 +7,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from tilec import ir
 from tilec.autodiff.replay import overwritten_error
@@ -16,17 +16,15 @@ from tilec.autodiff.tape.overwrites import Sharing, differentiate_for_tape
 from tilec.build.jit import JitKernel
 from tilec.diagnostics import TilecError
 from tilec.runtime import Borrowed
-from tilec.warp.host.arrays import array
+from tilec.warp.host.base_arrays import addressed
 from tilec.warp.host.devices import Device
-from tilec.warp.host.strided import addressed
+from tilec.warp.host.kernels import Compiled, Kernel
+from tilec.warp.host.strided import Strided
 from tilec.warp.host.tape import seeds, writes
 from tilec.warp.host.tape.regions import Region
-from tilec.warp.host.tape.steps import Needs, Step, Use, uses_of
+from tilec.warp.host.tape.steps import Step
 from tilec.warp.host.tape.sums import Sums
-
-if TYPE_CHECKING:
-    from tilec.warp.host.kernels import Compiled, Kernel
-
+from tilec.warp.host.tape.uses import Needs, Use, uses_of
 
 MOST_REMEMBERED = 4096  # footprints, for each program
 LARGEST_LOG = 2**30  # elements; a loop that the launch does not bound would need more
@@ -97,23 +95,22 @@ class LaunchStep(Step):
         self.kernel, self.compiled, self.dim, self.device, self.stream = kernel, compiled, dim, device, stream
         self.passes_gradients = is_recorded and kernel.option("enable_backward")
         self.analysis = analysis = _analysis_of(compiled)
-        self.scalars = {name: value for name, value in values.items() if not isinstance(value, array)}
+        self.scalars = {name: value for name, value in values.items() if not isinstance(value, Strided)}
         self.parts = {
             name + part.path: (value, index)
             for name, value in values.items()
-            if isinstance(value, array)
+            if isinstance(value, Strided)
             for index, part in enumerate(value.dtype._parts_)
         }
         self._logs: dict[str, Region] = {}
         self._logged: tuple[_Backward, Sharing] | None = None
-        self.arrays = [value for value in values.values() if isinstance(value, array)]
+        self.arrays = [value for value in values.values() if isinstance(value, Strided)]
         self.written = list(dict.fromkeys(self.parts[name][0] for name in analysis.footprints.written))
 
     def run(self, natives: list[Any]) -> None:
         runner = self._logged[0].logging_runner if self._logged else self.compiled.forward
-        runner.launch(
-            [*natives, *(log.native for log in self._logs.values())], self.dim, self.stream, self.device.native
-        )
+        logs = [log.native for log in self._logs.values()]
+        runner.launch([*natives, *logs], self.dim, self.stream, self.device.native)
 
     # What it reaches.
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,19 +16,13 @@ from tilec.runtime import pytorch
 from tilec.runtime.arrays.views import dense_strides
 from tilec.runtime.dtypes import ITEMSIZES
 from tilec.warp.host.devices import Device
-from tilec.warp.host.tape.spans import Span, SpanMap
-
-if TYPE_CHECKING:
-    from tilec.warp.host.tape.history import History
-    from tilec.warp.host.tape.seeds import Leftover
+from tilec.warp.host.tape.spans import Span
 
 
 class Backing:
     """What an array and all its views have in common: who else knows of their memory."""
 
-    is_observed = False  # a write must be reported to one of the following
-    histories: weakref.WeakSet[History] | None = None  # of the tapes that have used it
-    leftovers: SpanMap[Leftover] | None = None  # if it is a gradient, what backward passes have left in it
+    is_observed = False  # a write must be reported: to a tape, to the marks of a backward pass, or to torch
     tensors: tuple[Callable[[], Any], ...] = ()  # weak references to those that `to_torch` made of it
 
     def __init__(self, is_foreign: bool = False) -> None:
@@ -42,12 +35,6 @@ class Backing:
         """Make torch's autograd refuse what it has saved of this memory."""
         if tensors := [tensor for reference in self.tensors if (tensor := reference()) is not None]:
             pytorch.version_bumper()(tensors)
-
-    def review(self) -> bool:
-        """Whether a tape must still hear of writes. Once the tapes are gone, launches take the short way again."""
-        has_tapes = bool(self.histories or self.leftovers)
-        self.is_observed = has_tapes or bool(self.tensors)
-        return has_tapes
 
     def forget_alias(self) -> None:
         self.aliases -= 1
@@ -75,9 +62,8 @@ class Region:
     def native(self) -> runtime.Array:
         """The owner is only kept alive, and is not told of writes."""
         address, size, shape, strides = self.span
-        return runtime.Array(
-            self.device.native, address, self.dtype, shape, [s // size for s in strides], (self.owner,)
-        )
+        steps = [stride // size for stride in strides]
+        return runtime.Array(self.device.native, address, self.dtype, shape, steps, (self.owner,))
 
     @property
     def capture(self) -> runtime.Graph | None:
@@ -133,9 +119,8 @@ class Region:
     @property
     def _is_dense(self) -> bool:
         _, size, shape, strides = self.span
-        return all(
-            n == 1 or own == size * dense for n, own, dense in zip(shape, strides, dense_strides(shape), strict=True)
-        )
+        axes = zip(shape, strides, dense_strides(shape), strict=True)
+        return all(extent == 1 or own == size * dense for extent, own, dense in axes)
 
 
 def _stream(device: Device, stream: int | None) -> int | None:
@@ -176,9 +161,8 @@ def _elementwise(
     regions, device = _with_fewest_axes(regions), regions[0].device
     if result is not None:
         rank = len(regions[0].span.shape)
-        regions.insert(
-            0, replace(result, span=result.span._replace(shape=(1,) * rank, strides=result.span.strides * rank))
-        )
+        span = result.span._replace(shape=(1,) * rank, strides=result.span.strides * rank)
+        regions.insert(0, replace(result, span=span))
     kernel = _kernel(act, tuple(region.dtype for region in regions), len(regions[0].span.shape))
     kernel.launch([region.native for region in regions], None, _stream(device, stream), device.native)
 

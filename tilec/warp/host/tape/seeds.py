@@ -12,9 +12,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from weakref import WeakKeyDictionary
 
 from tilec.diagnostics import TilecError
-from tilec.warp.host.tape.regions import Region
+from tilec.warp.host.tape.regions import Backing, Region
 from tilec.warp.host.tape.spans import SpanMap
 
 
@@ -47,15 +48,16 @@ class Output:
     replaced: float = math.inf  # when the host overwrote it, after the tape
 
 
+MARKS: WeakKeyDictionary[Backing, SpanMap[Leftover]] = WeakKeyDictionary()  # of each gradient
+
+
 def _marks(gradient: Region) -> SpanMap[Leftover]:
     """Nothing runs during a capture, so a graph keeps its own account."""
     if gradient.capture:
         marks: SpanMap[Leftover] = vars(gradient.capture).setdefault("leftovers", SpanMap())
         return marks
-    if (backing := gradient.backing).leftovers is None:
-        backing.leftovers = SpanMap()
-    backing.is_observed = True
-    return backing.leftovers
+    gradient.backing.is_observed = True
+    return MARKS.get(gradient.backing) or MARKS.setdefault(gradient.backing, SpanMap())
 
 
 def mark(outputs: Iterable[Output], tape: int) -> None:
@@ -66,7 +68,7 @@ def mark(outputs: Iterable[Output], tape: int) -> None:
 
 
 def note_write(gradient: Region, clears: bool) -> None:
-    if gradient.backing.leftovers or gradient.capture:
+    if MARKS.get(gradient.backing) or gradient.capture:
         marks = _marks(gradient)
         for span, leftover in marks.items_overlapping(gradient.span):
             if clears:
@@ -76,7 +78,7 @@ def note_write(gradient: Region, clears: bool) -> None:
 
 
 def note_alias(whole: Region) -> None:
-    if (marks := whole.backing.leftovers) is not None and not whole.capture:
+    if (marks := MARKS.get(whole.backing)) is not None and not whole.capture:
         for span, leftover in marks.items_overlapping(whole.span):
             if not leftover.is_zero and leftover.copy is None:
                 leftover.copy = Region(span, leftover.dtype, whole.device, whole.backing, whole.owner).cloned()

@@ -3,69 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
 from tilec import ir
+from tilec.warp.host.strided import Strided
 from tilec.warp.host.tape.regions import Region
-
-if TYPE_CHECKING:
-    from tilec.warp.host.arrays import array
-    from tilec.warp.host.tape.sums import Sums
-
-
-@dataclass(frozen=True, eq=False)
-class Use:
-    """What a step does to one part of an array's elements, within a box of indices or everywhere."""
-
-    value: array
-    part: int
-    mode: ir.Mode  # ATOMIC alone stands for an addition
-    box: Sequence[range] | None = None
-
-    @functools.cached_property
-    def region(self) -> Region:
-        return self.value.regions[self.part].within(self.box)
-
-    @property
-    def gradient(self) -> Region | None:
-        """The same elements of whatever is the array's gradient now."""
-        if self.value.grad is None or not self.value.dtype._parts_[self.part].dtype.is_float:
-            return None
-        return self.value.grad.regions[self.part].within(self.box)
-
-    @property
-    def whole(self) -> Use:
-        """The same use, of the whole array."""
-        return Use(self.value, self.part, self.mode)
-
-    @property
-    def writes(self) -> bool:
-        return self.mode is not ir.Mode.READ
-
-    @property
-    def reads(self) -> bool:
-        return ir.Mode.READ in self.mode
-
-    @property
-    def overwrites(self) -> bool:
-        return ir.Mode.WRITE in self.mode
-
-
-def uses_of(value: array, mode: ir.Mode) -> list[Use]:
-    return [Use(value, part, mode) for part in range(len(value.regions))] if value.size else []
-
-
-def gradients_of(uses: Iterable[Use]) -> Iterator[Region]:
-    return (gradient for use in uses if (gradient := use.gradient) is not None)
-
-
-class Needs(NamedTuple):
-    """The values that a step's backward pass reads."""
-
-    initial: Sequence[Use] = ()  # as they were before the step
-    final: Sequence[Use] = ()  # as it left them
+from tilec.warp.host.tape.sums import Sums
+from tilec.warp.host.tape.uses import Needs, Use, gradients_of, uses_of
 
 
 class Step:
@@ -74,9 +18,9 @@ class Step:
     stream: int | None = None
     is_launch = passes_gradients = clears = False
 
-    def __init__(self, target: array, stream: int | None = None, *, clears: bool = False) -> None:
-        self.arrays: list[array] = [target]
-        self.written: list[array] = [target]
+    def __init__(self, target: Strided, stream: int | None = None, *, clears: bool = False) -> None:
+        self.arrays: list[Strided] = [target]
+        self.written: list[Strided] = [target]
         self.stream, self.clears = stream, clears
 
     @functools.cached_property
@@ -102,7 +46,7 @@ class Transfer(Step):
 
     passes_gradients = True
 
-    def __init__(self, target: array, source: array, stream: int | None) -> None:
+    def __init__(self, target: Strided, source: Strided, stream: int | None) -> None:
         super().__init__(target, stream)
         self.arrays.append(source)
 
@@ -131,7 +75,7 @@ class Callback(Step):
 
     passes_gradients = True
 
-    def __init__(self, function: Callable[[], None], arrays: Sequence[array]) -> None:
+    def __init__(self, function: Callable[[], None], arrays: Sequence[Strided]) -> None:
         self.function, self.arrays, self.written = function, list(arrays), []
 
     @functools.cached_property

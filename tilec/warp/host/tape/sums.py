@@ -6,17 +6,17 @@ from collections.abc import Iterable
 
 from tilec.warp.host.tape.regions import Region
 from tilec.warp.host.tape.spans import SpanMap
-from tilec.warp.host.tape.steps import Step, Use, gradients_of
+from tilec.warp.host.tape.uses import Use, gradients_of
 
 
 class Sums:
     """A gradient is what its array holds, plus the sums of all the views that reach it."""
 
-    def __init__(self, steps: Iterable[Step]) -> None:
+    def __init__(self, steps: Iterable[Iterable[Use]]) -> None:
         self._sums: SpanMap[tuple[Region, Region]] = SpanMap()
         self._readers: SpanMap[int] = SpanMap()  # how many steps add to each 16-bit gradient
-        for step in steps:
-            read = gradients_of(use.whole for use in step.uses if use.reads)
+        for uses in steps:
+            read = gradients_of(use.whole for use in uses if use.reads)
             for span in {gradient.span for gradient in read if gradient.span.itemsize < 4}:
                 self._readers[span] = (self._readers.get(span) or 0) + 1
 

@@ -1,11 +1,5 @@
 """`wp.Tape` records launches, and runs their backward passes last first.
 
-    steps.py, launch_steps.py   what each write reaches, and its backward pass
-    writes.py                   tells the tapes of every write
-    history.py                  saves what a backward pass needs, just before it is overwritten
-    seeds.py                    keeps one pass from propagating what another left
-    sums.py                     float32 for the gradients of 16-bit arrays
-
 A store consumes the gradient of what it overwrites, which is what makes a buffer that is written twice come out right.
 Afterwards the tape puts back the gradients of the arrays that no launch reads, so that seeds can be read or reused.
 """
@@ -13,7 +7,6 @@ Afterwards the tape puts back the gradients of the arrays that no launch reads, 
 from __future__ import annotations
 
 import contextlib
-import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -21,50 +14,53 @@ from tilec import ir
 from tilec.diagnostics import TilecError
 from tilec.warp.host.arrays import array
 from tilec.warp.host.creation import clone
+from tilec.warp.host.strided import Strided
 from tilec.warp.host.tape import seeds, writes
-from tilec.warp.host.tape.history import Changed, Done, History, Rewinding, saved_in
 from tilec.warp.host.tape.launch_steps import LaunchStep
+from tilec.warp.host.tape.recorder import Changed, Done, Recorder, Rewinding, saved_in
 from tilec.warp.host.tape.regions import Region
 from tilec.warp.host.tape.seeds import Origin
 from tilec.warp.host.tape.spans import Span, SpanMap
-from tilec.warp.host.tape.steps import Callback, Needs, Step, Use, gradients_of
+from tilec.warp.host.tape.steps import Callback, Step
 from tilec.warp.host.tape.sums import Sums
+from tilec.warp.host.tape.uses import Needs, Use, gradients_of
 
 
 class Tape:
     """Records the launches made inside `with tape:`."""
 
     def __init__(self) -> None:
-        self._history = History()
+        self._recorder = Recorder()
 
     def __enter__(self) -> Tape:
         if writes.recording is not None:
             raise RuntimeError("another tape is recording; tapes cannot be nested")
-        writes.recording = self._history
-        self._history.start()
+        writes.recording = self._recorder
+        self._recorder.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         writes.recording = None
-        self._history.stop()
+        self._recorder.stop()
 
     @property
     def launches(self) -> list[Step]:
-        return [done.step for done in self._history.steps() if done.is_recorded]
+        return [done.step for done in self._recorder.steps() if done.is_recorded]
 
     def record_func(self, backward: Callable[[], None], arrays: Sequence[array]) -> None:
         """Have a Python function called at this point of the backward pass. It finds `arrays` as they are now."""
-        is_open = self._history.is_recording
+        is_open = self._recorder.is_recording
         with contextlib.ExitStack() as stack:
             if not is_open:
-                self._history.start()
-                stack.callback(self._history.stop)
-            stack.enter_context(self._history.around(Callback(backward, arrays), is_recorded=True))
+                self._recorder.start()
+                stack.callback(self._recorder.stop)
+            stack.enter_context(self._recorder.around(Callback(backward, arrays), is_recorded=True))
 
     @property
     def gradients(self) -> dict[array, array]:
         """The gradient of each recorded array that has one."""
-        return {value: value.grad for step in self.launches for value in step.arrays if value.grad is not None}
+        arrays = (value for step in self.launches for value in step.arrays if isinstance(value, array))
+        return {value: value.grad for value in arrays if value.grad is not None}
 
     def backward(self, loss: array | None = None, grads: Mapping[array, array] | None = None) -> None:
         """Add to the gradients of the inputs. The seeds are 1 for `loss`, `grads`, and what was put in any `.grad`."""
@@ -74,7 +70,7 @@ class Tape:
                 warnings.warn(message, stacklevel=2)
         recording, writes.recording = writes.recording, None
         try:
-            _Pass(self._history, _checked_seeds(loss, grads or {})).run()
+            _Pass(self._recorder, _checked_seeds(loss, grads or {})).run()
         finally:
             writes.recording = recording
 
@@ -90,10 +86,10 @@ class Tape:
     def reset(self) -> None:
         """Clear the gradients, and forget the launches."""
         self.zero()
-        old, self._history = self._history, History()
+        old, self._recorder = self._recorder, Recorder()
         if writes.recording is old:
-            writes.recording = self._history
-            self._history.start()
+            writes.recording = self._recorder
+            self._recorder.start()
 
 
 def _checked_seeds(loss: array | None, grads: Mapping[array, array]) -> list[tuple[array, array | None]]:
@@ -109,7 +105,7 @@ def _checked_seeds(loss: array | None, grads: Mapping[array, array]) -> list[tup
         if seed.shape != value.shape:
             raise ValueError(f"a seed of shape {seed.shape} does not fit an array of shape {value.shape}")
         may_change = isinstance(seed, array) and (
-            seed.backing.leftovers or seed.backing.aliases or seed.backing is value.grad.backing
+            seeds.MARKS.get(seed.backing) or seed.backing.aliases or seed.backing is value.grad.backing
         )
         found.append((value.grad, clone(seed, requires_grad=False) if may_change else seed))
     return found
@@ -118,11 +114,11 @@ def _checked_seeds(loss: array | None, grads: Mapping[array, array]) -> list[tup
 class _Pass:
     """One call of `backward`."""
 
-    def __init__(self, history: History, given: list[tuple[array, array | None]]) -> None:
-        self.history, self.tape, self.given = history, history.began, given
-        self.steps = history.steps()
+    def __init__(self, recorder: Recorder, given: list[tuple[array, array | None]]) -> None:
+        self.recorder, self.tape, self.given = recorder, recorder.began, given
+        self.steps = recorder.steps()
         idle = _left_to_callbacks(self.steps) | {done for done in self.steps if done.is_setup}
-        self.needs = {done: history.checked_needs(done) for done in self.steps if done not in idle}
+        self.needs = {done: recorder.checked_needs(done) for done in self.steps if done not in idle}
         self.uses = [use for done in self.steps for use in done.step.uses]
         self.gradients = _distinct(gradients_of(self.uses))
         self.capture = next((gradient.capture for gradient in self.gradients if gradient.capture), None)
@@ -133,7 +129,7 @@ class _Pass:
         self.outputs = list({output.gradient.span: output for output in self._outputs()}.values())
 
     def _outputs(self) -> Iterator[seeds.Output]:
-        for entry in self.history.entries[: self.history.length]:
+        for entry in self.recorder.entries[: self.recorder.length]:
             if isinstance(entry, Changed) and (gradient := entry.use.gradient):
                 yield seeds.Output(gradient, self._is_final(entry.use), Origin.READ)
         for done in reversed(self.steps):  # the first step to write somewhere says what is left there
@@ -141,7 +137,7 @@ class _Pass:
                 if (use.writes or isinstance(done.step, Callback)) and (gradient := use.gradient):
                     is_final = self._is_final(use)
                     origin = self._origin(done, use, gradient, is_final)
-                    yield seeds.Output(gradient, is_final, origin, self.history.replaced(use.region))
+                    yield seeds.Output(gradient, is_final, origin, self.recorder.replaced(use.region))
 
     def _origin(self, done: Done, use: Use, gradient: Region, is_final: bool) -> Origin:
         if use.overwrites and (is_final or use.value.retain_grad or (done.is_setup and done.step.clears)):
@@ -150,18 +146,15 @@ class _Pass:
             return Origin.GIVEN
         if use.mode is ir.Mode.ATOMIC:
             return Origin.ADDED
-        return (
-            Origin.READ
-            if min(self.first_read.overlapping(gradient.span), default=math.inf) <= done.time
-            else Origin.STORED
-        )
+        was_read = any(time <= done.time for time in self.first_read.overlapping(gradient.span))
+        return Origin.READ if was_read else Origin.STORED
 
     def _is_final(self, use: Use) -> bool:
         whole = use.whole.gradient
         return whole is not None and not self.first_read.get(whole.span) and not self.first_read.overlapping(whole.span)
 
     def run(self) -> None:
-        self.history.require_sound(self.gradients)
+        self.recorder.require_sound(self.gradients)
         with self._in_stream_order():
             for gradient, _ in self.given:
                 gradient.zero_()
@@ -173,7 +166,7 @@ class _Pass:
             self._propagate()
             for region, before in aside:
                 region.add(before)
-        self.history.has_run = True
+        self.recorder.has_run = True
         self._mark()
         if self.capture:
             writes.effects_of(self.capture).passes.append(self._replayed)
@@ -186,7 +179,7 @@ class _Pass:
     def _propagate(self) -> None:
         finals = _distinct(gradients_of(use for use in self.uses if use.overwrites and self._is_final(use)))
         shown = {gradient.span: (gradient, gradient.cloned()) for gradient in finals}
-        sums, entries, length = Sums(done.step for done in self.steps), self.history.entries, self.history.length
+        sums, entries, length = Sums(done.step.uses for done in self.steps), self.recorder.entries, self.recorder.length
         with Rewinding() as rewinding:
             # A graph is launched later, and what has been overwritten since the tape is put back then.
             rewinding.restore(saved for saved in saved_in(entries[length:]) if not (self.capture and saved.is_late))
@@ -219,7 +212,7 @@ class _Pass:
     @contextlib.contextmanager
     def _replayed(self, effects: writes.Effects) -> Iterator[None]:
         """Around each launch of the graph that captured this pass."""
-        late = [] if self.history in effects.histories else self.history.late()
+        late = [] if self.recorder in effects.recorders else self.recorder.late()
         if late and any(effects.writes.overlapping(saved.region.span) for saved in late):
             message = "this graph overwrites values that its backward pass needs, and the tape has not been run again"
             raise TilecError(message, hint="capture the tape's launches in the same graph")
@@ -238,7 +231,7 @@ def _left_to_callbacks(steps: list[Done]) -> set[Done]:
     """The unrecorded writes to a callback's arrays, just before or after it, are the work whose gradient it gives."""
     claimed = set()
     for order in (steps, steps[::-1]):
-        owned: set[array] = set()
+        owned: set[Strided] = set()
         for done in order:
             if done.step.passes_gradients:
                 owned = set(done.step.arrays) if isinstance(done.step, Callback) else set()

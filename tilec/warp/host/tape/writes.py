@@ -6,20 +6,17 @@ import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilec import runtime
+from tilec.warp.host.strided import Strided
 from tilec.warp.host.tape import seeds
-from tilec.warp.host.tape.history import History
-from tilec.warp.host.tape.regions import Region
+from tilec.warp.host.tape.recorder import WATCHERS, Recorder
+from tilec.warp.host.tape.regions import Backing, Region
 from tilec.warp.host.tape.spans import SpanMap
 from tilec.warp.host.tape.steps import Step
 
-if TYPE_CHECKING:
-    from tilec.warp.host.arrays import array
-    from tilec.warp.host.strided import Strided
-
-recording: History | None = None  # of the tape whose `with` is open
+recording: Recorder | None = None  # of the tape whose `with` is open
 
 
 @dataclass
@@ -27,14 +24,14 @@ class Effects:
     """What a graph does each time it is launched, and did not do when it was captured."""
 
     writes: SpanMap[tuple[Region, bool]] = field(default_factory=SpanMap)  # and whether it was last cleared
-    histories: weakref.WeakSet[History] = field(default_factory=weakref.WeakSet)  # that have steps in it
+    recorders: weakref.WeakSet[Recorder] = field(default_factory=weakref.WeakSet)  # that have steps in it
     passes: list[Callable[[Effects], contextlib.AbstractContextManager[None]]] = field(default_factory=list)
     has_gradients: bool = False  # it writes to an array that has one
 
     def include(self, inner: Effects) -> None:
         for region, clears in inner.writes:
             self.writes[region.span] = region, clears
-        self.histories |= inner.histories
+        self.recorders |= inner.recorders
         self.passes += inner.passes
         self.has_gradients |= inner.has_gradients
 
@@ -47,44 +44,47 @@ def effects_of(graph: runtime.Graph) -> Effects:
 @contextlib.contextmanager
 def performing(step: Step, is_recorded: bool = False) -> Iterator[None]:
     """The step runs inside. With `is_recorded` it is one of the recording tape's."""
-    histories = {history for value in step.written for history in value.backing.histories or ()}
+    recorders = {recorder for value in step.written for recorder in WATCHERS.get(value.backing, ())}
     with contextlib.ExitStack() as stack:
-        for history in histories | {recording} if recording else histories:
-            stack.enter_context(history.around(step, is_recorded and history is recording))
+        for recorder in recorders | {recording} if recording else recorders:
+            stack.enter_context(recorder.around(step, is_recorded and recorder is recording))
         yield
     for value in () if recording else step.written:
-        value.backing.review()
+        review(value.backing)
     for value in step.written:
         if capture := value.device.capture:
             effects = effects_of(capture)
             for region in value.regions:
                 effects.writes[region.span] = region, step.clears
-            effects.has_gradients |= value.requires_grad
-            effects.histories |= {recording} if recording else set()
+            effects.has_gradients |= value.grad is not None
+            effects.recorders |= {recording} if recording else set()
         value.backing.bump_versions()
-        for use in step.uses if value.backing.leftovers or capture else ():
+        for use in step.uses if seeds.MARKS.get(value.backing) or capture else ():
             if use.writes and use.value is value:
                 seeds.note_write(use.region, step.clears)
 
 
 def from_host(
-    target: array, stream: int | None = None, clears: bool = False
+    target: Strided, stream: int | None = None, clears: bool = False
 ) -> contextlib.AbstractContextManager[None]:
     """A fill or a copy runs inside."""
     runtime.note_write(target.owner)
-    return performing(Step(target, stream, clears=clears)) if is_watched(target) else contextlib.nullcontext()
+    is_watched = target.backing.is_observed or recording is not None or target.device.capture is not None
+    return performing(Step(target, stream, clears=clears)) if is_watched else contextlib.nullcontext()
 
 
-def is_watched(value: Strided) -> bool:
-    """If not, a write to it need not be reported."""
-    return value.backing.is_observed or recording is not None or value.device.capture is not None
+def review(backing: Backing) -> bool:
+    """Whether a tape must still hear of writes. Once the tapes are gone, launches take the short way again."""
+    has_tapes = bool(WATCHERS.get(backing) or seeds.MARKS.get(backing))
+    backing.is_observed = has_tapes or bool(backing.tensors)
+    return has_tapes
 
 
-def announce(regions: Iterable[Region], but: Iterable[History] = ()) -> None:
+def announce(regions: Iterable[Region], but: Iterable[Recorder] = ()) -> None:
     """Report writes that are no step of any tape."""
     for region in regions:
-        for history in set(region.backing.histories or ()).difference(but):
-            history.entries += history.keep(region, None)
+        for recorder in set(WATCHERS.get(region.backing, ())).difference(but):
+            recorder.entries += recorder.keep(region, None)
         region.backing.bump_versions()
         runtime.note_write(region.owner)
 
@@ -95,8 +95,8 @@ def share(value: Strided, alias: Any = None) -> None:
     backing.aliases += 1
     if backing.is_observed:
         for region in value.regions:
-            for history in list(backing.histories or ()):
-                history.expose(region)
+            for recorder in list(WATCHERS.get(backing, ())):
+                recorder.expose(region)
             seeds.note_alias(region)
     if alias is not None:
         weakref.finalize(alias, backing.forget_alias).atexit = False
@@ -121,9 +121,9 @@ def replaying(graph: runtime.Graph, capture: runtime.Graph | None) -> Iterator[N
             for region, clears in effects.writes
             if region.backing.is_observed or region.backing.aliases
         ]
-        announce((region for region, _ in observed), but=effects.histories)
+        announce((region for region, _ in observed), but=effects.recorders)
         for region, clears in observed:
             seeds.note_write(region, clears)
         yield
-    for history in effects.histories:
-        history.renew()
+    for recorder in effects.recorders:
+        recorder.renew()

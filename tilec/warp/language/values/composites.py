@@ -134,9 +134,7 @@ class Composite(Element):
     @classmethod
     def piece_type(cls, shape: tuple[int, ...]) -> ElementType:
         """The type of a component, a row or a slice."""
-        return (
-            composite_type((Vector, Matrix)[len(shape) - 1], shape, cls._dtype_) if shape else SCALAR_TYPES[cls._dtype_]
-        )
+        return shaped_type(shape, cls._dtype_)
 
     def _flat_indices(self, key: Any) -> tuple[ElementType, list[ir.Expr]]:
         shape, locate = indexing.select(self._shape_, key)
@@ -243,6 +241,11 @@ def composite_type(family: Any, shape: tuple[int, ...], dtype: ir.DType) -> type
         **{"_parts_": (Part("", dtype, shape, 0),), "_layout_": np.dtype((dtype.numpy, shape))},
     }
     return type(f"{family._prefix_}{extents}{SUFFIXES.get(dtype, f'_{dtype.name}')}", (family,), members)
+
+
+def shaped_type(shape: tuple[int, ...], dtype: ir.DType) -> ElementType:
+    """The scalar, vector or matrix of this shape."""
+    return composite_type((Vector, Matrix)[len(shape) - 1], shape, dtype) if shape else SCALAR_TYPES[dtype]
 
 
 def vector_type(length: Any, dtype: Any) -> type[Composite]:

@@ -12,7 +12,7 @@ from tilec import ir
 from tilec.warp.language.builtins.registry import BUILTINS, DIFFERENTIABLE, require_block, tile_builtin
 from tilec.warp.language.values import indexing
 from tilec.warp.language.values.annotations import TileType, open_element_type
-from tilec.warp.language.values.composites import Composite, Matrix, Vector, composite_type
+from tilec.warp.language.values.composites import Composite, Matrix, Vector, shaped_type
 from tilec.warp.language.values.elements import ElementType
 from tilec.warp.language.values.gaps import Gaps
 from tilec.warp.language.values.places import Place, scalars_of
@@ -183,7 +183,7 @@ def untile(a: Any) -> Any:
     element: ElementType = a.dtype
     views = a.views
     if leading:
-        element = composite_type((Vector, Matrix)[len(leading) - 1], tuple(leading), a.scalars("untile").dtype)
+        element = shaped_type(tuple(leading), a.scalars("untile").dtype)
         views = (_last_axis_first(views[0]),)
     own = Place.local("", element)
     with _each_thread() as (thread,):

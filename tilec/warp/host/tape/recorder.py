@@ -24,10 +24,12 @@ from tilec import runtime
 from tilec.diagnostics import TilecError
 from tilec.warp.host.tape.regions import Backing, Region
 from tilec.warp.host.tape.spans import Span, SpanMap
-from tilec.warp.host.tape.steps import Needs, Step, Use
+from tilec.warp.host.tape.steps import Step
+from tilec.warp.host.tape.uses import Needs, Use
 
 ENTERED_AGAIN = "this tape was entered again after its arrays had been reused", "call tape.reset() first"
 MOST_PENDING = 256  # writes after `with tape:` that are kept in case it is entered again
+WATCHERS: weakref.WeakKeyDictionary[Backing, weakref.WeakSet[Recorder]] = weakref.WeakKeyDictionary()
 _clock = itertools.count(1)  # orders the tapes, and the host's writes between them
 
 
@@ -79,7 +81,7 @@ class _Mirror:
     copy: Region
 
 
-class History:
+class Recorder:
     def __init__(self) -> None:
         self.entries: list[Done | Saved | Changed] = []
         self.end = 0  # the entries after this many came after `with tape:`
@@ -125,7 +127,7 @@ class History:
             self._look_at(mirror, step.stream)
         saved = self._need(done.needs.initial, step.stream) if done else []
         for use in step.uses:
-            if use.writes and self in (use.region.backing.histories or ()):
+            if use.writes and self in WATCHERS.get(use.region.backing, ()):
                 saved += self.keep(use.region, step.stream)
                 if not (self.is_recording or step.is_launch or self._replaced.get(use.region.span)):
                     self._replaced[use.region.span] = next(_clock)
@@ -149,7 +151,7 @@ class History:
         if not (is_recorded and step.passes_gradients):
             cut = [use.region for use in step.uses if use.overwrites and use.gradient]
             if not any(self._used.overlapping(region.span) for region in cut):
-                is_known = self.is_recording and any(region.backing.histories is not None for region in cut)
+                is_known = self.is_recording and any(region.backing in WATCHERS for region in cut)
                 return Done(step, Needs(), self._time, is_recorded, is_setup=True) if is_known or is_recorded else None
             if not self.is_recording and cut[0].capture:
                 return None
@@ -171,19 +173,18 @@ class History:
                 self._mirror(use, step.stream)
 
     def _watch(self, backing: Backing) -> None:
-        if backing.histories is None:
-            backing.histories = weakref.WeakSet()
-        backing.histories.add(self)
+        (WATCHERS.get(backing) or WATCHERS.setdefault(backing, weakref.WeakSet())).add(self)
         backing.is_observed = True
 
     def _release(self, step: Step) -> None:
         """A finished tape lets go of an array once it has all that it needs of it, so later launches cost no more."""
         for value in step.written if self.has_run and not self.is_recording else ():
             backing, needs = value.backing, reversed(self._needs_in.get(value.backing, {}).values())
-            if backing.histories and not value.device.capture and all(need.is_kept(need.region.span) for need in needs):
-                backing.histories.discard(self)
+            watchers = WATCHERS.get(backing)
+            if watchers and not value.device.capture and all(need.is_kept(need.region.span) for need in needs):
+                watchers.discard(self)
                 self._released.add(backing)
-                if value.requires_grad:
+                if value.grad is not None:
                     self.refuse(*ENTERED_AGAIN)
 
     def _need(self, uses: Iterable[Use], stream: int | None) -> list[Saved]:
@@ -220,9 +221,8 @@ class History:
         return [need.kept[need.region.span] for need in needs]
 
     def _save(self, region: Region, stream: int | None) -> Saved:
-        copy = self._spare.pop(region.span, None) or Region.empty(
-            region.device, region.dtype, region.span.shape, stream
-        )
+        spare = self._spare.pop(region.span, None)
+        copy = spare or Region.empty(region.device, region.dtype, region.span.shape, stream)
         copy.assign(region, stream)
         return Saved(region, copy, is_late=not self.is_recording and not region.capture)
 
@@ -233,10 +233,8 @@ class History:
         self._time += 1
         needs = [need for need in self._needs.overlapping(region.span) if not need.is_kept(need.region.span)]
         if region.capture and any(need.graph is not region.capture for need in needs):
-            self._fault = TilecError(
-                "an array of the tape was shared while a graph was being captured",
-                hint="share it before the capture begins",
-            )
+            hint = "share it before the capture begins"
+            self._fault = TilecError("an array of the tape was shared while a graph was being captured", hint=hint)
             return
         uses = self._used.overlapping(region.span)
         if uses:
@@ -317,7 +315,7 @@ class History:
     def require_sound(self, gradients: Iterable[Region]) -> None:
         if self._fault:
             raise self._fault.with_traceback(None)
-        if any(gradient.backing.histories and self._needs.overlapping(gradient.span) for gradient in gradients):
+        if any(WATCHERS.get(gradient.backing) and self._needs.overlapping(gradient.span) for gradient in gradients):
             message = "a launch on the tape reads one of the gradients that the backward pass writes"
             raise TilecError(message, hint="give the launch a wp.clone of that gradient")
 
