@@ -234,7 +234,7 @@ def test_an_unrolled_counter_still_overflows_after_a_builtin():
     def scramble(y: wp.array2d[int]):
         for k in range(4):
             y[0, k] = wp.max(k, 1) * 1103515245 >> 16
-            y[1, k] = wp.clamp(k, 1, 3) * 1103515245 >> 16
+            y[1, k] = wp.clamp(x=k, low=1, high=3) * 1103515245 >> 16
             y[2, k] = wp.where(k > 0, k, 1) * 1103515245 >> 16
             y[3, k] = int(wp.max(k, 1)) * 1103515245 >> 16
             y[4, k] = wp.pow(wp.max(k, 1) * 1001, 3) >> 16

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import functools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
@@ -15,11 +15,12 @@ from tilec.warp.language.builtins.operators import BETWEEN_TILES, operate, updat
 from tilec.warp.language.syntax import variables
 from tilec.warp.language.syntax.callees import STAND_INS, check_callable_here, is_builtin
 from tilec.warp.language.syntax.states import STATE, as_state, is_draw
-from tilec.warp.language.syntax.static import Computed, Counted, Range, counted, static
+from tilec.warp.language.syntax.static import Range, static
 from tilec.warp.language.syntax.subscripts import Subscripts
 from tilec.warp.language.syntax.variables import ElementVariable, TileVariable, Variable
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.elements import Element
+from tilec.warp.language.values.literals import Integer, counting, is_plain, marked
 from tilec.warp.language.values.scalars import (
     PYTHON_TYPES,
     describe,
@@ -94,10 +95,12 @@ class WarpDialect(Subscripts):
             if any(isinstance(operand, ir.Expr | Tile | Array) for operand in operands):
                 raise TypeError(f"`{name}` cannot be applied to {' and '.join(map(describe, operands))}")
             return super().operate(name, *operands)
-        if name == "pos" or (name == "neg" and type(operands[0]) in (int, Counted)):
-            return type(operands[0])(-operands[0]) if name == "neg" else operands[0]
-        result = counted(functools.partial(operate, PRIMITIVE_OF.get(name, name)), operands, Computed)
-        return Computed(result) if type(result) is int else result
+        if name == "pos":
+            return operands[0]
+        if name == "neg" and is_plain(operands[0]):
+            return counting(operator.neg, *operands)
+        result = counting(operate, PRIMITIVE_OF.get(name, name), *operands)
+        return marked(result, is_computed=True) if type(result) in (int, Integer) else result
 
     def operate_in_place(self, name: str, target: Any, value: Any) -> Any:
         primitive = PRIMITIVE_OF.get(name, name)
@@ -109,7 +112,8 @@ class WarpDialect(Subscripts):
     def call(self, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if callee is static:
             result = static(*args, **kwargs)
-            return int(result) if isinstance(result, Computed) else lifted(result)
+            is_computed = isinstance(result, Integer) and result.is_computed and not result.division
+            return int(result) if is_computed else lifted(result)
         if not is_tracing():
             return callee(*map(static, args), **kwargs)
         if callee is type and len(args) == 1 and is_scalar(args[0]):
@@ -120,8 +124,7 @@ class WarpDialect(Subscripts):
         check_callable_here(callee, [*args, *kwargs.values()])
         if is_draw(callee):
             args, kwargs = list(map(as_state, args)), {name: as_state(value) for name, value in kwargs.items()}
-        function = functools.partial(callee, **kwargs)
-        return counted(function, args, Counted) if is_builtin(callee) else function(*args)
+        return counting(callee, *args, **kwargs) if is_builtin(callee) else callee(*args, **kwargs)
 
     def changed_parameter(self, callee: Any) -> str:
         return STATE if is_draw(callee) and is_tracing() else ""
@@ -170,8 +173,8 @@ class WarpDialect(Subscripts):
 
     def iterate(self, iterable: Any, node: ast.For) -> Loop | Iterable[Any]:
         if isinstance(iterable, Range):
-            passes = iterable.unrolled(node, self.options.max_unroll)
-            return iterable if passes is None else [*map(Counted, passes)]
+            counts = iterable.unrolled(node, self.options.max_unroll)
+            return iterable if counts is None else [marked(count, is_counter=True) for count in counts]
         if isinstance(iterable, Tile | Array) or is_scalar(iterable):
             raise fault(TypeError, f"cannot loop over {describe(iterable)}", hint="loop over a range")
         return iterable  # type: ignore[no-any-return]

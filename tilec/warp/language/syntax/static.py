@@ -16,7 +16,7 @@ from tilec.frontend.names import has_jump, read_in
 from tilec.frontend.scope import Scope
 from tilec.frontend.vocabulary import local_names
 from tilec.warp.language.builtins.registry import builtin
-from tilec.warp.language.values import indexing
+from tilec.warp.language.values import indexing, literals
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.composites import Composite
 from tilec.warp.language.values.scalars import known_integer
@@ -24,32 +24,6 @@ from tilec.warp.language.values.structs import Struct
 from tilec.warp.language.values.trace import trace
 
 T = TypeVar("T")
-
-
-class Computed(int):
-    """An integer that a kernel worked out from constants. It may be a shape, but a loop up to it stays rolled."""
-
-
-class Counted(int):
-    """The counter of an unrolled loop. It serves as a literal, but overflows as it would in a rolled loop."""
-
-    is_int32 = True
-
-
-def counted(function: Callable[..., Any], operands: Sequence[Any], kind: type[int]) -> Any:
-    """Apply a function, so that an integer made from a counter counts as one too. A plain one becomes a `kind`."""
-    result = function(*operands)
-    if not isinstance(result, int) or isinstance(result, bool) or not any(map(_is_counted, operands)):
-        return result
-    if not ir.i32.limits[0] <= result <= ir.i32.limits[1]:
-        return function(*(ir.const(int(side)) if _is_counted(side) else side for side in operands))
-    result = kind(result) if type(result) is int else copy.copy(result)  # it may be one of the other operands
-    vars(result)["is_int32"] = True
-    return result
-
-
-def _is_counted(value: Any) -> bool:
-    return isinstance(value, int) and hasattr(value, "is_int32")
 
 
 @builtin("Compile time", gradient=False)
@@ -113,10 +87,8 @@ class Range(frontend.Range):
     def of(*arguments: Any) -> Range:
         if not 1 <= len(arguments) <= 3:
             raise TypeError(f"range() takes 1 to 3 arguments, but got {len(arguments)}")
-        bounds = [
-            int(bound) if type(bound) in (int, Counted) else indexing.integer(bound, "the bounds of a range")
-            for bound in arguments
-        ]
+        what = "the bounds of a range"
+        bounds = [int(bound) if literals.is_plain(bound) else indexing.integer(bound, what) for bound in arguments]
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         if ir.constant_of(step) == 0:
             raise ValueError("the step of a range cannot be zero")

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, Self
+from typing import Any
 
 import numpy as np
 
@@ -33,22 +33,63 @@ WHOLE: dict[str, Callable[..., Any]] = {
 }
 
 
-class Truncated(int):
-    """What came of an integer `/` that dropped a remainder. It serves as an integer, but never becomes a float."""
+def _unless_truncated(method: Callable[..., Any]) -> Any:
+    def checked(self: Integer, *args: Any) -> Any:
+        refuse_truncated(self)
+        return method(self, *args)
 
-    division: tuple[int, int]
+    return checked
 
-    def __new__(cls, value: int, division: tuple[int, int] = (0, 1)) -> Self:
-        result = super().__new__(cls, value)
-        result.division = division
-        return result
 
-    def refuse(self) -> NoReturn:
-        a, b = self.division
+class Integer(int):
+    """A whole literal that a kernel made, with what must be remembered of how."""
+
+    is_computed = False  # by an operator. It may be a shape, but a loop up to it stays rolled.
+    is_counter = False  # of an unrolled loop, or made from one: it overflows as it would in a rolled loop
+    division: tuple[int, int] | None = None  # the `/` that dropped a remainder, so that it may never become a float
+
+    __float__, __ceil__, __round__ = map(_unless_truncated, (int.__float__, int.__ceil__, int.__round__))
+
+
+def marked(value: int, **marks: Any) -> Integer:
+    """It keeps the marks that it has."""
+    result = Integer(value)
+    vars(result).update(vars(value) if isinstance(value, Integer) else {}, **marks)
+    return result
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is a whole literal that no operator made."""
+    return type(value) is int or (isinstance(value, Integer) and not value.is_computed)
+
+
+def division_of(value: Any) -> tuple[int, int] | None:
+    return value.division if isinstance(value, Integer) else None
+
+
+def refuse_truncated(value: Any) -> None:
+    if division := division_of(value):
+        a, b = division
         message = f"`{a} / {b}` is used as a float: it is {WHOLE['div'](a, b)} in Warp, but {a / b:.4g} in Python"
         raise fault(TypeError, message, hint="for the fraction write `float(a) / b`, and for the whole part `a // b`")
 
-    __float__ = __ceil__ = __round__ = refuse  # type: ignore[assignment]
+
+def counting(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function, so that an integer made from a counter is one too."""
+    result = function(*args, **kwargs)
+    if not isinstance(result, int) or isinstance(result, bool) or not any(map(_is_counter, (*args, *kwargs.values()))):
+        return result
+    if ir.i32.limits[0] <= result <= ir.i32.limits[1]:
+        return marked(result, is_counter=True)
+    return function(*map(_as_rolled, args), **{name: _as_rolled(value) for name, value in kwargs.items()})
+
+
+def _is_counter(value: Any) -> bool:
+    return isinstance(value, Integer) and value.is_counter
+
+
+def _as_rolled(value: Any) -> Any:
+    return ir.const(int(value)) if _is_counter(value) else value
 
 
 def fold(name: str, values: tuple[Any, ...]) -> Any:
@@ -57,7 +98,7 @@ def fold(name: str, values: tuple[Any, ...]) -> Any:
     is_whole = all(isinstance(value, int) for value in values)
     if isinstance(values[0], bool):
         return bool(primitive.reference(*values))
-    is_fractional = name == "pow" and (values[1] < 0 or isinstance(values[1], Truncated))
+    is_fractional = name == "pow" and (values[1] < 0 or division_of(values[1]))
     if is_whole and name in WHOLE and not is_fractional:
         return _fold_integers(name, values)
     with np.errstate(all="ignore"):
@@ -71,9 +112,9 @@ def _fold_integers(name: str, values: tuple[int, ...]) -> Any:
     if last > LONGEST_INTEGER and (name == "shl" or (name == "pow" and abs(first) > 1)):
         raise OverflowError("this constant is too large for any type")
     result = WHOLE[name](*map(int, values))
-    lost = [value.division for value in values if isinstance(value, Truncated) and name in FRACTIONAL]
+    lost = [division for division in map(division_of, values) if division and name in FRACTIONAL]
     lost += [(first, last)] if name == "div" and first % last else []
-    return Truncated(result, lost[0]) if lost and is_tracing() else result
+    return marked(result, is_computed=True, division=lost[0]) if lost and is_tracing() else result
 
 
 def constant(value: Any, dtype: ir.DType) -> ir.Const:

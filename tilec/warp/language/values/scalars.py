@@ -186,8 +186,8 @@ def apply(primitive: str, *operands: Any) -> Any:
 
 def _check_count(primitive: str, dtype: ir.DType, operand: Any, count: int) -> None:
     """Refuse a constant power or shift whose result, as Python has it, this integer type would lose."""
-    if primitive == "pow" and isinstance(operand, literals.Truncated):
-        operand.refuse()
+    if primitive == "pow":
+        literals.refuse_truncated(operand)
     if primitive == "pow" and count < 0:
         hint = f"for the fraction, write `float(x) ** {count}`"
         raise fault(ValueError, f"an integer to the power {count} is not an integer", hint=hint)
