@@ -23,29 +23,19 @@ from tilec.warp.host.promises import with_settings
 from tilec.warp.language.syntax.dialect import Options
 from tilec.warp.language.syntax.static import captured, copy_constant
 from tilec.warp.language.values.annotations import MAX_RANK, ArrayType, TileType, is_open, parameter_type, type_name
-from tilec.warp.lowering.agreement import checks_in
-from tilec.warp.lowering.programs import Form, flat_parameters, trace_kernel
+from tilec.warp.lowering.programs import Form, Traced, flat_parameters, trace_kernel
 
 MAX_TILED_RANK = MAX_RANK - 1
 _code_options = operator.itemgetter(*Options._fields)
 
 
 @dataclass(eq=False)
-class Compiled:
-    """One program of a kernel."""
+class Compiled(Traced):
+    """One program of a kernel, and what runs it."""
 
-    program: ir.Program
-    coordinates_used: int  # of wp.tid()
-    gathers_threads: bool  # it has a wp.tile(x) of more than a constant
-    gradients_taken: tuple[str, ...]  # the arrays whose gradients follow the kernel's own parameters, for wp.grad
     options: Mapping[str, Any]  # of its module
     memo: Memo  # of its kernel; a `@wp.func_grad` is evaluated only when the backward pass is made
     tried: set[tuple[int, ...]] = field(default_factory=set)  # the grids on which its threads have been seen to agree
-
-    @functools.cached_property
-    def checks(self) -> list[ir.Op]:
-        """The traps that stop threads which disagree."""
-        return checks_in(self.program)
 
     @functools.cached_property
     def forward(self) -> JitKernel:
@@ -169,7 +159,7 @@ class Kernel(PicklesByName):
         if (compiled := self._compiled.get(key)) is None:
             with self._memo.active():
                 traced = trace_kernel(self.function, self.key, self.types, form, Options(*key[1]))
-            compiled = self._compiled[key] = Compiled(*traced, self.module.options, self._memo)
+            compiled = self._compiled[key] = Compiled(**vars(traced), options=self.module.options, memo=self._memo)
         return compiled
 
     def declared_bytes(self, block_dim: int) -> int:

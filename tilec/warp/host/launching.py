@@ -55,7 +55,7 @@ class Launch:
 
     def _try(self, compiled: Compiled, dim: tuple[int, ...], stream: Any) -> None:
         """A GPU reports a trap at some later call, and not its cause. So a kernel's very first launch is waited for."""
-        refuse_sure_disagreement(compiled.program, dim)
+        refuse_sure_disagreement(compiled.program, compiled.checks, dim)
         handle = None if (chosen := self._stream(stream)) is None else stream_handle(chosen)
         if waits := not compiled.tried and self.device.can_wait(handle):
             self.device.native.synchronize()  # an earlier kernel's fault is not this one's
@@ -66,7 +66,7 @@ class Launch:
         except CudaError as error:
             if error.status not in TRAPPED:
                 raise
-            raise disagreement(compiled.checks[0]) from error
+            raise disagreement(*next(iter(compiled.checks.items()))) from error
         compiled.tried.add(dim)
 
     def _run(self, compiled: Compiled, dim: tuple[int, ...], stream: Any) -> None:

@@ -20,7 +20,7 @@ from tilec import ir
 from tilec.analysis.ranges import evaluate
 from tilec.warp.lowering.variation import Variation
 
-COMPLAINT = "complaint"  # the annotation of a trap that says what it stands for
+COMPLAINT = "complaint"  # what a trap stands for, until `checks_in` has gathered them
 
 
 class Threads(NamedTuple):
@@ -35,6 +35,7 @@ class Complaint(NamedTuple):
     hint: str
 
 
+Checks = Mapping[ir.Op, Complaint]  # the traps that stop threads which disagree
 OFFSETS_DIFFER = Complaint(
     "the threads of a block give this tile operation different offsets",
     "use wp.launch_tiled to give each block one value of wp.tid(), or divide wp.tid() by block_dim",
@@ -158,16 +159,15 @@ class Agreement:
         return ir.substitute(value, known)
 
 
-def checks_in(program: ir.Program) -> list[ir.Op]:
-    return [op for op in ir.ops_in(program.kernels[0].body) if COMPLAINT in op.annotations]
+def checks_in(body: ir.Block) -> Checks:
+    return {op: op.annotations[COMPLAINT] for op in ir.ops_in(body) if COMPLAINT in op.annotations}
 
 
-def disagreement(check: ir.Op) -> ir.DivergenceError:
-    message, hint = check.annotations[COMPLAINT]
-    return ir.DivergenceError(message, check.location, hint=hint)
+def disagreement(trap: ir.Op, complaint: Complaint) -> ir.DivergenceError:
+    return ir.DivergenceError(complaint.message, trap.location, hint=complaint.hint)
 
 
-def refuse_sure_disagreement(program: ir.Program, dim: tuple[int, ...]) -> None:
+def refuse_sure_disagreement(program: ir.Program, checks: Checks, dim: tuple[int, ...]) -> None:
     """Follow the first block of a launch for as far as the grid's size decides its way."""
     (kernel,) = program.kernels
     known: dict[Any, Any] = {var: np.int32(extent) for var, extent in zip(program.dim or (), dim, strict=True)}
@@ -179,8 +179,8 @@ def refuse_sure_disagreement(program: ir.Program, dim: tuple[int, ...]) -> None:
 
     def follow(block: ir.Block, reached: Any) -> None:
         for op in block if np.any(reached) else ():
-            if COMPLAINT in op.annotations:
-                raise disagreement(op)
+            if op in checks:
+                raise disagreement(op, checks[op])
             if isinstance(op, ir.Let) and (value := value_of(op.value)) is not None:
                 known[op.var] = value
             elif isinstance(op, ir.Barrier) and op.vote is not None and (votes := value_of(op.vote)) is not None:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tilec import ir
@@ -25,6 +26,7 @@ from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.elements import positions
 from tilec.warp.language.values.structs import Struct
 from tilec.warp.language.values.trace import Trace, tracing
+from tilec.warp.lowering.agreement import Checks, checks_in
 from tilec.warp.lowering.block_size import best_block_size
 from tilec.warp.lowering.chosen_views import refuse_stale_reads
 from tilec.warp.lowering.lanes import with_even_loops, with_register_layouts
@@ -42,11 +44,13 @@ class Form(NamedTuple):
     huge: bool = False  # the threads cannot be numbered in 32 bits
 
 
-class Traced(NamedTuple):
+@dataclass(eq=False)
+class Traced:
     program: ir.Program
-    coordinates_used: int
-    gathers_threads: bool
-    gradients_taken: tuple[str, ...]
+    coordinates_used: int  # of wp.tid()
+    gathers_threads: bool  # it has a wp.tile(x) of more than a constant
+    gradients_taken: tuple[str, ...]  # the arrays whose gradients follow the kernel's own parameters, for wp.grad
+    checks: Checks
 
 
 class _Grid(NamedTuple):
@@ -79,7 +83,7 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
     if form.tiled and (fewer := best_block_size(tuple(body), launch)) < form.block_dim:
         traced = trace_kernel(function, name, types, form._replace(block_dim=fewer), options)
         kernels = tuple(kernel.replace(asked_block_dim=form.block_dim) for kernel in traced.program.kernels)
-        return traced._replace(program=traced.program.replace(kernels=kernels))
+        return replace(traced, program=traced.program.replace(kernels=kernels))
     is_dense = {param.buffer: param.dense for param in params if isinstance(param, ir.ArrayParam)}
     params += [ir.ArrayParam(gradient, dense=is_dense[buffer]) for buffer, gradient in launch.array_gradients.items()]
     kernel = ir.Kernel(
@@ -95,7 +99,7 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
     )
     program = ir.Program(name, "warp", tuple(params), (kernel,), dim, doc=function.doc, location=function.location)
     gradients = tuple(buffer.name for buffer in launch.array_gradients)
-    return Traced(program, launch.coordinates_used, launch.gathers_threads, gradients)
+    return Traced(program, launch.coordinates_used, launch.gathers_threads, gradients, checks_in(kernel.body))
 
 
 def _tiled_grid(launch: Trace, dim: tuple[ir.Var, ...], form: Form) -> _Grid:
