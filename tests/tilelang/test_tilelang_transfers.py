@@ -283,3 +283,14 @@ def test_a_slice_of_one_element_takes_one(run):
             T.copy(row, Y[1:2, 0:1])
 
     assert_array_equal(run(main, x := counting(4) + 1), [[0] * 4, [x[0], 0, 0, 0]])
+
+
+def test_an_atomic_pairs_single_elements_as_a_copy_does(run):
+    @T.prim_func
+    def main(X: T.Tensor((1, 4)), Y: T.Tensor((6, 4))):
+        with T.Kernel(3, threads=32) as block:
+            row = T.alloc_shared((1, 4), "float32")
+            T.copy(X, row)
+            T.atomic_add(Y[2 * block : 3 * block, :], row)
+
+    assert_array_equal(run(main, x := counting(1, 4)), 99 + np.outer([0, 0, 1, 0, 1, 0], x))

@@ -27,6 +27,7 @@ class Transfer:
     source: Region
     target: Region
     ends: dict[int, Extent]  # for the long axes along which one of the user's slices may stop sooner
+    has_room: ir.Expr = ir.TRUE  # no slice that takes a single element is empty
 
     def covers(self, position: Indices) -> ir.Expr:
         return ir.all_of(position[axis] < end for axis, end in self.ends.items())
@@ -35,12 +36,16 @@ class Transfer:
     def is_complete(self) -> ir.Expr:
         return ir.all_of(ir.as_expr(end) >= self.source.squeezed[axis] for axis, end in self.ends.items())
 
+    @property
+    def is_viewable(self) -> bool:
+        return self.source.is_viewable and self.target.is_viewable
+
     def clipped(self) -> Transfer:
         """Cut to the ends that are known while compiling."""
         sizes = dict(enumerate(self.source.squeezed))
         known = {axis: end for axis, end in self.ends.items() if isinstance(end, int) and isinstance(sizes[axis], int)}
         shape, rest = list((sizes | known).values()), {a: end for a, end in self.ends.items() if a not in known}
-        return Transfer(self.source.resized(shape), self.target.resized(shape), rest)
+        return Transfer(self.source.resized(shape), self.target.resized(shape), rest, self.has_room)
 
     def each(self, put: Put, private: bool) -> None:
         """Give `put` each element of the source, as it was before any was written."""
@@ -91,9 +96,7 @@ def paired(src: Any, dst: Any) -> Transfer:
         return Transfer(_from_corner(source, target), target, {})
     if isinstance(dst, Element):
         return Transfer(source, _from_corner(target, source), {})
-    if len(target.squeezed) < len(source.squeezed) <= len(target.sliced):  # as in `O[r : r + 1, :]`
-        facing = zip(target.sliced[-len(source.squeezed) :], source.squeezed, strict=True)
-        source = source.resized([1 if target.extents[axis] == 1 else n for axis, n in facing])
+    source, target, has_room = _with_single_elements(source, target, isinstance(src, Tensor))
     shapes = f"{show_shape(source.extents)} of `{source.name}` to {show_shape(target.extents)} of `{target.name}`"
     pairs = list(zip(source.squeezed, target.squeezed, strict=False))
     known = [(a, b) for a, b in pairs if isinstance(a, int) and isinstance(b, int)]
@@ -102,21 +105,32 @@ def paired(src: Any, dst: Any) -> Transfer:
         raise fault(ValueError, f"cannot copy {shapes}", hint="a copy neither broadcasts, reshapes nor transposes")
     if DISTANCE_FROM_REGISTERS[source.scope] <= DISTANCE_FROM_REGISTERS[target.scope]:
         ends = dict(_early_ends(target, source.squeezed)) if isinstance(dst, Region) else {}
-        return Transfer(source, target.resized(source.squeezed), ends)
+        return Transfer(source, target.resized(source.squeezed), ends, has_room)
     if isinstance(dst, Tensor) and any(a > b for a, b in known):
         raise ValueError(f"cannot copy {shapes}: the source is longer")
     ends = dict(_early_ends(source, target.squeezed)) if isinstance(src, Region) else {}
-    return Transfer(source.resized(target.squeezed), target, ends)
+    return Transfer(source.resized(target.squeezed), target, ends, has_room)
 
 
-def narrowed_to_tile(src: Any, dst: Any) -> tuple[Any, ir.Expr]:
-    """A slice of run-time length takes a tile's axis of one element, if it is not empty: `dst`, and that condition."""
-    if not (isinstance(src, Tensor) and isinstance(dst, Region)) or len(dst.squeezed) <= len(src.whole().squeezed):
-        return dst, ir.TRUE
-    pairs = zip(reversed(dst.sliced), reversed(src.extents), strict=False)
-    single = [axis for axis, size in pairs if size == 1 and not isinstance(dst.extents[axis], int)]
-    extents = tuple(1 if axis in single else extent for axis, extent in enumerate(dst.extents))
-    return replace(dst, extents=extents), ir.all_of(ir.as_expr(dst.extents[axis]) > 0 for axis in single)
+def _with_single_elements(source: Region, target: Region, is_whole: bool) -> tuple[Region, Region, ir.Expr]:
+    """If the sides differ in rank, an axis of one element cuts the one that faces it to one too. Also `has_room`.
+
+    T.copy(row, O[r : r + n, :])    a whole tile of one row fills one row, if `n` is not 0
+    T.copy(row, O[r, c : c + 1])    a slice of one element takes the first
+    """
+    room: list[Extent] = []
+    if is_whole and len(target.squeezed) > len(source.squeezed):
+        facing = zip(reversed(target.sliced), reversed(source.extents), strict=False)
+        axes = [axis for axis, size in facing if size == 1 and not isinstance(target.extents[axis], int)]
+        room, target = [target.extents[axis] for axis in axes], _cut_to_one(target, axes)
+    if len(target.squeezed) < len(source.squeezed) <= len(target.sliced):
+        pairs = zip(reversed(source.long_axes), reversed(target.sliced), strict=False)
+        source = _cut_to_one(source, [axis for axis, other in pairs if target.extents[other] == 1])
+    return source, target, ir.all_of(ir.as_expr(extent) > 0 for extent in room)
+
+
+def _cut_to_one(region: Region, axes: list[int]) -> Region:
+    return replace(region, extents=tuple(1 if axis in axes else size for axis, size in enumerate(region.extents)))
 
 
 def _early_ends(region: Region, shape: tuple[Extent, ...]) -> Iterator[tuple[int, Extent]]:

@@ -48,7 +48,8 @@ def _update_tile(kind: str, dst: Any, value: Any) -> None:
     source = region_of(value, "the source") if isinstance(value, Tensor | Region) else None
     if source and source.squeezed:
         transfer = paired(value, dst).clipped()
-        return transfer.each(lambda at, item: _update(kind, Element(target.tensor, at), wrap(item)), in_parallel())
+        with builder().when(transfer.has_room):
+            return transfer.each(lambda at, item: _update(kind, Element(target.tensor, at), wrap(item)), in_parallel())
     if isinstance(value, Element) and _could_hold(value.tensor, target):
         name = value.tensor.name
         hint = f"for a region write a slice of `{name}`; for one value everywhere, bind it first: `value = {name}[...]`"

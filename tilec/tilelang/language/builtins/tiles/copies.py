@@ -11,7 +11,7 @@ from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.values.scalars import as_index, convert, show_shape
 from tilec.tilelang.language.values.tensors import Element, Tensor, each_position, is_private, region_of
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, in_parallel, require_block
-from tilec.tilelang.language.values.transfers import Transfer, narrowed_to_tile, paired
+from tilec.tilelang.language.values.transfers import Transfer, paired
 
 GROUP = "Tile operations"
 OUTSIDE = -1  # an index that reads the padding
@@ -35,9 +35,8 @@ def copy(
     with annotated(annotations):
         if isinstance(src, Element) and isinstance(dst, Element):
             return dst.store(src)
-        dst, has_room = narrowed_to_tile(src, dst)
         transfer = paired(src, dst)
-        with builder().when(has_room):
+        with builder().when(transfer.has_room):
             if not (transfer.ends and _pads_fresh_tile(transfer)):
                 _copy_covered(transfer.clipped())
 
@@ -45,11 +44,7 @@ def copy(
 def _copy_covered(transfer: Transfer) -> None:
     source, target, build = transfer.source, transfer.target, builder()
     private, is_staged_whole = is_private(source, target), source.scope is not ir.Scope.GLOBAL
-    if (
-        private
-        or not (source.is_viewable and target.is_viewable)
-        or (source.may_overlap(target) and not is_staged_whole)
-    ):
+    if private or not transfer.is_viewable or (source.may_overlap(target) and not is_staged_whole):
         return transfer.each(target.tensor.store, private)
     shape = _without_ones(source.static_shape())
     if not transfer.ends:
@@ -68,7 +63,7 @@ def _pads_fresh_tile(transfer: Transfer) -> bool:
     """Load a tile that nothing but such loads has written yet in full, as if the tensor ended where its slice does."""
     source, target, build = transfer.source, transfer.target, builder()
     is_load = source.scope is ir.Scope.GLOBAL is not target.scope and not is_private(source, target)
-    if not (is_load and source.is_viewable and target.is_viewable):
+    if not (is_load and transfer.is_viewable):
         return False
     facts, so_far = Facts(), tuple(op for block in build.blocks for op in block)
     facts.learn(so_far)
@@ -87,11 +82,8 @@ def _pads_fresh_tile(transfer: Transfer) -> bool:
 
 
 def _is_padded_load(op: ir.Op) -> bool:
-    indices = op.src.indices if isinstance(op, ir.Copy) else ()
-    return any(
-        isinstance(index, ir.Call) and index.name == "select" and ir.constant_of(index.args[2]) == OUTSIDE
-        for index in indices
-    )
+    calls = [index for index in op.src.indices if isinstance(index, ir.Call)] if isinstance(op, ir.Copy) else []
+    return any(call.name == "select" and ir.constant_of(call.args[2]) == OUTSIDE for call in calls)
 
 
 def _without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
