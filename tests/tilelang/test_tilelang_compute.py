@@ -198,3 +198,17 @@ def test_script_shows_annotations():
         'for _ in T.serial(0, 2, 1, start="x"):',
         'T.cumsum(tile, tile, dim=0, reverse=False, my.key="value")',
     ]
+
+
+def test_annotations_that_spell_the_compilers_own_are_only_shown(run):
+    notes = {"nested_parallel": True, "unroll": "all", "num_stages": "two", "no_gradient": True, "comment": "\n}"}
+
+    @T.prim_func
+    def main(Y: T.Tensor((4, 8), "int32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(4, annotations=notes):
+                for j in T.serial(8, annotations=notes):
+                    Y[i, j] = T.if_then_else(j > 0, Y[i, j - 1], 0) + i
+
+    assert 'unroll="all"' in main.script()
+    assert_array_equal(run(main), np.outer(range(4), range(1, 9)))

@@ -122,13 +122,8 @@ class ReadKeeper(ir.Builder):
 
 def _common_annotations(ops: list[ir.Op], position: int) -> dict[str, Any]:
     """Those of the ops on both sides, so that a binding does not cut a named statement in two."""
-    if not 0 < position < len(ops):
-        return {}
-    return {
-        key: value
-        for key, value in ops[position].annotations.items()
-        if ops[position - 1].annotations.get(key) is value
-    }
+    before, after = (ops[at].annotations if 0 <= at < len(ops) else {} for at in (position - 1, position))
+    return {key: value for key, value in after.items() if before.get(key) is value}
 
 
 def _is_written(loads: Sequence[ir.Load], ops: Iterable[ir.Op]) -> bool:

@@ -22,6 +22,7 @@ from tilec.analysis.thread_groups import ThreadGroup, group_of, is_explicit_sync
 from tilec.analysis.uniformity import Uniformity
 
 WARP = 32
+OWN_GROUP = "team"  # asks that a branch be a role, even with no tile op in it. Recordings' digests hold this spelling.
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,7 @@ def _by_thread(expr: ir.Expr, threads: int) -> NDArray[Any] | None:
 
 
 def _needs_team(op: ir.Op) -> bool:
-    if op.annotations.get("team"):
+    if op.annotations.get(OWN_GROUP):
         return True
     return any(is_explicit_sync(inner) or _is_tile_op(inner) for inner in ir.ops_in((op,)))
 

@@ -13,6 +13,7 @@ from tilec.diagnostics import CompileError
 from tilec.frontend import current
 from tilec.tilelang.language.values.algebra import Algebra
 
+WSID = "tl.ws_op_id"  # names a statement for its kernel's schedule
 Annotations: TypeAlias = Mapping[str, Any] | None  # the user's, on a tile op or a loop
 
 
@@ -104,11 +105,24 @@ def require_block(what: str) -> None:
         raise CompileError(f"{what} is done by the whole block, so it can't stand inside T.Parallel")
 
 
+class _UserKey(str):
+    """The key of an annotation that is only shown. It equals no string, so nothing takes it for one of tilec's own."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+def _key(key: Any, value: Any) -> Any:
+    """Only two of the user's annotations mean anything: a statement's name, and a loop's number of stages."""
+    is_understood = key == WSID or (key == "num_stages" and isinstance(value, int) and value >= 0)
+    return _UserKey(key) if isinstance(key, str) and not is_understood else key
+
+
 @contextmanager
 def annotated(annotations: Annotations) -> Iterator[None]:
-    """Put the user's annotations on each op that one builtin expands into."""
+    """Put the user's annotations on each op that one builtin expands into. The op's own come first."""
     block = builder().blocks[-1]
     first = len(block)
     yield
-    if annotations:
-        block[first:] = [op.replace(annotations={**annotations, **op.annotations}) for op in block[first:]]
+    for position, op in enumerate(block[first:] if annotations else (), first):
+        added = {_key(key, value): value for key, value in dict(annotations or {}).items() if key not in op.annotations}
+        block[position] = op.replace(annotations={**added, **op.annotations})

@@ -14,9 +14,8 @@ from dataclasses import dataclass, field
 
 from tilec import ir
 from tilec.diagnostics import Location
+from tilec.tilelang.language.values.trace import WSID
 from tilec.tilelang.lowering.schedules.description import ScheduleError, WSSchedule, WSScope
-
-WSID = "tl.ws_op_id"
 
 
 class GroupName(str):

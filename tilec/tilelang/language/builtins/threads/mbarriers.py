@@ -19,7 +19,7 @@ from tilec.tilelang.language.values.scalars import DataType, as_constant, as_ind
 from tilec.tilelang.language.values.tensors import Element, Indices, Tensor
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, launch, require_block
 from tilec.tilelang.language.values.transfers import paired
-from tilec.tilelang.lowering.roles import WARP, WantRegisters
+from tilec.tilelang.lowering.roles import OWN_GROUP, WARP, WantRegisters
 
 GROUP = "Manual synchronisation"
 MOST_ARRIVALS = 2**20 - 1
@@ -49,7 +49,7 @@ def ws(*warp_group_idx: Any) -> Iterator[None]:
     end_bindings(frame.scope.names, names)
     tests = [ir.call("eq", ir.THREAD // WARP_GROUP, group) for group in groups]
     is_member = reduce(lambda some, other: ir.call("or", some, other), tests)
-    build.emit(ir.If(is_member, tuple(body), location=location, annotations={"team": True}))
+    build.emit(ir.If(is_member, tuple(body), location=location, annotations={OWN_GROUP: True}))
 
 
 class Mbarriers(Tensor):
@@ -143,7 +143,7 @@ def tma_copy(
         raise fault(TypeError, "a store by T.tma_copy takes no barrier", hint="await it with T.tma_store_wait")
     signal, build = _mbarrier(barrier, "T.tma_copy") if is_load else None, builder()
     with build.collect() as ops:
-        by_tma = transfer.is_complete if is_load and source.is_viewable and target.is_viewable else ir.FALSE
+        by_tma = ir.all_of([transfer.has_room, transfer.is_complete]) if is_load and transfer.is_viewable else ir.FALSE
         with build.when(ir.call("not", by_tma)):
             copy(src, dst)
             build.emit(*[ir.Barrier()] * is_load)

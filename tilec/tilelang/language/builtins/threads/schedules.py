@@ -10,7 +10,7 @@ from tilec.tilelang.language.builtins.structure.launches import plan
 from tilec.tilelang.language.registry import LANGUAGE, builtin
 from tilec.tilelang.language.syntax.scoping import Again
 from tilec.tilelang.language.values.scalars import describe
-from tilec.tilelang.language.values.trace import builder, launch, require_block, trace
+from tilec.tilelang.language.values.trace import WSID, builder, launch, require_block, trace
 from tilec.tilelang.lowering.roles import WARP
 from tilec.tilelang.lowering.schedules import Attach
 from tilec.tilelang.lowering.schedules.description import (
@@ -22,7 +22,7 @@ from tilec.tilelang.lowering.schedules.description import (
     WSSync,
     WSSyncKind,
 )
-from tilec.tilelang.lowering.schedules.statements import WSID, GroupName
+from tilec.tilelang.lowering.schedules.statements import GroupName
 
 GROUP = "Warp-specialisation schedules"
 
