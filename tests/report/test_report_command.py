@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tilec.report.occupancy import occupancy
+from tilec.targets.occupancy import occupancy
 
 KERNELS = '''import tilelang.language as T
 print("importing")
@@ -70,7 +70,8 @@ def test_instructions_stages_and_missed_fast_paths(launches):
     fast, slow = launches("-k", "fast", "-k", "slow", "--arch", "sm_90a")
     assert [b["stages"] for b in fast["shared_memory"]["buffers"] if b["name"] in "ab"] == [6, 6]
     assert "29: wgmma m64n64k16 float16" in texts(fast["instructions"])
-    assert "27: TMA loads `A` into a ring of 6" in texts(fast["instructions"])
+    assert "27: TMA loads `A` into 6 stages" in texts(fast["instructions"])
+    assert "a producer warp, 6 stages, persistent" in fast["schedule"]
     assert not fast["remarks"]
     assert "27: `A` is not loaded ahead of the loop, because the copy converts" in texts(slow["remarks"])
     assert "30: `C` is not stored by TMA" in texts(slow["remarks"])
@@ -102,8 +103,7 @@ def test_a_package_reports_as_its_source_does_and_text_stays_text(launches, tile
     ],
 )
 def test_occupancy(launch, blocks, limits):
-    found = occupancy(*launch)
-    assert (found["blocks_per_sm"], found["limited_by"]) == (blocks, limits)
+    assert occupancy(*launch)[:2] == (blocks, limits)
 
 
 def test_doctor_says_how_to_get_what_is_missing(tilec):

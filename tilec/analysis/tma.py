@@ -1,16 +1,15 @@
-"""What TMA, Hopper's copy engine, can move, and in which boxes."""
+"""What TMA, the engine for bulk copies, can move, and in which boxes."""
 
 from __future__ import annotations
 
 from tilec import ir
 from tilec.analysis.boxes import box_of
 from tilec.analysis.ranges import Facts
+from tilec.targets.generations import TMA
 from tilec.targets.target import Target
 
-ALIGNMENT = 16  # of an array's address, its strides, and a box's corner and rows
+ALIGNMENT = TMA.alignment  # of an array's address, its strides, and a box's corner and rows
 SHARED_ALIGNMENT = 128
-LONGEST_BOX = 256
-HIGHEST_RANK = 5
 SWIZZLED_ROWS = 8  # after which a swizzle repeats
 
 
@@ -24,8 +23,10 @@ def obstacle(view: ir.View, facts: Facts) -> str | None:
     array, box = view.buffer, box_of(view, facts)
     axes = [axis for axis in box.axes if axis is not None] if box else []
     rank, unit = len(array.shape), ALIGNMENT // array.dtype.size
-    if box is None or not 1 <= len(axes) <= 2 or axes != sorted(axes) or axes[-1] != rank - 1 or rank > HIGHEST_RANK:
+    if box is None or not 1 <= len(axes) <= 2 or axes != sorted(axes) or axes[-1] != rank - 1:
         return "it is not a matrix whose rows are contiguous"
+    if rank > TMA.highest_rank:
+        return f"the array has more than {TMA.highest_rank} axes"
     if any(ir.as_expr(size).dtype is not ir.i32 for size in (*box.origin, *array.shape)):
         return "its coordinates need 64 bits"
     if any(size is not None and size <= 0 for size in map(ir.constant_of, (*array.shape, *array.strides))):
@@ -82,8 +83,8 @@ def box_for(tile: ir.Buffer, rows: int, columns: int) -> tuple[int, int] | None:
     if tile.swizzle:
         width = tile.swizzle // size
     elif rows == 1:
-        width = max(n for n in range(1, LONGEST_BOX + 1) if columns % n == 0)
+        width = max(n for n in range(1, TMA.longest_box + 1) if columns % n == 0)
     else:
         width = columns
-    height = max(n for n in range(1, LONGEST_BOX + 1) if rows % n == 0)
-    return (height, width) if width <= LONGEST_BOX and height * width * size % SHARED_ALIGNMENT == 0 else None
+    height = max(n for n in range(1, TMA.longest_box + 1) if rows % n == 0)
+    return (height, width) if width <= TMA.longest_box and height * width * size % SHARED_ALIGNMENT == 0 else None

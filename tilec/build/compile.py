@@ -83,7 +83,7 @@ def _plan(
         source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target)
         launch = _launch(kernel, symbol, source.params, symbols)
         _check_parameters(launch, kernel.location or program.location)
-        launches.append(explain(launch, stages, target) if explained else launch)
+        launches.append(explain(launch, stages) if explained else launch)
         sources.append(source.text)
         files |= source.files
     entry = {

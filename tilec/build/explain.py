@@ -9,23 +9,22 @@ from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import Location
-from tilec.passes.missed import missed_fast_paths
 from tilec.passes.sync.allocation import find_lives
 from tilec.pipeline import PASS_NAMES
-from tilec.targets.target import Target
 
 Note = tuple[Location | None, str]
 Stages = Mapping[str, ir.Kernel]  # the kernel after each pass
 LONGEST_QUOTE = 100
 
 
-def explain(launch: dict[str, Any], stages: Stages, target: Target) -> dict[str, Any]:
-    """The launch's entry, with its timeline of shared memory, its instructions and its remarks."""
-    remarks = (*stages[PASS_NAMES[-1]].remarks, *missed_fast_paths(stages, target))
+def explain(launch: dict[str, Any], stages: Stages) -> dict[str, Any]:
+    """The launch's entry, with its schedule, its timeline of shared memory, its instructions and its remarks."""
+    lowered = stages[PASS_NAMES[-1]]
     return launch | {
+        "schedule": str(lowered.schedule),
         "shared_memory": launch["shared_memory"] | _over_time(stages["allocate_shared_memory"]),
-        "instructions": _by_line(_instructions(stages[PASS_NAMES[-2]], stages[PASS_NAMES[-1]])),
-        "remarks": _by_line((remark.location, remark.text.replace("``", "a temporary")) for remark in remarks),
+        "instructions": _by_line(_instructions(stages[PASS_NAMES[-2]], lowered)),
+        "remarks": _by_line((remark.location, remark.text.replace("``", "a temporary")) for remark in lowered.remarks),
     }
 
 
@@ -46,7 +45,7 @@ def _over_time(kernel: ir.Kernel) -> dict[str, Any]:
     lifetimes: dict[ir.Buffer, list[int]] = {}
     previous = None
     for position, location in _moments(body, itertools.count()):
-        live = [life.buffer for life in lives if life.team is None or life.first <= position <= life.last]
+        live = [life.buffer for life in lives if life.group is None or life.first <= position <= life.last]
         step = _entry(location, location.text.strip()[:LONGEST_QUOTE])
         if (step, live) != previous:
             timeline.append(step)
@@ -72,7 +71,7 @@ def _over_time(kernel: ir.Kernel) -> dict[str, Any]:
 
 
 def _moments(block: ir.Block, clock: Iterator[int]) -> Iterator[tuple[int, Location]]:
-    """The ops that touch shared memory, at their positions as the allocator counts them."""
+    """The ops that access shared memory, at their positions as the allocator counts them."""
     for op in block:
         position = next(clock)
         is_shared = any(access.buffer.scope is ir.Scope.SHARED for access in op.own_accesses())
@@ -90,11 +89,11 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
                 registers = f" with {op.registers} registers each" if op.registers else ""
                 yield op.location, f"a {op.name} role of {op.count} threads{registers}"
             case ir.Gemm():
-                yield op.location, _product(op)
+                yield op.location, _gemm(op)
             case ir.Fetch():
-                ring = f" into a ring of {op.pipeline.depth} stages" * (op.pipeline.depth > 1)
-                pair = ", for two blocks at once" * (op.common != ir.FALSE)
-                yield op.location, f"{op.engine} loads `{op.src.buffer.name}`{ring}{pair}"
+                stages = f" into {op.pipeline.depth} stages" * (op.pipeline.depth > 1)
+                multicast = ", for two blocks at once" * (op.common != ir.FALSE)
+                yield op.location, f"{op.engine} loads `{op.src.buffer.name}`{stages}{multicast}"
             case ir.StagedStore():
                 verb = "adds to" if op.adds else "stores"
                 yield op.location, f"TMA {verb} `{op.dst.buffer.name}`, through `{op.staging.name}`"
@@ -102,8 +101,6 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
                 yield op.location, "a barrier"
     if kernel.starts_early:
         yield None, "set-up while the kernel before it finishes, where the launcher allows that"
-    if kernel.schedule.is_persistent:
-        yield None, "persistent blocks, each of which works through many tiles"
     for call in ir.find(lowered.body, ir.Intrinsic):
         for access in call.pointed_at if call.effects.vector else ():
             if access.buffer.scope is ir.Scope.GLOBAL and access.buffer.name:
@@ -114,7 +111,7 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
             yield call.location, "warp shuffles"
 
 
-def _product(gemm: ir.Gemm) -> str:
+def _gemm(gemm: ir.Gemm) -> str:
     plan = gemm.planned
     if plan.instruction.is_scalar:
         return f"fma in {plan.dtype}, on {plan.part[0]}x{plan.part[1]} results in each thread"

@@ -33,6 +33,11 @@ class MmaInstruction:
     def is_scalar(self) -> bool:
         return self.threads == 1
 
+    @property
+    def is_synchronous(self) -> bool:
+        """On tensor cores, but with operands that the threads load into registers."""
+        return not (self.is_scalar or self.is_async)
+
 
 @dataclass(frozen=True, eq=False)
 class CopyEngine:
@@ -40,6 +45,9 @@ class CopyEngine:
 
     name: str
     is_bulk: bool  # one thread starts a whole box, through the async proxy; otherwise each thread copies its vectors
+    alignment: int  # in bytes, of the addresses and the lengths of the rows that it moves
+    longest_box: int = 1  # in elements, along any axis
+    highest_rank: int = 1  # of an array
 
     def __str__(self) -> str:
         return self.name

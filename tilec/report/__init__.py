@@ -1,7 +1,6 @@
 """`tilec report`: what each kernel of a manifest asks of a GPU, for a terminal, a browser or a script.
 
 summary     the figures, as the data that `--json` prints
-occupancy   how many blocks fit on a multiprocessor, and what limits them
 terminal    those as text
 page        those as one HTML file
 """

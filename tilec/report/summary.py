@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tilec.diagnostics import TilecError
-from tilec.report.occupancy import occupancy
 from tilec.runtime.calls.plan import real_bytes
 from tilec.runtime.manifest.expressions import describe
 from tilec.runtime.package import FORMAT as MANIFEST_FORMAT
 from tilec.runtime.package import rank_of
 from tilec.targets.architectures import multiprocessor
+from tilec.targets.occupancy import occupancy
 
 FORMAT = 1
 Entry = dict[str, Any]
@@ -60,8 +60,9 @@ def _launches(kernel: Entry) -> Iterator[Entry]:
                 "variant": seen[form],
                 "requires": [describe(condition) for condition in variant["requires"]],
                 **{key: launch[key] for key in ("symbol", "threads", "registers", "spill_bytes")},
-                **occupancy(variant["arch"], launch["threads"], launch["registers"], memory["real_bytes"]),
+                **occupancy(variant["arch"], launch["threads"], launch["registers"], memory["real_bytes"])._asdict(),
                 "shared_memory": memory,
+                "schedule": launch.get("schedule", ""),
                 "instructions": launch.get("instructions", []),
                 "remarks": launch.get("remarks", []),
             }
@@ -75,7 +76,7 @@ def qualifiers(launch: Entry) -> list[str]:
     """What tells this launch from the kernel's others."""
     words = [launch["arch"], *["backward"] * (launch["direction"] == "backward")]
     words += [f"dim of length {launch['rank']}"] * (launch["rank"] is not None)
-    return words + ["general variant"] * (launch["variant"] > 0)
+    return words + ["fallback variant"] * (launch["variant"] > 0)
 
 
 def place(note: Entry, source: str) -> str:

@@ -51,6 +51,7 @@ def _sections(launch: Entry, source: str) -> Iterator[RenderableType]:
     shared = f"{memory['real_bytes']:,} bytes of {memory['limit_bytes']:,}; {memory['declared_bytes']:,} declared"
     spills = (f"{spilled:,} bytes spilled", "red") if spilled else "no spills"
     figures: list[list[Text | str]] = [
+        *([["schedule", launch["schedule"]]] if launch["schedule"] else []),
         ["shared memory", shared],
         ["registers", Text.assemble(f"{launch['registers']} in each of {launch['threads']} threads; ", spills)],
         ["blocks per SM", f"{launch['blocks_per_sm']}, limited by {' and '.join(launch['limited_by'])}"],

@@ -16,8 +16,8 @@ FMA = ir.MmaInstruction("fma", threads=1, rows=1, widest=1, column_unit=1, step_
 MMA_SYNC = ir.MmaInstruction("mma", 32, 16, 8, 8, 32, _NARROW | dict.fromkeys(_FLOAT8, ir.f16))
 WGMMA = ir.MmaInstruction("wgmma", 128, 64, 256, 16, 32, _NARROW | {dtype: dtype for dtype in _FLOAT8}, is_async=True)
 
-CP_ASYNC = ir.CopyEngine("cp.async", is_bulk=False)
-TMA = ir.CopyEngine("TMA", is_bulk=True)
+CP_ASYNC = ir.CopyEngine("cp.async", is_bulk=False, alignment=4)
+TMA = ir.CopyEngine("TMA", is_bulk=True, alignment=16, longest_box=256, highest_rank=5)
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,17 @@ class Generation:
     dram_latency: float  # seconds, roughly, and not a published figure
     tensor_rate: float  # dense 16-bit operations a second
     fma_rate: float  # float32 operations a second
+
+    @property
+    def bytes_in_flight(self) -> float:
+        """What each multiprocessor must be waiting for, if DRAM is to be kept busy."""
+        return self.dram_rate * self.dram_latency / self.multiprocessors
+
+    def gemm_seconds(self, gemm: ir.Gemm) -> float:
+        """On one multiprocessor, at the peak rate of its planned instruction."""
+        plan = gemm.planned
+        rate = self.fma_rate if plan.instruction.is_scalar else self.tensor_rate * 16 / plan.dtype.bits
+        return 2 * gemm.c.size * gemm.a.shape[1] * self.multiprocessors / rate
 
 
 AMPERE = Generation(

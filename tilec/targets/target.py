@@ -11,6 +11,7 @@ WARP, WARPGROUP, MAX_THREADS = 32, 128, 1024
 REGISTER_FILE, REGISTER_UNIT = 65536, 8
 THREAD_REGISTERS = 255  # the most that one thread can name
 CACHE_LINE = 128  # bytes
+NARROWEST_SWIZZLE, WIDEST_SWIZZLE = 32, 128  # bytes
 USUAL_WAVE = 132  # multiprocessors of a large GPU
 
 

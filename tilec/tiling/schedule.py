@@ -18,10 +18,11 @@ from dataclasses import replace
 from typing import Protocol
 
 from tilec import ir
-from tilec.analysis.resources import consumer_registers, estimate_resources
+from tilec.analysis.loads import plan_loads
+from tilec.analysis.resources import consumer_registers, estimate_resources, least_shared_bytes
 from tilec.passes.mma.async_waits import SHALLOWEST
 from tilec.passes.pipelining.register_reallocation import moves_registers
-from tilec.passes.sync.allocation import SharedMemoryError
+from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes
 from tilec.targets.target import WARP, WARPGROUP, Target, launch_registers
 from tilec.tiling.stages import choose_stages
 from tilec.tiling.threads import choose_threads
@@ -43,7 +44,11 @@ def choose_schedule(program: ir.Program, target: Target, rehearsal: Rehearsal) -
 
 def propose_schedule(kernel: ir.Kernel, target: Target, threads: int = 0, stages: int | None = None) -> ir.Kernel:
     """The kernel with the first group of its schedule's fields. `threads` and `stages` override the usual choices."""
-    return choose_threads(kernel.replace(schedule=ir.Schedule(loop_stages=stages)), target, threads)
+    kernel = choose_threads(kernel.replace(schedule=ir.Schedule(loop_stages=stages)), target, threads)
+    while (loads := plan_loads(kernel, target).loads) and least_shared_bytes(kernel.body, loads) > target.shared_limit:
+        fewer = max(load.stages for load in loads) - 1
+        kernel = _economising(kernel, replace(kernel.schedule, padding=False, most_stages=fewer))
+    return kernel
 
 
 def _completed(kernel: ir.Kernel, target: Target, rehearsal: Rehearsal) -> ir.Kernel:
@@ -88,7 +93,7 @@ def _with_launch(placed: ir.Kernel, target: Target) -> ir.Schedule:
         return replace(schedule, blocks_per_sm=int(moves_registers(placed, target)))
     if threads % WARPGROUP:
         return replace(schedule, producer_threads=WARP)
-    blocks = estimate_resources(placed, target).blocks_per_sm
+    blocks = estimate_resources(placed, target, shared_bytes(placed.body)).blocks_per_sm
     registers = consumer_registers(threads, blocks)
     gains = registers > launch_registers(threads + WARPGROUP, blocks)
     return replace(schedule, producer_threads=WARPGROUP, blocks_per_sm=blocks, registers=registers * gains)

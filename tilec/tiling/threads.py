@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilec import ir
 from tilec.analysis.replication import observes_threads
-from tilec.analysis.resources import BESIDE_ASYNC_MMA, WORKING_REGISTERS, consumer_registers
+from tilec.analysis.resources import LEAST_OVERHEAD, WORKING_REGISTERS, consumer_registers
 from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.passes.mma.instructions import permitted_instructions, tensor_dtype
 from tilec.targets.target import MAX_THREADS, THREAD_REGISTERS, WARP, WARPGROUP, Target, launch_registers
@@ -34,7 +34,7 @@ def _suited_to(gemms: list[ir.Gemm], instruction: ir.MmaInstruction, asked: int)
     else:
         threads = -(-asked // WARP) * WARP
     # More threads bring more room only while each can still have all the registers that it can name.
-    room = THREAD_REGISTERS - WORKING_REGISTERS - BESIDE_ASYNC_MMA
+    room = THREAD_REGISTERS - WORKING_REGISTERS - LEAST_OVERHEAD
     while _accumulated(gemms) > threads * room and launch_registers(2 * threads, 1) >= THREAD_REGISTERS:
         threads *= 2
     return threads
@@ -44,7 +44,7 @@ def _must_spill(gemms: list[ir.Gemm], threads: int) -> bool:
     """ptxas may fail to spill round chained asynchronous GEMMs where threads have under half of the usual registers."""
     registers = consumer_registers(threads)
     is_cramped = len(gemms) > 1 and 2 * registers < THREAD_REGISTERS
-    return is_cramped and _accumulated(gemms) > threads * (registers - BESIDE_ASYNC_MMA)
+    return is_cramped and _accumulated(gemms) > threads * (registers - LEAST_OVERHEAD)
 
 
 def _accumulated(gemms: list[ir.Gemm]) -> int:

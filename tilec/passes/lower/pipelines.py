@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from tilec import ir
 from tilec.analysis import tma
+from tilec.analysis.loads import fetch_width
 from tilec.passes.layout.striping import striped
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.loops import each_vector
 from tilec.passes.lower.vectors import vector_in_bounds
 from tilec.passes.mma.epilogue import warp_width
-from tilec.passes.pipelining.multi_buffering import fetch_width
 from tilec.passes.sync.proxy_fences import threads_read_tma_tiles
 from tilec.targets.target import WARP
 

@@ -1,4 +1,4 @@
-"""Wait for products as late as possible, so that the tensor cores go from one to the next without a gap."""
+"""Wait for GEMMs as late as possible, so that the tensor cores go from one to the next without a gap."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis.ranges import Facts
-from tilec.analysis.resources import BESIDE_ASYNC_MMA, consumer_registers, registers_holding
+from tilec.analysis.resources import LEAST_OVERHEAD, consumer_registers, registers_holding
 from tilec.analysis.thread_groups import has_explicit_schedule, is_explicit_sync
 from tilec.targets.target import Target
 
-SHALLOWEST = 3  # in a loop of products alone, the one in flight holds a stage that a shallower ring can't spare
-MOST_IN_FLIGHT = 200  # registers that running products may hold in each thread
+SHALLOWEST = 3  # in a loop of GEMMs alone, the one in flight holds a stage that a shallower pipeline can't spare
+MOST_IN_FLIGHT = 200  # registers that running GEMMs may hold in each thread
 
 
 def sink_gemm_waits(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    """Neighbouring products are issued as a batch, with one wait. The batch that ends a loop's body is left running
+    """Neighbouring GEMMs are issued as a batch, with one wait. The batch that ends a loop's body is left running
     until the next iteration has issued its first.
 
                                     if n > 0
@@ -30,30 +30,30 @@ def sink_gemm_waits(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
     If other work follows that first batch, it needs the results, and the wait is for everything.
     """
-    facts, registers = Facts(kernel), MOST_IN_FLIGHT
-    if not has_explicit_schedule(kernel.body):
-        registers = min(registers, consumer_registers(kernel.compute_threads) - BESIDE_ASYNC_MMA)
+    facts, remarks = Facts(kernel), []
 
     def sink(loop: Any) -> Any:
         if not isinstance(loop, ir.For) or not any(isinstance(op, ir.Gemm) for op in loop.body):
             return loop
-        parts = _parts(_with_lone_bracket_marked(loop.body))
-        if facts.bounds(loop.step)[0] > 0 and _can_run_on(loop, parts, registers):
-            return _running_on(loop, parts)
+        parts = _parts(loop)
+        if any(part.gemms for part in parts) and ir.find(loop, ir.Wait):
+            if (reason := _obstacle(loop, parts, kernel, facts)) is None:
+                return _running_on(loop, parts)
+            remarks.append(ir.Remark(loop.location, f"each iteration waits for its GEMMs to end, because {reason}"))
         return loop.replace(body=tuple(op for part in parts for op in part.completed()))
 
-    return kernel.with_body(ir.rewrite_ops(kernel.body, sink))
+    return kernel.with_body(ir.rewrite_ops(kernel.body, sink), remarks)
 
 
 @dataclasses.dataclass
 class Part:
-    """Consecutive ops: a batch of products with the signals among them, or else other work."""
+    """Consecutive ops: a batch of GEMMs with the signals among them, or else other work."""
 
     ops: list[ir.Op]
 
     @property
     def gemms(self) -> list[ir.Gemm]:
-        return [op for op in self.ops if isinstance(op, ir.Gemm) and _only_issues(op)]
+        return [op for op in self.ops if isinstance(op, ir.Gemm) and op.planned.instruction.is_async]
 
     @property
     def releases(self) -> list[ir.Op]:
@@ -69,29 +69,24 @@ class Part:
         return [*self.issued(), _await(self.gemms), *self.releases] if self.gemms else self.ops
 
 
-def _only_issues(op: ir.Op) -> bool:
+def _only_issues(op: ir.Op, loop: ir.For) -> bool:
     if isinstance(op, ir.Gemm):
         return bool(op.planned.instruction.is_async)
+    if isinstance(op, ir.Signal) and op.pipeline.is_explicit:
+        # In the user's own schedule a late release could deadlock, unless the loop waits for nothing but that pipeline.
+        return [type(other) for other in ir.ops_in(loop.body) if is_explicit_sync(other)] == [ir.Wait, ir.Release]
     if isinstance(op, ir.Signal):
-        return op.pipeline.has_producer or "lone" in op.annotations
+        return op.pipeline.has_producer
     return isinstance(op, ir.Let) and all(access.buffer.scope is ir.Scope.GLOBAL for access in op.accesses())
 
 
-def _with_lone_bracket_marked(body: ir.Block) -> ir.Block:
-    """In the user's own schedule a late release could deadlock, unless the loop waits for nothing but that pipeline."""
-    signals = [op for op in ir.ops_in(body) if is_explicit_sync(op)]
-    if [type(op) for op in signals] != [ir.Wait, ir.Release]:
-        return body
-    return tuple(op.replace(annotations={"lone": True}) if op in signals else op for op in body)
-
-
-def _parts(body: ir.Block) -> list[Part]:
+def _parts(loop: ir.For) -> list[Part]:
     parts: list[Part] = []
-    for issues, group in itertools.groupby(body, _only_issues):
+    for issues, group in itertools.groupby(loop.body, lambda op: _only_issues(op, loop)):
         parts.append(Part([]))
         for op in group:
-            sums = {gemm.c.buffer for gemm in parts[-1].gemms}
-            if issues and isinstance(op, ir.Gemm) and (not sums or op.a.buffer in sums):
+            accumulators = {gemm.c.buffer for gemm in parts[-1].gemms}
+            if issues and isinstance(op, ir.Gemm) and (not accumulators or op.a.buffer in accumulators):
                 parts.append(Part([]))
             parts[-1].ops.append(op)
     return [part for part in parts if part.ops]
@@ -99,36 +94,42 @@ def _parts(body: ir.Block) -> list[Part]:
 
 def _await(gemms: Sequence[ir.Gemm]) -> ir.AwaitGemms:
     tiles = dict.fromkeys(view.buffer for gemm in gemms for view in (gemm.a, gemm.b))
-    factors = tuple(tile.whole() for tile in tiles if tile.scope is ir.Scope.SHARED)
-    return ir.AwaitGemms(0, tuple(dict.fromkeys(gemm.c for gemm in gemms)), factors, location=gemms[-1].location)
+    operands = tuple(tile.whole() for tile in tiles if tile.scope is ir.Scope.SHARED)
+    return ir.AwaitGemms(0, tuple(dict.fromkeys(gemm.c for gemm in gemms)), operands, location=gemms[-1].location)
 
 
-def _can_run_on(loop: ir.For, parts: list[Part], registers: int) -> bool:
-    """Whether the last batch may still be running while the next iteration does all that precedes its first wait."""
-    last, first = parts[-1], next((at for at, part in enumerate(parts) if part.gemms), 0)
-    waits = [wait for part in parts for wait in ir.find(tuple(part.ops), ir.Wait)]
-    if not last.gemms or not waits or not all(map(_only_issues, waits)):
-        return False
+def _obstacle(loop: ir.For, parts: list[Part], kernel: ir.Kernel, facts: Facts) -> str | None:
+    """Why the last batch can't still be running while the next iteration does all that precedes its first wait."""
+    last, first = parts[-1], next(at for at, part in enumerate(parts) if part.gemms)
+    if not all(_only_issues(wait, loop) for wait in ir.find(loop, ir.Wait)):
+        return "the threads fill its pipeline themselves, or synchronise in other ways too"
+    if not last.gemms:
+        return "other work follows them"
+    if facts.bounds(loop.step)[0] <= 0:
+        return "the loop may count down"
     is_only_batch = parts[first] is last
     meanwhile = tuple(op for part in parts[: first + (not is_only_batch)] for op in part.ops)
 
-    # Its sums must outlive the iteration and be left alone, and nothing but a pipeline may refill what it reads.
-    sums = {gemm.c.buffer for gemm in last.gemms}
+    accumulators = {gemm.c.buffer for gemm in last.gemms}
+    if accumulators & (ir.defined_in(loop.body) | {access.buffer for access in ir.accesses_in(meanwhile)}):
+        return "the next iteration starts by using the accumulator"
     operands = {view.buffer for gemm in last.gemms for view in (gemm.a, gemm.b)}
     in_shared = {buffer for buffer in operands if buffer.scope is ir.Scope.SHARED}
-    touched = {access.buffer for access in ir.accesses_in(meanwhile)}
-    written = {
-        a.buffer for op in ir.ops_in(loop.body) if not isinstance(op, ir.Fetch) for a in op.own_accesses() if a.writes
-    }
-    if sums & (ir.defined_in(loop.body) | touched) or in_shared & written:
-        return False
+    by_threads = [a for op in ir.ops_in(loop.body) if not isinstance(op, ir.Fetch) for a in op.own_accesses()]
+    if any(a.writes and a.buffer in in_shared for a in by_threads) or (is_only_batch and operands != in_shared):
+        return "an operand passes through the threads"
+    if is_only_batch and not all(_only_issues(op, loop) for op in meanwhile):
+        return "other work precedes them"
 
     # It holds its stages for longer, and its registers at the same time as the first batch.
-    depth = min((release.pipeline.depth for release in ir.find(tuple(last.ops), ir.Release)), default=SHALLOWEST)
-    if is_only_batch:
-        return depth >= SHALLOWEST and operands == in_shared and all(map(_only_issues, meanwhile))
+    fewest = SHALLOWEST if is_only_batch else 2
+    if any(release.pipeline.depth < fewest for release in ir.find(tuple(last.ops), ir.Release)):
+        return f"the loop has fewer than {fewest} stages"
     held = {view.buffer for gemm in last.gemms + parts[first].gemms for view in (gemm.a, gemm.c)}
-    return depth > 1 and registers_holding(held) <= registers
+    threads, room = kernel.compute_threads, MOST_IN_FLIGHT
+    if not has_explicit_schedule(kernel.body):
+        room = min(room, consumer_registers(threads) - LEAST_OVERHEAD)
+    return None if is_only_batch or registers_holding(held, threads) <= room else "two batches overflow the registers"
 
 
 def _running_on(loop: ir.For, parts: list[Part]) -> list[ir.Op]:

@@ -1,29 +1,29 @@
-"""Store accumulators by TMA, or add them to an array.
+"""The epilogue: store accumulators by TMA, or add them to an array.
 
 A tensor-core layout leaves each thread with pairs of elements from many rows, which make poor global stores, and the
-block would wait for them. So each warp passes its rows through a strip of shared memory, and TMA writes that out while
-the warp goes on.
+block would wait for them. So each warp passes its rows through a subtile of shared memory, and TMA writes that out
+while the warp goes on.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from typing import Any
 
 from tilec import ir
 from tilec.analysis import tma
+from tilec.analysis.accesses import Pattern, outside
 from tilec.analysis.boxes import VECTOR_BYTES, box_of, is_whole
-from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import users_of
 from tilec.ir.instructions import LANES, PIECE
 from tilec.passes.layout.expand import copy_loop
 from tilec.passes.layout.striping import striped
-from tilec.passes.mma.operands import NARROWEST_SWIZZLE, WIDEST_SWIZZLE
-from tilec.targets.target import WARP, Target
+from tilec.targets.target import NARROWEST_SWIZZLE, WARP, WIDEST_SWIZZLE, Target
 
-STRIP_ROWS = 16
+SUBTILE_ROWS = 16
 
 
 def drop_manual_staging(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -61,20 +61,29 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     counts = Counter(access.buffer.memory for access in ir.accesses_in(kernel.body))
     additions = Counter(op.target.buffer for op in ir.find(kernel.body, ir.Atomic) if _is_float_addition(op))
     staged: list[ir.StagedStore] = []
+    remarks: list[ir.Remark] = []
 
-    def destination(op: ir.Store | ir.Atomic, loop: ir.Parallel, around: list[ir.Op]) -> ir.View | None:
+    def destination(op: ir.Store | ir.Atomic, loop: ir.Parallel, around: list[ir.Op]) -> ir.View | str:
         """Nothing orders what TMA writes, so the array may have just this store, or else only additions."""
         array, dst = op.target.buffer, _destination(op, loop, facts)
+        if isinstance(dst, str):
+            return dst
         if isinstance(op, ir.Atomic):
-            return dst if additions[array] == counts[array.memory] else None
-        return dst if dst is not None and counts[array.memory] == 1 and _never_repeats(dst, around, facts) else None
+            only_added = additions[array] == counts[array.memory]
+            return dst if only_added else "the kernel does more to it than add floats, or another array may overlap it"
+        if counts[array.memory] > 1:
+            return "the kernel accesses it elsewhere too, or another array may overlap it"
+        return dst if _never_repeats(dst, around, facts) else "two iterations may store to the same place"
 
     def stage(loop: ir.Parallel, around: list[ir.Op]) -> list[ir.Op]:
         before: list[ir.Op] = []
         after: list[ir.Op] = []
         body = list(loop.body)
         for position, op in enumerate(loop.body):
-            if not isinstance(op, ir.Store | ir.Atomic) or (dst := destination(op, loop, around)) is None:
+            if not isinstance(op, ir.Store | ir.Atomic) or not _stores_accumulator(op, loop):
+                continue
+            if isinstance(dst := destination(op, loop, around), str):
+                remarks.append(ir.Remark(op.location, f"`{op.target.buffer.name}` is not stored by TMA, because {dst}"))
                 continue
             tile = ir.Buffer(f"{dst.buffer.name}_tile", dst.dtype, loop.shape, ir.Scope.FRAGMENT, layout=loop.layout)
             value, adds = (op.value, False) if isinstance(op, ir.Store) else (op.values[0], True)
@@ -82,53 +91,55 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
             before.append(ir.Alloc(tile, location=loop.location))
             staged.append(ir.StagedStore(tile.whole(), dst, _staging(dst, loop), adds, location=loop.location))
             after.append(staged[-1])
+        for store in (store for op in loop.body for inner in op.blocks for store in ir.find(inner, ir.Store)):
+            if _stores_accumulator(store, loop):
+                text = (
+                    f"`{store.target.buffer.name}` is not stored by TMA, because the store is conditional or repeated"
+                )
+                remarks.append(ir.Remark(store.location, text))
         return [*before, loop.replace(body=tuple(body)), *after]
 
     def visit(block: ir.Block, around: list[ir.Op]) -> list[ir.Op]:
         ops: list[ir.Op] = []
         for op in block:
-            inside = [*around, op] if isinstance(op, ir.For | ir.While) else around
-            ops += (
-                stage(op, around) if isinstance(op, ir.Parallel) else [op.map_blocks(lambda b, i=inside: visit(b, i))]
-            )
+            if isinstance(op, ir.Parallel):
+                ops += stage(op, around)
+            else:
+                inside = [*around, op] if isinstance(op, ir.For | ir.While) else around
+                ops.append(op.map_blocks(functools.partial(visit, around=inside)))
         return ops
 
     body = visit(kernel.body, [])
     needs = [need for op in staged for need in tma.requirements(op.dst.buffer)]
-    strips = [ir.Alloc(op.staging) for op in staged]
-    return kernel.replace(body=(*strips, *body), requires=(*kernel.requires, *needs))
+    subtiles = [ir.Alloc(op.staging) for op in staged]
+    return kernel.replace(requires=(*kernel.requires, *needs)).with_body((*subtiles, *body), remarks)
 
 
 def _through_dead_stages(kernel: ir.Kernel) -> ir.Kernel:
-    """Without TMA, a 16-bit result goes whole into the space that a pipeline has left, and out in 16-byte runs."""
+    """Without TMA, a 16-bit result goes whole into the space that a pipeline has left, and out in 16-byte vectors."""
     facts, room = Facts(kernel), 0
 
     def staged(loop: ir.Parallel, store: ir.Store) -> list[ir.Op]:
-        dst = _destination(store, loop, facts) if store.target.dtype.size == 2 else None
-        if (
-            dst is None
-            or 2 * dst.size >= room
-            or sum(access.buffer.memory == dst.buffer.memory for access in loop.accesses()) > 1
-        ):
+        if not _stores_accumulator(store, loop) or store.target.dtype.size != 2:
+            return [loop]
+        dst = _destination(store, loop, facts)
+        accesses = sum(access.buffer.memory == store.target.buffer.memory for access in loop.accesses())
+        if isinstance(dst, str) or 2 * dst.size >= room or accesses > 1:
             return [loop]
         tile = ir.Buffer(f"{dst.buffer.name}_tile", dst.dtype, loop.shape, ir.Scope.SHARED, loop.location)
         filling = loop.replace(body=(*loop.body[:-1], store.replace(target=tile[loop.axes])))
         layout = striped(loop.shape, kernel.compute_threads, VECTOR_BYTES // 2)
-        return [
-            ir.Alloc(tile),
-            filling,
-            *copy_loop(tile.whole(), dst.replace(padding=store.target.padding), loop, layout),
-        ]
+        emptying = copy_loop(tile.whole(), dst.replace(padding=store.target.padding), loop, layout)
+        return [ir.Alloc(tile), filling, *emptying]
 
     body: list[ir.Op] = []
     for op in kernel.body:
         if isinstance(op, ir.Open) and op.pipeline.is_self_filled:
             room = sum(tiles.buffer.bytes for tiles in op.tiles)
-        body += (
-            staged(op, op.body[-1])
-            if room and isinstance(op, ir.Parallel) and isinstance(op.body[-1], ir.Store)
-            else [op]
-        )
+        if room and isinstance(op, ir.Parallel) and isinstance(op.body[-1], ir.Store):
+            body += staged(op, op.body[-1])
+        else:
+            body.append(op)
     return kernel.with_body(body)
 
 
@@ -149,50 +160,43 @@ def _is_float_addition(op: ir.Atomic) -> bool:
     return op.kind == "add" and op.result is None and op.target.dtype in (ir.f16, ir.bf16, ir.f32)
 
 
-def _strip_width(dst: ir.View, layout: Any) -> int:
+def _subtile_width(dst: ir.View, layout: Any) -> int:
     return math.gcd(warp_width(layout), WIDEST_SWIZZLE // dst.dtype.size)
 
 
-def _destination(store: ir.Store | ir.Atomic, loop: ir.Parallel, facts: Facts) -> ir.View | None:
-    """The tile of global memory that the store covers, if TMA can write it."""
-    array = store.target.buffer
-    if array.scope is not ir.Scope.GLOBAL or loop.layout is None or not warp_width(loop.layout):
-        return None
-    inner = ir.defined_in(loop.body)
+def _stores_accumulator(store: ir.Store | ir.Atomic, loop: ir.Parallel) -> bool:
+    return store.target.buffer.scope is ir.Scope.GLOBAL and loop.layout is not None and warp_width(loop.layout) > 0
+
+
+def _destination(store: ir.Store | ir.Atomic, loop: ir.Parallel, facts: Facts) -> ir.View | str:
+    """The tile of global memory that the store covers, or why TMA can't write it."""
+    array, inner = store.target.buffer, ir.defined_in(loop.body)
     indices = ir.substitute(store.target.indices, {var: value for var, value in facts.values.items() if var in inner})
     if inner.intersection(ir.find(indices, ir.Leaf)) or ir.find(indices, ir.Load):
-        return None
+        return "its indices are read from memory"
     dst = ir.View(array, loop.shape, ir.substitute(indices, dict(zip(loop.axes, ir.AXES, strict=False))))
+    if reason := tma.obstacle(dst, facts):
+        return reason
+    if _subtile_width(dst, loop.layout) * dst.dtype.size < NARROWEST_SWIZZLE:
+        return f"each warp's part can't be cut into rows of {NARROWEST_SWIZZLE} bytes"
+    # TMA clips the end of a row only to 16 bytes, and refuses to store at negative coordinates.
+    if not facts.is_multiple(array.shape[-1], tma.ALIGNMENT // dst.dtype.size):
+        return f"the array's rows may not end on a {tma.ALIGNMENT}-byte boundary"
     box = box_of(dst, facts)
-    if box is None or tma.obstacle(dst, facts) or _strip_width(dst, loop.layout) * dst.dtype.size < NARROWEST_SWIZZLE:
-        return None
-    # TMA refuses to store at negative coordinates, and clips the end of a row only to 16 bytes.
-    clips_exactly = facts.is_multiple(array.shape[-1], tma.ALIGNMENT // dst.dtype.size)
-    return dst if clips_exactly and all(facts.bounds(start)[0] >= 0 for start in box.origin) else None
+    return dst if box and all(facts.bounds(start)[0] >= 0 for start in box.origin) else "its offset may be negative"
 
 
 def _never_repeats(dst: ir.View, loops: list[ir.Op], facts: Facts) -> bool:
-    """TMA stores are not ordered, so each pass of an enclosing loop must write somewhere else."""
-    if not loops:
-        return True
-    box, loop = box_of(dst, facts), loops[0]
-    if len(loops) > 1 or box is None or not isinstance(loop, ir.For):
-        return False
-    inner = ir.defined_in((loop,))
-    extents = dict(zip(box.axes, dst.shape, strict=True))
-    for axis, start in enumerate(box.origin):
-        terms = dict(Linear.of(facts.expand(start)).terms)
-        advance = abs(terms.pop(loop.var, 0)) * facts.divisor(loop.step)
-        if advance >= extents.get(axis, 1) and inner.isdisjoint(ir.find(tuple(terms), ir.Leaf)):
-            return True
-    return False
+    """TMA stores are not ordered, so each iteration of an enclosing loop must write somewhere else."""
+    pattern = Pattern.of(dst, facts)
+    return all(isinstance(loop, ir.For) and not pattern.may_meet(pattern, outside((loop,)), loop) for loop in loops)
 
 
 def _staging(dst: ir.View, loop: ir.Parallel) -> ir.Buffer:
-    """Two strips for each warp, so that it fills one while the other is read; or one, if it would not alternate."""
+    """Two subtiles for each warp, so that it fills one while the other is read; or one, if it would not alternate."""
     assert loop.layout is not None
-    width = _strip_width(dst, loop.layout)
-    strips = loop.layout.register_count // (STRIP_ROWS * width // WARP)
-    shape = (loop.layout.thread_count // WARP, 2 - strips % 2, STRIP_ROWS, width)
-    name = f"{dst.buffer.name}_strips"
+    width = _subtile_width(dst, loop.layout)
+    subtiles = loop.layout.register_count // (SUBTILE_ROWS * width // WARP)
+    shape = (loop.layout.thread_count // WARP, 2 - subtiles % 2, SUBTILE_ROWS, width)
+    name = f"{dst.buffer.name}_subtiles"
     return ir.Buffer(name, dst.dtype, shape, ir.Scope.SHARED, loop.location, swizzle=width * dst.dtype.size)

@@ -1,4 +1,4 @@
-"""Put each product's operands where its instruction needs them."""
+"""Put each GEMM's operands where its instruction needs them."""
 
 from __future__ import annotations
 
@@ -11,13 +11,11 @@ from tilec.analysis.boxes import box_of, is_whole
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.passes.layout.placement import move_to_shared
-from tilec.targets.target import Target
-
-NARROWEST_SWIZZLE, WIDEST_SWIZZLE = 32, 128  # bytes
+from tilec.targets.target import NARROWEST_SWIZZLE, WIDEST_SWIZZLE, Target
 
 
 def place_gemm_operands(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    """Operands go to swizzled shared tiles, and sums to a fragment of the instruction's type, for as long as possible.
+    """Operands go to swizzled shared tiles, and each result to an accumulator in registers for as long as possible.
 
     for k in range(n)                       copy c -> c_sum: fragment float32
       copy x[...] -> a: fragment            for k in range(n)
@@ -43,7 +41,7 @@ def place_gemm_operands(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 @dataclass(frozen=True)
 class Operand:
-    """An operand of a tensor-core product, seen as (rows of A or columns of B) x K."""
+    """An operand of a tensor-core GEMM, seen as (rows of A or columns of B) x K."""
 
     view: ir.View
     plan: ir.GemmPlan
@@ -89,8 +87,8 @@ def _fragments_to_move(body: ir.Block, facts: Facts) -> list[ir.Buffer]:
     loaded = {copy.dst.buffer for copy in ir.find(body, ir.Copy) if copy.src.buffer.scope is ir.Scope.GLOBAL}
     operands = [gemm.b.buffer for gemm in gemms]
     operands += [gemm.a.buffer for gemm in gemms if gemm.a.buffer in loaded or not _suits_registers(gemm, facts)]
-    sums = {gemm.c.buffer for gemm in gemms}
-    return [buffer for buffer in operands if buffer.scope is ir.Scope.FRAGMENT and buffer not in sums]
+    accumulators = {gemm.c.buffer for gemm in gemms}
+    return [buffer for buffer in operands if buffer.scope is ir.Scope.FRAGMENT and buffer not in accumulators]
 
 
 def _with_usable_operands(gemm: ir.Gemm, facts: Facts) -> list[ir.Op]:
@@ -120,12 +118,12 @@ def _is_usable_accumulator(gemm: ir.Gemm, facts: Facts) -> bool:
 
 
 def _with_usable_accumulators(block: ir.Block, facts: Facts) -> ir.Block:
-    """Give a product a stand-in for its result, around the outermost loop in which nothing else touches that."""
+    """Give a GEMM a stand-in for its result, around the outermost loop in which nothing else accesses that."""
     build = ir.Builder()
     for op in block:
         stand_ins: dict[ir.View, ir.View] = {}
         for gemm in ir.find(op, ir.Gemm) if isinstance(op, ir.Gemm | ir.For) else ():
-            if gemm.c not in stand_ins and not _is_usable_accumulator(gemm, facts) and _only_sums(op, gemm.c):
+            if gemm.c not in stand_ins and not _is_usable_accumulator(gemm, facts) and _only_accumulates(op, gemm.c):
                 build.location = gemm.location
                 name, dtype = f"{gemm.c.buffer.name}_sum", gemm.planned.accumulator_dtype
                 stand_ins[gemm.c] = build.alloc(name, dtype, gemm.c.shape, ir.Scope.FRAGMENT).whole()
@@ -142,19 +140,16 @@ def _with_usable_accumulators(block: ir.Block, facts: Facts) -> ir.Block:
     return build.finish()
 
 
-def _only_sums(op: ir.Op, result: ir.View) -> bool:
-    """Whether `op` is a product, or a loop in which only products into this same view touch its buffer."""
+def _only_accumulates(op: ir.Op, result: ir.View) -> bool:
+    """Whether `op` is a GEMM, or a loop in which only GEMMs into this same view access its buffer."""
     if isinstance(op, ir.Gemm):
         return True
     if ir.find(op, ir.Role) or (result.buffer.scope is ir.Scope.SHARED and has_explicit_schedule(op)):
         return False
     inner = ir.defined_in((op,))
-    if (
-        inner.intersection(ir.find(result, ir.Leaf)) - set(ir.AXES)
-        or ir.find(result, ir.Load)
-        or result.buffer.scope is ir.Scope.GLOBAL
-    ):
+    moves = inner.intersection(ir.find(result, ir.Leaf)) - set(ir.AXES) or ir.find(result, ir.Load)
+    if moves or result.buffer.scope is ir.Scope.GLOBAL:
         return False
-    sums = [gemm for gemm in ir.find(op, ir.Gemm) if gemm.c == result]
-    same_type = len({gemm.planned.accumulator_dtype for gemm in sums}) == 1
-    return same_type and sum(access.buffer is result.buffer for access in op.accesses()) == len(sums)
+    gemms = [gemm for gemm in ir.find(op, ir.Gemm) if gemm.c == result]
+    same_type = len({gemm.planned.accumulator_dtype for gemm in gemms}) == 1
+    return same_type and sum(access.buffer is result.buffer for access in op.accesses()) == len(gemms)

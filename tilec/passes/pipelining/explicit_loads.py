@@ -8,11 +8,9 @@ from typing import Any
 from tilec import ir
 from tilec.analysis import tma
 from tilec.analysis.accesses import may_meet
+from tilec.analysis.loads import thread_copy_obstacle
 from tilec.analysis.ranges import Facts
-from tilec.passes.pipelining.multi_buffering import fetch_width
 from tilec.targets.target import Target
-
-NARROWEST_CP_ASYNC = 4  # bytes
 
 
 def choose_explicit_loads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -64,34 +62,26 @@ class _Engines:
             return self.bulk
         if self.bulk:
             self.remarks.append(ir.Remark(load.location, f"TMA does not load this tile, because {obstacle}"))
-        is_plain = (
-            src.dtype is dst.dtype
-            and src.buffer.memory not in self.written
-            and src.padding in (None, ir.const(0, src.dtype))
-        )
-        return (
-            self.by_threads
-            if is_plain and fetch_width(src, dst, self.facts) * src.dtype.size >= NARROWEST_CP_ASYNC
-            else None
-        )
+        is_plain = src.dtype is dst.dtype and src.buffer.memory not in self.written
+        return self.by_threads if is_plain and not thread_copy_obstacle(src, dst, self.by_threads, self.facts) else None
 
 
 def _fetchable(role: ir.Role, engines: _Engines) -> Iterator[tuple[ir.Copy, ir.Pipeline]]:
     """The copies from global memory into a stage, where the role leaves that part alone until it commits."""
     produced = {op.pipeline for op in ir.find(role.body, ir.Acquire)}
     views = [access.view for access in ir.accesses_in(role.body)]
-    for copy, defined_in_pass in _copies(role.body, set()):
+    for copy, new_in_iteration in _copies(role.body, set()):
         pipelines = [op.pipeline for op in engines.openings if copy.dst.buffer in (tile.buffer for tile in op.tiles)]
         if copy.src.buffer.scope is not ir.Scope.GLOBAL or len(pipelines) != 1 or pipelines[0] not in produced:
             continue
         stage = copy.dst.indices[0]
         rivals = [view for view in views if view.buffer is copy.dst.buffer and view.indices[0] == stage]
-        if stage in defined_in_pass and sum(may_meet(copy.dst, view, engines.facts) for view in rivals) == 1:
+        if stage in new_in_iteration and sum(may_meet(copy.dst, view, engines.facts) for view in rivals) == 1:
             yield copy, pipelines[0]
 
 
 def _copies(block: ir.Block, defined: set[ir.Node]) -> Iterator[tuple[ir.Copy, set[ir.Node]]]:
-    """The role's own copies, each with the variables that are new in this pass of its innermost loop."""
+    """The role's own copies, each with the variables that are new in this iteration of its innermost loop."""
     defined = defined | {leaf for op in block if not op.blocks for leaf in op.defined}
     for op in block:
         if isinstance(op, ir.Copy):

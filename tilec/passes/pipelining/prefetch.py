@@ -1,4 +1,4 @@
-"""Make a pipeline overlap within one role, by fetching for later iterations."""
+"""Software pipelining: make a pipeline overlap within one role, by fetching for later iterations."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ def prefetch_loads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """
     facts = Facts(kernel)
 
-    def skew(loop: Any) -> Any:
+    def prefetch(loop: Any) -> Any:
         waits = [op for op in loop.body if isinstance(op, ir.Wait)] if isinstance(loop, ir.For) else []
-        return _skewed(loop, waits[0], facts) if waits and waits[0].pipeline.is_self_filled else loop
+        return _software_pipelined(loop, waits[0], facts) if waits and waits[0].pipeline.is_self_filled else loop
 
-    return kernel.with_body(ir.rewrite_ops(kernel.body, skew))
+    return kernel.with_body(ir.rewrite_ops(kernel.body, prefetch))
 
 
-def _skewed(loop: ir.For, wait: ir.Wait, facts: Facts) -> list[ir.Op]:
+def _software_pipelined(loop: ir.For, wait: ir.Wait, facts: Facts) -> list[ir.Op]:
     pipeline, build = wait.pipeline, ir.Builder(loop.location)
     fetches = tuple(op for op in fetching_half(loop.body, [pipeline]) if not isinstance(op, ir.Commit))
     lead = pipeline.depth - 1
@@ -42,7 +42,7 @@ def _skewed(loop: ir.For, wait: ir.Wait, facts: Facts) -> list[ir.Op]:
         if ir.find(ops, ir.Load):
             with build.when(is_due):
                 build.emit(*ops)
-        else:  # with no branch, ptxas can spread the copies among the products
+        else:  # with no branch, ptxas can spread the copies among the GEMM's instructions
             is_due = build.let(is_due, "more")
             build.emit(*(op.replace(condition=is_due) if isinstance(op, ir.Fetch) else op for op in ops))
         build.emit(ir.Commit(pipeline))
@@ -53,7 +53,7 @@ def _skewed(loop: ir.For, wait: ir.Wait, facts: Facts) -> list[ir.Op]:
     with build.collect() as body:
         rest = using_half(loop.body, [pipeline])
         work = [op for op in rest if not (isinstance(op, ir.Wait | ir.Release) and op.pipeline is pipeline)]
-        early, late = _split_first_product(work) if pipeline.depth > 2 else ([], work)
+        early, late = _split_first_gemm(work) if pipeline.depth > 2 else ([], work)
         build.emit(wait, *early)
         fetch(loop.var + lead * step)
         build.emit(*late)
@@ -61,18 +61,13 @@ def _skewed(loop: ir.For, wait: ir.Wait, facts: Facts) -> list[ir.Op]:
     return list(build.finish())
 
 
-def _split_first_product(work: list[ir.Op]) -> tuple[list[ir.Op], list[ir.Op]]:
-    """Cut a leading mma product in two along K. Between the halves, the fetches hide under the first's work."""
+def _split_first_gemm(work: list[ir.Op]) -> tuple[list[ir.Op], list[ir.Op]]:
+    """Cut a leading synchronous GEMM in two along K. Between the halves, the fetches hide under the first's work."""
     gemm = work[0] if work else None
-    if (
-        not isinstance(gemm, ir.Gemm)
-        or gemm.planned.instruction.is_async
-        or gemm.planned.instruction.is_scalar
-        or gemm.a.buffer.scope is not ir.Scope.SHARED
-    ):
+    if not isinstance(gemm, ir.Gemm) or not gemm.planned.instruction.is_synchronous:
         return [], work
     (rows, depth), columns = gemm.a.shape, gemm.b.shape[1]
-    if depth % (2 * gemm.planned.step):
+    if gemm.a.buffer.scope is not ir.Scope.SHARED or depth % (2 * gemm.planned.step):
         return [], work
     first, second = (
         gemm.replace(a=gemm.a.window((0, k), (rows, depth // 2)), b=gemm.b.window((k, 0), (depth // 2, columns)))

@@ -13,10 +13,10 @@ import itertools
 from typing import Any
 
 from tilec import ir
-from tilec.analysis.resources import WORKING_REGISTERS, registers_holding
+from tilec.analysis.resources import PRODUCER_REGISTERS, WORKING_REGISTERS, registers_holding
 from tilec.targets.target import REGISTER_UNIT, THREAD_REGISTERS, WARPGROUP, Target, launch_registers
 
-FEWEST, MOST = 24, 256  # registers that a thread may ask for
+FEWEST, MOST = PRODUCER_REGISTERS, THREAD_REGISTERS + 1  # registers that a thread may ask for
 
 
 def reallocate_registers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -117,5 +117,5 @@ def _obstacle(kernel: ir.Kernel) -> str | None:
 
 def _needed(role: ir.Role) -> int:
     tiles = {access.buffer for access in ir.accesses_in(role.body)}
-    held = registers_holding(tiles)
+    held = registers_holding(tiles, role.count)
     return held and held + WORKING_REGISTERS

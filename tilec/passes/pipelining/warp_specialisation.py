@@ -1,4 +1,4 @@
-"""Give TMA pipelines a producer of their own, and settle the launch's threads and registers."""
+"""Give TMA pipelines a producer of their own, with the threads and registers that the schedule has for it."""
 
 from __future__ import annotations
 
@@ -11,12 +11,10 @@ from tilec.targets.target import WARP, Target
 def specialise_warps(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """
     open tiles                      open tiles;  barrier
-    for k in range(n)               role consumer: the team
+    for k in range(n)               role consumer: the compute threads
       acquire; fetch; commit  =>      for k in range(n): wait; gemm; release
       wait; gemm; release           role producer: one more thread
                                       for k in range(n): acquire; fetch; commit
-
-    Registers can only move between whole warpgroups, so the producer comes with one that it then strips.
     """
     pipelines = [op.pipeline for op in ir.find(kernel.body, ir.Open) if op.pipeline.has_producer]
     if not pipelines:

@@ -28,12 +28,10 @@ class Life:
     first: int  # positions in the program, both included
     last: int
     offset: int = 0
-    team: ThreadGroup | None = (
-        None  # that alone uses it. Teams run side by side, so positions order only one team's work
-    )
+    group: ThreadGroup | None = None  # that alone uses it. Groups run side by side, so positions order only one's work
 
     def overlaps(self, other: Life) -> bool:
-        is_ordered = self.team is not None and self.team == other.team
+        is_ordered = self.group is not None and self.group == other.group
         return not is_ordered or (self.first <= other.last and other.first <= self.last)
 
 
@@ -65,16 +63,16 @@ def find_lives(kernel: ir.Kernel) -> tuple[ir.Block, list[Life], set[ir.Buffer]]
     fetched = {view.buffer for op in ir.find(kernel.body, ir.Open) for view in op.tiles}
     fetched |= (loaded := {op.dst.buffer for op in ir.find(kernel.body, ir.TmaLoad)})
     users = users_of(kernel)
-    handed = {tile for tile, teams in users.items() if len(teams) > 1}
-    handed |= loaded | {op.barriers.buffer for op in ir.find(kernel.body, ir.InitMbarriers)}
-    body = _sink_allocations(kernel.body, lasting | handed, Facts(kernel))
+    common = {tile for tile, groups in users.items() if len(groups) > 1}
+    common |= loaded | {op.barriers.buffer for op in ir.find(kernel.body, ir.InitMbarriers)}
+    body = _sink_allocations(kernel.body, lasting | common, Facts(kernel))
 
     clock = itertools.count()
     lives = _lives(body, clock)
     end = next(clock)
     for life in lives:
         life.last = end if life.buffer in lasting else life.last
-        life.team = None if life.buffer in handed else next(iter(users[life.buffer]), range(kernel.compute_threads))
+        life.group = None if life.buffer in common else next(iter(users[life.buffer]), range(kernel.compute_threads))
     return body, lives, fetched
 
 
@@ -114,12 +112,8 @@ def _sink_allocations(block: ir.Block, lasting: set[ir.Buffer], facts: Facts) ->
     waiting: dict[int, list[ir.Alloc]] = {}
     result: list[ir.Op] = []
     for position, op in enumerate(block):
-        if (
-            isinstance(op, ir.Alloc)
-            and op.buffer.scope is ir.Scope.SHARED
-            and op.buffer in users
-            and op.buffer not in lasting
-        ):
+        is_shared = isinstance(op, ir.Alloc) and op.buffer.scope is ir.Scope.SHARED
+        if isinstance(op, ir.Alloc) and is_shared and op.buffer in users and op.buffer not in lasting:
             waiting.setdefault(users[op.buffer][0], []).append(op)
             continue
         for alloc in waiting.get(position, ()):
@@ -132,14 +126,11 @@ def _sink_allocations(block: ir.Block, lasting: set[ir.Buffer], facts: Facts) ->
 
 
 def _with_allocation(op: ir.Op, alloc: ir.Alloc, facts: Facts) -> ir.Op | None:
-    """The op with the allocation inside it, if the tile carries nothing in, or from one pass to the next."""
-    if not isinstance(op, ir.For | ir.While | ir.If | ir.Role) or any(
-        access.buffer is alloc.buffer for access in op.own_accesses()
-    ):
+    """The op with the allocation inside it, if the tile carries nothing in, or from one iteration to the next."""
+    tile = alloc.buffer
+    if not isinstance(op, ir.For | ir.While | ir.If | ir.Role) or any(a.buffer is tile for a in op.own_accesses()):
         return None
-    if isinstance(op, ir.For | ir.While) and not _overwrites(
-        op.body[_users(op.body)[alloc.buffer][0]], alloc.buffer, facts
-    ):
+    if isinstance(op, ir.For | ir.While) and not _overwrites(op.body[_users(op.body)[tile][0]], tile, facts):
         return None
     if sum(alloc.buffer in _users(block) for block in op.blocks) > 1:
         return None

@@ -9,16 +9,22 @@ On sm_90, a block of 256 threads with 64 registers each and 40 KiB of shared mem
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 from tilec.targets.architectures import SHARED_RESERVED, multiprocessor
-from tilec.targets.target import REGISTER_FILE, WARP
+from tilec.targets.target import REGISTER_FILE, REGISTER_UNIT, WARP
 
 PARTITIONS = 4  # of the register file; each warp lives in one
-REGISTER_UNIT, SHARED_UNIT = 8, 128  # allocations are rounded up to these
+SHARED_UNIT = 128  # an allocation is rounded up to this
 
 
-def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> dict[str, Any]:
+class Occupancy(NamedTuple):
+    blocks_per_sm: int
+    limited_by: list[str]
+    allowed_by: dict[str, int]  # each resource
+
+
+def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occupancy:
     all_shared, most_threads, most_blocks = multiprocessor(arch)
     warps = _rounded(threads, WARP) // WARP
     warps_in_partition = REGISTER_FILE // PARTITIONS // (WARP * _rounded(max(registers, 1), REGISTER_UNIT))
@@ -30,7 +36,7 @@ def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> dic
     }
     blocks = min(allowed.values())
     limits = [resource for resource, count in allowed.items() if count == blocks]
-    return {"blocks_per_sm": blocks, "limited_by": limits, "allowed_by": allowed}
+    return Occupancy(blocks, limits, allowed)
 
 
 def _rounded(value: int, unit: int) -> int:
