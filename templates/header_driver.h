@@ -36,8 +36,6 @@ CUresult cuMemFreeAsync(CUdeviceptr, CUstream);
 CUresult cuTensorMapEncodeTiled(CUtensorMap*, CUtensorMapDataType, uint32_t, void*, const uint64_t*, const uint64_t*,
                                 const uint32_t*, const uint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
                                 CUtensorMapL2promotion, CUtensorMapFloatOOBfill);
-CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream,
-                        void**, void**);
 #ifdef __cplusplus
 }
 #endif

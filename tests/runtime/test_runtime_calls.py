@@ -244,6 +244,6 @@ def test_a_package_for_a_later_gpu_says_how_to_build_for_this_one(tmp_path, put,
 
 
 def test_a_later_manifest_format_is_refused(tmp_path):
-    (tmp_path / "manifest.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(ImportError, match="format 2"):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(ImportError, match="format 3, and this release reads up to format 2"):
         Package(tmp_path)

@@ -38,9 +38,9 @@ def test_an_expression_means_the_same_whichever_symbols_are_known(expression, py
             assert to_function(folded)([a, b]) == eval(python)
 
 
-def test_disjoint_counts_bytes_at_both_ends():
+def test_apart_counts_bytes_at_both_ends():
     x, y = Placement(1000, Footprint(((3, -4),), 4)), Placement(Slot(0), Footprint(((3, 2),), 2))
     scope = Scope(1, arrays={"x": x, "y": y})
-    is_disjoint = to_function(fold(["disjoint", "x", "y"], scope))
-    assert [address for address in range(900, 1100) if not is_disjoint([address])] == list(range(987, 1004))
+    is_apart = to_function(fold(["apart", [["x"], ["y"]], ["x"]], scope))
+    assert [address for address in range(900, 1100) if not is_apart([address])] == list(range(987, 1004))
     assert fold(["span", "x"], scope) == 3

@@ -53,7 +53,7 @@ class MockDriver:
         self.package, self.version, self.executes, self.has_context = package, version, executes, True
         self.attributes = {75: capability[0], 76: capability[1], 16: 3, 97: shared_bytes}
         self.events, self.kept, self.loaded, self.allowed_bytes = [], [], [], {}
-        self.started_early = []  # the files of the launches that had that attribute
+        self.dependent_launches = []  # the files of the launches that had that attribute
         self.allocations = []  # the memory that the sanitizer lets a kernel touch
         manifest = json.loads((package / "manifest.json").read_text())
         variants = [variant for kernel in manifest["kernels"] for variant in kernel["variants"]]
@@ -170,13 +170,16 @@ class MockDriver:
     def cuLaunchKernelEx(self, config, function, arguments, extra):
         code = self.loaded[function - 1]
         types = [argument["type"] for argument in code["arguments"]]
-        offsets = cubin_offsets(code["content"], code["symbol"]) if code["kind"] == "cubin" else c_offsets(types)
-        buffer = read(c_uint64, extra, 2)[1]
-        values = [ctypes.string_at(buffer + at, argument_size(kind)) for at, kind in zip(offsets, types, strict=True)]
+        if arguments:
+            addresses = read(c_uint64, arguments, len(types))
+        else:
+            offsets = cubin_offsets(code["content"], code["symbol"]) if code["kind"] == "cubin" else c_offsets(types)
+            addresses = [read(c_uint64, extra, 2)[1] + offset for offset in offsets]
+        values = list(map(ctypes.string_at, addresses, map(argument_size, types)))
         attributes, count = read(c_uint64, config, 7)[5:]
         if low(count):
             assert (low(count), *map(low, read(c_uint64, attributes, 2))) == (1, 6, 1)
-            self.started_early.append(code["files"][code["kind"]])
+            self.dependent_launches.append(code["files"][code["kind"]])
         self._launch(function, read(c_uint32, config, 7), read(c_uint64, config, 5)[4], values)
 
     def _launch(self, function, sizes, stream, values):

@@ -67,7 +67,7 @@ def c_value(param, value):
 def library_file(shipped_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("c")
     addresses = {f"address_of_{ascii_name(name)}": f"shipped_cuda_{ascii_name(name)}" for name in FUNCTIONS}
-    addresses |= {"address_of_last_error": "tilec_last_error", "address_of_float_bits": "tc_float_bits"}
+    addresses |= {"address_of_last_error": "tilec_last_error", "address_of_float_bits": "tc2_float_bits"}
     lines = [f"void (*{name})(void) = (void (*)(void)){function};\n" for name, function in addresses.items()]
     (folder / "exports.c").write_text('#include "shipped_cuda.h"\n' + "".join(lines))
     flags = [f"-I{shipped_folder}", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
@@ -164,11 +164,12 @@ def test_c_launches_what_python_does(machine, capability, suffix):
     assert {f"product.{suffix}", f"product.{suffix.replace('.0.', '.1.')}"} <= files
 
 
-def test_the_loader_starts_early_only_the_kernels_that_wait(machine):
+@pytest.mark.parametrize("loader", ["from_python", "from_c"])
+def test_only_kernels_that_wait_get_a_dependent_launch(machine, loader):
     mock = machine()
     for name, arguments, keywords in CALLS:
-        mock.from_python(name, *arguments, **keywords)
-    assert set(mock.driver.started_early) == {"product.sm_90a.0.cubin"}
+        getattr(mock, loader)(name, *arguments, **keywords)
+    assert set(mock.driver.dependent_launches) == {"product.sm_90a.0.cubin"}
 
 
 def test_an_empty_grid_is_skipped(machine):
@@ -192,13 +193,14 @@ REFUSED = [
 ]
 
 
-def test_c_refuses_what_python_does(machine):
+def test_c_refuses_what_python_does_in_the_same_words(machine):
     mock = machine()
     for name, arguments, keywords, reason in REFUSED:
-        with pytest.raises(ValueError, match=reason):
+        with pytest.raises(ValueError, match=reason) as refusal:
             mock.from_python(name, *arguments, **keywords)
         assert mock.from_c(name, *arguments, **keywords) == INVALID_VALUE
         assert reason in mock.last_error() and mock.driver.events == []
+        assert reason == "length" or mock.last_error() == str(refusal.value)
     assert mock.from_c("wave", Fake(0, (3,)), at(1, 3), 1.0, at(2, 3)) == INVALID_VALUE
     mock.driver.has_context = False
     assert mock.from_c("wave", at(0, 3), at(1, 3), 1.0, at(2, 3)) == INVALID_CONTEXT

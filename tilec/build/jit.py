@@ -6,17 +6,19 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tilec.build import recording
 from tilec.build.compile import PlannedVariant, describe_params, plan_variants
+from tilec.build.symbols import Symbols
 from tilec.emulator.function import is_sanitizing
 from tilec.ir import Program
-from tilec.runtime import Device, Kernel, Variant, get_device
+from tilec.runtime import Call, Device, Kernel, Variant, get_device
 from tilec.runtime.calls.plan import describe_code
 from tilec.runtime.cuda import libcuda
 from tilec.runtime.device import binary_kind
-from tilec.runtime.package import check_rank
+from tilec.runtime.manifest.checks import describe_form, with_variant_checks
+from tilec.runtime.manifest.entries import Entry, form_of_rank
 from tilec.runtime.selection import device_for_dialect, setting
 from tilec.targets.architectures import with_all_features
 from tilec.toolchain.nvrtc import compile_cuda
@@ -26,7 +28,7 @@ class JitKernel(Kernel):
     """Call it if the program is a forward one, and call its `backward` otherwise."""
 
     def __init__(self, program: Program) -> None:
-        super().__init__(program.name, describe_params(program), self._runnable, device_for_dialect)
+        super().__init__(program.name, describe_params(program), self._form, self._variants_for, device_for_dialect)
         self.program = program
         self._plannings: dict[tuple[str, int, bool], tuple[list[PlannedVariant], Iterator[PlannedVariant]]] = {}
         self._planning_lock = threading.RLock()
@@ -57,19 +59,31 @@ class JitKernel(Kernel):
         """Compile and load its fastest variant, and launch nothing."""
         device = device or get_device()
         rank = None if self.program.dim is None else len(self.program.dim)
-        for code in next(self._runnable(device, self.program.direction, rank)).codes:
+        for code in next(self._runnable(device, rank)).codes:
             device.load(code)
 
-    def _runnable(self, device: Device, direction: str, rank: int | None) -> Iterator[Variant]:
+    def _form(self, direction: str, rank: int | None) -> Entry:
         if direction != self.program.direction:
             raise TypeError(f"{self.name} is a {self.program.direction} program, and cannot be run {direction}")
+        if os.environ.get(recording.PREBUILT_VARIABLE):
+            return recording.prebuilt_form(self.program, rank)
+        return form_of_rank(self.name, rank, [self._own_form])
+
+    @functools.cached_property
+    def _own_form(self) -> Entry:
+        symbols = Symbols(self.program)
+        return describe_form(self.params, self.program.direction, symbols.dim(), symbols.gradients())
+
+    def _variants_for(self, call: Call) -> Iterator[Variant]:
+        return self._runnable(call.device, call.rank)
+
+    def _runnable(self, device: Device, rank: int | None) -> Iterator[Variant]:
         if os.environ.get(recording.PREBUILT_VARIABLE):
             yield from recording.prebuilt_variants(self.program, device, rank)
             return
         recording.record(self.program)
         for planned in self.planned(device):
-            check_rank(self.name, rank, [planned.entry])
-            yield _variant(planned, device)
+            yield _variant(planned, self.params, device)
 
 
 def _target(device: Device) -> str:
@@ -78,7 +92,7 @@ def _target(device: Device) -> str:
     return wanted if wanted and not device.is_emulator and binary_kind(wanted, device.capability) else device.arch
 
 
-def _variant(planned: PlannedVariant, device: Device) -> Variant:
+def _variant(planned: PlannedVariant, params: Sequence[Entry], device: Device) -> Variant:
     def read(source: str, symbol: str, kind: str) -> bytes:
         if kind == "cu":
             return source.encode()
@@ -90,4 +104,4 @@ def _variant(planned: PlannedVariant, device: Device) -> Variant:
         describe_code(launch, device.arch, functools.partial(read, source, launch["symbol"]), sources=planned.files)
         for launch, source in zip(planned.entry["launches"], planned.sources, strict=True)
     ]
-    return Variant(planned.entry, codes)
+    return Variant(with_variant_checks(planned.entry, params), codes)

@@ -19,7 +19,7 @@ from tilec.build.workers import Progress, attempt_all
 from tilec.build.written_backward import check_written_backward
 from tilec.diagnostics import CompileError, InternalError, Location, TilecError
 from tilec.ir import DivergenceError, Program
-from tilec.runtime.calls.plan import shared_bytes
+from tilec.runtime.manifest.entries import shared_bytes
 from tilec.toolchain.nvrtc import compile_cuda
 
 Result = TypeVar("Result")

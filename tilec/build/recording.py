@@ -20,7 +20,7 @@ from tilec.build.loaders.python import RESERVED_NAMES, identifier
 from tilec.diagnostics import TilecError
 from tilec.ir import Program
 from tilec.runtime import Device, Package, Variant
-from tilec.runtime.calls.binding import Entry
+from tilec.runtime.manifest.entries import Entry
 
 SPOOL_VARIABLE, PREBUILT_VARIABLE = "_TILEC_RECORD", "TILEC_PREBUILT"
 
@@ -63,8 +63,18 @@ def record(program: Program) -> None:
         Spool(Path(folder)).add(program)
 
 
+def prebuilt_form(program: Program, rank: int | None) -> Entry:
+    package, kernel = _prebuilt(program)
+    return package.form(kernel, program.direction, rank)
+
+
 def prebuilt_variants(program: Program, device: Device, rank: int | None) -> list[Variant]:
-    """The program's variants from the package that TILEC_PREBUILT names. Nothing else may be compiled."""
+    package, kernel = _prebuilt(program)
+    return package.variants(kernel, device, program.direction, rank)
+
+
+def _prebuilt(program: Program) -> tuple[Package, Entry]:
+    """The program's kernel in the package that TILEC_PREBUILT names. Nothing else may be compiled."""
     folder = os.environ[PREBUILT_VARIABLE]
     package, kernels = _recorded_package(folder)
     if not (kernel := kernels.get(fingerprint(program))):
@@ -73,7 +83,7 @@ def prebuilt_variants(program: Program, device: Device, rank: int | None) -> lis
             program.location,
             hint=f"record a run that launches it, with this release of tilec, or unset {PREBUILT_VARIABLE}",
         )
-    return package.variants(kernel, device, program.direction, rank)
+    return package, kernel
 
 
 @functools.cache

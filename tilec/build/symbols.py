@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import cached_property
 from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import UnsupportedError
 from tilec.runtime.dtypes import integer_range
+from tilec.runtime.manifest.expressions import pair_apart
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "floormod": "%", "min": "min", "max": "max"}
 OPERATORS |= {"bitand": "&", "bitor": "|", "bitxor": "^", "shl": "<<", "shr": ">>", "select": "if"}
@@ -53,6 +55,10 @@ class Symbols:
         accesses = ir.accesses_in(kernel.body)
         return {access.buffer.name for access in accesses if access.writes and access.buffer.scope is ir.Scope.GLOBAL}
 
+    @cached_property
+    def _all_written(self) -> set[str]:
+        return {name for kernel in self.program.kernels for name in self.written(kernel)}
+
     def describe(self, param: ir.ArrayParam | ir.ScalarParam) -> dict[str, Any]:
         param = ir.substitute(param, self._renamed)
         if isinstance(param, ir.ScalarParam):
@@ -69,12 +75,18 @@ class Symbols:
             "name": param.name,
             "kind": "array",
             "dtype": param.buffer.dtype.name,
-            "written": any(param.name in self.written(kernel) for kernel in self.program.kernels),
+            "written": param.name in self._all_written,
             "output": param.output,
             "shape": [self.expression(extent) for extent in param.buffer.shape],
             "strides": [self.expression(stride) for stride in param.buffer.strides],
             **({"of": param.gradient_of} if param.gradient_of else {}),
         }
+
+    def dim(self) -> list[str] | None:
+        return None if self.program.dim is None else [self.expression(extent) for extent in self.program.dim]
+
+    def gradients(self) -> list[dict[str, Any]]:
+        return [self.describe(param) for param in self.program.params if getattr(param, "gradient_of", None)]
 
     def describe_workspace(self, buffer: ir.Buffer) -> dict[str, Any]:
         return {"name": buffer.name, "dtype": buffer.dtype.name, "shape": [*map(self.expression, buffer.shape)]}
@@ -87,6 +99,8 @@ class Symbols:
                 return value
             case ir.Var(name):
                 return name
+            case ir.Query("disjoint", (first, second)):
+                return pair_apart(first.name, second.name)
             case ir.Query(name, buffers):
                 return [name, *(buffer.name for buffer in buffers)]
             case ir.Call("cast", (value,), dtype) if dtype.is_integer and not value.dtype.is_float:

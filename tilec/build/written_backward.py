@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tilec.diagnostics import CompileError
-from tilec.runtime.calls.binding import Entry
+from tilec.runtime.manifest.entries import Entry
 from tilec.runtime.torch_library.signatures import Signature, gradient_name, is_differentiable
 
 

@@ -140,7 +140,7 @@ def _build_all(
 def _build_file(source: Path, names: Sequence[str], options: ExportOptions, targets: Targets) -> _Built:
     from tilec.build.output.dependencies import Reads
     from tilec.build.output.package import package_files
-    from tilec.runtime.package import directions_of
+    from tilec.runtime.manifest.entries import directions_of
 
     path = source.absolute()
     reads = Reads(roots=[Path.cwd(), path.parent])

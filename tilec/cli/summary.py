@@ -62,7 +62,7 @@ def _table(kernels: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _figures(launch: Mapping[str, Any]) -> tuple[int, ...]:
-    from tilec.runtime.calls.plan import real_bytes
+    from tilec.runtime.manifest.entries import real_bytes
 
     declared = launch["shared_memory"]["declared_bytes"]
     return launch["threads"], launch["registers"], launch["spill_bytes"], real_bytes(launch), declared

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tilec.diagnostics import TilecError
-from tilec.runtime.calls.plan import real_bytes
+from tilec.runtime.manifest.entries import rank_of, real_bytes
 from tilec.runtime.manifest.expressions import describe
-from tilec.runtime.package import FORMAT as MANIFEST_FORMAT
-from tilec.runtime.package import rank_of
+from tilec.runtime.manifest.formats import LaterFormat, read_manifest
 from tilec.targets.architectures import multiprocessor
 from tilec.targets.occupancy import occupancy
 
@@ -33,10 +31,10 @@ def summarise_package(path: Path) -> Entry:
         hint = f"did you mean {inside[0].parent}?" if inside else "name a Python file, or a folder from `tilec build`"
         raise TilecError(f"{path.parent} is not a built package", hint=hint)
     try:
-        manifest = json.loads(path.read_bytes())
-        if manifest["format"] > MANIFEST_FORMAT:
-            raise TilecError(f"{path} is of format {manifest['format']}", hint="read it with a later tilec")
+        manifest = read_manifest(path.read_bytes(), path.parent)
         return summarise(manifest["source"], manifest["kernels"])
+    except LaterFormat as error:
+        raise TilecError(str(error)) from None
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         message = f"{path} is not a manifest that tilec wrote ({type(error).__name__}: {error})"
         raise TilecError(message, hint="build the package again") from None

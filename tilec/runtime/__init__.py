@@ -13,6 +13,7 @@ Each built package carries a copy of this folder, so it imports nothing of tilec
 from .arrays.array import Array, Borrowed, note_write
 from .arrays.loans import Loan
 from .arrays.views import Layout, View, view_of
+from .calls.call import Call
 from .calls.kernel import Kernel
 from .calls.plan import Variant
 from .device import HOST, Code, Device, DeviceError, Function, Graph, Memory, Stream
@@ -26,6 +27,7 @@ __all__ = [
     "ArrayLike",
     "Borrowed",
     "BuiltKernel",
+    "Call",
     "Code",
     "Components",
     "Device",

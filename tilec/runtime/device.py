@@ -1,4 +1,4 @@
-"""What a place to run kernels offers. `gpu.Gpu` and tilec's emulator implement it.
+"""What a place to run kernels offers. `cuda.gpu.Gpu` and tilec's emulator implement it.
 
 Streams are plain handles. Wherever one is optional, `None` means the caller's current stream.
 """
@@ -32,7 +32,7 @@ class Code:
     include: Path | None = None
     sources: Mapping[str, str] | None = None
     cuda: int | None = None  # the major version of the NVRTC that compiled it
-    starts_early: bool = False  # it waits for earlier kernels itself
+    dependent_launch: bool = False  # it waits for earlier kernels itself, so it may start before they end
 
 
 @dataclass(frozen=True)

@@ -3,59 +3,56 @@
 from __future__ import annotations
 
 import functools
-import json
 from pathlib import Path
 from typing import Any
 
-from .calls.binding import Entry
 from .calls.kernel import Kernel
 from .calls.plan import Variant, describe_code
 from .device import Device, DeviceError, best_arch
+from .manifest.entries import Entry, form_of_rank, rank_of
+from .manifest.formats import read_manifest
 from .selection import device_for_package
-
-FORMAT = 1
 
 
 class Package:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).absolute()
         self._manifest_text = (self.folder / "manifest.json").read_bytes()
-        self.manifest = json.loads(self._manifest_text)
-        if self.manifest["format"] > FORMAT:
-            raise ImportError(
-                f"{self.folder} has a manifest of format {self.manifest['format']}, and this runtime reads up to "
-                f"format {FORMAT}; use a later tilec, or build the package again"
-            )
+        self.manifest = read_manifest(self._manifest_text, self.folder)
 
     def kernel(self, name: str) -> Kernel:
         entry = {entry["name"]: entry for entry in self.manifest["kernels"]}[name]
-        variants = functools.cache(functools.partial(self.variants, entry))
-        return Kernel(name, entry["params"], variants, device_for_package)
+        form = functools.partial(self.form, entry)
+        built = functools.cache(functools.partial(self.variants, entry))
+        return Kernel(
+            name, entry["params"], form, lambda call: built(call.device, call.direction, call.rank), device_for_package
+        )
+
+    def form(self, kernel: Entry, direction: str, rank: int | None) -> Entry:
+        name = kernel["name"]
+        if forms := [form for form in kernel["forms"] if form["direction"] == direction]:
+            return form_of_rank(name, rank, forms)
+        if direction == "forward":
+            raise TypeError(f"{name} is a backward pass alone; call its `backward`")
+        if "backward" in kernel:
+            raise TypeError(f"the backward pass of {name} is a kernel of its own; call {kernel['backward']}")
+        raise ValueError(f"{name} was built without gradients\nhint: build it with --backward")
 
     def variants(self, kernel: Entry, device: Device, direction: str, rank: int | None) -> list[Variant]:
-        name = kernel["name"]
-        entries = [entry for entry in kernel["variants"] if entry["direction"] == direction]
-        if not entries and direction == "forward":
-            raise TypeError(f"{name} is a backward pass alone; call its `backward`")
-        if not entries and "backward" in kernel:
-            raise TypeError(f"the backward pass of {name} is a kernel of its own; call {kernel['backward']}")
-        if not entries:
-            raise ValueError(f"{name} was built without gradients\nhint: build it with --backward")
+        entries = [entry for entry in kernel["variants"] if entry["direction"] == direction and rank_of(entry) == rank]
         built = sorted({entry["arch"] for entry in entries})
         if not (arch := best_arch(built, device.capability)):
             raise DeviceError(
-                f"{name} was built for {' and '.join(built)}, which {device.name} cannot run"
+                f"{kernel['name']} was built for {' and '.join(built)}, which {device.name} cannot run"
                 f"\nhint: build it with --arch {device.arch}"
             )
-        entries = [entry for entry in entries if entry["arch"] == arch]
-        check_rank(name, rank, entries)
-        return [self._variant(entry) for entry in entries if rank_of(entry) == rank]
+        return [self._variant(entry) for entry in entries if entry["arch"] == arch]
 
     def _variant(self, entry: Entry) -> Variant:
         def read(launch: Entry, kind: str) -> bytes:
             return self._read(launch["files"][kind])
 
-        origin = dict(include=self.folder / "include", cuda=self.manifest.get("cuda"))
+        origin = dict(include=self.folder / "include", cuda=self.manifest["cuda"])
         codes = [
             describe_code(launch, entry["arch"], functools.cache(functools.partial(read, launch)), **origin)
             for launch in entry["launches"]
@@ -94,24 +91,3 @@ class BuiltKernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.__module__}.{self.__name__}>"
-
-
-def directions_of(kernel: Entry) -> list[str]:
-    return list(dict.fromkeys(variant["direction"] for variant in kernel["variants"]))
-
-
-def rank_of(variant: Entry) -> int | None:
-    return None if variant.get("dim") is None else len(variant["dim"])
-
-
-def check_rank(name: str, rank: int | None, variants: list[Entry]) -> None:
-    """Refuse a `dim=` of a length that none of `variants` takes."""
-    ranks = dict.fromkeys(map(rank_of, variants))
-    if rank in ranks:
-        return
-    if None in ranks:
-        raise TypeError(f"{name} sets its own grid, and takes no dim=")
-    lengths = " or ".join(map(str, ranks))
-    if rank is None:
-        raise TypeError(f"{name} needs dim=, of length {lengths}")
-    raise ValueError(f"{name}: dim= has length {rank}, but must have length {lengths}")

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from tilec.build.loaders.c_expressions import Names, c_string
 from tilec.build.loaders.c_functions import LaunchFunction, array_type
 from tilec.build.loaders.python import render
-from tilec.runtime.calls.binding import Entry
 from tilec.runtime.device import parse_arch
+from tilec.runtime.manifest.entries import Entry, directions_of
 from tilec.runtime.manifest.expressions import describe
-from tilec.runtime.package import directions_of
 from tilec.runtime.torch_library.signatures import ascii_name
 
 WORDS_PER_LINE = 16
@@ -24,14 +23,14 @@ WORDS_PER_LINE = 16
 class _ArrayType:
     name: str
     rank: int
-    slots: int  # C has no arrays of length 0
+    length: int  # C has no arrays of length 0
 
 
 @dataclass(frozen=True)
 class _Code:
     name: str
     images: dict[str, str]  # the words of each, by its C name
-    fields: list[object]  # of its `tc_code`
+    fields: list[object]  # of its `tc2_code`
 
 
 @dataclass(frozen=True)
@@ -79,11 +78,11 @@ def _code(launch: Entry, arch: str, files: Mapping[str, bytes], names: Names, pa
     stem = launch["files"]["cubin"].removesuffix(".cubin")
     kinds = ["cubin"] if suffix else ["cubin", "ptx"]
     images = {
-        names.of((stem, kind), f"tc_{package}_{stem}_{kind}"): _words(files[launch["files"][kind]]) for kind in kinds
+        names.of((stem, kind), f"tc2_{package}_{stem}_{kind}"): _words(files[launch["files"][kind]]) for kind in kinds
     }
     sizes = launch["threads"], launch["shared_memory"]["dynamic_bytes"]
     fields = [c_string(launch["symbol"]), *sizes, major, *[*images, "NULL"][:2]]
-    return _Code(names.of((stem, "code"), f"tc_{package}_{stem}"), images, fields)
+    return _Code(names.of((stem, "code"), f"tc2_{package}_{stem}"), images, fields)
 
 
 def _words(content: bytes) -> str:

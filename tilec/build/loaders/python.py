@@ -12,10 +12,9 @@ from dataclasses import dataclass
 import jinja2
 
 from tilec.diagnostics import TilecError
-from tilec.runtime.calls.binding import Entry
 from tilec.runtime.dtypes import is_float
+from tilec.runtime.manifest.entries import Entry, directions_of, rank_of
 from tilec.runtime.manifest.expressions import describe
-from tilec.runtime.package import directions_of, rank_of
 from tilec.toolchain.paths import TEMPLATES
 
 SIGNATURE = "# Written by `tilec build`, which replaces it."

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import tilec.runtime
 from tilec.build.loaders.c_header import render_header
 from tilec.build.loaders.python import identifier, render_loader, render_torch_ops
-from tilec.runtime.package import FORMAT
+from tilec.runtime.manifest.checks import with_checks
+from tilec.runtime.manifest.formats import FORMAT
 from tilec.toolchain import nvrtc
 from tilec.toolchain.paths import HEADERS
 
@@ -27,7 +28,7 @@ def package_name(source: Path) -> str:
 
 def package_files(source: Path, kernels: Sequence[CompiledKernel], cuda: int | None) -> dict[str, bytes]:
     """Every file by its path in the package. Nothing in them depends on the time or place of the build."""
-    entries = [kernel.entry for kernel in kernels]
+    entries = [with_checks(kernel.entry) for kernel in kernels]
     manifest = {"format": FORMAT, "source": source.name, "cuda": nvrtc.version(cuda)[0], "kernels": entries}
     files = {
         "__init__.py": render_loader(manifest).encode(),

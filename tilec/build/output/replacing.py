@@ -9,7 +9,6 @@ import contextlib
 import ctypes
 import fcntl
 import glob
-import json
 import os
 import secrets
 import shutil
@@ -18,11 +17,14 @@ from pathlib import Path
 
 from tilec.build.loaders.python import SIGNATURE
 from tilec.diagnostics import TilecError
+from tilec.runtime.manifest.formats import LaterFormat, read_manifest
 
 INVENTORY = "tilec-files.txt"
 # A package's bytes don't depend on where it was built, so this lies where wheels and version control don't look.
 ORIGIN = "__pycache__/tilec-source"
 _KERNEL_SUFFIXES = (".cu", ".ptx", ".cubin")
+_FIRST_RUNTIME = """adjoints array binding device dlpack dtypes expressions gpu hints kernel launchers libcuda operators
+    package parameters plan pytorch selection shortcut signatures steps views"""
 _ELSEWHERE = "name another folder with -o"
 
 
@@ -87,12 +89,13 @@ def _listed(files: Mapping[str, bytes]) -> dict[str, bytes]:
 
 
 def _written_earlier(folder: Path, files: Mapping[str, bytes]) -> set[str]:
-    """With no inventory: the kernels' files that the manifest names, and those of `files` that every package has."""
+    """The first release wrote no inventory. Its files are the runtime, what every package has, and the manifest's."""
     if (folder / INVENTORY).is_file():
         return set((folder / INVENTORY).read_text(encoding="utf-8").splitlines())
     names = {name for name in files if not name.endswith(_KERNEL_SUFFIXES)}
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # then they count as the user's
-        for kernel in json.loads((folder / "manifest.json").read_bytes())["kernels"]:
+    names.update(f"_runtime/{name}.py" for name in _FIRST_RUNTIME.split())
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, LaterFormat):  # then they are the user's
+        for kernel in read_manifest((folder / "manifest.json").read_bytes(), folder)["kernels"]:
             launches = (launch for variant in kernel["variants"] for launch in variant["launches"])
             names.update(name for launch in launches for name in launch["files"].values())
     return names

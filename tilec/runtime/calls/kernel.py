@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +14,10 @@ from ..cuda.captures import RUNNING as RUNNING_CAPTURES
 from ..device import Device, stream_handle
 from ..dtypes import number_checker
 from ..hints import Gradients
+from ..manifest.entries import Entry
 from ..manifest.expressions import Expression, Scope, Slot, symbols_in
-from .binding import Argument, Binding, Entry, SizeVaries, bind_variant, common_place
+from .binding import Argument, Binding, SizeVaries, common_place
+from .call import Call
 from .ordering import run_in_order
 from .plan import Plan, Variant
 from .scalars import scalar_reader
@@ -50,17 +51,22 @@ class _Signature:
 
 
 class Kernel:
-    """`variants(device, direction, rank)` gives the variants to try, in order, for a `dim=` of that length."""
+    """`form(direction, rank)` gives the form of calls with a `dim=` of that length.
+
+    `variants(call)` gives the variants to try for a call that has passed its form's checks, best first. It is asked
+    only when no variant that it gave earlier serves the call.
+    """
 
     def __init__(
         self,
         name: str,
         params: Sequence[Entry],
-        variants: Callable[[Device, str, int | None], Iterable[Variant]],
+        form: Callable[[str, int | None], Entry],
+        variants: Callable[[Call], Iterable[Variant]],
         choose_device: Callable[[int | None], Device],
     ) -> None:
         self.name, self.params = name, params
-        self._variants, self._choose_device = variants, choose_device
+        self._form_of, self._variants, self._choose_device = form, variants, choose_device
         self._inputs = [param for param in params if not param.get("output")]
         self._arrays = [param for param in params if param["kind"] == "array"]
         self._scalar_readers = [
@@ -174,9 +180,8 @@ class Kernel:
             items.append(layout)
 
         if tensors and stream is None and any(loans):
-            loans.append(
-                Loan(tensor=next(iter(tensors.values())))
-            )  # for torch's stream, which the others may not share
+            # For torch's stream, which the others may not share.
+            loans.append(Loan(tensor=next(iter(tensors.values()))))
 
         key = dim, device, gradients is not None, *items
         try:
@@ -198,10 +203,7 @@ class Kernel:
     def _extents(self, dim: Any) -> tuple[int, ...]:
         """`dim=` as plain integers."""
         entries = dim if isinstance(dim, Iterable) and getattr(dim, "ndim", None) != 0 else [dim]
-        extents = tuple(map(int, map(self._check_extent, entries)))
-        if min(extents, default=0) < 0:
-            raise ValueError(f"{self.name}: dim= cannot be negative, but is {extents}")
-        return extents
+        return tuple(map(int, map(self._check_extent, entries)))
 
     def _subject(self, param: Entry, is_gradient: bool = False) -> str:
         return f"{self.name}: {'the gradient of' if is_gradient else 'argument'} `{param['name']}`"
@@ -235,17 +237,15 @@ class Kernel:
         inputs, gradients, scalars = self._sort_arguments(items, arguments)
         place = common_place([*inputs, *gradients.values()])
         device = chosen_device or self._choose_device(place)
-        binding = Binding(device, Scope(device.sm_count))
-        for name, symbol, value in scalars:
-            binding.scope.symbols[symbol], binding.origins[symbol] = value, name
-        binding.add(inputs, will_write=not is_backward)
-
-        def variants() -> Iterable[Variant]:
-            return self._variants(device, "backward" if is_backward else "forward", None if dim is None else len(dim))
-
-        outputs = [param for param in self.params if param.get("output")]
-        bind = functools.partial(bind_variant, dim, gradients)
-        plan = Plan(self.name, binding, outputs, value_count, variants, bind, is_backward)
+        direction = "backward" if is_backward else "forward"
+        form = self._form_of(direction, None if dim is None else len(dim))
+        symbols = scalars | dict(zip(form["dim"] or (), dim or (), strict=True))
+        binding = Binding(self.name, device, direction, dim, Scope(device.sm_count, symbols, sizes=form["sizes"]))
+        for argument in inputs:
+            binding.add(argument, will_write=argument.param["written"] and not is_backward)
+        binding.add_gradients(form["gradients"], gradients)
+        outputs = [param for param in self.params if param.get("output") and not is_backward]
+        plan = Plan(binding, form["checks"], outputs, value_count, self._variants)
 
         has_tensors = not device.is_emulator and any(map(pytorch.is_tensor, arguments))
         follows_settings = chosen_device is None and (device.is_emulator or place is None)
@@ -260,25 +260,25 @@ class Kernel:
             values_of=shortcut.to_values() if shortcut else never,
             current_stream=pytorch.stream_getter(device.place) if has_tensors else device.current_stream,
             has_tensors=has_tensors,
-            written=self._written(next(iter(variants())).entry if is_backward else None),
+            written=self._written(form),
             is_stale=(lambda: self._choose_device(place) is not device) if follows_settings else None,
         )
 
-    def _written(self, backward: Entry | None) -> list[int]:
-        if backward is None:
+    def _written(self, form: Entry) -> list[int]:
+        if form["direction"] == "forward":
             return [position for position, param in enumerate(self._inputs) if param.get("written")]
-        names = {param["of"] for param in backward["gradients"] if param["written"]}
+        names = {param["of"] for param in form["gradients"] if param["written"]}
         return [position for position, param in enumerate(self._arrays, len(self._inputs)) if param["name"] in names]
 
     def _sort_arguments(
         self, items: Sequence[Any], arguments: Sequence[Any]
-    ) -> tuple[list[Argument], dict[str, Argument], list[tuple[str, str, Expression]]]:
-        """The arrays, the gradients by their arrays' names, and (parameter, symbol, value) for the scalars."""
-        inputs, gradients, scalars, slot = [], {}, [], 0
+    ) -> tuple[list[Argument], dict[str, Argument], dict[str, Expression]]:
+        """The arrays, the gradients by their arrays' names, and the scalars by their symbols."""
+        inputs, gradients, scalars, slot = [], {}, {}, 0
         for position, (param, item) in enumerate(zip([*self._inputs, *self._arrays], items, strict=False)):
             if param["kind"] == "scalar":
                 for index, symbol in enumerate(param["symbols"]):
-                    scalars.append((param["name"], symbol, Slot(slot) if item is None else item[index]))
+                    scalars[symbol] = Slot(slot) if item is None else item[index]
                     slot += 1
                 continue
             is_gradient = position >= len(self._inputs)
@@ -288,7 +288,8 @@ class Kernel:
                 layout = self._view(position, arguments[position], None).layout
             else:
                 layout = item
-            argument = Argument(param, layout.normalised(), Slot(slot), self._subject(param, is_gradient), item is None)
+            subject = self._subject(param, is_gradient)
+            argument = Argument(param, layout.normalised(), Slot(slot), subject, is_given=item is not None)
             if is_gradient:
                 gradients[param["name"]] = argument
             else:

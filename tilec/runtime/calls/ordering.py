@@ -60,11 +60,11 @@ def _run(
         stream = stream or device.current_stream()
     if is_any_unnamed and not is_chosen:
         others.append(0)
-    if plan.has_outputs and pytorch.module():
+    if plan.allocators and pytorch.module():
         others.append(current)
     others = [other for other in dict.fromkeys(others) if other != stream]
 
-    is_captured = bool(others or histories or must_finish or plan.has_outputs) and device.is_capturing(stream)
+    is_captured = bool(others or histories or must_finish or plan.allocators) and device.is_capturing(stream)
     if is_captured:  # whoever replays a graph orders it with the work outside
         others = [other for other in others if device.is_capturing(other)]
     else:

@@ -12,29 +12,31 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from .. import pytorch
 from ..arrays.array import Array
 from ..arrays.views import Layout
 from ..device import Code, Device, DeviceError
-from ..dtypes import ITEMSIZES
+from ..manifest.checks import misfit
+from ..manifest.entries import Entry, shared_bytes
 from ..manifest.expressions import (
     ALL_VALUES,
     Expression,
     Slot,
     all_of,
-    describe,
     fold,
     is_known,
     to_function,
     with_alignments_joined,
 )
-from .binding import Argument, Binding, Entry, pairs_kept_apart
-from .steps import launch_step, overlap_check
+from .binding import Binding
+from .call import Call
+from .steps import launch_step
 
+MAX_CANDIDATES = 64  # beyond which a plan starts again, since a call tries each in turn
 Allocator = Callable[[int], tuple[Any, int]]  # from a stream to a new array and its address
 
 
@@ -49,23 +51,7 @@ class Variant:
 def describe_code(launch: Entry, arch: str, read: Callable[[str], bytes], **files: Any) -> Code:
     types = [argument["type"] for argument in launch["arguments"]]
     sizes = launch["shared_memory"]["dynamic_bytes"], launch["threads"]
-    return Code(launch["symbol"], arch, types, *sizes, read, starts_early=launch.get("starts_early", False), **files)
-
-
-def real_bytes(launch: Entry) -> int:
-    """The shared memory that budgets and a device's limit apply to."""
-    memory: dict[str, int] = launch["shared_memory"]
-    return memory["dynamic_bytes"] + memory.get("static_bytes", 0)
-
-
-def shared_bytes(variant: Entry) -> int:
-    """The most shared memory that any of its launches needs."""
-    return max(map(real_bytes, variant["launches"]), default=0)
-
-
-def misfit(name: str, last_variant: Entry) -> str:
-    conditions = " and ".join(map(describe, last_variant["requires"]))
-    return f"{name}: no variant accepts these arguments, as the most general one requires {conditions}"
+    return Code(launch["symbol"], arch, types, *sizes, read, dependent_launch=launch["starts_early"], **files)
 
 
 class _Candidate:
@@ -87,28 +73,21 @@ class Plan:
 
     def __init__(
         self,
-        name: str,
         binding: Binding,
+        checks: Sequence[Entry],
         outputs: Sequence[Entry],
         value_count: int,
-        variants: Callable[[], Iterable[Variant]],
-        bind_variant: Callable[[Entry, Binding], None],
-        is_backward: bool,
+        variants: Callable[[Call], Iterable[Variant]],
     ) -> None:
-        """A backward pass needs the outputs' shapes, to check their gradients, but is not given the outputs."""
-        self.name, self.device = name, binding.device
-        self._binding, self._variants, self._bind_variant = binding, variants, bind_variant
-        layouts = [
-            binding.add_new(param, Slot(slot), f"{name}: output `{param['name']}`").layout
-            for slot, param in enumerate(outputs, value_count)
-        ]
-        self.allocators = [_no_output if is_backward else _output_allocator(self.device, layout) for layout in layouts]
-        self.has_outputs = bool(outputs) and not is_backward
-        self._value_count = value_count + len(outputs)
+        self.name, self.device = binding.name, binding.device
+        self._binding, self._variants = binding, variants
+        layouts = [binding.lay_out(param, Slot(slot)) for slot, param in enumerate(outputs, value_count)]
+        self._checks = binding.check(checks)
+        self.allocators = [_output_allocator(self.device, layout) for layout in layouts]
+        self._stream = Slot(value_count + len(outputs))
         self._candidates: list[_Candidate] = []
+        self._considered: list[tuple[Entry, set[str]]] = []  # each variant, with the guards of its call
         self.attempt: Expression = None  # what `run` does after allocating, while that is one launch of one variant
-        self._considered = 0
-        self._arrays = binding.arguments  # and the gradients, once a variant has named them
         self._lock = threading.Lock()
 
     def run(self, values: list[Any], stream: int) -> Any:
@@ -137,94 +116,61 @@ class Plan:
             for candidate in self._candidates:
                 if candidate.fits(values):
                     return candidate
-            least_shared_bytes = None
-            for index, variant in enumerate(self._variants()):
+            to_function(all_of([check.enforced() for check in self._checks]))(values)
+            if len(self._considered) >= MAX_CANDIDATES:
+                self._candidates, self._considered = [], []
+            call, too_large = Call(self._binding, values), []
+            for variant in self._variants(call):
                 if (needed := shared_bytes(variant.entry)) > self.device.max_shared_bytes:
-                    least_shared_bytes = min(needed, least_shared_bytes or needed)
-                elif index >= self._considered:
-                    added = self._consider(variant, values)
-                    self._considered = index + 1
+                    too_large.append(needed)
+                elif (considered := (variant.entry, set(call.guards))) not in self._considered:
+                    added = self._consider(variant, call.guards)
+                    self._considered.append(considered)
                     if added and added.fits(values):
                         return added
-        for argument in self._arrays.values():
-            _check_alignment(argument, values)
-        if least_shared_bytes:
+        if too_large:
             raise DeviceError(
-                f"{self.name} needs {least_shared_bytes} bytes of shared memory, but {self.device.name} has "
+                f"{self.name} needs {min(too_large)} bytes of shared memory, but {self.device.name} has "
                 f"{self.device.max_shared_bytes}\nhint: build with --arch {self.device.arch}"
             )
-        raise ValueError(misfit(self.name, [*self._variants()][-1].entry))
+        raise ValueError(f"{self.name}: {misfit(variant.entry)}")
 
-    def _consider(self, variant: Variant, values: list[Any]) -> _Candidate | None:
-        binding = self._binding.copy()
-        self._bind_variant(variant.entry, binding)
-        self._arrays = self._arrays | binding.arguments
-        aligned = []
-        for argument in binding.arguments.values():
-            _check_alignment(argument, values)
-            is_required = ["==", ["%", ["address", argument.param["name"]], 16], 0] in variant.entry["requires"]
-            if (
-                (itemsize := ITEMSIZES[argument.layout.dtype]) > 1
-                and 0 not in argument.layout.shape
-                and not is_required
-            ):
-                aligned.append(["==", ["%", argument.address, itemsize], 0])
-        workspaces = [
-            binding.add_new(workspace, Slot(slot), f"{self.name}: workspace `{workspace['name']}`")
-            for slot, workspace in enumerate(variant.entry["workspaces"], self._value_count + 1)
-        ]
-        # Workspaces are not allocated yet. They will be aligned and apart from everything, as these addresses are.
-        scope = binding.scope.copy()
-        for index, workspace in enumerate(workspaces, 1):
-            name = workspace.param["name"]
-            scope.arrays[name] = replace(scope.arrays[name], address=index << 64)
-        condition = fold(all_of(with_alignments_joined([*variant.entry["requires"], *aligned])), scope)
-        if is_known(condition) and not condition:
+    def _consider(self, variant: Variant, guards: Mapping[str, Expression]) -> _Candidate | None:
+        scope = self._binding.before_allocating(variant.entry["workspaces"])
+        requires = {str(condition): fold(condition, scope) for condition in variant.entry["requires"]}
+        conditions = [*(check.condition for check in self._checks), *{**requires, **guards}.values()]
+        if not all(filter(is_known, conditions)):
             return None
-        prepare = functools.partial(self._prepare, variant, binding, workspaces, condition)
-        self._candidates.append(_Candidate(condition, prepare))
+        fits = all_of(with_alignments_joined([condition for condition in conditions if not is_known(condition)]))
+        self._candidates.append(_Candidate(fits, functools.partial(self._prepare, variant, fits)))
         self.attempt = None
         return self._candidates[-1]
 
-    def _prepare(
-        self, variant: Variant, binding: Binding, workspaces: list[Argument], condition: Expression
-    ) -> Expression:
-        launch = self._launches(variant, binding, workspaces)
-        attempt = ["and", condition, ["or", launch, True]]
-        if len(self._candidates) == 1 and ALL_VALUES not in (launch or ()):
+    def _prepare(self, variant: Variant, fits: Expression) -> Expression:
+        entry, binding, stream = variant.entry, self._binding.copy(), self._stream
+        slots = enumerate(entry["workspaces"], stream.index + 1)
+        workspaces = [binding.lay_out(workspace, Slot(slot)) for slot, workspace in slots]
+        checks = [check.enforced() for check in binding.check(entry["checks"])]
+        launches = zip(entry["launches"], variant.codes, strict=True)
+        steps = [launch_step(launch, code, binding, stream) for launch, code in launches]
+        is_single = len(steps) == 1 and not workspaces
+        launch_all = steps[0] if is_single else self._in_turn(steps, workspaces)
+        attempt = all_of([fits, *checks, ["or", launch_all, True]])
+        if is_single and len(self._candidates) == 1:
             self.attempt = attempt
         return attempt
 
-    def _launches(self, variant: Variant, binding: Binding, workspaces: list[Argument]) -> Expression:
-        stream = Slot(self._value_count)
-        steps = [
-            launch_step(self.name, launch, code, binding, stream)
-            for launch, code in zip(variant.entry["launches"], variant.codes, strict=True)
-        ]
-        params = [argument.param for argument in binding.arguments.values()]
-        steps[:0] = [overlap_check(self.name, *pair, binding) for pair in pairs_kept_apart(params, variant.entry)]
-        if len(steps) == 1 and not workspaces:
-            return steps[0]
-        allocators = [_workspace_allocator(self.device, workspace.layout) for workspace in workspaces]
-        functions = [to_function(step) for step in steps]
+    def _in_turn(self, steps: list[Expression], workspaces: list[Layout]) -> Expression:
+        allocators = [_workspace_allocator(self.device, layout) for layout in workspaces]
+        functions, stream = [to_function(step) for step in steps], self._stream.index
 
         def launch_all(values: list[Any]) -> None:
-            scratch = [allocate(values[stream.index]) for allocate in allocators]
+            scratch = [allocate(values[stream]) for allocate in allocators]
             values += [address for _, address in scratch]
             for function in functions:
                 function(values)
 
         return [launch_all, ALL_VALUES]
-
-
-def _check_alignment(argument: Argument, values: Sequence[Any]) -> None:
-    itemsize = ITEMSIZES[argument.layout.dtype]
-    if values[argument.address.index] % itemsize and 0 not in argument.layout.shape:
-        raise ValueError(f"{argument.subject} is not aligned to the {itemsize} bytes of its elements")
-
-
-def _no_output(stream: int) -> tuple[Any, int]:
-    return None, 0
 
 
 def _output_allocator(device: Device, layout: Layout) -> Allocator:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..dtypes import number_checker
-from .binding import Entry
+from ..manifest.entries import Entry
 
 
 def scalar_reader(param: Entry, subject: str) -> Callable[[Any, set[str], list[Any]], object]:

@@ -20,8 +20,8 @@ from typing import Any
 
 from .. import pytorch
 from ..dtypes import number_checker
+from ..manifest.entries import Entry
 from ..manifest.expressions import to_python
-from .binding import Entry
 from .plan import Plan
 
 Test = Callable[[Sequence[Any]], Any]  # of a call's arguments; it gives False for a call of another signature

@@ -20,8 +20,8 @@ from .contexts import Context, Contexts, made_current
 Grid = tuple[int, int, int]
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _CONFIG = struct.Struct("<7I4xQQI4x")  # CUlaunchConfig: grid, block, shared bytes, stream, attributes, their number
-_EARLY_START = (ctypes.c_uint64 * 9)(6, 1)  # a CUlaunchAttribute: programmatic stream serialisation, allowed
-_GRAPHS_START_EARLY = 12, 3  # older drivers can't capture such a launch
+_DEPENDENT_LAUNCH = (ctypes.c_uint64 * 9)(6, 1)  # a CUlaunchAttribute: programmatic stream serialisation, allowed
+_DEPENDENT_LAUNCH_DRIVER = 12, 3  # older drivers can't capture such a launch
 
 
 class _Frame:
@@ -45,10 +45,8 @@ class LibcudaLauncher:
             self._function = c_void_p(libcuda.get_handle("cuModuleGetFunction", module, code.symbol.encode()))
             libcuda.call("cuFuncSetAttribute", self._function, MAX_DYNAMIC_SHARED_SIZE_BYTES, code.shared_bytes)
         self._symbol, self._threads, self._shared_bytes = code.symbol, code.threads, code.shared_bytes
-        self._attributes = (
-            addressof(_EARLY_START),
-            code.starts_early and libcuda.driver_version() >= _GRAPHS_START_EARLY,
-        )
+        is_dependent = code.dependent_launch and libcuda.driver_version() >= _DEPENDENT_LAUNCH_DRIVER
+        self._attributes = addressof(_DEPENDENT_LAUNCH), is_dependent
         self._code, self._image, self._contexts, self._context = code, image, contexts, context
         self._in_context = {context: self}
         self._idle_frames: list[_Frame] = []  # each thread in `launch` holds one

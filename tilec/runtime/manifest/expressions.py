@@ -12,12 +12,13 @@ Beyond the manifest's grammar, an operator may be a Python function, which is ca
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .overlap import Footprint, are_apart
+from .overlap import Footprint, Region, overlapping_pairs
 
 Expression = Any
 
@@ -41,12 +42,13 @@ INFIX: dict[str, Callable[..., Any]] = {
 }
 
 
-def _outside(value: int, low: int, high: int) -> bool:
-    return not low < value < high
+def _within(value: int, least: int, most: int) -> bool:
+    return least <= value <= most
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "not": operator.not_}
-ARRAY_OPERATORS = ("address", "span", "disjoint")
+FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "not": operator.not_, "within": _within}
+ARRAY_OPERATORS = ("address", "shape", "stride", "span", "given", "apart")
+FEW_WRITTEN = 4  # so few arrays are compared with each of the others sooner than all are sorted
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,9 @@ ALL_VALUES = Slot(-1)  # stands for the whole list
 
 @dataclass(frozen=True)
 class Placement:
-    address: Expression
+    address: Expression  # 0 for a workspace that is yet to be allocated: it will be aligned, and apart from all
     footprint: Footprint
+    is_given: bool = True
 
 
 @dataclass
@@ -70,13 +73,14 @@ class Scope:
     sm_count: int
     symbols: dict[str, Expression] = field(default_factory=dict)
     arrays: dict[str, Placement] = field(default_factory=dict)
+    sizes: Mapping[str, Expression] = field(default_factory=dict)  # the symbols that are read from arrays
 
     def copy(self) -> Scope:
-        return Scope(self.sm_count, dict(self.symbols), dict(self.arrays))
+        return Scope(self.sm_count, dict(self.symbols), dict(self.arrays), self.sizes)
 
 
 def is_known(folded: Expression) -> bool:
-    return not isinstance(folded, list | Slot)
+    return type(folded) is not list and type(folded) is not Slot
 
 
 def symbols_in(expression: Expression) -> Iterator[str]:
@@ -92,52 +96,102 @@ def all_of(conditions: list[Expression]) -> Expression:
 
 
 def _balanced(name: str, operands: list[Expression]) -> Expression:
-    """Twenty arrays make hundreds of conditions, and Python limits how deep an expression nests."""
+    """Fifty arrays make hundreds of conditions, and Python limits how deep an expression nests."""
     half = len(operands) // 2
     return [name, _balanced(name, operands[:half]), _balanced(name, operands[half:])] if half else operands[0]
 
 
-def with_alignments_joined(conditions: list[Expression]) -> list[Expression]:
-    """`a % 16 == 0` and `b % 16 == 0` as the quicker `(a | b) & 15 == 0`."""
-    addresses: dict[int, list[Expression]] = {}
+def pair_apart(first: str, second: str) -> Expression:
+    return ["apart", [[first], [second]], [first]]
+
+
+def with_alignments_joined(folded: list[Expression]) -> list[Expression]:
+    """`a % 16 == 0`, `b % 16 == 0` and `b % 4 == 0` as the quicker `(a | b) & 15 == 0`."""
+    units: dict[Slot, int] = {}
     others = []
-    for condition in conditions:
+    for condition in folded:
         match condition:
-            case ["==", ["%", ["address", _] | Slot() as address, int(unit)], 0] if unit.bit_count() == 1:
-                addresses.setdefault(unit, []).append(address)
+            case ["==", ["%", Slot() as slot, int(unit)], 0] if unit > 0 and unit.bit_count() == 1:
+                units[slot] = max(unit, units.get(slot, 1))
             case _:
                 others.append(condition)
-    return [*others, *(["==", ["&", _balanced("|", group), unit - 1], 0] for unit, group in addresses.items())]
+    for unit in sorted(set(units.values())):
+        slots = [slot for slot in units if units[slot] == unit]
+        others.append(["==", ["&", _balanced("|", slots), unit - 1], 0])
+    return others
 
 
-def _disjoint(first: Placement, second: Placement) -> Expression:
-    (start, end), (other_start, other_end) = first.footprint.span(), second.footprint.span()
-    if start == end or other_start == other_end:
+def _regions(groups: Sequence[Sequence[str]], written: Sequence[str], scope: Scope) -> dict[Region, Expression]:
+    """Those of the arrays that take up memory, with their addresses."""
+    regions = {
+        Region.of(name, scope.arrays[name].footprint, group, name in written): scope.arrays[name].address
+        for group, names in enumerate(groups)
+        for name in names
+    }
+    return {region: address for region, address in regions.items() if address and region.start != region.end}
+
+
+def _first_overlap(regions: Mapping[Region, Expression]) -> Expression:
+    """It depends only on the distances between the arrays, which come round again."""
+
+    @functools.lru_cache(maxsize=256)
+    def first(*distances: int) -> tuple[str, str] | None:
+        return next(overlapping_pairs(list(regions), (0, *distances)), None)
+
+    origin, *others = regions.values()
+    return [first, *(["-", address, origin] for address in others)]
+
+
+def culprits(groups: Sequence[Sequence[str]], written: Sequence[str], scope: Scope) -> Expression:
+    """The names of two arrays for which an `apart` does not hold."""
+    return _first_overlap(_regions(groups, written, scope))
+
+
+def _apart(regions: Mapping[Region, Expression]) -> Expression:
+    written = [region for region in regions if region.is_written]
+    if not written or len({region.group for region in regions}) < 2:
         return True
-    return [_outside, ["-", second.address, first.address], start - other_end, end - other_start]
+    swept = [operator.not_, _first_overlap(regions)]
+    if len(written) > FEW_WRITTEN:
+        return swept
+    read = [region for region in regions if not region.is_written]
+    spans_meet = [
+        [_within, ["-", regions[other], regions[one]], one.start - other.end + 1, one.end - other.start - 1]
+        for one, other in (*itertools.combinations(written, 2), *itertools.product(written, read))
+        if one.group != other.group
+    ]
+    return ["if", _balanced("or", spans_meet), swept, True]
 
 
-def apart(first: Placement, second: Placement) -> Expression:
-    interleave = functools.partial(are_apart, first.footprint, second.footprint)
-    return ["or", _disjoint(first, second), [interleave, ["-", second.address, first.address]]]
+def _size(symbol: str, scope: Scope) -> Expression:
+    try:
+        return scope.symbols.setdefault(symbol, fold(scope.sizes[symbol], scope))
+    except KeyError:  # it is of no array, or of an output
+        raise ValueError(f"no argument gives a value to the size `{symbol}`") from None
 
 
 def fold(expression: Expression, scope: Scope) -> Expression:
     """The value of `expression`, or what remains of it if it depends on slots."""
+    if isinstance(expression, str):
+        return scope.symbols[expression] if expression in scope.symbols else _size(expression, scope)
+    if not isinstance(expression, list):
+        return expression
     match expression:
-        case str():
-            if expression not in scope.symbols:
-                raise ValueError(f"no argument gives a value to the size `{expression}`")
-            return scope.symbols[expression]
         case ["sm_count"]:
             return scope.sm_count
         case ["address", name]:
             return scope.arrays[name].address
+        case ["given", name]:
+            return scope.arrays[name].is_given
+        case ["shape", name, axis]:
+            return scope.arrays[name].footprint.axes[axis][0]
+        case ["stride", name, axis]:
+            return (footprint := scope.arrays[name].footprint).axes[axis][1] // footprint.itemsize
         case ["span", name]:
             start, end = (footprint := scope.arrays[name].footprint).span()
             return (end - start) // footprint.itemsize
-        case ["disjoint", first, second]:
-            return fold(_disjoint(scope.arrays[first], scope.arrays[second]), scope)
+        case ["apart", groups, written]:
+            return _apart(_regions(groups, written, scope))
         case ["if" | "and" | "or" as name, condition, *rest]:
             condition = fold(condition, scope)
             if not is_known(condition):
@@ -145,16 +199,15 @@ def fold(expression: Expression, scope: Scope) -> Expression:
             if name == "if":
                 return fold(rest[0] if condition else rest[1], scope)
             return fold(rest[0], scope) if bool(condition) == (name == "and") else condition
-        case list([name, *operands]):
-            function = name if callable(name) else INFIX.get(name) or FUNCTIONS[name]
-            operands = [fold(operand, scope) for operand in operands]
-            if all(map(is_known, operands)):
-                try:
-                    return function(*operands)
-                except ZeroDivisionError:
-                    pass  # it may stand in a branch that is never taken
-            return [name if name in INFIX else function, *operands]
-    return expression
+    name, *operands = expression
+    function = name if callable(name) else INFIX.get(name) or FUNCTIONS[name]
+    operands = [fold(operand, scope) for operand in operands]
+    if all(map(is_known, operands)):
+        try:
+            return function(*operands)
+        except ZeroDivisionError:
+            pass  # it may stand in a branch that is never taken
+    return [name if name in INFIX else function, *operands]
 
 
 def to_function(folded: Expression) -> Callable[[list[Any]], Any]:
@@ -175,8 +228,8 @@ def to_python(folded: Expression, slot_text: Callable[[int], str]) -> tuple[str,
                 return f"({python(then)} if {python(condition)} else {python(otherwise)})"
             case list([str(name), left, right]) if name in INFIX or name in ("and", "or"):
                 return f"({python(left)} {name} {python(right)})"
-            case list([function, value, low, high]) if function is _outside:
-                return f"(not {python(low)} < {python(value)} < {python(high)})"
+            case list([function, value, least, most]) if function is _within:
+                return f"({python(least)} <= {python(value)} <= {python(most)})"
             case list([function, *operands]):
                 return f"{python(function)}({', '.join(map(python, operands))})"
         constants.append(node)
@@ -203,6 +256,8 @@ def describe(expression: Expression) -> str:
     match expression:
         case [str(name), left, right] if name in INFIX:
             return f"{operand(left)} {name} {operand(right)}"
+        case ["apart", groups, _]:
+            return f"apart({'; '.join(map(', '.join, groups))})"
         case [name, *operands]:
             return f"{name}({', '.join(describe(node) for node in operands)})"
     return str(expression)

@@ -23,11 +23,11 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
 from .. import pytorch
-from ..calls.binding import Entry
 from ..calls.kernel import Kernel
 from ..device import place_name
 from ..dtypes import is_float
-from ..package import Package, directions_of
+from ..manifest.entries import Entry, directions_of
+from ..package import Package
 from ..selection import device_for_package
 from .adjoints import Adjoint, DerivedAdjoint, MissingAdjoint, WrittenAdjoint
 from .aliasing import refuse_overlap, shares_storage

@@ -11,10 +11,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..calls.binding import Entry
 from ..dtypes import is_float
+from ..manifest.entries import Entry, rank_of
 from ..manifest.expressions import Scope, fold
-from ..package import rank_of
 
 
 def ascii_name(name: str) -> str:
