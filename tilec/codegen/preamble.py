@@ -27,7 +27,8 @@ def constants(found: Sequence[ir.Named], names: Names) -> list[str]:
     for key, constant in {constant.key: constant for constant in found}.items():
         name = names.declare(key, "k" + "".join(word[:1].upper() + word[1:] for word in constant.name.split("_")))
         note = f"  {comment(constant.note)}" if constant.note else ""
-        lines.append(f"constexpr {constant.dtype.cuda} {name} = {constant.value};{note}")
+        value = hex(constant.value) if constant.dtype.kind == "uint" else constant.value  # a mask
+        lines.append(f"constexpr {constant.dtype.cuda} {name} = {value};{note}")
     return lines
 
 

@@ -29,10 +29,10 @@ class Statements:
         position = 0
         while position < len(block):
             op, following = block[position], block[position + 1 : position + 2]
-            is_bare = isinstance(op, ir.Alloc) and all(other.location != op.location for other in following)
-            if not is_bare and (quote := self._quote(op.location)):  # it would only repeat a declaration
+            initial = _initial_value(op, following)
+            if not (initial is None and _is_bare_declaration(op, following)) and (quote := self._quote(op.location)):
                 yield from ["", quote] if position else [quote]
-            if (initial := _initial_value(op, following)) is not None:
+            if initial is not None:
                 assert isinstance(op, ir.Alloc)
                 value = self.text(initial)
                 yield f"{op.buffer.dtype.cuda} {self.names.declare(op.buffer, op.buffer.name)} = {value};"
@@ -172,6 +172,12 @@ def _compact(heading: str, body: list[str]) -> list[str]:
 
 def _is_compound(name: str, value: ir.Expr) -> bool:
     return name in COMPOUND and value.dtype.size >= 4
+
+
+def _is_bare_declaration(op: ir.Op, following: ir.Block) -> bool:
+    """Whether its line of Python only declares registers, so that a quote would say the same twice."""
+    is_local = isinstance(op, ir.Alloc) and op.buffer.scope is ir.Scope.LOCAL
+    return is_local and all(other.location != op.location for other in following)
 
 
 def _initial_value(op: ir.Op, following: ir.Block) -> ir.Expr | None:

@@ -20,7 +20,7 @@ def lower_barrier(context: Context, op: ir.Barrier) -> None:
     if op.fence:
         build.intrinsic("tc::hw::fence_async_proxy")
     if len(group) <= WARP:
-        lanes = ir.const((1 << len(group)) - 1 << group.start % WARP, ir.u32)
+        lanes = ir.Named((1 << len(group)) - 1 << group.start % WARP, ir.u32, "group_lanes")
         build.intrinsic("tc::hw::sync_warp", lanes)
         if op.vote is not None and op.any_voted is not None:
             build.emit(ir.Let(op.any_voted, ir.call("ne", build.evaluate("tc::hw::ballot", ir.u32, op.vote, lanes), 0)))
@@ -95,14 +95,14 @@ def _chain(roles: list[ir.Role], below: int, kernel: ir.Kernel) -> ir.Block:
         return ()
     role, end, build = roles[0], _span(roles[0]).stop, ir.Builder()
 
-    def named(what: str, value: int) -> ir.Expr:
+    def named(what: str, value: int) -> ir.Const:
         return ir.Named(value, ir.i32, f"{role.name}_{what}") if role.name else ir.const(value)
 
     if role.registers:
         shrinks = role.registers < launch_registers(kernel.threads, kernel.schedule.blocks_per_sm)
         function = "tc::hw::shrink_registers" if shrinks else "tc::hw::grow_registers"
         build.intrinsic(function, template=(named("registers", role.registers),))
-    build.emit(*_counting_from(role.first, branch_by_role(role.body, role.count, kernel), role.count))
+    build.emit(*_counting_from(named("start", role.first), branch_by_role(role.body, role.count, kernel), role.count))
     tests = [ir.call("ge", ir.THREAD, named("start", role.first))] if role.first else []
     tests += [ir.call("lt", ir.THREAD, named("end", end))] if end < below else []
     if not tests:
@@ -117,11 +117,11 @@ def _is_branch(block: ir.Block) -> bool:
     return len(block) == 1 and isinstance(block[0], ir.If)
 
 
-def _counting_from(first: int, body: ir.Block, count: int) -> ir.Block:
+def _counting_from(start: ir.Const, body: ir.Block, count: int) -> ir.Block:
     """Restate a role's body in the thread index of the thread group around it."""
+    first, rank = start.value, ir.Var("rank")
     if not first or ir.THREAD not in ir.find(body, ir.Var):
         return body
-    rank = ir.Var("rank")
 
     def shift(node: Any) -> Any:
         match node:
@@ -131,4 +131,4 @@ def _counting_from(first: int, body: ir.Block, count: int) -> ir.Block:
                 return ir.call(name, ir.THREAD, bound + first)
         return rank if node is ir.THREAD else node
 
-    return (ir.Let(rank, ir.THREAD - first, bounds=(0, count - 1)), *ir.rewrite(body, shift))
+    return (ir.Let(rank, ir.THREAD - start, bounds=(0, count - 1)), *ir.rewrite(body, shift))
