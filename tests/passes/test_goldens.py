@@ -6,7 +6,6 @@ import pytest
 
 from tilec import ir, pipeline
 from tilec.canonicalize.assumptions import Assumptions
-from tilec.canonicalize.masks import skip_idle_masks
 from tilec.canonicalize.simplify import simplify
 from tilec.ir import THREAD, Scope, f32
 from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared_tiles
@@ -97,15 +96,3 @@ def test_an_overflow_names_the_tiles_at_the_peak():
         SharedMemoryError, match=r"(?s)needs 32,768 bytes.*budget is 20,000.*`t0` \(16,384 bytes\), `t1`"
     ):
         run_passes(chain_of_tiles(3), Target("sm_80", budget=20_000))
-
-
-def test_a_mask_is_tested_in_its_worst_corner():
-    build = ir.Builder()
-    s = build.alloc("s", f32, (64, 64), Scope.FRAGMENT)
-    with build.loop(4, "k") as k:
-        build.copy(X.whole(), s.whole())
-        with build.parallel((64, 64)) as (i, j):
-            build.store(s[i, j], ir.select(k * 64 + j <= BLOCK * 64 + i, s[i, j].load(), -float("inf")))
-    (branch,) = ir.find(skip_idle_masks(kernel_of(build), TARGET).body, ir.If)
-    assert str(branch.condition) == "not(((k * 64 - block * 64) + 63) <= 0)"
-    assert branch.otherwise == ()

@@ -1,97 +1,155 @@
-"""Skip a mask on the passes of a loop where it lets everything through."""
+"""Skip a mask on the iterations of a loop where it is the same for the whole tile."""
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any
 
 from tilec import ir
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
+from tilec.analysis.sampling import share
 from tilec.targets.target import Target
 
-SMALLEST_MASK = 1024  # elements; on fewer, the test costs as much as it saves
+TEST_COST, MASK_COST = 10, 2  # instructions: for the corners and the branch; for one element's comparison and choice
+COPY_COST = 1 / 32  # of each instruction that is written twice, in the instruction cache
+LEAST_SHARE = 1 / 4  # of the iterations; a rarer test would spoil those that it is joined with
 OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
 def skip_idle_masks(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    """A comparison that is linear in the axes holds everywhere if it holds in the worst corner.
+    """A mask is a select or an `if`. A comparison that is linear in the axes holds everywhere if in the worst corner.
 
-                                                     if not k * 64 + 63 <= row
-    parallel i, j in 64x64                     =>      parallel i, j in 64x64
-      s[i, j] = select(k * 64 + j <= row + i,            s[i, j] = select(...)
-                       s[i, j], -inf)
+    for k in range(n)                                for k in range(n)
+      parallel i, j in 64x64                           if not k * 64 + 63 <= row
+        p[i, j] = select(k * 64 + j <= row + i,  =>      parallel i, j in 64x64: p[i, j] = select(...)
+                         exp(s[i, j]), 0)              otherwise
+                                                         parallel i, j in 64x64: p[i, j] = exp(s[i, j])
     """
     facts = Facts(kernel)
+    remarks: list[ir.Remark] = []
 
-    def version(op: Any) -> Any:
-        return _versioned(op, facts) if isinstance(op, ir.Parallel) else op
+    def visit(op: ir.Op, around: tuple[ir.For, ...]) -> ir.Op:
+        if isinstance(op, ir.Parallel):
+            return _Versioner(kernel, facts, op, around, remarks).versioned() if around and op.layout is None else op
+        inside = (*around, op) if isinstance(op, ir.For) else around
+        return op.map_blocks(lambda block: [visit(inner, inside) for inner in block])
 
-    def visit(op: Any) -> Any:
-        is_pipeline = isinstance(op, ir.For) and any(inner.collective and not inner.blocks for inner in op.body)
-        return op.replace(body=tuple(map(version, op.body))) if is_pipeline else op
-
-    return kernel.with_body(ir.rewrite(kernel.body, visit))
+    return kernel.with_body([visit(op, ()) for op in kernel.body], remarks)
 
 
-def _versioned(loop: ir.Parallel, facts: Facts) -> ir.Op:
-    inner = ir.defined_in(loop.body)
-    tests: list[ir.Expr] = []
+class _Versioner:
+    def __init__(
+        self, kernel: ir.Kernel, facts: Facts, loop: ir.Parallel, around: tuple[ir.For, ...], remarks: list[ir.Remark]
+    ) -> None:
+        self.kernel, self.facts, self.loop, self.remarks = kernel, facts, loop, remarks
+        self.share = functools.partial(share, kernel=kernel, loops=around, facts=facts)
+        self.elements = math.prod(loop.shape) / kernel.compute_threads  # of each thread
+        self.varying = {ir.THREAD, *ir.defined_in((loop,))}
+        self.flags = {op.var: op.value for op in ir.find(loop, ir.Let) if op.var.dtype is ir.boolean}
+        self.tests: dict[ir.Expr, None] = {}
+        self.saved = 0  # instructions of each element, where the tests pass
 
-    def unmasked(node: Any) -> Any:
-        if not (isinstance(node, ir.Call) and node.name == "select"):
-            return [] if isinstance(node, ir.Store) and node.value == ir.Load(node.target) else node
-        condition, *choices = node.args
-        masks = [_is_mask_value(choice) for choice in choices]
-        if masks.count(True) == 1 and (test := _everywhere(facts.expand(condition), masks[1], loop, inner)) is not None:
-            tests.append(facts.simplify(test))
-            return choices[masks[1] is False]
+    def versioned(self) -> ir.Op:
+        loop = self.loop
+        if self.elements * MASK_COST < TEST_COST:
+            return loop
+        plain = ir.rewrite(loop.body, self.unmasked)
+        if not self.tests:
+            return loop
+        test = ir.all_of(self.tests)
+        if self.elements * (self.share(test) * self.saved - COPY_COST * _work(plain)) <= TEST_COST:
+            self.decline("a second version of the loop would cost more than it saves")
+            return loop
+        copy = ir.clone((loop.replace(body=plain),)) if plain else ()
+        return ir.If(ir.call("not", test), (loop,), copy, location=loop.location)
+
+    def unmasked(self, node: Any) -> Any:
+        match node:
+            case ir.Store(target, ir.Load(source)) if source == target:
+                return []
+            case ir.If(condition, then, otherwise):
+                side = self.likely_side(condition, then, otherwise)
+                return node if side is None else list(then if side else otherwise)
+            case ir.Call("select", (condition, if_true, if_false)) if not self.is_epilogue:
+                if (side := self.likely_side(condition, if_true, if_false)) is not None:
+                    self.saved += _work(if_false if side else if_true)
+                    return if_true if side else if_false
         return node
 
-    if loop.layout is not None or len(loop.shape) < 2 or loop.shape[-1] * loop.shape[-2] < SMALLEST_MASK:
-        return loop
-    plain: ir.Block = ir.rewrite(loop.body, unmasked)
-    if not tests:
-        return loop
-    simple = ir.clone((loop.replace(body=plain),)) if plain else ()
-    return ir.If(ir.call("not", ir.all_of(tests)), (loop,), simple, location=loop.location)
+    @functools.cached_property
+    def is_epilogue(self) -> bool:
+        """TMA stores a GEMM's result only if one loop writes it, and that is worth more than a select."""
+        stores = any(access.writes and access.buffer.scope is ir.Scope.GLOBAL for access in self.loop.accesses())
+        return stores and bool(ir.find(self.kernel.body, ir.Gemm))
+
+    def likely_side(self, condition: ir.Expr, if_true: Any, if_false: Any) -> bool | None:
+        """The value that the condition most often has in the whole tile. Where that is close, the one with more work."""
+        condition = self.facts.expand(ir.substitute(condition, self.flags))
+        moving = self.varying.intersection(ir.find(condition, ir.Leaf))
+        reads_data = not all(map(self.is_fixed, ir.find(condition, ir.Load)))
+        if reads_data or not moving or not moving <= set(self.loop.axes):
+            return None  # it is no mask: it depends on data, or not on the element
+        tests = {side: self.facts.simplify(self.everywhere(condition, side)) for side in (True, False)}
+        shares = {side: self.share(test) for side, test in tests.items()}
+        busier = _work(if_true) >= _work(if_false)
+        side = busier if 2 * shares[busier] >= shares[not busier] else not busier
+        if shares[side] < LEAST_SHARE:
+            self.decline("its corners seldom show it to be the same for the whole tile")
+            return None
+        self.tests[tests[side]] = None
+        self.saved += MASK_COST
+        return side
+
+    def is_fixed(self, load: ir.Load) -> bool:
+        """Whether every thread can read it ahead of the loop, and gets the same: a sequence's length, say."""
+        array = load.source.buffer
+        is_written = any(a.writes and a.buffer.memory == array.memory for a in ir.accesses_in(self.kernel.body))
+        is_safe = array.scope is ir.Scope.GLOBAL and load.source.padding is not None and not is_written
+        return is_safe and self.varying.isdisjoint(ir.find(load, ir.Leaf))
+
+    def decline(self, reason: str) -> None:
+        self.remarks.append(ir.Remark(self.loop.location, f"this mask is never skipped, because {reason}"))
+
+    def everywhere(self, condition: ir.Expr, wanted: bool) -> ir.Expr:
+        """A test, the same in all threads, that passes only if the condition has the wanted value in every element."""
+        match condition:
+            case _ if self.varying.isdisjoint(ir.find(condition, ir.Leaf)):
+                return condition if wanted else ir.call("not", condition)
+            case ir.Call("not", (operand,)):
+                return self.everywhere(operand, not wanted)
+            case ir.Call("and" | "or" as name, args):
+                tests = [self.everywhere(arg, wanted) for arg in args]
+                return ir.call("and" if (name == "and") == wanted else "or", *tests)
+            case ir.Call("eq" | "ne" as name, (left, right)) if left.dtype is ir.i32:
+                return self.everywhere(ir.call("or", left < right, left > right), wanted == (name == "ne"))
+            case ir.Call(name, (left, right)) if name in OPPOSITES and left.dtype is ir.i32:
+                test = self.in_worst_corner(name if wanted else OPPOSITES[name], Linear.of(left), Linear.of(right))
+                return test if self.varying.isdisjoint(ir.find(test, ir.Leaf)) else ir.FALSE
+        return ir.FALSE
+
+    def in_worst_corner(self, name: str, left: Linear, right: Linear) -> ir.Expr:
+        highest, (least, most) = name in ("lt", "le"), ir.i32.limits
+        wrapping = [_exact(side) for side in (left, right) if any(map(ir.is_wrap, side.terms))]
+        fits = [self.corner(side, highest=False) >= least for side in wrapping]  # it is linear only where they hold
+        fits += [self.corner(side, highest=True) <= most for side in wrapping]
+        gap = self.corner(_exact(left) - _exact(right), highest)
+        partial_sums = (self.facts.bounds(part) for part in ir.find(gap, ir.Expr) if part.dtype is ir.i64)
+        if not wrapping and all(least <= low and high <= most for low, high in partial_sums):
+            gap = self.corner(left - right, highest)
+        return ir.all_of([*fits, ir.call(name, gap, 0)])
+
+    def corner(self, line: Linear, highest: bool) -> ir.Expr:
+        """Its highest or lowest value over the loop's axes."""
+        for axis, extent in zip(self.loop.axes, self.loop.shape, strict=True):
+            scale = line.terms.get(term := ir.cast(axis, line.dtype), 0)
+            line = line - Linear.of(term) * scale + scale * (extent - 1) * ((scale > 0) == highest)
+        return line.expr()
 
 
-def _is_mask_value(value: ir.Expr) -> bool:
-    """Masks put in minus infinity or some very negative number, which a softmax then ignores."""
-    known = getattr(value, "value", None)
-    return isinstance(known, float) and known <= -1e4
-
-
-def _everywhere(condition: ir.Expr, wanted: bool, loop: ir.Parallel, inner: set[ir.Leaf]) -> ir.Expr | None:
-    """A test, the same in all threads, that passes only if the condition has the wanted value in every iteration."""
-    match condition:
-        case ir.Call("not", (operand,)):
-            return _everywhere(operand, not wanted, loop, inner)
-        case ir.Call("and" | "or" as name, args) if (name == "and") == wanted:
-            tests = [_everywhere(arg, wanted, loop, inner) for arg in args]
-            return (
-                None if any(test is None for test in tests) else ir.all_of(test for test in tests if test is not None)
-            )
-        case ir.Call(name, (left, right)) if name in OPPOSITES and left.dtype is ir.i32:
-            name = name if wanted else OPPOSITES[name]
-            sides, fits = [Linear.of(left), Linear.of(right)], []
-            if any(ir.is_wrap(term) for side in sides for term in side.terms):  # linear only where it doesn't overflow
-                sides = [_exact(side) for side in sides]
-                fits = [_corner(side, loop, highest=False) >= ir.i32.limits[0] for side in sides]
-                fits += [_corner(side, loop, highest=True) <= ir.i32.limits[1] for side in sides]
-            test = ir.all_of([*fits, ir.call(name, _corner(sides[0] - sides[1], loop, name in ("lt", "le")), 0)])
-            leaves = ir.find(test, ir.Leaf)
-            is_uniform = inner.isdisjoint(leaves) and set(loop.axes).isdisjoint(leaves) and not ir.find(test, ir.Load)
-            return test if is_uniform else None
-    return None
-
-
-def _corner(line: Linear, loop: ir.Parallel, highest: bool) -> ir.Expr:
-    """Its highest or lowest value over the loop's axes."""
-    for axis, extent in zip(loop.axes, loop.shape, strict=True):
-        scale = line.terms.get(term := ir.cast(axis, line.dtype), 0)
-        line = line - Linear.of(term) * scale + scale * (extent - 1) * ((scale > 0) == highest)
-    return line.expr()
+def _work(tree: Any) -> int:
+    return sum(isinstance(node, ir.Call | ir.Load | ir.Store | ir.Atomic) for node in ir.walk(tree))
 
 
 def _exact(line: Linear) -> Linear:
