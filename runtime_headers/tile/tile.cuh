@@ -7,6 +7,7 @@
 #include "reductions.cuh"
 #include "vectors.cuh"
 #include "pipeline.cuh"
+#include "scheduler.cuh"
 #include "role_pipeline.cuh"
 #include "epilogue.cuh"
 

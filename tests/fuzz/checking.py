@@ -28,7 +28,7 @@ from tilec.autodiff import differentiate
 from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
 from tilec.diagnostics import CompileError
-from tilec.passes.grid import uneven_tiles
+from tilec.passes.grid import multicast, uneven_tiles
 from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.tiling import stages
 from tilec.toolchain.nvrtc import compile_cuda
@@ -92,10 +92,11 @@ def _load_and_compile(source, symbol, arch, **options):
 
 @contextlib.contextmanager
 def rigged():
-    """Rings and waves are scaled down, so that short loops go round and small grids are dealt in couples."""
+    """Stages, tails and launch costs are scaled down, so that short loops go round and small grids get every order."""
     with (
         mock.patch.object(stages, "MOST_STAGES", 3),
-        mock.patch.object(uneven_tiles, "USUAL_WAVE", 1),
+        mock.patch.object(uneven_tiles, "tail_tiles", return_value=2),
+        mock.patch.object(multicast, "LAUNCH_COST", 0),
         mock.patch.object(tilec.emulator, "load", _load_and_compile),
         hints.deletable(),
     ):

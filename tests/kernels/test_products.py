@@ -9,6 +9,7 @@ import tilec.tilelang.language as T
 import tilec.warp as wp
 from tilec.build.compile import plan_variants
 from tilec.build.exports import ExportOptions
+from tilec.passes.grid import multicast
 from tilec.toolchain.nvrtc import compile_cuda
 
 
@@ -126,7 +127,7 @@ def test_tile_shapes_and_types(case, arch, rng):
     np.testing.assert_array_equal(c.astype(np.float64), product(a, b))
 
 
-PAIRINGS = {
+MULTICASTS = {
     "an odd number of tiles": ((320, 328, 200), dict(tile=(64, 128, 32))),
     "a last group of one row": ((17 * 64, 136, 72), dict(tile=(64, 64, 32), stages=2)),
     "one box, cut in two": ((256, 256, 136), dict(tile=(64, 128, 64), tb=True)),
@@ -137,11 +138,12 @@ PAIRINGS = {
 
 
 @pytest.mark.parametrize("order", ["forward", "reverse"])
-@pytest.mark.parametrize("case", PAIRINGS)
+@pytest.mark.parametrize("case", MULTICASTS)
 def test_blocks_share_their_loads_where_rows_are_unaligned(case, order, rng, monkeypatch):
     for name, value in dict(TILEC_ARCH="sm_90a", TILEC_SANITIZE="1", TILEC_THREAD_ORDER=order).items():
         monkeypatch.setenv(name, value)
-    (m, n, k), options = PAIRINGS[case]
+    monkeypatch.setattr(multicast, "LAUNCH_COST", 0)
+    (m, n, k), options = MULTICASTS[case]
     a, b, kernel = (
         whole_numbers(rng, (m, k), "float16"),
         whole_numbers(rng, (k, n), "float16"),
@@ -152,17 +154,17 @@ def test_blocks_share_their_loads_where_rows_are_unaligned(case, order, rng, mon
     np.testing.assert_array_equal(c, product(a, b))
 
 
-def test_blocks_with_aligned_rows_stay_single():
+def test_blocks_with_aligned_rows_form_no_clusters():
     assert "cluster" not in source_of(tilelang_gemm(512, 512, 512), "sm_90a")
 
 
-@pytest.mark.parametrize(("tile", "is_paired"), [((128, 128, 64), True), ((64, 128, 64), False)], ids=str)
-def test_rows_of_unknown_alignment_are_shared_only_by_large_tiles(tile, is_paired):
-    assert ("cluster" in source_of(warp_gemm(tile), "sm_90a", rank=2)) == is_paired
+@pytest.mark.parametrize(("tile", "multicasts"), [((128, 128, 64), True), ((64, 128, 64), False)], ids=str)
+def test_rows_of_unknown_alignment_are_shared_only_by_large_tiles(tile, multicasts):
+    assert ("cluster" in source_of(warp_gemm(tile), "sm_90a", rank=2)) == multicasts
 
 
 @pytest.mark.parametrize("shape", [(100, 120, 64), (100, 600, 200), (3000, 3016, 72)], ids=str)
-def test_paired_blocks_cope_with_any_grid(shape, rng):
+def test_clusters_cope_with_any_grid(shape, rng):
     m, n, k = shape
     a, b = whole_numbers(rng, (m, k), "float16"), whole_numbers(rng, (k, n), "float16")
     multiply("warp", a, b, c := poisoned((m, n)))

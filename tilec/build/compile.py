@@ -129,7 +129,7 @@ def _launch(kernel: ir.Kernel, symbol: str, params: list[Any], symbols: Symbols)
         "grid": [*map(symbols.expression, kernel.grid), 1, 1, 1][:3],
         "block_dim": kernel.asked_block_dim or kernel.block_dim,
         "threads": kernel.threads,
-        "starts_early": kernel.starts_early,
+        "starts_early": kernel.is_dependent_launch,
         "arguments": [argument(param) for param in params],
         "tensor_maps": [_tensor_map(item) for item in maps],
         "shared_memory": {

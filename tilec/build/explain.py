@@ -99,7 +99,7 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
                 yield op.location, f"TMA {verb} `{op.dst.buffer.name}`, through `{op.staging.name}`"
             case ir.Barrier() if op.location:
                 yield op.location, "a barrier"
-    if kernel.starts_early:
+    if kernel.is_dependent_launch:
         yield None, "set-up while the kernel before it finishes, where the launcher allows that"
     for call in ir.find(lowered.body, ir.Intrinsic):
         for access in call.pointed_at if call.effects.vector else ():

@@ -85,7 +85,7 @@ class _Versioner:
         return stores and bool(ir.find(self.kernel.body, ir.Gemm))
 
     def likely_side(self, condition: ir.Expr, if_true: Any, if_false: Any) -> bool | None:
-        """The value that the condition most often has in the whole tile. Where that is close, the one with more work."""
+        """The value that the condition most often has in the whole tile. If that is close, the one with more work."""
         condition = self.facts.expand(ir.substitute(condition, self.flags))
         moving = self.varying.intersection(ir.find(condition, ir.Leaf))
         reads_data = not all(map(self.is_fixed, ir.find(condition, ir.Load)))

@@ -45,7 +45,7 @@ def _restricted(kernel: ir.Kernel, arrays: set[ir.Buffer], written: set[ir.Buffe
 
         if (thread == 0) x[0] = v;  sync_block();  y[thread] = x[0];
     """
-    if kernel.starts_early:  # the kernel before it may still be writing any of them
+    if kernel.is_dependent_launch:  # the kernel before it may still be writing any of them
         return set()
     sizes = Counter(array.memory for array in arrays)
     alone = {array for array in arrays if array.alias_group and sizes[array.memory] == 1}

@@ -123,7 +123,7 @@ class Statements:
         declarations = [f"{name} = {start}"]
 
         def evaluated_once(bound: ir.Expr, role: str) -> str:
-            if isinstance(bound, ir.Const | ir.Var):
+            if isinstance(bound, ir.Const | ir.Var | ir.Apply):
                 return self.text(bound, CONDITIONAL + 1)
             value, once = self.text(bound), self.names.declare(object(), f"{name}_{role}")
             declarations.append(f"{once} = {value}")

@@ -31,7 +31,7 @@ from tilec.ir.program import (
     ArrayParam, Conditional, DivergenceError, Kernel, Program, Remark, ScalarParam, absolute_buffer, global_buffer,
     workspace,
 )
-from tilec.ir.schedule import Schedule
+from tilec.ir.schedule import Schedule, TileOrder
 from tilec.ir.thread_ops import (
     BLOCK_INDEX, GRID_SIZE, REGISTER, Address, Apply, Declare, Intrinsic, Named, Query, TensorMap,
 )

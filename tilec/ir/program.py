@@ -74,8 +74,8 @@ class Kernel(Node):
     # Set by passes.
     schedule: Schedule = UNCHOSEN
     threads: int = 0  # that run the body, once the schedule's producer has joined it
-    singles: Expr = ZERO  # further blocks, of one tile each, that follow the persistent ones
-    starts_early: bool = False  # it waits for earlier kernels itself, so it may be started before they have ended
+    tail_blocks: Expr = ZERO  # of one tile each, that follow the persistent ones
+    is_dependent_launch: bool = False  # it waits for earlier kernels itself, so it may start before they have ended
     requires: tuple[Expr, ...] = ()  # what the launcher must check
     remarks: tuple[Remark, ...] = ()
 

@@ -3,9 +3,26 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 MOST_STAGES = 8
+
+
+@dataclass(frozen=True)
+class TileOrder:
+    """The order in which a grid's tiles are started. Every order gives the same results."""
+
+    axes: tuple[int, ...] = ()  # of the grid: its columns, its rows, and the rest; by default, as written
+    group_rows: int = 1  # that are rasterised together, down each column
+    growing: int | None = None  # an axis that is counted down, so that the longest tiles come first
+    column_first: tuple[str, ...] | None = None  # down whole columns, in calls where these arrays' rows are aligned
+    tail: int = 0  # if tiles are dealt in pairs, the fewest that are kept back for blocks of their own
+    multicasts: bool = False  # the blocks of a cluster take neighbouring rows, and share their column's loads
+    declined: tuple[str, ...] = field(default=(), compare=False)  # what was not chosen, and why
+
+    @property
+    def is_written(self) -> bool:
+        return self == TileOrder(tuple(sorted(self.axes)))
 
 
 @dataclass(frozen=True)
@@ -23,6 +40,7 @@ class Schedule:
     stages: tuple[int, ...] = ()  # of each pipeline, in the order in which they are opened
     is_persistent: bool = False  # its blocks loop over the grid, so only as many are launched as can run at once
     cluster: tuple[int, int, int] = (1, 1, 1)  # in blocks
+    order: TileOrder = TileOrder()
 
     # The launch.
     producer_threads: int = 0  # that follow the compute threads
@@ -43,7 +61,7 @@ class Schedule:
 
     def for_layout(self) -> Schedule:
         """The first group of fields."""
-        return replace(self.for_placement(), stages=(), is_persistent=False, cluster=(1, 1, 1))
+        return replace(self.for_placement(), stages=(), is_persistent=False, cluster=(1, 1, 1), order=TileOrder())
 
     def __str__(self) -> str:
         threads = f"{self.compute_threads} compute threads" + f" of {self.registers} registers" * bool(self.registers)
@@ -53,6 +71,11 @@ class Schedule:
             "a producer warp": self.producer_threads,
             f"{stages} stage" + "s" * (stages != "1"): self.stages,
             "persistent": self.is_persistent,
+            f"groups of {self.order.group_rows} rows": self.order.group_rows > 1,
+            "longest first": self.order.growing is not None and not self.order.tail,
+            "paired tiles": self.order.tail,
+            "column first": self.order.column_first is not None,
+            "multicast": self.order.multicasts,
             f"clusters of {'x'.join(map(str, self.cluster))}": self.is_clustered,
             f"{self.blocks_per_sm} block{'s' * (self.blocks_per_sm > 1)} per SM": self.blocks_per_sm,
             "no staged epilogue": not self.staged_epilogue,

@@ -12,7 +12,6 @@ REGISTER_FILE, REGISTER_UNIT = 65536, 8
 THREAD_REGISTERS = 255  # the most that one thread can name
 CACHE_LINE = 128  # bytes
 NARROWEST_SWIZZLE, WIDEST_SWIZZLE = 32, 128  # bytes
-USUAL_WAVE = 132  # multiprocessors of a large GPU
 
 
 def launch_registers(threads: int, blocks: int) -> int:

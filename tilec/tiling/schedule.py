@@ -20,6 +20,7 @@ from typing import Protocol
 from tilec import ir
 from tilec.analysis.loads import plan_loads
 from tilec.analysis.resources import consumer_registers, estimate_resources, least_shared_bytes
+from tilec.passes.grid.planning import plan_grid
 from tilec.passes.mma.async_waits import SHALLOWEST
 from tilec.passes.pipelining.register_reallocation import moves_registers
 from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes
@@ -54,7 +55,7 @@ def propose_schedule(kernel: ir.Kernel, target: Target, threads: int = 0, stages
 def _completed(kernel: ir.Kernel, target: Target, rehearsal: Rehearsal) -> ir.Kernel:
     while True:
         laid_out = rehearsal.lay_out(kernel)
-        # grid: laid_out = laid_out.replace(schedule=plan_grid(laid_out, target))
+        laid_out = laid_out.replace(schedule=plan_grid(laid_out, target))
         try:
             placed = rehearsal.place(laid_out.with_schedule(stages=choose_stages(laid_out, target)))
             return kernel.replace(schedule=_with_launch(placed, target))

@@ -21,15 +21,18 @@ def allow_dependent_launch(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """
     by_tma = {*loads_by_tma(kernel.body), *ir.find(kernel.body, ir.StagedStore)}
     by_threads = [access for op in ir.ops_in(kernel.body) if op not in by_tma for access in op.own_accesses()]
-    threads_load = any(access.reads and access.buffer.scope is ir.Scope.GLOBAL for access in by_threads)
-    if not by_tma or threads_load or ir.find(kernel.body, ir.While):
+    loaded = [access.buffer for access in by_threads if access.reads and access.buffer.scope is ir.Scope.GLOBAL]
+    if not by_tma:
         return kernel
+    if loaded or ir.find(kernel.body, ir.While):
+        reason = f"threads load `{loaded[0].name}`" if loaded else "a `while` loop may wait for another kernel"
+        return kernel.declined(f"it has no programmatic dependent launch, because {reason}")
     first = next(position for position, op in enumerate(kernel.body) if not _only_sets_up(op))
     body = (*kernel.body[:first], ir.Intrinsic("tc::await_earlier_kernels"), *kernel.body[first:])
-    return kernel.replace(body=body, starts_early=True)
+    return kernel.replace(body=body, is_dependent_launch=True)
 
 
 def _only_sets_up(op: ir.Op) -> bool:
     if isinstance(op, ir.Intrinsic):
         return op.effects.convergence is ir.Convergence.CLUSTER
-    return isinstance(op, ir.Alloc | ir.Let | ir.Open | ir.InitMbarriers | ir.Barrier)
+    return isinstance(op, ir.Alloc | ir.Let | ir.Declare | ir.Open | ir.InitMbarriers | ir.Barrier)

@@ -1,104 +1,91 @@
-"""Order blocks whose work grows with their column, as in causal attention.
+"""Tiles whose work grows or shrinks along an axis of the grid, as in causal attention and its backward pass.
 
-Left to the hardware, they start heavy ones first. Persistent blocks are dealt their tiles in advance, so they take them
-in couples of equal cost: from one row a long tile, and from the next the short one that mirrors it. The last rows are
-kept back as singles, for blocks of one tile each, which the hardware starts as the persistent ones finish.
-
-    column      0 1 2 3
-    row 0       d c b a      a, b, c and d are couples, dealt out in turn
-    row 1       a b c d
-    row 2       6 4 2 0      singles, in the order in which they start
-    row 3       7 5 3 1
+Left to the hardware, they start longest first. Persistent blocks take them in pairs of equal cost, with a tail.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tilec import ir
-from tilec.analysis.ranges import Facts, evaluate
-from tilec.targets.target import USUAL_WAVE, WARPGROUP
+from tilec.analysis.ranges import Facts
+from tilec.analysis.sampling import LEADING, estimate
+from tilec.targets.target import WARPGROUP, Target
 
-USUAL_CACHE = 32 << 20  # bytes of L2 that one can count on
-SAMPLED_COLUMNS = 128
-
-
-def heavy_band(kernel: ir.Kernel, facts: Facts) -> int:
-    """If a pipelined loop grows with the column, how many rows' fetches fit in the cache together; else 0."""
-    for loop in ir.find(kernel.body, ir.For):
-        fetches = ir.find(loop, ir.Fetch)
-        passes = _passes_by_column(loop, kernel, facts) if fetches else None
-        if passes is not None and passes[-1] > passes[0]:
-            row_bytes = passes[-1] * sum(fetch.src.size * fetch.src.dtype.size for fetch in fetches)
-            return int(2 ** math.floor(math.log2(min(max(USUAL_CACHE / row_bytes, 1), USUAL_WAVE))))
-    return 0
+CACHE_SHARE = 2 / 3  # of L2, that the loads of one group of rows may fill
 
 
-def suits_couples(uneven: Sequence[ir.For | ir.If], kernel: ir.Kernel, facts: Facts) -> bool:
-    """Whether the grid may be large enough for couples, and these loops and branches cost each couple the same."""
-
-    def evens_out(op: ir.For | ir.If) -> bool:
-        if not set(kernel.blocks[1:]).isdisjoint(ir.find(facts.expand(op.operands), ir.Var)):
-            return False
-        passes, rounding = _passes_by_column(op, kernel, facts), 1 if isinstance(op, ir.For) else 0
-        return passes is not None and bool(np.ptp(passes + passes[::-1]) <= rounding)
-
-    couples, _ = share_out([ir.cast(extent, ir.i32) for extent in kernel.grid], kernel.compute_threads)
-    return bool(heavy_band(kernel, facts)) and all(map(evens_out, uneven)) and facts.constant(couples) != 0
+class Slope(NamedTuple):
+    spread: int  # the bytes that the longest tile loads beyond the shortest
+    longest: int  # the bytes that it loads
+    axis: int
+    grows: bool
 
 
-def _passes_by_column(op: ir.For | ir.If, kernel: ir.Kernel, facts: Facts) -> np.ndarray | None:
-    """How often its body runs in the first columns of a large problem, if that follows from the column."""
-    passes = facts.expand(op.condition if isinstance(op, ir.If) else ir.ceil_div(op.stop - op.start, op.step))
-    variables = ir.find(passes, ir.Var)
-    if kernel.blocks[0] not in variables or ir.find(passes, ir.Load):
-        return None
-    columns = np.arange(max(1, min(facts.bounds(kernel.grid[0])[1], SAMPLED_COLUMNS)))
-    sizes = dict.fromkeys(variables, np.int64(1 << 20)) | {kernel.blocks[0]: columns}
-    return np.asarray(evaluate(passes, sizes), np.int64).clip(min=0)
+def steepest_slope(kernel: ir.Kernel, facts: Facts) -> Slope | None:
+    """Among the pipelined loops, and the axes along which their iterations only rise or only fall."""
+    slopes = []
+    for loop in (op for op in _uneven(kernel, facts) if isinstance(op, ir.For)):
+        size = sum(fetch.src.size * fetch.src.dtype.size for fetch in ir.find(loop, ir.Fetch))
+        for axis, extent in enumerate(kernel.grid):
+            loaded = _iterations(loop, axis, kernel, facts) * size
+            if len(set(np.sign(np.diff(loaded))) - {0}) == 1:
+                spread = int(np.ptp(loaded))
+                longest = spread if facts.constant(extent) is None else int(loaded.max())
+                slopes.append(Slope(spread, longest, axis, grows=bool(loaded[-1] > loaded[0])))
+    return max(slopes, key=lambda slope: slope.spread, default=None)
 
 
-def share_out(grid: Sequence[ir.Expr], team: int) -> tuple[ir.Expr, ir.Expr]:
-    """How many couples and singles there are."""
-    coupled_rows = _coupled_rows(grid, team)
-    return coupled_rows // 2 * grid[0], (_rows(grid) - coupled_rows) * grid[0]
+def rows_in_cache(slope: Slope, target: Target) -> int:
+    """The tiles of a row mostly load the same, so as many rows run together as the cache can serve."""
+    card = target.generation
+    return 1 << int(math.log2(min(max(CACHE_SHARE * card.l2_bytes / slope.longest, 1), card.multiprocessors)))
 
 
-@contextmanager
-def each_tile(build: ir.Builder, grid: Sequence[ir.Expr], team: int) -> Iterator[list[ir.Expr]]:
-    """Loop over this block's tiles, and give the position of each. No extent of the grid is zero."""
-
-    def natural(value: ir.Expr, name: str, least: int = 0) -> ir.Expr:
-        if isinstance(value, ir.Const):
-            return value
-        build.emit(ir.Let(var := ir.Var(name), value, bounds=(least, ir.i32.limits[1])))
-        return var
-
-    block, columns = ir.BLOCK_INDEX[0], grid[0]
-    coupled_rows = natural(_coupled_rows(grid, team), "coupled_rows")
-    single_rows = natural(_rows(grid) - coupled_rows, "single_rows", least=1)
-    persistent = natural(ir.GRID_SIZE - single_rows * columns, "persistent_blocks")
-    is_single = build.let(block >= persistent, "is_single")
-    couples = ir.ceil_div(coupled_rows // 2 * columns - block, ir.call("max", persistent, 1))
-    with build.loop(natural(ir.select(is_single, 1, 2 * couples), "tiles"), "tile", independent=True) as tile:
-        number = natural(ir.select(is_single, block - persistent, block + tile // 2 * persistent), "number")
-        from_end = natural(ir.select(is_single, number // single_rows, number % columns), "from_end")
-        row = natural(
-            ir.select(is_single, coupled_rows + number % single_rows, number // columns * 2 + tile % 2), "row"
-        )
-        yield [ir.select(tile % 2 > 0, from_end, columns - 1 - from_end), *ir.unflatten(row, grid[:0:-1])[::-1]]
+def obstacle(kernel: ir.Kernel, facts: Facts, axes: Sequence[int], tail: int) -> str | None:
+    """Why tiles can't be dealt out in advance: one by one, or in pairs along the first of `axes` if there are any."""
+    for op in _uneven(kernel, facts):
+        if not axes:
+            return "the number of loads differs from tile to tile"
+        followed = set(kernel.blocks).intersection(ir.find(facts.expand(op.operands), ir.Var))
+        counts, rounding = _iterations(op, axes[0], kernel, facts), int(isinstance(op, ir.For))
+        if followed != {kernel.blocks[axes[0]]} or np.ptp(counts + counts[::-1]) > rounding:
+            return "its long and short tiles don't make pairs of equal cost"
+    if axes and facts.constant(paired_rows([ir.cast(kernel.grid[axis], ir.i32) for axis in axes], tail)) == 0:
+        return "its tiles are uneven, and too few to be paired"
+    return None
 
 
-def _rows(grid: Sequence[ir.Expr]) -> ir.Expr:
-    """Every axis but the first counts."""
-    return math.prod(grid[1:], start=ir.const(1))
+def tail_tiles(kernel: ir.Kernel, target: Target) -> int:
+    """Persistent blocks may finish a pair apart, so two tiles are kept back for each that is likely to run."""
+    return 2 * target.generation.multiprocessors * max(1, 2 * WARPGROUP // kernel.compute_threads)
 
 
-def _coupled_rows(grid: Sequence[ir.Expr], team: int) -> ir.Expr:
-    """Persistent blocks may finish a couple apart, so two singles are kept back for each that is likely to run."""
-    resident = USUAL_WAVE * max(1, 2 * WARPGROUP // team)
-    return ir.call("max", _rows(grid) - ir.ceil_div(2 * resident, ir.call("max", grid[0], 1)), 0) // 2 * 2
+def paired_rows(grid: Sequence[ir.Expr], tail: int) -> ir.Expr:
+    """Every axis but the first counts as rows."""
+    rows = math.prod(grid[1:], start=ir.const(1))
+    return ir.call("max", rows - ir.ceil_div(tail, ir.call("max", grid[0], 1)), 0) // 2 * 2
+
+
+def tail_rows(grid: Sequence[ir.Expr], tail: int) -> ir.Expr:
+    return math.prod(grid[1:], start=ir.const(1)) - paired_rows(grid, tail)
+
+
+def _uneven(kernel: ir.Kernel, facts: Facts) -> list[ir.For | ir.If]:
+    """The loops and branches around fetches that may differ from block to block."""
+    local = {*kernel.blocks, *(op.var for op in ir.find(kernel.body, ir.Let))}
+    choices = (op for op in ir.ops_in(kernel.body) if isinstance(op, ir.For | ir.If) and ir.find(op, ir.Fetch))
+    return [op for op in choices if not local.isdisjoint(ir.find(facts.expand(op.operands), ir.Leaf))]
+
+
+def _iterations(op: ir.For | ir.If, axis: int, kernel: ir.Kernel, facts: Facts) -> np.ndarray:
+    """How often its body runs in the first blocks along an axis, halfway along the others."""
+    extents = [max(1, min(facts.bounds(extent)[1], LEADING)) for extent in kernel.grid]
+    middle = {block: np.int64(extent // 2) for block, extent in zip(kernel.blocks, extents, strict=True)}
+    count = op.condition if isinstance(op, ir.If) else ir.ceil_div(op.stop - op.start, op.step)
+    counts = estimate(count, {**middle, kernel.blocks[axis]: np.arange(extents[axis])}, facts)
+    return np.broadcast_to(counts, extents[axis]).clip(min=0)

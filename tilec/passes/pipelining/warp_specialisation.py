@@ -35,8 +35,8 @@ def specialise_warps(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     consumer = ir.Role("consumer", 0, kernel.compute_threads, using_half(work, pipelines), registers)
     grid = kernel.grid
     if schedule.is_persistent:
-        resident = ir.Query("sm_count", (), ir.i32) * max(1, blocks)
-        grid = (ir.call("min", grid[0], resident // 2 * 2 if schedule.is_clustered else resident) + kernel.singles,)
+        resident, cluster = ir.Query("sm_count", (), ir.i32) * max(1, blocks), schedule.cluster[0]
+        grid = (ir.call("min", grid[0], resident // cluster * cluster) + kernel.tail_blocks,)
     meeting = ir.Intrinsic("tc::hw::sync_cluster", ()) if schedule.is_clustered else ir.Barrier()
     body = (*opening, meeting, producer, consumer)
     return kernel.replace(body=body, grid=grid, threads=schedule.threads)
