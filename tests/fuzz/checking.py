@@ -27,6 +27,7 @@ from tilec import runtime
 from tilec.autodiff import differentiate
 from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
+from tilec.canonicalize import masks
 from tilec.diagnostics import CompileError
 from tilec.passes.grid import multicast, uneven_tiles
 from tilec.passes.sync.allocation import SharedMemoryError
@@ -97,6 +98,7 @@ def rigged():
         mock.patch.object(stages, "MOST_STAGES", 3),
         mock.patch.object(uneven_tiles, "tail_tiles", return_value=2),
         mock.patch.object(multicast, "LAUNCH_COST", 0),
+        mock.patch.object(masks, "TEST_COST", 0),
         mock.patch.object(tilec.emulator, "load", _load_and_compile),
         hints.deletable(),
     ):

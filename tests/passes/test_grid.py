@@ -91,7 +91,7 @@ def test_uneven_tiles_start_longest_first(grid, steps, order):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        (dict(steps=X % 2 + 1), "the number of loads differs from tile to tile"),
+        (dict(steps=X % 2 + 1), "the number of loads may differ from tile to tile"),
         (dict(steps=X * X), "its long and short tiles don't make pairs of equal cost"),
         (dict(steps=X + 1, grid=(16, 4)), "its tiles are uneven, and too few to be paired"),
         (dict(steps=X + 1, epilogue=spin), "a `while` loop may wait for another block"),

@@ -29,9 +29,8 @@ def share(test: ir.Expr, kernel: ir.Kernel, loops: Sequence[ir.For], facts: Fact
     def variables(tree: Any) -> set[ir.Var]:
         return set(ir.find(facts.expand(tree), ir.Var))
 
-    ranges = [
-        (block, ir.const(0), extent, ir.const(1)) for block, extent in zip(kernel.blocks, kernel.grid, strict=True)
-    ]
+    zero, one = ir.as_expr(0), ir.as_expr(1)
+    ranges = [(block, zero, extent, one) for block, extent in zip(kernel.blocks, kernel.grid, strict=True)]
     ranges += [(loop.var, loop.start, loop.stop, loop.step) for loop in loops]
     if ir.find(test, ir.Load) or not variables(test) <= variables(tuple(ranges)):
         return 0.5

@@ -24,7 +24,8 @@ def allow_dependent_launch(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     loaded = [access.buffer for access in by_threads if access.reads and access.buffer.scope is ir.Scope.GLOBAL]
     if not by_tma:
         return kernel
-    if loaded or ir.find(kernel.body, ir.While):
+    may_spin = bool(ir.find(kernel.body, ir.While))
+    if loaded or may_spin:
         reason = f"threads load `{loaded[0].name}`" if loaded else "a `while` loop may wait for another kernel"
         return kernel.declined(f"it has no programmatic dependent launch, because {reason}")
     first = next(position for position, op in enumerate(kernel.body) if not _only_sets_up(op))

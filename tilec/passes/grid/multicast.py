@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tilec import ir
 from tilec.analysis import tma
@@ -25,13 +25,8 @@ LAUNCH_COST = 0.5e-6  # seconds that clusters add to a launch
 UNALIGNED_CALLS = 0.2  # a guess at their share, where only the call knows the pitch
 
 
-class Saving(NamedTuple):
-    seconds: float  # of the whole kernel
-    requests: float  # of one iteration, which breaks a tie
-
-
-def saving(kernel: ir.Kernel, facts: Facts, target: Target, block: ir.Var) -> Saving:
-    """What multicast is expected to save, among blocks that differ only in this index."""
+def saving(kernel: ir.Kernel, facts: Facts, target: Target, block: ir.Var) -> tuple[float, float]:
+    """The seconds, and to break a tie the requests, that multicast saves blocks that differ only in this index."""
     card, common = target.generation, common_fetches(kernel, facts, block)
     seconds = requests = 0.0
     for loop in ir.find(kernel.body, ir.For):
@@ -47,7 +42,7 @@ def saving(kernel: ir.Kernel, facts: Facts, target: Target, block: ir.Var) -> Sa
             total, spared = sum(counts.values()), sum(counts.get(fetch, 0) for fetch in common) * (1 - 1 / BLOCKS)
             before, after = (max(floor, count * CACHE_LINE / card.port_rate) for count in (total, total - spared))
             seconds, requests = seconds + share * iterations * (before - after), requests + share * spared
-    return Saving(seconds, requests)
+    return seconds, requests
 
 
 def _requests(tile: ir.View, facts: Facts, is_lucky: bool) -> float:
@@ -63,9 +58,8 @@ def _iterations(kernel: ir.Kernel, loop: ir.For, gemm: ir.Gemm, facts: Facts, mu
     """Of one multiprocessor. An unknown problem is taken for the least cube whose tiles fill the card."""
     tiles = facts.constant(math.prod(kernel.grid, start=ir.const(1, ir.i64))) or multiprocessors
     usual = math.sqrt(multiprocessors * gemm.c.size) / gemm.a.shape[1]
-    return math.ceil(tiles / multiprocessors) * (
-        facts.constant(ir.ceil_div(loop.stop - loop.start, loop.step)) or usual
-    )
+    each = facts.constant(ir.ceil_div(loop.stop - loop.start, loop.step)) or usual
+    return math.ceil(tiles / multiprocessors) * each
 
 
 def common_fetches(kernel: ir.Kernel, facts: Facts, block: ir.Var) -> list[ir.Fetch]:

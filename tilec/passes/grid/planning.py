@@ -40,7 +40,7 @@ def plan_grid(kernel: ir.Kernel, target: Target) -> ir.Schedule:
 def _even_order(kernel: ir.Kernel, facts: Facts, target: Target) -> ir.TileOrder:
     if len(kernel.blocks) < 2:
         return ir.TileOrder()
-    if "group" in kernel.annotations or ir.find(kernel.body, ir.Gemm) or ir.find(kernel.body, ir.While):
+    if "group" in kernel.annotations or any(isinstance(op, ir.Gemm | ir.While) for op in ir.ops_in(kernel.body)):
         rows = _square_wave(kernel, (0, 1), facts, target) or kernel.annotations.get("group", 1)
         return ir.TileOrder(group_rows=_within(rows, kernel.grid[1], facts))
     return store_order.least_scattered(kernel, facts)
@@ -62,20 +62,20 @@ def _with_multicast(order: ir.TileOrder, kernel: ir.Kernel, facts: Facts, target
         return order
     swapped = (1, 0, *range(2, len(kernel.blocks)))
     turned = ir.TileOrder(swapped, _within(_square_wave(kernel, swapped, facts, target), kernel.grid[0], facts))
-    options = [(option, block) for option, block in ((order, 1), (turned, 0)) if option.group_rows > 1]
-    savings = {option: multicast.saving(kernel, facts, target, kernel.blocks[axis]) for option, axis in options}
-    best = max(savings, key=savings.__getitem__, default=None)
-    if best is None or not savings[best].seconds:
+    options = [(option, row) for option, row in ((order, 1), (turned, 0)) if option.group_rows > 1]
+    savings = {option: multicast.saving(kernel, facts, target, kernel.blocks[row]) for option, row in options}
+    best = max(savings, key=savings.__getitem__, default=order)
+    seconds, _ = savings.get(best, (0, 0))
+    if not seconds:
         return order
-    if savings[best].seconds <= multicast.LAUNCH_COST:
-        return replace(
-            order, declined=("it has no multicast, because clusters would take longer to launch than they save",)
-        )
+    if seconds <= multicast.LAUNCH_COST:
+        reason = "it has no multicast, because clusters would take longer to launch than they save"
+        return replace(order, declined=(reason,))
     return replace(best, multicasts=True)
 
 
 def _square_wave(kernel: ir.Kernel, axes: Sequence[int], facts: Facts, target: Target) -> int:
-    """If some of a GEMM's loads follow only the column and others only the row, the rows that make a wave's least."""
+    """If some GEMM loads follow only the column and others only the row, the rows in which a wave loads least."""
     column, row = (kernel.blocks[axis] for axis in axes[:2])
     loaded = {column: 0, row: 0}
     for fetch in ir.find(kernel.body, ir.Fetch):

@@ -50,7 +50,7 @@ def obstacle(kernel: ir.Kernel, facts: Facts, axes: Sequence[int], tail: int) ->
     """Why tiles can't be dealt out in advance: one by one, or in pairs along the first of `axes` if there are any."""
     for op in _uneven(kernel, facts):
         if not axes:
-            return "the number of loads differs from tile to tile"
+            return "the number of loads may differ from tile to tile"
         followed = set(kernel.blocks).intersection(ir.find(facts.expand(op.operands), ir.Var))
         counts, rounding = _iterations(op, axes[0], kernel, facts), int(isinstance(op, ir.For))
         if followed != {kernel.blocks[axes[0]]} or np.ptp(counts + counts[::-1]) > rounding:
