@@ -2,13 +2,10 @@
 
 import textwrap
 
-import pytest
-
-from tilec import ir, pipeline
+from tilec import ir
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.simplify import simplify
 from tilec.ir import THREAD, Scope, f32
-from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared_tiles
 from tilec.passes.sync.barriers import insert_barriers
 from tilec.targets.target import Target
 
@@ -19,10 +16,6 @@ BLOCK = ir.Var("block")
 
 def kernel_of(build, threads=64):
     return ir.Kernel("k", (ir.const(4),), (BLOCK,), threads, build.finish())
-
-
-def run_passes(kernel, target):
-    return pipeline.run_passes(ir.Program("k", "warp", (), (kernel,)), target)[0]
 
 
 def golden(kernel, text):
@@ -75,24 +68,3 @@ def test_a_divergent_branch_is_split_around_its_barrier():
         if taken
           y[0, thread]? = s[0]
     """)  # fmt: skip
-
-
-def chain_of_tiles(count):
-    build = ir.Builder()
-    tiles = [build.alloc(f"t{n}", f32, (64, 64), Scope.SHARED).whole() for n in range(count)]
-    for src, dst in zip([X.whole(), *tiles], [*tiles, Y.whole()], strict=True):
-        build.copy(src, dst)
-    return kernel_of(build)
-
-
-def test_dead_tiles_make_room():
-    body = run_passes(chain_of_tiles(5), TARGET)["allocate_shared_memory"].body
-    assert [tile.offset for tile in shared_tiles(body)] == [0, 16384, 0, 16384, 0]
-    assert shared_bytes(body) == 32768
-
-
-def test_an_overflow_names_the_tiles_at_the_peak():
-    with pytest.raises(
-        SharedMemoryError, match=r"(?s)needs 32,768 bytes.*budget is 20,000.*`t0` \(16,384 bytes\), `t1`"
-    ):
-        run_passes(chain_of_tiles(3), Target("sm_80", budget=20_000))

@@ -21,6 +21,7 @@ from tilec.ir.expr import PRIMITIVES, Call, Const, Var
 from tilec.ir.memory import AXES, Buffer, Load, Scope, View
 from tilec.ir.node import Leaf, Node
 from tilec.ir.ops import Alloc, For, If, Let, Marker, Op, Store
+from tilec.ir.pipelines import Pipeline
 from tilec.ir.program import ArrayParam, Kernel, Program, ScalarParam
 from tilec.ir.tile_ops import Combiner, Parallel
 
@@ -43,7 +44,7 @@ class Printer:
         self.names: dict[Leaf, str] = {}
         self.taken: Counter[str] = Counter()
 
-    def name(self, leaf: Var | Buffer) -> str:
+    def name(self, leaf: Var | Buffer | Pipeline) -> str:
         if leaf not in self.names:
             count = self.taken[leaf.name]
             self.taken[leaf.name] += 1
@@ -71,6 +72,8 @@ class Printer:
                 )
             case tuple():
                 return f"[{self.listed(item)}]"
+            case Pipeline():
+                return self.name(item)
             case Node():
                 return f"{_title(item)}({', '.join(self.fields(item))})"
         return repr(item) if isinstance(item, str) else str(item)

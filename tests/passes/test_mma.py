@@ -1,0 +1,109 @@
+import pytest
+from gemm_kernels import gemm_loop, outline, stages_of
+from goldens import AMPERE, HOPPER, after, array, golden, kernel_of, remarks
+
+from tilec import ir
+from tilec.passes.mma.epilogue import drop_manual_staging, stage_stores
+from tilec.passes.mma.instructions import choose_gemm_instructions
+from tilec.passes.mma.operands import place_gemm_operands
+
+LOADS = "acquire fetch fetch commit"
+
+
+@pytest.mark.parametrize(
+    ("tile", "dtype", "target", "plan", "remark"),
+    [
+        ((64, 64, 64), ir.f16, HOPPER, "wgmma<float16, 1x1>", ""),
+        ((64, 64, 64), ir.f16, AMPERE, "mma<float16, 2x2>", ""),
+        ((64, 64, 64), ir.e4m3, AMPERE, "mma<float16, 2x2>", ""),
+        ((32, 64, 64), ir.f16, HOPPER, "mma<float16, 1x4>", "uses mma and not wgmma"),
+        ((8, 16, 64), ir.f16, HOPPER, "fma<float32, 8x16>", "a shape in multiples of 16x8x16"),
+        ((8, 16, 64), ir.f32, HOPPER, "fma<float32, 8x16>", ""),
+    ],
+)
+def test_a_gemm_gets_the_best_instruction_that_fits(tile, dtype, target, plan, remark):
+    kernel = after(gemm_loop(tile, dtype=dtype), choose_gemm_instructions, target=target)
+    assert str(ir.find(kernel.body, ir.Gemm)[0].plan) == plan
+    assert [remark in text for text in remarks(kernel)] == [True] * bool(remark)
+
+
+def test_a_loaded_operand_moves_to_shared_memory_and_a_computed_one_stays():
+    build = ir.Builder()
+    a, b = (build.alloc(name, ir.f16, (64, 64), ir.Scope.FRAGMENT).whole() for name in "ab")
+    c = build.alloc("c", ir.f16, (64, 64), ir.Scope.SHARED).whole()
+    with build.loop(4, "k"):
+        build.copy(array("B", dtype=ir.f16).whole(), b)
+        build.emit(ir.Gemm(a, b, c))
+    golden(after(kernel_of(build, 128), choose_gemm_instructions, place_gemm_operands), """
+        alloc a: fragment float16[64, 64]
+        alloc b: shared float16[64, 64] swizzle 128
+        alloc c: shared float16[64, 64]
+        alloc c_sum: fragment float32[64, 64]
+        copy src=c, dst=c_sum
+        for k in range(0, 4, 1)
+          copy src=B?, dst=b
+          gemm a=a, b=b, c=c_sum, plan=wgmma<float16, 1x1>
+        copy src=c_sum, dst=c
+    """)  # fmt: skip
+
+
+@pytest.mark.parametrize(("readers", "scope"), [(1, ir.Scope.FRAGMENT), (2, ir.Scope.SHARED)])
+def test_a_tile_that_only_passes_a_result_on_becomes_a_fragment(readers, scope):
+    kernel, build = gemm_loop(), ir.Builder()
+    tile = build.alloc("tile", ir.f16, (64, 64), ir.Scope.SHARED).whole()
+    build.copy(ir.find(kernel.body, ir.Gemm)[0].c, tile)
+    for name in "CD"[:readers]:
+        build.copy(tile, array(name, dtype=ir.f16).whole())
+    kernel = after(kernel.with_body(kernel.body + build.finish()), choose_gemm_instructions, drop_manual_staging)
+    assert ir.find(kernel.body, ir.Alloc)[-1].buffer.scope is scope
+
+
+def test_an_accumulator_is_stored_by_tma_only_if_nothing_else_accesses_the_array():
+    kernel = stages_of(gemm_loop(store=True))["lower_scans"]
+    assert outline(after(kernel, stage_stores)).endswith(") parallel staged_store")
+    assert after(kernel.with_schedule(staged_epilogue=False), stage_stores).body == kernel.body
+    twice = after(kernel.with_body((*kernel.body, ir.clone(kernel.body[-1:])[0])), stage_stores)
+    assert outline(twice).endswith(") parallel parallel")
+    assert remarks(twice)[0].startswith("`C` is not stored by TMA, because the kernel accesses it elsewhere too")
+
+
+def test_without_tma_a_result_leaves_through_the_dead_stages():
+    stages = stages_of(gemm_loop(store=True), AMPERE)
+    assert outline(stages["stage_stores"]) == outline(stages["lower_scans"]) + " parallel"
+    assert "alloc C_tile: shared float16[64, 64]" in ir.show(stages["stage_stores"].body)
+
+
+def test_a_gemm_runs_on_into_the_next_iteration():
+    kernel = stages_of(gemm_loop())["sink_gemm_waits"]
+    assert outline(kernel) == f"open for ({LOADS} wait gemm await_gemms if (release)) await_gemms release"
+    assert [wait.pending for wait in ir.find(kernel.body, ir.AwaitGemms)] == [1, 0]
+    assert not remarks(kernel)
+
+
+@pytest.mark.parametrize(
+    ("options", "rest", "reason"),
+    [
+        ({"num_stages": 1}, "", "the loop has fewer than 3 stages"),
+        ({"between": True}, " parallel", "other work follows"),
+    ],
+)
+def test_otherwise_each_iteration_waits(options, rest, reason):
+    kernel = stages_of(gemm_loop(**options))["sink_gemm_waits"]
+    assert outline(kernel) == f"open for ({LOADS} wait gemm await_gemms release{rest})"
+    assert [reason in text for text in remarks(kernel)] == [True]
+
+
+@pytest.mark.parametrize(
+    ("tile", "between", "reason"),
+    [
+        ((128, 128, 32), False, ""),
+        ((128, 192, 32), False, "too few registers"),
+        ((128, 128, 32), True, "also works on"),
+    ],
+)
+def test_registers_are_double_buffered_where_there_are_enough(tile, between, reason):
+    kernel = stages_of(gemm_loop(tile, between=between).with_schedule(compute_threads=128), AMPERE)
+    kernel = kernel["double_buffer_registers"]
+    assert {gemm.plan.double_buffered for gemm in ir.find(kernel.body, ir.Gemm)} == {not reason}
+    assert outline(kernel).endswith("drain_gemm") == (not reason)
+    assert [reason in text for text in remarks(kernel)] == [True] * bool(reason)
