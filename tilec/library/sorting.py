@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from tilec import ir
 from tilec.library.extremes import is_nan
 from tilec.library.matrices import swap
-from tilec.library.register_sort import order_in_registers, slot_bits
+from tilec.library.register_sort import fewest_threads, order_in_registers, slot_bits
 
 
 def sort(
@@ -38,6 +38,14 @@ def sort(
     for tile, original in zip(tiles, originals, strict=True):
         with build.parallel(tile.shape) as (row, *rest):
             build.store(tile[row, *rest], original[order[row].load(), *rest].load())
+
+
+def sorting_threads(count: int, threads: int) -> int:
+    """The block that a sort would rather have than `threads`: it is fastest when each thread holds many keys.
+
+    The network in registers takes more shared memory than the other, so a sort that fits must not be moved to it.
+    """
+    return fewest_threads(count) if slot_bits(count, threads) else threads
 
 
 def _set_aside(build: ir.Builder, tile: ir.View) -> ir.View:

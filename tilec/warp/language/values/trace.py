@@ -71,7 +71,7 @@ class Trace:
     per_element: bool = False  # this code runs for each element of a tile, and not for each thread
     shows_block_dim: bool = False
     gathers_threads: bool = False  # there is a `wp.tile(x)` of more than a constant
-    sorts: list[tuple[int, ir.Block]] = field(default_factory=list)  # the number of keys of each, and its ops
+    best_threads: list[tuple[int, ir.Block]] = field(default_factory=list)  # that a routine declares, and its ops
     routines: dict[ir.Op, Routine] = field(default_factory=dict)  # by each of their ops
 
     @property

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from tilec import ir
 from tilec.library import find_extreme, sort
+from tilec.library.sorting import sorting_threads
 from tilec.warp.language.builtins.operators import PRIMITIVE_OF, map_elements, operate
 from tilec.warp.language.builtins.registry import tile_builtin
 from tilec.warp.language.builtins.tiles.maps import as_function, tile_astype
@@ -136,7 +137,7 @@ def tile_sort(keys: Any, values: Any) -> None:
     with launch.build.collect() as ops, launch.routine(around_gaps):
         sort(launch.build, vector, payloads, launch.threads)
     launch.build.emit(*ops)
-    launch.sorts.append((count, tuple(ops)))
+    launch.best_threads.append((sorting_threads(count, launch.threads), tuple(ops)))
 
 
 def _of_numbers(a: Any, user: str) -> Tile:
