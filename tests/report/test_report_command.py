@@ -63,7 +63,7 @@ def test_buffers_share_bytes_only_at_different_times(launches):
         assert first["offset"] != second["offset"] or first["lifetime"][1] < second["lifetime"][0]
     assert "16-byte loads of `x`" in texts(usual["instructions"])
     assert texts(usual["remarks"]).startswith("17: `y` moves one element at a time, because neighbouring")
-    assert "no other's `requires`" in texts(general["remarks"])
+    assert "no other variant's `requires`" in texts(general["remarks"])
 
 
 def test_instructions_stages_and_missed_fast_paths(launches):

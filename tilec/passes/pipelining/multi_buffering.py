@@ -88,7 +88,8 @@ class _Plan:
 
     def bracket(self, ops: list[list[ir.Op]], engine: ir.CopyEngine) -> None:
         """Edit a block, given as the ops that stand for each of its original ones."""
-        pipeline, free, stage = self.pipeline, ir.Var("stage"), ir.Var("stage")
+        name = f"{self.group[0].copy.dst.buffer.name}_stage" if len(self.group) == 1 else "stage"
+        pipeline, free, stage = self.pipeline, ir.Var(name), ir.Var(name)
         first, last = min(load.readers[0] for load in self.group), max(load.readers[-1] for load in self.group)
         fetches: list[ir.Op] = [ir.Acquire(pipeline, free, location=self.group[0].copy.location)]
         for load in self.group:

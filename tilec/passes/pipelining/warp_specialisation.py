@@ -24,10 +24,9 @@ def specialise_warps(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     spare, blocks, registers = schedule.producer_threads, schedule.blocks_per_sm, schedule.registers
 
     issue = ir.Builder()
-    first_warp = ir.call(
-        "eq", issue.evaluate("tc::hw::warp_index", ir.i32, name="warp"), kernel.compute_threads // WARP
-    )
-    with issue.when(first_warp), issue.when(issue.evaluate("tc::hw::elect_one", ir.boolean, name="elected")):
+    warp = issue.evaluate("tc::hw::warp_index", ir.i32, name="warp")
+    is_first = ir.call("eq", warp, ir.Named(kernel.compute_threads // WARP, ir.i32, "producer_warp"))
+    with issue.when(is_first), issue.when(issue.evaluate("tc::hw::elect_one", ir.boolean, name="elected")):
         issue.emit(*ir.clone(fetching_half(work, pipelines)))
     producer = ir.Role(
         "producer", kernel.compute_threads, spare, issue.finish(), PRODUCER_REGISTERS if registers else 0
