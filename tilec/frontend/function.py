@@ -44,9 +44,8 @@ class Function:
 
     def snapshot(self) -> Function:
         """The same function, with the outer names that are bound by now fixed at their present values."""
-        present = {
-            name: names[name] for names in list(self.enclosing.chain())[::-1] for name in self.mentions if name in names
-        }
+        namespaces = list(self.enclosing.chain())[::-1]
+        present = {name: names[name] for names in namespaces for name in self.mentions if name in names}
         return replace(self, enclosing=Scope(self.enclosing, names=present, is_outside=True))
 
     @property

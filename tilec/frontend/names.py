@@ -89,9 +89,7 @@ class Liveness:
     def _before(self, node: ast.stmt, live: Names, at_jump: Names) -> Names:
         match node:
             case ast.If():
-                return (
-                    read_in(node.test) | self._block(node.body, live, at_jump) | self._block(node.orelse, live, at_jump)
-                )
+                return read_in(node.test).union(*(self._block(arm, live, at_jump) for arm in (node.body, node.orelse)))
             case ast.For() | ast.While():
                 return self._before_loop(node, live | self._block(node.orelse, live, at_jump))
             case ast.With():

@@ -225,11 +225,8 @@ class _Walk:
 
     def _watch_attributes(self, owner: Any) -> None:
         own = _namespace(owner)
-        inherited = {
-            name: value
-            for kind in reversed((owner if isinstance(owner, type) else type(owner)).__mro__[:-1])
-            for name, value in vars(kind).items()
-        }
+        kinds = (owner if isinstance(owner, type) else type(owner)).__mro__[:-1]
+        inherited = {name: value for kind in reversed(kinds) for name, value in vars(kind).items()}
         present = own.keys() | inherited.keys()
         is_open = self._any_attribute or (self._name in self._whole and not isinstance(owner, type | ModuleType))
         everything = {name for name in present if isinstance(name, str) and not name.startswith("__")}

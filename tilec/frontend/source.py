@@ -26,11 +26,9 @@ def definition_of(function: FunctionType) -> Definition:
     if len(candidates) > 1:
         candidates = [node for node in candidates if _holds(node, code)]
     if not candidates:
-        raise CompileError(
-            f"cannot read the source of `{code.co_name}`",
-            Location(code.co_filename, code.co_firstlineno, function=code.co_name),
-            hint="define kernels with `def`, in a file or a notebook cell, and import the file again after editing it",
-        )
+        location = Location(code.co_filename, code.co_firstlineno, function=code.co_name)
+        hint = "define kernels with `def`, in a file or a notebook cell, and import the file again after editing it"
+        raise CompileError(f"cannot read the source of `{code.co_name}`", location, hint=hint)
     return candidates[-1]
 
 

@@ -42,10 +42,8 @@ class Stage(Context):
 
     def inline(self, function: Function, arguments: Mapping[str, Any]) -> Any:
         if len(self.frames) >= MAX_INLINE_DEPTH:
-            raise CompileError(
-                f"calls are nested more than {MAX_INLINE_DEPTH} deep",
-                hint="every call is inlined, so recursion must end on values that are known while compiling",
-            )
+            hint = "every call is inlined, so recursion must end on values that are known while compiling"
+            raise CompileError(f"calls are nested more than {MAX_INLINE_DEPTH} deep", hint=hint)
         call_site, parent = self.build.location, self.frame if self.frames else None
         self.frames.append(Frame(self, self.dialect, function, arguments, parent))
         try:

@@ -35,11 +35,8 @@ def _factor(build: Builder, matrix: View, lower: View) -> None:
 
 def _adjoint(build: Builder, operands: AdjointOperands) -> None:
     """With X = L⁻¹ dL, which is lower, L⁻¹ dA L⁻ᵀ = X + Xᵀ. So X is its lower triangle with the diagonal halved."""
-    (lower,), (lower_gradient,), (matrix_gradient,) = (
-        operands.outputs,
-        operands.output_gradients,
-        operands.input_gradients,
-    )
+    (lower,), (lower_gradient,) = operands.outputs, operands.output_gradients
+    (matrix_gradient,) = operands.input_gradients
     inner = product(build, "inner", lower.T, lower_part(build, lower_gradient))
     half = const(0.5, lower.dtype)
     halved = matrix_of(

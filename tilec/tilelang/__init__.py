@@ -7,6 +7,8 @@ host/        `compile` and `jit`
 The other modules are TileLang's own, under the names by which users import them.
 """
 
+# ruff: noqa: F401
+
 from tilec.tilelang import language  # isort: skip  (first: importing any part of it loads all of its builtins)
 from tilec.tilelang import autotuner, carver, internals, layout, math, profiler, testing, transform, utils
 from tilec.tilelang.autotuner import autotune
@@ -18,30 +20,6 @@ from tilec.tilelang.profiler import Profiler, TensorSupplyType
 from tilec.tilelang.transform import PassConfigKey
 
 __version__ = "0.1.16"  # of the dialect
-__all__ = [
-    "JITKernel",
-    "Layout",
-    "PassConfigKey",
-    "Profiler",
-    "TensorSupplyType",
-    "autotune",
-    "autotuner",
-    "carver",
-    "cdiv",
-    "compile",
-    "disable_cache",
-    "enable_cache",
-    "jit",
-    "language",
-    "layout",
-    "math",
-    "next_power_of_2",
-    "par_compile",
-    "profiler",
-    "testing",
-    "transform",
-    "utils",
-]
 
 tvm, lower, engine = (internals.refused(name) for name in ("tvm", "lower", "engine"))
 

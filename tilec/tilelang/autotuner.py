@@ -113,9 +113,8 @@ class Tuned:
             example = f"my_{name} = tilec.export({name}, constants={{...}})"
             raise GenericKernel("its `configs` need its arguments", example) from None
         self.function.__tilec_programs__(replace(options, constants={**first, **constants}))  # it may be generic
-        return self.function.__tilec_programs__(
-            replace(options, constants={**self._winner((), constants), **constants})
-        )
+        constants = {**self._winner((), constants), **constants}
+        return self.function.__tilec_programs__(replace(options, constants=constants))
 
     def _candidates(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Configs:
         configs = self.configs

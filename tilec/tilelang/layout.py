@@ -43,9 +43,8 @@ class Layout:
             raise ValueError(f"the layout is for the shape {shapes}")
         needed, present = ([ir.constant_of(extent) for extent in shape] for shape in (self._reach(), self.extents))
         if None not in needed + present and math.prod(needed) > math.prod(present):
-            raise ValueError(
-                f"the layout spans {math.prod(needed)} elements, but `{tensor.name}` has {math.prod(present)}"
-            )
+            spanned, held = math.prod(needed), math.prod(present)
+            raise ValueError(f"the layout spans {spanned} elements, but `{tensor.name}` has {held}")
 
     def apply(self, view: ir.View) -> ir.View:
         """The view that reaches the same logical elements in the rearranged memory."""
@@ -62,10 +61,7 @@ def _highest(index: ir.Expr, last: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
     match index:
         case ir.Const() | ir.Var():
             return ir.substitute(index, last)
-        case ir.Call("add" | "mul" | "floordiv" | "shl" | "shr", (left, right)) if index.name in (
-            "add",
-            "mul",
-        ) or isinstance(right, ir.Const):
+        case ir.Call("add" | "mul", (left, right)) | ir.Call("floordiv" | "shl" | "shr", (left, ir.Const() as right)):
             return ir.call(index.name, _highest(left, last), _highest(right, last))
         case ir.Call("sub", (left, right)):
             return _highest(left, last) - ir.substitute(right, dict.fromkeys(last, ir.const(0)))

@@ -93,9 +93,7 @@ def _time_on_gpu(fn: Callable[[], Any], count: int) -> list[float]:
 def supply(param: Argument, kind: TensorSupplyType, sizes: Mapping[str, int] | None = None) -> Any:
     """A torch tensor for a parameter."""
     torch, stored = importlib.import_module("torch"), param.buffer.dtype
-    symbols = {
-        var: ir.const((sizes or {})[var.name]) for var in ir.find(param.extents, ir.Var) if var.name in (sizes or {})
-    }
+    symbols = {var: ir.const(sizes[var.name]) for var in ir.find(param.extents, ir.Var) if sizes and var.name in sizes}
     shape = [ir.constant_of(extent) for extent in ir.substitute(param.extents, symbols)]
     if None in shape:
         raise ValueError(f"`{param.name}` has a dynamic shape, so the profiler needs `input_tensors`")
@@ -127,12 +125,10 @@ class Profiler:
         self.func, self.supply_type = kernel, supply_type
 
     def _get_inputs(self, with_output: bool = False, sizes: Mapping[str, int] | None = None) -> list[Any]:
-        params = self.func.prim_func.params if with_output else self.func.inputs
-        if scalars := [p.name for p in params if not isinstance(p, Argument) and p.name not in (sizes or {})]:
+        params, sizes = self.func.prim_func.params if with_output else self.func.inputs, sizes or {}
+        if scalars := [p.name for p in params if not isinstance(p, Argument) and p.name not in sizes]:
             raise ValueError(f"`{scalars[0]}` is a scalar, so the profiler needs `input_tensors`")
-        return [
-            supply(p, self.supply_type, sizes) if isinstance(p, Argument) else (sizes or {})[p.name] for p in params
-        ]
+        return [supply(p, self.supply_type, sizes) if isinstance(p, Argument) else sizes[p.name] for p in params]
 
     def run_once(self, func: Callable[..., Any] | None = None) -> Any:
         return (func or self.func)(*self._get_inputs())
@@ -156,9 +152,8 @@ class Profiler:
             raise AssertionError(f"the kernel gives {len(actual)} output(s), but the reference gives {len(expected)}")
         for ours, theirs in zip(actual, expected, strict=True):
             if theirs is not None:
-                assert_values_close(
-                    ours, theirs, rtol, atol, max_mismatched_ratio, base_name="the kernel", ref_name="the reference"
-                )
+                names = {"base_name": "the kernel", "ref_name": "the reference"}
+                assert_values_close(ours, theirs, rtol, atol, max_mismatched_ratio, **names)
 
     def manual_assert_close(
         self, reference_program: Callable[..., Any], input_tensors: Any = None, manual_check_prog: Any = None

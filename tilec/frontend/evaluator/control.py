@@ -109,9 +109,8 @@ class Control(Jumps):
         exits = self.stretch(partial(self._body, node), live)
         self.loops = outer
         for names in end.departures + loop.next_iteration.departures:
-            end.lost.update(
-                name for name in live if names.get(name, UNBOUND) is not self.scope.names.get(name, UNBOUND)
-            )
+            now = self.scope.names
+            end.lost.update(name for name in live if names.get(name, UNBOUND) is not now.get(name, UNBOUND))
         end.departures.clear()
         return exits.landed(loop.next_iteration)
 

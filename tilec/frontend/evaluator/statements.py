@@ -88,9 +88,7 @@ class Frame(Control):
     def _unpack(self, targets: Sequence[ast.expr], value: Any) -> list[Any]:
         """One item for each target, all evaluated before the first is assigned."""
         star = next((at for at, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
-        items = [
-            self.dialect.settle(item) for item in (self.dialect.unpack(value, len(targets)) if star is None else value)
-        ]
+        items = list(map(self.dialect.settle, self.dialect.unpack(value, len(targets)) if star is None else value))
         if star is not None and len(items) >= len(targets) - 1:
             end = star + len(items) - len(targets) + 1
             items[star:end] = [items[star:end]]

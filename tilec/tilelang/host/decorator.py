@@ -220,9 +220,8 @@ def _learnt(survey: Trace, given: Mapping[str, Any]) -> dict[str, int]:
         else:
             raise TypeError(f"{survey.name}: argument `{name}` must be a tensor, not {type(value).__name__}")
         if len(shape) != len(param.extents):
-            raise ValueError(
-                f"{survey.name}: argument `{name}` has shape {shape}, but must have {len(param.extents)} dimension(s)"
-            )
+            wanted = f"{len(param.extents)} dimension(s)"
+            raise ValueError(f"{survey.name}: argument `{name}` has shape {shape}, but must have {wanted}")
         for declared, actual in zip((*param.extents, *(param.declared.steps or ())), (*shape, *strides), strict=False):
             if isinstance(declared, ir.Var) and declared in names and isinstance(actual, int):
                 sizes.setdefault(names[declared], actual)

@@ -62,16 +62,11 @@ class JITKernel(PicklesByName):
         if len(args) != len(self.inputs):
             return args
         sizes: dict[ir.Expr, ir.Expr] = {}
-        for param, arg in zip(self.inputs, args, strict=True):
-            if param.name not in self.prim_func.pointers:
-                given = (
-                    [(param.expr, arg)] if isinstance(param, Symbol) else zip(param.extents, arg.shape, strict=False)
-                )
-                sizes |= {size: ir.const(value, size.dtype) for size, value in given if isinstance(size, ir.Var)}
-        pairs = zip(self.inputs, args, strict=True)
-        return [
-            _at_pointer(param, arg, sizes) if param.name in self.prim_func.pointers else arg for param, arg in pairs
-        ]
+        pairs, pointers = list(zip(self.inputs, args, strict=True)), self.prim_func.pointers
+        for param, arg in (pair for pair in pairs if pair[0].name not in pointers):
+            given = [(param.expr, arg)] if isinstance(param, Symbol) else zip(param.extents, arg.shape, strict=False)
+            sizes |= {size: ir.const(value, size.dtype) for size, value in given if isinstance(size, ir.Var)}
+        return [_at_pointer(param, arg, sizes) if param.name in pointers else arg for param, arg in pairs]
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The CUDA text of its fastest variant for the current device."""

@@ -56,15 +56,9 @@ def lengthen_fragments(kernel: ir.Kernel) -> ir.Kernel:
     if not shapes:
         return kernel
 
-    def refill(op: ir.Node) -> ir.Node:
-        return (
-            op.replace(shape=tuple(shapes[fills[op]]))
-            if isinstance(op, ir.Parallel) and fills.get(op) in shapes
-            else op
-        )
-
+    refills = {op: op.replace(shape=tuple(shapes[buffer])) for op, buffer in fills.items() if buffer in shapes}
     longer = {buffer: buffer.replace(shape=tuple(shape)) for buffer, shape in shapes.items()}
-    return kernel.with_body(ir.substitute(ir.rewrite(kernel.body, refill), longer))
+    return kernel.with_body(ir.substitute(ir.rewrite_ops(kernel.body, lambda op: refills.get(op, op)), longer))
 
 
 def _filled_by(loop: ir.Parallel) -> ir.Buffer | None:
@@ -111,11 +105,9 @@ def _store_once(block: ir.Block, uniformity: Uniformity, threads: int) -> ir.Blo
     for op in block:
         if _stores_alike(op, uniformity):
             if uniformity.varies(op.value):
-                raise CompileError(
-                    f"each thread stores its own value in the same element of the fragment `{op.target.buffer.name}`",
-                    op.location,
-                    hint="keep a thread's own values in T.alloc_local or T.alloc_var",
-                )
+                where = f"the same element of the fragment `{op.target.buffer.name}`"
+                hint = "keep a thread's own values in T.alloc_local or T.alloc_var"
+                raise CompileError(f"each thread stores its own value in {where}", op.location, hint=hint)
             op = ir.Parallel((), (), (op,), location=op.location)
         elif _is_one_update(op, threads) and not uniformity.varies(op.operands):
             op = ir.Parallel((), (), (op,), location=op.location)

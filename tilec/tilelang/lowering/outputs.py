@@ -24,11 +24,8 @@ def with_cleared_outputs(program: ir.Program) -> ir.Program:
     first = {access.buffer: access for kernel in program.kernels[::-1] for access in ir.accesses_in(kernel.body)[::-1]}
     readers = [set(_read_unwritten(kernel.body, set())) for kernel in program.kernels]
     firsts = {buffer: at for at, read in reversed(list(enumerate(readers))) for buffer in read}
-    cleared = [
-        buffer
-        for buffer in outputs
-        if buffer in firsts and not any(_fills(kernel, buffer) for kernel in program.kernels[: firsts[buffer]])
-    ]
+    earlier = {buffer: program.kernels[: firsts[buffer]] for buffer in outputs if buffer in firsts}
+    cleared = [buffer for buffer, kernels in earlier.items() if not any(_fills(kernel, buffer) for kernel in kernels)]
     cleared += [buffer for buffer in program.workspaces if buffer in first and first[buffer].reads]
     return program.replace(kernels=(*(clearing(buffer, program.location) for buffer in cleared), *program.kernels))
 

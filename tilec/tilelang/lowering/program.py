@@ -52,9 +52,8 @@ def _evaluate_once(function: Function, trace: Trace, arguments: Mapping[str, Any
             trace.undeclared.add(name)
         else:
             hint = f"write `{name}: T.Tensor(shape, dtype)` or `{name}: T.int32`"
-            raise fault(
-                TypeError, f"the parameter `{name}` needs a tensor or scalar type", hint=hint, location=location
-            )
+            message = f"the parameter `{name}` needs a tensor or scalar type"
+            raise fault(TypeError, message, hint=hint, location=location)
     with trace.active(), Stage(TileLang(plan), ReadKeeper()) as stage:
         return stage.inline(function, arguments), stage.build.finish()
 
@@ -135,10 +134,8 @@ class PrimFunc(PicklesByName):
         """
         inputs = [param.buffer for param in program.params if isinstance(param, ir.ArrayParam) and not param.output]
         scalars = [param.symbols[0] for param in program.params if isinstance(param, ir.ScalarParam)]
-        bound = {
-            *scalars,
-            *(size for buffer in inputs for size in buffer.shape + buffer.strides if isinstance(size, ir.Var)),
-        }
+        bound = {size for buffer in inputs for size in buffer.shape + buffer.strides if isinstance(size, ir.Var)}
+        bound.update(scalars)
         solved: dict[ir.Node, ir.Node] = {}
         extents: dict[tuple[ir.Buffer, int], ir.Var] = {}
         exact: list[ir.Expr] = []
@@ -154,9 +151,8 @@ class PrimFunc(PicklesByName):
         dense = [param.buffer for param in self.params if isinstance(param, Argument) and not param.declared.steps]
         copies: dict[ir.Node, ir.Node] = {}
         for buffer in (*inputs, *outputs, *program.workspaces):
-            shape = tuple(
-                extents.get((buffer, axis), size) for axis, size in enumerate(ir.substitute(buffer.shape, solved))
-            )
+            sizes = enumerate(ir.substitute(buffer.shape, solved))
+            shape = tuple(extents.get((buffer, axis), size) for axis, size in sizes)
             strides = ir.substitute(buffer.strides, solved)
             if buffer in outputs and buffer in dense:
                 solved |= dict(zip(buffer.strides, strides := ir.dense_strides(shape), strict=True))
@@ -182,9 +178,8 @@ class PrimFunc(PicklesByName):
 
 def exported(program: ir.Program, options: ExportOptions) -> list[ir.Program]:
     if options.types or options.constants or options.rank is not None or options.launch == "flat":
-        raise TypeError(
-            f"`{program.name}` sets its own types and grid: it takes no types=, constants=, launch= or rank="
-        )
+        refused = "types=, constants=, launch= or rank="
+        raise TypeError(f"`{program.name}` sets its own types and grid: it takes no {refused}")
     return [program, differentiate(program)] if options.backward else [program]
 
 

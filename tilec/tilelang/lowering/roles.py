@@ -45,10 +45,10 @@ def form_roles(body: ir.Block, threads: int) -> ir.Block:
     def tidy(op: Any) -> Any:
         if isinstance(op, WantRegisters | ir.InitMbarriers) or (isinstance(op, ir.Alloc) and op.buffer in mbarriers):
             return []
-        if isinstance(op, ir.Role) and not op.registers and all(isinstance(inner, ir.Role) for inner in op.body):
-            return [
-                inner.replace(first=op.first + inner.first) for inner in op.body if isinstance(inner, ir.Role)
-            ]  # elif
+        if isinstance(op, ir.Role) and not op.registers:
+            arms = [inner for inner in op.body if isinstance(inner, ir.Role)]
+            if len(arms) == len(op.body):  # as after `elif`
+                return [arm.replace(first=op.first + arm.first) for arm in arms]
         return op
 
     body = ir.rewrite(body, tidy)
@@ -81,13 +81,11 @@ def _by_thread(expr: ir.Expr, threads: int) -> NDArray[Any] | None:
 
 
 def _needs_team(op: ir.Op) -> bool:
-    if op.annotations.get(OWN_GROUP):
-        return True
-    return any(is_explicit_sync(inner) or _is_tile_op(inner) for inner in ir.ops_in((op,)))
+    return OWN_GROUP in op.annotations or has_tile_op(op) or any(map(is_explicit_sync, ir.ops_in((op,))))
 
 
-def _is_tile_op(op: ir.Op) -> bool:
-    return op.collective and not isinstance(op, ir.Barrier)
+def has_tile_op(*ops: ir.Op) -> bool:
+    return any(op.collective and not isinstance(op, ir.Barrier) for op in ir.ops_in(ops))
 
 
 def _conjuncts(condition: ir.Expr) -> list[ir.Expr]:
@@ -143,4 +141,4 @@ class _Former:
         if len(members) == len(threads) and has_barrier:
             return (as_role("", threads, body, self.bindings).replace(location=op.location),)
         alone = ir.If(test, body, location=op.location)
-        return None if any(map(_is_tile_op, ir.ops_in(body))) or not op.otherwise else (alone,)
+        return None if has_tile_op(*body) or not op.otherwise else (alone,)

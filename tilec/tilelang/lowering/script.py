@@ -31,9 +31,7 @@ class _Script(Printer):
     def heading(self, item: Any) -> str:
         def call(name: str, *args: Any, **options: Any) -> str:
             pairs = (options | dict(item.annotations)).items()
-            named = [
-                f"{key}={json.dumps(value) if isinstance(value, str) else self.value(value)}" for key, value in pairs
-            ]
+            named = [f"{key}={(json.dumps if isinstance(value, str) else self.value)(value)}" for key, value in pairs]
             return f"T.{name}({', '.join([*map(self.value, args), *named])})"
 
         match item:

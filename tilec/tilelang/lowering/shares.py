@@ -80,9 +80,8 @@ class _Tracker:
         if _picks_a_thread(guards) or loop:
             return False
         has_own_place = self.uniformity.varies(op.target.indices)
-        return isinstance(op, ir.Atomic) or (
-            has_own_place and not (share.is_fold and op.target.buffer.scope is ir.Scope.GLOBAL)
-        )
+        is_final = share.is_fold and op.target.buffer.scope is ir.Scope.GLOBAL
+        return isinstance(op, ir.Atomic) or (has_own_place and not is_final)
 
     def refuse(self, share: _Share, use: ir.Op) -> None:
         line = f", but line {use.location.line} takes it for the whole loop's" if use.location else ""

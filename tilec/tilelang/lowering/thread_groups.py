@@ -15,16 +15,13 @@ from collections.abc import Sequence
 from tilec import ir
 from tilec.analysis.thread_groups import is_explicit_sync
 from tilec.analysis.uniformity import Uniformity
+from tilec.tilelang.lowering.roles import has_tile_op
 
 
 def share_with_the_block(body: ir.Block, threads: int) -> ir.Block:
-    if not any(isinstance(op, ir.If) and _has_tile_op(op) for op in ir.ops_in(body)):
+    if not any(isinstance(op, ir.If) and has_tile_op(op) for op in ir.ops_in(body)):
         return body
     return _Teams(body).block(body, range(threads))
-
-
-def _has_tile_op(op: ir.Op) -> bool:
-    return any(inner.collective and not isinstance(inner, ir.Barrier) for inner in ir.ops_in((op,)))
 
 
 class _Teams:
@@ -47,7 +44,7 @@ class _Teams:
                 ops.append(op.replace(value=ir.select(member, op.value, ir.cast(0, op.var.dtype))))
             elif isinstance(op, ir.Let | ir.Alloc):
                 ops.append(op)
-            elif not _has_tile_op(op):
+            elif not has_tile_op(op):
                 ops.append(op if member == ir.TRUE else ir.If(member, (op,), location=op.location))
             elif isinstance(op, ir.Role):
                 ops.append(op.replace(body=self.block(op.body, range(op.count))))

@@ -99,9 +99,8 @@ class BaseArray(Strided):
 
     @grad.setter
     def grad(self, grad: Self | None) -> None:
-        if grad is not None and not (
-            isinstance(grad, BaseArray) and (grad.dtype, grad.shape) == (self.dtype, self.shape)
-        ):
+        fits = isinstance(grad, BaseArray) and (grad.dtype, grad.shape) == (self.dtype, self.shape)
+        if grad is not None and not fits:
             raise ValueError(f"a gradient must be an array of {self.dtype.__name__} with the shape {self.shape}")
         self._grad, self._origin = grad, None
 
@@ -295,9 +294,8 @@ def _sharing(data: Any, dtype: Any, shape: Any, device: Device) -> BaseArray | N
     """An array over the memory of `data`, unless its type, its shape or its device calls for a copy."""
     wanted = None if dtype in (Any, None) else element_type(dtype)
     try:
-        shared = (
-            data if isinstance(data, BaseArray) and wanted in (None, data.dtype) else as_array(BaseArray, data, wanted)
-        )
+        is_ready = isinstance(data, BaseArray) and wanted in (None, data.dtype)
+        shared: BaseArray = data if is_ready else as_array(BaseArray, data, wanted)
     except (TypeError, ValueError):
         return None
     if shared.device != device:

@@ -39,9 +39,8 @@ class indexedarray:
                 raise ValueError(f"indices must be dense 1-D arrays of int32 on {data.device}, not {table!r}")
         self.data, self.indices = data, [*tables, *[None] * (data.ndim - len(tables))]
         self.dtype, self.ndim, self.device = data.dtype, data.ndim, data.device
-        self.shape = tuple(
-            n if table is None else len(table) for n, table in zip(data.shape, self.indices, strict=True)
-        )
+        axes = zip(data.shape, self.indices, strict=True)
+        self.shape = tuple(extent if table is None else len(table) for extent, table in axes)
         self.type = replace(data.type, is_indexed=True)
         if not self.__class_getitem__((dtype, ndim or data.ndim)).admits(self.type):
             raise ValueError(f"`dtype` and `ndim` must be those of the data, which is {data.type}")

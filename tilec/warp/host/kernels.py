@@ -142,9 +142,8 @@ class Kernel(PicklesByName):
                 declared = self.types[name]
                 fits = declared.admits(kind) if isinstance(declared, ArrayType) else declared in (Any, kind)
                 if is_open(kind) or isinstance(kind, TileType) or not fits:
-                    raise TypeError(
-                        f"{self.key}: `{name}`, declared as {type_name(declared)}, cannot be {type_name(kind)}"
-                    )
+                    subject = f"{self.key}: `{name}`, declared as {type_name(declared)}"
+                    raise TypeError(f"{subject}, cannot be {type_name(kind)}")
             self.overloads[key] = Kernel(self.function, self.key, self.module, self.options, chosen)
             self.overloads[key]._memo = self._memo
         return self.overloads[key]

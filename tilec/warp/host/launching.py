@@ -107,9 +107,8 @@ class Launch:
         gradients: dict[str, Region] = {}
         for (name, kind), value, adjoint in zip(self.kernel.flat_types, values, given, strict=False):
             if isinstance(value, BaseArray) and (gradient := value.grad if adjoint is None else adjoint) is not None:
-                parts = zip(
-                    kind.dtype._parts_, self._array(f"the gradient of `{name}`", kind, gradient).regions, strict=True
-                )
+                regions = self._array(f"the gradient of `{name}`", kind, gradient).regions
+                parts = zip(kind.dtype._parts_, regions, strict=True)
                 gradients |= {name + part.path: region for part, region in parts if part.dtype.is_float}
         if gradients:
             step.backward_alone(gradients)
@@ -230,9 +229,8 @@ def _argument_type(kernel: Kernel, name: str, value: Any) -> Any:
     try:
         return (value if isinstance(value, BaseArray) else as_array(BaseArray, value)).type
     except TypeError:
-        raise TypeError(
-            f"{kernel.key}: argument `{name}` must be {type_name(declared)}, not {describe(value)}"
-        ) from None
+        message = f"{kernel.key}: argument `{name}` must be {type_name(declared)}, not {describe(value)}"
+        raise TypeError(message) from None
 
 
 def launch(
@@ -268,16 +266,8 @@ def launch(
         pairs = zip(kernel.types, arguments, strict=True)
         kernel = kernel.instance([_argument_type(kernel, name, value) for name, value in pairs])
     grid, place = _grid(dim, block_dim if _is_tiled else None), getattr(stream, "device", None)
-    command = Launch(
-        kernel,
-        grid,
-        block_dim,
-        _is_tiled,
-        arguments,
-        get_device(place if isinstance(place, Device) else device),
-        stream,
-        record_tape=record_tape,
-    )
+    device = get_device(place if isinstance(place, Device) else device)
+    command = Launch(kernel, grid, block_dim, _is_tiled, arguments, device, stream, record_tape=record_tape)
     if adjoint:
         command.adjoints = adjoints or [None] * len(arguments)
     if record_cmd:

@@ -70,12 +70,10 @@ class Agreement:
             return value
         if value in self.settled:
             return self.settled[value]
-        is_derived = here.has_first and self.follows_from_thread(value)
-        result = (
-            self.build.let(self._supposing(value, {ir.THREAD: ir.const(0)}))
-            if is_derived
-            else self.greatest(value, here)
-        )
+        if here.has_first and self.follows_from_thread(value):
+            result = self.build.let(self._supposing(value, {ir.THREAD: ir.const(0)}))
+        else:
+            result = self.greatest(value, here)
         stop_if(self.build, ir.call("and", here.present, ir.call("ne", value, result)), complaint)
         if not ir.find(value, ir.Load):
             self.settled[value] = result
@@ -111,9 +109,8 @@ class Agreement:
         """Of the values in the threads that are here; for a bool, whether any is true."""
         build, threads = self.build, self.variation.threads
         if value.dtype is ir.boolean:
-            build.emit(
-                ir.Barrier(vote=ir.call("and", here.present, value), any_voted=(voted := ir.Var("", ir.boolean)))
-            )
+            voted = ir.Var("", ir.boolean)
+            build.emit(ir.Barrier(vote=ir.call("and", here.present, value), any_voted=voted))
             return voted
         own = build.let(ir.select(here.present, value, ir.const(value.dtype.limits[0], value.dtype)))
         offers = build.alloc("offers", value.dtype, (threads,), ir.Scope.FRAGMENT).whole()
@@ -145,11 +142,9 @@ class Agreement:
     def _is_arithmetic(self, value: ir.Expr) -> bool:
         if isinstance(value, ir.Var) and value is not ir.THREAD and self.variation.varies(value):
             return value in self.definitions and self.follows_from_thread(self.definitions[value])
-        return (
-            all(map(self.follows_from_thread, value.args))
-            if isinstance(value, ir.Call)
-            else not isinstance(value, ir.Load)
-        )
+        if isinstance(value, ir.Call):
+            return all(map(self.follows_from_thread, value.args))
+        return not isinstance(value, ir.Load)
 
     def _supposing(self, value: ir.Expr, known: dict[ir.Var, ir.Expr]) -> ir.Expr:
         """Work out a value again from the thread's index, with these values for some variables."""

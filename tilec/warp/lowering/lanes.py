@@ -70,9 +70,8 @@ def _holds_tile_ops(loop: ir.For) -> bool:
 
 def _from_common_start(loop: ir.For, start: ir.Expr) -> list[ir.Op]:
     build = ir.Builder(loop.location)
-    stop_if(
-        build, ir.call("ne", *(passes_of(each, loop.stop, loop.step) for each in (loop.start, start))), PASSES_DIFFER
-    )
+    counts = (passes_of(each, loop.stop, loop.step) for each in (loop.start, start))
+    stop_if(build, ir.call("ne", *counts), PASSES_DIFFER)
     lead, first = build.let(loop.start - start), ir.Var("first", loop.var.dtype)
     own = ir.Let(loop.var, first + lead, location=loop.location)
     build.emit(loop.replace(var=first, start=start, body=(own, *loop.body)))

@@ -57,9 +57,7 @@ def _map(gaps: Gaps, loop: ir.Parallel, thread_exists: ir.Expr) -> None:
     values: dict[ir.Expr, ir.Expr] = {op.var: op.value for op in loop.body if isinstance(op, ir.Let)}
 
     def expanded(tree: Any) -> Any:
-        return ir.rewrite(
-            tree, lambda node: expanded(values[node]) if isinstance(node, ir.Var) and node in values else node
-        )
+        return ir.substitute(tree, {var: expanded(values[var]) for var in ir.find(tree, ir.Var) if var in values})
 
     def element_exists(load: ir.Expr) -> ir.Expr:
         is_known = isinstance(load, ir.Load) and load.source.buffer in gaps.masks
@@ -137,9 +135,8 @@ def _skipping_gaps(combiner: ir.Combiner) -> ir.Combiner:
     """There is no identity to put in a gap, so each value carries a flag, and the function never sees one without."""
     has_left, has_right = ir.Var("has_left", ir.boolean), ir.Var("has_right", ir.boolean)
     build = ir.Builder(combiner.location)
-    results = [
-        build.variable("", ir.select(has_left, *pair)) for pair in zip(combiner.left, combiner.right, strict=True)
-    ]
+    pairs = zip(combiner.left, combiner.right, strict=True)
+    results = [build.variable("", ir.select(has_left, *pair)) for pair in pairs]
     with build.when(ir.call("and", has_left, has_right)):
         build.emit(*combiner.body)
         for result, value in zip(results, combiner.results, strict=True):

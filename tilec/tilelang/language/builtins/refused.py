@@ -3,21 +3,7 @@
 from tilec.frontend.registry import Refused
 from tilec.tilelang.language.registry import LANGUAGE
 
-PREFIXES = (
-    "ptx_",
-    "tvm_",
-    "ldg",
-    "stg",
-    "lds",
-    "sts",
-    "tcgen05",
-    "rng_",
-    "pdl_",
-    "clc_",
-    "cluster_",
-    "initialize_",
-    "warpgroup_",
-)
+PREFIXES = "ptx_ tvm_ ldg stg lds sts tcgen05 rng_ pdl_ clc_ cluster_ initialize_ warpgroup_"
 
 LANGUAGE.refuse(
     "Other GPUs and hardware features",
@@ -39,6 +25,6 @@ LANGUAGE.refuse("Thread layouts", "Fragment PartialFragment", "tilec chooses the
 
 def missing(name: str) -> Refused:
     """`T.name`, for a name that is not in the table."""
-    if name.startswith(PREFIXES):
+    if name.startswith(tuple(PREFIXES.split())):
         return Refused(f"T.{name}")
     raise AttributeError(f"`T.{name}` is not a name that tilec knows")

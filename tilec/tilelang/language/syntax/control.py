@@ -98,9 +98,8 @@ class ControlFlow(Arithmetic):
     def _require(self, name: str, junctions: Sequence[Junction], values: Sequence[Any]) -> None:
         if self.plan.extend(junctions, values):
             message = f"`{name}` varies at run time, in a function that also changes Python objects outside itself"
-            raise Again(
-                CompileError(message, junctions[0].statement, hint=f"declare `{name} = T.alloc_var(dtype, init)`")
-            )
+            hint = f"declare `{name} = T.alloc_var(dtype, init)`"
+            raise Again(CompileError(message, junctions[0].statement, hint=hint))
 
     def note_read(self, name: str, held: Any) -> None:
         for block in self.blocks:

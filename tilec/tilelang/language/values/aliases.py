@@ -17,9 +17,8 @@ UNSIGNED = {1: ir.u8, 2: ir.u16, 4: ir.u32, 8: ir.u64}
 def alias(base: Tensor, shape: Any, dtype: Any, strides: Any = None) -> Tensor:
     dtype = base.dtype if dtype is None else DataType(dtype)
     extents = base.extents if shape is None else as_shape(shape)
-    old_bytes, new_bytes = (
-        ir.as_expr(_product(pair)) for pair in ((*base.extents, base.dtype.bytes), (*extents, dtype.bytes))
-    )
+    old_bytes = ir.as_expr(_product((*base.extents, base.dtype.bytes)))
+    new_bytes = ir.as_expr(_product((*extents, dtype.bytes)))
     both_known = isinstance(old_bytes, ir.Const) and isinstance(new_bytes, ir.Const)
     if strides is None and both_known and old_bytes != new_bytes:
         old, new = f"{show_shape(base.extents)} of {base.dtype}", f"{show_shape(extents)} of {dtype}"
@@ -168,10 +167,8 @@ class Reinterpreted(Tensor):
         if self.buffer.scope is ir.Scope.LOCAL:
             return self.row.store([at], ir.bitcast(self._bits(at) & kept | added, self.theirs))
         place = self.row.place([at])
-        seen, retry = (
-            build.variable("seen", ir.cast(0, added.dtype)),
-            build.variable("retry", _inside([at], self.row.extents)),
-        )
+        seen = build.variable("seen", ir.cast(0, added.dtype))
+        retry = build.variable("retry", _inside([at], self.row.extents))
         with build.repeat_while(retry.load()):
             expected, wanted = (ir.bitcast(bits, self.theirs) for bits in (seen.load(), seen.load() & kept | added))
             old = ir.bitcast(build.atomic("cas", place, expected, wanted), added.dtype)

@@ -118,9 +118,8 @@ class Arithmetic(Dialect):
         if result.expr.dtype is ir.f32:
             has_twin = not any(is_typed_float(operand) for operand in operands)
         else:
-            has_twin = (
-                result.expr.dtype.is_integer and name in ALGEBRAIC and any(twin_of(x) is not None for x in operands)
-            )
+            is_algebraic = result.expr.dtype.is_integer and name in ALGEBRAIC
+            has_twin = is_algebraic and any(twin_of(operand) is not None for operand in operands)
         if has_twin:
             result.twin = compute(*(self.wrap(self.convert(operand, ir.f64)) for operand in operands)).expr
         return result
@@ -199,9 +198,8 @@ def _holding(dtype: ir.DType, literal: int) -> ir.DType:
     if dtype.is_float:
         return promote([dtype, ir.f32])
     if dtype is ir.u64 or not ir.i64.limits[0] <= literal <= ir.i64.limits[1]:
-        raise fault(
-            ValueError, f"{literal} is out of range for {dtype}", hint="cast one side to the type that is meant"
-        )
+        hint = "cast one side to the type that is meant"
+        raise fault(ValueError, f"{literal} is out of range for {dtype}", hint=hint)
     return ir.i64
 
 

@@ -222,9 +222,8 @@ class Region:
         for axis, (start, extent, size) in enumerate(zip(self.starts, shape, tensor.extents, strict=True)):
             first = ir.constant_of(start) or 0
             if self.scope is not ir.Scope.GLOBAL and not 0 <= first <= size - extent:
-                raise IndexError(
-                    f"{extent} elements from {start} don't fit axis {axis} of `{self.name}`, of extent {size}"
-                )
+                where = f"axis {axis} of `{self.name}`, of extent {size}"
+                raise IndexError(f"{extent} elements from {start} don't fit {where}")
         corner = tensor.place([start + axis for start, axis in zip(self.starts, ir.AXES, strict=False)])
         return corner.replace(shape=shape)
 

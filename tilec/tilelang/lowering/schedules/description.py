@@ -167,10 +167,8 @@ class WSSchedule:
             raise ScheduleError("the schedule has no root scope", hint="add T.WSScope(T.WSScope.ROOT, {...})")
         for scope in self.scopes:
             syncs = [entry for entries in scope.bodies.values() for entry in entries if isinstance(entry, WSSync)]
-            for what, used, known in (
-                ("role", scope.bodies, roles),
-                ("pipeline", [s.pipeline for s in syncs], pipelines),
-            ):
+            named = [sync.pipeline for sync in syncs]
+            for what, used, known in (("role", scope.bodies, roles), ("pipeline", named, pipelines)):
                 if unknown := [name for name in used if name not in known]:
                     hint = f"the schedule's {what}s are: {', '.join(known) or 'none'}"
                     raise ScheduleError(f"{scope_title(scope.id)} names the unknown {what} `{unknown[0]}`", hint=hint)

@@ -12,11 +12,11 @@ An op that touches no pipeline buffer has the lag of the brackets around it, and
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tilec import ir
+from tilec.frontend import suggest
 from tilec.tilelang.lowering.schedules.description import ScheduleError, WSRole, WSSchedule, WSSync, scope_title
 from tilec.tilelang.lowering.schedules.statements import Source, Statement
 
@@ -47,9 +47,8 @@ def timetables(source: Source, schedule: WSSchedule) -> Timetables:
         for role, table in tables.items():
             if scope.bodies.get(role.name) and all(statement.name != scope.id for statement in table.statements()):
                 hint = f'list "{scope.id}" among its entries in the scope around that loop'
-                raise ScheduleError(
-                    f"role `{role.name}` has entries in scope `{scope.id}`, but never enters it", hint=hint
-                )
+                message = f"role `{role.name}` has entries in scope `{scope.id}`, but never enters it"
+                raise ScheduleError(message, hint=hint)
     listed = {entry for scope in schedule.scopes for entries in scope.bodies.values() for entry in entries}
     for name, statement in source.named.items():
         if name not in listed:
@@ -94,10 +93,8 @@ class _Planner:
 
     def child(self, scope: Statement, name: str, where: str) -> Statement:
         if name not in self.source.named:
-            close = difflib.get_close_matches(name, self.source.named, n=1)
-            raise ScheduleError(
-                f"{where} lists the unknown id `{name}`", hint=f"did you mean `{close[0]}`?" if close else ""
-            )
+            hint = suggest(name, self.source.named, cutoff=0.6)
+            raise ScheduleError(f"{where} lists the unknown id `{name}`", hint=hint)
         statement = self.source.named[name]
         if statement not in (scope.children or ()):
             raise ScheduleError(f"{where} lists `{name}`, which does not stand directly in it", statement.location)

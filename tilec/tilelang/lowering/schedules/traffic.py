@@ -44,10 +44,7 @@ def _nest(first: tuple[Statement, ...], second: tuple[Statement, ...]) -> bool:
 
 
 def _check_ends(pipeline: WSPipeline, brackets: list[Bracket]) -> None:
-    ends = {
-        "producer": [b for b in brackets if b.sync.produces],
-        "consumer": [b for b in brackets if not b.sync.produces],
-    }
+    ends = {end: [b for b in brackets if b.sync.produces == (end == "producer")] for end in ("producer", "consumer")}
     for end, own in ends.items():
         roles = list(dict.fromkeys(bracket.role for bracket in own))
         if len(roles) != 1:

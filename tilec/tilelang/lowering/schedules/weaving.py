@@ -57,9 +57,8 @@ class _Weaver:
                 continue
             # A wait belongs to the statement that it admits, and a signal to the one that it reports.
             neighbours = steps[position:] if step.entry.opens else steps[position::-1]
-            places = (
-                other.entry.location for other in neighbours if isinstance(other.entry, Statement) and other.entry.name
-            )
+            entries = (other.entry for other in neighbours)
+            places = (entry.location for entry in entries if isinstance(entry, Statement) and entry.name)
             self.sync(step.entry, is_due[step.lag], next(places, None))
 
     def sync(self, sync: WSSync, is_due: ir.Expr, location: Location | None) -> None:

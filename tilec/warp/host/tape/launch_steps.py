@@ -35,9 +35,8 @@ class _Analysis:
 
     def __init__(self, program: ir.Program) -> None:
         self.footprints = Footprints(program.kernels[0])
-        self.modes = {
-            name: [*dict.fromkeys(reach.mode for reach in found)] for name, found in self.footprints.reaches.items()
-        }
+        reaches = self.footprints.reaches.items()
+        self.modes = {name: [*dict.fromkeys(reach.mode for reach in found)] for name, found in reaches}
         self.is_written = [param.name in self.footprints.written for param in program.params]
         self.read_anywhere = {array.name for op in ir.find(program.kernels, ir.WithAdjoint) for array in op.arrays}
         self.boxes: dict[tuple[int, ...], dict[str, list[tuple[ir.Mode, Box]]]] = {}  # by the integers of a launch
@@ -136,12 +135,10 @@ class LaunchStep(Step):
         known, key = self.analysis.boxes, tuple(self._symbols.values())
         if (boxes := known.get(key)) is None:
             launched = Launched(self.analysis.footprints, self._symbols, self._peek)
-            boxes = {
-                name: [
-                    (mode, box) for mode in modes for box in launched.boxes(name, self._whole(name).span.shape, mode)
-                ]
-                for name, modes in self.analysis.modes.items()
-            }
+            boxes = {}
+            for name, modes in self.analysis.modes.items():
+                shape = self._whole(name).span.shape
+                boxes[name] = [(mode, box) for mode in modes for box in launched.boxes(name, shape, mode)]
             if not self._has_peeked and len(known) < MOST_REMEMBERED:
                 known[key] = boxes
         return {name: [Use(*self.parts[name], *pair) for pair in found] for name, found in boxes.items()}
@@ -210,11 +207,8 @@ class LaunchStep(Step):
         def read_of(names: Iterator[str]) -> list[Use]:
             chosen = set(names)
             chosen |= {name for name, other in sharing.same if other in chosen}
-            anywhere = [
-                Use(*self.parts[name], ir.Mode.READ)
-                for name in self.parts
-                if name in chosen & self.analysis.read_anywhere
-            ]
+            wholes = chosen & self.analysis.read_anywhere
+            anywhere = [Use(*self.parts[name], ir.Mode.READ) for name in self.parts if name in wholes]
             return anywhere + [use for name, uses in self._uses.items() if name in chosen for use in uses if use.reads]
 
         initial = (own.of for name, own in backward.initials.items() if name in backward.reads)
@@ -280,9 +274,8 @@ class LaunchStep(Step):
 
     def backward_alone(self, gradients: Mapping[str, Region]) -> None:
         """With no tape there are only the arrays as they are now."""
-        gradients = {
-            name: own.cloned(self.stream) if self._is_lent(name, gradients) else own for name, own in gradients.items()
-        }
+        lent = {name: own.cloned(self.stream) for name, own in gradients.items() if self._is_lent(name, gradients)}
+        gradients = {**gradients, **lent}
         backward = self._backward(frozenset(gradients), sharing := self._sharing(gradients), False)
         self._require_logs(backward, sharing)
         overwritten = [use.region.span for use in self.uses if use.writes]
@@ -292,9 +285,8 @@ class LaunchStep(Step):
             if name in backward.reads and any(a.overlaps(b) for a in reads for b in overwritten):
                 raise overwritten_error(own, location)
         stored = (name for name in gradients if self.analysis.modes.get(name) == [ir.Mode.WRITE])
-        retained = [
-            (gradients[name], gradients[name].cloned(self.stream)) for name in stored if self.parts[name][0].retain_grad
-        ]
+        shown = (gradients[name] for name in stored if self.parts[name][0].retain_grad)
+        retained = [(gradient, gradient.cloned(self.stream)) for gradient in shown]
         writes.announce(gradients.values())
         self._run(backward, gradients, {}, self.stream)
         for gradient, kept in retained:

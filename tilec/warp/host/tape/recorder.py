@@ -306,10 +306,9 @@ class Recorder:
             for region in (use.region for use in now if use.region.span not in spans):
                 is_unwatched = region.backing.aliases or region.backing in self._released
                 if any(time >= since for time, _ in self._overwritten.overlapping(region.span)) or is_unwatched:
-                    message = (
-                        "an array was given a gradient after its launch, and the values needed for it were not kept"
-                    )
-                    raise TilecError(message, hint="set requires_grad=True before the launch")
+                    problem = "an array was given a gradient after its launch"
+                    hint = "set requires_grad=True before the launch"
+                    raise TilecError(f"{problem}, and the values needed for it were not kept", hint=hint)
         return needs
 
     def require_sound(self, gradients: Iterable[Region]) -> None:
@@ -335,9 +334,8 @@ class Rewinding(contextlib.AbstractContextManager["Rewinding"]):
         for saved in reversed(list(pieces)):
             region = saved.region
             # Another library's memory may be read-only, if nothing has changed it.
-            if saved.copy is None or (
-                region.backing.aliases and region.device.native.is_emulator and region.equals(saved.copy)
-            ):
+            is_lent = region.backing.aliases and region.device.native.is_emulator
+            if saved.copy is None or (is_lent and region.equals(saved.copy)):
                 continue
             if region.span not in self._present:
                 self._present[region.span] = region, region.cloned()

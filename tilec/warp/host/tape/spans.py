@@ -45,9 +45,8 @@ class Span(NamedTuple):
         """The part whose indices lie in these ranges."""
         axes = list(zip(box, self.strides, strict=True))
         start = self.address + sum(indices.start * stride for indices, stride in axes)
-        return Span(
-            start, self.itemsize, tuple(map(len, box)), tuple(indices.step * stride for indices, stride in axes)
-        )
+        strides = tuple(indices.step * stride for indices, stride in axes)
+        return Span(start, self.itemsize, tuple(map(len, box)), strides)
 
     def overlaps(self, other: Span) -> bool:
         if not self.bytes or not other.bytes:

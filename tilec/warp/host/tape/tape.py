@@ -247,9 +247,8 @@ def _distinct(regions: Iterator[Region]) -> list[Region]:
 def _retain(step: Step, sums: Sums, shown: dict[Span, tuple[Region, Region]]) -> None:
     """With `retain_grad`, the gradient of an array's last values is copied before their store consumes it."""
     stored = (use for use in step.uses if use.overwrites and use.value.retain_grad)
-    for gradient in gradients_of(
-        use for use in stored if not any(other.reads and other.value is use.value for other in step.uses)
-    ):
+    last = (use for use in stored if not any(other.reads and other.value is use.value for other in step.uses))
+    for gradient in gradients_of(last):
         if gradient.span not in shown:
             sums.settle(gradient)
             shown[gradient.span] = gradient, gradient.cloned()

@@ -116,11 +116,7 @@ def replaying(graph: runtime.Graph, capture: runtime.Graph | None) -> Iterator[N
     with contextlib.ExitStack() as stack:
         for around in effects.passes:
             stack.enter_context(around(effects))
-        observed = [
-            (region, clears)
-            for region, clears in effects.writes
-            if region.backing.is_observed or region.backing.aliases
-        ]
+        observed = [(at, clears) for at, clears in effects.writes if at.backing.is_observed or at.backing.aliases]
         announce((region for region, _ in observed), but=effects.recorders)
         for region, clears in observed:
             seeds.note_write(region, clears)

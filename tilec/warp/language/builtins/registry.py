@@ -42,6 +42,5 @@ def tile_builtin(group: str, *, gradient: bool = True) -> Callable[[F], F]:
 
 def require_block(what: str) -> None:
     if trace().per_element:
-        raise CompileError(
-            f"{what} needs the whole block, so a function given to tile_map or tile_reduce cannot use it"
-        )
+        inside = "a function given to tile_map or tile_reduce"
+        raise CompileError(f"{what} needs the whole block, so {inside} cannot use it")

@@ -10,9 +10,7 @@ from tilec.warp.language.builtins import BUILTINS
 from tilec.warp.language.syntax.static import Range
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.elements import Element, is_element_type
-from tilec.warp.language.values.scalars import (
-    PYTHON_TYPES,
-)
+from tilec.warp.language.values.scalars import PYTHON_TYPES
 from tilec.warp.language.values.tiles import Tile
 
 STAND_INS: dict[Any, Any] = {
@@ -34,11 +32,8 @@ def check_callable_here(callee: Any, arguments: list[Any]) -> None:
     """Plain Python runs while the kernel is compiled, so it can be given only what is known by then."""
     module, name = getattr(callee, "__module__", None) or "", getattr(callee, "__name__", "this")
     if module.startswith("tilec.warp.host"):
-        raise fault(
-            TypeError,
-            f"wp.{name}() is for the host, and a kernel cannot call it",
-            hint="pass its result as an argument",
-        )
+        hint = "pass its result as an argument"
+        raise fault(TypeError, f"wp.{name}() is for the host, and a kernel cannot call it", hint=hint)
     is_ours = module.startswith("tilec.") or is_element_type(callee) or callee in CONTAINER_FUNCTIONS
     if not (is_ours or is_builtin(callee)) and _depends_on_run_time(arguments):
         hint = "use a function of wp, or decorate your own with @wp.func"

@@ -21,14 +21,7 @@ from tilec.warp.language.syntax.variables import ElementVariable, TileVariable, 
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.elements import Element
 from tilec.warp.language.values.literals import Integer, counting, is_plain, marked
-from tilec.warp.language.values.scalars import (
-    PYTHON_TYPES,
-    describe,
-    is_scalar,
-    lifted,
-    truth,
-    type_of,
-)
+from tilec.warp.language.values.scalars import PYTHON_TYPES, describe, is_scalar, lifted, truth, type_of
 from tilec.warp.language.values.tiles import Tile
 from tilec.warp.language.values.trace import is_tracing, settled, trace, tracing
 

@@ -52,9 +52,7 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
             seeds = iter(operands.output_gradients)
             values += [value_of(_on_views(output, seeds)) for output in outputs]
             inline(gradient, gradient.arguments(*values))
-        build.emit(
-            *_without({buffer for buffer in array_gradients if buffer not in operands.array_gradients}, tuple(ops))
-        )
+        build.emit(*_without(set(array_gradients).difference(operands.array_gradients), tuple(ops)))
 
     arrays = tuple(buffer for held in inputs if isinstance(held, Array) for buffer in held.buffers)
     outer.build.emit(ir.WithAdjoint(_views(inputs), _views(outputs), tuple(body), arrays, adjoint=adjoint))

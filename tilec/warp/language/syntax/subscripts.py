@@ -80,9 +80,8 @@ class Subscripts(Dialect):
         if not isinstance(target, Tile):
             return _as_place(target).write(value)
         if not isinstance(value, Tile) or value.shape != target.shape:
-            raise ValueError(
-                f"assigning to a view requires a tile of matching shape {target.shape}, not {describe(value)}"
-            )
+            wanted = f"a tile of matching shape {target.shape}"
+            raise ValueError(f"assigning to a view requires {wanted}, not {describe(value)}")
         tile_assign(target, value)
 
     def update_item(self, container: Any, index: Any, name: str, value: Any) -> None:
@@ -126,7 +125,6 @@ def _as_place(target: Any) -> Place:
     if isinstance(target, Struct) and variables.holds_array(target):
         raise NotImplementedError("a struct that holds an array parameter cannot be changed")
     if not isinstance(target, Place):
-        raise TypeError(
-            f"cannot assign to {describe(target)} here: only to a variable, or an element of an array or tile"
-        )
+        allowed = "a variable, or an element of an array or tile"
+        raise TypeError(f"cannot assign to {describe(target)} here: only to {allowed}")
     return target

@@ -123,10 +123,8 @@ class SubArrayVariable(Variable):
         return isinstance(value, Array) and value.type == self.like.type
 
     def load(self) -> Array:
-        axes = enumerate(self.like.axes)
-        return replace(
-            self.like, axes=tuple(settled(self.indices[n].load()) if n in self.indices else axis for n, axis in axes)
-        )
+        fixed = {position: settled(index.load()) for position, index in self.indices.items()}
+        return replace(self.like, axes=tuple(fixed.get(position, axis) for position, axis in enumerate(self.like.axes)))
 
     def store(self, value: Any) -> None:
         self.require(value, self.like)

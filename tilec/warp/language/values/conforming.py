@@ -17,7 +17,6 @@ def conform(value: Any, element: ElementType) -> Any:
     """`value`, which must be of that type already unless it is a literal."""
     if not conforms(value, element):
         hint = f"convert it with wp.{element.__name__}(...)" if is_scalar(value) else ""
-        raise fault(
-            TypeError, f"a value of type {describe(value)} does not match the type {element.__name__}", hint=hint
-        )
+        message = f"a value of type {describe(value)} does not match the type {element.__name__}"
+        raise fault(TypeError, message, hint=hint)
     return converted(literal(value, element._dtype_), element._dtype_) if issubclass(element, Scalar) else value

@@ -24,9 +24,8 @@ class Gaps:
 
     def open(self, tile: ir.Buffer) -> None:
         """Give a tile a mask, with no gaps in it yet."""
-        self.masks[tile] = self.build.alloc(
-            f"{tile.name or 'element'}_exists", ir.boolean, tile.shape, ir.Scope.FRAGMENT
-        )
+        name = f"{tile.name or 'element'}_exists"
+        self.masks[tile] = self.build.alloc(name, ir.boolean, tile.shape, ir.Scope.FRAGMENT)
         self.build.fill(self.masks[tile].whole(), True)
 
     def mask(self, view: ir.View) -> ir.View | None:

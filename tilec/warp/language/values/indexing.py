@@ -84,9 +84,8 @@ def pick(scalars: Sequence[Any], index: ir.Expr) -> Any:
     index = settled(index)
 
     def among(first: int, end: int) -> Any:
-        middle = (first + end) // 2
-        return (
-            scalars[first] if middle == first else ir.select(index < middle, among(first, middle), among(middle, end))
-        )
+        if (middle := (first + end) // 2) == first:
+            return scalars[first]
+        return ir.select(index < middle, among(first, middle), among(middle, end))
 
     return among(0, len(scalars))

@@ -61,9 +61,7 @@ class Trace:
     coordinates: Sequence[ir.Expr]  # what `wp.tid()` gives
     frame: Frame = field(default_factory=Frame)
     naturals: set[ir.Var] = field(default_factory=set)  # variables that are never negative
-    sums: set[ir.Var] = field(
-        default_factory=set
-    )  # the naturals that are so only if their arithmetic does not overflow
+    sums: set[ir.Var] = field(default_factory=set)  # those of them that are so only if nothing overflows
     coordinates_used: int = 0
     array_gradients: dict[ir.Buffer, ir.Buffer] = field(default_factory=dict)  # those that `wp.grad` adds to
     namings: dict[ir.Op, Naming] = field(default_factory=dict)  # the ops that copy a tile for a name
@@ -95,9 +93,8 @@ class Trace:
         block = self.build.blocks[-1]
         first = len(block)
         yield
-        self.namings.update(
-            dict.fromkeys(block[first:], Naming.VIEW if is_view else Naming.SAME if is_same else Naming.COPY)
-        )
+        meaning = Naming.VIEW if is_view else Naming.SAME if is_same else Naming.COPY
+        self.namings.update(dict.fromkeys(block[first:], meaning))
 
     @contextmanager
     def routine(

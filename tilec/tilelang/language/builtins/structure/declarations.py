@@ -120,9 +120,8 @@ def const(name: str, dtype: Any = "int32") -> Any:
     """In an eager function, compile-time sizes: each is the first extent or stride that is just that name."""
     state = trace()
     if state.constants is None:
-        raise CompileError(
-            "T.const belongs in a function under `tilelang.jit`", hint="for a run-time size use T.dynamic"
-        )
+        hint = "for a run-time size use T.dynamic"
+        raise CompileError("T.const belongs in a function under `tilelang.jit`", hint=hint)
 
     known = state.constants
 

@@ -35,9 +35,8 @@ def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
     if ir.constant_of(number) not in (None, *range(BARRIERS)):
         raise ValueError(f"`barrier_id` must be 0 to {BARRIERS - 1}, not {number}")
     if ir.constant_of(threads) not in (None, *range(WARP, everyone + 1, WARP)):
-        raise ValueError(
-            f"`arrive_count` must be whole warps, and at most the block's {everyone} threads, not {threads}"
-        )
+        limit = f"at most the block's {everyone} threads"
+        raise ValueError(f"`arrive_count` must be whole warps, and {limit}, not {threads}")
     builder().emit(ir.NamedBarrier(number, threads))
 
 
@@ -69,9 +68,8 @@ def syncthreads_and(predicate: Any) -> Any:
 
 def _shuffle(function: str, value: Any, lane: Any, width: Any, mask: Any) -> Scalar:
     expr = as_ir(value)
-    return wrap(
-        _evaluate(function, expr.dtype, expr, convert(lane, ir.i32), convert(width, ir.i32), convert(mask, ir.u32))
-    )
+    operands = convert(lane, ir.i32), convert(width, ir.i32), convert(mask, ir.u32)
+    return wrap(_evaluate(function, expr.dtype, expr, *operands))
 
 
 @builtin(GROUP)

@@ -12,23 +12,14 @@ from tilec.tilelang.language.syntax.scoping import Again
 from tilec.tilelang.language.values.scalars import describe
 from tilec.tilelang.language.values.trace import WSID, builder, launch, require_block, trace
 from tilec.tilelang.lowering.roles import WARP
-from tilec.tilelang.lowering.schedules import Attach
-from tilec.tilelang.lowering.schedules.description import (
-    WSOpRef,
-    WSPipeline,
-    WSRole,
-    WSSchedule,
-    WSScope,
-    WSSync,
-    WSSyncKind,
-)
+from tilec.tilelang.lowering.schedules import Attach, description
 from tilec.tilelang.lowering.schedules.statements import GroupName
 
 GROUP = "Warp-specialisation schedules"
 
 LANGUAGE.add("WSID", WSID, GROUP, "The key of the annotation that names a tile operation or a loop.")
-for _kind in (WSSchedule, WSRole, WSPipeline, WSScope, WSSync, WSSyncKind, WSOpRef):
-    LANGUAGE.add(_kind.__name__, _kind, GROUP)
+for _name in ("WSSchedule", "WSRole", "WSPipeline", "WSScope", "WSSync", "WSSyncKind", "WSOpRef"):
+    LANGUAGE.add(_name, getattr(description, _name), GROUP)
 
 
 @builtin(GROUP)
@@ -45,10 +36,10 @@ def ws_op(op_id: str) -> Iterator[None]:
 
 
 @builtin(GROUP)
-def annotate_ws_schedule(schedule: WSSchedule) -> None:
+def annotate_ws_schedule(schedule: description.WSSchedule) -> None:
     """Run this kernel's named statements by the schedule, whose `num_warps` replaces `threads`."""
     require_block("T.annotate_ws_schedule")
-    if not isinstance(schedule, WSSchedule):
+    if not isinstance(schedule, description.WSSchedule):
         raise TypeError(f"expected a T.WSSchedule, but got {describe(schedule)}")
     opened = launch("T.annotate_ws_schedule")
     if opened.threads[1:] != (1, 1):

@@ -33,9 +33,8 @@ def _matrix(region: Region) -> ir.View:
     shape = region.static_shape()
     sides = shape[-2:] if set(shape[:-2]) <= {1} else [extent for extent in shape if extent != 1]
     if len(sides) != 2:
-        raise ValueError(
-            f"an operand of T.gemm must be a matrix, but `{region.name}` has the shape {show_shape(shape)}"
-        )
+        found = f"`{region.name}` has the shape {show_shape(shape)}"
+        raise ValueError(f"an operand of T.gemm must be a matrix, but {found}")
     return region.readable().reshape(sides)
 
 
@@ -92,9 +91,8 @@ def dp4a(A: Any, B: Any, C: Any) -> None:
     if (left.dtype, right.dtype, total.dtype) != ("int8", "int8", "int32"):
         raise TypeError(f"T.dp4a takes int8, int8 and int32, not {left.dtype}, {right.dtype} and {total.dtype}")
     result = Element(total.tensor, total.starts)
-    products = (
-        a.astype("int32") * b.astype("int32") for a, b in zip(neighbours(left, 4), neighbours(right, 4), strict=True)
-    )
+    pairs = zip(neighbours(left, 4), neighbours(right, 4), strict=True)
+    products = (a.astype("int32") * b.astype("int32") for a, b in pairs)
     result.store(sum(products, start=result))
 
 

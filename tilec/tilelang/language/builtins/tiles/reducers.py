@@ -95,12 +95,9 @@ def reduce_in_registers(loop: ir.Parallel, folded: set[ir.Buffer]) -> None:
     reducers = reducers | folded if math.prod(loop.shape) <= LARGEST_STAGED else reducers
     updates = [op for op in ir.ops_in(loop.body) if isinstance(op, ir.Atomic) and op.target.buffer in reducers]
     inner = ir.defined_in(loop.body)
-    plans = {
-        op: _Plan(op, loop) for op in updates if _is_projection(op.target.indices, loop.axes, inner) and not op.result
-    }
-    body = ir.rewrite(
-        loop.body, lambda node: plans[node].update if isinstance(node, ir.Atomic) and node in plans else node
-    )
+    projections = (op for op in updates if _is_projection(op.target.indices, loop.axes, inner) and not op.result)
+    plans = {op: _Plan(op, loop) for op in projections}
+    body = ir.rewrite_ops(loop.body, lambda op: plans[op].update if op in plans else op)
     build.emit(loop.replace(body=(*(op for plan in plans.values() for op in plan.start), *body)))
     for plan in plans.values():
         plan.finish()
@@ -133,14 +130,11 @@ class _Plan:
         folded = tuple(position for position in range(len(axes)) if position not in kept)
         totals = self.terms.whole()
         if folded:
-            totals = build.alloc(
-                "totals", totals.dtype, [totals.shape[axis] for axis in kept], ir.Scope.FRAGMENT
-            ).whole()
+            shape = [totals.shape[axis] for axis in kept]
+            totals = build.alloc("totals", totals.dtype, shape, ir.Scope.FRAGMENT).whole()
             build.emit(ir.Reduce((self.terms.whole(),), (totals,), folded, self.how))
         with build.parallel(totals.shape) as at:
-            target = ir.substitute(
-                self.target, {axes[position]: index for position, index in zip(kept, at, strict=True)}
-            )
+            target = ir.substitute(self.target, {axes[axis]: index for axis, index in zip(kept, at, strict=True)})
             if target.buffer.scope is ir.Scope.GLOBAL:  # a guard may have left this element to another block
                 return build.emit(ir.Atomic(self.kind, target, (ir.cast(totals[at].load(), target.dtype),)))
             sizes = zip(target.indices, target.buffer.shape, strict=True)

@@ -35,9 +35,8 @@ def allocate(shape: Any, dtype: Any, scope_name: str) -> Tensor:
         raise UnsupportedError(message, hint="allocate a tile of a fixed size, and loop over the tensor")
     size = math.prod(sizes) * dtype.bytes
     if not 0 < size <= MAX_TILE_BYTES:
-        raise fault(
-            ValueError, f"a tile holds 1 to {MAX_TILE_BYTES:,} bytes, but {show_shape(sizes)} of {dtype} is {size:,}"
-        )
+        found = f"{show_shape(sizes)} of {dtype} is {size:,}"
+        raise fault(ValueError, f"a tile holds 1 to {MAX_TILE_BYTES:,} bytes, but {found}")
     opened.shared_bytes += size if scope is ir.Scope.SHARED else 0
     return Tensor(builder().alloc("", dtype.stored, sizes, scope), dtype)
 

@@ -40,9 +40,8 @@ def tile_matmul(
         return result
     if (result := _factor(out)).shape != shape:
         raise ValueError(f"the product has the shape {shape}, but `out` has {result.shape}")
-    _multiply(
-        left.apart_from(result), right.apart_from(result), result, alpha, 1.0 if beta is None else beta, precision
-    )
+    left, right = left.apart_from(result), right.apart_from(result)
+    _multiply(left, right, result, alpha, 1.0 if beta is None else beta, precision)
     return None
 
 

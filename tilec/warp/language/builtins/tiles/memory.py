@@ -103,11 +103,8 @@ def _window(array: Array, shape: Sequence[int], offset: Any, bounded: Any) -> tu
 
 
 def _indexed_window(array: Array, indices: Any, tile: Tile, offset: Any, axis: Any) -> tuple[ir.View, ...]:
-    table, along, corner = (
-        index_vector(indices, "an indexed access"),
-        tile_axis(tile, axis),
-        offsets(offset, len(tile.shape)),
-    )
+    table, along = index_vector(indices, "an indexed access"), tile_axis(tile, axis)
+    corner = offsets(offset, len(tile.shape))
     if table.shape[0] != tile.shape[along]:
         raise ValueError(f"there are {table.shape[0]} indices, but axis {along} of the tile has {tile.shape[along]}")
 
