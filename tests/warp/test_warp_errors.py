@@ -91,7 +91,7 @@ FAULTS = [
     (lambda x, n, t: wp.printf("%d %d", n), TypeError, "takes 2 value"),
     (lambda x, n, t: wp.tile_lode(x, 4), AttributeError, "did you mean `tile_load`"),
     (lambda x, n, t: wp.tile_bvh_query_next(n), UnsupportedError, "not supported by tilec"),
-    (changes_type, TypeError, "`value` is float32 on one path or pass, and int32 on another"),
+    (changes_type, TypeError, "`value` is float32 on one path or iteration, and int32 on another"),
     (writes_a_chosen_view, UnsupportedError, "a view that is chosen at run time is a copy"),
     (writes_a_returned_view, UnsupportedError, "a view that is chosen at run time is a copy"),
     (writes_under_a_chosen_view, UnsupportedError, "a view that is chosen at run time is a copy"),

@@ -69,7 +69,7 @@ class Arm:
 class Loop(ABC):
     """What a `for` iterates at run time. Its body is evaluated once."""
 
-    ordered: ClassVar[bool] = True  # its passes follow one another, so `break` and `return` make sense
+    ordered: ClassVar[bool] = True  # its iterations follow one another, so `break` and `return` make sense
 
     @abstractmethod
     def open(self, names: Sequence[str]) -> AbstractContextManager[Any]:
@@ -256,7 +256,7 @@ class Dialect:
         return storage
 
     def merge(self, name: str, arms: Sequence[Arm]) -> Any:
-        """What a name holds after a loop or branch that changed what it holds. A loop's first arm makes no pass."""
+        """What a name holds after a loop or branch that changed what it holds. A loop's first arm skips it."""
         if missing := [arm.held for arm in arms if isinstance(arm.held, Unavailable)]:
             return missing[0]
         bound = [arm for arm in arms if arm.held is not UNBOUND]

@@ -6,7 +6,7 @@ from tilec import ir
 
 
 def without_fusing(body: ir.Block) -> ir.Block:
-    """Round each product of floats by itself. A matrix product is one operation, and stays as it is."""
+    """Round each product of floats by itself. A GEMM is one operation, and stays as it is."""
 
     def rounded(node: ir.Node) -> ir.Node:
         is_product = isinstance(node, ir.Call) and node.name == "mul" and node.dtype in (ir.f32, ir.f64)

@@ -3,7 +3,7 @@
 total = 0.0
 for i in range(n):        the loop assigns `i`, `square` and `total`,
     square = x[i] * x[i]  but only `total` is live at its head,
-    total += square       so only `total` needs storage that outlasts a pass
+    total += square       so only `total` needs storage that outlasts an iteration
 """
 
 from __future__ import annotations

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilec.ir import Builder, Scope, View, call, const, select
 from tilec.ir.adjoint import AdjointOperands
-from tilec.library.matrices import lower_part, matrix_of, product, with_adjoint
+from tilec.library.matrices import gemm, lower_part, matrix_of, with_adjoint
 from tilec.library.triangular import substitute_backward
 
 
@@ -37,7 +37,7 @@ def _adjoint(build: Builder, operands: AdjointOperands) -> None:
     """With X = L⁻¹ dL, which is lower, L⁻¹ dA L⁻ᵀ = X + Xᵀ. So X is its lower triangle with the diagonal halved."""
     (lower,), (lower_gradient,) = operands.outputs, operands.output_gradients
     (matrix_gradient,) = operands.input_gradients
-    inner = product(build, "inner", lower.T, lower_part(build, lower_gradient))
+    inner = gemm(build, "inner", lower.T, lower_part(build, lower_gradient))
     half = const(0.5, lower.dtype)
     halved = matrix_of(
         build, "halved", inner, lambda i, j: select(i < j, 0, inner[i, j].load() * select(i > j, 1, half))

@@ -16,7 +16,7 @@ import math
 from tilec import ir
 from tilec.library.cholesky import pull_back_congruence, store_symmetric
 from tilec.library.lu import largest_entry, note_zero_pivot
-from tilec.library.matrices import matrix_of, product, swap, with_adjoint
+from tilec.library.matrices import gemm, matrix_of, swap, with_adjoint
 
 ALPHA = (1 + math.sqrt(17)) / 8  # the threshold that best bounds the growth of the entries
 
@@ -65,7 +65,7 @@ def _adjoint(build: ir.Builder, operands: ir.AdjointOperands) -> None:
         build, "lower", packed, lambda i, j: in_lower(i, j, packed, ir.cast(ir.call("eq", i, j), packed.dtype))
     )
     seed = matrix_of(build, "seed", packed, lambda i, j: in_lower(i, j, packed_gradient, 0))
-    inner = product(build, "inner", lower.T, seed)
+    inner = gemm(build, "inner", lower.T, seed)
     gradient = matrix_of(
         build,
         "gradient",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilec import ir
 from tilec.library.extremes import find_extreme
-from tilec.library.matrices import lower_part, matrix_of, product, swap, with_adjoint
+from tilec.library.matrices import gemm, lower_part, matrix_of, swap, with_adjoint
 from tilec.library.triangular import substitute_backward
 
 
@@ -39,8 +39,8 @@ def _adjoint(build: ir.Builder, operands: ir.AdjointOperands) -> None:
     (packed, pivots, _), (packed_gradient, _, _) = operands.outputs, operands.output_gradients
     (matrix_gradient,) = operands.input_gradients
     lower, upper = _unit_lower(build, packed), lower_part(build, packed.T).T
-    below = product(build, "below", lower.T, lower_part(build, packed_gradient, strict=True))
-    above = product(build, "above", lower_part(build, packed_gradient.T).T, upper.T)
+    below = gemm(build, "below", lower.T, lower_part(build, packed_gradient, strict=True))
+    above = gemm(build, "above", lower_part(build, packed_gradient.T).T, upper.T)
     gradient = matrix_of(
         build, "gradient", packed, lambda i, j: ir.select(i > j, below[i, j].load(), above[i, j].load())
     )

@@ -35,7 +35,7 @@ def lower_part(build: ir.Builder, matrix: ir.View, *, strict: bool = False) -> i
     )
 
 
-def product(build: ir.Builder, name: str, left: ir.View, right: ir.View) -> ir.View:
+def gemm(build: ir.Builder, name: str, left: ir.View, right: ir.View) -> ir.View:
     result = build.alloc(name, left.dtype, (left.shape[0], right.shape[1]), ir.Scope.FRAGMENT).whole()
     build.emit(ir.Gemm(left, right, result, ir.FALSE))
     return result

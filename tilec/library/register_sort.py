@@ -1,11 +1,11 @@
 """A bitonic network whose comparisons all happen within threads.
 
 A step of the network compares the positions that differ in one bit. A thread that holds 2**e elements can do e such
-steps alone, if those bits are the ones that number its slots. So the bits are cut into windows of e, and the elements
-change threads only between windows. For 1024 keys in 32 threads:
+steps alone, if those bits are the ones that number its registers. So the bits are cut into windows of e, and the
+elements change threads only between windows. For 1024 keys in 32 threads:
 
-    window 0    slots: bits 0-4    threads: bits 5-9    the first five merges, and the last five steps of each other
-    window 1    slots: bits 5-9    threads: bits 0-4    the steps before those
+    window 0    registers: bits 0-4    threads: bits 5-9    the first five merges, and the last five steps of each other
+    window 1    registers: bits 5-9    threads: bits 0-4    the steps before those
 
 The merges that stay within a thread are Batcher's odd-even ones, which need a fifth fewer comparisons. The others use
 one copy of the steps for every window, since fetching instructions limits a longer program.
@@ -25,7 +25,7 @@ from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES
 
 WARP = 32
-FEWEST_SLOT_BITS, MOST_SLOT_BITS = 3, 5
+FEWEST_REGISTER_BITS, MOST_REGISTER_BITS = 3, 5
 # Tiles are matrices of 32 columns, so that padding their rows can keep an exchange clear of bank conflicts.
 ROW_BITS = 5
 ROW = 1 << ROW_BITS
@@ -35,13 +35,13 @@ WHOLE_FLOATS = 0x4B000000  # the bits of 2.0**23, from which floats count in one
 def slot_bits(count: int, threads: int) -> int | None:
     """The size of a window; None if the keys are too few to be worth it, or too many for the threads' registers."""
     bits = (count - 1).bit_length()
-    needed = max(FEWEST_SLOT_BITS, bits - ((threads & -threads).bit_length() - 1))
-    return needed if bits > ROW_BITS and needed <= MOST_SLOT_BITS else None
+    needed = max(FEWEST_REGISTER_BITS, bits - ((threads & -threads).bit_length() - 1))
+    return needed if bits > ROW_BITS and needed <= MOST_REGISTER_BITS else None
 
 
 def fewest_threads(count: int) -> int:
     """The smallest block that sorts so many keys in registers."""
-    return max(WARP, 1 << (count - 1).bit_length() >> MOST_SLOT_BITS)
+    return max(WARP, 1 << (count - 1).bit_length() >> MOST_REGISTER_BITS)
 
 
 def order_in_registers(build: ir.Builder, keys: ir.View, threads: int, width: int) -> ir.View:
@@ -54,9 +54,9 @@ def order_in_registers(build: ir.Builder, keys: ir.View, threads: int, width: in
     with build.loop(network.bits, "merge", start=width, no_gradient=True, unroll=False) as merge:
         network.turn_runs(merge)
         highest = merge // width
-        with build.loop(highest + 1, "turn", no_gradient=True, unroll=False) as turn:
-            window = build.let(highest - turn, "window")
-            network.move(ir.select(turn > 0, window + 1, 0), window)
+        with build.loop(highest + 1, "turn", no_gradient=True, unroll=False) as sweep:
+            window = build.let(highest - sweep, "window")
+            network.move(ir.select(sweep > 0, window + 1, 0), window)
             lowest_held = ir.call("min", window * width, network.bits - width)
             for bit in reversed(range(width)):
                 with build.when(ir.call("and", window * width <= lowest_held + bit, lowest_held + bit <= merge)):
@@ -72,7 +72,7 @@ def order_in_registers(build: ir.Builder, keys: ir.View, threads: int, width: in
 
 
 class _Network:
-    """Keys and their first positions. An element's place is its thread's number times 2**width, plus its slot."""
+    """Keys and their first positions. An element's place is its thread's number times 2**width, plus its register."""
 
     def __init__(self, build: ir.Builder, keys: ir.View, threads: int, width: int) -> None:
         self.build, self.threads, self.width, self.count = build, threads, width, keys.size
@@ -83,8 +83,8 @@ class _Network:
         self.order = build.alloc("sort_order", ir.f32, self.shape, ir.Scope.FRAGMENT)
         # Keys may start in any order, so each thread takes those that are cheapest to read.
         with self.each_element() as at:
-            slot, run, vector = at[1] % (1 << width), self.run_of(at), min(4, VECTOR_BYTES // keys.dtype.size)
-            position = (slot // vector * (1 << self.bits - width) + run) * vector + slot % vector
+            register, run, vector = at[1] % (1 << width), self.run_of(at), min(4, VECTOR_BYTES // keys.dtype.size)
+            position = (register // vector * (1 << self.bits - width) + run) * vector + register % vector
             source = keys[ir.call("min", position, self.count - 1) if self.is_padded else position]
             key = _as_integer(build.let(source.load(), "key"), dtype)
             key = ir.select(position < self.count, key, dtype.limits[1]) if self.is_padded else key
@@ -103,7 +103,7 @@ class _Network:
         return at[0] * (ROW >> self.width) + at[1] // (1 << self.width)
 
     def layout(self, without: int | None = None) -> ir.Layout:
-        """Of the tile; or with one bit of the slot left out, of the pairs that differ in it, as a vector."""
+        """Of the tile; or with one bit of the register left out, of the pairs that differ in it, as a vector."""
 
         def digit(bit: int) -> ir.Digit:
             if without is not None:
@@ -111,9 +111,9 @@ class _Network:
             return ir.Digit(2, 1, 1 << bit) if bit < ROW_BITS else ir.Digit(2, 0, 1 << bit - ROW_BITS)
 
         threads = [digit(bit) for bit in range(self.width, self.bits)]
-        slots = [digit(bit) for bit in range(self.width) if bit != without]
+        registers = [digit(bit) for bit in range(self.width) if bit != without]
         shape = self.shape if without is None else (1 << self.bits - 1,)
-        return ir.Layout.of(shape, [*threads, ir.Digit(self.threads >> len(threads))], slots)
+        return ir.Layout.of(shape, [*threads, ir.Digit(self.threads >> len(threads))], registers)
 
     def turn_runs(self, merge: ir.Expr) -> None:
         """Invert the runs that this merge makes descend, and restore those that the one before did."""
@@ -126,7 +126,7 @@ class _Network:
         self.build.store(self.order[*at], ir.select(turned > 0, -order, order) if self.is_padded else order)
 
     def step(self, bit: int, odd_even_run: int = 0) -> None:
-        """Compare slots 2**bit apart: those that differ in that bit, or for an odd-even merge the other pairs."""
+        """Compare registers 2**bit apart: those that differ in that bit, or for an odd-even merge the other pairs."""
         build, layout, distance = self.build, self.layout(without=bit), 1 << bit
         with build.parallel(layout.shape, ["pair"], layout, no_gradient=True) as (pair,):
             low = pair // distance * 2 * distance + pair % distance

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilec.ir import Builder, View
 from tilec.ir.adjoint import AdjointOperands
-from tilec.library.matrices import product, with_adjoint
+from tilec.library.matrices import gemm, with_adjoint
 
 
 def solve_triangular(build: Builder, matrix: View, rows: View, *, upper: bool) -> None:
@@ -15,7 +15,7 @@ def solve_triangular(build: Builder, matrix: View, rows: View, *, upper: bool) -
         matrix_gradient, rows_gradient = operands.input_gradients
         (substitute_forward if upper else substitute_backward)(build, matrix.T, seed)
         build.copy(seed, rows_gradient)
-        outer = product(build, "outer", seed, solution.T)
+        outer = gemm(build, "outer", seed, solution.T)
         with build.parallel(matrix.shape) as (i, j), build.when(i <= j if upper else i >= j):
             build.store(matrix_gradient[i, j], -outer[i, j].load())
 

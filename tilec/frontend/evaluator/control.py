@@ -15,7 +15,7 @@ from tilec.frontend.evaluator.jumps import Enclosing, Exits, Jumped, Jumps, Labe
 from tilec.frontend.names import assigned_in, has_jump
 from tilec.frontend.scope import UNBOUND, Unavailable
 
-MAX_UNROLL = 16_384  # passes of one loop
+MAX_UNROLL = 16_384  # iterations of one loop
 
 
 class Control(Jumps):
@@ -59,7 +59,7 @@ class Control(Jumps):
         return Exits(then.labels + otherwise.labels, then.always and otherwise.always), stayed
 
     def _carry_past(self, branch: ast.If, loop: ast.For) -> None:
-        """Before a jump in an unrolled loop, for the assignments that it may skip: in this pass, or in later ones."""
+        """Before a jump in an unrolled loop, for the assignments that it may skip: in this iteration or later."""
         later = [node for node in ast.walk(loop) if isinstance(node, ast.stmt) and node.lineno > branch.lineno]
         self.carry(later, self.function.liveness.at_head[loop], loop=False)
         if has_jump([branch], (ast.Break,)):

@@ -48,7 +48,7 @@ class Joins(Choices):
         self.scope.names = after
 
     def _merge(self, name: str, arms: Sequence[Arm]) -> Any:
-        """In a rolled loop, a name that only some arms bind keeps what an earlier pass gave it: it gets a *home*."""
+        """In a rolled loop, a name that only some arms bind keeps an earlier iteration's value, in a *home*."""
         bound = [arm for arm in arms if arm.held is not UNBOUND]
         is_missing = any(isinstance(arm.held, Unavailable) for arm in arms)
         if self.rolled is None or is_missing or (len(bound) == len(arms) and name not in self.rolled.homes):

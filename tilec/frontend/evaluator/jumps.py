@@ -6,7 +6,7 @@
         y[i] = x[i]                         if x[i] < 0: stop = True
                                             else: y[i] = x[i]
 
-What follows a possible jump goes under a *guard*, which stays open to the end of the enclosing arm, pass or function.
+What follows a possible jump goes under a *guard*, open to the end of the enclosing arm, iteration or function.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class Label:
     level: int  # of run-time nesting; a jump from the same level needs no flag
     flag: ir.View | None = None
     departures: list[dict[str, Any]] = field(default_factory=list)  # the names at each run-time jump to it
-    lost: set[str] = field(default_factory=set)  # the names whose value a jump out of a loop's pass leaves behind
+    lost: set[str] = field(default_factory=set)  # the names whose value a jump out of a loop's iteration leaves behind
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Guard:
 class Enclosing:
     """The loop that `break` and `continue` refer to."""
 
-    end: Label | None  # none if its passes have no order
+    end: Label | None  # none if its iterations have no order
     next_iteration: Label
     unrolled: ast.For | None = None
 

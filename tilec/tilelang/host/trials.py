@@ -131,8 +131,8 @@ class Search:
 
 
 def _fill_cache(program: ir.Program, arch: str, max_shared_bytes: int) -> None:
-    usual = next(plan_variants(program, arch, max_shared_bytes))
-    for launch, source in zip(usual.entry["launches"], usual.sources, strict=True):
+    fastest = next(plan_variants(program, arch, max_shared_bytes))
+    for launch, source in zip(fastest.entry["launches"], fastest.sources, strict=True):
         compile_cuda(source, launch["symbol"], arch)
 
 

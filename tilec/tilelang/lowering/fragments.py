@@ -1,7 +1,7 @@
 """Where a TileLang fragment differs from the IR's: in its size, and in stores to one element by several threads.
 
 Outside a parallel loop each TileLang thread works on a copy of its own, so `f[k] += 1` adds one, however many threads
-there are. In the IR a fragment is one tile for the block. So a fragment that no tile op touches becomes an array of
+there are. In the IR a fragment is one tile for the block. So a fragment that no tile op uses becomes an array of
 each thread's own, and on the others a store that every thread would make alike is made once.
 """
 

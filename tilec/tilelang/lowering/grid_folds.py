@@ -32,7 +32,7 @@ def settle_grid_folds(kernel: ir.Kernel) -> ir.Kernel:
     inner = {*ir.defined_in(kernel.body), *kernel.blocks, ir.THREAD}
 
     def meet(axes: tuple[ir.Var, ...], visit: Visit, trusts_data: bool = True) -> bool:
-        """In one pass of each serial loop, and in one block unless the axes are the grid's."""
+        """In one iteration of each serial loop, and in one block unless the axes are the grid's."""
         fixed = set(kernel.blocks) - set(axes)
         within = facts.within(visit.context.counters, visit.context.counters.values())
         private = (ir.Scope.LOCAL,) if fixed else (ir.Scope.LOCAL, ir.Scope.FRAGMENT, ir.Scope.SHARED)

@@ -111,8 +111,8 @@ class ReadKeeper(ir.Builder):
             for op in reversed(block.ops):
                 if isinstance(op, ir.Let) and op.var in wanted and op.var.dtype.is_integer:
                     loads = ir.find(op.value, ir.Load)
-                    in_same_pass = block.loops == self._open[-1].loops
-                    is_steady = in_same_pass or all(load.source.buffer.scope is ir.Scope.GLOBAL for load in loads)
+                    in_same_loop = block.loops == self._open[-1].loops
+                    is_steady = in_same_loop or all(load.source.buffer.scope is ir.Scope.GLOBAL for load in loads)
                     if is_steady and not _is_written(loads, later) and expr.length * op.value.length < 10_000:
                         expr = ir.substitute(expr, {op.var: op.value})
                         wanted.update(ir.find(op.value, ir.Var))

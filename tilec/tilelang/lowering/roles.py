@@ -1,11 +1,12 @@
-"""Turn tests of the thread index into roles, where the threads that pass can work as a team.
+"""Turn tests of the thread index into roles, where the threads that pass can work as a thread group.
 
     if thread < 128:                    role first=0, count=128
         T.copy(x, s)            =>        copy x -> s
     else:                               role first=128, count=128
         y[thread] = 1                     y[thread + 128] = 1
 
-A team is a range of whole warps, or of lanes of one warp, since only those have a barrier. `teams.py` takes the rest.
+A thread group is a range of whole warps, or of lanes of one warp, since only those have a barrier.
+`thread_groups.py` takes the rest.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ class WantRegisters(ir.Op):
 
 def form_roles(body: ir.Block, threads: int) -> ir.Block:
     """Outermost first, since what is the same in all of a role's threads is known only once the role exists."""
-    while any(isinstance(op, ir.If) and _needs_team(op) for op in ir.ops_in(body)):
+    while any(isinstance(op, ir.If) and _needs_group(op) for op in ir.ops_in(body)):
         former = _Former(body)
         body = former.block(body, range(threads))
         if not former.has_changed:
@@ -80,7 +81,7 @@ def _by_thread(expr: ir.Expr, threads: int) -> NDArray[Any] | None:
     return values if np.all(np.abs(values.astype(np.int64)) < 2**31) else None
 
 
-def _needs_team(op: ir.Op) -> bool:
+def _needs_group(op: ir.Op) -> bool:
     return OWN_GROUP in op.annotations or has_tile_op(op) or any(map(is_explicit_sync, ir.ops_in((op,))))
 
 
@@ -97,47 +98,47 @@ def _conjuncts(condition: ir.Expr) -> list[ir.Expr]:
 class _Former:
     def __init__(self, body: ir.Block) -> None:
         self.uniformity, self.has_changed = Uniformity(body), False
-        self.by_hand = any(map(is_explicit_sync, ir.ops_in(body)))
+        self.has_explicit_sync = any(map(is_explicit_sync, ir.ops_in(body)))
         self.bindings: dict[ir.Var, ir.Expr] = {}  # those that depend on the thread, and read no memory
         for op in ir.ops_in(body):
             if isinstance(op, ir.Let) and not ir.find(op.value, ir.Load):
                 value = ir.substitute(op.value, self.bindings)
                 self.bindings |= {op.var: value} if ir.THREAD in ir.find(value, ir.Var) else {}
 
-    def block(self, block: ir.Block, team: ThreadGroup) -> ir.Block:
+    def block(self, block: ir.Block, group: ThreadGroup) -> ir.Block:
         ops: list[ir.Op] = []
         for op in block:
-            if isinstance(op, ir.If) and _needs_team(op) and (formed := self.branch(op, team)) is not None:
+            if isinstance(op, ir.If) and _needs_group(op) and (formed := self.branch(op, group)) is not None:
                 ops += formed
                 self.has_changed = True
             elif op.collective or self.uniformity.varies(op.operands):
                 ops.append(op)
             else:
-                own = group_of(op, team) if isinstance(op, ir.Role) else team
+                own = group_of(op, group) if isinstance(op, ir.Role) else group
                 ops.append(op.map_blocks(lambda inner, own=own: self.block(inner, own)))
         return tuple(ops)
 
-    def branch(self, op: ir.If, team: ThreadGroup) -> ir.Block | None:
+    def branch(self, op: ir.If, group: ThreadGroup) -> ir.Block | None:
         parts = _conjuncts(ir.substitute(op.condition, self.bindings))
         common = [part for part in parts if not self.uniformity.varies(part)]
         test = ir.all_of(part for part in parts if self.uniformity.varies(part))
-        passes = _by_thread(test, len(team))
-        if passes is None or (common and (op.otherwise or len(common) == len(parts))):
+        taken = _by_thread(test, len(group))
+        if taken is None or (common and (op.otherwise or len(common) == len(parts))):
             return None
-        then = self.arm(op, op.then, test, passes, team)
-        otherwise = self.arm(op, op.otherwise, ir.call("not", test), ~passes, team)
+        then = self.arm(op, op.then, test, taken, group)
+        otherwise = self.arm(op, op.otherwise, ir.call("not", test), ~taken, group)
         if then is None or otherwise is None:
             return None
         return (ir.If(ir.all_of(common), then, location=op.location),) if common else then + otherwise
 
-    def arm(self, op: ir.If, body: ir.Block, test: ir.Expr, passes: NDArray[Any], team: ThreadGroup) -> ir.Block | None:
-        members = np.flatnonzero(passes)
-        if not body or len(members) in (0, len(team)):
+    def arm(self, op: ir.If, body: ir.Block, test: ir.Expr, taken: NDArray[Any], group: ThreadGroup) -> ir.Block | None:
+        members = np.flatnonzero(taken)
+        if not body or len(members) in (0, len(group)):
             return body if len(members) else ()
         threads = range(members[0], members[-1] + 1)
-        first, end = team.start + threads.start, team.start + threads.stop
-        # A few lanes are slow at tile ops, so without synchronisation by hand the whole block does theirs.
-        has_barrier = first % WARP == end % WARP == 0 or (self.by_hand and first // WARP == (end - 1) // WARP)
+        first, end = group.start + threads.start, group.start + threads.stop
+        # A few lanes are slow at tile ops, so without explicit synchronisation the whole block does theirs.
+        has_barrier = first % WARP == end % WARP == 0 or (self.has_explicit_sync and first // WARP == (end - 1) // WARP)
         if len(members) == len(threads) and has_barrier:
             return (as_role("", threads, body, self.bindings).replace(location=op.location),)
         alone = ir.If(test, body, location=op.location)

@@ -51,7 +51,7 @@ class _Tracker:
                 for inner, conditions in zip(op.blocks, (tests, ()), strict=False):
                     self.shares = dict(before)
                     self.block(inner, loop, guards + conditions)
-                    if not tests and self.shares.keys() - before.keys():  # the next pass finds what this one leaves
+                    if not tests and self.shares.keys() - before.keys():  # for the next iteration to find
                         self.block(inner, loop, guards)
                     after |= self.shares
                 self.shares = after

@@ -21,10 +21,10 @@ from tilec.tilelang.lowering.roles import has_tile_op
 def share_with_the_block(body: ir.Block, threads: int) -> ir.Block:
     if not any(isinstance(op, ir.If) and has_tile_op(op) for op in ir.ops_in(body)):
         return body
-    return _Teams(body).block(body, range(threads))
+    return _Sharer(body).block(body, range(threads))
 
 
-class _Teams:
+class _Sharer:
     def __init__(self, body: ir.Block) -> None:
         self.uniformity = Uniformity(body)
         self.of_thread: dict[ir.Var, ir.Expr] = {}  # the bindings that depend on nothing but the thread
@@ -36,8 +36,8 @@ class _Teams:
         expr = ir.substitute(expr, self.of_thread)
         return expr if set(ir.find(expr, ir.Leaf)) == {ir.THREAD} else None
 
-    def block(self, body: ir.Block, team: Sequence[int], member: ir.Expr = ir.TRUE) -> ir.Block:
-        """The ops that the threads of `team`, for which `member` holds, run; rewritten for all threads to run."""
+    def block(self, body: ir.Block, group: Sequence[int], member: ir.Expr = ir.TRUE) -> ir.Block:
+        """The ops that the threads of `group`, for which `member` holds, run; rewritten for all threads to run."""
         ops: list[ir.Op] = []
         for op in body:
             if isinstance(op, ir.Let) and self.uniformity.varies(op.value):
@@ -49,23 +49,23 @@ class _Teams:
             elif isinstance(op, ir.Role):
                 ops.append(op.replace(body=self.block(op.body, range(op.count))))
             elif isinstance(op, ir.If) and (test := self._by_thread(op.condition)) is not None:
-                ops += self._branch(op, test, team, member)
+                ops += self._branch(op, test, group, member)
             else:
-                ops.append(op if op.collective else op.map_blocks(lambda inner: self.block(inner, team, member)))
+                ops.append(op if op.collective else op.map_blocks(lambda inner: self.block(inner, group, member)))
         return tuple(ops)
 
-    def _branch(self, op: ir.If, test: ir.Expr, team: Sequence[int], member: ir.Expr) -> ir.Block:
-        outcomes = {thread: ir.constant_of(ir.substitute(test, {ir.THREAD: ir.const(thread)})) for thread in team}
+    def _branch(self, op: ir.If, test: ir.Expr, group: Sequence[int], member: ir.Expr) -> ir.Block:
+        outcomes = {thread: ir.constant_of(ir.substitute(test, {ir.THREAD: ir.const(thread)})) for thread in group}
         if len(set(outcomes.values())) == 1 and None not in outcomes.values():
-            return self.block(op.then if all(outcomes.values()) else op.otherwise, team, member)
+            return self.block(op.then if all(outcomes.values()) else op.otherwise, group, member)
         if None in outcomes.values() or not all(map(self._is_movable, ir.ops_in(op.then + op.otherwise))):
             return (op,)  # for the back end to explain
-        passing, failing = ([thread for thread in team if outcomes[thread] == wanted] for wanted in (True, False))
+        passing, failing = ([thread for thread in group if outcomes[thread] == wanted] for wanted in (True, False))
         then = self.block(op.then, passing, ir.call("and", member, op.condition))
         return then + self.block(op.otherwise, failing, ir.call("and", member, ir.call("not", op.condition)))
 
     def _is_movable(self, op: ir.Op) -> bool:
-        """Not if the threads talk to each other by hand, or a tile op uses what only the team's threads have."""
+        """Not if the threads synchronise explicitly, or a tile op uses what only the group's threads have."""
         if isinstance(op, ir.While) or (isinstance(op, ir.Intrinsic) and not op.effects.ends_kernel):
             return False
         if is_explicit_sync(op):

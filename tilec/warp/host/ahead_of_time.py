@@ -57,8 +57,8 @@ def compile_aot_module(
 
 def _compile(target: str, as_ptx: bool, program: ir.Program) -> dict[str, bytes]:
     """The files of the variant that assumes nothing of its arguments."""
-    *_, general = plan_variants(program, target)
-    (source,), (launch,) = general.sources, general.entry["launches"]
+    *_, fallback = plan_variants(program, target)
+    (source,), (launch,) = fallback.sources, fallback.entry["launches"]
     binary = nvrtc.compile_cuda(source, launch["symbol"], target)
     stem = f"{program.name}.{program.direction}.rank{len(program.dim or ())}.{target}"
     code = {f"{stem}.ptx": binary.ptx.encode()} if as_ptx else {f"{stem}.cubin": binary.cubin}

@@ -31,6 +31,8 @@ class Threads(NamedTuple):
 
 
 class Complaint(NamedTuple):
+    """Its texts are part of the program, and so of the digest by which a recording finds it."""
+
     message: str
     hint: str
 
@@ -52,7 +54,7 @@ def stop_if(build: ir.Builder, condition: ir.Expr, complaint: Complaint) -> None
         build.emit(ir.Print(text.replace("%", "%%")), ir.Intrinsic("tc::trap", annotations={COMPLAINT: complaint}))
 
 
-def passes_of(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
+def trip_count(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
     return ir.call("max", -((start - stop) // step), 0)
 
 

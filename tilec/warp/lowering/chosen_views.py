@@ -5,7 +5,7 @@
     wp.tile_store(out, t)             an error
 
 So it is with a tile parameter after `if flag: t = t * 2.0`, which may still be the caller's tile.
-Tiles are compared as wholes, and a loop may make no pass unless its bounds are constants.
+Tiles are compared as wholes, and a loop may have no iteration unless its bounds are constants.
 """
 
 from __future__ import annotations

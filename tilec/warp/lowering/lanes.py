@@ -7,10 +7,10 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis.uniformity import Uniformity
-from tilec.warp.lowering.agreement import Complaint, passes_of, stop_if
+from tilec.warp.lowering.agreement import Complaint, stop_if, trip_count
 from tilec.warp.lowering.variation import meets_lanes
 
-PASSES_DIFFER = Complaint(
+TRIP_COUNTS_DIFFER = Complaint(
     "the threads of a block make different numbers of passes through tile operations",
     "round the loop's end up to a multiple of its step, and give the idle threads a neutral value with wp.where",
 )
@@ -24,9 +24,10 @@ def with_register_layouts(body: ir.Block, block_dim: int) -> ir.Block:
         if not isinstance(loop, ir.Parallel) or loop.layout is not None or not meets_lanes(loop, uniformity.varying):
             return loop
         size, n = math.prod(loop.shape), ir.Var("n")
-        threads, slots = ir.Digit(block_dim, 0, 1), ir.Digit(math.ceil(size / block_dim), 0, block_dim)
+        threads, registers = ir.Digit(block_dim, 0, 1), ir.Digit(math.ceil(size / block_dim), 0, block_dim)
         elements = ir.substitute(loop.body, dict(zip(loop.axes, ir.unflatten(n, loop.shape), strict=True)))
-        return loop.replace(axes=(n,), shape=(size,), body=elements, layout=ir.Layout.of((size,), [threads], [slots]))
+        layout = ir.Layout.of((size,), [threads], [registers])
+        return loop.replace(axes=(n,), shape=(size,), body=elements, layout=layout)
 
     return ir.rewrite(body, pinned)
 
@@ -34,7 +35,7 @@ def with_register_layouts(body: ir.Block, block_dim: int) -> ir.Block:
 def with_even_loops(body: ir.Block) -> ir.Block:
     """Loops in which each thread starts at its own place, but which hold tile ops.
 
-    Warp requires all threads to make the same number of passes through such a loop, which the back end cannot prove. So
+    Warp requires all threads to make the same number of iterations of such a loop, which the back end cannot prove. So
     the loop runs on the count of thread 0, and a thread whose own count differs stops the kernel with a message:
 
         for i in range(thread, n, 64):           if len(range(thread, n, 64)) != len(range(0, n, 64)): trap
@@ -70,8 +71,8 @@ def _holds_tile_ops(loop: ir.For) -> bool:
 
 def _from_common_start(loop: ir.For, start: ir.Expr) -> list[ir.Op]:
     build = ir.Builder(loop.location)
-    counts = (passes_of(each, loop.stop, loop.step) for each in (loop.start, start))
-    stop_if(build, ir.call("ne", *counts), PASSES_DIFFER)
+    counts = (trip_count(each, loop.stop, loop.step) for each in (loop.start, start))
+    stop_if(build, ir.call("ne", *counts), TRIP_COUNTS_DIFFER)
     lead, first = build.let(loop.start - start), ir.Var("first", loop.var.dtype)
     own = ir.Let(loop.var, first + lead, location=loop.location)
     build.emit(loop.replace(var=first, start=start, body=(own, *loop.body)))

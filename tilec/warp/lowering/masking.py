@@ -6,7 +6,7 @@
 | A store or an atomic sum to an array | (the gaps are passed over) |
 | A scan | that of the source does |
 | A reduction along an axis | any that it folds does. That of a whole tile always exists, if it has an identity. |
-| A product | any of its row and any of its column do |
+| A GEMM | any of its row and any of its column do |
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def emit_around_gaps(gaps: Gaps, op: ir.Op, thread_exists: ir.Expr) -> None:
         case ir.Scan():
             _scan(gaps, op)
         case ir.Gemm():
-            _product(gaps, op)
+            _gemm(gaps, op)
         case _:
             gaps.build.emit(op)
 
@@ -145,7 +145,7 @@ def _skipping_gaps(combiner: ir.Combiner) -> ir.Combiner:
     return ir.Combiner((*combiner.left, has_left), (*combiner.right, has_right), build.finish(), values)
 
 
-def _product(gaps: Gaps, op: ir.Gemm) -> None:
+def _gemm(gaps: Gaps, op: ir.Gemm) -> None:
     """A gap's zero must not meet an infinity, so what would be multiplied only by gaps is cleared too."""
     a, b = op.a, op.b
     if gaps.mask(op.a):

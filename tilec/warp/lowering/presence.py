@@ -1,7 +1,7 @@
 """Run the tile ops of a flat launch with the threads that reach them, and leave the others out.
 
-A thread is absent if it lies past the end of the grid, has returned, or did not take this branch or pass. It still
-helps with the tile ops, and works out what all threads share. It does nothing of its own, and supplies no elements:
+A thread is absent if it lies past the end of the grid, has returned, or did not take this branch or iteration. It
+helps with the tile ops, and works out what all threads share, but does nothing of its own, and supplies no elements:
 
                                            here = i < n
     if i < n:                              if any thread is here:
@@ -22,7 +22,7 @@ from typing import Any
 from tilec import ir
 from tilec.warp.language.values.gaps import Gaps, Routine
 from tilec.warp.language.values.trace import Trace
-from tilec.warp.lowering.agreement import PATHS_DIFFER, Agreement, Threads, passes_of
+from tilec.warp.lowering.agreement import PATHS_DIFFER, Agreement, Threads, trip_count
 from tilec.warp.lowering.masked_gradients import with_masked_gradient
 from tilec.warp.lowering.masking import closing_gaps, emit_around_gaps
 from tilec.warp.lowering.provenance import Provenance
@@ -220,17 +220,17 @@ class _Presence:
                 self.alone(arm, self.those(here, condition))
 
     def counted_loop(self, op: ir.For, here: Threads) -> None:
-        """The block makes as many passes as any of its threads does."""
+        """The block runs as many iterations as any of its threads does."""
         build, count_type = self.build, ir.i32 if op.var.dtype is ir.i32 else ir.i64
         start, stop, step = (self.named(self.guarded(bound, here)) for bound in (op.start, op.stop, op.step))
-        passes = self.named(passes_of(*(ir.cast(bound, count_type) for bound in (start, stop, step))), "passes")
+        trips = self.named(trip_count(*(ir.cast(bound, count_type) for bound in (start, stop, step))), "passes")
         agree = self.tiles.must_agree(op)
-        most = self.agreement.common(passes, here, PATHS_DIFFER) if agree else self.agreement.greatest(passes, here)
+        most = self.agreement.common(trips, here, PATHS_DIFFER) if agree else self.agreement.greatest(trips, here)
         count = ir.Var("pass", count_type)
         with self.scope() as body:
             self.definitions[op.var] = start + ir.cast(count, op.var.dtype) * step
             build.emit(ir.Let(op.var, self.definitions[op.var]))
-            self.block(op.body, here if agree else self.those(here, count < passes))
+            self.block(op.body, here if agree else self.those(here, count < trips))
         zero, one = ir.const(0, count_type), ir.const(1, count_type)
         build.emit(op.replace(var=count, start=zero, stop=most, step=one, body=tuple(body)))
 

@@ -46,9 +46,9 @@ class Block:
     level: int  # of its frame, outside it
     snapshot: Snapshot | None = None  # of the Python objects that it may change, if what it does now is uncertain
     before: dict[str, Any] = field(default_factory=dict)  # of a loop: what the names that it binds held on entry
-    read: set[str] = field(default_factory=set)  # those of them that a pass read before it bound them
+    read: set[str] = field(default_factory=set)  # those of them that an iteration read before it bound them
     variables: dict[str, Places] = field(default_factory=dict)  # those of them that it carries
-    continued: list[dict[str, Any]] = field(default_factory=list)  # the rest, on each way to the next pass
+    continued: list[dict[str, Any]] = field(default_factory=list)  # the rest, on each way to the next iteration
     broken: list[dict[str, Any]] = field(default_factory=list)  # and on each way out of the loop
     is_rolled: bool = False
     is_ordered: bool = True
@@ -131,7 +131,7 @@ class ControlFlow(Arithmetic):
         if bound and not isinstance(bound[0], Undecided) and all(same(bound[0], value) for value in bound):
             if len(bound) == len(values) > 1:
                 return bound[0]
-            has_another = frame.rolled and len(bindings_of(name, *frame.function.body)) > 1  # from an earlier pass
+            has_another = frame.rolled and len(bindings_of(name, *frame.function.body)) > 1  # from an earlier iteration
             if not is_symbolic(bound[0]) and not (has_another and len(bound) < len(values)):
                 return bound[0]
         return scoping.undecided(name, values, junction)
@@ -191,7 +191,7 @@ class ControlFlow(Arithmetic):
         names |= {name: scoping.load(places) for name, places in block.variables.items()}
 
     def _carry(self, block: Block, node: ast.For | ast.While, name: str) -> None:
-        """A pass has read what `name` held before the loop. The next one must read what this one leaves in it."""
+        """An iteration has read what `name` held before the loop. The next one must read what this one leaves in it."""
         first, ends = block.before[name], [names[name] for names in block.continued]
         if all(same(first, value) or _merely_shadows(value, first) for value in alternatives(ends)):
             return
@@ -201,10 +201,10 @@ class ControlFlow(Arithmetic):
         # TileLang's reading is no rival where it would be an error, or an endless loop.
         is_plain = name in block.frame.function.liveness.after[node] | read_in(getattr(node, "test", None))
         if is_symbolic(first) and not is_plain and (statement := _reusing(name, node.body, is_certain=True)):
-            message = f"in Python the next pass starts from this `{name}`, but in TileLang from the one before the loop"
+            message = f"Python starts the next iteration from this `{name}`, but TileLang from the one before the loop"
             hint = (
                 f"to carry it, declare `{name} = T.alloc_var(dtype, init)` before the loop; "
-                f"to start afresh in each pass, give this one another name"
+                f"to start afresh in each iteration, give this one another name"
             )
             raise CompileError(message, block.frame.function.locate(statement, block.frame.caller), hint=hint)
         self._require(name, met.junctions, met.values)
@@ -260,7 +260,7 @@ def _merely_shadows(value: Any, outer: Any) -> bool:
 
 
 def _reusing(name: str, body: Sequence[ast.stmt], is_certain: bool) -> ast.stmt | None:
-    """A statement that rebinds `name` for the rest of its block, in every pass or else from the name's old value."""
+    """A statement that rebinds `name` for the rest of its block, in every iteration or else from its old value."""
     for position, statement in enumerate(body):
         if isinstance(statement, ast.If | ast.For | ast.While | ast.With):
             for inner in (statement.body, getattr(statement, "orelse", [])):

@@ -24,7 +24,7 @@ from tilec.tilelang.lowering.schedules.statements import Statement
 from tilec.tilelang.lowering.schedules.timetable import Step, Timetables
 from tilec.tilelang.lowering.schedules.validity import commute
 
-FEWEST_PASSES = 2
+FEWEST_ITERATIONS = 2
 MOST_EVENTS = 20_000  # of one role; a rehearsal of deeply nested loops is cut short there
 
 Event = WSSync | Statement
@@ -36,26 +36,27 @@ def rehearse(schedule: WSSchedule, tables: Timetables) -> None:
     stages = [entry.stage for entry in entries if isinstance(entry, WSSync)] or [0]
     deepest = max((pipeline.depth for pipeline in schedule.pipelines), default=0)
     # The second rehearsal is long enough to fill every pipeline, but stops where a constant bound does.
-    for passes, is_bounded in ((FEWEST_PASSES, False), (FEWEST_PASSES + deepest + max(stages) - min(stages), True)):
+    filling = FEWEST_ITERATIONS + deepest + max(stages) - min(stages)
+    for iterations, is_bounded in ((FEWEST_ITERATIONS, False), (filling, True)):
         scripts = {
-            role.name: deque(itertools.islice(_events(table, passes, is_bounded), MOST_EVENTS))
+            role.name: deque(itertools.islice(_events(table, iterations, is_bounded), MOST_EVENTS))
             for role, table in tables.items()
         }
         _play(schedule, scripts, _Watcher(schedule, tables) if is_bounded else None)
 
 
-def _events(step: Step, passes: int, is_bounded: bool) -> Iterator[Event]:
+def _events(step: Step, iterations: int, is_bounded: bool) -> Iterator[Event]:
     if isinstance(step.entry, WSSync) or step.entry.children is None:
         yield step.entry
         return
-    trips = passes if step.entry.ops else 1
+    trips = iterations if step.entry.ops else 1
     match step.entry.ops:
         case (ir.For(start=ir.Const(start), stop=ir.Const(stop)),) if is_bounded:
-            trips = min(passes, stop - start)
-    for turn in range(trips + max((inner.lag for inner in step.steps), default=0)):
+            trips = min(iterations, stop - start)
+    for tick in range(trips + max((inner.delay for inner in step.steps), default=0)):
         for inner in step.steps:
-            if 0 <= turn - inner.lag < trips:
-                yield from _events(inner, passes, is_bounded)
+            if 0 <= tick - inner.delay < trips:
+                yield from _events(inner, iterations, is_bounded)
 
 
 def _play(schedule: WSSchedule, scripts: dict[str, deque[Event]], watcher: _Watcher | None) -> None:
@@ -98,13 +99,13 @@ class _Watcher:
         runs = Counter(statement for table in tables.values() for statement in set(table.statements()))
         guarded = {inner for statement in runs if statement.guards for inner in (statement, *statement.descendants())}
         ops = tuple(op for statement in runs for op in statement.ops)
-        by_hand = any(map(is_explicit_sync, ir.ops_in(ops)))  # then its own barriers may order anything
+        has_explicit_sync = any(map(is_explicit_sync, ir.ops_in(ops)))  # then its own barriers may order anything
         self.facts = Facts()
         self.facts.learn(ops)
         self.accesses = {
             statement: [access for access in _certain_accesses(statement) if not schedule.guarding(access.buffer)]
             for statement, count in runs.items()
-            if count == 1 and statement not in guarded and not by_hand
+            if count == 1 and statement not in guarded and not has_explicit_sync
         }
         self.latest: dict[tuple[str, Statement], int] = {}  # when each role last ran each statement
 

@@ -1,13 +1,13 @@
-"""Each role's entries as steps, with the bindings that they need put in, and each with its lag.
+"""Each role's entries as steps, with the bindings that they need put in, and each with its delay.
 
-    consumer_wait("k", stage=0)         lag 0
-    "scores"                            lag 0: it touches a buffer of `k`
-    consumer_release("k", stage=0)      lag 0
-    consumer_wait("v", stage=1)         lag 1: in pass i of the loop, these three do the work of iteration i - 1
-    "output"                            lag 1
-    consumer_release("v", stage=1)      lag 1
+    consumer_wait("k", stage=0)         delay 0
+    "scores"                            delay 0: it accesses a buffer of `k`
+    consumer_release("k", stage=0)      delay 0
+    consumer_wait("v", stage=1)         delay 1: in iteration i of the loop, these three do the work of iteration i - 1
+    "output"                            delay 1
+    consumer_release("v", stage=1)      delay 1
 
-An op that touches no pipeline buffer has the lag of the brackets around it, and outside any it has none.
+An op that accesses no pipeline buffer has the delay of the brackets around it, and outside any it has none.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from tilec.tilelang.lowering.schedules.statements import Source, Statement
 @dataclass(eq=False)
 class Step:
     entry: Statement | WSSync
-    lag: int = 0
+    delay: int = 0
     steps: list[Step] = field(default_factory=list)  # of a scope
 
     def statements(self) -> Iterator[Statement]:
@@ -84,7 +84,7 @@ class _Planner:
                 continue
             self.check_brackets(statement, outer | held)
             step = Step(statement) if statement.children is None else self.scope(statement, outer | held)
-            step.lag = self.stage(step, held, min(stages, default=0)) - min(stages, default=0)
+            step.delay = self.stage(step, held, min(stages, default=0)) - min(stages, default=0)
             steps += [*self.bindings(step, scope, steps), step]
         if held:
             raise ScheduleError(f"{where} leaves the bracket of {next(iter(held.values()))} open", scope.location)
@@ -117,8 +117,8 @@ class _Planner:
 
     def stage(self, step: Step, held: dict[str, WSSync], earliest: int) -> int:
         assert isinstance(step.entry, Statement)
-        touched = {pipeline.name for access in step.accesses() for pipeline in self.schedule.guarding(access.buffer)}
-        brackets = [sync for name, sync in held.items() if name in touched] or list(held.values())
+        accessed = {pipeline.name for access in step.accesses() for pipeline in self.schedule.guarding(access.buffer)}
+        brackets = [sync for name, sync in held.items() if name in accessed] or list(held.values())
         stages = sorted({sync.stage for sync in brackets})
         if len(stages) > 1:
             message = f"{step.entry.title} spans brackets at different stages, {stages[0]} and {stages[1]}"
@@ -131,15 +131,15 @@ class _Planner:
         found: list[Step] = []
         for statement in reversed(scope.children or ()):
             made = {*statement.bound, *(a.buffer for a in ir.accesses_in(statement.ops) if a.writes)}
-            lags = [other.lag for other in earlier if other.entry is statement]
-            if made.isdisjoint(needed) or step.lag in lags:
+            delays = [other.delay for other in earlier if other.entry is statement]
+            if made.isdisjoint(needed) or step.delay in delays:
                 continue
-            if statement.is_pure or not (statement.name or lags):
-                found.insert(0, Step(statement, step.lag))
+            if statement.is_pure or not (statement.name or delays):
+                found.insert(0, Step(statement, step.delay))
                 needed |= statement.uses
             elif not needed.isdisjoint(statement.bound):
                 assert isinstance(step.entry, Statement)
-                when = "at another stage" if lags else "only later, or not at all"
+                when = "at another stage" if delays else "only later, or not at all"
                 use = f"{step.entry.title} uses a value from {statement.title}"
                 raise ScheduleError(f"{use}, which role `{self.role.name}` runs {when}", step.entry.location)
         return found
@@ -162,10 +162,10 @@ def _pass_sync(sync: WSSync, held: dict[str, WSSync], outer: dict[str, WSSync], 
 
 def _check_stages(scope: Statement, steps: list[Step], where: str) -> None:
     is_counted = any(isinstance(op, ir.For) and ir.constant_of(op.start) == 0 for op in scope.ops)
-    if any(step.lag for step in steps) and not is_counted:
+    if any(step.delay for step in steps) and not is_counted:
         raise ScheduleError(f"{where} has different stages, which need a counted loop that starts at 0", scope.location)
-    lags: dict[str, int] = {}
+    delays: dict[str, int] = {}
     for step in steps:
-        if isinstance(step.entry, WSSync) and lags.setdefault(step.entry.pipeline, step.lag) != step.lag:
+        if isinstance(step.entry, WSSync) and delays.setdefault(step.entry.pipeline, step.delay) != step.delay:
             message = f"{where} has brackets on `{step.entry.pipeline}` at different stages"
             raise ScheduleError(f"{message}, which would take its versions out of order", scope.location)

@@ -1,7 +1,7 @@
 """Refuse a schedule under which a role would not compute what the sequential kernel does.
 
-Pass `i + lag` of a role's loop does a step's work for iteration `i`. If `a` stands before `b` in the source and one of
-them writes what the other touches, then `b` must run after `a` of the same iteration, and before `a` of the next.
+A role does a step's work for iteration `i` in its own iteration `i + delay`. If `a` stands before `b` in the source and
+one writes what the other accesses, then `b` must run after `a` of the same iteration, and before `a` of the next.
 """
 
 from __future__ import annotations
@@ -35,9 +35,9 @@ def _check_order(scope: Step, role: WSRole, schedule: WSSchedule, facts: Facts) 
     timed = [(step.entry, step, at) for at, step in enumerate(scope.steps) if isinstance(step.entry, Statement)]
     timed.sort(key=lambda item: item[0].position)
     for (first, early, first_at), (second, late, second_at) in itertools.combinations(timed, 2):
-        is_after = (early.lag, first_at) < (late.lag, second_at)
-        is_before_next = (late.lag, second_at) < (early.lag + 1, first_at)
-        if (is_after and is_before_next) or _are_sums(first, second):
+        is_after = (early.delay, first_at) < (late.delay, second_at)
+        is_before_next = (late.delay, second_at) < (early.delay + 1, first_at)
+        if (is_after and is_before_next) or _accumulate_together(first, second):
             continue
         for a, b in itertools.product(early.accesses(), late.accesses()):
             has_versions = is_after and schedule.guarding(a.buffer)
@@ -56,8 +56,8 @@ def commute(a: ir.Access, b: ir.Access) -> bool:
     return ir.Mode.ATOMIC in a.mode & b.mode or not (a.writes or b.writes)
 
 
-def _are_sums(first: Statement, second: Statement) -> bool:
-    """Two products that add to one result may do so in either order."""
+def _accumulate_together(first: Statement, second: Statement) -> bool:
+    """Two GEMMs that add to one result may do so in either order."""
     match first.ops, second.ops:
         case (ir.Gemm() as one,), (ir.Gemm() as other,):
             return one.c == other.c and one.accumulate == other.accumulate == ir.TRUE

@@ -1,8 +1,8 @@
-"""Write out each role's timetable as IR. A loop with lags makes extra passes, which are its prologue and epilogue:
+"""Write out each role's timetable as IR. Delays are software pipelining: the loop gains a prologue and an epilogue:
 
 for k in range(n)                   for k in range(n + 1)
-  scores(k)     lag 0       =>        if k < n: scores(k)
-  output(k)     lag 1                 if k >= 1: output(k - 1)
+  scores(k)     delay 0     =>        if k < n: scores(k)
+  output(k)     delay 1               if k >= 1: output(k - 1)
 """
 
 from __future__ import annotations
@@ -50,16 +50,16 @@ class _Weaver:
         self.stages: dict[str, ir.Expr] = {}  # of the pipelines on which a bracket is open
 
     def steps(self, steps: list[Step], names: dict[int, Names], is_due: dict[int, ir.Expr]) -> None:
-        """Each lag has its own names, and its own test of whether this pass has work for it."""
+        """Each delay has its own names, and its own test of whether this iteration has work for it."""
         for position, step in enumerate(steps):
             if isinstance(step.entry, Statement):
-                self.statement(step, step.entry, names[step.lag], is_due[step.lag])
+                self.statement(step, step.entry, names[step.delay], is_due[step.delay])
                 continue
             # A wait belongs to the statement that it admits, and a signal to the one that it reports.
             neighbours = steps[position:] if step.entry.opens else steps[position::-1]
             entries = (other.entry for other in neighbours)
             places = (entry.location for entry in entries if isinstance(entry, Statement) and entry.name)
-            self.sync(step.entry, is_due[step.lag], next(places, None))
+            self.sync(step.entry, is_due[step.delay], next(places, None))
 
     def sync(self, sync: WSSync, is_due: ir.Expr, location: Location | None) -> None:
         pipeline = self.pipelines[sync.pipeline]
@@ -82,17 +82,17 @@ class _Weaver:
         names.update(zip(lasting, values, strict=True))
 
     def loop(self, loop: ir.Op, steps: list[Step], names: Names, counters: list[ir.Leaf]) -> ir.Block:
-        latest = max((step.lag for step in steps), default=0)
-        by_lag, is_due = {0: dict(names)}, {0: ir.all_of(())}
+        latest = max((step.delay for step in steps), default=0)
+        by_delay, is_due = {0: dict(names)}, {0: ir.all_of(())}
         with self.build.collect() as ops:
             if latest and isinstance(loop, ir.For):
                 var, stop = loop.var, self.build.let(loop.stop, "steps")
-                for lag in range(latest + 1):
-                    by_lag[lag] = names | dict.fromkeys(counters, var - lag)
-                    is_due[lag] = ir.all_of([var >= lag] * (lag > 0) + [var - lag < stop] * (lag < latest))
+                for delay in range(latest + 1):
+                    by_delay[delay] = names | dict.fromkeys(counters, var - delay)
+                    is_due[delay] = ir.all_of([var >= delay] * (delay > 0) + [var - delay < stop] * (delay < latest))
                 loop = loop.replace(stop=stop + latest)
             with self.build.collect() as body:
-                self.steps(steps, by_lag, is_due)
+                self.steps(steps, by_delay, is_due)
             self.build.emit(loop.replace(body=tuple(body)))
         return tuple(ops)
 

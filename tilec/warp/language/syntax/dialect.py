@@ -184,7 +184,7 @@ class WarpDialect(Subscripts):
         if rebound and isinstance(held, Variable):
             held.level = min(held.level, frame.level)
         if rebound and loop and isinstance(held, ElementVariable):
-            held.floats = None  # an earlier pass may have stored anything
+            held.floats = None  # an earlier iteration may have stored anything
         return held
 
     def merge(self, name: str, arms: Sequence[Arm]) -> Any:

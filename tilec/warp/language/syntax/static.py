@@ -103,12 +103,12 @@ class Range(frontend.Range):
         return Range(last, self.start - self.step, -self.step)
 
     def unrolled(self, loop: ast.For, max_unroll: int) -> range | None:
-        """Its passes, if its bounds are plain constants and it is short, or holds a `wp.static`."""
+        """Its counter's values, if its bounds are plain constants and it is short, or holds a `wp.static`."""
         if not (isinstance(self.start, int) and isinstance(self.stop, int) and isinstance(self.step, int)):
             return None
-        passes = range(self.start, self.stop, self.step)
-        is_short = len(passes) <= max_unroll and not has_jump(loop.body, (ast.Break,))
-        return passes if is_short or any(calls_in(loop.body, ["static"])) else None
+        counts = range(self.start, self.stop, self.step)
+        is_short = len(counts) <= max_unroll and not has_jump(loop.body, (ast.Break,))
+        return counts if is_short or any(calls_in(loop.body, ["static"])) else None
 
     @contextmanager
     def open(self, names: Sequence[str]) -> Iterator[Any]:

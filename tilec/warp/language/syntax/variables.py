@@ -45,7 +45,8 @@ class Variable(Storage):
 
     def require(self, value: Any, held: Any) -> None:
         if not self.accepts(value):
-            raise TypeError(f"`{self.name}` is {describe(held)} on one path or pass, and {describe(value)} on another")
+            kinds = f"{describe(held)} on one path or iteration, and {describe(value)} on another"
+            raise TypeError(f"`{self.name}` is {kinds}")
 
 
 @dataclass(eq=False)

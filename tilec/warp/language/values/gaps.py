@@ -4,7 +4,7 @@ A tile that may have gaps gets a mask of its own shape, and holds zero in each g
 
     wp.tile(x[i])    [5, 7, 2, 0]    mask [True, True, True, False]
 
-So a sum or a product needs no more than the zeros, while a minimum or a store consults the mask.
+So a sum or a GEMM needs no more than the zeros, while a minimum or a store consults the mask.
 """
 
 from __future__ import annotations

@@ -20,7 +20,7 @@ HINTS = {
         annotate_producer_reg_dealloc annotate_consumer_reg_alloc annotate_min_blocks_per_sm
     """,
     "tilec checks at each launch whether arguments overlap": "annotate_restrict_buffers",
-    "copies and products are complete wherever their results are used": """
+    "copies and GEMMs are complete wherever their results are used": """
         wait_wgmma fence_proxy_async ptx_commit_group ptx_wait_group tma_store_arrive
     """,
     "it only tunes TileLang's own compiler": "annotate_l2_hit_ratio annotate_ws_pipeline_depth func_attr",

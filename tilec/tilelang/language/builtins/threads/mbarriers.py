@@ -1,4 +1,4 @@
-"""Synchronisation by hand: teams, mbarriers, and copies that signal them."""
+"""Explicit mbarrier synchronisation: thread groups, their mbarriers, and the copies that signal those."""
 
 from __future__ import annotations
 
@@ -174,7 +174,7 @@ def tma_store_wait(count: Any = 0, read: bool = True) -> None:
 
 @builtin(GROUP, "inc_max_nreg", "dec_max_nreg")
 def set_max_nreg(reg_count: Any, is_inc: Any = None) -> None:
-    """Ask for this many registers in each thread of the team. They are granted only where that can't hang."""
+    """Ask for this many registers in each thread of this group. They are granted only where that can't hang."""
     require_block("T.set_max_nreg")
     if (count := as_constant(reg_count, "`reg_count`")) < 0:
         raise ValueError(f"`reg_count` can't be negative, but it is {count}")

@@ -1,4 +1,4 @@
-"""Matrix and dot products."""
+"""GEMMs and dot products."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ GROUP = "Tile operations"
 
 @builtin(GROUP)
 class GemmWarpPolicy(IntEnum):
-    """A hint on how the warps divide the result of a product."""
+    """A hint on how the warps divide the result of a GEMM."""
 
     Square = 0
     FullRow = 1
@@ -56,7 +56,7 @@ def gemm(
     """`C += A @ B`, or `C = A @ B` under `clear_accum`. float32 operands are multiplied at TF32 precision."""
     require_block("T.gemm")
     if mbar is not None:
-        raise NotImplementedError("`mbar=` is for the products of later GPUs; here T.gemm is complete when it returns")
+        raise NotImplementedError("`mbar=` is for the GEMMs of later GPUs; here T.gemm is complete when it returns")
     left, right, result = (region_of(operand, "an operand of T.gemm") for operand in (A, B, C))
     if not result.tensor.is_direct:
         raise NotImplementedError("the result of T.gemm can't be a view of another dtype")

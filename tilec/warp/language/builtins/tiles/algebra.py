@@ -1,4 +1,4 @@
-"""Matrix products, factorisations, solves and Fourier transforms. The algorithms are in `tilec.library`."""
+"""GEMMs, factorisations, solves and Fourier transforms. The algorithms are in `tilec.library`."""
 
 from __future__ import annotations
 
@@ -170,8 +170,8 @@ def _right_side(matrix: Tile, value: Any, user: str) -> Tile:
     return tile
 
 
-def _solve(user: str, matrix: Any, given: Any, passes: tuple[bool, ...], fill_mode: Any = "lower") -> Tile:
-    """Substitute once for each of `passes`: forward for False, and backward for True. A second uses the transpose."""
+def _solve(user: str, matrix: Any, given: Any, sweeps: tuple[bool, ...], fill_mode: Any = "lower") -> Tile:
+    """Substitute once for each of `sweeps`: forward for False, and backward for True. A second uses the transpose."""
     factor = _square(matrix, user)
     target = _right_side(factor, given, user)
     if not user.endswith("_inplace"):
@@ -179,7 +179,7 @@ def _solve(user: str, matrix: Any, given: Any, passes: tuple[bool, ...], fill_mo
     triangle = _as_lower(factor.apart_from(target), fill_mode)
     rows = target.views[0].reshape((len(target), target.size // len(target)))
     with _using_matrix(triangle, rows, solves=True):
-        for step, upper in enumerate(passes):
+        for step, upper in enumerate(sweeps):
             library.solve_triangular(trace().build, triangle.T if step else triangle, rows, upper=upper)
     return target
 
