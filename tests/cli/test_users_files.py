@@ -56,8 +56,9 @@ def test_a_rebuild_drops_stale_files_and_keeps_other_peoples(folder, source, mon
 def test_a_package_with_no_inventory_is_rebuilt_by_its_manifest(folder, source):
     kept = Path(__file__).parents[1] / "shipping/format_1"
     shutil.copytree(kept, folder, ignore=shutil.ignore_patterns("__pycache__"))
-    mine = {"kept.py": (kept / "kept.py").read_bytes(), "by_hand.sm_80.0.cu": b"mine"}
-    for name, content in (LOADER | mine).items():
+    mine = {"kept.py": (kept / "kept.py").read_bytes(), "by_hand.sm_80.0.cu": b"mine", "_runtime/mine.py": b"mine"}
+    for name, content in (LOADER | mine | {"_runtime/binding.py": b"old", "include/tile/runs.cuh": b"old"}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     new = LOADER | {"manifest.json": b"{}", "square.sm_80.0.cu": b"new"}
     with pytest.raises(TilecError, match="would be overwritten"):

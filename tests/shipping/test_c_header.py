@@ -11,15 +11,27 @@ import ml_dtypes
 import numpy as np
 import pytest
 from mock_driver import MockDriver, compile_with_driver
-from shipping import SAMPLES, call, needs
+from shipping import SAMPLES, STRICT, call, needs
 
-from tilec.runtime.arrays.views import dense_strides
+from tilec.runtime.arrays.views import Layout, dense_strides
+from tilec.runtime.manifest.overlap import Region, overlapping_pairs
 from tilec.runtime.torch_library.signatures import ascii_name
 
 pytestmark = needs("gcc")
-STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror"]
 STREAM, INVALID_VALUE, INVALID_CONTEXT, NO_BINARY, OUT_OF_RESOURCES = 0x7000_0000_0010, 1, 201, 209, 701
 FUNCTIONS = ["product", "wave", "wave_backward", "mirrored", "add_squares", "add_squares_backward", "größen"]
+APART = """
+static int apart(int64_t (*rows)[7], int count) { /* address, shape, strides, group, whether written */
+  tc2_call call = tc2_begin(NULL);
+  tc2_array views[count];
+  tc2_region regions[count];
+  for (int i = 0; i < count; ++i) {
+    views[i] = tc2_view(&call, (void*)rows[i][0], 4, 2, rows[i] + 1, rows[i] + 3);
+    regions[i] = (tc2_region){views + i, "", rows[i][5], rows[i][6]};
+  }
+  return tc2_apart(&call, regions, count);
+}
+"""
 
 
 class Fake(NamedTuple):
@@ -68,8 +80,9 @@ def library_file(shipped_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("c")
     addresses = {f"address_of_{ascii_name(name)}": f"shipped_cuda_{ascii_name(name)}" for name in FUNCTIONS}
     addresses |= {"address_of_last_error": "tilec_last_error", "address_of_float_bits": "tc2_float_bits"}
+    addresses |= {"address_of_apart": "apart"}
     lines = [f"void (*{name})(void) = (void (*)(void)){function};\n" for name, function in addresses.items()]
-    (folder / "exports.c").write_text('#include "shipped_cuda.h"\n' + "".join(lines))
+    (folder / "exports.c").write_text('#include "shipped_cuda.h"\n' + APART + "".join(lines))
     flags = [f"-I{shipped_folder}", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
     compile_with_driver(folder / "shipped.so", folder / "exports.c", flags=flags)
     return folder / "shipped.so"
@@ -170,6 +183,21 @@ def test_only_kernels_that_wait_get_a_dependent_launch(machine, loader):
     for name, arguments, keywords in CALLS:
         getattr(mock, loader)(name, *arguments, **keywords)
     assert set(mock.driver.dependent_launches) == {"product.sm_90a.0.cubin"}
+
+
+def test_c_finds_overlap_where_python_does(machine, rng):
+    mock, answers = machine(), []
+    for count in rng.integers(2, 10, 400).tolist():
+        columns = [4 * rng.integers(100, 100 + 12 * count**2, count), *rng.integers(0, 5, (2, count))]
+        columns += [rng.choice([8, -8, 16], count), rng.choice([1, 2], count)]
+        rows = np.stack([*columns, rng.integers(0, count, count), rng.integers(0, 2, count)], axis=1)
+        regions = [
+            Region.of(str(index), Layout("float32", row[1:3], row[3:5], 0).normalised().footprint(), *row[5:])
+            for index, row in enumerate(rows.tolist())
+        ]
+        answers.append(not any(overlapping_pairs(regions, rows[:, 0].tolist())))
+        assert mock.function("apart")(ctypes.c_void_p(rows.ctypes.data), count) == answers[-1], rows
+    assert 40 < sum(answers) < 360
 
 
 def test_an_empty_grid_is_skipped(machine):

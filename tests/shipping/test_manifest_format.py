@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from shipping import ROOT
+from shipping import ROOT, run
 
 from tilec.runtime import Array, Package
+from tilec.runtime.manifest.formats import FORMAT
 from tilec.toolchain.nvrtc import compile_cuda
 from tilec.toolchain.paths import HEADERS
 
@@ -24,6 +25,7 @@ def test_manifests_fit_the_schema(shipped_folder):
     jsonschema.Draft202012Validator.check_schema(schema)
     validator = jsonschema.Draft202012Validator(schema)
     for folder in (shipped_folder, KEPT):
+        validator.validate(json.loads(json.dumps(Package(folder).manifest)))
         validator.validate(manifest := json.loads((folder / "manifest.json").read_text()))
     manifest["kernels"][0]["variants"][0]["requires"].append(["==", ["**", 2, 3], 8])
     assert not validator.is_valid(manifest)
@@ -52,8 +54,8 @@ def restored(kept, tmp_path, device):
 def test_a_recording_of_format_1_still_serves_its_program(tmp_path, device):
     folder = restored(KEPT.with_name("recording_1"), tmp_path, device)
     command = [sys.executable, "-m", "tilec", "run", folder / "app.py"]
-    run = subprocess.run(command, env=os.environ | {"TILEC_PREBUILT": str(folder)}, capture_output=True, text=True)
-    assert run.stdout == "[72.0, 968.0] [12.0, 44.0]\n", run.stderr
+    app = subprocess.run(command, env=os.environ | {"TILEC_PREBUILT": str(folder)}, capture_output=True, text=True)
+    assert app.stdout == "[72.0, 968.0] [12.0, 44.0]\n", app.stderr
 
 
 def test_a_package_of_format_1_still_runs(tmp_path, device):
@@ -65,3 +67,26 @@ def test_a_package_of_format_1_still_runs(tmp_path, device):
     package.kernel("square")(x, y, dim=3)
     package.kernel("square").backward(x, y, dim=3, grads={"x": x_grad, "y": seed})
     assert (y.numpy().tolist(), x_grad.numpy().tolist()) == ([1, 4, 9], [2, 4, 6])
+    with pytest.raises(ValueError, match=r"the gradient of `x` has shape \(6,\), but must have \(3,\)"):
+        package.kernel("square").backward(x, y, dim=3, grads={"x": Array.from_numpy(device, np.zeros(6, np.float32))})
+    with pytest.raises(ValueError, match="`y` overlaps `x`, so it overwrote"):
+        package.kernel("square").backward(x, x, dim=3, grads={"x": x_grad, "y": seed})
+
+
+@pytest.mark.parametrize("name", ["format_1", "recording_1"])
+def test_the_migration_keeps_all_that_format_1_says(name):
+    def is_kept(old, new):
+        if isinstance(old, dict):
+            return all(is_kept(value, new[key]) for key, value in old.items())
+        if isinstance(old, list) and old[:1] == ["disjoint"]:
+            return new == ["apart", [[old[1]], [old[2]]], [old[1]]]
+        return len(old) == len(new) and all(map(is_kept, old, new)) if isinstance(old, list) else old == new
+
+    old, new = json.loads((KEPT.with_name(name) / "manifest.json").read_text()), Package(KEPT.with_name(name)).manifest
+    assert (old.pop("format"), new["format"]) == (1, FORMAT) and is_kept(old, new)
+
+
+def test_the_report_reads_format_1_and_refuses_a_later_one(tmp_path):
+    assert "mirrored" in run("-m", "tilec", "report", KEPT)
+    (tmp_path / "manifest.json").write_text(json.dumps({"format": FORMAT + 1}))
+    assert f"format {FORMAT + 1}, and this release reads up to" in run("-m", "tilec", "report", tmp_path, status=1)

@@ -94,7 +94,11 @@ class LaunchFunction:
 
     def _form(self, form: Entry, scope: CScope) -> Iterator[str]:
         scope.symbols |= {symbol: f"dim.extents[{axis}]" for axis, symbol in enumerate(form["dim"] or ())}
-        scope.symbols |= {symbol: scope.text(size) for symbol, size in form["sizes"].items()}
+        for symbol, size in form["sizes"].items():
+            scope.symbols[symbol] = text = scope.text(size)
+            if size[0] == "if":  # a stride that several arrays share
+                scope.symbols[symbol] = scope.names.of(("size", symbol), f"{symbol}_")
+                yield f"const int64_t {scope.symbols[symbol]} = {text};"
         yield from self._checks(form["checks"], scope)
         yield "if (call.status) return call.status;"
 

@@ -23,8 +23,13 @@ INVENTORY = "tilec-files.txt"
 # A package's bytes don't depend on where it was built, so this lies where wheels and version control don't look.
 ORIGIN = "__pycache__/tilec-source"
 _KERNEL_SUFFIXES = (".cu", ".ptx", ".cubin")
-_FIRST_RUNTIME = """adjoints array binding device dlpack dtypes expressions gpu hints kernel launchers libcuda operators
-    package parameters plan pytorch selection shortcut signatures steps views"""
+_FIRST_RELEASE = {  # what it put in every package, which a later one may no longer have
+    "_runtime/{}.py": """adjoints array binding device dlpack dtypes expressions gpu hints kernel launchers libcuda
+        operators package parameters plan pytorch selection shortcut signatures steps views""",
+    "include/{}.cuh": "atomic cast debug descriptor math narrow tilec types",
+    "include/hw/{}.cuh": "atomic hw mbarrier memory mma rounding scalar threads tma wgmma wgmma_shapes",
+    "include/tile/{}.cuh": "handover pipeline runs shared strips tile",
+}
 _ELSEWHERE = "name another folder with -o"
 
 
@@ -89,11 +94,11 @@ def _listed(files: Mapping[str, bytes]) -> dict[str, bytes]:
 
 
 def _written_earlier(folder: Path, files: Mapping[str, bytes]) -> set[str]:
-    """The first release wrote no inventory. Its files are the runtime, what every package has, and the manifest's."""
+    """The first release wrote no inventory. Its files are those of every package, and the manifest's."""
     if (folder / INVENTORY).is_file():
         return set((folder / INVENTORY).read_text(encoding="utf-8").splitlines())
     names = {name for name in files if not name.endswith(_KERNEL_SUFFIXES)}
-    names.update(f"_runtime/{name}.py" for name in _FIRST_RUNTIME.split())
+    names.update(pattern.format(stem) for pattern, stems in _FIRST_RELEASE.items() for stem in stems.split())
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, LaterFormat):  # then they are the user's
         for kernel in read_manifest((folder / "manifest.json").read_bytes(), folder)["kernels"]:
             launches = (launch for variant in kernel["variants"] for launch in variant["launches"])
