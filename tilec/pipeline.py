@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from tilec import ir
-from tilec.canonicalize.aliased_copies import stage_overlapping_copies
+from tilec.canonicalize.aliases import merge_identical_arrays, stage_overlapping_copies
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.bounds import check_bounds
 from tilec.canonicalize.convergence import check_convergence
@@ -50,6 +50,7 @@ CANONICAL: list[Callable[[ir.Kernel, Assumptions], ir.Kernel]] = [
     check_bounds,
     specialise,
     stage_overlapping_copies,
+    merge_identical_arrays,
 ]
 # `choose_schedule` comes here. It rehearses the next two lists, each of which sees only its part of the schedule.
 LAYOUT: list[Pass] = [

@@ -9,6 +9,7 @@ import tilec.tilelang.language as T
 import tilec.warp as wp
 from tilec.build.compile import plan_variants
 from tilec.build.exports import ExportOptions
+from tilec.build.jit import JitKernel
 from tilec.passes.grid import multicast
 from tilec.toolchain.nvrtc import compile_cuda
 
@@ -83,7 +84,9 @@ def test_product_of_transposed_offset_views_is_exact(dialect, arch, rng):
     assert np.isnan(whole).sum() == whole.size - c.size
 
 
-def test_both_variants_give_the_same_bits(arch, rng):
+@pytest.mark.parametrize("most_derived", [0, 1])
+def test_all_variants_give_the_same_bits(most_derived, arch, rng, monkeypatch):
+    monkeypatch.setattr(JitKernel, "most_derived", most_derived)
     a, b = rng.normal(size=(128, 192)).astype("float16"), rng.normal(size=(192, 128)).astype("float16")
     usual, general = poisoned((128, 128)), poisoned((128, 128))
     multiply("warp", a, b, usual)

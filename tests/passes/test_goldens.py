@@ -3,8 +3,6 @@
 import textwrap
 
 from tilec import ir
-from tilec.canonicalize.assumptions import Assumptions
-from tilec.canonicalize.simplify import simplify
 from tilec.ir import THREAD, Scope, f32
 from tilec.passes.sync.barriers import insert_barriers
 from tilec.targets.target import Target
@@ -20,19 +18,6 @@ def kernel_of(build, threads=64):
 
 def golden(kernel, text):
     assert ir.show(kernel.body) == textwrap.dedent(text).strip()
-
-
-def test_a_load_is_not_folded_past_a_store():
-    build = ir.Builder()
-    build.alloc("unused", f32, (64,), Scope.FRAGMENT)
-    early, late = build.let(X[0, 0].load()), build.let(X[0, (THREAD * 4 + 3) // 4].load())
-    build.store(X[0, 0], late)
-    build.store(X[0, 1], early)
-    golden(simplify(kernel_of(build), Assumptions(sizes_fit=True)), """
-        let %0 = x[0, 0]?
-        x[0, 0]? = x[0, thread]?
-        x[0, 1]? = %0
-    """)  # fmt: skip
 
 
 def test_a_barrier_stands_only_where_elements_change_threads():

@@ -20,6 +20,7 @@ import numpy as np
 from running import run, sample
 
 import tilec.emulator
+from tilec.build.jit import JitKernel
 from tilec.toolchain import host
 from tilec.toolchain.paths import HEADERS
 
@@ -53,6 +54,10 @@ class Site(NamedTuple):
         return f"{self.call} at line {self.line} of {self.file}"
 
 
+def _only_built_variants():
+    return mock.patch.object(JitKernel, "most_derived", 0)
+
+
 class Subject(NamedTuple):
     kernel: str
     arch: str
@@ -66,7 +71,7 @@ class Subject(NamedTuple):
         views = [a[offset:][: np.prod(shape)].reshape(shape) for a, (shape, _) in zip(arrays, arguments, strict=True)]
         for order in ("forward", "reverse"):
             settings = {"TILEC_DEVICE": "emulator", "TILEC_SANITIZE": "1", "TILEC_THREAD_ORDER": order}
-            with mock.patch.dict(os.environ, settings, TILEC_ARCH=self.arch), _edited(edit):
+            with mock.patch.dict(os.environ, settings, TILEC_ARCH=self.arch), _edited(edit), _only_built_variants():
                 try:
                     run(getattr(sample(file), self.kernel), *views, dim=dim)
                 except tilec.emulator.KernelFault as fault:

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from tilec.build.jit import JitKernel
+
 
 @pytest.fixture(autouse=True)
 def _sanitized(monkeypatch):
@@ -13,6 +15,7 @@ def placed(request, monkeypatch):
     """Runs a test for each way of loading tiles. It puts an array where that variant of a kernel will take it."""
     arch, _, general = request.param.partition("-")
     monkeypatch.setenv("TILEC_ARCH", arch)
+    monkeypatch.setattr(JitKernel, "most_derived", 0)  # so that misaligned arrays take the fallback
 
     def misaligned(array):
         wider = np.zeros((*array.shape[:-1], array.shape[-1] + 1), array.dtype)

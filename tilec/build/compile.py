@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from tilec import ir
 from tilec.build.explain import explain
 from tilec.build.symbols import Symbols
+from tilec.build.variants import Between, Usage, in_place
 from tilec.canonicalize.assumptions import FALLBACK, Assumptions
 from tilec.codegen.checks import with_checked_indices
 from tilec.codegen.names import identifier
@@ -21,11 +23,12 @@ from tilec.runtime.cuda.parameters import MAX_PARAMETER_BYTES, parameter_bytes
 from tilec.targets.target import Target
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PlannedVariant:
     entry: dict[str, Any]  # as in the manifest, less what only NVRTC can tell
     sources: list[str]  # of each launch
     files: dict[str, str]  # the path of each Python file that the sources quote, by base name
+    usage: Usage
 
 
 def describe_params(program: ir.Program) -> list[dict[str, Any]]:
@@ -40,25 +43,53 @@ def plan_variants(
     sanitized: bool = False,
     explained: bool = False,
 ) -> Iterator[PlannedVariant]:
-    """The variant for the usual arguments, and then, if that assumes anything, the one for any."""
+    """The variants that a build makes, fastest first. Each is planned when it is reached."""
+    return Planner(program, Target(arch, max_shared_bytes), sanitized, explained).ladder(in_place)
+
+
+class Planner:
+    """Plans the variants of one program for one target, each of them once."""
+
+    def __init__(self, program: ir.Program, target: Target, sanitized: bool = False, explained: bool = False) -> None:
+        self._program, self._options = program, (target, sanitized, explained)
+        self._symbols = functools.cache(_verified_symbols)
+        self._planned: dict[tuple[Symbols, Assumptions], list[PlannedVariant]] = {}
+        self._lock = threading.RLock()
+
+    def ladder(self, between: Between) -> Iterator[PlannedVariant]:
+        """The specialised variant; and if that requires anything, those that `between` asks for, and the fallback."""
+        symbols = self._symbols(self._program)
+        if isinstance(self._program, ir.Conditional):
+            yield from self._variant(symbols, Assumptions.specialised(symbols.program), is_optional=True)
+            symbols = self._symbols(self._program.otherwise)
+        assumptions = Assumptions.specialised(symbols.program)
+        (specialised,) = self._variant(symbols, assumptions)
+        yield specialised
+        if specialised.entry["requires"] and assumptions != FALLBACK:
+            for weaker in between(symbols, specialised.usage):
+                yield from self._variant(symbols, weaker, is_optional=True)
+            yield from self._variant(symbols, FALLBACK)
+
+    def _variant(self, symbols: Symbols, assumptions: Assumptions, is_optional: bool = False) -> list[PlannedVariant]:
+        """An optional variant is only a quicker way, so there is none if it doesn't fit in shared memory."""
+        with self._lock:
+            if (key := (symbols, assumptions)) not in self._planned:
+                try:
+                    self._planned[key] = [_plan(symbols, assumptions, *self._options)]
+                except SharedMemoryError:
+                    if not is_optional:
+                        raise
+                    self._planned[key] = []
+            return self._planned[key]
+
+
+def _verified_symbols(program: ir.Program) -> Symbols:
     ir.verify(program)
-    target = Target(arch, max_shared_bytes)
-    if isinstance(program, ir.Conditional):
-        with contextlib.suppress(SharedMemoryError):  # it is only a quicker way
-            symbols = Symbols(program)
-            yield _plan(symbols, Assumptions.specialised(symbols.program), target, sanitized, explained)
-        program = program.otherwise
-        ir.verify(program)
-    symbols = Symbols(program)
-    for assumptions in (Assumptions.specialised(symbols.program), FALLBACK):
-        variant = _plan(symbols, assumptions, target, sanitized, explained)
-        yield variant
-        if not variant.entry["requires"]:
-            return
+    return Symbols(program)
 
 
 def show(program: ir.Program, arch: str, after: str | None = None) -> str:
-    """The IR of the usual variant: as the front end made it, or after one of `PASS_NAMES`."""
+    """The IR of the specialised variant: as the front end made it, or after one of `PASS_NAMES`."""
     ir.verify(program)
     if after is not None:
         assert after in PASS_NAMES
@@ -73,11 +104,11 @@ def _plan(
     program, launches, sources = symbols.program, [], []
     requires = [symbols.expression(program.only_if)] if isinstance(program, ir.Conditional) else []
     files: dict[str, str] = {}
-    for number, stages in enumerate(run_pipeline(program, assumptions, target)):
+    compiled = run_pipeline(program, assumptions, target)
+    for number, stages in enumerate(compiled):
         kernel = stages[PASS_NAMES[-1]]
         kernel = with_checked_indices(kernel) if sanitized else kernel
-        needs = [symbols.expression(condition) for condition in dict.fromkeys(kernel.requires)]
-        requires += [need for need in needs if need is not True and need not in requires]
+        requires += map(symbols.expression, kernel.requires)
         suffix = "_backward" * (program.direction == "backward") + f"_{number}" * (len(program.kernels) > 1)
         symbol = identifier(f"{program.name}{suffix}_kernel")
         source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target)
@@ -89,14 +120,14 @@ def _plan(
     entry = {
         "arch": target.arch,
         "direction": program.direction,
-        "dim": None if program.dim is None else [symbols.expression(extent) for extent in program.dim],
-        "requires": requires,
-        "gradients": [symbols.describe(param) for param in program.params if getattr(param, "gradient_of", None)],
+        "dim": symbols.dim(),
+        "requires": list({repr(need): need for need in requires if need is not True}.values()),
+        "gradients": symbols.gradients(),
         **({"apart": [[first.name, second.name] for first, second in program.apart]} if program.apart else {}),
         "workspaces": [symbols.describe_workspace(buffer) for buffer in program.workspaces],
         "launches": launches,
     }
-    return PlannedVariant(entry, sources, files)
+    return PlannedVariant(entry, sources, files, Usage.of([stages[PASS_NAMES[-2]] for stages in compiled]))
 
 
 def _check_parameters(launch: dict[str, Any], location: Location | None) -> None:

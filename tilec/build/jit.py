@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
-import threading
 from collections.abc import Iterator, Sequence
 
 from tilec.build import recording
-from tilec.build.compile import PlannedVariant, describe_params, plan_variants
+from tilec.build.compile import PlannedVariant, Planner, describe_params
 from tilec.build.symbols import Symbols
+from tilec.build.variants import Between, Usage, in_place, promised
+from tilec.canonicalize.assumptions import Assumptions
 from tilec.emulator.function import is_sanitizing
 from tilec.ir import Program
 from tilec.runtime import Call, Device, Kernel, Variant, get_device
@@ -21,45 +21,36 @@ from tilec.runtime.manifest.checks import describe_form, with_variant_checks
 from tilec.runtime.manifest.entries import Entry, form_of_rank
 from tilec.runtime.selection import device_for_dialect, setting
 from tilec.targets.architectures import with_all_features
+from tilec.targets.target import Target
 from tilec.toolchain.nvrtc import compile_cuda
 
 
 class JitKernel(Kernel):
     """Call it if the program is a forward one, and call its `backward` otherwise."""
 
+    most_derived = 16  # variants that it makes to suit its calls
+
     def __init__(self, program: Program) -> None:
         super().__init__(program.name, describe_params(program), self._form, self._variants_for, device_for_dialect)
         self.program = program
-        self._plannings: dict[tuple[str, int, bool], tuple[list[PlannedVariant], Iterator[PlannedVariant]]] = {}
-        self._planning_lock = threading.RLock()
-
-    def planned(self, device: Device | None = None) -> Iterator[PlannedVariant]:
-        """Its variants for `device`, fastest first. Each is planned once, when it is first reached."""
-        device = device or get_device()
-        key = _target(device), device.max_shared_bytes, device.is_emulator and is_sanitizing()
-        for index in itertools.count():
-            with self._planning_lock:
-                if key not in self._plannings:
-                    self._plannings[key] = [], plan_variants(self.program, *key)
-                done, remaining = self._plannings[key]
-                try:
-                    done += itertools.islice(remaining, max(0, index + 1 - len(done)))
-                except BaseException:
-                    del self._plannings[key]  # the next call must meet the same error, not a finished generator
-                    raise
-            if index >= len(done):
-                return
-            yield done[index]
+        self._planner = functools.cache(functools.partial(Planner, program))
+        self._runnable = functools.cache(functools.partial(_runnable, self.params))
+        self._derived: set[Assumptions] = set()
 
     def source(self, device: Device | None = None) -> str:
         """The CUDA text of its fastest variant."""
-        return "\n".join(next(self.planned(device)).sources)
+        return "\n".join(next(self._ladder(device or get_device(), in_place)).sources)
 
     def load(self, device: Device | None = None) -> None:
         """Compile and load its fastest variant, and launch nothing."""
         device = device or get_device()
-        rank = None if self.program.dim is None else len(self.program.dim)
-        for code in next(self._runnable(device, rank)).codes:
+        if os.environ.get(recording.PREBUILT_VARIABLE):
+            rank = None if self.program.dim is None else len(self.program.dim)
+            fastest = recording.prebuilt_variants(self.program, device, rank)[0]
+        else:
+            recording.record(self.program)
+            fastest = self._runnable(next(self._ladder(device, in_place)), device)
+        for code in fastest.codes:
             device.load(code)
 
     def _form(self, direction: str, rank: int | None) -> Entry:
@@ -75,24 +66,35 @@ class JitKernel(Kernel):
         return describe_form(self.params, self.program.direction, symbols.dim(), symbols.gradients())
 
     def _variants_for(self, call: Call) -> Iterator[Variant]:
-        return self._runnable(call.device, call.rank)
-
-    def _runnable(self, device: Device, rank: int | None) -> Iterator[Variant]:
         if os.environ.get(recording.PREBUILT_VARIABLE):
-            yield from recording.prebuilt_variants(self.program, device, rank)
+            yield from recording.prebuilt_variants(self.program, call.device, call.rank)
             return
         recording.record(self.program)
-        for planned in self.planned(device):
-            yield _variant(planned, self.params, device)
+        for planned in self._ladder(call.device, functools.partial(self._between, call)):
+            if call.accepts(planned.entry):
+                yield self._runnable(planned, call.device)
+        yield self._runnable(planned, call.device)  # what the last one requires is why the call is refused
+
+    def _between(self, call: Call, symbols: Symbols, usage: Usage) -> Iterator[Assumptions]:
+        """What this call promises. A kernel that has met too many kinds of call goes on with a build's variants."""
+        for assumptions in promised(call, symbols, usage):
+            if assumptions in self._derived or len(self._derived) < self.most_derived:
+                self._derived.add(assumptions)
+                yield assumptions
+        yield from in_place(symbols, usage)
+
+    def _ladder(self, device: Device, between: Between) -> Iterator[PlannedVariant]:
+        target = Target(_arch(device), device.max_shared_bytes)
+        return self._planner(target, device.is_emulator and is_sanitizing()).ladder(between)
 
 
-def _target(device: Device) -> str:
+def _arch(device: Device) -> str:
     """TILEC_ARCH also lets a GPU run the code meant for an older one, which is how that code gets tested."""
     wanted = with_all_features(os.environ.get("TILEC_ARCH", ""))
     return wanted if wanted and not device.is_emulator and binary_kind(wanted, device.capability) else device.arch
 
 
-def _variant(planned: PlannedVariant, params: Sequence[Entry], device: Device) -> Variant:
+def _runnable(params: Sequence[Entry], planned: PlannedVariant, device: Device) -> Variant:
     def read(source: str, symbol: str, kind: str) -> bytes:
         if kind == "cu":
             return source.encode()

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from tilec import ir
+from tilec.canonicalize.assumptions import Apart
 from tilec.diagnostics import UnsupportedError
 from tilec.runtime.dtypes import integer_range
 from tilec.runtime.manifest.expressions import pair_apart
@@ -101,6 +102,8 @@ class Symbols:
                 return name
             case ir.Query("disjoint", (first, second)):
                 return pair_apart(first.name, second.name)
+            case Apart(groups, written):
+                return ["apart", [[array.name for array in group] for group in groups], [a.name for a in written]]
             case ir.Query(name, buffers):
                 return [name, *(buffer.name for buffer in buffers)]
             case ir.Call("cast", (value,), dtype) if dtype.is_integer and not value.dtype.is_float:

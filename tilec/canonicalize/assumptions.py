@@ -12,7 +12,8 @@ For `add(x, r, y)`, the calls of a kernel that moves 16 bytes at a time differ l
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilec import ir
@@ -29,6 +30,7 @@ class ArrayAssumptions:
     dense: bool = False  # it is row-major, without gaps
     index: ir.DType = ir.i64  # which holds the offset of each of its elements
     alias_group: int = 0  # if either of two arrays is written, they overlap only if this is the same for both
+    same_as: str = ""  # another array of its group that has its very address, shape and strides
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,22 @@ class Assumptions:
     def of(self, name: str) -> ArrayAssumptions:
         return self._by_name.get(name) or ArrayAssumptions(name)
 
+    def with_arrays(self, changed: Iterable[ArrayAssumptions]) -> Assumptions:
+        arrays = self._by_name | {array.name: array for array in changed}
+        return replace(self, arrays=tuple(arrays.values()))
+
     @cached_property
     def _by_name(self) -> dict[str, ArrayAssumptions]:
         return {array.name: array for array in self.arrays}
 
 
 FALLBACK = Assumptions()
+
+
+@dataclass(frozen=True)
+class Apart(ir.Expr):
+    """For the launcher to check: no array that is written overlaps an array of another group."""
+
+    groups: tuple[tuple[ir.Buffer, ...], ...]
+    written: tuple[ir.Buffer, ...]
+    dtype: ir.DType = ir.boolean

@@ -67,7 +67,7 @@ def _unless_dead(op: Any, used: set[ir.Leaf], read: set[Any]) -> Any:
         case ir.Op() if not (op.observable or op.blocks):
             written = [access.buffer for access in op.own_accesses() if access.writes]
             kept = (b.scope is ir.Scope.GLOBAL or b in read or (b.scope is ir.Scope.LOCAL and b.name) for b in written)
-            return op if any(kept) else []
+            return op if any(kept) or not used.isdisjoint(op.defined) else []
     return op
 
 
