@@ -25,7 +25,7 @@ enum class Shuffle : u8 { INDEX, XOR, UP, DOWN };
 enum class Arithmetic : u8 { ADD, MUL, DIV, SQRT, FMA };
 enum class Rounding : u8 { NEAREST, ZERO, UP, DOWN };
 
-struct Product {
+struct Gemm {
   u64 a, b;  // descriptors; `a` is unused if A is in registers
   u16 columns;
   Element element;
@@ -84,7 +84,7 @@ TC_SM90 void stmatrix(void* shared, const u32* r, int count, bool transposed);
 void mma(Element element, void* d, const u32* a, const u32* b);
 
 TC_SM90A void wgmma_fence();
-TC_SM90A void wgmma(const Product& product, void* d, const u32* a);
+TC_SM90A void wgmma(const Gemm& gemm, void* d, const u32* a);
 TC_SM90A void wgmma_commit();
 TC_SM90A void wgmma_wait(int pending);
 

@@ -12,10 +12,10 @@ TC_DEVICE int sync_block_count(bool vote) { return __syncthreads_count(vote); }
 // write would cost a fence as wide as the GPU.
 TC_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
-// sm_90. For a kernel that may be started early: waits until those before it have ended and their writes are visible.
+// sm_90. For programmatic dependent launch: waits until earlier kernels have ended and their writes are visible.
 TC_DEVICE void wait_for_earlier_grids() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-// sm_90. Once a thread of every block has called this or the block has ended, the next kernel may be started early.
+// sm_90. Once a thread of every block has called this or the block has ended, the next kernel may start.
 TC_DEVICE void admit_later_grids() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
 
 // Barriers 1 to 15, for whole warps. `threads` counts both those that wait and those that only arrive.

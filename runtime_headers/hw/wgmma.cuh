@@ -1,11 +1,11 @@
-// sm_90a. A warpgroup's asynchronous product, D[64 x N] = A[64 x K] * B[K x N] + D, where K elements take 32 bytes.
+// sm_90a. A warpgroup's asynchronous GEMM, D[64 x N] = A[64 x K] * B[K x N] + D, where K elements take 32 bytes.
 // All 128 threads call, with the same descriptors (../descriptor.cuh). A batch goes
 //
 //   pin(d); wgmma_fence(); wgmma_ss<f16, 256, false, false>(d, a, b, true); ...; wgmma_commit();
 //   wgmma_wait<0>(); pin(d);
 //
 // Thread t's d[i] is row t/32*16 + t%32/4 + i/2%2*8, column i/4*8 + t%4*2 + i%2. A in registers is laid out, for
-// each warp's 16 rows, as for mma: so 16-bit pairs packed from d[8j] to d[8j + 7] are A for step j of another product.
+// each warp's 16 rows, as for mma: so 16-bit pairs packed from d[8j] to d[8j + 7] are A for step j of another GEMM.
 #pragma once
 
 #include "wgmma_shapes.cuh"

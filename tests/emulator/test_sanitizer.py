@@ -89,7 +89,7 @@ CASES = {
     ),
     "an unwritten fragment": (
         ["int r[4]; TC_LOCAL_BUFFER(r);", "r[0] = r[1] = [[r[2] =]] t;", "a[t] = r[t % 3];"],
-        "slot 2 of `r`",
+        "register 2 of `r`",
         {3},
         {},
     ),

@@ -29,7 +29,7 @@ SYNCHRONISING = re.compile(
     r"|tc::ping_pong_wait|tc::finish_subtiles)(<[^>]*>)?\(.*?\)(?=;)"
 )
 KERNEL = "the .cu"
-ARCHS, VARIANTS = ("sm_90a", "sm_80"), ("usual", "general")
+ARCHS, VARIANTS = ("sm_90a", "sm_80"), ("specialised", "fallback")
 HALF, SINGLE = np.float16, np.float32
 
 # For each kernel: its file, the shapes and types of its arguments, and Warp's `dim`.
@@ -66,7 +66,7 @@ class Subject(NamedTuple):
     def launch(self, edit):
         """Run in both orders of threads, after `edit(file, text)`. Returns the first finding, if there is one."""
         file, arguments, dim = SAMPLES[self.kernel]
-        rng, offset = np.random.default_rng(0), int(self.variant == "general")
+        rng, offset = np.random.default_rng(0), int(self.variant == "fallback")
         arrays = [rng.normal(size=np.prod(shape) + 1).astype(dtype) for shape, dtype in arguments]
         views = [a[offset:][: np.prod(shape)].reshape(shape) for a, (shape, _) in zip(arrays, arguments, strict=True)]
         for order in ("forward", "reverse"):

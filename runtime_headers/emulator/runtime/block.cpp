@@ -43,7 +43,7 @@ void Block::begin(Dim3 block_index) {
     thread->started = thread->fenced = false;
     thread->site = nullptr;
     thread->polls = 0;
-    if (thread->has_issued) thread->copies.clear(), thread->stores.clear(), thread->products.clear();
+    if (thread->has_issued) thread->copies.clear(), thread->stores.clear(), thread->gemms.clear();
     thread->has_issued = false;
   }
   TC_OBSERVE(begin_block());

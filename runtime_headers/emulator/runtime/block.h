@@ -116,7 +116,7 @@ struct NamedBarrier {
 
 // One thread's part in a wgmma.
 struct Share {
-  Product product;
+  Gemm gemm;
   void* d;
   bool a_in_registers;
   u32 a[4];
@@ -140,7 +140,7 @@ struct Thread {
   bool has_issued;  // whether any of these groups may be in use
   Groups<Copy> copies;
   Groups<BoxCopy> stores;
-  Groups<Share> products;
+  Groups<Share> gemms;
 
   u32 lane() const { return index % 32; }
 };

@@ -143,7 +143,7 @@ void check_nothing_in_flight() {
   for (Thread* thread = block->threads; thread < block->threads + block->thread_count; ++thread) {
     if (!thread->has_issued) continue;
     if (!thread->stores.waiting.empty()) complain(thread->stores.waiting[0].site, "TMA store");
-    if (!thread->products.waiting.empty()) complain(thread->products.waiting[0].site, "wgmma");
+    if (!thread->gemms.waiting.empty()) complain(thread->gemms.waiting[0].site, "wgmma");
     block->current = thread;
     finish_copies(*thread, thread->copies.issued());
   }

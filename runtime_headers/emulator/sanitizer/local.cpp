@@ -29,7 +29,7 @@ LocalMemory::LocalArray* LocalMemory::array_at(const char* p) {
 
 std::string LocalMemory::place(const char* p) {
   const LocalArray* const array = array_at(p);
-  return array ? text("slot %td of `%s`", (p - array->start) / array->element_bytes, array->name) : "a register";
+  return array ? text("register %td of `%s`", (p - array->start) / array->element_bytes, array->name) : "a register";
 }
 
 void LocalMemory::track(const Access& access) {
@@ -49,8 +49,8 @@ void LocalMemory::track(const Access& access) {
 
 void LocalMemory::check(const Access& access) {
   const Thread& thread = *block->current;
-  for (const Share& share : thread.products.waiting) {
-    if (!overlap(access, share.d, 2 * share.product.columns)) continue;
+  for (const Share& share : thread.gemms.waiting) {
+    if (!overlap(access, share.d, 2 * share.gemm.columns)) continue;
     report({{access.site, text("accumulator in use in %s: %s %s", block_name(block->index).c_str(),
                                action(access.kind, access.thread).c_str(), place(access.start).c_str())},
             {share.site, "this wgmma adds into it, and has not been waited for"}});

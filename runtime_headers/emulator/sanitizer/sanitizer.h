@@ -150,7 +150,7 @@ class LocalMemory {
 
   void reset() { arrays_.clear(), written_since_fence_.clear(), allows_unwritten = false; }
   bool is_idle(const Thread& thread) const {
-    return arrays_.empty() && !thread.fenced && thread.products.waiting.empty();
+    return arrays_.empty() && !thread.fenced && thread.gemms.waiting.empty();
   }
 
   void declare(const char* name, const char* start, u32 bytes, u32 element_bytes);

@@ -73,5 +73,5 @@ def _paired(loop: Any) -> Any:
             if narrows and not is_read and count % 2 == 0 and Linear.of(index) == Linear.of(var):
                 operands = ir.Address(array[index]), value, ir.substitute(value, {var: var + 1})
                 pair = ir.Intrinsic("tc::round_pair", operands, location=loop.body[0].location)
-                return _without_single_iteration(loop.replace(step=ir.const(2), body=(pair,)))
+                return loop.replace(step=ir.const(2), body=(pair,))
     return loop

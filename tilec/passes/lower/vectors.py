@@ -48,7 +48,8 @@ class Vectors:
             if lifted:
                 op = ir.rewrite(op, lambda n, lifted=lifted: lifted.get(n, n) if isinstance(n, ir.Load) else n)  # type: ignore[misc]
             if stored and isinstance(op, ir.Store | ir.Atomic):
-                self.verbs[stored[0]], value = ("store", op.value) if isinstance(op, ir.Store) else ("add", *op.values)
+                verb, value = ("store", op.value) if isinstance(op, ir.Store) else ("add", op.values[0])
+                self.verbs[stored[0]] = verb
                 op = ir.Store(register(stored[0], self.stores), value, location=op.location)
             ops.append(op)
         self.body = tuple(ops)
