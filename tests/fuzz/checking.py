@@ -11,7 +11,7 @@ import contextlib
 import contextvars
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import hints
@@ -29,13 +29,15 @@ from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
 from tilec.canonicalize import masks
 from tilec.diagnostics import CompileError
-from tilec.passes.grid import multicast, uneven_tiles
+from tilec.passes.grid import uneven_tiles
 from tilec.passes.sync.allocation import SharedMemoryError
+from tilec.targets import generations
 from tilec.tiling import stages
 from tilec.toolchain.nvrtc import compile_cuda
 
 STEP = 2.0**-600  # of the imaginary part: f(x + i h) is f(x) + i h f'(x), to the last bit, as h squared is zero
 LAYOUTS = ("dense", "offset", "padded", "transposed", "strided", "reversed")
+MULTIPROCESSORS, SLOWER = 3, 1 << 20  # with fewer, a wave is one row of tiles, and none are grouped
 SETTINGS = ("TILEC_ARCH", "TILEC_SANITIZE", "TILEC_THREAD_ORDER")
 
 _with_nvrtc = contextvars.ContextVar("with_nvrtc", default=False)
@@ -91,13 +93,27 @@ def _load_and_compile(source, symbol, arch, **options):
     return _load(source, symbol, arch, **options)
 
 
+def _miniature(card):
+    """A few of its multiprocessors, slowed down until the fixed costs of a launch no longer count."""
+    share = MULTIPROCESSORS / card.multiprocessors
+    rates = {name: getattr(card, name) * share / SLOWER for name in ("dram_rate", "tensor_rate", "fma_rate")}
+    rates |= {"port_rate": card.port_rate / SLOWER, "dram_latency": card.dram_latency * SLOWER}
+    return replace(card, multiprocessors=MULTIPROCESSORS, l2_bytes=int(card.l2_bytes * share), **rates)
+
+
+_MINIATURES = {card.name: _miniature(card) for card in (generations.AMPERE, generations.HOPPER)}
+
+
 @contextlib.contextmanager
 def rigged():
-    """Stages, tails and launch costs are scaled down, so that short loops go round and small grids get every order."""
+    """The cards are scaled down, so that small grids are rasterised and multicast.
+
+    So is what no card decides: stages, tails and the cost of a test, for short loops, a dozen tiles and small masks.
+    """
     with (
+        mock.patch.multiple(generations, _GENERATIONS=_MINIATURES, AMPERE=_MINIATURES["sm_80"]),
         mock.patch.object(stages, "MOST_STAGES", 3),
         mock.patch.object(uneven_tiles, "tail_tiles", return_value=2),
-        mock.patch.object(multicast, "LAUNCH_COST", 0),
         mock.patch.object(masks, "TEST_COST", 0),
         mock.patch.object(tilec.emulator, "load", _load_and_compile),
         hints.deletable(),
