@@ -186,7 +186,7 @@ class Pattern:
         """Whether the two may reach one element of a buffer. They are disjoint if any one dimension keeps them apart.
 
         With `later_in`, the other is made in a later iteration of that loop, whose start and step are the same for
-        both. So a write of `s[t + 1]` never meets an earlier iteration's read of `s[t]`.
+        both. So a write of `s[t + 1]` never meets an earlier iteration's read of `s[t]`. The loop may be any length.
         """
         for mine, theirs in zip(self.indices, other.indices, strict=True):
             terms, their_terms = mine.line.terms, theirs.line.terms

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tilec import ir
+from tilec.analysis.accesses import Axis, Pattern, dependents
+from tilec.analysis.ranges import Facts
 
 
 def observes_threads(body: ir.Block) -> bool:
@@ -54,11 +56,8 @@ def _shows_its_threads(loop: ir.Parallel) -> bool:
 
 def _may_repeat(access: ir.Access, loop: ir.Parallel) -> bool:
     """Whether an element is picked by what the iterations load, or with no regard to some axis."""
-    values = {op.var: op.value for op in ir.ops_in(loop.body) if isinstance(op, ir.Let)}
-    pending, seen = list(access.view.indices), set[ir.Leaf]()
-    while pending:
-        if ir.find(index := pending.pop(), ir.Load):
-            return True
-        pending += [values[var] for var in ir.find(index, ir.Var) if var in values and var not in seen]
-        seen.update(ir.find(index, ir.Var))
-    return any(extent > 1 and axis not in seen for axis, extent in zip(loop.axes, loop.shape, strict=True))
+    loaded = dependents(ir.find(loop, ir.Buffer), loop.body)
+    if not loaded.isdisjoint(ir.find(access.view.indices, ir.Leaf)):
+        return True
+    pattern, axes = Pattern.of(access.view, Facts()), zip(loop.axes, loop.shape, strict=True)
+    return any(extent > 1 and pattern.ignores(Axis.of(axis, loop.body)) for axis, extent in axes)

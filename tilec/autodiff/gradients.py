@@ -14,9 +14,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from tilec import ir
+from tilec.analysis.accesses import Axis, Pattern
 from tilec.analysis.ranges import Facts
 from tilec.autodiff.effects import is_global, is_local
-from tilec.autodiff.ownership import one_per_block, one_per_point
+from tilec.autodiff.ownership import one_per_point, owners
 from tilec.autodiff.prune import is_whole
 
 LONGEST_UNROLL = 32
@@ -141,7 +142,9 @@ class Gradients:
         writes = [access.view for access in accesses if access.writes and access.buffer is view.buffer]
         if any(write.shape != view.shape for write in writes):
             return False
-        if not one_per_block(writes, axes, self.kernel, self.symbols.__contains__, self.facts):
+        grid = zip(self.kernel.blocks, self.kernel.grid, strict=True)
+        blocks = {block for block, extent in grid if ir.constant_of(extent) != 1}
+        if owners(writes, blocks, axes, self.symbols.__contains__, self.facts) != blocks:
             return False
         if ir.THREAD in axes:
             return one_per_point(writes, axes, {*self.symbols, *self.kernel.blocks}.__contains__, self.facts)
@@ -156,8 +159,8 @@ class Gradients:
         """What a broadcast repeats is summed first. Any other view that repeats elements takes atomics."""
         if view.buffer not in self.active:
             return
-        target, used = self.of(view), ir.find(view.indices, ir.Var)
-        repeated = tuple(axis for axis, extent in enumerate(view.shape) if extent > 1 and ir.AXES[axis] not in used)
+        target, pattern = self.of(view), Pattern.of(view, self.facts)
+        repeated = tuple(axis for axis, n in enumerate(view.shape) if n > 1 and pattern.ignores(Axis.of(ir.AXES[axis])))
         if repeated:
             kept = [axis for axis in range(len(view.shape)) if axis not in repeated]
             target = target.remap(

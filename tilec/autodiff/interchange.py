@@ -20,9 +20,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from tilec import ir
+from tilec.analysis.accesses import Axis, Index, is_made_of
 from tilec.analysis.linear import Linear
 from tilec.autodiff.effects import is_global, is_tile
-from tilec.autodiff.ownership import is_made_of
 
 ROW, COLUMN, DEPTH = ir.Var("row"), ir.Var("column"), ir.Var("depth")
 TILE, THREADS = {ROW: 128, COLUMN: 256, DEPTH: 64}, 256
@@ -148,9 +148,9 @@ def _counting_up(total: _Sum) -> _Sum:
 
 def _extends(counter: ir.Var, axis: ir.Var, total: _Sum) -> bool:
     """Whether the two appear only as `counter * extent + axis`."""
-    for terms in (Linear.of(index).terms for index in total.indices):
-        is_hidden = any({counter, axis} & set(ir.find(term, ir.Var)) for term in terms.keys() - {counter, axis})
-        if is_hidden or terms.get(counter, 0) != terms.get(axis, 0) * total.extents[axis]:
+    for index in map(Index.of, total.indices):
+        step = index.coefficient(Axis.of(axis))
+        if step is None or index.coefficient(Axis.of(counter)) != step * total.extents[axis]:
             return False
     return True
 

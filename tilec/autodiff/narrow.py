@@ -1,7 +1,7 @@
 """Sum the gradients of 16-bit arrays in float32. In float16, 2048 + 1 is 2048, and in bfloat16 256 + 1 is 256.
 
 The adjoints work on a float32 workspace, which a last kernel rounds into the caller's gradient. An element that takes
-one addition needs none of that, and `interchange.py` brings that about for the operands of a product.
+one addition needs none of that, and `interchange.py` brings that about for the operands of a GEMM.
 """
 
 from __future__ import annotations
@@ -9,12 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-import numpy as np
-
 from tilec import ir
+from tilec.analysis.accesses import Same
 from tilec.analysis.ranges import Facts
 from tilec.autodiff.elementwise import add_rounded, at_every_index, clearing
-from tilec.autodiff.ownership import IsSteady, is_made_of, one_per_point, split_index
+from tilec.autodiff.ownership import one_per_point, owners
 from tilec.autodiff.replay import visits_in
 from tilec.diagnostics import Location
 
@@ -118,23 +117,16 @@ def _additions_to(
             yield from _additions_to(gradient, inner, around if isinstance(op, ir.If) else (*around, op))
 
 
-def _repeats(
-    target: ir.View, around: tuple[ir.Op, ...], kernel: ir.Kernel, facts: Facts, is_steady: IsSteady
-) -> ir.Expr | None:
+def _repeats(target: ir.View, around: tuple[ir.Op, ...], kernel: ir.Kernel, facts: Facts, same: Same) -> ir.Expr | None:
     """In `d[64 * block + i]`, for i below 64, one element is reached once for each value of the other block axes."""
     if not around or not isinstance(parallel := around[-1], ir.Parallel):
         return None
     axes = dict(zip(parallel.axes, parallel.shape, strict=True))
-    apart: set[ir.Node] = set()
-    for index in facts.expand(target.indices):
-        offsets, others = split_index(index, axes)
-        moving = [(term, scale) for term, scale in others.items() if not is_made_of(term, is_steady)]
-        if offsets is not None and len(moving) == 1 and abs(moving[0][1]) > np.ptp(offsets):
-            apart.add(moving[0][0])
-    loops = around[:-1]
-    if not all(isinstance(loop, ir.For) and loop.var in apart for loop in loops):
+    variables = {var for var in ir.find(facts.expand(target.indices), ir.Var) if var not in axes and not same(var)}
+    apart = owners([target], variables, axes, same, facts)
+    if not all(isinstance(loop, ir.For) and loop.var in apart for loop in around[:-1]):
         return None
-    if not one_per_point([target], axes, lambda leaf: is_steady(leaf) or leaf in apart, facts):
+    if not one_per_point([target], axes, lambda leaf: same(leaf) or leaf in apart, facts):
         return None
     shared = (extent for block, extent in zip(kernel.blocks, kernel.grid, strict=True) if block not in apart)
     return math.prod((ir.cast(extent, ir.i64) for extent in shared), start=ir.const(1, ir.i64))

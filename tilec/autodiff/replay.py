@@ -3,18 +3,17 @@
 A replay leaves out the writes to global memory, which already holds its final values. So two things can't be had again:
 a global value that was later overwritten, and an atomic's result. An op that would need one carries its error with
 it, to be raised only if the op survives pruning. `x[i] = 2 * x[i]` has a gradient, and `x[i] = x[i] * x[i]`
-has none without the help of `overwrites.py`.
+has none without the help of `tape/overwrites.py`.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
 
 from tilec import ir
-from tilec.analysis.linear import Linear
+from tilec.analysis.accesses import Pattern
 from tilec.analysis.ranges import Facts
 from tilec.analysis.uniformity import Uniformity
 from tilec.autodiff.effects import is_global
@@ -117,42 +116,21 @@ class Overlap:
         self.facts = Facts()
         self.facts.learn(body)
         blocks = {block for kernel in kernels for block in kernel.blocks}
-        self.unrelated: set[ir.Leaf] = {*ir.AXES}  # between the two accesses
-        if not one_thread:
-            self.unrelated |= {*blocks, *Uniformity(body).varying}
+        self.unrelated = set() if one_thread else {*blocks, *Uniformity(body).varying}  # between the two accesses
+        self.pattern = cache(lambda view: Pattern.of(view, self.facts))
 
     def meets(self, first: Visit, second: Visit, follows: bool) -> bool:
-        """`follows` says that the second comes after the first in the text. It also does in a later pass of a loop."""
-        around = (*first.loops, first.op)  # a while loop reads its condition on every pass
-        later_passes = [loop for loop in (*second.loops, second.op) if loop in around and loop.blocks]
-        cases: list[ir.Op | None] = [*later_passes, *[None] * follows]
+        """`follows` says that the second comes after the first in the text. It also does in a later iteration."""
+        around = (*first.loops, first.op)  # a while loop reads its condition in every iteration
+        repeating = [loop for loop in (*second.loops, second.op) if loop in around and loop.blocks]
+        cases: list[ir.Op | None] = [*repeating, *[None] * follows]
         if first.access.buffer is not second.access.buffer:
             return bool(cases)
         return not all(self.apart(first.access.view, second.access.view, loop) for loop in cases)
 
     def apart(self, read: ir.View, write: ir.View, loop: ir.Op | None) -> bool:
-        """Whether they differ along some axis, the write being in a later pass of `loop` if there is one."""
-        unrelated = self.unrelated | ir.defined_in((loop,) if loop else ())
-        for indices in zip(read.indices, write.indices, strict=True):
-            before, after = (Linear.of(self.facts.expand(index)) for index in indices)
-            drift: tuple[float, float] = (0, 0)
-            if isinstance(loop, ir.For) and loop.var not in self.unrelated and isinstance(loop.step, ir.Const):
-                scale = before.terms.get(loop.var, 0)
-                if scale and scale == after.terms.get(loop.var):
-                    before, after = (side - Linear.of(loop.var) * scale for side in (before, after))
-                    least = scale * loop.step.value
-                    drift = (least, math.inf) if least > 0 else (-math.inf, least)
-            common = {t: n for t, n in before.terms.items() if after.terms.get(t) == n and _is_fixed(t, unrelated)}
-            first, last = self.bounds(before, common, read)
-            low, high = self.bounds(after, common, write)
-            if low + drift[0] > last or high + drift[1] < first:
-                return True
-        return False
-
-    def bounds(self, index: Linear, without: dict[ir.Expr, int], view: ir.View) -> tuple[int, int]:
-        rest = index - Linear(without, 0, index.dtype)
-        return self.facts.within(ir.AXES, view.shape).bounds(rest.expr())
-
-
-def _is_fixed(term: Any, unrelated: set[ir.Leaf]) -> bool:
-    return not any(isinstance(node, ir.Load) or node in unrelated for node in ir.walk(term))
+        """Whether they are disjoint, the write being in a later iteration of `loop` if there is one."""
+        unrelated, later_in = self.unrelated | ir.defined_in((loop,) if loop else ()), None
+        if isinstance(loop, ir.For) and loop.var not in self.unrelated and isinstance(loop.step, ir.Const):
+            later_in = loop
+        return not self.pattern(read).may_meet(self.pattern(write), lambda leaf: leaf not in unrelated, later_in)

@@ -1,40 +1,40 @@
-"""Whether two accesses need a barrier between them."""
+"""Whether two accesses need a barrier between them: one writes, they can meet, and different threads may make them."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Set
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
 
 from tilec import ir
+from tilec.analysis.accesses import Axis, Index, Pattern
 from tilec.analysis.linear import Linear
-from tilec.analysis.ranges import Bounds, Facts
+from tilec.analysis.ranges import Facts
+from tilec.analysis.thread_groups import ThreadGroup
 from tilec.analysis.uniformity import Uniformity
 
-
-class Sweep(NamedTuple):
-    """An index that is `start + scale * counter`, and some more within bounds. The start is the same in each pass."""
-
-    counter: ir.Var
-    axis: int
-    scale: int
-    start: frozenset[tuple[ir.Expr, int]]
+Loop = ir.For | ir.While
 
 
 @dataclass(frozen=True)
-class Touch:
-    """An access to shared or global memory."""
+class Access:
+    """To shared memory, or to global memory that the kernel writes."""
 
-    buffer: ir.Buffer
+    view: ir.View
     writes: bool
     atomic: str  # the kind of atomic update, if it is one that needs no order among its like
     by_tile_op: bool
-    extents: tuple[Bounds, ...]  # of each index
-    owner: Hashable | None  # touches with equal owners give each element to one and the same thread
+    owner: Hashable | None  # accesses with equal owners give each element to one and the same thread
     depends_on: frozenset[ir.Leaf]  # the owner holds while these keep their values
-    sweeps: tuple[tuple[Sweep, Bounds], ...]
-    team: range | None = None  # if a role within the code at hand made it
+    pattern: Pattern = field(compare=False)
+    group: ThreadGroup | None = None  # if a role within the code at hand made it
+
+    def __hash__(self) -> int:
+        return hash((self.view.buffer, self.view.indices))
+
+    @property
+    def buffer(self) -> ir.Buffer:
+        return self.view.buffer
 
     @property
     def kind(self) -> Hashable:
@@ -45,120 +45,84 @@ class Hazards:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.facts, self.uniformity = Facts(kernel), Uniformity(kernel.body)
         self.threads = kernel.compute_threads
+        arrays = (access for access in ir.accesses_in(kernel.body) if access.buffer.scope is ir.Scope.GLOBAL)
+        self.written = {access.buffer.memory for access in arrays if access.writes}
+        self.varying = self.uniformity.varying | ir.defined_in(tuple(ir.find(kernel.body, ir.Parallel)))
         # Modulo the number of threads, a loop that steps by that number stays at its start.
-        loops = [
-            loop for loop in ir.find(kernel.body, ir.For) if self.facts.is_multiple(loop.step, kernel.compute_threads)
-        ]
+        loops = [loop for loop in ir.find(kernel.body, ir.For) if self.facts.is_multiple(loop.step, self.threads)]
         self.residues = {loop.var: self.facts.expand(loop.start) for loop in loops}
-        # The loops whose counters all threads agree on, and which never come back to a value.
-        self.loops = {
-            loop.var: loop
-            for loop in ir.find(kernel.body, ir.For)
-            if not self.uniformity.varies((loop.start, loop.step)) and self.facts.constant(loop.step)
-        }
-        self.defined_in = cache(lambda counter: ir.defined_in((self.loops[counter],)))
+        self.changed_by = cache(lambda loop: ir.defined_in((loop,) if loop else ()))
 
-    def touches(self, op: ir.Op) -> list[Touch]:
+    def accesses(self, op: ir.Op) -> list[Access]:
         """Those of a tile op or a plain statement; for control flow, those of its condition."""
         parts = ir.ops_in((op,)) if op.collective else (op,)
         return [
-            self._touch(op, part, access)
+            self._describe(op, part, access)
             for part in parts
             for access in part.own_accesses()
-            if access.buffer.scope in (ir.Scope.SHARED, ir.Scope.GLOBAL)
+            if access.buffer.scope is ir.Scope.SHARED or access.buffer.memory in self.written
         ]
 
-    def may_conflict(self, first: Touch, second: Touch) -> bool:
-        """As far as their kinds tell."""
+    def is_possible(self, first: Access, second: Access) -> bool:
+        """Whether there may be a hazard, as far as their kinds tell."""
         a, b = first.buffer, second.buffer
-        if (
-            a.scope is not b.scope
-            or not (first.writes or second.writes)
-            or (a is b and first.atomic == second.atomic != "")
-        ):
+        if a.scope is not b.scope or not (first.writes or second.writes):
             return False
         # As in CUDA, nothing orders the global accesses of different threads' own statements.
         if a.scope is ir.Scope.GLOBAL and not (first.by_tile_op or second.by_tile_op):
             return False
-        if a is not b:
-            overlap = (
-                a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes if a.scope is ir.Scope.SHARED else False
-            )
-            return overlap or a.memory == b.memory
-        return True
+        if a is b:
+            return not first.atomic or first.atomic != second.atomic
+        if a.scope is ir.Scope.SHARED:
+            return a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes
+        return a.memory == b.memory
 
-    def conflict(self, first: Touch, second: Touch, changed: Set[ir.Leaf] = frozenset()) -> bool:
-        """`changed` holds the variables that took new values between the two."""
-        if not self.may_conflict(first, second):
+    def between(self, first: Access, second: Access, loop: Loop | None = None) -> bool:
+        """With a loop, the second is made in a later iteration of it."""
+        if not self.is_possible(first, second):
             return False
         if first.buffer is not second.buffer:
             return True
-        if any(
-            low > top or high < bottom for (low, high), (bottom, top) in zip(first.extents, second.extents, strict=True)
-        ):
+        changed = self.changed_by(loop)
+        if first.owner is not None and first.owner == second.owner and changed.isdisjoint(first.depends_on):
             return False
-        return first.owner is None or first.owner != second.owner or not changed.isdisjoint(first.depends_on)
 
-    def meet_across_passes(self, first: Touch, second: Touch, loop: ir.For | ir.While) -> bool:
-        """Whether two different passes of the loop may reach one element, as `x[k * 64 + _0]:64` cannot."""
-        theirs = dict(second.sweeps) if first.buffer is second.buffer and isinstance(loop, ir.For) else {}
-        for sweep, (low, high) in first.sweeps:
-            if sweep in theirs and sweep.counter in loop.defined:
-                advance = abs(sweep.scale * (self.facts.constant(self.loops[sweep.counter].step) or 0))
-                if max(high, theirs[sweep][1]) - min(low, theirs[sweep][0]) < advance:
-                    return False
+        def same(leaf: ir.Leaf) -> bool:
+            return leaf not in self.varying and leaf not in changed
+
+        if not first.pattern.may_meet(second.pattern, same):
+            return False
+        if isinstance(loop, ir.For) and not self.uniformity.varies((loop.start, loop.step)):
+            return first.pattern.may_meet(second.pattern, same, later_in=loop)
         return True
 
-    def _sweeps(self, indices: tuple[ir.Expr, ...], facts: Facts) -> Iterator[tuple[Sweep, Bounds]]:
-        for axis, index in enumerate(map(Linear.of, facts.expand(indices))):
-            for counter, scale in index.terms.items():
-                if isinstance(counter, ir.Var) and counter in self.loops:
-                    start = {term: n for term, n in index.terms.items() if self._is_steady(term, counter)}
-                    rest = index - Linear({**start, counter: scale}, 0, index.dtype)
-                    yield Sweep(counter, axis, scale, frozenset(start.items())), facts.bounds(rest.expr())
+    def _is_uniform(self, leaf: ir.Leaf) -> bool:
+        return leaf not in self.varying
 
-    def _is_steady(self, term: ir.Expr, counter: ir.Var) -> bool:
-        variables = set(ir.find(term, ir.Var))
-        changes = ir.find(term, ir.Load) or variables & set(ir.AXES) or variables & self.defined_in(counter)
-        return not changes and not self.uniformity.varies(term)
-
-    def _touch(self, op: ir.Op, part: ir.Op, access: ir.Access) -> Touch:
-        view, facts = access.view, self.facts.within(ir.AXES, access.view.shape)
+    def _describe(self, op: ir.Op, part: ir.Op, access: ir.Access) -> Access:
+        view = access.view
         atomic = part.kind if isinstance(part, ir.Atomic) and access.writes else ""
         if atomic == "exchange" and view.dtype.is_float:  # it matters who takes a value first; an integer may be a lock
             atomic = ""
-        owner, depends_on = self._owner(op, access)
-        extents = tuple(map(facts.bounds, view.indices))
-        sweeps = tuple(self._sweeps(view.indices, facts))
-        return Touch(view.buffer, access.writes, atomic, op.collective, extents, owner, frozenset(depends_on), sweeps)
+        pattern = Pattern.of(view, self.facts)
+        owner, depends_on = self._owner(op, self.facts.expand(view.indices), pattern)
+        return Access(view, access.writes, atomic, op.collective, owner, frozenset(depends_on), pattern)
 
-    def _owner(self, op: ir.Op, access: ir.Access) -> tuple[Hashable | None, list[ir.Var]]:
-        indices = self.facts.expand(access.view.indices)
+    def _owner(self, op: ir.Op, indices: tuple[ir.Expr, ...], pattern: Pattern) -> tuple[Hashable | None, list[ir.Var]]:
+        """What decides the thread that reaches each element, if just one does, and the variables in that."""
         if isinstance(op, ir.Parallel) and op.layout is not None and op.layout.replicas == 1:
-            moving = [axis for axis, extent in zip(op.axes, op.shape, strict=True) if extent > 1]
-            alone = [self._sole_variable(Linear.of(index), moving) for index in indices]
-            others = [var for var in ir.find(indices, ir.Var) if var not in op.axes]
-            if (
-                set(alone) >= set(moving)
-                and not ir.find(indices, ir.Load)
-                and not self.uniformity.varies(tuple(others))
-            ):
-                inner = ir.defined_in(op.body)
-                if inner.isdisjoint(others):
-                    return (op.layout, ir.substitute(indices, dict(zip(op.axes, ir.AXES, strict=False)))), others
+            is_plain = all(self._follows_only(index, op.axes) for index in pattern.indices)
+            if is_plain and pattern.tells_apart(op.axes, self._is_uniform).issuperset(op.axes):
+                others = [var for var in ir.find(indices, ir.Var) if var not in op.axes]
+                return (op.layout, ir.substitute(indices, dict(zip(op.axes, ir.AXES, strict=False)))), others
         elif not op.collective:
-            for axis, index in enumerate(indices):
-                residue = Linear.of(ir.substitute(index, self.residues)) - Linear.of(ir.THREAD)
-                if index.dtype is ir.THREAD.dtype and self.facts.is_multiple(residue.expr(), self.threads):
-                    return ("thread", axis), []
-                if self._sole_variable(Linear.of(index), [ir.THREAD]) is not None and not ir.find(index, ir.Load):
-                    others = [var for var in ir.find(index, ir.Var) if var is not ir.THREAD]
-                    if not self.uniformity.varies(tuple(others)):
-                        return ("thread", axis, index), others
+            for dimension, (expr, index) in enumerate(zip(indices, pattern.indices, strict=True)):
+                residue = Linear.of(ir.substitute(expr, self.residues)) - Linear.of(ir.THREAD)
+                if expr.dtype is ir.THREAD.dtype and self.facts.is_multiple(residue.expr(), self.threads):
+                    return ("thread", dimension), []
+                if index.coefficient(Axis.of(ir.THREAD)) and self._follows_only(index, (ir.THREAD,)):
+                    return ("thread", dimension, expr), [var for var in ir.find(expr, ir.Var) if var is not ir.THREAD]
         return None, []
 
-    @staticmethod
-    def _sole_variable(index: Linear, variables: list[ir.Var]) -> ir.Var | None:
-        """The only one of the variables in the index, if it is a term of its own: the index then determines it."""
-        moving = [term for term in index.terms if any(var in variables for var in ir.find(term, ir.Var))]
-        return moving[0] if len(moving) == 1 and isinstance(moving[0], ir.Var) else None
+    def _follows_only(self, index: Index, axes: tuple[ir.Var, ...]) -> bool:
+        return index.is_made_of(lambda leaf: leaf in axes or self._is_uniform(leaf))

@@ -6,7 +6,7 @@
       barrier                     if taken: y = s[0]
       y = s[0]
 
-A loop goes on, in all threads, for as long as any of them has a pass left.
+A loop goes on, in all threads, for as long as any of them has an iteration left.
 """
 
 from __future__ import annotations
@@ -42,12 +42,8 @@ def _run(build: ir.Builder, block: ir.Block, active: ir.Expr) -> None:
                 start, stop, step = (ir.select(active, bound, zero) for bound in (op.start, op.stop, op.step))
                 counter, stop, step = build.variable(op.var.name, start), build.let(stop), build.let(step)
                 more = ir.select(step > 0, counter.load() < stop, counter.load() > stop)
-                _loop(
-                    build,
-                    more,
-                    (ir.Let(op.var, counter.load()), *op.body, ir.Store(counter, counter.load() + step)),
-                    active,
-                )
+                body = (ir.Let(op.var, counter.load()), *op.body, ir.Store(counter, counter.load() + step))
+                _loop(build, more, body, active)
             else:
                 build.emit(op)
 
