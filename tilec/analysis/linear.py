@@ -1,12 +1,29 @@
-"""Integer expressions as sums: `2 * (i + 3) + j // 4` has the terms `{i: 2, j // 4: 1}` and the offset 6."""
+"""Integer expressions as sums: `2 * (i + 3) + j // 4` has the terms `{i: 2, j // 4: 1}` and the offset 6.
+
+`Linear.of` leaves a product of variables as it is written. `times` multiplies sums out, so that equal products cancel.
+"""
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass
 from functools import lru_cache
 
 from tilec import ir
+
+
+@dataclass(frozen=True)
+class Product(ir.Expr):
+    """A term of several factors, in no order. It is for reasoning, and never stands in a kernel."""
+
+    powers: frozenset[tuple[ir.Expr, int]]
+    dtype: ir.DType = ir.i64
+
+
+def factors(term: ir.Expr) -> list[ir.Expr]:
+    return list(Counter(dict(term.powers)).elements()) if isinstance(term, Product) else [term]
 
 
 @dataclass(slots=True)
@@ -25,7 +42,11 @@ class Linear:
             if (known := vars(expr).get("_linear")) is None:
                 known = vars(expr)["_linear"] = Linear._of_call(expr)
             return known
-        return Linear({expr: 1}, 0, expr.dtype)
+        return Linear.of_term(expr)
+
+    @staticmethod
+    def of_term(term: ir.Expr) -> Linear:
+        return Linear({term: 1}, 0, term.dtype)
 
     @staticmethod
     def _of_call(expr: ir.Call) -> Linear:
@@ -38,7 +59,7 @@ class Linear:
                 return Linear.of(value) * -1
             case "mul", (value, ir.Const(scale)) | (ir.Const(scale), value):
                 return Linear.of(value) * int(scale)
-        return Linear({expr: 1}, 0, expr.dtype)
+        return Linear.of_term(expr)
 
     def __add__(self, other: Linear | int) -> Linear:
         if isinstance(other, int):
@@ -52,6 +73,13 @@ class Linear:
     def __mul__(self, factor: int) -> Linear:
         terms = {term: scale * factor for term, scale in self.terms.items() if factor}
         return Linear(terms, self.offset * factor, self.dtype)
+
+    def times(self, other: Linear) -> Linear:
+        total = other * self.offset + (self + -self.offset) * other.offset
+        for (left, a), (right, b) in itertools.product(self.terms.items(), other.terms.items()):
+            product = Product(frozenset(Counter(factors(left) + factors(right)).items()))
+            total += Linear({product: a * b}, 0, self.dtype)
+        return total
 
     def without(self, terms: Container[ir.Expr]) -> Linear:
         return Linear({term: scale for term, scale in self.terms.items() if term not in terms}, self.offset, self.dtype)
