@@ -1,11 +1,11 @@
 """Where barriers stand, how divergent code reaches them in lockstep, and which of them carry a proxy fence."""
 
 import pytest
-from goldens import AMPERE, BLOCK, HOPPER, after, array, golden, kernel_of
+from goldens import AMPERE, BLOCK, HOPPER, after, array, golden, kernel_of, remarks
 
 from tilec import ir
 from tilec.ir import THREAD, Scope, f32
-from tilec.passes.sync.barriers import insert_barriers
+from tilec.passes.sync.barriers import LOCKSTEP, insert_barriers
 
 X, Y = array("x"), array("y")
 
@@ -92,6 +92,7 @@ def test_a_divergent_branch_is_split_around_its_barrier():
           barrier
           y[1, thread]? = s[0]
     """)  # fmt: skip
+    assert remarks(with_barriers(build)) == [LOCKSTEP]
 
 
 def test_a_divergent_loop_goes_on_while_any_thread_votes_for_it():

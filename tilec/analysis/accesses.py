@@ -227,7 +227,9 @@ def _advances(loop: ir.For, scale: int, facts: Facts) -> list[tuple[float, float
     low, high = facts.bounds(loop.step)
     least = abs(scale) * facts.divisor(loop.step)
     forward, back = (high > 0, low < 0) if scale > 0 else (low < 0, high > 0)
-    return [(least, math.inf)] * forward + [(-math.inf, -least)] * back or [(0, 0)]
+    ahead: tuple[float, float] = least, math.inf
+    behind: tuple[float, float] = -math.inf, -least
+    return [ahead] * forward + [behind] * back or [(0, 0)]
 
 
 def _ranks(values: ir.Ints) -> ir.Ints:

@@ -18,13 +18,11 @@ def observes_threads(body: ir.Block) -> bool:
     if ir.THREAD in ir.find(body, ir.Var) or ir.find(body, ir.Intrinsic):
         return True
     statements = list(_statements(body))
-    if any(isinstance(op, ir.Atomic | ir.Print) for op in statements) or any(
-        map(_shows_its_threads, ir.find(body, ir.Parallel))
-    ):
+    is_counted = any(isinstance(op, ir.Atomic | ir.Print) for op in statements)
+    if is_counted or any(map(_shows_its_threads, ir.find(body, ir.Parallel))):
         return True
-    accesses = [
-        access for op in statements for access in op.own_accesses() if access.buffer.scope is not ir.Scope.LOCAL
-    ]
+    own = (access for op in statements for access in op.own_accesses())
+    accesses = [access for access in own if access.buffer.scope is not ir.Scope.LOCAL]
     written = {_memory(access) for access in accesses if access.writes}
     return any(access.reads and _memory(access) in written for access in accesses)
 

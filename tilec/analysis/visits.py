@@ -4,6 +4,7 @@
       if i < 32:  s[i + 32] = 0         one visit, with the counter i, the guard `i < 32` and the index `i + 32`
 
 Intervals can't use a guard, nor see that `i - i // 2 * 2` is small. Evaluating both for each `i` is exact.
+So it can show that a fault is certain, which refusing a program takes. To prove there is none, see `accesses.py`.
 """
 
 from __future__ import annotations
@@ -76,17 +77,16 @@ class Walk:
             case ir.Parallel():
                 return [context.counting(dict(zip(op.axes, op.shape, strict=True)), op)]
             case ir.Role():  # what is known of THREAD outside it speaks of other numbers
-                self.defined = {
-                    var: value for var, value in self.defined.items() if ir.THREAD not in ir.find(value, ir.Var)
-                }
+                known = self.defined.items()
+                self.defined = {var: value for var, value in known if ir.THREAD not in ir.find(value, ir.Var)}
                 return [context.counting({ir.THREAD: op.count})]
             case ir.While():
                 return [context.counting({}, op).under(self.expand(op.condition))]
             case ir.For() if step := ir.constant_of(op.step):
-                passes, (start, stop) = ir.Var(op.var.name, op.var.dtype), self.expand((op.start, op.stop))
-                self.defined[op.var] = value = start + passes * step
+                iteration, (start, stop) = ir.Var(op.var.name, op.var.dtype), self.expand((op.start, op.stop))
+                self.defined[op.var] = value = start + iteration * step
                 low, high = self.facts.bounds(op.stop - op.start)
-                within = context.counting({passes: max(1, -(-(high if step > 0 else low) // step))}, op)
+                within = context.counting({iteration: max(1, -(-(high if step > 0 else low) // step))}, op)
                 is_exact = low == high and low * step > 0
                 return [within if is_exact else within.under(value < stop if step > 0 else value > stop)]
         return [context.counting({}, op)] * len(op.blocks)

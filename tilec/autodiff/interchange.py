@@ -1,6 +1,6 @@
 """Give each tile of a gradient one block, which sums it in registers, where the adjoint would add to it from many.
 
-The adjoint of a loop of products adds to both operands' gradients at every step. Each addition becomes a kernel, whose
+The adjoint of a loop of GEMMs adds to both operands' gradients at every step. Each addition becomes a kernel, whose
 grid is the counters that the gradient follows, and whose loops are those that it ignores:
 
     block i, j                                      block i, k:  d_a[i, k] += sum over j of d_c[i, j] @ b[k, j].T
@@ -9,7 +9,7 @@ grid is the counters that the gradient follows, and whose loops are those that i
         d_b[k, j] += a[i, k].T @ d_c[i, j]
       d_c[i, j] = 0
 
-The forward kernel's tiles were shaped for another product, so an axis that a counter merely extends is cut afresh.
+The forward kernel's tiles were shaped for another GEMM, so an axis that a counter merely extends is cut afresh.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ FEW_BLOCKS, LONG_SUM = 32, 2048
 
 
 class _Unsuitable(Exception):
-    """The kernel does more than add up products of what it loads."""
+    """The kernel does more than add up GEMMs of what it loads."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,15 @@ def interchanged(kernel: ir.Kernel, symbols: Collection[ir.Leaf]) -> tuple[list[
     return [*(new for new, _ in made), *last], ir.all_of([*apart, *(condition for _, condition in made)])
 
 
+def not_interchanged(kernel: ir.Kernel) -> ir.Kernel:
+    """For an adjoint that is left to sum 16-bit gradients in a workspace."""
+    reason = "16-bit gradients take a float32 workspace, because this can't be recast as one GEMM for each of them"
+    gemms = ir.find(kernel.body, ir.Gemm)
+    return kernel.declined(reason, gemms[0].location) if gemms else kernel
+
+
 class _Reader:
-    """Follows each tile back to the array that it was loaded from, or to the product that made it."""
+    """Follows each tile back to the array that it was loaded from, or to the GEMM that made it."""
 
     def __init__(self, blocks: Sequence[ir.Var], symbols: Collection[ir.Leaf]) -> None:
         self.blocks, self.symbols = blocks, symbols
@@ -106,11 +113,11 @@ class _Reader:
                 case ir.Parallel(axes, shape, (ir.Atomic("add", target, (value,), None),)) if is_global(target.buffer):
                     tile = value.args[0] if isinstance(value, ir.Call) and value.name == "cast" else value
                     _require(isinstance(tile, ir.Load) and tile.source.indices == axes)
-                    product = holds.get(ir.find(tile, ir.Buffer)[0])
-                    if not isinstance(product, _Sum) or product.gemm.c.shape != shape:
+                    held = holds.get(ir.find(tile, ir.Buffer)[0])
+                    if not isinstance(held, _Sum) or held.gemm.c.shape != shape:
                         raise _Unsuitable
                     target = ir.substitute(target, dict(zip(axes, (ROW, COLUMN), strict=True)))
-                    self.sums.append(replace(product, target=target, counters=counters))
+                    self.sums.append(replace(held, target=target, counters=counters))
                 case ir.Parallel(_, _, (ir.Store(target, ir.Const()),)) if is_global(target.buffer):
                     _require(not ir.find(target, ir.Load) and counters.keys() == set(self.blocks))
                     self.clears.append(op)
@@ -191,14 +198,14 @@ def _kernel_for(total: _Sum, adjoint: ir.Kernel) -> tuple[ir.Kernel, ir.Expr]:
     loops = {var: count for var, count in total.counters.items() if var not in grid}
 
     build = ir.Builder(total.gemm.location)
-    sums = build.alloc("sums", ir.f32, target.shape, ir.Scope.FRAGMENT).whole()
-    build.fill(sums, 0)
+    accumulator = build.alloc("sums", ir.f32, target.shape, ir.Scope.FRAGMENT).whole()
+    build.fill(accumulator, 0)
     with ExitStack() as nest:
         steps = {var: nest.enter_context(build.loop(count, var.name)) for var, count in loops.items()}
         a, b = (_loaded(build, view) for view in ir.substitute((left, right), steps))
-        build.emit(ir.Gemm(a, b, sums, ir.TRUE, total.gemm.precision))
+        build.emit(ir.Gemm(a, b, accumulator, ir.TRUE, total.gemm.precision))
     with build.parallel(target.shape) as at:
-        build.emit(ir.Atomic("add", target[at], (ir.cast(sums[at].load(), target.dtype),)))
+        build.emit(ir.Atomic("add", target[at], (ir.cast(accumulator[at].load(), target.dtype),)))
 
     one: ir.Expr = ir.const(1, ir.i64)
     blocks, depth = (math.prod((ir.cast(n, ir.i64) for n in part.values()), start=one) for part in (grid, loops))

@@ -39,9 +39,8 @@ def kept_apart(
     program: ir.Program, gradients: Mapping[ir.Buffer, ir.Buffer], summed: Collection[ir.Buffer]
 ) -> tuple[tuple[ir.Buffer, ir.Buffer], ...]:
     """If an array is read after another is written, one gradient for both would have to pass between workspaces."""
-    visits = [
-        visit for kernel in program.kernels for visit in visits_in(kernel.body) if visit.access.buffer in gradients
-    ]
+    body = tuple(op for kernel in program.kernels for op in kernel.body)
+    visits = [visit for visit in visits_in(body) if visit.access.buffer in gradients]
     pairs = dict.fromkeys(
         (gradients[write.access.buffer], gradients[read.access.buffer])
         for position, write in enumerate(visits)

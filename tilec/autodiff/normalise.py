@@ -6,7 +6,7 @@
                                           let d = b * c
                                           y[i] = d
 
-Each load and each float operation gets a variable; integer arithmetic stays as it is. Products, reductions and scans
+Each load and each float operation gets a variable; integer arithmetic stays as it is. GEMMs, reductions and scans
 work on tiles only, `no_gradient` is spelt out on every op that it covers, and output (printing, traps) is dropped.
 """
 
@@ -143,7 +143,7 @@ class _Normaliser:
         return one_per_point([element], axes, lambda leaf: not self.uniformity.varies(leaf), self.facts)
 
     def loop_on_variables(self, loop: ir.For, elements: list[ir.View]) -> None:
-        """Keep each element in a variable while the loop runs, where its history can be had without the whole tile."""
+        """Keep each element in a variable while the loop runs, which can be saved without the whole tile."""
         with self.build.collect() as ops, self.build.when(loop.start < loop.stop):
             variables = {element: self.build.variable(element.buffer.name, element.load()) for element in elements}
             self.build.emit(ir.rewrite(loop, lambda node: variables.get(node, node) if _is_view(node) else node))
@@ -187,7 +187,7 @@ def _may_fault(exprs: list[ir.Expr]) -> bool:
 
 
 def _carried_elements(loop: ir.For) -> list[ir.View]:
-    """The elements that a loop updates on every pass, where it touches nothing else of their tiles."""
+    """The elements that a loop updates in every iteration, where it accesses nothing else of their tiles."""
     is_plain = not any(op.collective or isinstance(op, ir.WithAdjoint) for op in ir.ops_in(loop.body))
     if not is_plain or (ir.constant_of(loop.step) or 0) <= 0:
         return []

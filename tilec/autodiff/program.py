@@ -14,7 +14,7 @@ from tilec.autodiff.activity import active_leaves
 from tilec.autodiff.effects import is_global
 from tilec.autodiff.elementwise import clearing
 from tilec.autodiff.gradients import Gradients, gradient_name, gradient_type
-from tilec.autodiff.interchange import interchanged
+from tilec.autodiff.interchange import interchanged, not_interchanged
 from tilec.autodiff.narrow import additions, around_sums, is_narrow, kept_apart
 from tilec.autodiff.normalise import normalise
 from tilec.autodiff.prune import prune, raise_refusals
@@ -62,7 +62,7 @@ def differentiate(
         kernels, condition = found
         if condition != ir.FALSE and not added_to_often(kernels):
             return ir.Conditional.of(direct.replace(kernels=tuple(kernels)), condition, general)
-    return general
+    return general.replace(kernels=tuple(map(not_interchanged, general.kernels)))
 
 
 def _backward(
@@ -153,9 +153,8 @@ def _adjoints(
         Sweep(RULES, Gradients(build, kernel, active, buffers, symbols), writes).both_ways(kernel.body)
         block = build.finish()
         body, _ = prune(block, [buffer for buffer in ir.find(block, ir.Buffer) if is_global(buffer)])
-        adjoints.append(
-            kernel.replace(name=f"{kernel.name}_backward", body=body, declared_bytes=2 * kernel.declared_bytes)
-        )
+        name = f"{kernel.name}_backward"
+        adjoints.append(kernel.replace(name=name, body=body, declared_bytes=2 * kernel.declared_bytes))
     return adjoints
 
 

@@ -1,4 +1,4 @@
-"""Drop the ops whose results nothing needs. This is what leaves a product's backward pass with no forward product.
+"""Drop the ops whose results nothing needs. This is what leaves a GEMM's backward pass with no forward GEMM.
 
 A leaf is live where its value may yet be read by an op that stays. The analysis runs backward, and a loop is gone over
 until its live set stops growing, so a variable that only feeds itself is dead.
@@ -35,7 +35,7 @@ def is_whole(view: ir.View) -> bool:
 class _Pruner:
     def __init__(self) -> None:
         self.uses: dict[ir.Op, Live] = {}
-        self.touched: set[ir.Buffer] = set()  # by the ops that stay
+        self.accessed: set[ir.Buffer] = set()  # by the ops that stay
 
     def block(self, block: ir.Block, live: Live) -> tuple[ir.Block, Live]:
         kept: list[ir.Op] = []
@@ -47,7 +47,7 @@ class _Pruner:
     def op(self, op: ir.Op, live: Live) -> tuple[ir.Block, Live]:
         match op:
             case ir.Alloc(buffer):
-                return (op,) if buffer in self.touched else (), live - {buffer}
+                return (op,) if buffer in self.accessed else (), live - {buffer}
             case ir.WithAdjoint():
                 return self.block(op.body, live)
             case ir.If():
@@ -78,7 +78,7 @@ class _Pruner:
         """Note that an op stays, and return what it reads, apart from its blocks."""
         if op not in self.uses:
             accesses = op.own_accesses()
-            self.touched.update(access.buffer for access in accesses)
+            self.accessed.update(access.buffer for access in accesses)
             self.uses[op] = frozenset([*ir.find(op.operands, ir.Var), *(a.buffer for a in accesses if a.reads)])
         return self.uses[op]
 

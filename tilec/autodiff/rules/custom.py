@@ -42,9 +42,8 @@ def replay_and_save(sweep: Sweep, op: ir.WithAdjoint, later: Later) -> Step:
         )
         with build.collect() as ops:
             op.adjoint(build, ir.AdjointOperands(inputs, outputs, amounts, seeds, op.arrays, array_gradients))
-        wider = {
-            given: own for given, own in zip(array_gradients, kept, strict=True) if given and own and given is not own
-        }
+        pairs = zip(array_gradients, kept, strict=True)
+        wider = {given: own for given, own in pairs if given and own and given is not own}
         build.emit(*_mark_lost_reads(widened(tuple(ops), wider), {buffer for _, buffer in sweep.global_writes}))
         for view, amount in zip(op.inputs, amounts, strict=True):
             if amount is not None and is_local(view.buffer):

@@ -1,15 +1,16 @@
-"""The adjoint of a loop: its passes, last first, each replayed from the state that it started with and then undone.
+"""The adjoint of a loop: its iterations, last first, each replayed from the state that it started with and then undone.
 
 Most loops need no state for that. A sum's gradient is the same whatever had been summed so far. Where one does, as a
-running product does, the passes are taken in rounds of as many states as fit in a small history:
+running product does, the loop is cut into checkpoint segments, each of as many states as fit on a small on-chip tape:
 
-    for round in reversed(rounds):
-        state = entry
-        for turn before the round:          body
-        for turn in the round:              history[turn] = state; body
-        for turn in reversed(the round):    state = history[turn]; body and back
+    for segment in reversed(segments):
+        state = checkpoint
+        for i before the segment:           body
+        for i in the segment:               tape[i] = state; body
+        for i in reversed(the segment):     state = tape[i]; body and back
 
-A short loop is one round, and replays nothing. If the state is too large for any history, each round is one pass.
+A short loop is one segment, and replays nothing. If the state is too large for a tape, each segment is one iteration.
+The names given to the IR's variables are part of the digest by which recordings find a backward kernel.
 """
 
 from __future__ import annotations
@@ -26,9 +27,9 @@ from tilec.autodiff.prune import is_whole, prune
 from tilec.autodiff.replay import replay
 from tilec.autodiff.sweep import Later, Step, Sweep
 
-LONGEST_HISTORY = 64  # passes
-SHARED_HISTORY_BYTES = 16 * 1024  # for the block
-LOCAL_HISTORY_BYTES = 512  # for each thread
+LONGEST_TAPE = 64  # iterations
+SHARED_TAPE_BYTES = 16 * 1024  # for the block
+LOCAL_TAPE_BYTES = 512  # for each thread
 
 
 def replay_and_count(sweep: Sweep, op: ir.While, later: Later) -> Step:
@@ -37,17 +38,17 @@ def replay_and_count(sweep: Sweep, op: ir.While, later: Later) -> Step:
     count = build.variable("passes", ir.const(0))
     (copy,) = ir.clone(replay((op,)))
     build.emit(copy.map_blocks(lambda body: (*body, ir.Store(count, count.load() + 1, location=op.location))))
-    passes, turn = build.let(count.load(), "passes"), ir.Var("turn")
+    trip_count, iteration = build.let(count.load(), "passes"), ir.Var("turn")
     if sweep.diverges(op):
-        sweep.uniformity.varying.update(ir.find((passes, turn), ir.Leaf))
-    counted = ir.For(turn, ir.const(0), passes, ir.const(1), op.body, location=op.location)
+        sweep.uniformity.varying.update(ir.find((trip_count, iteration), ir.Leaf))
+    counted = ir.For(iteration, ir.const(0), trip_count, ir.const(1), op.body, location=op.location)
     return sweep.using(copies, lambda: reverse_for(sweep, counted))
 
 
 def reverse_for(sweep: Sweep, op: ir.For) -> None:
     build = sweep.build
     if sweep.gradients.owned is None and sweep.diverges(op) and _shares_elements(op, sweep.gradients.kernel.block_dim):
-        op = _with_common_passes(sweep, op)
+        op = _with_common_trip_count(sweep, op)
     with sweep.within(op):
         with build.collect() as ops:
             sweep.both_ways(op.body)
@@ -59,17 +60,17 @@ def reverse_for(sweep: Sweep, op: ir.For) -> None:
         needed = [buffer for buffer in carried if buffer in live]
         loop = _Loop(sweep, op, undo)
         if needed:
-            loop.in_rounds(carried, needed)
+            loop.in_segments(carried, needed)
         else:
             hints = {name: value for name, value in op.annotations.items() if name in ("unroll", "num_stages")}
-            with loop.last_first(loop.zero, loop.passes, **hints):
+            with loop.last_first(loop.zero, loop.trip_count, **hints):
                 pass
 
 
 def _shares_elements(op: ir.For, threads: int) -> bool:
-    """Whether one thread's pass may see what another's earlier pass left in a tile."""
+    """Whether one thread's iteration may see what another's earlier one left in a tile."""
     if any(inner.collective and not isinstance(inner, ir.Barrier) for inner in ir.ops_in(op.body)):
-        return False  # all threads make the same passes
+        return False  # all threads make the same iterations
     is_strided = op.start is ir.THREAD and ir.constant_of(op.step) == threads
     for tile in filter(is_tile, written_by(op.body)):
         views = [access.view for access in ir.accesses_in(op.body) if access.buffer is tile]
@@ -79,17 +80,17 @@ def _shares_elements(op: ir.For, threads: int) -> bool:
     return False
 
 
-def _with_common_passes(sweep: Sweep, op: ir.For) -> ir.For:
-    """Threads start a loop together and end it apart, so in reverse those with fewer passes must wait at first."""
+def _with_common_trip_count(sweep: Sweep, op: ir.For) -> ir.For:
+    """Threads start a loop together and end it apart, so in reverse those with fewer iterations must wait at first."""
     build, loop = sweep.build, _Loop(sweep, op, ())
     most = build.alloc("most_passes", loop.zero.dtype, (), ir.Scope.SHARED)[()]
     build.store(most, 0)
-    build.atomic("max", most, loop.passes)
-    turn = ir.Var("turn", loop.zero.dtype)
-    sweep.uniformity.varying.update(ir.find(loop.passes, ir.Leaf))
-    own_pass = ir.If(turn < loop.passes, (loop.position(turn), *op.body), location=op.location)
-    stop, step = build.let(most.load()), ir.const(1, turn.dtype)
-    return ir.For(turn, loop.zero, stop, step, (own_pass,), location=op.location)
+    build.atomic("max", most, loop.trip_count)
+    iteration = ir.Var("turn", loop.zero.dtype)
+    sweep.uniformity.varying.update(ir.find(loop.trip_count, ir.Leaf))
+    own_iteration = ir.If(iteration < loop.trip_count, (loop.position(iteration), *op.body), location=op.location)
+    stop, step = build.let(most.load()), ir.const(1, iteration.dtype)
+    return ir.For(iteration, loop.zero, stop, step, (own_iteration,), location=op.location)
 
 
 class _Loop:
@@ -97,62 +98,63 @@ class _Loop:
         self.sweep, self.build, self.op, self.undo = sweep, sweep.build, op, undo
         self.start, self.step, stop = (ir.cast(bound, _counter_type(op)) for bound in (op.start, op.step, op.stop))
         direction = ir.select(self.step > 0, ir.const(1, stop.dtype), -1)
-        passes = ir.ceil_div((stop - self.start) * direction, self.step * direction)
-        self.passes = self.build.let(ir.call("max", passes, 0), "passes")
+        trip_count = ir.ceil_div((stop - self.start) * direction, self.step * direction)
+        self.trip_count = self.build.let(ir.call("max", trip_count, 0), "passes")
         self.zero = ir.const(0, stop.dtype)
 
-    def in_rounds(self, carried: list[ir.Buffer], needed: list[ir.Buffer]) -> None:
-        build, length = self.build, _history_length(needed)
-        known = ir.constant_of(self.passes)
+    def in_segments(self, carried: list[ir.Buffer], needed: list[ir.Buffer]) -> None:
+        build, length = self.build, _tape_length(needed)
+        known = ir.constant_of(self.trip_count)
         if known is not None and known <= length:
-            self.round(needed, self.zero, self.passes, known)
+            self.segment(needed, self.zero, self.trip_count, known)
             return
-        entries = {buffer: self.sweep.copy_of(buffer) for buffer in carried}
-        rounds = build.let(ir.ceil_div(self.passes, length), "rounds")
-        with build.loop(rounds, "round") as done:
-            first = build.let((rounds - 1 - done) * length, "first")
-            for buffer, entry in entries.items():
-                self.sweep.transfer(buffer.whole(), entry.whole())
+        checkpoints = {buffer: self.sweep.copy_of(buffer) for buffer in carried}
+        segments = build.let(ir.ceil_div(self.trip_count, length), "rounds")
+        with build.loop(segments, "round") as done:
+            first = build.let((segments - 1 - done) * length, "first")
+            for buffer, checkpoint in checkpoints.items():
+                self.sweep.transfer(buffer.whole(), checkpoint.whole())
             with self.in_order(self.zero, first):
                 pass
-            self.round(needed, first, build.let(ir.call("min", first + length, self.passes), "end"), length)
+            end = build.let(ir.call("min", first + length, self.trip_count), "end")
+            self.segment(needed, first, end, length)
 
-    def round(self, needed: list[ir.Buffer], first: ir.Expr, end: ir.Expr, length: int) -> None:
-        """Undo up to `length` passes, given the state before the first of them."""
-        histories = {buffer: self.history(buffer, length) for buffer in needed if length > 1}
-        if histories:
-            with self.in_order(first, end) as turn:
-                for buffer, history in histories.items():
-                    self.sweep.transfer(history[turn - first], buffer.whole())
-        with self.last_first(first, end) as turn:
-            for buffer, history in histories.items():
-                self.sweep.transfer(buffer.whole(), history[turn - first])
+    def segment(self, needed: list[ir.Buffer], first: ir.Expr, end: ir.Expr, length: int) -> None:
+        """Undo up to `length` iterations, given the state before the first of them."""
+        tapes = {buffer: self.tape(buffer, length) for buffer in needed if length > 1}
+        if tapes:
+            with self.in_order(first, end) as iteration:
+                for buffer, tape in tapes.items():
+                    self.sweep.transfer(tape[iteration - first], buffer.whole())
+        with self.last_first(first, end) as iteration:
+            for buffer, tape in tapes.items():
+                self.sweep.transfer(buffer.whole(), tape[iteration - first])
 
-    def history(self, buffer: ir.Buffer, length: int) -> ir.View:
+    def tape(self, buffer: ir.Buffer, length: int) -> ir.View:
         scope = ir.Scope.LOCAL if is_local(buffer) else ir.Scope.SHARED
         return self.build.alloc(buffer.name, buffer.dtype, (length, *buffer.shape), scope).whole()
 
     @contextmanager
     def in_order(self, first: ir.Expr, end: ir.Expr) -> Iterator[ir.Expr]:
-        """Replay these passes, each after what the caller emits."""
-        with self.build.loop(end, "turn", start=first) as turn:
-            yield turn
-            self.build.emit(*ir.clone((self.position(turn), *replay(self.op.body))))
+        """Replay these iterations, each after what the caller emits."""
+        with self.build.loop(end, "turn", start=first) as iteration:
+            yield iteration
+            self.build.emit(*ir.clone((self.position(iteration), *replay(self.op.body))))
 
     @contextmanager
     def last_first(self, first: ir.Expr, end: ir.Expr, **hints: Any) -> Iterator[ir.Expr]:
-        """Undo these passes, each after what the caller emits."""
+        """Undo these iterations, each after what the caller emits."""
         with self.build.loop(end - first, "undone", **hints) as undone:
-            turn = self.build.let(end - 1 - undone)
-            yield turn
-            self.build.emit(self.position(turn), *self.undo)
+            iteration = self.build.let(end - 1 - undone)
+            yield iteration
+            self.build.emit(self.position(iteration), *self.undo)
 
-    def position(self, turn: ir.Expr) -> ir.Let:
-        return ir.Let(self.op.var, ir.cast(self.start + turn * self.step, self.op.var.dtype))
+    def position(self, iteration: ir.Expr) -> ir.Let:
+        return ir.Let(self.op.var, ir.cast(self.start + iteration * self.step, self.op.var.dtype))
 
 
 def _hoist_conversions(sweep: Sweep, body: ir.Block, carried: list[ir.Buffer], counter: ir.Var) -> ir.Block:
-    """Emit now what every pass would convert alike, such as a product's gradient, and return the rest."""
+    """Emit now what every iteration would convert alike, such as a GEMM's gradient, and return the rest."""
     writes = Counter(access.buffer for access in ir.accesses_in(body) if access.writes)
     inner = ir.defined_in(body)
     converted = (sweep.conversions & inner) | {
@@ -180,8 +182,8 @@ def _counter_type(op: ir.For) -> ir.DType:
     return ir.i32 if op.var.dtype is ir.i32 else ir.i64
 
 
-def _history_length(state: list[ir.Buffer]) -> int:
+def _tape_length(state: list[ir.Buffer]) -> int:
     local = sum(buffer.bytes for buffer in state if is_local(buffer))
     shared = sum(buffer.bytes for buffer in state) - local
-    length = min(LONGEST_HISTORY, LOCAL_HISTORY_BYTES // max(1, local), SHARED_HISTORY_BYTES // max(1, shared))
+    length = min(LONGEST_TAPE, LOCAL_TAPE_BYTES // max(1, local), SHARED_TAPE_BYTES // max(1, shared))
     return max(1, length)

@@ -103,9 +103,8 @@ def _to_record_holders(build: ir.Builder, op: ir.Scan, seed: ir.View, amount: ir
     with build.parallel(shape) as at:
         changes = ir.call("ne", running[at].load(), running[moved(at, at[axis] + back)].load())
         build.store(holders[at], ir.select(ir.call("and", ir.call("ne", at[axis], start), changes), at[axis], start))
-    build.emit(
-        ir.Scan((holders,), (holders,), axis, ir.Combiner.of("min" if op.reverse else "max", ir.i32), op.reverse)
-    )
+    latest = ir.Combiner.of("min" if op.reverse else "max", ir.i32)
+    build.emit(ir.Scan((holders,), (holders,), axis, latest, op.reverse))
     build.fill(amount, 0)
     with build.parallel(shape) as at:
         share = ir.cast(seed[at].load(), amount.dtype)

@@ -1,6 +1,6 @@
-"""Keep a float32 gradient's range while it is a float16 factor of a product, as tensor cores want it.
+"""Keep a float32 gradient's range while it is a float16 operand of a GEMM, as tensor cores want it.
 
-The tile is multiplied by the power of two that brings its largest element between 2**14 and 2**15, and the product by
+The tile is multiplied by the power of two that brings its largest element between 2**14 and 2**15, and the result by
 the inverse. Both are exact. A tile of 1e-8 would otherwise be all zeros, and one of 1e5 all infinite.
 """
 
@@ -28,7 +28,7 @@ def fits_half(gradients: Gradients, tile: ir.Buffer) -> bool:
 
 
 def scaled_to_half(build: ir.Builder, seed: ir.View) -> tuple[ir.View, ir.Expr]:
-    """The scaled tile, and what its products must be multiplied by."""
+    """The scaled tile, and what its GEMMs' results must be multiplied by."""
     sizes, largest = new_buffer(build, "sizes", ir.f32, seed.shape), new_buffer(build, "largest", ir.f32, ())
     with build.parallel(seed.shape) as at:
         size = build.let(ir.call("abs", ir.cast(seed[at].load(), ir.f32)))
@@ -49,7 +49,7 @@ def _blocks(body: ir.Block) -> list[ir.Block]:
 
 
 def _passes_on(op: ir.Op, tile: ir.Buffer) -> bool:
-    """Whether it reads the tile, other than as the sum that a product adds to."""
+    """Whether it reads the tile, other than as a GEMM's accumulator."""
     return any(access.buffer is tile and access.mode is ir.Mode.READ for access in op.accesses())
 
 

@@ -1,4 +1,4 @@
-"""The adjoints of copies and matrix products."""
+"""The adjoints of copies and GEMMs."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ def reverse_gemm(sweep: Sweep, op: ir.Gemm) -> None:
         elif op.a.dtype is op.b.dtype and op.a.dtype in (ir.f16, ir.bf16):
             factor = new_buffer(build, seed.buffer.name, op.a.dtype, seed.shape)
             build.copy(seed, factor)
-        _add_product(sweep, op, op.a, factor, op.b.T, scale)
-        _add_product(sweep, op, op.b, op.a.T, factor, scale)
+        _add_gemm(sweep, op, op.a, factor, op.b.T, scale)
+        _add_gemm(sweep, op, op.b, op.a.T, factor, scale)
     with build.when(ir.TRUE if op.no_gradient else ir.call("not", op.accumulate)):
         assign(build, seed, 0)
 
 
-def _add_product(
+def _add_gemm(
     sweep: Sweep, op: ir.Gemm, operand: ir.View, left: ir.View, right: ir.View, scale: ir.Expr | None
 ) -> None:
     build, gradients = sweep.build, sweep.gradients
@@ -47,9 +47,9 @@ def _add_product(
     if is_whole(target) and scale is None:
         build.emit(ir.Gemm(left, right, target, ir.const(not gradients.may_overwrite(target)), op.precision))
         return
-    product = new_buffer(build, gradient_name(operand.buffer.name), gradient_type(operand.dtype), operand.shape)
-    build.emit(ir.Gemm(left, right, product, ir.FALSE, op.precision))
+    result = new_buffer(build, gradient_name(operand.buffer.name), gradient_type(operand.dtype), operand.shape)
+    build.emit(ir.Gemm(left, right, result, ir.FALSE, op.precision))
     if scale is not None:
-        with build.parallel(product.shape) as at:
-            build.store(product[at], product[at].load() * scale)
-    gradients.add_to_tile(operand, product)
+        with build.parallel(result.shape) as at:
+            build.store(result[at], result[at].load() * scale)
+    gradients.add_to_tile(operand, result)

@@ -94,7 +94,7 @@ class Launched:
         ]
 
     def most(self, extent: ir.Expr | ir.For | int) -> int:
-        """The greatest value of an expression, or the most passes of a loop."""
+        """The greatest value of an expression, or the most iterations of a loop."""
         if isinstance(extent, int):
             return extent
         if not isinstance(extent, ir.For):

@@ -19,7 +19,7 @@ from tilec.analysis.uniformity import Uniformity
 from tilec.autodiff.gradients import assign, new_buffer
 from tilec.autodiff.replay import Visit, reading
 
-Extent = ir.Expr | ir.For | int  # a loop stands for the most passes that it makes
+Extent = ir.Expr | ir.For | int  # a loop stands for the most iterations that it makes
 
 
 class Log(NamedTuple):

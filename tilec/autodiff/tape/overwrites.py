@@ -121,9 +121,8 @@ class _Splitter:
 
     def writes(self, buffer: ir.Buffer) -> Iterator[tuple[int, Visit]]:
         for position, visit in enumerate(self.visits):
-            if visit.access.writes and (
-                visit.access.buffer is buffer or (visit.access.buffer, buffer) in self.partners
-            ):
+            other = visit.access.buffer
+            if visit.access.writes and (other is buffer or (other, buffer) in self.partners):
                 yield position, visit
 
     def place(self, read: Visit, position: int) -> None:
@@ -146,10 +145,8 @@ class _Splitter:
 
     def earlier_buffer(self, read: Visit) -> ir.Buffer:
         if (buffer := read.access.buffer) not in self.earlier:
-            extents = [None] * len(buffer.shape)
-            self.earlier[buffer] = ir.global_buffer(
-                f"{buffer.name}.before", buffer.dtype, extents, None, buffer.location
-            )
+            name, extents = f"{buffer.name}.before", [None] * len(buffer.shape)
+            self.earlier[buffer] = ir.global_buffer(name, buffer.dtype, extents, location=buffer.location)
             self.locations[buffer] = read.op.location
         return self.earlier[buffer]
 

@@ -14,6 +14,7 @@ from tilec.passes.sync.proxy_fences import wgmma_reads_thread_writes
 from tilec.targets.target import Target
 
 Accesses = dict[Access, None]  # an ordered set
+LOCKSTEP = "this runs in lockstep, because it needs a barrier and threads may differ in whether they get there"
 
 
 @dataclass
@@ -40,10 +41,11 @@ def insert_barriers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     A barrier covers the thread group that it stands in. Between two groups that share threads it covers both. Those
     that share none are ordered by the group around them, unless the kernel synchronises by hand.
     """
-    body = tuple(_Placer(kernel).block(kernel.body, divergent=False).ops)
+    placer = _Placer(kernel)
+    body = tuple(placer.block(kernel.body, divergent=False).ops)
     if wgmma_reads_thread_writes(kernel.body):
         body = ir.rewrite_ops(body, lambda op: op.replace(fence=True) if isinstance(op, ir.Barrier) else op)
-    return kernel.with_body(body)
+    return kernel.with_body(body, placer.remarks)
 
 
 class _Placer:
@@ -51,6 +53,7 @@ class _Placer:
         self.hazards, self.trusts_tile_ops = Hazards(kernel), kernel.convergent
         self.group, self.has_roles = range(kernel.compute_threads), bool(ir.find(kernel.body, ir.Role))
         self.by_hand = any(map(is_explicit_sync, ir.ops_in(kernel.body))) or _roles_spin(kernel.body)
+        self.remarks: list[ir.Remark] = []
         self.role = Stretch()  # gathers all that the innermost role does, whatever its own barriers
 
     def has_hazard(self, earlier: Accesses, later: Accesses, loop: Loop | None = None) -> bool:
@@ -166,6 +169,7 @@ class _Placer:
                 ops = [op.replace(then=tuple(then.ops + _barrier(op).ops), otherwise=tuple(otherwise.ops))]
         if diverges and not divergent and ir.find(ops[0], ir.Barrier):
             ops = in_lockstep(ops[0])
+            self.remarks.append(ir.Remark(op.location, LOCKSTEP))
         return Stretch(ops, head, tail, isinstance(op, ir.If) and all(branch.has_barrier for branch in branches))
 
     def close_loop(self, loop: Loop, body: Stretch, test: Accesses) -> None:

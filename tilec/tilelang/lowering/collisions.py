@@ -24,7 +24,7 @@ from tilec.analysis.visits import Visit, grid, is_arithmetic
 
 MOST_POINTS = 1 << 16  # of one access; past that, only both ends of its longest counters are tried
 SOME_ITERATIONS = 64  # that are tried along an axis of run-time extent
-SMALL, LARGE, ROUNDS = (0, 1, 2, 3, 4, 8), range(5000, 50_000), 10
+SMALL, LARGE, DRAWS = (0, 1, 2, 3, 4, 8), range(5000, 50_000), 10
 
 
 class Collision(NamedTuple):
@@ -62,7 +62,7 @@ class Loop:
         found, draw = [], random.Random(0)
         strides, divisors = self._factors(keys, "mul"), self._factors(keys, "floordiv", "floormod", "div", "rem")
         keys = keys if strides else [ir.rewrite(key, _wrapping) for key in keys]  # arithmetic on sizes is exact
-        for choices in [SMALL] * ROUNDS * bool(set(symbols) - strides) + [LARGE]:
+        for choices in [SMALL] * DRAWS * bool(set(symbols) - strides) + [LARGE]:
             samples = {
                 symbol: self._sample(symbol, draw.choice(LARGE if symbol in strides else choices), symbol in divisors)
                 for symbol in symbols

@@ -129,9 +129,9 @@ def _postpone(stores: list[Any], loop: ir.Parallel, changes: dict[ir.Op, Any]) -
         note, start.location, finish.location = ir.Builder(store.location), store.location, store.location
 
         def noted(value: ir.Expr, name: str, note: ir.Builder = note) -> ir.Expr:
-            slot = build.alloc(name, value.dtype, loop.shape, ir.Scope.FRAGMENT)[loop.axes]
-            note.store(slot, value)
-            return slot.load()
+            element = build.alloc(name, value.dtype, loop.shape, ir.Scope.FRAGMENT)[loop.axes]
+            note.store(element, value)
+            return element.load()
 
         is_due = noted(ir.TRUE, "is_due")
         start.store(is_due.source, False)  # type: ignore[attr-defined]
