@@ -82,3 +82,17 @@ def test_shared_weights_are_summed_over_the_batch(arch, rng):
 def test_it_needs_no_workspace_unless_its_tiles_do_not_fit(backward):
     assert not next(plan_variants(backward.program, "sm_80")).entry["workspaces"]
     assert next(plan_variants(backward.program, "sm_80", 24 << 10)).entry["workspaces"]
+
+
+def test_a_gemm_that_keeps_its_workspace_says_so(backward):
+    @wp.kernel
+    def squared(a: wp.array2d[Half], c: wp.array2d[Half]):
+        tile = wp.tile_load(a, shape=(32, 32))
+        wp.tile_store(c, wp.tile_matmul(tile, tile * tile))
+
+    def remarks(program):
+        return [remark for kernel in program.kernels for remark in kernel.remarks]
+
+    (remark,) = remarks(backward_of(squared, block_dim=32, rank=1))
+    assert "float32 workspace" in remark.text and "tile_matmul" in remark.location.text
+    assert not remarks(backward.program)
