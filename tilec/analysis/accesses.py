@@ -13,7 +13,7 @@ bounded. Take the 64x32 tile that block `b` stores in iteration `k`:
 | `step`                | `k` moves dimension 1 by 128. `b` has no one step, as it also hides in the opaque term.    |
 | `is_contiguous`       | Along `_1`, which moves the last dimension by 1.                                           |
 | `tells_apart`         | `b`, as its step of 64 clears the 63 that `_0` spans; likewise `k`, as 128 clears 31 + 7.  |
-| `is_injective`        | Over `b`, `k` and `_0`. Not over `_1`, for all that is known: no load is taken to repeat.  |
+| `is_injective`        | Over `b`, `k` and `_0`. Not over `_1`, as a load may give another value each time.         |
 | `may_meet`            | Not `y[b * 64 + 64, 0]` within one block, where `b * 64` cancels; but between blocks.      |
 
 The last three compare two executions, so the caller says which variables are the `same` in both. Terms made of those
