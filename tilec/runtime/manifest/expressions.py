@@ -48,7 +48,7 @@ def _within(value: int, least: int, most: int) -> bool:
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "not": operator.not_, "within": _within}
 ARRAY_OPERATORS = ("address", "shape", "stride", "span", "given", "apart")
-FEW_WRITTEN = 4  # so few arrays are compared with each of the others sooner than all are sorted
+FEW_WRITTEN = 4  # up to here, comparing each written array's span with every other's is quicker than sorting
 
 
 @dataclass(frozen=True)
@@ -170,36 +170,42 @@ def _size(symbol: str, scope: Scope) -> Expression:
         raise ValueError(f"no argument gives a value to the size `{symbol}`") from None
 
 
+def _of_arrays(name: str, operands: Sequence[Any], scope: Scope) -> Expression:
+    if name == "apart":
+        return _apart(_regions(operands[0], operands[1], scope))
+    array = scope.arrays[operands[0]]
+    axes, itemsize = array.footprint
+    match name:
+        case "address":
+            return array.address
+        case "given":
+            return array.is_given
+        case "shape":
+            return axes[operands[1]][0]
+        case "stride":
+            return axes[operands[1]][1] // itemsize
+    start, end = array.footprint.span()
+    return (end - start) // itemsize
+
+
 def fold(expression: Expression, scope: Scope) -> Expression:
     """The value of `expression`, or what remains of it if it depends on slots."""
     if isinstance(expression, str):
         return scope.symbols[expression] if expression in scope.symbols else _size(expression, scope)
     if not isinstance(expression, list):
         return expression
-    match expression:
-        case ["sm_count"]:
-            return scope.sm_count
-        case ["address", name]:
-            return scope.arrays[name].address
-        case ["given", name]:
-            return scope.arrays[name].is_given
-        case ["shape", name, axis]:
-            return scope.arrays[name].footprint.axes[axis][0]
-        case ["stride", name, axis]:
-            return (footprint := scope.arrays[name].footprint).axes[axis][1] // footprint.itemsize
-        case ["span", name]:
-            start, end = (footprint := scope.arrays[name].footprint).span()
-            return (end - start) // footprint.itemsize
-        case ["apart", groups, written]:
-            return _apart(_regions(groups, written, scope))
-        case ["if" | "and" | "or" as name, condition, *rest]:
-            condition = fold(condition, scope)
-            if not is_known(condition):
-                return [name, condition, *(fold(operand, scope) for operand in rest)]
-            if name == "if":
-                return fold(rest[0] if condition else rest[1], scope)
-            return fold(rest[0], scope) if bool(condition) == (name == "and") else condition
     name, *operands = expression
+    if name in ARRAY_OPERATORS:
+        return _of_arrays(name, operands, scope)
+    if name == "sm_count":
+        return scope.sm_count
+    if name in ("if", "and", "or"):
+        condition, rest = fold(operands[0], scope), operands[1:]
+        if not is_known(condition):
+            return [name, condition, *(fold(operand, scope) for operand in rest)]
+        if name == "if":
+            return fold(rest[0] if condition else rest[1], scope)
+        return fold(rest[0], scope) if bool(condition) == (name == "and") else condition
     function = name if callable(name) else INFIX.get(name) or FUNCTIONS[name]
     operands = [fold(operand, scope) for operand in operands]
     if all(map(is_known, operands)):
@@ -221,19 +227,19 @@ def to_python(folded: Expression, slot_text: Callable[[int], str]) -> tuple[str,
     constants: list[object] = []
 
     def python(node: Expression) -> str:
-        match node:
-            case Slot(index):
-                return "values" if node is ALL_VALUES else slot_text(index)
-            case list(["if", condition, then, otherwise]):
-                return f"({python(then)} if {python(condition)} else {python(otherwise)})"
-            case list([str(name), left, right]) if name in INFIX or name in ("and", "or"):
-                return f"({python(left)} {name} {python(right)})"
-            case list([function, value, least, most]) if function is _within:
-                return f"({python(least)} <= {python(value)} <= {python(most)})"
-            case list([function, *operands]):
-                return f"{python(function)}({', '.join(map(python, operands))})"
-        constants.append(node)
-        return f"c{len(constants) - 1}"
+        if type(node) is Slot:
+            return "values" if node is ALL_VALUES else slot_text(node.index)
+        if type(node) is not list:
+            constants.append(node)
+            return f"c{len(constants) - 1}"
+        head, texts = node[0], [python(operand) for operand in node[1:]]
+        if head == "if":
+            return "({1} if {0} else {2})".format(*texts)
+        if head is _within:
+            return "({1} <= {0} <= {2})".format(*texts)
+        if isinstance(head, str) and (head in INFIX or head in ("and", "or")):
+            return f"({texts[0]} {head} {texts[1]})"
+        return f"{python(head)}({', '.join(texts)})"
 
     return python(folded), constants
 
