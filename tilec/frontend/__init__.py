@@ -4,6 +4,9 @@ What is known at compile time is ordinary Python, and is computed on the spot. T
 build IR. Start with `dialect.py`, which lists every decision that is left to a dialect.
 """
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from tilec.frontend.dialect import Arm, Dialect, Loop, Range, Storage, Variable
 from tilec.frontend.errors import fault, located, suggest
 from tilec.frontend.function import Function
@@ -11,25 +14,3 @@ from tilec.frontend.registry import Registry
 from tilec.frontend.scope import UNBOUND, Unavailable
 from tilec.frontend.stage import Stage, current
 from tilec.frontend.values import Value, is_number, is_scalar, known
-
-__all__ = [
-    "UNBOUND",
-    "Arm",
-    "Dialect",
-    "Function",
-    "Loop",
-    "Range",
-    "Registry",
-    "Stage",
-    "Storage",
-    "Unavailable",
-    "Value",
-    "Variable",
-    "current",
-    "fault",
-    "is_number",
-    "is_scalar",
-    "known",
-    "located",
-    "suggest",
-]

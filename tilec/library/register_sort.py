@@ -23,8 +23,8 @@ from contextlib import AbstractContextManager
 
 from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES
+from tilec.targets.target import WARP
 
-WARP = 32
 FEWEST_REGISTER_BITS, MOST_REGISTER_BITS = 3, 5
 # Tiles are matrices of 32 columns, so that padding their rows can keep an exchange clear of bank conflicts.
 ROW_BITS = 5
@@ -32,7 +32,7 @@ ROW = 1 << ROW_BITS
 WHOLE_FLOATS = 0x4B000000  # the bits of 2.0**23, from which floats count in ones: adding it converts for free
 
 
-def slot_bits(count: int, threads: int) -> int | None:
+def register_bits(count: int, threads: int) -> int | None:
     """The size of a window; None if the keys are too few to be worth it, or too many for the threads' registers."""
     bits = (count - 1).bit_length()
     needed = max(FEWEST_REGISTER_BITS, bits - ((threads & -threads).bit_length() - 1))

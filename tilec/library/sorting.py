@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from tilec import ir
 from tilec.library.extremes import is_nan
 from tilec.library.matrices import swap
-from tilec.library.register_sort import fewest_threads, order_in_registers, slot_bits
+from tilec.library.register_sort import fewest_threads, order_in_registers, register_bits
 
 
 def sort(
@@ -30,7 +30,7 @@ def sort(
     With `among`, only the rows at which that is true take part, and the others stay where they are.
     """
     tiles = list(dict.fromkeys([keys, *payloads]))
-    unsorted, width = _set_aside(build, keys), slot_bits(keys.size, threads)
+    unsorted, width = _set_aside(build, keys), register_bits(keys.size, threads)
     order = order_in_registers(build, keys, threads, width) if width else _order_in_shared(build, unsorted)
     order = order if among is None else _order_among(build, order, among)
     # The payloads are not needed until now, so they can have the network's shared memory.
@@ -45,7 +45,7 @@ def sorting_threads(count: int, threads: int) -> int:
 
     The network in registers takes more shared memory than the other, so a sort that fits must not be moved to it.
     """
-    return fewest_threads(count) if slot_bits(count, threads) else threads
+    return fewest_threads(count) if register_bits(count, threads) else threads
 
 
 def _set_aside(build: ir.Builder, tile: ir.View) -> ir.View:

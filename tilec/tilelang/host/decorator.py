@@ -16,9 +16,10 @@ import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilec import ir
+from tilec.build.exports import ExportOptions, GenericKernel
 from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import CompileError
 from tilec.frontend import Function, fault, suggest
@@ -29,9 +30,6 @@ from tilec.tilelang.language.values.parameters import Argument, TensorType, Unde
 from tilec.tilelang.language.values.scalars import Symbol
 from tilec.tilelang.language.values.trace import OutsideProgramError, ReachedKernel, Trace
 from tilec.tilelang.lowering.program import PrimFunc, evaluate, exported
-
-if TYPE_CHECKING:
-    from tilec.build.exports import ExportOptions
 
 MAX_REMEMBERED_CALLS = 1024
 
@@ -179,8 +177,6 @@ class JITFunction(PicklesByName):
         return made
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
-        from tilec.build.exports import GenericKernel
-
         name, constants = self.function.name, dict(options.constants)
         open_names = [key for key in self.signature.parameters if key not in {**self._defaults, **constants}]
         try:

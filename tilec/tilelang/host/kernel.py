@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilec import ir
+from tilec.build.exports import ExportOptions
 from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import UnsupportedError
 from tilec.runtime import HOST, Array, Layout, View, get_device, view_of
@@ -20,7 +21,6 @@ from tilec.tilelang.profiler import Profiler, TensorSupplyType
 from tilec.tilelang.transform import configs_from_flags
 
 if TYPE_CHECKING:
-    from tilec.build.exports import ExportOptions
     from tilec.build.jit import JitKernel
 
 

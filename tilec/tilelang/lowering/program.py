@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilec import ir
 from tilec.autodiff import differentiate
+from tilec.build.exports import ExportOptions
 from tilec.build.faults import PASSED_OVER
 from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import CompileError, InternalError, UnsupportedError
@@ -22,9 +23,6 @@ from tilec.tilelang.lowering.outputs import with_cleared_outputs
 from tilec.tilelang.lowering.reads import ReadKeeper
 from tilec.tilelang.lowering.script import script
 from tilec.tilelang.transform import configured
-
-if TYPE_CHECKING:
-    from tilec.build.exports import ExportOptions
 
 
 def evaluate(function: Function, trace: Trace, arguments: Mapping[str, Any]) -> tuple[Any, ir.Block]:

@@ -21,8 +21,8 @@ from tilec import ir
 from tilec.analysis.ranges import evaluate
 from tilec.analysis.thread_groups import ThreadGroup, group_of, is_explicit_sync
 from tilec.analysis.uniformity import Uniformity
+from tilec.targets.target import WARP
 
-WARP = 32
 OWN_GROUP = "team"  # asks that a branch be a role, even with no tile op in it. Recordings' digests hold this spelling.
 
 

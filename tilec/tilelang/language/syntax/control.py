@@ -10,29 +10,18 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from tilec.diagnostics import CompileError, Location
 from tilec.frontend import UNBOUND, Arm, Loop, Unavailable, current, is_scalar
+from tilec.frontend.evaluator.statements import Frame
 from tilec.frontend.names import assigned_in, bindings_of, read_in
 from tilec.frontend.snapshot import Place, Snapshot, same
 from tilec.frontend.vocabulary import vocabulary_of
 from tilec.tilelang.language.syntax import scoping
-from tilec.tilelang.language.syntax.scoping import (
-    Again,
-    Junction,
-    Places,
-    Plan,
-    Undecided,
-    alternatives,
-    common_type,
-    is_symbolic,
-)
+from tilec.tilelang.language.syntax.scoping import Again, Junction, Places, Plan, Undecided, alternatives, common_type
 from tilec.tilelang.language.values.scalars import Arithmetic
 from tilec.tilelang.language.values.tensors import Tensor
-
-if TYPE_CHECKING:
-    from tilec.frontend.evaluator.statements import Frame
 
 PARALLEL_INDEX = Unavailable("what T.Parallel leaves in its targets, as it has no last iteration")
 
@@ -132,7 +121,7 @@ class ControlFlow(Arithmetic):
             if len(bound) == len(values) > 1:
                 return bound[0]
             has_another = frame.rolled and len(bindings_of(name, *frame.function.body)) > 1  # from an earlier iteration
-            if not is_symbolic(bound[0]) and not (has_another and len(bound) < len(values)):
+            if not scoping.is_symbolic(bound[0]) and not (has_another and len(bound) < len(values)):
                 return bound[0]
         return scoping.undecided(name, values, junction)
 
@@ -200,7 +189,7 @@ class ControlFlow(Arithmetic):
             self._refuse_carrying(block, name, met.values)
         # TileLang's reading is no rival where it would be an error, or an endless loop.
         is_plain = name in block.frame.function.liveness.after[node] | read_in(getattr(node, "test", None))
-        if is_symbolic(first) and not is_plain and (statement := _reusing(name, node.body, is_certain=True)):
+        if scoping.is_symbolic(first) and not is_plain and (statement := _reusing(name, node.body, is_certain=True)):
             message = f"Python starts the next iteration from this `{name}`, but TileLang from the one before the loop"
             hint = (
                 f"to carry it, declare `{name} = T.alloc_var(dtype, init)` before the loop; "

@@ -11,10 +11,11 @@ from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import CompileError
+from tilec.targets.target import MAX_THREADS, WARP, WARPGROUP
 from tilec.tilelang.language.values.scalars import describe
 from tilec.tilelang.language.values.tensors import Tensor
 
-MOST_WARPS, GROUP_WARPS = 32, 4
+MOST_WARPS, GROUP_WARPS = MAX_THREADS // WARP, WARPGROUP // WARP
 
 
 class ScheduleError(CompileError, ValueError):

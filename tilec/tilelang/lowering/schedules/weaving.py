@@ -12,7 +12,8 @@ from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import Location
-from tilec.tilelang.lowering.roles import WARP, as_role
+from tilec.targets.target import WARP
+from tilec.tilelang.lowering.roles import as_role
 from tilec.tilelang.lowering.schedules.description import WSSchedule, WSSync
 from tilec.tilelang.lowering.schedules.statements import Source, Statement
 from tilec.tilelang.lowering.schedules.timetable import Step, Timetables

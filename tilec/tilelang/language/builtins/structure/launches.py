@@ -10,6 +10,7 @@ from typing import Any
 from tilec import ir
 from tilec.diagnostics import CompileError, UnsupportedError
 from tilec.frontend import current
+from tilec.targets.target import MAX_THREADS
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.syntax.control import ControlFlow
 from tilec.tilelang.language.syntax.scoping import Plan, end_bindings
@@ -25,7 +26,6 @@ from tilec.tilelang.lowering.shares import refuse_shares
 from tilec.tilelang.lowering.thread_groups import share_with_the_block
 
 GROUP = "Launches"
-MAX_THREADS, WARP_GROUP = 1024, 128
 
 
 @builtin(GROUP, name="Kernel")

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tilec import ir
+from tilec.targets.target import WARP
 from tilec.tilelang.language.builtins.tiles.reductions import combine, combiner
 from tilec.tilelang.language.registry import LANGUAGE, builtin
 from tilec.tilelang.language.values.scalars import Scalar, as_constant, as_ir, convert, truth, wrap
 from tilec.tilelang.language.values.trace import builder, launch, require_block
-from tilec.tilelang.lowering.roles import WARP
 
 GROUP = "Threads"
 ALL_LANES = 0xFFFFFFFF

@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from tilec import ir
-from tilec.tilelang.language.builtins.structure.launches import GROUP, WARP_GROUP
+from tilec.targets.target import WARP, WARPGROUP
+from tilec.tilelang.language.builtins.structure.launches import GROUP
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.values.scalars import as_constant, as_ir, for_user, wrap
 from tilec.tilelang.language.values.trace import launch
-from tilec.tilelang.lowering.roles import WARP
 
 
 def _axis(dim: Any) -> int:
@@ -91,4 +91,4 @@ def get_warp_idx(warp_size: Any = None) -> Any:
 @builtin(GROUP)
 def get_warp_group_idx(warp_size: Any = None, warps_per_group: Any = None) -> Any:
     """The index, in its block, of the thread's group of four warps."""
-    return get_warp_idx(warp_size) // wrap(as_ir(WARP_GROUP // WARP if warps_per_group is None else warps_per_group))
+    return get_warp_idx(warp_size) // wrap(as_ir(WARPGROUP // WARP if warps_per_group is None else warps_per_group))

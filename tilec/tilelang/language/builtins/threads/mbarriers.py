@@ -11,7 +11,7 @@ from typing import Any
 from tilec import ir
 from tilec.diagnostics import CompileError, UnsupportedError
 from tilec.frontend import current, fault
-from tilec.tilelang.language.builtins.structure.launches import WARP_GROUP
+from tilec.targets.target import WARP, WARPGROUP
 from tilec.tilelang.language.builtins.tiles.copies import copy
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.syntax.scoping import end_bindings
@@ -19,7 +19,7 @@ from tilec.tilelang.language.values.scalars import DataType, as_constant, as_ind
 from tilec.tilelang.language.values.tensors import Element, Indices, Tensor
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, launch, require_block
 from tilec.tilelang.language.values.transfers import paired
-from tilec.tilelang.lowering.roles import OWN_GROUP, WARP, WantRegisters
+from tilec.tilelang.lowering.roles import OWN_GROUP, WantRegisters
 
 GROUP = "Manual synchronisation"
 MOST_ARRIVALS = 2**20 - 1
@@ -31,7 +31,7 @@ def ws(*warp_group_idx: Any) -> Iterator[None]:
     """Only these groups of 128 threads run the body, and share its tile operations. -1 stands for all of them."""
     require_block("T.ws")
     groups = sorted({as_constant(group, "a warp group's index") for group in warp_group_idx})
-    count = -(-math.prod(launch("T.ws").threads) // WARP_GROUP)
+    count = -(-math.prod(launch("T.ws").threads) // WARPGROUP)
     if not groups or (groups != [-1] and not 0 <= groups[0] <= groups[-1] < count):
         raise ValueError(f"T.ws takes -1, or some of this block's warp groups, 0 to {count - 1}; it was given {groups}")
     if groups == [-1]:
@@ -47,7 +47,7 @@ def ws(*warp_group_idx: Any) -> Iterator[None]:
     if any(access.writes and access.view in flags for access in ir.accesses_in(tuple(body))):
         raise UnsupportedError("`break` and `continue` can't leave a `with T.ws(...)`", hint="put the loop inside it")
     end_bindings(frame.scope.names, names)
-    tests = [ir.call("eq", ir.THREAD // WARP_GROUP, group) for group in groups]
+    tests = [ir.call("eq", ir.THREAD // WARPGROUP, group) for group in groups]
     is_member = reduce(lambda some, other: ir.call("or", some, other), tests)
     build.emit(ir.If(is_member, tuple(body), location=location, annotations={OWN_GROUP: True}))
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilec.diagnostics import CompileError
+from tilec.targets.target import WARP
 from tilec.tilelang.language.builtins.structure.launches import plan
 from tilec.tilelang.language.registry import LANGUAGE, builtin
 from tilec.tilelang.language.syntax.scoping import Again
 from tilec.tilelang.language.values.scalars import describe
 from tilec.tilelang.language.values.trace import WSID, builder, launch, require_block, trace
-from tilec.tilelang.lowering.roles import WARP
 from tilec.tilelang.lowering.schedules import Attach, description
 from tilec.tilelang.lowering.schedules.statements import GroupName
 

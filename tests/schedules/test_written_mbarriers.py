@@ -81,7 +81,7 @@ def test_registers_stay_unless_moving_them_is_safe(target, options):
     assert "_registers<" not in source_of(ring_gemm(**options), target)
 
 
-def test_a_team_that_computes_in_float64_keeps_its_registers():
+def test_a_thread_group_that_computes_in_float64_keeps_its_registers():
     @T.prim_func
     def kernel(X: T.Tensor((256,), "float64"), Y: T.Tensor((256,), "float64")):
         with T.Kernel(1, threads=384):
@@ -158,8 +158,8 @@ def test_what_the_block_wrote_is_published_before_any_role_waits(rng):
 
 
 @pytest.mark.parametrize("number", [0, 1])
-def test_a_named_barrier_hands_an_operand_to_another_team(number, rng):
-    """The teams' own barriers must take other numbers, and wgmma must see what the threads wrote."""
+def test_a_named_barrier_hands_an_operand_to_another_thread_group(number, rng):
+    """The thread groups' own barriers must take other numbers, and wgmma must see what the threads wrote."""
 
     @T.prim_func
     def square(A: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float32")):
@@ -180,7 +180,7 @@ def test_a_named_barrier_hands_an_operand_to_another_team(number, rng):
     np.testing.assert_array_equal(c, (a.astype("float32") @ a.astype("float32")).T)
 
 
-def test_a_teams_barrier_avoids_every_number_that_the_user_may_compute():
+def test_a_thread_groups_barrier_avoids_every_number_that_the_user_may_compute():
     @T.prim_func
     def kernel(X: T.Tensor((64, 64), "float32")):
         with T.Kernel(1, threads=384):

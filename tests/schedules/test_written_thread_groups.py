@@ -57,7 +57,7 @@ def test_any_range_of_warps_multiplies_reduces_and_scans(first, end, rng):
     assert "sync_block" not in source_of(work, "sm_90a"), "the other warps are kept waiting"
 
 
-def test_a_team_sees_the_indices_of_its_own_threads():
+def test_a_thread_group_sees_the_indices_of_its_own_threads():
     @T.prim_func
     def indices(Out: T.Tensor((384,), "int32"), Counts: T.Tensor((2,), "int32")):
         with T.Kernel(1, threads=384):
@@ -77,8 +77,8 @@ def test_a_team_sees_the_indices_of_its_own_threads():
     assert out.tolist() == [-1] * 128 + list(range(383, 127, -1)) and counts.tolist() == [128, 5]
 
 
-def test_teams_take_effect_in_the_order_written(rng):
-    """With nothing synchronised by hand, values pass between teams through shared tiles and fragments alike."""
+def test_thread_groups_take_effect_in_the_order_written(rng):
+    """With nothing synchronised by hand, values pass between thread groups through shared tiles and fragments alike."""
 
     @T.prim_func
     def relay(X: T.Tensor((3, 200), "float32"), Y: T.Tensor((3, 200), "float32")):
@@ -104,7 +104,7 @@ def test_teams_take_effect_in_the_order_written(rng):
     np.testing.assert_array_equal(y, (x + 1) * 2 + np.array([[3], [0], [3]]))
 
 
-def test_teams_do_not_share_the_bytes_of_their_scratch(rng):
+def test_thread_groups_do_not_share_the_bytes_of_their_scratch(rng):
     @T.prim_func
     def reverse(X: T.Tensor((2, 512), "float32"), Y: T.Tensor((2, 512), "float32")):
         with T.Kernel(1, threads=256):
@@ -129,7 +129,7 @@ def fragment_of_another(X):
         T.copy(f, X)
 
 
-def variable_of_one_team(X):
+def variable_of_one_thread_group(X):
     s, start = T.alloc_shared((64,), "float32"), T.alloc_var("int32")
     with T.ws(0):
         start = 64
@@ -137,7 +137,7 @@ def variable_of_one_team(X):
     T.copy(s, X[0])
 
 
-def vote_in_a_team(X):
+def vote_in_a_thread_group(X):
     with T.ws(0):
         X[0] = T.syncthreads_count(X[1] > 0)
 
@@ -147,14 +147,14 @@ def missing_group(X):
         X[0] = 1
 
 
-def jump_out_of_a_team(X):
+def jump_out_of_a_thread_group(X):
     for i in range(4):
         with T.ws(0):
             break
         X[i] = 1
 
 
-def binding_of_a_team(X):
+def binding_of_a_thread_group(X):
     with T.ws(0):
         value = X[0] + 1
     X[1] = value
@@ -164,14 +164,14 @@ def binding_of_a_team(X):
     ("body", "message"),
     [
         (fragment_of_another, "threads 128 to 255 read the fragment `f`, but only others write it"),
-        (variable_of_one_team, "differs between the threads"),
-        (vote_in_a_team, "the whole block must reach this vote"),
+        (variable_of_one_thread_group, "differs between the threads"),
+        (vote_in_a_thread_group, "the whole block must reach this vote"),
         (missing_group, "this block's warp groups, 0 to 1"),
-        (jump_out_of_a_team, "can't leave a `with T.ws"),
-        (binding_of_a_team, "`value` was bound in a block that has ended"),
+        (jump_out_of_a_thread_group, "can't leave a `with T.ws"),
+        (binding_of_a_thread_group, "`value` was bound in a block that has ended"),
     ],
 )
-def test_a_misused_team_is_refused(body, message):
+def test_a_misused_thread_group_is_refused(body, message):
     with pytest.raises(CompileError, match=message) as caught:
 
         @T.prim_func
