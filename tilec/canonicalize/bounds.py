@@ -7,12 +7,11 @@ from tilec.analysis.overruns import overruns
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.diagnostics import CompileError
 
-ON_CHIP = (ir.Scope.SHARED, ir.Scope.FRAGMENT, ir.Scope.LOCAL)
-
 
 def check_bounds(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     """With `s` of 64 elements, `s[i + 1]` in a loop of 64 is an error, unless a guard may spare the last iteration."""
-    for visit, axis, lowest, highest, is_certain in overruns(kernel, ON_CHIP):
+    on_chip = (ir.Scope.SHARED, ir.Scope.FRAGMENT, ir.Scope.LOCAL)
+    for visit, axis, lowest, highest, is_certain in overruns(kernel, on_chip):
         if is_certain:
             buffer, reached = visit.view.buffer, lowest if lowest < 0 else highest
             message = f"this index reaches {reached}, outside axis {axis} of {buffer.described}, "

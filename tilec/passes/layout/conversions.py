@@ -10,8 +10,6 @@ from tilec.passes.layout.domains import Domain, FragmentAccess, domains_of
 from tilec.passes.layout.expand import copy_loop
 from tilec.targets.target import Target
 
-StandIn = Callable[[ir.Builder, ir.Buffer], ir.Buffer]  # allocates what an op accesses in place of a fragment
-
 
 def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """No pairing of layouts is an error: it only costs a copy, and leaves a remark.
@@ -23,7 +21,7 @@ def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     facts = Facts(kernel)
     remarks: list[ir.Remark] = []
 
-    def exchange(op: ir.Op, buffers: list[ir.Buffer], stand_in: StandIn) -> list[ir.Op]:
+    def exchange(op: ir.Op, buffers: list[ir.Buffer], stand_in: Callable[..., ir.Buffer]) -> list[ir.Op]:
         build, others = ir.Builder(op.location), {}
         for buffer in buffers:
             others[buffer] = stand_in(build, buffer)
