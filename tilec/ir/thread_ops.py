@@ -80,7 +80,7 @@ class Intrinsic(Op):
 
     @property
     def observable(self) -> bool:  # type: ignore[override]
-        return not self.effects.pure or self.result is not None
+        return not self.effects.pure
 
     @cached_property
     def pointed_at(self) -> list[Access]:
