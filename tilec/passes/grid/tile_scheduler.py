@@ -11,7 +11,6 @@ from tilec import ir
 from tilec.analysis.ranges import Facts
 from tilec.passes.grid import multicast, store_order, uneven_tiles
 from tilec.passes.pipelining.slicing import after_opening
-from tilec.passes.pipelining.stages import with_second_stages
 from tilec.targets.target import Target
 
 LONGEST_Y = 65535  # and z
@@ -43,8 +42,6 @@ def schedule_tiles(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     schedule, order, facts = kernel.schedule, kernel.schedule.order, Facts(kernel)
     for reason in order.declined:
         kernel = kernel.declined(reason)
-    if schedule.is_persistent and schedule.padding:
-        kernel = with_second_stages(kernel)
     axes = order.axes or range(len(kernel.grid))
     blocks, grid = [kernel.blocks[axis] for axis in axes], [ir.cast(kernel.grid[axis], ir.i32) for axis in axes]
     build = ir.Builder(kernel.location)
