@@ -74,7 +74,7 @@ def _load(context: Context, src: ir.View, dst: ir.View, barrier: ir.Apply) -> No
     with build.when(ir.call("eq", ir.THREAD, 0)):
         if dst.buffer in written_by_threads(context.kernel.body) | read_by_threads(context.kernel.body):
             build.intrinsic("tc::hw::fence_async_proxy")
-        build.intrinsic("tc::hw::mbarrier_expect", barrier, dst.size * dst.dtype.size)
+        build.intrinsic("tc::hw::mbarrier_expect", barrier, dst.bytes)
         with each_box(context, src, dst) as box:
             address, tensor_map, *corner = box.operands
             build.intrinsic("tc::hw::tma_load", address, tensor_map, barrier, *corner)
