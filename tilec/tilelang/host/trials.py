@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec import ir
-from tilec.build.compile import plan_variants
 from tilec.build.tuning import Config, Trial, Tuning
 from tilec.build.workers import attempt_all
 from tilec.runtime import get_device
@@ -131,6 +130,8 @@ class Search:
 
 
 def _fill_cache(program: ir.Program, arch: str, max_shared_bytes: int) -> None:
+    from tilec.build.compile import plan_variants  # here, so that importing the dialect loads no back end
+
     fastest = next(plan_variants(program, arch, max_shared_bytes))
     for launch, source in zip(fastest.entry["launches"], fastest.sources, strict=True):
         compile_cuda(source, launch["symbol"], arch)
