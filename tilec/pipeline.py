@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 from tilec import ir
 from tilec.canonicalize.aliases import merge_identical_arrays, stage_overlapping_copies
@@ -36,10 +38,12 @@ from tilec.passes.pipelining.prefetch import prefetch_loads
 from tilec.passes.pipelining.register_reallocation import reallocate_registers
 from tilec.passes.pipelining.stages import add_spare_stages
 from tilec.passes.pipelining.warp_specialisation import specialise_warps
-from tilec.passes.sync.allocation import allocate_shared_memory
+from tilec.passes.sync.allocation import SharedMemoryError, allocate_shared_memory
 from tilec.passes.sync.barriers import insert_barriers
 from tilec.targets.target import Target
 from tilec.tiling import choose_schedule
+from tilec.tiling.choose import AS_WRITTEN, Ranking, Request, rank_tilings, retile
+from tilec.tiling.search import WRITTEN
 
 Stages = dict[str, ir.Kernel]  # a kernel after each step, by the step's name
 Pass = Callable[[ir.Kernel, Target], ir.Kernel]
@@ -90,14 +94,50 @@ LOWERING: list[Pass] = [
     allow_dependent_launch,
     lower_to_threads,
 ]
-PASS_NAMES = [step.__name__ for step in (*CANONICAL, choose_schedule, *LAYOUT, *PLACEMENT, *LOWERING)]
+PASS_NAMES = [step.__name__ for step in (*CANONICAL, retile, choose_schedule, *LAYOUT, *PLACEMENT, *LOWERING)]
 
 
-def run_pipeline(program: ir.Program, assumptions: Assumptions, target: Target) -> list[Stages]:
-    """The stages of each of the program's kernels."""
+class Compiled(NamedTuple):
+    program: ir.Program  # with the kernels and workspaces of its tilings
+    stages: list[Stages]  # of each of those kernels
+    rankings: list[Ranking]  # for each kernel that was written
+
+
+def run_pipeline(
+    program: ir.Program, assumptions: Assumptions, target: Target, request: Request = AS_WRITTEN
+) -> Compiled:
+    """A tiling whose scratch turns out not to fit gives way to the written one."""
     canonical = [canonicalize(kernel, assumptions) for kernel in program.kernels]
-    compiled = run_passes(program.replace(kernels=tuple(map(_last, canonical))), target)
-    return [early | late for early, late in zip(canonical, compiled, strict=True)]
+    request = request if assumptions.sizes_fit else AS_WRITTEN
+    rankings = [] if request.tilings else [rank_tilings(_last(stages), target, request) for stages in canonical]
+    tilings = request.tilings or tuple(ranking.choice for ranking in rankings)
+    tiled, workspaces = list[Stages](), list(program.workspaces)
+    for stages, tiling in zip(canonical, tilings, strict=True):
+        kernels, needed = retile(_last(stages), tiling, target, request)
+        own = _named_apart(needed, (*program.params, *workspaces))
+        workspaces += own.values()
+        assumptions = assumptions.with_workspaces(own.values())
+        for kernel in ir.substitute(tuple(kernels), own):
+            again = kernel if tiling == WRITTEN else _last(canonicalize(kernel, assumptions))
+            tiled.append(stages | {retile.__name__: again})
+    retiled = program.replace(kernels=tuple(map(_last, tiled)), workspaces=tuple(workspaces))
+    try:
+        compiled = run_passes(retiled, target)
+    except SharedMemoryError:
+        if all(tiling == WRITTEN for tiling in tilings):
+            raise
+        return run_pipeline(program, assumptions, target)
+    return Compiled(retiled, [early | late for early, late in zip(tiled, compiled, strict=True)], rankings)
+
+
+def _named_apart(buffers: Sequence[ir.Buffer], others: Sequence[Any]) -> dict[ir.Buffer, ir.Buffer]:
+    """The launcher knows arrays by their names."""
+    taken, renamed = {other.name for other in others}, {}
+    for buffer in buffers:
+        names = (f"{buffer.name}_{number}" if number else buffer.name for number in itertools.count())
+        renamed[buffer] = buffer.replace(name=next(name for name in names if name not in taken))
+        taken.add(renamed[buffer].name)
+    return renamed
 
 
 def canonicalize(kernel: ir.Kernel, assumptions: Assumptions) -> Stages:

@@ -18,6 +18,7 @@ import hints
 import meaning
 import ml_dtypes  # noqa: F401  (lets NumPy know bfloat16 and the 8-bit floats by name)
 import numpy as np
+import tilings
 from cells import Cells
 
 import tilec.emulator
@@ -117,6 +118,7 @@ def rigged():
         mock.patch.object(masks, "TEST_COST", 0),
         mock.patch.object(tilec.emulator, "load", _load_and_compile),
         hints.deletable(),
+        tilings.forcible(),
     ):
         yield
 
@@ -128,12 +130,15 @@ def checker(compare):
     """
 
     @functools.wraps(compare)
-    def with_options(*arguments, arch="sm_90a", nvrtc=False, hinted=True, may_refuse=False, **options):
+    def with_options(*arguments, arch="sm_90a", nvrtc=False, hinted=True, tiling=None, may_refuse=False, **options):
         outer, nvrtc_token, hints_token = settings(), _with_nvrtc.set(nvrtc), hints.kept.set(hinted)
+        tilings.seed.set(tiling)
+        tilings.forced.set(forced := set())
         os.environ.update(TILEC_ARCH=arch, TILEC_SANITIZE="1")
         try:
             with rigged():
                 compared = compare(*arguments, **options)
+            compared += "".join(f", {name}" for name in sorted(forced))
             return compared + ", with no hints" * (not hinted) + ", and NVRTC compiles it" * nvrtc
         except CompileError as error:
             if not (may_refuse and error.location) or isinstance(error, SharedMemoryError):

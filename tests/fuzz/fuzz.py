@@ -19,7 +19,9 @@ from shrinking import shrink
 
 from tilec.diagnostics import CompileError, InternalError
 from tilec.runtime import get_device
+from tilec.tiling import search
 
+REWRITES = [kind.__name__ for kind in search.REWRITES]
 SHARE = 500  # seeds to a process, which keeps all the code that it has loaded
 PROGRESS_SECONDS = 30
 
@@ -86,7 +88,7 @@ class Tally:
             kinds += ["refused"]
         else:
             kinds += ["agree"] + ["gradients"] * ("gradients" in outcome) + ["gradient refused"] * ("(" in outcome)
-            kinds += [kind for kind in ("no hints", "NVRTC") if kind in outcome]
+            kinds += [kind for kind in ("no hints", "NVRTC", *REWRITES) if kind in outcome]
         for family in (programs.family_of(seed), "all"):
             self.families[family].update(kinds)
 
@@ -96,7 +98,17 @@ class Tally:
         print(f"# {self.device}, {self.last_shown - self.start:.0f} s: {summary}; all below {done_below}", flush=True)
 
     def show(self):
-        columns = ["programs", "agree", "refused", "fail", "gradients", "gradient refused", "no hints", "NVRTC"]
+        columns = [
+            "programs",
+            "agree",
+            "refused",
+            "fail",
+            "gradients",
+            "gradient refused",
+            "no hints",
+            "NVRTC",
+            *REWRITES,
+        ]
         print(f"# {'':18}", *columns, sep="  ")
         for family in filter(self.families.get, [*programs.FAMILIES, "all"]):
             print(f"# {family:18}", *(f"{self.families[family][kind]:{len(kind)}}" for kind in columns), sep="  ")

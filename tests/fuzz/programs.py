@@ -52,7 +52,7 @@ def is_tape(seed):
 
 def drafts(seed, hinted=True):
     """Programs without end. The first that has a meaning, and fits in shared memory, is the seed's."""
-    rng, hints = random.Random(seed), ", hinted=False" * (not hinted)
+    rng, hints = random.Random(seed), ", hinted=False" * (not hinted) + f", tiling={seed}" * bool(seed % 4)
     while is_tape(seed):
         yield TAPE.format(seed=seed, options=hints)
     while True:

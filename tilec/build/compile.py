@@ -21,6 +21,7 @@ from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared
 from tilec.pipeline import PASS_NAMES, run_pipeline
 from tilec.runtime.cuda.parameters import MAX_PARAMETER_BYTES, parameter_bytes
 from tilec.targets.target import Target
+from tilec.tiling.choose import AS_WRITTEN, AUTO, Request
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +43,10 @@ def plan_variants(
     max_shared_bytes: int | None = None,
     sanitized: bool = False,
     explained: bool = False,
+    request: Request = AUTO,
 ) -> Iterator[PlannedVariant]:
     """The variants that a build makes, fastest first. Each is planned when it is reached."""
-    return Planner(program, Target(arch, max_shared_bytes), sanitized, explained).ladder(in_place)
+    return Planner(program, Target(arch, max_shared_bytes), sanitized, explained).ladder(in_place, request)
 
 
 class Planner:
@@ -53,29 +55,31 @@ class Planner:
     def __init__(self, program: ir.Program, target: Target, sanitized: bool = False, explained: bool = False) -> None:
         self._program, self._options = program, (target, sanitized, explained)
         self._symbols = functools.cache(_verified_symbols)
-        self._planned: dict[tuple[Symbols, Assumptions], list[PlannedVariant]] = {}
+        self._planned: dict[tuple[Symbols, Assumptions, Request], list[PlannedVariant]] = {}
         self._lock = threading.RLock()
 
-    def ladder(self, between: Between) -> Iterator[PlannedVariant]:
+    def ladder(self, between: Between, request: Request) -> Iterator[PlannedVariant]:
         """The specialised variant; and if that requires anything, those that `between` asks for, and the fallback."""
         symbols = self._symbols(self._program)
         if isinstance(self._program, ir.Conditional):
-            yield from self._variant(symbols, Assumptions.specialised(symbols.program), is_optional=True)
+            yield from self._variant(symbols, Assumptions.specialised(symbols.program), request, is_optional=True)
             symbols = self._symbols(self._program.otherwise)
         assumptions = Assumptions.specialised(symbols.program)
-        (specialised,) = self._variant(symbols, assumptions)
+        (specialised,) = self._variant(symbols, assumptions, request)
         yield specialised
         if specialised.entry["requires"] and assumptions != FALLBACK:
             for weaker in between(symbols, specialised.usage):
-                yield from self._variant(symbols, weaker, is_optional=True)
-            yield from self._variant(symbols, FALLBACK)
+                yield from self._variant(symbols, weaker, request, is_optional=True)
+            yield from self._variant(symbols, FALLBACK, AS_WRITTEN)
 
-    def _variant(self, symbols: Symbols, assumptions: Assumptions, is_optional: bool = False) -> list[PlannedVariant]:
+    def _variant(
+        self, symbols: Symbols, assumptions: Assumptions, request: Request, is_optional: bool = False
+    ) -> list[PlannedVariant]:
         """An optional variant is only a quicker way, so there is none if it doesn't fit in shared memory."""
         with self._lock:
-            if (key := (symbols, assumptions)) not in self._planned:
+            if (key := (symbols, assumptions, request)) not in self._planned:
                 try:
-                    self._planned[key] = [_plan(symbols, assumptions, *self._options)]
+                    self._planned[key] = [_plan(symbols, assumptions, request, *self._options)]
                 except SharedMemoryError:
                     if not is_optional:
                         raise
@@ -93,18 +97,18 @@ def show(program: ir.Program, arch: str, after: str | None = None) -> str:
     ir.verify(program)
     if after is not None:
         assert after in PASS_NAMES
-        compiled = run_pipeline(program, Assumptions.specialised(program), Target(arch))
-        program = program.replace(kernels=tuple(stages[after] for stages in compiled))
+        compiled = run_pipeline(program, Assumptions.specialised(program), Target(arch), AUTO)
+        program = compiled.program.replace(kernels=tuple(stages[after] for stages in compiled.stages))
     return str(program)
 
 
 def _plan(
-    symbols: Symbols, assumptions: Assumptions, target: Target, sanitized: bool, explained: bool
+    symbols: Symbols, assumptions: Assumptions, request: Request, target: Target, sanitized: bool, explained: bool
 ) -> PlannedVariant:
     program, launches, sources = symbols.program, [], []
     requires = [symbols.expression(program.only_if)] if isinstance(program, ir.Conditional) else []
     files: dict[str, str] = {}
-    compiled = run_pipeline(program, assumptions, target)
+    program, compiled, _ = run_pipeline(program, assumptions, target, request)
     for number, stages in enumerate(compiled):
         kernel = stages[PASS_NAMES[-1]]
         kernel = with_checked_indices(kernel) if sanitized else kernel
@@ -162,7 +166,7 @@ def _launch(kernel: ir.Kernel, symbol: str, params: list[Any], symbols: Symbols)
         "threads": kernel.threads,
         "starts_early": kernel.is_dependent_launch,
         "arguments": [argument(param) for param in params],
-        "tensor_maps": [_tensor_map(item) for item in maps],
+        "tensor_maps": [_tensor_map(item, symbols) for item in maps],
         "shared_memory": {
             "declared_bytes": kernel.declared_bytes,
             "dynamic_bytes": shared_bytes(kernel.body),
@@ -171,6 +175,10 @@ def _launch(kernel: ir.Kernel, symbol: str, params: list[Any], symbols: Symbols)
     }
 
 
-def _tensor_map(item: ir.TensorMap) -> dict[str, Any]:
+def _tensor_map(item: ir.TensorMap, symbols: Symbols) -> dict[str, Any]:
     entry = {"array": item.buffer.name, "box": list(item.box), "swizzle": item.swizzle}
+    declared = (param.buffer for param in symbols.program.params if isinstance(param, ir.ArrayParam))
+    shapes = {array.name: [*map(symbols.expression, array.shape)] for array in declared}
+    if (shape := [*map(symbols.expression, item.buffer.shape)]) != shapes.get(item.buffer.name, shape):
+        entry["shape"] = shape
     return entry | {"adds": item.buffer.dtype.name} if item.adds else entry

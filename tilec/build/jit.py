@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from tilec.build import recording
 from tilec.build.compile import PlannedVariant, Planner, describe_params
@@ -22,12 +23,15 @@ from tilec.runtime.manifest.entries import Entry, form_of_rank
 from tilec.runtime.selection import device_for_dialect, setting
 from tilec.targets.architectures import with_all_features
 from tilec.targets.target import Target
+from tilec.tiling.choose import Request
+from tilec.tiling.search import Mode, Tiling
 from tilec.toolchain.nvrtc import compile_cuda
 
 
 class JitKernel(Kernel):
     """Call it if the program is a forward one, and call its `backward` otherwise."""
 
+    tilings: tuple[Tiling, ...] = ()
     most_derived = 16  # variants that it makes to suit its calls
 
     def __init__(self, program: Program) -> None:
@@ -39,7 +43,7 @@ class JitKernel(Kernel):
 
     def source(self, device: Device | None = None) -> str:
         """The CUDA text of its fastest variant."""
-        return "\n".join(next(self._ladder(device or get_device(), in_place)).sources)
+        return "\n".join(next(self._ladder(device or get_device(), in_place, ())).sources)
 
     def load(self, device: Device | None = None) -> None:
         """Compile and load its fastest variant, and launch nothing."""
@@ -49,7 +53,7 @@ class JitKernel(Kernel):
             fastest = recording.prebuilt_variants(self.program, device, rank)[0]
         else:
             recording.record(self.program)
-            fastest = self._runnable(next(self._ladder(device, in_place)), device)
+            fastest = self._runnable(next(self._ladder(device, in_place, ())), device)
         for code in fastest.codes:
             device.load(code)
 
@@ -70,10 +74,21 @@ class JitKernel(Kernel):
             yield from recording.prebuilt_variants(self.program, call.device, call.rank)
             return
         recording.record(self.program)
-        for planned in self._ladder(call.device, functools.partial(self._between, call)):
+        for planned in self._ladder(call.device, functools.partial(self._between, call), self._sizes_of(call)):
             if call.accepts(planned.entry):
                 yield self._runnable(planned, call.device)
         yield self._runnable(planned, call.device)  # what the last one requires is why the call is refused
+
+    def _sizes_of(self, call: Call) -> tuple[tuple[str, int], ...]:
+        sizes = dict(zip(self._own_form["dim"] or (), call.dim or (), strict=True))
+        for param in (*self.params, *self._own_form["gradients"]):
+            if layout := call.layouts.get(param["name"]):
+                sizes |= {
+                    n: v
+                    for n, v in zip(param["shape"] + param["strides"], layout.shape + layout.strides, strict=True)
+                    if isinstance(n, str)
+                }
+        return tuple(sizes.items())
 
     def _between(self, call: Call, symbols: Symbols, usage: Usage) -> Iterator[Assumptions]:
         """What this call promises. A kernel that has met too many kinds of call goes on with a build's variants."""
@@ -83,9 +98,11 @@ class JitKernel(Kernel):
                 yield assumptions
         yield from in_place(symbols, usage)
 
-    def _ladder(self, device: Device, between: Between) -> Iterator[PlannedVariant]:
+    def _ladder(self, device: Device, between: Between, sizes: tuple[tuple[str, int], ...]) -> Iterator[PlannedVariant]:
         target = Target(_arch(device), device.max_shared_bytes)
-        return self._planner(target, device.is_emulator and is_sanitizing()).ladder(between)
+        return self._planner(target, device.is_emulator and is_sanitizing()).ladder(
+            between, Request(cast(Mode, setting("TILEC_TILING", "auto", "ordered", "written")), sizes, self.tilings)
+        )
 
 
 def _arch(device: Device) -> str:

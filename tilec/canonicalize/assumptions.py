@@ -61,6 +61,14 @@ class Assumptions:
         arrays = self._by_name | {array.name: array for array in changed}
         return replace(self, arrays=tuple(arrays.values()))
 
+    def with_workspaces(self, buffers: Iterable[ir.Buffer]) -> Assumptions:
+        """Each is the launcher's own, and so is dense, aligned and apart from every other array."""
+        first = 1 + max((array.alias_group for array in self.arrays), default=0)
+        return self.with_arrays(
+            ArrayAssumptions(buffer.name, VECTOR_BYTES, len(buffer.shape) - 1, True, ir.i32, group)
+            for group, buffer in enumerate(buffers, first)
+        )
+
     @cached_property
     def _by_name(self) -> dict[str, ArrayAssumptions]:
         return {array.name: array for array in self.arrays}

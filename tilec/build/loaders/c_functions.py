@@ -158,6 +158,11 @@ class LaunchFunction:
         if kind == "tensor_map":
             tensor_map = launch["tensor_maps"][value]
             array = scope.array(tensor_map["array"])
+            if "shape" in tensor_map:
+                yield f"tc2_array part{index} = {array};"
+                yield f"const int64_t shape{index}[] = {{{', '.join(map(scope.text, tensor_map['shape']))}}};"
+                yield f"part{index}.shape = shape{index};"
+                array = f"part{index}"
             yield f"tc2_tensor_map argument{index};"
             yield f"const uint32_t box{index}[] = {{{', '.join(map(str, tensor_map['box']))}}};"
             kind = FLOAT_MAP_TYPES[tensor_map["adds"]] if "adds" in tensor_map else f"{array}.itemsize / 2"

@@ -60,11 +60,15 @@ def _encoded(argument: Entry, launch: Entry, binding: Binding) -> Expression:
     kind, value = argument["type"], argument["value"]
     if kind == "tensor_map":
         tensor_map = launch["tensor_maps"][value]
-        return [_tensor_map_encoder(tensor_map, binding), ["address", tensor_map["array"]]]
+        return [
+            _tensor_map_encoder(tensor_map, binding),
+            ["address", tensor_map["array"]],
+            *tensor_map.get("shape", ()),
+        ]
     return [FLOAT_ENCODERS[kind], value] if kind in FLOAT_ENCODERS else value
 
 
-def _tensor_map_encoder(tensor_map: Entry, binding: Binding) -> Callable[[int], bytes]:
+def _tensor_map_encoder(tensor_map: Entry, binding: Binding) -> Callable[..., bytes]:
     layout = binding.layouts[tensor_map["array"]]
     itemsize = ITEMSIZES[layout.dtype]
     strides = [stride * itemsize for stride in layout.strides]
@@ -73,8 +77,8 @@ def _tensor_map_encoder(tensor_map: Entry, binding: Binding) -> Callable[[int], 
             strides[axis] += -strides[axis] % TMA_STRIDE_UNIT
 
     @functools.lru_cache(maxsize=256)
-    def encode(address: int) -> bytes:
+    def encode(address: int, *shape: int) -> bytes:
         box, swizzle, adds = tensor_map["box"], tensor_map["swizzle"], tensor_map.get("adds")
-        return binding.device.encode_tensor_map(address, itemsize, layout.shape, strides, box, swizzle, adds)
+        return binding.device.encode_tensor_map(address, itemsize, shape or layout.shape, strides, box, swizzle, adds)
 
     return encode

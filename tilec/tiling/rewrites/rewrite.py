@@ -1,0 +1,82 @@
+"""What the tiler's rewrites have in common. A tiling is a few of them, each with a site and a factor."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from tilec import ir
+from tilec.analysis.boxes import VECTOR_BYTES
+from tilec.tiling.nests import Nest
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The kernels, as nests, that stand for one that was written."""
+
+    kernel: ir.Kernel
+    before: tuple[ir.Kernel, ...] = ()
+    after: tuple[ir.Kernel, ...] = ()
+    workspaces: tuple[ir.Buffer, ...] = ()
+    regroups: bool = False  # some sum of floats now has another order
+
+    def resized(self, kernel: ir.Kernel) -> Draft:
+        """With tiles of other shapes, and so other layouts, on which the order of a reduction depends."""
+        return replace(self, kernel=kernel, regroups=self.regroups or has_ordered_fold(kernel))
+
+
+def has_ordered_fold(kernel: ir.Kernel) -> bool:
+    combiners = ir.find(kernel.body, ir.Combiner)
+    return any(not fold.name or (fold.name in ("add", "mul") and fold.dtypes[0].is_float) for fold in combiners)
+
+
+@dataclass(frozen=True)
+class Rewrite(ABC):
+    site: int  # which axis of the grid, loop or dimension, counting from 0
+    factor: int
+
+    spreads: ClassVar[bool] = False  # it makes more blocks, each with less to do
+
+    @classmethod
+    @abstractmethod
+    def choices(cls, kernel: ir.Kernel) -> Iterator[tuple[int, Sequence[int]]]:
+        """Each site of the written kernel where it may apply, with the factors worth trying, smallest first."""
+
+    @abstractmethod
+    def apply(self, draft: Draft) -> Draft:
+        """Raises `Unsuitable` if it would change the meaning."""
+
+    @abstractmethod
+    def describe(self, kernel: ir.Kernel) -> str:
+        """In the names of the written kernel."""
+
+
+def scratch(name: str, dtype: ir.DType, shape: Sequence[ir.Operand]) -> ir.Buffer:
+    """A workspace, as `specialise` will make it. Its alias group is one that no argument has."""
+    return ir.workspace(name, dtype, shape).replace(alignment=VECTOR_BYTES, alias_group=-1)
+
+
+def tile_loops(kernel: ir.Kernel) -> list[ir.For]:
+    """The loops around nests, outermost first."""
+    return [loop for loop in ir.find(kernel.body, ir.For) if ir.find(loop, Nest)]
+
+
+def is_counted(loop: ir.For) -> bool:
+    return (ir.constant_of(loop.start), ir.constant_of(loop.step)) == (0, 1) and not ir.find(loop.stop, ir.Load)
+
+
+def with_op(kernel: ir.Kernel, old: ir.Op, *new: ir.Op) -> ir.Kernel:
+    def visit(block: ir.Block) -> list[ir.Op]:
+        return [
+            kept for op in block for kept in (new if op is old else [op if op.collective else op.map_blocks(visit)])
+        ]
+
+    return kernel.with_body(visit(kernel.body))
+
+
+def with_axis(kernel: ir.Kernel, axis: int, block: ir.Var, extent: ir.Expr, body: ir.Block) -> ir.Kernel:
+    blocks, grid = list(kernel.blocks), list(kernel.grid)
+    blocks[axis], grid[axis] = block, extent
+    return kernel.replace(blocks=tuple(blocks), grid=tuple(grid), body=body)

@@ -1,0 +1,211 @@
+"""Choose a kernel's tiling: list candidates without lowering them, and rank them by their predicted time.
+
+Each site of each rewrite is a knob, and so are the threads and the stages. The search takes the best candidate so far,
+and rates those that differ from it by one notch. From 32x32x32 tiles it reaches 128x256x64 in a few dozen.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tilec import ir
+from tilec.analysis.loads import plan_loads
+from tilec.analysis.replication import observes_threads
+from tilec.analysis.thread_groups import has_explicit_schedule
+from tilec.targets.target import Target
+from tilec.tiling.cost import NEVER, Prediction, planned_gemms, predict
+from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, is_array, require
+from tilec.tiling.rewrites.accumulate import DeferReduction, GatherAtomics
+from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop
+from tilec.tiling.rewrites.rewrite import Draft, Rewrite, has_ordered_fold, tile_loops
+from tilec.tiling.rewrites.split import SplitLoop, SplitTile
+from tilec.tiling.schedule import propose_schedule
+from tilec.tiling.work import Sizes, Work
+
+Mode = Literal["auto", "ordered", "written"]
+REWRITES: tuple[type[Rewrite], ...] = (SplitTile, CoarsenGrid, CoarsenLoop, DeferReduction, SplitLoop, GatherAtomics)
+THREADS = (128, 256, 512, 1024)
+STAGES = (2, 3, 4, 6, 8)
+WORTHWHILE = 1.10  # how much faster than the written tiling another must be
+EXACT_ENOUGH = 1.05  # how much slower than the best a tiling may be, and win because it keeps the bits
+NOTICEABLE = 1.01
+CLOSE_ENOUGH = 1.05  # to the least time that the work could take
+PATIENCE = 3  # candidates whose neighbours are no better, before the search ends
+MANY_WAVES = 16  # blocks for each multiprocessor, beyond which more are of no use
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """By default, the one that was written."""
+
+    rewrites: tuple[Rewrite, ...] = ()  # in the order of `REWRITES`
+    threads: int = 0
+    stages: int | None = None
+
+    def with_rewrite(self, kind: type[Rewrite], site: int, factor: int) -> Tiling:
+        """A factor of 0 takes it away."""
+        others = [rewrite for rewrite in self.rewrites if (type(rewrite), rewrite.site) != (kind, site)]
+        rewrites = others + [kind(site, factor)] * bool(factor)
+        return replace(self, rewrites=tuple(sorted(rewrites, key=lambda r: (REWRITES.index(type(r)), r.site))))
+
+
+WRITTEN = Tiling()
+
+
+@dataclass(frozen=True)
+class Candidate:
+    tiling: Tiling
+    prediction: Prediction
+    keeps_bits: bool
+
+    @property
+    def seconds(self) -> float:
+        return self.prediction.seconds
+
+
+class Tiler:
+    """The tilings of one canonical kernel. It raises `Unsuitable` if the written one is the only one."""
+
+    def __init__(self, kernel: ir.Kernel, target: Target) -> None:
+        require(not has_explicit_schedule(kernel.body), "it is scheduled by hand")
+        require(not _blocks_may_meet(kernel), "its blocks may wait for each other, or see each other's work")
+        require(not observes_threads(kernel.body), "its threads work together in ways that depend on their number")
+        self.kernel, self.target, self.nested = kernel, target, as_nests(kernel)
+        self.knobs = [(kind, *choice) for kind in REWRITES for choice in kind.choices(self.nested)]
+        self.proposed = functools.cache(self._proposed)
+        self._drafts: dict[tuple[Rewrite, ...], Draft | Unsuitable] = {(): Draft(self.nested)}
+
+    def draft(self, rewrites: tuple[Rewrite, ...]) -> Draft:
+        if rewrites not in self._drafts:
+            try:
+                self._drafts[rewrites] = rewrites[-1].apply(self.draft(rewrites[:-1]))
+            except Unsuitable as error:
+                self._drafts[rewrites] = error
+        if isinstance(draft := self._drafts[rewrites], Unsuitable):
+            raise draft
+        return draft
+
+    def _proposed(self, tiling: Tiling) -> ir.Kernel:
+        """The main kernel, in tile ops."""
+        kernel = _tile_ops(self.draft(tiling.rewrites).kernel) if tiling.rewrites else self.kernel
+        return propose_schedule(kernel, self.target, tiling.threads, tiling.stages)
+
+    def keeps_bits(self, tiling: Tiling) -> bool:
+        """A GEMM's bits depend on its instruction, and a reduction's on its threads."""
+        new, old = self.proposed(tiling), self.proposed(WRITTEN)
+        instructions = [
+            [(g.planned.instruction, g.planned.dtype) for g in planned_gemms(k, self.target)] for k in (new, old)
+        ]
+        # Tensor cores sum 8-bit floats to fewer bits than they do the same values widened.
+        narrow = [any(dtype.is_float and dtype.bits < 16 for _, dtype in used) for used in instructions]
+        require(narrow[0] <= narrow[1], "its sums would lose precision")
+        moves_sums = new.compute_threads != old.compute_threads and has_ordered_fold(old)
+        return not (self.draft(tiling.rewrites).regroups or moves_sums or instructions[0] != instructions[1])
+
+    def describe(self, tiling: Tiling) -> str:
+        phrases = [rewrite.describe(self.nested) for rewrite in tiling.rewrites]
+        phrases += [f"{tiling.threads} threads"] * bool(tiling.threads) + [f"{tiling.stages} stages"] * bool(
+            tiling.stages
+        )
+        return ", ".join(phrases) or "as written"
+
+
+_tile_ops = functools.lru_cache(8)(as_tile_ops)
+
+
+def _blocks_may_meet(kernel: ir.Kernel) -> bool:
+    spins = any(is_array(access.buffer) for loop in ir.find(kernel.body, ir.While) for access in loop.accesses())
+    takes_tickets = any(op.result is not None and is_array(op.target.buffer) for op in ir.find(kernel.body, ir.Atomic))
+    return spins or takes_tickets or any(buffer.absolute for buffer in ir.find(kernel.body, ir.Buffer))
+
+
+class Search:
+    def __init__(self, tiler: Tiler, sizes: Sizes, mode: Mode) -> None:
+        self.tiler, self.sizes, self.mode = tiler, sizes, mode
+        self.seen: dict[Tiling, Candidate] = {}
+        self._work = functools.cache(lambda kernel: Work(kernel, sizes))
+
+    def ranked(self, thorough: bool = False) -> list[Candidate]:
+        """The choice, and then the others that fit, fastest first."""
+        written = best = self.rate(WRITTEN)
+        explored: set[Tiling] = set()
+        patience = PATIENCE * (1 + thorough)
+        while patience and (thorough or best.seconds > CLOSE_ENOUGH * written.prediction.least):
+            unexplored = (item for item in self._fitting() or [written] if item.tiling not in explored)
+            if (start := next(unexplored, None)) is None:
+                break
+            explored.add(start.tiling)
+            found = min(map(self.rate, self._neighbours(start)), key=_rank, default=best)
+            best, patience = (found, patience) if found.seconds * NOTICEABLE < best.seconds else (best, patience - 1)
+        fitting = self._fitting()
+        exact = (item for item in fitting if item.keeps_bits and item.seconds <= EXACT_ENOUGH * best.seconds)
+        choice = best if best.keeps_bits else next(exact, best)
+        choice = choice if choice.seconds * WORTHWHILE < written.seconds else written
+        return [choice, *(item for item in fitting if item is not choice)]
+
+    def _fitting(self) -> list[Candidate]:
+        return sorted((item for item in self.seen.values() if item.prediction != NEVER), key=_rank)
+
+    def _neighbours(self, candidate: Candidate) -> Iterator[Tiling]:
+        tiling, tiler = candidate.tiling, self.tiler
+        kernel, factors = tiler.proposed(tiling), {(type(r), r.site): r.factor for r in tiling.rewrites}
+        waves = self._work(tiler.draft(tiling.rewrites).kernel).blocks / tiler.target.generation.multiprocessors
+        more, fewer = (
+            [count] if count in THREADS else [] for count in (2 * kernel.compute_threads, kernel.compute_threads // 2)
+        )
+        for kind, site, choices in tiler.knobs:
+            now = factors.get((kind, site), 0)
+            lower, higher = [0, *(n for n in choices if n < now)], [n for n in choices if n > now]
+            if kind.spreads and waves >= MANY_WAVES and candidate.prediction.fits:
+                higher = []
+            doubled = [n for n in higher if n >= 2 * now][:1]
+            for factor in {*lower[-1:], *higher[:1], *doubled} - {now}:
+                yield (turned := tiling.with_rewrite(kind, site, factor))
+                if factor > now and kind is CoarsenGrid and not self.rate(turned).prediction.fits:
+                    yield from (replace(turned, threads=count) for count in more)
+        yield from (replace(tiling, threads=count) for count in more + fewer or THREADS[:1])
+        if ir.find(tuple(tile_loops(tiler.nested)), ir.Gemm):
+            now = max((load.stages for load in plan_loads(kernel, tiler.target).loads), default=1)
+            counts = [n for n in STAGES if n < now][-1:] + [n for n in STAGES if n > now][:1]
+            yield from (replace(tiling, stages=count) for count in counts)
+
+    def rate(self, tiling: Tiling) -> Candidate:
+        if tiling not in self.seen:
+            try:
+                self.seen[tiling] = self._rated(tiling)
+            except Unsuitable:
+                self.seen[tiling] = _ILLEGAL
+        return self.seen[tiling]
+
+    def _rated(self, tiling: Tiling) -> Candidate:
+        tiler, draft = self.tiler, self.tiler.draft(tiling.rewrites)
+        keeps_bits = tiling == WRITTEN or tiler.keeps_bits(tiling)
+        require(keeps_bits or self.mode == "auto", "it changes the order of a sum")
+        prediction = predict(tiler.proposed(tiling), self._work(draft.kernel), tiler.target)
+        others = sum(helper_seconds(self._work(kernel), tiler.target) for kernel in draft.before + draft.after)
+        return Candidate(
+            tiling,
+            replace(prediction, seconds=prediction.seconds + others) if others and prediction != NEVER else prediction,
+            keeps_bits,
+        )
+
+
+def _rank(candidate: Candidate) -> float:
+    """Of two that are as fast, the plainer."""
+    tiling = candidate.tiling
+    return candidate.seconds * math.pow(
+        NOTICEABLE, len(tiling.rewrites) + bool(tiling.threads) / 2 + bool(tiling.stages) / 2
+    )
+
+
+_ILLEGAL = Candidate(WRITTEN, NEVER, False)
+
+
+def helper_seconds(work: Work, target: Target) -> float:
+    """A kernel that a rewrite adds only moves memory, and gets a tiling of its own later."""
+    generation = target.generation
+    return 2.5e-6 + work.dram_bytes / generation.dram_rate
