@@ -98,7 +98,9 @@ def softmax(rows, width, threads=128):
 
 def add(m, n, rows, cols, dtype=HALF, transposed=False):
     @T.prim_func
-    def main(X: T.Tensor((m, n), dtype), R: T.Tensor((m, n), dtype), Y: T.Tensor((n, m) if transposed else (m, n), dtype)):
+    def main(
+        X: T.Tensor((m, n), dtype), R: T.Tensor((m, n), dtype), Y: T.Tensor((n, m) if transposed else (m, n), dtype)
+    ):
         with T.Kernel(T.ceildiv(n, cols), T.ceildiv(m, rows), threads=128) as (col, row):
             total = T.alloc_fragment((rows, cols), dtype)
             for i, j in T.Parallel(rows, cols):
