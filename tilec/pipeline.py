@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tilec import ir
 from tilec.canonicalize.aliases import merge_identical_arrays, stage_overlapping_copies
@@ -15,6 +16,7 @@ from tilec.canonicalize.limits import check_limits
 from tilec.canonicalize.masks import skip_idle_masks
 from tilec.canonicalize.simplify import simplify
 from tilec.canonicalize.specialise import specialise
+from tilec.diagnostics import CompileError
 from tilec.passes.grid.dependent_launch import allow_dependent_launch
 from tilec.passes.grid.tile_scheduler import schedule_tiles
 from tilec.passes.layout.conversions import convert_layouts
@@ -42,11 +44,13 @@ from tilec.passes.sync.allocation import SharedMemoryError, allocate_shared_memo
 from tilec.passes.sync.barriers import insert_barriers
 from tilec.targets.target import Target
 from tilec.tiling import choose_schedule
-from tilec.tiling.choose import AS_WRITTEN, Ranking, Request, rank_tilings, retile
+from tilec.tiling.choose import AS_WRITTEN, DESCRIBED, Ranking, Request, rank_only, rank_tilings, retile, second_choices
 from tilec.tiling.search import WRITTEN
 
 Stages = dict[str, ir.Kernel]  # a kernel after each step, by the step's name
 Pass = Callable[[ir.Kernel, Target], ir.Kernel]
+Result = TypeVar("Result")
+_Retiled = tuple[list[ir.Kernel], tuple[ir.Buffer, ...]]  # the kernels that stand for one, and their workspaces
 
 CANONICAL: list[Callable[[ir.Kernel, Assumptions], ir.Kernel]] = [
     simplify,
@@ -56,7 +60,8 @@ CANONICAL: list[Callable[[ir.Kernel, Assumptions], ir.Kernel]] = [
     stage_overlapping_copies,
     merge_identical_arrays,
 ]
-# `choose_schedule` comes here. It rehearses the next two lists, each of which sees only its part of the schedule.
+# `retile` comes here, and what it makes is canonicalised again. Then `choose_schedule` rehearses the next two lists,
+# each of which sees only its part of the schedule.
 LAYOUT: list[Pass] = [
     # Where each tile lives, and which instruction moves or multiplies it.
     give_fragments_owners,
@@ -106,28 +111,79 @@ class Compiled(NamedTuple):
 def run_pipeline(
     program: ir.Program, assumptions: Assumptions, target: Target, request: Request = AS_WRITTEN
 ) -> Compiled:
-    """A tiling whose scratch turns out not to fit gives way to the written one."""
-    canonical = [canonicalize(kernel, assumptions) for kernel in program.kernels]
-    request = request if assumptions.sizes_fit else AS_WRITTEN
-    rankings = [] if request.tilings else [rank_tilings(_last(stages), target, request) for stages in canonical]
-    tilings = request.tilings or tuple(ranking.choice for ranking in rankings)
-    tiled, workspaces = list[Stages](), list(program.workspaces)
-    for stages, tiling in zip(canonical, tilings, strict=True):
-        kernels, needed = retile(_last(stages), tiling, target, request)
-        own = _named_apart(needed, (*program.params, *workspaces))
-        workspaces += own.values()
-        assumptions = assumptions.with_workspaces(own.values())
-        for kernel in ir.substitute(tuple(kernels), own):
-            again = kernel if tiling == WRITTEN else _last(canonicalize(kernel, assumptions))
-            tiled.append(stages | {retile.__name__: again})
-    retiled = program.replace(kernels=tuple(map(_last, tiled)), workspaces=tuple(workspaces))
-    try:
-        compiled = run_passes(retiled, target)
-    except SharedMemoryError:
-        if all(tiling == WRITTEN for tiling in tilings):
-            raise
-        return run_pipeline(program, assumptions, target)
-    return Compiled(retiled, [early | late for early, late in zip(tiled, compiled, strict=True)], rankings)
+    return Pipeline(program, assumptions, target, lambda compiled: compiled).run(request)
+
+
+class _Refusal(NamedTuple):
+    position: int  # of the written kernel whose tiling the passes refused
+    error: CompileError
+
+
+class Pipeline(Generic[Result]):
+    """One program under one set of assumptions, for any number of requests.
+
+    It canonicalises once, ranks once for each request, and runs the passes and `finish` once for each tiling.
+    """
+
+    def __init__(
+        self, program: ir.Program, assumptions: Assumptions, target: Target, finish: Callable[[Compiled], Result]
+    ) -> None:
+        self.program, self.assumptions, self.target, self._finish = program, assumptions, target, finish
+        self.stages = [canonicalize(kernel, assumptions) for kernel in program.kernels]
+        self.canonical = [_last(stages) for stages in self.stages]
+        self.rank, self.run = functools.cache(self._rank), functools.cache(self._run)
+        self._outcomes: dict[Hashable, Result | _Refusal] = {}
+
+    def _rank(self, request: Request) -> list[Ranking]:
+        if not self.assumptions.sizes_fit:
+            return [Ranking(obstacle="its sizes may not fit in 32 bits")] * len(self.canonical)
+        if not request.tilings:
+            return [rank_tilings(kernel, self.target, request) for kernel in self.canonical]
+        pairs = zip(self.canonical, request.tilings, strict=True)
+        return [rank_only(kernel, tiling, self.target, request, "it was asked for") for kernel, tiling in pairs]
+
+    def _run(self, request: Request) -> Result:
+        """A tiling that the passes refuse gives way to the next. Errors speak of the tiles that were written."""
+        rankings, errors = list(self.rank(request)), dict[int, CompileError]()
+        pairs = zip(self.canonical, rankings, strict=True)
+        others = [second_choices(kernel, ranking, self.target, request) for kernel, ranking in pairs]
+        while isinstance(outcome := self._outcome(rankings, request), _Refusal):
+            position, error = outcome
+            if rankings[position].choice == WRITTEN:
+                errors[position] = error
+                if rankings[position].obstacle or not isinstance(error, SharedMemoryError):
+                    raise error
+            if (other := next(others[position], None)) is None:
+                raise errors[position]
+            rankings[position] = other
+        return outcome
+
+    def _outcome(self, rankings: list[Ranking], request: Request) -> Result | _Refusal:
+        pairs = zip(self.canonical, rankings, strict=True)
+        retiled = [retile(kernel, ranking.choice, self.target, request) for kernel, ranking in pairs]
+        described = (kernel.annotations.get(DESCRIBED) for kernels, _ in retiled for kernel in kernels)
+        if (key := (*(ranking.choice for ranking in rankings), *described)) not in self._outcomes:
+            self._outcomes[key] = self._compile(list(rankings), retiled)
+        return self._outcomes[key]
+
+    def _compile(self, rankings: list[Ranking], retiled: Sequence[_Retiled]) -> Result | _Refusal:
+        program, assumptions, compiled = self.program.replace(kernels=()), self.assumptions, list[Stages]()
+        for position, (kernels, needed) in enumerate(retiled):
+            own = _named_apart(needed, (*program.params, *program.workspaces))
+            program = program.replace(workspaces=(*program.workspaces, *own.values()))
+            assumptions = assumptions.with_workspaces(own.values())
+            try:
+                if rankings[position].choice != WRITTEN:
+                    kernels = [
+                        _last(canonicalize(kernel, assumptions)) for kernel in ir.substitute(tuple(kernels), own)
+                    ]
+                lowered = run_passes(program.replace(kernels=tuple(kernels)), self.target)
+            except CompileError as error:
+                return _Refusal(position, error)
+            program = program.replace(kernels=(*program.kernels, *kernels))
+            for kernel, late in zip(kernels, lowered, strict=True):
+                compiled.append(self.stages[position] | {retile.__name__: kernel} | late)
+        return self._finish(Compiled(program, compiled, rankings))
 
 
 def _named_apart(buffers: Sequence[ir.Buffer], others: Sequence[Any]) -> dict[ir.Buffer, ir.Buffer]:

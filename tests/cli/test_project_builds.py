@@ -168,7 +168,7 @@ def scaled(factor):
 
 if "--no-compiler" in sys.argv:
     import tilec.build.jit
-    tilec.build.compile.run_pipeline = tilec.build.jit.compile_cuda = None
+    tilec.build.compile.Pipeline = tilec.build.jit.compile_cuda = None
 with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.map(scaled, [5]) == [[5, 10, 15]]
 x, y = wp.array([1, 2, 3], dtype=float, requires_grad=True), wp.zeros(3, requires_grad=True)

@@ -1,4 +1,4 @@
-"""An odd argument costs only its own fast path, and every variant gives the same bits."""
+"""An odd argument costs only its own fast path, and every variant of the written tiling gives the same bits."""
 
 import functools
 
@@ -12,6 +12,7 @@ from tilec import ir
 from tilec.build import jit
 from tilec.build.compile import plan_variants
 from tilec.runtime import Array, get_device
+from tilec.tiling.choose import AS_WRITTEN
 
 ROWS, WIDTH = 3, 1024
 
@@ -138,7 +139,7 @@ def test_past_its_limit_the_jit_uses_the_variants_of_a_build(chosen, rng, monkey
     ],
 )
 def test_a_build_has_a_variant_in_place_only_where_a_call_could_be(program, groups):
-    specialised, *between, fallback = plan_variants(program(), "sm_90a", explained=True)
+    specialised, *between, fallback = plan_variants(program(), "sm_90a", explained=True, request=AS_WRITTEN)
     assert len(between) == len(groups) and not fallback.entry["requires"]
     for variant, names in zip(between, groups, strict=True):
         assert variant.usage == specialised.usage

@@ -3,33 +3,25 @@
 from __future__ import annotations
 
 import functools
-import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tilec import ir
-from tilec.build.explain import explain
+from tilec.build.explain import explain, explain_tiling
+from tilec.build.ladder import Ladder, PlannedVariant, Specialisation, Typical
 from tilec.build.symbols import Symbols
-from tilec.build.variants import Between, Usage, in_place
-from tilec.canonicalize.assumptions import FALLBACK, Assumptions
+from tilec.build.variants import Usage
+from tilec.canonicalize.assumptions import Assumptions
 from tilec.codegen.checks import with_checked_indices
 from tilec.codegen.names import identifier
 from tilec.codegen.source import emit
 from tilec.diagnostics import CompileError, Location
-from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes, shared_tiles
-from tilec.pipeline import PASS_NAMES, run_pipeline
+from tilec.passes.sync.allocation import shared_bytes, shared_tiles
+from tilec.pipeline import PASS_NAMES, Compiled, Pipeline
 from tilec.runtime.cuda.parameters import MAX_PARAMETER_BYTES, parameter_bytes
 from tilec.targets.target import Target
-from tilec.tiling.choose import AS_WRITTEN, AUTO, Request
-
-
-@dataclass(frozen=True, eq=False)
-class PlannedVariant:
-    entry: dict[str, Any]  # as in the manifest, less what only NVRTC can tell
-    sources: list[str]  # of each launch
-    files: dict[str, str]  # the path of each Python file that the sources quote, by base name
-    usage: Usage
+from tilec.tiling.choose import ADDED, AUTO, DESCRIBED, Ranking, Request
+from tilec.tiling.search import WRITTEN, Mode
 
 
 def describe_params(program: ir.Program) -> list[dict[str, Any]]:
@@ -44,79 +36,53 @@ def plan_variants(
     sanitized: bool = False,
     explained: bool = False,
     request: Request = AUTO,
+    typical: Typical | None = None,
 ) -> Iterator[PlannedVariant]:
-    """The variants that a build makes, fastest first. Each is planned when it is reached."""
-    return Planner(program, Target(arch, max_shared_bytes), sanitized, explained).ladder(in_place, request)
+    """The variants that a build makes, in the order in which a call tries them. Each is planned when it is reached."""
+    return ladder_of(program, Target(arch, max_shared_bytes), sanitized, explained).for_build(request, typical)
 
 
-class Planner:
-    """Plans the variants of one program for one target, each of them once."""
+def ladder_of(program: ir.Program, target: Target, sanitized: bool = False, explained: bool = False) -> Ladder:
+    def specialise(symbols: Symbols, assumptions: Assumptions, target: Target) -> Specialisation:
+        finish = functools.partial(_plan, symbols, target, sanitized, explained)
+        pipeline = Pipeline(symbols.program, assumptions, target, finish)
+        return Specialisation(symbols, pipeline, _conditions(symbols, symbols.program, pipeline.canonical))
 
-    def __init__(self, program: ir.Program, target: Target, sanitized: bool = False, explained: bool = False) -> None:
-        self._program, self._options = program, (target, sanitized, explained)
-        self._symbols = functools.cache(_verified_symbols)
-        self._planned: dict[tuple[Symbols, Assumptions, Request], list[PlannedVariant]] = {}
-        self._lock = threading.RLock()
-
-    def ladder(self, between: Between, request: Request) -> Iterator[PlannedVariant]:
-        """The specialised variant; and if that requires anything, those that `between` asks for, and the fallback."""
-        symbols = self._symbols(self._program)
-        if isinstance(self._program, ir.Conditional):
-            yield from self._variant(symbols, Assumptions.specialised(symbols.program), request, is_optional=True)
-            symbols = self._symbols(self._program.otherwise)
-        assumptions = Assumptions.specialised(symbols.program)
-        (specialised,) = self._variant(symbols, assumptions, request)
-        yield specialised
-        if specialised.entry["requires"] and assumptions != FALLBACK:
-            for weaker in between(symbols, specialised.usage):
-                yield from self._variant(symbols, weaker, request, is_optional=True)
-            yield from self._variant(symbols, FALLBACK, AS_WRITTEN)
-
-    def _variant(
-        self, symbols: Symbols, assumptions: Assumptions, request: Request, is_optional: bool = False
-    ) -> list[PlannedVariant]:
-        """An optional variant is only a quicker way, so there is none if it doesn't fit in shared memory."""
-        with self._lock:
-            if (key := (symbols, assumptions, request)) not in self._planned:
-                try:
-                    self._planned[key] = [_plan(symbols, assumptions, request, *self._options)]
-                except SharedMemoryError:
-                    if not is_optional:
-                        raise
-                    self._planned[key] = []
-            return self._planned[key]
+    return Ladder(program, target, specialise)
 
 
-def _verified_symbols(program: ir.Program) -> Symbols:
+def show(
+    program: ir.Program, arch: str, after: str | None = None, mode: Mode = "auto", typical: Typical | None = None
+) -> str:
+    """The IR of a build's first variant: as the front end made it, or after one of `PASS_NAMES`."""
     ir.verify(program)
-    return Symbols(program)
+    if after is None:
+        return str(program)
+    ladder = ladder_of(program, Target(arch))
+    program = ladder.branches[0].program
+    pipeline = Pipeline(program, Assumptions.specialised(program), Target(arch), lambda compiled: compiled)
+    if after in pipeline.stages[0]:
+        return str(program.replace(kernels=tuple(stages[after] for stages in pipeline.stages)))
+    program, compiled, _ = pipeline.run(ladder.first_request(Request(mode), typical))
+    notes = [f"# {kernel.name}: {kernel.annotations[DESCRIBED]}" for kernel in program.kernels if _is_retiled(kernel)]
+    return "\n".join([*notes, str(program.replace(kernels=tuple(stages[after] for stages in compiled)))])
 
 
-def show(program: ir.Program, arch: str, after: str | None = None) -> str:
-    """The IR of the specialised variant: as the front end made it, or after one of `PASS_NAMES`."""
-    ir.verify(program)
-    if after is not None:
-        assert after in PASS_NAMES
-        compiled = run_pipeline(program, Assumptions.specialised(program), Target(arch), AUTO)
-        program = compiled.program.replace(kernels=tuple(stages[after] for stages in compiled.stages))
-    return str(program)
+def _is_retiled(kernel: ir.Kernel) -> bool:
+    return DESCRIBED in kernel.annotations
 
 
-def _plan(
-    symbols: Symbols, assumptions: Assumptions, request: Request, target: Target, sanitized: bool, explained: bool
-) -> PlannedVariant:
-    program, launches, sources = symbols.program, [], []
-    requires = [symbols.expression(program.only_if)] if isinstance(program, ir.Conditional) else []
+def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, compiled: Compiled) -> PlannedVariant:
+    program, launches, sources, rankings = compiled.program, [], [], iter(compiled.rankings)
     files: dict[str, str] = {}
-    program, compiled, _ = run_pipeline(program, assumptions, target, request)
-    for number, stages in enumerate(compiled):
+    for number, stages in enumerate(compiled.stages):
         kernel = stages[PASS_NAMES[-1]]
         kernel = with_checked_indices(kernel) if sanitized else kernel
-        requires += map(symbols.expression, kernel.requires)
         suffix = "_backward" * (program.direction == "backward") + f"_{number}" * (len(program.kernels) > 1)
         symbol = identifier(f"{program.name}{suffix}_kernel")
-        source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target)
-        launch = _launch(kernel, symbol, source.params, symbols)
+        tiling = explain_tiling(kernel, None if ADDED in kernel.annotations else next(rankings))
+        source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target, tiling["text"] * tiling["retiled"])
+        launch = _launch(kernel, symbol, source.params, symbols) | {"tiling": tiling}
         _check_parameters(launch, kernel.location or program.location)
         launches.append(explain(launch, stages) if explained else launch)
         sources.append(source.text)
@@ -125,13 +91,48 @@ def _plan(
         "arch": target.arch,
         "direction": program.direction,
         "dim": symbols.dim(),
-        "requires": list({repr(need): need for need in requires if need is not True}.values()),
+        "tiling_mode": _strictest_mode(compiled.rankings),
+        **_conditions(symbols, program, [stages[PASS_NAMES[-1]] for stages in compiled.stages]),
         "gradients": symbols.gradients(),
         **({"apart": [[first.name, second.name] for first, second in program.apart]} if program.apart else {}),
-        "workspaces": [symbols.describe_workspace(buffer) for buffer in program.workspaces],
         "launches": launches,
     }
-    return PlannedVariant(entry, sources, files, Usage.of([stages[PASS_NAMES[-2]] for stages in compiled]))
+    usage = Usage.of([stages[PASS_NAMES[-2]] for stages in compiled.stages])
+    return PlannedVariant(entry, sources, files, usage, tuple(ranking.choice for ranking in compiled.rankings))
+
+
+def _strictest_mode(rankings: Sequence[Ranking]) -> Mode:
+    if all(ranking.choice == WRITTEN for ranking in rankings):
+        return "written"
+    return "ordered" if all(ranking.keeps_bits for ranking in rankings) else "auto"
+
+
+def _conditions(symbols: Symbols, program: ir.Program, kernels: Iterable[ir.Kernel]) -> dict[str, Any]:
+    """A variant's `requires`, and the `workspaces` that they may speak of."""
+    needs = [program.only_if] if isinstance(program, ir.Conditional) else []
+    needs += [need for kernel in kernels for need in kernel.requires]
+    requires = _needed(map(symbols.expression, needs), {buffer.name for buffer in program.workspaces})
+    return {"requires": requires, "workspaces": [symbols.describe_workspace(buffer) for buffer in program.workspaces]}
+
+
+def _needed(conditions: Iterable[Any], workspaces: set[str]) -> list[Any]:
+    """Each costs every call. A workspace is always aligned and apart, and one launch's `apart` may cover another's."""
+    needed, aparts = {}, list[tuple[set[frozenset[str]], set[str]]]()
+    for condition in conditions:
+        match condition:
+            case True:
+                continue
+            case ["==", ["%", ["address", name], _], 0] if name in workspaces:
+                continue
+            case ["apart", groups, written]:
+                groups = [kept for group in groups if (kept := [name for name in group if name not in workspaces])]
+                written = [name for name in written if name not in workspaces]
+                condition, sets = ["apart", groups, written], set(map(frozenset, groups))
+                if len(groups) < 2 or not written or any(sets <= a and {*written} <= b for a, b in aparts):
+                    continue
+                aparts.append((sets, {*written}))
+        needed[repr(condition)] = condition
+    return list(needed.values())
 
 
 def _check_parameters(launch: dict[str, Any], location: Location | None) -> None:

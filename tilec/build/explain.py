@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -11,6 +12,8 @@ from tilec import ir
 from tilec.diagnostics import Location
 from tilec.passes.sync.allocation import find_lives
 from tilec.pipeline import PASS_NAMES
+from tilec.tiling.choose import DESCRIBED, Ranking
+from tilec.tiling.search import Candidate
 
 Note = tuple[Location | None, str]
 Stages = Mapping[str, ir.Kernel]  # the kernel after each pass
@@ -26,6 +29,27 @@ def explain(launch: dict[str, Any], stages: Stages) -> dict[str, Any]:
         "instructions": _by_line(_instructions(stages[PASS_NAMES[-2]], lowered)),
         "remarks": _by_line((remark.location, remark.text.replace("``", "a temporary")) for remark in lowered.remarks),
     }
+
+
+def explain_tiling(kernel: ir.Kernel, ranking: Ranking | None) -> dict[str, Any]:
+    """A launch's `tiling`. One that a tiling adds has no ranking: its time counts in that of the launch it serves."""
+    text = kernel.annotations.get(DESCRIBED, "")
+    if ranking is None:
+        return {"retiled": True, "text": ", ".join(filter(None, ["a launch that the tiling adds", text]))}
+    entry = {"retiled": bool(text), "text": text or "as written"}
+    if reason := ranking.obstacle or ranking.reason:
+        entry["reason"] = reason
+    if ranking.candidates:
+        entry |= _predicted(ranking.candidates[0])
+    if len(ranking.candidates) > 1:
+        entry["runner_up"] = {"text": ranking.descriptions[1], **_predicted(ranking.candidates[1])}
+    return entry
+
+
+def _predicted(candidate: Candidate) -> dict[str, Any]:
+    if not math.isfinite(candidate.seconds):
+        return {}
+    return {"microseconds": float(f"{candidate.seconds * 1e6:.3g}"), "limit": candidate.prediction.limit}
 
 
 def _entry(location: Location | None, text: str) -> dict[str, Any]:

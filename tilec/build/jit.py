@@ -8,19 +8,17 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from tilec.build import recording
-from tilec.build.compile import PlannedVariant, Planner, describe_params
+from tilec.build.compile import describe_params, ladder_of
+from tilec.build.ladder import Ladder, PlannedVariant
 from tilec.build.symbols import Symbols
-from tilec.build.variants import Between, Usage, in_place, promised
-from tilec.canonicalize.assumptions import Assumptions
-from tilec.emulator.function import is_sanitizing
 from tilec.ir import Program
 from tilec.runtime import Call, Device, Kernel, Variant, get_device
 from tilec.runtime.calls.plan import describe_code
 from tilec.runtime.cuda import libcuda
 from tilec.runtime.device import binary_kind
 from tilec.runtime.manifest.checks import describe_form, with_variant_checks
-from tilec.runtime.manifest.entries import Entry, form_of_rank
-from tilec.runtime.selection import device_for_dialect, setting
+from tilec.runtime.manifest.entries import Entry, form_of_rank, is_allowed
+from tilec.runtime.selection import device_for_dialect, is_sanitized, setting, tiling_setting
 from tilec.targets.architectures import with_all_features
 from tilec.targets.target import Target
 from tilec.tiling.choose import Request
@@ -31,29 +29,29 @@ from tilec.toolchain.nvrtc import compile_cuda
 class JitKernel(Kernel):
     """Call it if the program is a forward one, and call its `backward` otherwise."""
 
-    tilings: tuple[Tiling, ...] = ()
-    most_derived = 16  # variants that it makes to suit its calls
+    tilings: tuple[Tiling, ...] = ()  # one for each kernel, in place of the tiler's choice
+    most_derived = 16  # sets of assumptions that it makes to suit its calls, where a build's give the same bits
 
     def __init__(self, program: Program) -> None:
         super().__init__(program.name, describe_params(program), self._form, self._variants_for, device_for_dialect)
         self.program = program
-        self._planner = functools.cache(functools.partial(Planner, program))
+        self._ladders = functools.cache(functools.partial(ladder_of, program))
         self._runnable = functools.cache(functools.partial(_runnable, self.params))
-        self._derived: set[Assumptions] = set()
 
     def source(self, device: Device | None = None) -> str:
-        """The CUDA text of its fastest variant."""
-        return "\n".join(next(self._ladder(device or get_device(), in_place, ())).sources)
+        """The CUDA text of its specialised variant. Run-time sizes are taken to be large."""
+        device = device or get_device()
+        return "\n".join(self._ladder(device).fastest(self._request(device)).sources)
 
     def load(self, device: Device | None = None) -> None:
-        """Compile and load its fastest variant, and launch nothing."""
+        """Compile and load its specialised variant, and launch nothing. Run-time sizes are taken to be small."""
         device = device or get_device()
         if os.environ.get(recording.PREBUILT_VARIABLE):
             rank = None if self.program.dim is None else len(self.program.dim)
             fastest = recording.prebuilt_variants(self.program, device, rank)[0]
         else:
             recording.record(self.program)
-            fastest = self._runnable(next(self._ladder(device, in_place, ())), device)
+            fastest = self._runnable(self._ladder(device).fastest(self._request(device), is_large=False), device)
         for code in fastest.codes:
             device.load(code)
 
@@ -71,38 +69,20 @@ class JitKernel(Kernel):
 
     def _variants_for(self, call: Call) -> Iterator[Variant]:
         if os.environ.get(recording.PREBUILT_VARIABLE):
-            yield from recording.prebuilt_variants(self.program, call.device, call.rank)
+            recorded = recording.prebuilt_variants(self.program, call.device, call.rank)
+            yield from (variant for variant in recorded if is_allowed(variant.entry, tiling_setting(call.device)))
             return
         recording.record(self.program)
-        for planned in self._ladder(call.device, functools.partial(self._between, call), self._sizes_of(call)):
+        for planned in self._ladder(call.device).for_call(call, self._request(call.device), self.most_derived):
             if call.accepts(planned.entry):
                 yield self._runnable(planned, call.device)
         yield self._runnable(planned, call.device)  # what the last one requires is why the call is refused
 
-    def _sizes_of(self, call: Call) -> tuple[tuple[str, int], ...]:
-        sizes = dict(zip(self._own_form["dim"] or (), call.dim or (), strict=True))
-        for param in (*self.params, *self._own_form["gradients"]):
-            if layout := call.layouts.get(param["name"]):
-                sizes |= {
-                    n: v
-                    for n, v in zip(param["shape"] + param["strides"], layout.shape + layout.strides, strict=True)
-                    if isinstance(n, str)
-                }
-        return tuple(sizes.items())
+    def _request(self, device: Device) -> Request:
+        return Request("auto" if self.tilings else cast(Mode, tiling_setting(device)), tilings=self.tilings)
 
-    def _between(self, call: Call, symbols: Symbols, usage: Usage) -> Iterator[Assumptions]:
-        """What this call promises. A kernel that has met too many kinds of call goes on with a build's variants."""
-        for assumptions in promised(call, symbols, usage):
-            if assumptions in self._derived or len(self._derived) < self.most_derived:
-                self._derived.add(assumptions)
-                yield assumptions
-        yield from in_place(symbols, usage)
-
-    def _ladder(self, device: Device, between: Between, sizes: tuple[tuple[str, int], ...]) -> Iterator[PlannedVariant]:
-        target = Target(_arch(device), device.max_shared_bytes)
-        return self._planner(target, device.is_emulator and is_sanitizing()).ladder(
-            between, Request(cast(Mode, setting("TILEC_TILING", "auto", "ordered", "written")), sizes, self.tilings)
-        )
+    def _ladder(self, device: Device) -> Ladder:
+        return self._ladders(Target(_arch(device), device.max_shared_bytes), is_sanitized(device))
 
 
 def _arch(device: Device) -> str:

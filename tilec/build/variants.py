@@ -1,13 +1,13 @@
-"""Which variants stand between the specialised one and the fallback. Both kinds weaken the specialised assumptions.
+"""The assumptions that stand between the specialised ones and the fallback's. `ladder.py` makes variants of them.
 
-A build can't see the calls, so it has at most one, for calls in place. The JIT makes those that its calls need.
+A build can't see the calls, so it guesses: in place, and unaligned. The JIT makes those that its calls need.
 Nothing here decides whether a result is right: each variant requires what it assumes.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from tilec import ir
@@ -42,9 +42,6 @@ class Usage:
         )
 
 
-Between = Callable[[Symbols, Usage], Iterable[Assumptions]]  # given the specialised variant's usage
-
-
 def in_place(symbols: Symbols, usage: Usage) -> Iterator[Assumptions]:
     """Let each argument that is written overlap those that could be the same array: of its type and its fixed extents.
 
@@ -60,6 +57,16 @@ def in_place(symbols: Symbols, usage: Usage) -> Iterator[Assumptions]:
     groups = [group for group in alike.values() if len(group) > 1 and not usage.written.isdisjoint(group)]
     if groups and any(usage.alignments.values()) and program.direction == "forward":
         yield _with_groups(Assumptions.specialised(program), groups)
+
+
+def unaligned(program: ir.Program, keeps_unit_strides: bool = True) -> Assumptions:
+    """The arguments are apart, but may start anywhere, and have rows of any length."""
+    assumptions = Assumptions.specialised(program)
+    arrays = (assumptions.of(param.name) for param in program.params if isinstance(param, ir.ArrayParam))
+    return assumptions.with_arrays(
+        replace(array, alignment=0, dense=False, unit_axis=array.unit_axis if keeps_unit_strides else None)
+        for array in (arrays if assumptions.arrays else ())
+    )
 
 
 def promised(call: Call, symbols: Symbols, usage: Usage) -> Iterator[Assumptions]:

@@ -13,11 +13,12 @@ from tilec.codegen.statements import LONGEST_LINE, comment
 from tilec.targets.target import Target
 
 
-def notes(program: ir.Program, kernel: ir.Kernel, target: Target) -> Iterator[str]:
+def notes(program: ir.Program, kernel: ir.Kernel, target: Target, tiling: str) -> Iterator[str]:
     origin = f" from {os.path.basename(program.location.file)}" if program.location else ""
     yield f"{program.name}{origin}, compiled by tilec for {target.arch}."
     yield from program.doc.strip().splitlines()[:1]
-    yield from _section(f"Schedule, for blocks of {kernel.threads} threads", _schedule(kernel))
+    schedule = ({"tiling": tiling} if tiling else {}) | _schedule(kernel)
+    yield from _section(f"Schedule, for blocks of {kernel.threads} threads", schedule)
     assumed = _assumptions(kernel)
     yield from _section("Assumptions, which the launcher checks" if assumed else "It serves any arrays.", assumed)
 

@@ -24,8 +24,10 @@ class Source:
     files: dict[str, str]  # the path of each Python file that the comments quote, by base name
 
 
-def emit(program: ir.Program, tiled: ir.Kernel, kernel: ir.Kernel, symbol: str, target: Target) -> Source:
-    """`tiled` is the kernel as it was before it was lowered to threads, which the opening comment describes."""
+def emit(
+    program: ir.Program, tiled: ir.Kernel, kernel: ir.Kernel, symbol: str, target: Target, tiling: str = ""
+) -> Source:
+    """The opening comment gives `tiling`, and describes `tiled`: the kernel before it was lowered to threads."""
     names, body, params = Names(), kernel.body, parameters_of(kernel)
     names.fix(ir.GRID_SIZE, "int(gridDim.x)")
     for index in ir.BLOCK_INDEX:
@@ -41,7 +43,7 @@ def emit(program: ir.Program, tiled: ir.Kernel, kernel: ir.Kernel, symbol: str, 
         if op.effects.definition
     )
     text = _template().render(
-        notes=[comment(note).rstrip() for note in preamble.notes(program, tiled, target)],
+        notes=[comment(note).rstrip() for note in preamble.notes(program, tiled, target, tiling)],
         constants=constants,
         shared_bytes=shared_bytes(body),
         shared_tiles=sorted(statements.offsets.items(), key=lambda entry: entry[1].offset),

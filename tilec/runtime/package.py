@@ -6,12 +6,13 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from .calls.call import Call
 from .calls.kernel import Kernel
 from .calls.plan import Variant, describe_code
 from .device import Device, DeviceError, best_arch
-from .manifest.entries import Entry, form_of_rank, rank_of
+from .manifest.entries import Entry, form_of_rank, is_allowed, rank_of, shared_bytes
 from .manifest.formats import read_manifest
-from .selection import device_for_package
+from .selection import device_for_package, is_sanitized, tiling_setting
 
 
 class Package:
@@ -24,9 +25,12 @@ class Package:
         entry = {entry["name"]: entry for entry in self.manifest["kernels"]}[name]
         form = functools.partial(self.form, entry)
         built = functools.cache(functools.partial(self.variants, entry))
-        return Kernel(
-            name, entry["params"], form, lambda call: built(call.device, call.direction, call.rank), device_for_package
-        )
+
+        def variants(call: Call) -> list[Variant]:
+            mode = tiling_setting(call.device) if is_sanitized(call.device) else "auto"
+            return [item for item in built(call.device, call.direction, call.rank) if is_allowed(item.entry, mode)]
+
+        return Kernel(name, entry["params"], form, variants, device_for_package)
 
     def form(self, kernel: Entry, direction: str, rank: int | None) -> Entry:
         name = kernel["name"]
@@ -39,9 +43,11 @@ class Package:
         raise ValueError(f"{name} was built without gradients\nhint: build it with --backward")
 
     def variants(self, kernel: Entry, device: Device, direction: str, rank: int | None) -> list[Variant]:
+        """Those of the newest target that the device runs; but code that all fits comes before code that is newer."""
         entries = [entry for entry in kernel["variants"] if entry["direction"] == direction and rank_of(entry) == rank]
         built = sorted({entry["arch"] for entry in entries})
-        if not (arch := best_arch(built, device.capability)):
+        too_large = {entry["arch"] for entry in entries if shared_bytes(entry) > device.max_shared_bytes}
+        if not (arch := best_arch({*built} - too_large, device.capability) or best_arch(built, device.capability)):
             raise DeviceError(
                 f"{kernel['name']} was built for {' and '.join(built)}, which {device.name} cannot run"
                 f"\nhint: build it with --arch {device.arch}"

@@ -13,6 +13,7 @@ from . import pytorch
 from .cuda import libcuda
 from .cuda.gpu import Gpu
 from .device import HOST, Device, DeviceError
+from .manifest.entries import TILING_MODES
 
 _gpus: dict[tuple[int, str], Gpu] = {}
 _gpus_lock = threading.Lock()
@@ -28,6 +29,15 @@ def setting(name: str, *choices: str) -> str:
 
 def device_setting() -> str:
     return setting("TILEC_DEVICE", "cuda", "emulator")
+
+
+def tiling_setting(device: Device) -> str:
+    """The sanitizer checks the blocks that were written unless it is told otherwise: merging two hides their race."""
+    return setting("TILEC_TILING", *TILING_MODES) or ("written" if is_sanitized(device) else "auto")
+
+
+def is_sanitized(device: Device) -> bool:
+    return device.is_emulator and os.environ.get("TILEC_SANITIZE", "0") not in ("", "0")
 
 
 def gpu_count() -> int:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tilec import ir
 from tilec.targets.target import Target
 from tilec.tiling.nests import Unsuitable, as_tile_ops
 from tilec.tiling.search import WRITTEN, Candidate, Mode, Search, Tiler, Tiling
+
+DESCRIBED, ADDED = "tiling", "added"  # a retiled kernel's annotations: its tiling in words, and whether it is a helper
+LEAST_GAIN = 3e-6  # seconds. A launch that could not save as much is not worth a search.
+RUNNERS_UP = 2  # that are tried if the choice overflows shared memory
+TIGHTER = (0.75, 0.5)  # shares of the shared memory, to search within if nothing else fits
 
 
 @dataclass(frozen=True)
@@ -28,22 +35,75 @@ class Ranking:
     candidates: Sequence[Candidate] = ()
     descriptions: Sequence[str] = ()
     obstacle: str = ""
+    reason: str = ""  # for the choice, unless it is that it is predicted to be fastest
 
     @property
     def choice(self) -> Tiling:
         return self.candidates[0].tiling if self.candidates else WRITTEN
 
+    @property
+    def keeps_bits(self) -> bool:
+        return not self.candidates or self.candidates[0].keeps_bits
+
+
+@functools.lru_cache(16)
+def _tiler(kernel: ir.Kernel, target: Target) -> Tiler:
+    """Its drafts serve every size of launch."""
+    return Tiler(kernel, target)
+
 
 def rank_tilings(kernel: ir.Kernel, target: Target, request: Request, thorough: bool = False) -> Ranking:
     """For a canonical kernel. Unless `thorough`, the search ends once a tiling is near the hardware's limit."""
+    return _ranked(kernel, target, request, thorough, 0 if thorough else LEAST_GAIN)
+
+
+def _ranked(kernel: ir.Kernel, target: Target, request: Request, thorough: bool, least_gain: float) -> Ranking:
     if request.mode == "written":
         return Ranking(obstacle="the tiling is `written`")
     try:
-        tiler = Tiler(kernel, target)
+        tiler = _tiler(kernel, target)
     except Unsuitable as error:
         return Ranking(obstacle=str(error))
-    candidates = Search(tiler, dict(request.sizes), request.mode).ranked(thorough)
-    return Ranking(candidates, [tiler.describe(candidate.tiling) for candidate in candidates])
+    search = Search(tiler, dict(request.sizes), request.mode)
+    written = search.rate(WRITTEN)
+    if least_gain and written.prediction.fits and written.seconds < written.prediction.least + least_gain:
+        reason = f"no tiling could save {least_gain * 1e6:.0f} µs"
+        return Ranking([written], [tiler.describe(WRITTEN)], reason=reason)
+    candidates = search.ranked(thorough)
+    reason = "no other is predicted to be much faster" if candidates[0].tiling == WRITTEN else ""
+    return Ranking(candidates, [tiler.describe(candidate.tiling) for candidate in candidates], reason=reason)
+
+
+def rank_only(kernel: ir.Kernel, tiling: Tiling, target: Target, request: Request, reason: str = "") -> Ranking:
+    """The ranking in which this is the choice. It raises `Unsuitable` if the tiling would change the meaning."""
+    try:
+        tiler = _tiler(kernel, target)
+    except Unsuitable as error:
+        if tiling != WRITTEN:
+            raise
+        return Ranking(obstacle=str(error))
+    tiler.draft(tiling.rewrites)
+    rated = Search(tiler, dict(request.sizes), "auto").rate(tiling)
+    return Ranking([replace(rated, tiling=tiling)], [tiler.describe(tiling)], reason=reason)
+
+
+def second_choices(kernel: ir.Kernel, first: Ranking, target: Target, request: Request) -> Iterator[Ranking]:
+    """Only the passes reveal a tiling's scratch. If that overflows: the runners-up, the written one, smaller ones."""
+    reason, tried = "a faster one did not fit in shared memory", {first.choice}
+    for place in range(1, min(len(first.candidates), 1 + RUNNERS_UP)):
+        if WRITTEN not in tried:
+            tried.add(first.candidates[place].tiling)
+            yield Ranking(first.candidates[place:], first.descriptions[place:], reason=reason)
+    if WRITTEN not in tried:
+        tried.add(WRITTEN)
+        yield rank_only(kernel, WRITTEN, target, request, reason)
+    for share in TIGHTER:
+        ranking = rank_tilings(kernel, replace(target, budget=int(share * target.shared_limit)), request, thorough=True)
+        if ranking.choice not in tried:
+            tried.add(ranking.choice)
+            with contextlib.suppress(Unsuitable):
+                ranking = rank_only(kernel, ranking.choice, target, request, reason)
+                yield from [ranking] * (ranking.keeps_bits or request.mode == "auto")
 
 
 def retile(
@@ -52,12 +112,20 @@ def retile(
     """The kernels that stand for a canonical one, in order, and the workspaces that they need."""
     if tiling == WRITTEN:
         return [kernel], ()
-    tiler, plainly = Tiler(kernel, target), Request("ordered", request.sizes)
-    draft = tiler.draft(tiling.rewrites)
+    tiler, plainly = _tiler(kernel, target), Request("ordered", request.sizes)
+    draft, workspaces = tiler.draft(tiling.rewrites), list[ir.Buffer]()
 
-    def helpers(kernels: Sequence[ir.Kernel]) -> list[ir.Kernel]:
-        plain = (as_tile_ops(helper).replace(declared_bytes=0) for helper in kernels)
-        tiled = (retile(helper, rank_tilings(helper, target, plainly).choice, target, plainly) for helper in plain)
-        return [helper for kernels, _ in tiled for helper in kernels]
+    def helpers(nested: Sequence[ir.Kernel]) -> Iterator[ir.Kernel]:
+        for helper in map(_as_helper, nested):
+            kernels, needed = retile(helper, _ranked(helper, target, plainly, False, 0).choice, target, plainly)
+            workspaces.extend(needed)
+            yield from kernels
 
-    return [*helpers(draft.before), tiler.proposed(tiling), *helpers(draft.after)], draft.workspaces
+    main = tiler.proposed(tiling)
+    main = main.replace(annotations={**main.annotations, DESCRIBED: tiler.describe(tiling)})
+    return [*helpers(draft.before), main, *helpers(draft.after)], (*draft.workspaces, *workspaces)
+
+
+@functools.lru_cache(16)
+def _as_helper(nested: ir.Kernel) -> ir.Kernel:
+    return as_tile_ops(nested).replace(declared_bytes=0, annotations={**nested.annotations, ADDED: True})

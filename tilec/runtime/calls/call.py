@@ -5,14 +5,15 @@ A call notes what it was asked. The variant is then kept only for later calls th
     call.alignment("x", 16)      4                       kept while  x % 8 != 0
     call.alias_groups(["y"])     [["x", "y"], ["r"]]     kept while  x overlaps y
     call.holds(["<", "n", 64])   False                   kept while  not n < 64
+    call.bucket("n", bucket_of)  range(97, 129)          kept while  97 <= n <= 128
 
-A call that would have answered worse fails the variant's own `requires`, if the answer mattered. So the best answers
-need no note, and cost a launch nothing.
+A call that would have answered worse fails some `requires` that this one accepted, if the answer mattered. So the best
+answers need no note of their own, and a call gets the same variant whichever calls came before it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from ..arrays.views import Layout
@@ -36,6 +37,12 @@ class Call:
         self._note(["==", expression, value])
         return value
 
+    def bucket(self, expression: Expression, bucket_of: Callable[[int], range]) -> range:
+        """The range that an integer lies in."""
+        bucket = bucket_of(self._evaluate(expression))
+        self._note(["within", expression, bucket[0], bucket[-1]])
+        return bucket
+
     def holds(self, condition: Expression) -> bool:
         holds = bool(self._evaluate(condition))
         self._note(condition if holds else ["not", condition])
@@ -44,7 +51,9 @@ class Call:
     def accepts(self, variant: Entry) -> bool:
         """Whether a variant's `requires` hold, those of its workspaces too."""
         requires, scope = all_of(variant["requires"]), self._binding.before_allocating(variant["workspaces"])
-        if not (accepts := bool(self._evaluate(requires, scope))):
+        if accepts := bool(self._evaluate(requires, scope)):
+            self.guards |= {str(condition): fold(condition, scope) for condition in variant["requires"]}
+        else:
             self.guards[f"not {requires}"] = fold(["not", requires], scope)
         return accepts
 

@@ -18,6 +18,10 @@ from .binding import Binding
 
 TMA_STRIDE_UNIT = 16
 FAULTS_VARIABLE = "_TILEC_FAULTS"  # names the file in which `tilec run --sanitize` gathers what went wrong
+RETILED = (
+    "note: these blocks and threads are those of the compiler's tiling ({})\n"
+    "hint: to have the source's own named, run or build with the tiling `written`"
+)
 
 
 def launch_step(launch: Entry, code: Code, binding: Binding, stream: Slot) -> Expression:
@@ -30,7 +34,7 @@ def launch_step(launch: Entry, code: Code, binding: Binding, stream: Slot) -> Ex
     layout: struct.Struct = packer(code.argument_types, function.offsets)
     start = [function.launch, grid, [layout.pack, *arguments], stream]
     if binding.device.is_emulator:
-        start[0], arrays = functools.partial(_noting_faults, function.launch), binding.scope.arrays
+        start[0], arrays = functools.partial(_noting_faults, function.launch, launch), binding.scope.arrays
         start += [[functools.partial(_region, label, a), a.address] for label, a in arrays.items()]
     return all_of([*([] if is_known(grid) else [grid]), *checks, start])
 
@@ -39,14 +43,17 @@ def _unless_empty(*grid: int) -> tuple[int, ...] | None:
     return grid if min(grid) > 0 else None
 
 
-def _noting_faults(launch: Callable[..., None], *arguments: Any) -> None:
+def _noting_faults(start: Callable[..., None], launch: Entry, *arguments: Any) -> None:
     """A program may catch the error, or meet it in a process whose status nobody reads. The run must still fail."""
     try:
-        launch(*arguments)
+        start(*arguments)
     except Exception as fault:
+        notes = [RETILED.format(launch["tiling"]["text"])] if launch.get("tiling", {}).get("retiled") else []
+        for note in notes:
+            fault.add_note(note)
         if path := os.environ.get(FAULTS_VARIABLE):
             with contextlib.suppress(OSError), open(path, "a", encoding="utf-8", errors="replace") as faults:
-                faults.write(f"{fault}\0")
+                faults.write("\n".join([str(fault), *notes]) + "\0")
         raise
 
 

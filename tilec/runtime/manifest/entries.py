@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 Entry = Mapping[str, Any]
+TILING_MODES = ("auto", "ordered", "written")  # each allows less than the one before
 
 
 def directions_of(kernel: Entry) -> list[str]:
@@ -38,3 +39,7 @@ def real_bytes(launch: Entry) -> int:
 def shared_bytes(variant: Entry) -> int:
     """The most shared memory that any of its launches needs."""
     return max(map(real_bytes, variant["launches"]), default=0)
+
+
+def is_allowed(variant: Entry, tiling_mode: str) -> bool:
+    return TILING_MODES.index(variant["tiling_mode"]) >= TILING_MODES.index(tiling_mode)

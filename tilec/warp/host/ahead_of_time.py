@@ -14,6 +14,7 @@ from tilec.build.compile import plan_variants
 from tilec.build.exports import ExportOptions
 from tilec.build.kernels import valid_forms
 from tilec.targets.architectures import with_all_features
+from tilec.tiling.choose import AS_WRITTEN
 from tilec.toolchain import nvrtc
 from tilec.warp.host.devices import get_device
 from tilec.warp.host.modules import LoadedModule, as_module
@@ -57,7 +58,7 @@ def compile_aot_module(
 
 def _compile(target: str, as_ptx: bool, program: ir.Program) -> dict[str, bytes]:
     """The files of the variant that assumes nothing of its arguments."""
-    *_, fallback = plan_variants(program, target)
+    *_, fallback = plan_variants(program, target, request=AS_WRITTEN)
     (source,), (launch,) = fallback.sources, fallback.entry["launches"]
     binary = nvrtc.compile_cuda(source, launch["symbol"], target)
     stem = f"{program.name}.{program.direction}.rank{len(program.dim or ())}.{target}"

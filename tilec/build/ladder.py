@@ -1,0 +1,322 @@
+"""Which variants a program has, and the order in which a call tries them. A variant is (assumptions, tiling).
+
+A build can't see the calls. For a GEMM of run-time shapes its ladder may be:
+
+    specialised, 128x256 tiles       for at least 4096 blocks
+    the same, with fewer stages      for at least 4096 blocks, on GPUs with 99 KiB of shared memory
+    specialised, split along K       for loops of at least 1024
+    specialised, as written
+    in place; unaligned              where they are of use
+    the fallback, as written
+
+The JIT has the call. It tries what that promises, tiled for its sizes and then as written, and then the fallback.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tilec import ir
+from tilec.build.sizes import USUAL, Sizes, SizeSymbols, bucket_of, end_of
+from tilec.build.symbols import Symbols
+from tilec.build.variants import Usage, in_place, promised, unaligned
+from tilec.canonicalize.assumptions import FALLBACK, Assumptions
+from tilec.passes.sync.allocation import SharedMemoryError
+from tilec.pipeline import Pipeline
+from tilec.runtime import Call
+from tilec.runtime.manifest.entries import shared_bytes
+from tilec.runtime.manifest.expressions import Expression, all_of
+from tilec.targets.target import Target
+from tilec.tiling.choose import AS_WRITTEN, Request, rank_only
+from tilec.tiling.search import WRITTEN, Tiling
+
+Tilings = tuple[Tiling, ...]  # one for each kernel that was written
+SMALLEST_GPU = Target("sm_86").shared_capacity  # 99 KiB, as on every A10, L4 and RTX card
+WAVES = (1024, 8, 0.25)  # of written blocks, in the large, medium and small grids that a build tiles for
+WORTH_A_VARIANT = 1.15  # how much faster than its neighbour on the ladder a tiling must be
+FEW_ODD_ARRAYS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedVariant:
+    entry: dict[str, Any]  # as in the manifest, less what only NVRTC can tell
+    sources: list[str]  # of each launch
+    files: dict[str, str]  # the path of each Python file that the sources quote, by base name
+    usage: Usage
+    tilings: Tilings
+
+    def kept_for(self, purposes: Iterable[str], conditions: Sequence[Expression] = ()) -> PlannedVariant:
+        changes = {"purpose": ", ".join(filter(None, purposes)), "requires": [*conditions, *self.entry["requires"]]}
+        return replace(self, entry=self.entry | changes)
+
+
+class Typical(NamedTuple):
+    """What a build was told of its calls: the sizes of an example, and the tilings that were timed fastest on it."""
+
+    sizes: Mapping[str, int]
+    tilings: Tilings = ()
+
+
+class Specialisation:
+    """One program under one set of assumptions. `conditions` has the `requires` that all of its variants share."""
+
+    def __init__(self, symbols: Symbols, pipeline: Pipeline[PlannedVariant], conditions: Mapping[str, Any]) -> None:
+        self.symbols, self.pipeline, self.conditions = symbols, pipeline, conditions
+        self._lock = threading.RLock()
+
+    @functools.cached_property
+    def sizes(self) -> SizeSymbols:
+        return SizeSymbols(self.symbols.program, self.pipeline.canonical)
+
+    def variant(self, request: Request, is_optional: bool = False) -> list[PlannedVariant]:
+        """An optional variant is only a quicker way, so there is none if it doesn't fit in shared memory."""
+        try:
+            with self._lock:
+                return [self.pipeline.run(request)]
+        except SharedMemoryError:
+            if not is_optional:
+                raise
+            return []
+
+    def choice(self, request: Request) -> Tilings:
+        return tuple(ranking.choice for ranking in self.pipeline.rank(request))
+
+    def seconds(self, tilings: Tilings, sizes: Sizes) -> float:
+        pairs, request = zip(self.pipeline.canonical, tilings, strict=True), Request(sizes=sizes)
+        rankings = (rank_only(kernel, tiling, self.pipeline.target, request) for kernel, tiling in pairs)
+        return sum(candidate.seconds for ranking in rankings for candidate in ranking.candidates)
+
+
+class _Rung(NamedTuple):
+    request: Request
+    conditions: Sequence[Expression] = ()  # on sizes, under which it is faster than the rungs below
+    purpose: str = ""
+
+
+class Ladder:
+    """The variants of one program for one target. Each is planned once."""
+
+    def __init__(
+        self, program: ir.Program, target: Target, specialise: Callable[[Symbols, Assumptions, Target], Specialisation]
+    ) -> None:
+        programs = [program, program.otherwise] if isinstance(program, ir.Conditional) else [program]
+        for branch in programs:
+            ir.verify(branch)
+        self.branches, self.target = [Symbols(branch) for branch in programs], target
+        self._specialise = functools.cache(specialise)
+        self._derived: set[Assumptions] = set()
+
+    def specialised(self, symbols: Symbols | None = None) -> Specialisation:
+        symbols = symbols or self.branches[0]
+        return self._specialise(symbols, Assumptions.specialised(symbols.program), self.target)
+
+    def _under(self, assumptions: Assumptions) -> Specialisation:
+        return self._specialise(self.branches[-1], assumptions, self.target)
+
+    def _last_resort(self, request: Request) -> Iterator[tuple[Specialisation, Request, str]]:
+        """The fallback is never retiled. If it doesn't fit, the tiler may still serve any arrays that are apart."""
+        if self._under(FALLBACK).variant(AS_WRITTEN, is_optional=True):
+            yield self._under(FALLBACK), AS_WRITTEN, "the fallback"
+        else:
+            loose = unaligned(self.branches[-1].program, keeps_unit_strides=False)
+            yield self._under(loose), replace(request, tilings=()), "for any arrays that are apart"
+
+    # The JIT's.
+
+    def for_call(self, call: Call, request: Request, most_derived: int) -> Iterator[PlannedVariant]:
+        """Those that may accept the call. The bits of the first that does depend on nothing but the call."""
+
+        def serving(variants: Specialisation, request: Request, is_optional: bool = True) -> Iterator[PlannedVariant]:
+            if call.accepts(variants.conditions):
+                yield from variants.variant(_for_sizes_of(call, variants, request), is_optional)
+                yield from variants.variant(AS_WRITTEN, is_optional=True)
+
+        for symbols in self.branches:
+            yield from serving(usual := self.specialised(symbols), request, symbols is not self.branches[-1])
+        keeping_bits = replace(request, mode="ordered") if request.mode == "auto" else request
+        may_regroup = request.mode == "auto" and _has_sums(usual.pipeline.canonical)
+        if usual.pipeline.assumptions != FALLBACK:
+            for assumptions in promised(call, symbols, Usage.of(usual.pipeline.canonical)):
+                # Only a variant with the written bits may be left out for the calls that came before.
+                if may_regroup and len({*assumptions.arrays} - {*usual.pipeline.assumptions.arrays}) <= FEW_ODD_ARRAYS:
+                    yield from serving(self._under(assumptions), request)
+                elif assumptions in self._derived or len(self._derived) < most_derived:
+                    self._derived.add(assumptions)
+                    yield from serving(self._under(assumptions), keeping_bits)
+            for variant in usual.variant(AS_WRITTEN, is_optional=True):
+                for assumptions in in_place(symbols, variant.usage):
+                    yield from serving(self._under(assumptions), keeping_bits)
+        for variants, last, _ in self._last_resort(_for_sizes_of(call, usual, keeping_bits)):
+            yield from variants.variant(last)
+
+    def fastest(self, request: Request, is_large: bool = True) -> PlannedVariant:
+        """The specialised variant, tiled for a large launch or for the least."""
+        for symbols in self.branches:
+            usual = self.specialised(symbols)
+            sized = (
+                self._at(usual, request, WAVES[0]) if is_large else replace(request, sizes=usual.sizes.supposed(1, 1))
+            )
+            if found := usual.variant(sized, is_optional=symbols is not self.branches[-1]):
+                break
+        return found[0]
+
+    # A build's.
+
+    def for_build(self, request: Request, typical: Typical | None) -> Iterator[PlannedVariant]:
+        """A variant that no call could reach is left out."""
+        kept: list[PlannedVariant] = []
+        for variant in self._all_for_build(request, typical):
+            if not any(self._covers(earlier, variant) for earlier in kept):
+                kept.append(variant)
+                yield variant
+
+    def first_request(self, request: Request, typical: Typical | None) -> Request:
+        return self._rungs(self.specialised(), request, typical)[0].request
+
+    def _all_for_build(self, request: Request, typical: Typical | None) -> Iterator[PlannedVariant]:
+        for symbols in self.branches:
+            usual, is_optional = self.specialised(symbols), symbols is not self.branches[-1]
+            own = typical if symbols is self.branches[0] or typical is None else Typical(typical.sizes)
+            for rung in self._rungs(usual, request, own):
+                yield from self._with_smaller(usual, rung, is_optional)
+            yield from self._with_smaller(usual, _Rung(AS_WRITTEN, purpose="as written"))
+        if usual.pipeline.assumptions == FALLBACK:
+            return
+        medium = self._at(usual, replace(request, tilings=()), WAVES[1])
+        (usage,) = (variant.usage for variant in usual.variant(rung.request))
+        for assumptions in in_place(symbols, usage):
+            variants = self._specialise(symbols, assumptions, self._smallest)
+            yield from (variant.kept_for(["in place"]) for variant in variants.variant(medium, is_optional=True))
+        yield from self._repacking(usual, medium)
+        for variants, last, purpose in self._last_resort(medium):
+            yield from self._with_smaller(variants, _Rung(last, purpose=purpose), is_optional=last != AS_WRITTEN)
+
+    def _repacking(self, usual: Specialisation, request: Request) -> Iterator[PlannedVariant]:
+        """A GEMM on rows of an odd length is several times faster if the tiler first copies them to aligned ones."""
+        program = usual.symbols.program
+        if (
+            request.mode != "written"
+            and usual.sizes.of_loops + usual.sizes.of_grid
+            and ir.find(program.kernels, ir.Gemm)
+        ):
+            variants = self._specialise(usual.symbols, unaligned(program), self._smallest)
+            written, choice = (WRITTEN,) * len(program.kernels), variants.choice(request)
+            if 2 * variants.seconds(choice, request.sizes) < variants.seconds(written, request.sizes):
+                for variant in variants.variant(request, is_optional=True):
+                    if len(variant.entry["workspaces"]) > len(program.workspaces):
+                        yield variant.kept_for(["for unaligned rows"])
+
+    @functools.cached_property
+    def _smallest(self) -> Target:
+        """Code for a target with no suffix also runs on later GPUs, and many of those have less shared memory."""
+        is_portable = self.target.arch[-1].isdigit()
+        return (
+            replace(self.target, budget=SMALLEST_GPU)
+            if is_portable and self.target.shared_limit > SMALLEST_GPU
+            else self.target
+        )
+
+    def _with_smaller(
+        self, variants: Specialisation, rung: _Rung, is_optional: bool = True
+    ) -> Iterator[PlannedVariant]:
+        for variant in variants.variant(rung.request, is_optional):
+            yield variant.kept_for([rung.purpose], rung.conditions)
+            if shared_bytes(variant.entry) > self._smallest.shared_limit:
+                smaller = self._specialise(variants.symbols, variants.pipeline.assumptions, self._smallest)
+                for fitted in smaller.variant(replace(rung.request, tilings=()), is_optional=True):
+                    yield fitted.kept_for([rung.purpose, f"within {SMALLEST_GPU >> 10} KiB"], rung.conditions)
+
+    def _covers(self, earlier: PlannedVariant, later: PlannedVariant) -> bool:
+        """The sanitizer, and a caller with no room for a workspace, need a fallback that is as written."""
+        first, second = earlier.entry, later.entry
+        fits = shared_bytes(first) <= max(shared_bytes(second), self._smallest.shared_limit)
+        is_needed = not second["requires"] and second["tiling_mode"] == "written" != first["tiling_mode"]
+        return fits and not is_needed and all(condition in second["requires"] for condition in first["requires"])
+
+    def _scale(self, variants: Specialisation, waves: float) -> int:
+        scales = dict(variants.sizes.scales())
+        wanted = min(waves * self.target.generation.multiprocessors, max(scales.values()))
+        return next(scale for scale, blocks in scales.items() if blocks >= wanted)
+
+    def _at(self, variants: Specialisation, request: Request, waves: float) -> Request:
+        return (
+            request if request.sizes else replace(request, sizes=variants.sizes.supposed(self._scale(variants, waves)))
+        )
+
+    def _rungs(self, usual: Specialisation, request: Request, typical: Typical | None) -> list[_Rung]:
+        if request.sizes or request.tilings or request.mode == "written":
+            return [_Rung(request)]
+        varies = usual.sizes.of_grid + usual.sizes.of_loops
+        if typical is None:
+            return self._by_size(usual, request) if varies else [_Rung(self._at(usual, request, 0))]
+        buckets = {name: bucket_of(size) for name, size in sorted(typical.sizes.items()) if name in usual.sizes.all}
+        example = Request(request.mode, tuple((name, end_of(at)) for name, at in buckets.items()), typical.tilings)
+        if not varies:
+            return [_Rung(example)]
+        is_like = all_of([["within", name, buckets[name][0], buckets[name][-1]] for name in varies if name in buckets])
+        rungs, tilings = self._by_size(usual, request), usual.choice(example)
+        same = next((at for at, rung in enumerate(rungs) if usual.choice(rung.request) == tilings), None)
+        if same is None:
+            return [_Rung(example, [is_like], "for sizes like the example's"), *rungs]
+        conditions = [["or", is_like, all_of([*rungs[same].conditions])]] * bool(rungs[same].conditions)
+        above = [rung._replace(conditions=[*rung.conditions, ["not", is_like]]) for rung in rungs[:same]]
+        return [*above, _Rung(example, conditions, rungs[same].purpose), *rungs[same + 1 :]]
+
+    def _by_size(self, usual: Specialisation, request: Request) -> list[_Rung]:
+        """The best tiling for each size of grid, unless its neighbour is nearly as good; and where each takes over."""
+        sizes, blocks = usual.sizes, dict(usual.sizes.scales())
+
+        def gain(tilings: Tilings, other: Tilings, scale: int, length: int = USUAL) -> float:
+            ours, theirs = (usual.seconds(item, sizes.supposed(scale, length)) for item in (tilings, other))
+            return 1 if ours == theirs else theirs / ours
+
+        chosen: list[tuple[int, Request, Tilings]] = []
+        for scale in dict.fromkeys(self._scale(usual, waves) for waves in WAVES):
+            tilings = usual.choice(sized := replace(request, sizes=sizes.supposed(scale)))
+            if not chosen or gain(tilings, chosen[-1][2], scale) > WORTH_A_VARIANT:
+                if chosen and gain(chosen[-1][2], tilings, chosen[-1][0]) < WORTH_A_VARIANT**0.5:
+                    chosen.pop()
+                chosen.append((scale, sized, tilings))
+
+        rungs, written = [], (WRITTEN,) * len(usual.pipeline.canonical)
+        for (scale, sized, tilings), below in itertools.zip_longest(chosen, chosen[1:]):
+            conditions: dict[str, Expression] = {}
+            if below:
+                least = blocks[_least(scale, lambda at: gain(tilings, below[2], at) > 1)]  # noqa: B023
+                if sizes.of_grid:
+                    grids = [_joined("*", map(usual.symbols.expression, grid)) for grid in sizes.blocks()]
+                    conditions[f"for at least {least} blocks"] = [">=", _joined("+", grids), least]
+                else:
+                    conditions[f"for loops of at least {least}"] = [">=", _joined("+", sizes.of_loops), least]
+            if sizes.of_grid and sizes.of_loops and any(r.spreads for tiling in tilings for r in tiling.rewrites):
+                least = _least(USUAL, lambda at: gain(tilings, written, scale, at) * WORTH_A_VARIANT > 1)  # noqa: B023
+                if least > 1:
+                    conditions[f"for loops of at least {least}"] = [">=", _joined("max", sizes.of_loops), least]
+            rungs.append(_Rung(sized, list(conditions.values()), ", ".join(conditions)))
+        return rungs
+
+
+def _least(start: int, holds: Callable[[int], bool]) -> int:
+    """Halve a power of two for as long as the half holds."""
+    while start > 1 and holds(start // 2):
+        start //= 2
+    return start
+
+
+def _joined(operator: str, operands: Iterable[Expression]) -> Expression:
+    return functools.reduce(lambda left, right: [operator, left, right], operands)
+
+
+def _for_sizes_of(call: Call, variants: Specialisation, request: Request) -> Request:
+    if request.mode == "written":
+        return request
+    return replace(request, sizes=tuple((name, end_of(call.bucket(name, bucket_of))) for name in variants.sizes.all))
+
+
+def _has_sums(kernels: Sequence[ir.Kernel]) -> bool:
+    return any(ir.find(tuple(kernels), kind) for kind in (ir.Reduce, ir.Scan, ir.Gemm, ir.Atomic, ir.For))
