@@ -46,5 +46,5 @@ def with_blocks_of(kernel, blocks, sizes):
 
 CASES = {
     "cholesky warp 64x64": Case(cholesky, with_blocks_of(factor, MATRICES, (32, 64, 128, 256))),
-    "fft warp 1024": Case(fft, with_blocks_of(transform, SIGNALS, (64, 128, 256))),
+    "fft warp 1024": Case(fft, with_blocks_of(transform, SIGNALS, (256,))),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import re
+import statistics
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tilec.passes.grid.dependent_launch import allow_dependent_launch
 from tilec.pipeline import LOWERING
 
 TRIAL = 0.15  # of a turn, when choosing among tile shapes
+NAME_WIDTH = 48
 
 
 @click.command(help=__doc__)
@@ -41,9 +43,24 @@ def main(pattern: str, turn: float, verbose: bool, no_early_start: bool) -> None
         pool.map(precompile, [(name, n) for name in names for n in range(len(CASES[name].candidates))], chunksize=1)
 
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, turns of {turn:g} ms")
-    print(f"{'case':42} ratio {'tilec':>8} {'baseline':>8}")
-    results = [measure(name, turn, verbose) for name in names]
-    sys.exit(not all(results))
+    ratios = {}
+    for title, is_untuned in (("tuned", False), ("untuned, with a cold cache", True)):
+        if table := [name for name in names if bool(CASES[name].floor) == is_untuned]:
+            print(f"\n{title:{NAME_WIDTH}} ratio {'floor' if is_untuned else '':5} {'tilec':>8} {'baseline':>8}")
+            ratios |= {name: measure(name, turn, verbose) for name in table}
+            summarise({name: ratios[name] for name in table})
+    sys.exit(not all(ratios.values()))
+
+
+def summarise(ratios: dict[str, float]) -> None:
+    from cases import CASES
+
+    for family in dict.fromkeys(CASES[name].family for name in ratios if CASES[name].family):
+        members = [name for name in ratios if CASES[name].family == family]
+        if right := [ratios[name] for name in members if ratios[name]]:
+            print(f"Geometric mean of {len(right)} {family} cases: {statistics.geometric_mean(right):.3f}")
+    if held := [ratios[name] >= CASES[name].floor for name in ratios if CASES[name].floor]:
+        print(f"{sum(held)} of {len(held)} reach their floor")
 
 
 def precompile(job: tuple[str, int]) -> None:
@@ -52,22 +69,23 @@ def precompile(job: tuple[str, int]) -> None:
     CASES[job[0]].candidates[job[1]].precompile("sm_90a")
 
 
-def measure(name: str, turn: float, verbose: bool) -> bool:
-    """Print one row, and return whether every candidate's result was right."""
+def measure(name: str, turn: float, verbose: bool) -> float:
+    """Print one row, and return its ratio; or 0 if some candidate's result was wrong."""
     import torch
     from cases import CASES
-    from timing import race
+    from timing import race, race_cold
 
     torch.manual_seed(0)
     case = CASES[name]
     problem, kernels = case.problem(), {candidate.label: candidate.load() for candidate in case.candidates}
     if faults := [f"{label}: {fault}" for label, kernel in kernels.items() if (fault := problem.fault_of(kernel))]:
-        print(f"{name:42} WRONG {'; '.join(faults)}", flush=True)
-        return False
+        print(f"{name:{NAME_WIDTH}} WRONG {'; '.join(faults)}", flush=True)
+        return 0
 
     def speeds(labels: list[str], milliseconds: float) -> tuple[list[float], float]:
         contenders = [*(kernels[label] for label in labels), problem.baseline, *problem.rivals]
-        times = race([problem.launches(function) for function in contenders], milliseconds)
+        launches = [problem.launches(function) for function in contenders]
+        times = race_cold([first for first, *_ in launches]) if case.floor else race(launches, milliseconds)
         ours, base = times[: len(labels)], min(times[len(labels) :])
         return [problem.work / time / 1e9 for time in ours], (problem.baseline_work or problem.work) / base / 1e9
 
@@ -77,9 +95,10 @@ def measure(name: str, turn: float, verbose: bool) -> bool:
         best = list(kernels)[tried.index(max(tried))]
         trials = " | " + ", ".join(f"{label} {speed / base:.2f}" for label, speed in zip(kernels, tried, strict=True))
     (ours,), base = speeds([best], turn)
-    figures = f"{ours / base:5.3f} {ours:8.4g} {base:8.4g} {problem.unit}"
-    print(f"{name:42} {figures}  {problem.baseline_name}; {best}{trials * verbose}", flush=True)
-    return True
+    floor = f"{case.floor:.2f}" if case.floor else ""
+    figures = f"{ours / base:5.3f} {floor:>5} {ours:8.4g} {base:8.4g} {problem.unit}"
+    print(f"{name:{NAME_WIDTH}} {figures}  {problem.baseline_name}; {best}{trials * verbose}", flush=True)
+    return ours / base
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ class Problem:
     work: float  # of one launch, in operations or bytes
     baseline_work: float = 0  # if that differs
     summed: Tensors = ()  # results that the kernel adds to, in place of the last arguments
+    updated: Tensors = ()  # or that it also reads, and that can be checked only once
     rivals: Sequence[Callable[..., object]] = ()  # other ways to do the baseline's work; the fastest counts
     prepare: Callable[[], object] = lambda: None  # comes before each launch of either side
 
@@ -46,8 +47,8 @@ class Problem:
         return [partial(launch, arguments) for arguments in self.arguments]
 
     def fault_of(self, function: Callable[..., object]) -> str | None:
-        results = self.summed or self.arguments[0][-len(self.expected) :]
-        for result in results:
+        results = self.updated or self.summed or self.arguments[0][-len(self.expected) :]
+        for result in () if self.updated else results:
             result.fill_(0 if self.summed else math.nan if result.is_floating_point() else -1)
         self.launches(function)[0]()
         for result, expected in zip(results, self.expected, strict=True):
@@ -69,9 +70,11 @@ class Candidate:
     block_dim: int = 256
     arch: str = "sm_90a"
     backward: bool = False  # the arguments are then followed by a gradient for each
+    launch: str = "tiled"  # or "flat", where `dim` counts threads
 
     def program(self) -> Program:
-        options = ExportOptions(block_dim=self.block_dim, rank=len(self.dim)) if self.dim else ExportOptions()
+        shape = {"block_dim": self.block_dim, "rank": len(self.dim), "launch": self.launch} if self.dim else {}
+        options = ExportOptions(**shape)
         program = next(iter(self.make().__tilec_programs__(options)))
         return differentiate(program) if self.backward else program
 
@@ -98,6 +101,8 @@ class Candidate:
 class Case:
     problem: Callable[[], Problem]
     candidates: list[Candidate] = field(default_factory=list)
+    family: str = ""  # of the cases with which it shares a geometric mean
+    floor: float = 0  # of an untuned kernel: the ratio that it should reach
 
 
 def argument_sets(make: Callable[[], Tensors]) -> list[Tensors]:

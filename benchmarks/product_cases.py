@@ -128,7 +128,7 @@ def gradients(size):
 
 for dialect, dtype, (m, n, k) in itertools.product(("tilelang", "warp"), ("float16", "bfloat16"), SHAPES):
     name, problem = f"gemm {dialect} {dtype} {m}x{n}x{k}", partial(plain, m, n, k, dtype)
-    CASES[name] = Case(problem, [*candidates(dialect, m, n, k, dtype, tiles_for(m, n))])
+    CASES[name] = Case(problem, [*candidates(dialect, m, n, k, dtype, tiles_for(m, n))], "GEMM")
     if m == n == k >= 4096:
         tiles = [(128, 256, 64, 3), (128, 256, 32, 5)]
         CASES[f"{name} sm_80"] = Case(problem, [*candidates(dialect, m, n, k, dtype, tiles, arch="sm_80")])

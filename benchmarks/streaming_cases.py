@@ -61,11 +61,11 @@ def candidates(dialect, operation, width):
 
 
 def sorting(count, width):
-    keys = torch.rand(count, width, device="cuda").argsort(1).float()  # no ties, so that the order is unique
+    keys = random(count, width)
     values = torch.arange(width, dtype=torch.int32, device="cuda").repeat(count, 1)
     arguments = [keys, values, torch.empty_like(keys), torch.empty_like(values)]
     baseline = "torch.sort", lambda keys, *_: keys.sort(1)
-    return Problem([arguments], keys.sort(1), 0, *baseline, "Gpair/s", 1e3 * keys.numel())
+    return Problem([arguments], keys.sort(dim=1, stable=True), 0, *baseline, "Gpair/s", 1e3 * keys.numel())
 
 
 CASES["add tilelang"] = Case(add, [Candidate("1024", lambda: kernels.add)])
@@ -73,10 +73,6 @@ for operation, dialect, width in itertools.product(REFERENCES, ("tilelang", "war
     CASES[f"{operation} {dialect} {width}"] = Case(
         partial(rows, operation, width), [*candidates(dialect, operation, width)]
     )
-CASES["sort warp 1024"] = Case(
-    partial(sorting, 32768, 1024),
-    [
-        Candidate(f"{threads} threads", partial(streaming_warp.sort, 1024), (32768,), threads)
-        for threads in (32, 64, 128)
-    ],
-)
+for width in (1000, 1024, 2048, 4096):
+    sorter = Candidate("256 threads", partial(streaming_warp.sort, width), (ELEMENTS // 4 // width,))
+    CASES[f"sort warp {width}"] = Case(partial(sorting, ELEMENTS // 4 // width, width), [sorter])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 Launch = Callable[[], object]
-ROUNDS = 8
+ROUNDS, COLD_ROUNDS = 8, 12
 
 
 def race(contenders: Sequence[Sequence[Launch]], turn_ms: float) -> list[float]:
@@ -25,6 +25,21 @@ def race(contenders: Sequence[Sequence[Launch]], turn_ms: float) -> list[float]:
             (graph, launches), count = graphs[index], replays[index]
             turns[index].append(_elapsed(graph.replay, count) / (count * launches))
     return [statistics.median(times[ROUNDS // 4 :]) for times in turns]
+
+
+def race_cold(contenders: Sequence[Launch]) -> list[float]:
+    """The median milliseconds of a single launch of each contender, which finds nothing in the cache."""
+    flush, events = torch.empty(1 << 27, device="cuda"), []
+    for launch in [*contenders] * COLD_ROUNDS:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        flush.sum()  # also keeps the card busy while the host launches
+        start.record()
+        launch()
+        end.record()
+        events.append((start, end))
+    torch.cuda.synchronize()
+    times = [start.elapsed_time(end) for start, end in events[2 * len(contenders) :]]
+    return [statistics.median(times[index :: len(contenders)]) for index in range(len(contenders))]
 
 
 def _capture(launches: Sequence[Launch]) -> tuple[torch.cuda.CUDAGraph, int]:
