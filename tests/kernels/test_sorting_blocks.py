@@ -1,4 +1,4 @@
-"""A kernel that sorts gets the block size that suits its network, unless it could tell."""
+"""A kernel that sorts or transforms gets the block size that suits its routine, unless it could tell."""
 
 import numpy as np
 import pytest
@@ -111,3 +111,52 @@ def test_gradients_follow_the_order_that_equal_keys_were_given(rng):
     moved = arrays[3].numpy().copy()
     tape.backward(grads={arrays[3]: wp.array(moved)})
     np.testing.assert_array_equal(arrays[1].grad.numpy(), places)
+
+
+def crowded(rng, width, dtype, spread):
+    """Neighbouring values of the type, in a range that two outliers stretch."""
+    bits = f"u{np.dtype(dtype).itemsize}"
+    keys = (np.ones(width, dtype).view(bits) + rng.integers(0, spread, width).astype(bits)).view(dtype)
+    limits = np.finfo(dtype) if keys.dtype.kind == "f" else np.iinfo(dtype)
+    keys[rng.choice(width, 2, replace=False)] = limits.min, limits.max
+    return keys
+
+
+@pytest.mark.parametrize(
+    ("width", "threads", "dtype"),
+    [(1000, 32, "float32"), (2048, 64, "int32"), (300, 96, "float64"), (37, 64, "uint32"), (129, 32, "int64")],
+)
+def test_keys_are_sorted_however_they_crowd_and_equal_ones_keep_their_order(width, threads, dtype, rng):
+    element = getattr(wp, dtype)
+
+    @wp.kernel(enable_backward=False)
+    def argsort(keys: wp.array2d[element], order: wp.array2d[int]):
+        row = wp.tid()
+        key_tile, places = wp.tile_load(keys[row], shape=width), wp.tile_arange(width, dtype=int)
+        wp.tile_sort(key_tile, places)
+        wp.tile_store(order[row], places)
+
+    rows = [crowded(rng, width, dtype, 1 << bits) for bits in (0, 3, 12, 17, 20, 23, 29)]
+    rows += [rng.integers(0, 50, width).astype(dtype), np.full(width, rows[0].max()), rows[3][::-1]]
+    if dtype.startswith("float"):
+        rows += [rng.standard_normal(width), rng.choice([np.nan, -np.nan, np.inf, -np.inf, 1, 1.0000002], width)]
+    keys = np.array(rows, dtype)
+    run(argsort, keys, order := np.full(keys.shape, -1, np.int32), dim=(len(keys),), block_dim=threads)
+    np.testing.assert_array_equal(order, np.argsort(keys, kind="stable"))
+
+
+def test_a_transform_takes_a_thread_for_each_butterfly_and_keeps_its_gradient(rng):
+    @wp.kernel
+    def transform(signals: wp.array2d[wp.vec2], spectra: wp.array2d[wp.vec2]):
+        signal = wp.tile_load(signals, shape=(2, 256))
+        wp.tile_fft(signal)
+        wp.tile_store(spectra, signal)
+
+    assert launch_of(transform, "sm_90a", block_dim=256, rank=1)["threads"] == 32
+    x, seed = rng.normal(size=(2, 2, 256, 2)).astype(np.float32)
+    signals, spectra = (wp.array(x, dtype=wp.vec2, requires_grad=True) for _ in range(2))
+    with wp.Tape() as tape:
+        wp.launch_tiled(transform, dim=1, inputs=[signals, spectra], block_dim=256)
+    np.testing.assert_allclose(spectra.numpy() @ [1, 1j], np.fft.fft(x @ [1, 1j]), atol=1e-4)
+    tape.backward(grads={spectra: wp.array(seed, dtype=wp.vec2)})
+    np.testing.assert_allclose(signals.grad.numpy() @ [1, 1j], 256 * np.fft.ifft(seed @ [1, 1j]), atol=1e-4)

@@ -52,6 +52,13 @@ def test_the_fourier_transform_takes_any_length(length, rng):
     np.testing.assert_allclose(spectra @ [1, 1j], np.fft.fft(signals @ [1, 1j]), atol=1e-11)
 
 
+@pytest.mark.parametrize(("rows", "length", "threads"), [(1, 1024, 64), (2, 256, 32), (3, 1536, 32), (8, 64, 32)])
+def test_a_transform_whose_threads_hold_whole_butterflies(rows, length, threads, rng):
+    signals = rng.normal(size=(2, rows, length, 2))
+    (spectra,) = run(lambda build, tile: library.fourier_transform(build, tile, threads), signals, threads=threads)
+    np.testing.assert_allclose(spectra @ [1, 1j], np.fft.fft(signals @ [1, 1j]), atol=1e-11)
+
+
 def test_cholesky_and_two_solves_ignore_the_other_triangle(rng):
     def solve(build, matrix, factor, rows):
         library.cholesky(build, matrix, factor)

@@ -10,6 +10,8 @@ second pass of 8 = 2 * 2 * 2, where `done` is 2:
     writes       0, 2   1, 3   4, 6   5, 7
 
 A butterfly is worked out in registers. A prime radix too large for that is summed in a loop, one output at a time.
+The first pass reads, and the last writes, at even distances. So where the threads divide those distances, only the
+results between passes go through shared memory.
 """
 
 from __future__ import annotations
@@ -21,8 +23,11 @@ from typing import NamedTuple
 
 from tilec import ir
 from tilec.library.matrices import with_adjoint
+from tilec.targets.target import WARP
 
 REGISTER_RADICES = (16, 8, 4, 2, 3, 5, 7)
+FEWEST_ALONG = 4  # threads with neighbouring numbers, so that their loads use whole sectors
+MOST_HELD = 128  # floats, by one thread
 
 
 class Complex(NamedTuple):
@@ -30,27 +35,69 @@ class Complex(NamedTuple):
     imaginary: ir.Expr
 
 
-def fourier_transform(build: ir.Builder, signals: ir.View, *, inverse: bool = False) -> None:
+class Deal(NamedTuple):
+    """Threads take turns along time, and then along the signals of the batch."""
+
+    along: int
+    across: int
+
+    def layout(self, shape: Sequence[int], time: int) -> ir.Layout:
+        counts = {time: self.along} | ({time - 1: self.across} if time else {})
+        rest = [ir.Digit(shape[axis] // counts.get(axis, 1), axis, counts.get(axis, 1)) for axis in range(len(shape))]
+        return ir.Layout.of(shape, [ir.Digit(count, axis, 1) for axis, count in counts.items()], rest[::-1])
+
+
+def fourier_transform(build: ir.Builder, signals: ir.View, threads: int = 0, *, inverse: bool = False) -> None:
     """Transform in place, without scaling. The last axis holds the two parts of a number; the one before is time."""
+    deal = _deal(signals.shape, threads) if threads else None
+    deal = deal if deal and deal.along * deal.across == threads else None
 
     def adjoint(build: ir.Builder, operands: ir.AdjointOperands) -> None:
-        _transform(build, operands.output_gradients[0], operands.input_gradients[0], inverse=not inverse)
+        _transform(build, operands.output_gradients[0], operands.input_gradients[0], deal, 1 - 2 * inverse)
 
     with with_adjoint(build, (signals,), (signals,), adjoint):
-        _transform(build, signals, signals, inverse=inverse)
+        _transform(build, signals, signals, deal, 2 * inverse - 1)
 
 
-def _transform(build: ir.Builder, signals: ir.View, spectra: ir.View, *, inverse: bool) -> None:
+def fourier_threads(shape: Sequence[int], threads: int) -> int:
+    """The block that a transform would rather have than `threads`: one in which each has whole butterflies."""
+    deal = _deal(shape, threads)
+    return deal.along * deal.across if deal and deal.along * deal.across % WARP == 0 else threads
+
+
+def _deal(shape: Sequence[int], threads: int) -> Deal | None:
+    """The most of those threads that can each hold the inputs of their first pass, and the outputs of their last."""
+    *_, rows, length, _ = 1, *shape
+    radices = _radices(length)
+    if len(radices) < 2 or radices[-1] not in REGISTER_RADICES:
+        return None
+    along = math.gcd(threads, length // radices[0], length // radices[-1])
+    across = math.gcd(threads // along, rows)
+    return Deal(along, across) if along >= FEWEST_ALONG and math.prod(shape) <= along * across * MOST_HELD else None
+
+
+def _transform(build: ir.Builder, signals: ir.View, spectra: ir.View, deal: Deal | None, sign: int) -> None:
     *batch, length, _ = signals.shape
-    source = _planes(build, signals)
-    build.copy(signals, source)
-    done = 1
+
+    def scratch(is_outermost: bool) -> ir.View:
+        if deal and is_outermost:
+            return build.alloc("numbers", signals.dtype, signals.shape, ir.Scope.FRAGMENT).whole()
+        return _planes(build, signals)
+
+    def copy(source: ir.View, target: ir.View) -> None:
+        with build.parallel(signals.shape, layout=deal.layout(signals.shape, len(batch)) if deal else None) as at:
+            build.store(target[at], source[at].load())
+
+    source, done = scratch(True), 1
+    copy(signals, source)
     for radix in _radices(length):
-        target = _planes(build, signals)
-        run_pass = _butterflies if radix in REGISTER_RADICES else _direct_sums
-        run_pass(build, source, target, batch, radix, done, 1 if inverse else -1)
+        target = scratch(done * radix == length)
+        if radix in REGISTER_RADICES:
+            _butterflies(build, source, target, deal if done in (1, length // radix) else None, radix, done, sign)
+        else:
+            _direct_sums(build, source, target, batch, radix, done, sign)
         source, done = target, done * radix
-    build.copy(source, spectra)
+    copy(source, spectra)
 
 
 def _radices(length: int) -> list[int]:
@@ -70,10 +117,12 @@ def _planes(build: ir.Builder, signals: ir.View) -> ir.View:
 
 
 def _butterflies(
-    build: ir.Builder, source: ir.View, target: ir.View, batch: Sequence[int], radix: int, done: int, sign: int
+    build: ir.Builder, source: ir.View, target: ir.View, deal: Deal | None, radix: int, done: int, sign: int
 ) -> None:
-    count = source.shape[-2] // radix
-    with build.parallel((*batch, count)) as (*row, butterfly):
+    *batch, length, _ = source.shape
+    count = length // radix
+    layout = deal.layout((*batch, count), len(batch)) if deal else None
+    with build.parallel((*batch, count), layout=layout) as (*row, butterfly):
         offset = build.let(butterfly % done, "offset")
         values = [_read(build, source[*row, butterfly + n * count]) for n in range(radix)]
         if done > 1:

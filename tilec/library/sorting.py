@@ -29,12 +29,13 @@ def sort(
 
     With `among`, only the rows at which that is true take part, and the others stay where they are.
     """
-    tiles = list(dict.fromkeys([keys, *payloads]))
-    unsorted, width = _set_aside(build, keys), register_bits(keys.size, threads)
-    order = order_in_registers(build, keys, threads, width) if width else _order_in_shared(build, unsorted)
+    tiles, width = list(dict.fromkeys([keys, *payloads])), register_bits(keys.size, threads)
+    # Large payloads wait for the network's shared memory. A small one makes way for it in the registers.
+    is_small = width and sum(tile.size * tile.dtype.size for tile in tiles[1:]) <= keys.size * ir.i32.size
+    originals = [_set_aside(build, tile) for tile in (tiles if is_small else tiles[:1])]
+    order = order_in_registers(build, originals[0], threads, width) if width else _order_in_shared(build, originals[0])
     order = order if among is None else _order_among(build, order, among)
-    # The payloads are not needed until now, so they can have the network's shared memory.
-    originals = [unsorted, *(_set_aside(build, tile) for tile in tiles[1:])]
+    originals += [_set_aside(build, tile) for tile in tiles[len(originals) :]]
     for tile, original in zip(tiles, originals, strict=True):
         with build.parallel(tile.shape) as (row, *rest):
             build.store(tile[row, *rest], original[order[row].load(), *rest].load())

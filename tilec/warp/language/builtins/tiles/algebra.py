@@ -8,6 +8,7 @@ from typing import Any
 
 from tilec import ir, library
 from tilec.frontend import fault
+from tilec.library.fft import fourier_threads
 from tilec.warp.language.builtins.registry import tile_builtin
 from tilec.warp.language.values.composites import Vector
 from tilec.warp.language.values.gaps import Gaps
@@ -256,8 +257,11 @@ def _transform(value: Any, user: str, *, inverse: bool) -> None:
         gaps.build.emit(*ops)
         gaps.keep(signals, lambda *at: has_signal(*at[:time]))
 
-    with trace().routine(around_gaps):
-        library.fourier_transform(trace().build, signals, inverse=inverse)
+    launch = trace()
+    with launch.build.collect() as ops, launch.routine(around_gaps):
+        library.fourier_transform(launch.build, signals, launch.threads, inverse=inverse)
+    launch.build.emit(*ops)
+    launch.best_threads.append((fourier_threads(signals.shape, launch.threads), tuple(ops)))
 
 
 @tile_builtin(GROUP)
