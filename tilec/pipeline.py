@@ -18,6 +18,7 @@ from tilec.canonicalize.simplify import simplify
 from tilec.canonicalize.specialise import specialise
 from tilec.diagnostics import CompileError
 from tilec.passes.grid.dependent_launch import allow_dependent_launch
+from tilec.passes.grid.inboxes import connect_inboxes
 from tilec.passes.grid.tile_scheduler import schedule_tiles
 from tilec.passes.layout.conversions import convert_layouts
 from tilec.passes.layout.expand import expand_tile_ops
@@ -82,6 +83,7 @@ LAYOUT: list[Pass] = [
     lower_scans,
     stage_stores,
     pad_shared_rows,
+    connect_inboxes,
 ]
 PLACEMENT: list[Pass] = [
     add_spare_stages,

@@ -50,7 +50,6 @@ bool elect_one();
 int sync_block(bool vote);
 int sync_named(int id, int threads, bool vote);
 void arrive_named(int id, int threads);
-TC_SM90 void sync_cluster();
 TC_SM90A void resize_registers();
 
 // An atomic operation is: read; replace, until that succeeds; finish.
@@ -67,10 +66,15 @@ void cp_async_arrive(u32 bar);
 void mbarrier_init(u32 bar, u32 arrivals);
 void mbarrier_arrive(u32 bar);
 void mbarrier_wait(u32 bar, u32 parity);
-TC_SM90 void mbarrier_arrive_in(u32 rank, u32 bar);
 TC_SM90 void mbarrier_expect(u32 bar, u32 bytes);
 TC_SM90 void fence_mbarrier_init();
 TC_SM90 void fence_async_proxy();
+
+TC_SM90 void cluster_arrive();
+TC_SM90 void cluster_wait();
+TC_SM90 void sync_cluster();
+TC_SM90 void mbarrier_arrive_in(u32 rank, u32 bar);
+TC_SM90 void store_async_in(u32 rank, u32 address, const u32* words, u32 bytes, u32 bar);
 
 TC_SM90 void tma_prefetch_map(const TensorMap& map);
 TC_SM90 void tma_load(u32 dst, const TensorMap& map, u32 bar, int rank, const int* coordinates);

@@ -14,7 +14,8 @@ using emulator::arrive_named, emulator::elect_one, emulator::print, emulator::sh
     emulator::trap, emulator::cp_async_arrive, emulator::cp_async_commit, emulator::fence_async_proxy,
     emulator::fence_mbarrier_init, emulator::mbarrier_arrive, emulator::mbarrier_arrive_in, emulator::mbarrier_expect,
     emulator::mbarrier_init, emulator::mbarrier_wait, emulator::sync_cluster, emulator::tma_prefetch_map,
-    emulator::tma_store_commit, emulator::wgmma_commit, emulator::wgmma_fence;
+    emulator::tma_store_commit, emulator::wgmma_commit, emulator::wgmma_fence, emulator::cluster_arrive,
+    emulator::cluster_wait;
 
 // ---- threads.cuh
 
@@ -130,12 +131,19 @@ TC_DEVICE void add_vector(T* p, const T* v) {
   for (int i = 0; i < N; ++i) atomic<Add>(p + i, v[i]);
 }
 
-// ---- mbarrier.cuh and tma.cuh
+// ---- mbarrier.cuh, cluster.cuh and tma.cuh
 
 TC_DEVICE void mbarrier_arrive_expect(u32 bar, u32 bytes) {
   mbarrier_expect(bar, bytes);
   mbarrier_arrive(bar);
 }
+
+template <int Words>
+TC_DEVICE void store_async_in(u32 rank, u32 address, const u32* words, u32 bar) {
+  static_assert(Words == 1 || Words == 2 || Words == 4, "st.async stores 1, 2 or 4 words");
+  emulator::store_async_in(rank, address, words, 4 * Words, bar);
+}
+TC_DEVICE void mbarrier_wait_for_cluster(u32 bar, u32 parity) { mbarrier_wait(bar, parity); }
 
 template <class... Coordinates>
 TC_DEVICE void tma_load(u32 dst, const TensorMap& map, u32 bar, Coordinates... coordinates) {

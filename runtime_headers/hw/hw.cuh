@@ -10,6 +10,7 @@
 #include "memory.cuh"
 #include "atomic.cuh"
 #include "mbarrier.cuh"
+#include "cluster.cuh"
 #include "tma.cuh"
 #include "mma.cuh"
 #include "wgmma.cuh"

@@ -13,12 +13,6 @@ TC_DEVICE void fence_mbarrier_init() { asm volatile("fence.mbarrier_init.release
 
 TC_DEVICE void mbarrier_arrive(u32 bar) { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(bar) : "memory"); }
 
-// sm_90. Arrives at the same barrier in a block of the cluster. That can free a stage, but it publishes no writes.
-TC_DEVICE void mbarrier_arrive_in(u32 rank, u32 bar) {
-  asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }"
-               ::"r"(bar), "r"(rank) : "memory");
-}
-
 // sm_90. Holds the phase open until TMA has delivered `bytes` more bytes.
 TC_DEVICE void mbarrier_expect(u32 bar, u32 bytes) {
   asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(bar), "r"(bytes) : "memory");

@@ -8,10 +8,6 @@ TC_DEVICE void sync_block() { __syncthreads(); }
 TC_DEVICE bool sync_block_or(bool vote) { return __syncthreads_or(vote); }
 TC_DEVICE int sync_block_count(bool vote) { return __syncthreads_count(vote); }
 
-// sm_90. Every thread of the cluster calls. It publishes only what fence_mbarrier_init has released: to publish every
-// write would cost a fence as wide as the GPU.
-TC_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
-
 // sm_90. For programmatic dependent launch: waits until earlier kernels have ended and their writes are visible.
 TC_DEVICE void wait_for_earlier_grids() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 

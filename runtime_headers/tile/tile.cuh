@@ -9,6 +9,7 @@
 #include "pipeline.cuh"
 #include "scheduler.cuh"
 #include "role_pipeline.cuh"
+#include "inbox.cuh"
 #include "epilogue.cuh"
 
 // A kernel's first statement. nvcc also compiles for targets that nobody asked for, which may lack the kernel's

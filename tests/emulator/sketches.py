@@ -21,16 +21,18 @@ check::shared_buffer("s", s, 4096, 4);
 """
 
 
-def source_of(body):
+def source_of(body, cluster=1):
     lines = textwrap.dedent(body).strip().splitlines()
-    return PROLOGUE + "".join(f"// sketch.py:{n}: {line}\n{line}\n" for n, line in enumerate(lines, 1)) + "}\n"
+    prologue = PROLOGUE.replace("void", f"void __cluster_dims__({cluster}, 1, 1)") if cluster > 1 else PROLOGUE
+    return prologue + "".join(f"// sketch.py:{n}: {line}\n{line}\n" for n, line in enumerate(lines, 1)) + "}\n"
 
 
-def run(body, *, sanitize=False, reverse=False, threads=64, **launch):
+def run(body, *, sanitize=False, reverse=False, threads=64, cluster=1, **launch):
     """Returns `a`, which starts as 0 to 255. `map` has boxes of one row, over another array of 4 rows of 64 ints."""
     a, b = np.arange(256, dtype=np.int32), np.arange(256, dtype=np.int32).reshape(4, 64)
     arguments = [a, Map(b, b.shape, (1, 64))]
-    Emulator(sanitize, reverse).run(source_of(body), "sketch", arguments, threads=threads, shared=4112, **launch)
+    source = source_of(body, cluster)
+    Emulator(sanitize, reverse).run(source, "sketch", arguments, threads=threads, shared=4112, **launch)
     return a
 
 

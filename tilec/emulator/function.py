@@ -49,7 +49,7 @@ _CLANG_SANITIZER_FLAGS = (
 # The arrays that only carry a vector to or from memory are too many, and too short-lived, to be worth checking.
 # Their names end in `_vec4` or so; in the packages of earlier releases, in `_run`.
 _LOCAL_ARRAY = re.compile(r"^ +(?!return )[\w:]+ (?!\w+_(?:vec\d+|run)[\[_])(\w+)(?:\[\d+\])+;(?=$|  //)", re.MULTILINE)
-_CLUSTERED = re.compile(r'^extern "C" .*__cluster_dims__\(2, 1, 1\)', re.MULTILINE)
+_CLUSTERED = re.compile(r'^extern "C" .*__cluster_dims__\(([1-8]), 1, 1\)', re.MULTILINE)
 _CONSTANT_POINTER = re.compile(r"\s*const [\w:]+\*")
 
 ArrayRange = tuple[str, *tuple[int, ...]]
@@ -102,7 +102,7 @@ class Function:
         self.parameter_sizes: tuple[int, ...] = tuple(itertools.takewhile(bool, library.tc_parameter_sizes()))
         signature = re.search(rf"\b{re.escape(program.symbol)}\((.*?)\)", program.source, re.DOTALL)
         self._declarations = signature[1].split(",") if signature else []
-        self.cluster = 2 if _CLUSTERED.search(program.source) else 1
+        self.cluster = int(found[1]) if (found := _CLUSTERED.search(program.source)) else 1
 
     def launch(
         self,

@@ -35,5 +35,5 @@ from tilec.ir.schedule import Schedule, TileOrder
 from tilec.ir.thread_ops import (
     BLOCK_INDEX, GRID_SIZE, REGISTER, Address, Apply, Declare, Intrinsic, Named, Query, TensorMap,
 )
-from tilec.ir.tile_ops import Barrier, Combiner, Copy, Gemm, Parallel, Reduce, Scan
+from tilec.ir.tile_ops import Barrier, ClusterReduce, Combiner, Copy, Gemm, Parallel, Receive, Reduce, Scan, Send
 from tilec.ir.verify import launch_symbols, verify, verify_block

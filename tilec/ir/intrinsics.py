@@ -77,7 +77,6 @@ INTRINSICS = {
     "tc::hw::sync_block": _sync(BLOCK),
     "tc::hw::sync_block_or": _sync(BLOCK),
     "tc::hw::sync_block_count": _sync(BLOCK),
-    "tc::hw::sync_cluster": _sync(CLUSTER),
     "tc::hw::shuffle": _SHUFFLE,
     "tc::hw::shuffle_up": _SHUFFLE,
     "tc::hw::shuffle_down": _SHUFFLE,
@@ -87,6 +86,10 @@ INTRINSICS = {
     "tc::hw::elect_one": _call(WARP),
     "tc::hw::shrink_registers": _call(WARPGROUP),
     "tc::hw::grow_registers": _call(WARPGROUP),
+    # hw/cluster.cuh
+    "tc::hw::cluster_arrive": _sync(CLUSTER),
+    "tc::hw::cluster_wait": _sync(CLUSTER),
+    "tc::hw::sync_cluster": _sync(CLUSTER),
     # hw/memory.cuh, hw/mbarrier.cuh and hw/tma.cuh
     "tc::hw::cp_async": _call(THREAD, WRITE, READ),
     "tc::hw::cp_async_if": _call(THREAD, None, WRITE, READ),
@@ -150,6 +153,10 @@ INTRINSICS = {
     "tc::await_earlier_kernels": _sync(THREAD),
     "tc::ping_pong_wait": _sync(WARPGROUP),
     "tc::ping_pong_arrive": _sync(WARPGROUP),
+    # tile/inbox.cuh
+    "tc::open_inboxes": _sync(CLUSTER),
+    ".send": _sync(THREAD),
+    ".receive": _sync(CLUSTER),
     # tile/epilogue.cuh
     "tc::store_subtile": _sync(WARP, UPDATE, UPDATE, READ, async_proxy=True),
     "tc::finish_subtiles": _call(WARP),

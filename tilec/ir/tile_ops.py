@@ -115,6 +115,39 @@ class Reduce(Op):
         self.require(all(dst.shape == kept for dst in self.dsts), "dst must be src less those axes")
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClusterReduce(Reduce):
+    """Each block of a cluster has one piece of the sources. All get the whole result, with the same bits."""
+
+    rank: Expr
+    blocks_in_cluster: int
+    along: int  # which of `axes` the pieces follow each other on
+    length: Expr  # of this block's piece; elements beyond that are left out
+
+
+@dataclass(frozen=True, eq=False)
+class Send(Op):
+    """In a parallel loop of its own: store one element of an inbox, in the block of the cluster that has this rank."""
+
+    target: View  # not an access, as it is not this block's memory
+    value: Expr
+    rank: Expr
+
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class Receive(Op):
+    """Wait until each element of an inbox has been sent, once. It is a shared tile with a row for each block of the
+    cluster, which is the first axis of the grid. Every block of the cluster must get here.
+    """
+
+    inbox: Writes[View]
+
+    collective = True
+    observable = True
+
+
 @dataclass(frozen=True, eq=False)
 class Scan(Op):
     """The inclusive prefixes of `srcs` along `axis`, or with `reverse` the suffixes. `dsts` may overlap `srcs`."""

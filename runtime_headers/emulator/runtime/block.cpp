@@ -25,8 +25,9 @@ void Block::begin(Dim3 block_index) {
   index = block_index;
   thread_count = launch->threads;
   alive_warps = warp_count = (thread_count + 31) / 32;
-  ready_warps = stacks_used = at_cluster_barrier = 0;
-  is_visited = false;
+  ready_warps = stacks_used = 0;
+  not_at_cluster_barrier = thread_count;
+  running = this;
   late_site = nullptr;
   shared = shared_end - (launch->shared_bytes + 1023) / 1024 * 1024;
   memset(shared, POISON, shared_end - shared);
@@ -43,6 +44,7 @@ void Block::begin(Dim3 block_index) {
     thread->started = thread->fenced = false;
     thread->site = nullptr;
     thread->polls = 0;
+    thread->in_cluster = Thread::APART;
     if (thread->has_issued) thread->copies.clear(), thread->stores.clear(), thread->gemms.clear();
     thread->has_issued = false;
   }
@@ -80,6 +82,7 @@ void Block::retire() {
   warp.alive &= ~(1u << current->lane());
   if (!warp.alive) --alive_warps;
   if (warp.arrived || !warp.alive) release_after_exit(warp);
+  if (cluster->size() > 1) leave_cluster(*current);
 }
 
 Thread* Block::next_thread() {

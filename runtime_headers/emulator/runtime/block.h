@@ -91,19 +91,27 @@ struct BoxCopy {
   bool adds;
 };
 
-// An event that an mbarrier is still to see: a TMA load, or the end of a thread's first `copies` cp.asyncs.
+struct AsyncStore {
+  char* shared;
+  u32 bytes;
+  Site site;
+  u32 values[4];
+};
+
+// An event that an mbarrier is still to see: the end of a thread's first `copies` cp.asyncs, a TMA load, or an st.async.
 struct Delivery {
-  u32 thread;
-  bool is_box;
+  u32 thread;  // of an st.async, plus MAX_THREADS for each rank of its block
+  enum { COPIES, BOX, WORDS } kind;
   u64 copies;
   BoxCopy box;
+  AsyncStore words;
 };
 
 struct Mbarrier {
   u32 address, arrivals, missing_arrivals;
   i64 missing_bytes = 0;
   u64 phase = 0;
-  bool is_fenced = false;  // since it was initialised, so that TMA and the other block may use it
+  bool is_fenced = false;  // since it was initialised, so that TMA and other blocks may use it
   std::vector<u32> waiters;
   std::deque<Delivery> deliveries;
 };
@@ -135,6 +143,8 @@ struct Thread {
   void* operands;
 
   u32 polls;  // how many atomics in a row have changed nothing
+
+  enum : u8 { APART, ARRIVED, WAITING, RELEASED, EXITED } in_cluster;  // where it is in the cluster's barrier
 
   bool fenced;  // whether it may issue a wgmma
   bool has_issued;  // whether any of these groups may be in use
@@ -180,13 +190,14 @@ struct Block {
 
   Launch* launch;
   Sanitizer* sanitizer;  // null in a plain run
-  Block* peer;           // the other block of its cluster, or null
-  bool is_visited;       // see Visit
+  const std::vector<Block*>* cluster;
+  u32 rank;        // in the cluster
+  Block* running;  // that the current thread belongs to: this one, except during a Visit
   Dim3 index;
   char* shared;
   Thread* current;
   Site late_site = nullptr;  // while finishing asynchronous work, where it was issued
-  u32 thread_count, warp_count, alive_warps, ready_warps, stacks_used, at_cluster_barrier;
+  u32 thread_count, warp_count, alive_warps, ready_warps, stacks_used, not_at_cluster_barrier;
   Thread threads[MAX_THREADS];
   Warp warps[MAX_WARPS];
   NamedBarrier barriers[16];
@@ -208,13 +219,14 @@ struct Block {
 // The block that this system thread is running.
 extern __thread Block* block __attribute__((tls_model("initial-exec")));
 
-// While this lives, the current thread acts in the other block of its cluster. (cluster.cpp)
+// While this lives, the current thread acts in a block of its cluster. (cluster.cpp)
 class Visit {
  public:
-  explicit Visit(const char* instruction);
+  Visit(u32 rank, const char* instruction);
   ~Visit();
 
  private:
+  Block* guest_;
   Thread visitor_;
   Thread* resident_;
 };
@@ -238,6 +250,9 @@ std::string block_name(Dim3 index);
 void meet(Thread& thread, u32 mask, const Collective& collective, void* operands);
 void require_whole_warp(u32 lanes, const char* instruction);
 void release_after_exit(Warp& warp);
+
+// cluster.cpp
+void leave_cluster(Thread& thread);
 
 // copies.cpp and mbarrier.cpp
 void finish_copies(Thread& thread, u64 count);

@@ -67,9 +67,9 @@ void start_load(const BoxCopy& copy, u32 bar) {
   for_each_unit(copy, [&](char* shared, char* global, u32 inside) {
     memset(shared, POISON, UNIT);
     TC_OBSERVE(async_access(shared, UNIT, Kind::TMA_LOAD, stamp));
-    if (inside && !block->is_visited) TC_OBSERVE(access(global, inside, Kind::READ));
+    if (inside && block->running == block) TC_OBSERVE(access(global, inside, Kind::READ));
   });
-  barrier.deliveries.push_back({block->current->index, true, 0, copy});
+  barrier.deliveries.push_back({block->current->index, Delivery::BOX, 0, copy});
 }
 
 // While this lives, a fault is blamed on the instruction that issued the work.
@@ -137,7 +137,8 @@ void check_nothing_in_flight() {
   };
   for (const Mbarrier& barrier : block->mbarriers) {
     for (const Delivery& delivery : barrier.deliveries) {
-      if (delivery.is_box) complain(delivery.box.site, "TMA load");
+      if (delivery.kind == Delivery::BOX) complain(delivery.box.site, "TMA load");
+      if (delivery.kind == Delivery::WORDS) complain(delivery.words.site, "st.async");
     }
   }
   for (Thread* thread = block->threads; thread < block->threads + block->thread_count; ++thread) {
@@ -178,7 +179,7 @@ void cp_async_wait(int pending) {
 
 void cp_async_arrive(u32 bar) {
   Thread& thread = TC_ENTER();
-  mbarrier_at(bar).deliveries.push_back({thread.index, false, thread.copies.issued()});
+  mbarrier_at(bar).deliveries.push_back({thread.index, Delivery::COPIES, thread.copies.issued()});
 }
 
 void fence_async_proxy() {
@@ -198,8 +199,9 @@ void tma_load(u32 dst, const TensorMap& map, u32 bar, int rank, const int* coord
 
 void tma_multicast(u32 dst, const TensorMap& map, u32 bar, int rank, const int* coordinates) {
   const BoxCopy copy = checked_box(TC_ENTER(), map, dst, rank, coordinates);
+  if (block->cluster->size() != 2) fail("a multicast needs a cluster of two blocks");
   start_load(copy, bar);
-  const Visit visit("a multicast");
+  const Visit visit(block->rank ^ 1, "a multicast");
   start_load(copy, bar);
 }
 

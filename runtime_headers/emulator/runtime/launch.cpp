@@ -75,7 +75,7 @@ std::string describe(const Crash& crash) {
 Report about_current_thread(const std::string& message, Site site) {
   const Thread& thread = *block->current;
   if (!site) site = block->late_site ? block->late_site : thread.site;
-  return {{site, text("%s (thread %u of %s)", message.c_str(), thread.index, block_name(block->index).c_str())}};
+  return {{site, text("%s (thread %u of %s)", message.c_str(), thread.index, block_name(block->running->index).c_str())}};
 }
 
 // Only the first to stop a launch reports why: the rest may be its consequences.
@@ -83,7 +83,7 @@ void stop(Launch& launch, const Report& report) {
   if (!launch.stopping.exchange(true)) launch.add(report);
 }
 
-// The blocks take turns, each getting as far ahead of the other as it can.
+// The blocks take turns, each getting as far ahead of the others as it can.
 void run_cluster(const std::vector<Block*>& cluster, u64 n) {
   for (Block* member : cluster) {
     const Dim3 grid = member->launch->grid;
@@ -105,7 +105,7 @@ void run_blocks(Launch& launch, const std::vector<Block*>& cluster) {
     Block& member = *cluster[rank];
     member.launch = &launch, member.escape = &escape;
     member.sanitizer = launch.sanitize ? &sanitizers[rank] : nullptr;
-    member.peer = cluster.size() > 1 ? cluster[rank ^ 1] : nullptr;
+    member.cluster = &cluster, member.rank = rank;
   }
   crash = {};
   if (sigsetjmp(escape, true) == 0) {

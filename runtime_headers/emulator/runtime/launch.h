@@ -37,7 +37,7 @@ struct Request {
   u32 array_count;
   Dim3 grid;
   u32 threads, shared_bytes, cores;
-  u32 cluster;  // blocks in each: 1 or 2
+  u32 cluster;  // blocks in each: 1 to 8
   bool reverse, sanitize;
 };
 

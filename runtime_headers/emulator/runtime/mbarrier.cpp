@@ -36,8 +36,12 @@ void arrive_here(u32 address) {
 void deliver_oldest(Mbarrier& barrier) {
   const Delivery& delivery = barrier.deliveries.front();
   TC_OBSERVE(on_delivery(barrier, delivery));
-  if (delivery.is_box) {
+  if (delivery.kind == Delivery::BOX) {
     barrier.missing_bytes -= finish_load(delivery);
+    end_phase_if_complete(barrier);
+  } else if (delivery.kind == Delivery::WORDS) {
+    memcpy(delivery.words.shared, delivery.words.values, delivery.words.bytes);
+    barrier.missing_bytes -= delivery.words.bytes;
     end_phase_if_complete(barrier);
   } else {
     finish_copies(block->threads[delivery.thread], delivery.copies);
@@ -98,11 +102,10 @@ void mbarrier_arrive(u32 bar) {
 
 void mbarrier_arrive_in(u32 rank, u32 bar) {
   TC_ENTER();
-  if (rank >= block->launch->cluster) fail("the cluster has no block of rank %u", rank);
-  if (rank == block->index.x % block->launch->cluster) return arrive_here(bar);
-  TC_OBSERVE(on_arrival_in_peer(bar));
-  const Visit visit("an mbarrier's arrival");
-  arrive(fenced_mbarrier_at(bar));
+  if (rank == block->rank) return arrive_here(bar);
+  const Visit visit(rank, "an mbarrier's arrival");
+  fenced_mbarrier_at(bar);
+  arrive_here(bar);
 }
 
 void mbarrier_expect(u32 bar, u32 bytes) {

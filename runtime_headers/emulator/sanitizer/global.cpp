@@ -129,7 +129,7 @@ void GlobalMemory::check(const Access& access, const Timeline& thread, bool bloc
   const u32 site = static_cast<const char*>(access.site) - launch_.library_start;
   const Record mine = {access.stamp.clock, block_number(), access.thread, site, u32(access.kind), false};
   const auto is_before = [&](const Record& other) {
-    return other.block == mine.block && thread.knows({other.thread, other.clock});
+    return other.block == mine.block && thread.knows({actor_of_thread(other.thread), other.clock});
   };
 
   const auto visit = [&](Cell& cell, const char* p, bool same) {

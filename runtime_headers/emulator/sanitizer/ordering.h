@@ -7,7 +7,8 @@
 //   thread 1:                    barrier   read               knows {0: 1}, so it races with the second write only
 //
 // Asynchronous work has actors of its own: a thread's cp.asyncs, its TMA stores, a warpgroup's wgmmas, an mbarrier's
-// TMA loads. Their accesses are recorded at issue and numbered in order, and only a wait makes such a number known.
+// TMA loads and st.asyncs. Their accesses are recorded at issue and numbered in order, and only a wait makes such a
+// number known.
 #pragma once
 
 #include <memory>
@@ -16,18 +17,21 @@
 
 namespace tc::emulator {
 
-enum class Kind : u8 { NONE, READ, WRITE, ATOMIC_READ, ATOMIC_WRITE, CP_ASYNC, TMA_LOAD, TMA_STORE, WGMMA };
+enum class Kind : u8 { NONE, READ, WRITE, ATOMIC_READ, ATOMIC_WRITE, CP_ASYNC, TMA_LOAD, TMA_STORE, WGMMA, ST_ASYNC };
 
 // Asynchronous kinds are named for what they do to shared memory.
 constexpr bool is_async(Kind kind) { return kind >= Kind::CP_ASYNC; }
 constexpr bool is_atomic(Kind kind) { return kind == Kind::ATOMIC_READ || kind == Kind::ATOMIC_WRITE; }
-constexpr bool overwrites(Kind kind) { return kind == Kind::WRITE || kind == Kind::CP_ASYNC || kind == Kind::TMA_LOAD; }
+constexpr bool is_delivered(Kind kind) { return kind == Kind::TMA_LOAD || kind == Kind::ST_ASYNC; }
+constexpr bool overwrites(Kind kind) { return kind == Kind::WRITE || kind == Kind::CP_ASYNC || is_delivered(kind); }
 constexpr bool conflict(Kind a, Kind b) {
   if (a == Kind::NONE || (is_atomic(a) && is_atomic(b))) return false;
   return overwrites(a) || overwrites(b) || a == Kind::ATOMIC_WRITE || b == Kind::ATOMIC_WRITE;
 }
 
-// Threads are actors 0 to n - 1. Clocks start at 1.
+// A cluster's threads are the first actors, block by block. Clocks start at 1.
+inline u32 actor_of_thread(u32 thread) { return block->rank * block->thread_count + thread; }
+
 struct Stamp {
   u32 actor = 0, clock = 0;
 };

@@ -26,6 +26,9 @@ std::string action(Kind kind, u32 thread) {
     case Kind::TMA_LOAD: return text("a TMA load of thread %u writes", thread);
     case Kind::TMA_STORE: return text("a TMA store of thread %u reads", thread);
     case Kind::WGMMA: return text("a wgmma of threads %u-%u reads", thread & ~127, thread | 127);
+    case Kind::ST_ASYNC:
+      return text("an st.async of thread %u of %s writes", thread % MAX_THREADS,
+                  block_name((*block->cluster)[thread / MAX_THREADS]->index).c_str());
     default: return text("thread %u reads", thread);
   }
 }
@@ -40,15 +43,13 @@ Report race(const std::string& place, const Access& access, const Rival& rival, 
 }
 
 void Sanitizer::begin_block() {
-  actors_ = block->thread_count;
-  timelines_.resize(actors_);
-  locals_.resize(actors_);
-  for (u32 i = 0; i < actors_; ++i) timelines_[i] = {{i, 1}}, locals_[i].reset();
-  visitors_.resize(block->peer ? actors_ : 0);
-  for (Timeline& visitor : visitors_) visitor = {{actors_++, 1}};
+  actors_ = block->cluster->size() * block->thread_count;
+  timelines_.resize(block->thread_count);
+  locals_.resize(block->thread_count);
+  for (u32 i = 0; i < block->thread_count; ++i) timelines_[i] = {{actor_of_thread(i), 1}}, locals_[i].reset();
   std::fill(std::begin(barriers_), std::end(barriers_), cluster_barrier_ = {});
-  mbarriers_.clear(), in_peer_.clear();
-  fenced_ = {}, fenced_news_ = {};
+  mbarriers_.clear();
+  fenced_ = {}, fenced_news_ = cluster_news_ = {};
   has_new_fences_ = used_atomics_ = false;
   shared_.begin_block();
 }
@@ -124,7 +125,7 @@ void Sanitizer::wgmma_registers(const void* p, size_t bytes, Kind kind) {
 
 u32 Sanitizer::actor_of(Kind kind, u32 thread) {
   Stamp& stamp = timelines_[kind == Kind::WGMMA ? thread & ~127 : thread].waited_for(kind);
-  if (!stamp.actor) stamp.actor = actors_++;
+  if (!stamp.actor) stamp.actor = first().actors_++;
   return stamp.actor;
 }
 
@@ -165,15 +166,9 @@ void Sanitizer::on_barrier_complete(int barrier, u32 warps) {
   barriers_[barrier] = {};
 }
 
-void Sanitizer::on_cluster_barrier_complete() {
-  const Snapshot snapshot = cluster_barrier_.snapshot();
-  for (Timeline& thread : timelines_) thread.learned = snapshot;
-  for (Timeline& visitor : visitors_) visitor.learned = snapshot;
-}
-
 Sanitizer::MbarrierOrder& Sanitizer::order_of(const Mbarrier& barrier) {
   MbarrierOrder& order = mbarriers_[barrier.address];
-  if (!order.delivered.actor) order.delivered.actor = actors_++;
+  if (!order.delivered.actor) order.delivered.actor = first().actors_++;
   return order;
 }
 
@@ -181,21 +176,21 @@ void Sanitizer::on_mbarrier_arrival(const Mbarrier& barrier) { order_of(barrier)
 
 void Sanitizer::on_delivery(const Mbarrier& barrier, const Delivery& delivery) {
   MbarrierOrder& order = order_of(barrier);
-  order.delivered.clock += delivery.is_box;
-  order.arrivals.raise(delivery.is_box ? order.delivered
-                                       : Stamp{actor_of(Kind::CP_ASYNC, delivery.thread), u32(delivery.copies)});
+  const bool is_counted = delivery.kind != Delivery::COPIES;
+  order.delivered.clock += is_counted;
+  order.arrivals.raise(is_counted ? order.delivered
+                                  : Stamp{actor_of(Kind::CP_ASYNC, delivery.thread), u32(delivery.copies)});
 }
 
-void Sanitizer::on_phase_end(const Mbarrier& barrier) {
-  order_of(barrier).end_phase();
-  if (block->peer) block->peer->sanitizer->in_peer_[barrier.address].end_phase();
-}
+void Sanitizer::on_phase_end(const Mbarrier& barrier) { order_of(barrier).end_phase(); }
 
-void Sanitizer::on_mbarrier_wait(const Mbarrier& barrier) {
-  order_of(barrier).last_phase.tell(timeline());
-  if (!block->peer) return;
-  Sanitizer& peer = *block->peer->sanitizer;
-  peer.in_peer_[barrier.address].last_phase.tell(peer.visitors_[block->current->index]);
+void Sanitizer::on_mbarrier_wait(const Mbarrier& barrier) { order_of(barrier).last_phase.tell(timeline()); }
+
+// Its completion also releases what the thread did before.
+void Sanitizer::on_store_async(const Mbarrier& barrier, const Delivery& delivery) {
+  const AsyncStore& store = delivery.words;
+  shared_.check({Kind::ST_ASYNC, delivery.thread, next_load(barrier), store.site, store.shared, store.bytes}, timeline());
+  on_mbarrier_arrival(barrier);
 }
 
 // Locks and flags are given the benefit of the doubt: what came before any fence is ordered before what follows any

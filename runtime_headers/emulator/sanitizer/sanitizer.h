@@ -174,7 +174,7 @@ class LocalMemory {
   std::vector<Access> written_since_fence_;
 };
 
-// One worker's sanitizer. Unless it says otherwise, a call is about the current thread. (sanitizer.cpp)
+// One block's sanitizer. Unless it says otherwise, a call is about the current thread. (sanitizer.cpp)
 class Sanitizer {
  public:
   void begin_block();
@@ -193,7 +193,7 @@ class Sanitizer {
   void wgmma_registers(const void* p, size_t bytes, Kind kind);
   void require_valid(const void* p, size_t bytes, Kind kind);
 
-  // The stamp of the current thread's operation number `issued` of this kind, or of a barrier's next TMA load.
+  // The stamp of the current thread's operation number `issued` of this kind, or of a barrier's next delivery.
   Stamp stamp(Kind kind, u64 issued) { return {actor_of(kind, block->current->index), u32(issued)}; }
   Stamp next_load(const Mbarrier& barrier);
   void on_wait(Kind kind, u64 finished);
@@ -205,9 +205,10 @@ class Sanitizer {
   void on_delivery(const Mbarrier& barrier, const Delivery& delivery);
   void on_phase_end(const Mbarrier& barrier);
   void on_mbarrier_wait(const Mbarrier& barrier);
-  void on_arrival_in_peer(u32 barrier_address) { in_peer_[barrier_address].arrivals.release(timeline()); }
-  void on_cluster_arrival() { cluster_barrier_.release(timeline()); }
-  void on_cluster_barrier_complete();
+  void on_store_async(const Mbarrier& barrier, const Delivery& delivery);
+  void on_cluster_arrival() { first().cluster_barrier_.release(timeline()); }
+  void on_cluster_barrier_complete() { first().cluster_news_ = News(first().cluster_barrier_.snapshot()); }
+  void on_cluster_wait() { first().cluster_news_.tell(timeline()); }
   void on_thread_fence();
   void on_atomic(const void* p, size_t bytes, Kind kind);
   void on_proxy_fence() { shared_.note_proxy_fence(timeline()); }
@@ -225,7 +226,8 @@ class Sanitizer {
     void end_phase() { last_phase = News(arrivals.snapshot()); }
   };
 
-  Timeline& timeline() { return (block->is_visited ? visitors_ : timelines_)[block->current->index]; }
+  Timeline& timeline() { return block->running->sanitizer->timelines_[block->current->index]; }
+  Sanitizer& first() { return *block->cluster->front()->sanitizer; }
   Access by_current_thread(const void* p, size_t bytes, Kind kind, Site site);
   MbarrierOrder& order_of(const Mbarrier& barrier);
   u32 actor_of(Kind kind, u32 thread);
@@ -239,15 +241,16 @@ class Sanitizer {
   SharedMemory shared_;
   std::vector<LocalMemory> locals_;
   std::vector<Timeline> timelines_;
-  u32 actors_;
-  Gathering barriers_[16], cluster_barrier_;
+  Gathering barriers_[16];
   std::map<u32, MbarrierOrder> mbarriers_;
-  // What the peer's threads know of this block, and what this block has released into the peer's mbarriers.
-  std::vector<Timeline> visitors_;
-  std::map<u32, MbarrierOrder> in_peer_;
   Gathering fenced_;
   News fenced_news_;
   bool has_new_fences_, used_atomics_;
+
+  // The first block's sanitizer keeps these for the whole cluster.
+  u32 actors_;
+  Gathering cluster_barrier_;
+  News cluster_news_;
 };
 
 // "thread 5 reads", "thread 0's TMA load writes"

@@ -119,7 +119,7 @@ void SharedMemory::write(Cell& cell, bool same, const Access& access, const char
     if (!rival && unordered_lanes(replica, thread)) rival = &replica;
   }
   cell.written_at = declarations_;
-  if (rival && same && !cell.has_atomics && rival->kind != Kind::TMA_LOAD) {
+  if (rival && same && !cell.has_atomics && !is_delivered(rival->kind)) {
     return add_replica(cell.replicas, record_of(access));
   }
 
@@ -135,7 +135,7 @@ void SharedMemory::write(Cell& cell, bool same, const Access& access, const char
 
 void SharedMemory::note_proxy_fence(Timeline& thread) {
   fences_.resize(block->thread_count);
-  ProxyFences& mine = fences_[thread.now.actor];
+  ProxyFences& mine = fences_[block->current->index];
   mine.all.push_back({thread.now.clock++, thread.waited_for(Kind::CP_ASYNC).clock});
   mine.learned = thread.learned;
 }
@@ -146,11 +146,12 @@ bool SharedMemory::is_fenced(const Record& write, const Timeline& reader) const 
   if (fences_.empty()) return false;
   TC_EACH_BIT(lane, write.lanes) {
     const Stamp stamp = {write.first.actor + lane, write.first.clock};
-    if (covers(fences_[reader.now.actor].learned, stamp)) return true;
+    if (covers(fences_[block->current->index].learned, stamp)) return true;
 
+    if (write.kind == Kind::ST_ASYNC) return false;
     const u32 writer = write.thread + lane;
     const std::vector<ProxyFence>& fences = fences_[writer].all;
-    const auto is_known = [&](ProxyFence fence) { return reader.knows({writer, fence.clock + 1}); };
+    const auto is_known = [&](ProxyFence fence) { return reader.knows({actor_of_thread(writer), fence.clock + 1}); };
     const auto latest = std::find_if(fences.rbegin(), fences.rend(), is_known);
     if (latest != fences.rend() && (write.kind == Kind::CP_ASYNC ? latest->copies : latest->clock) >= stamp.clock)
       return true;
@@ -207,7 +208,7 @@ std::string SharedTile::element_at(const char* p) const {
 }
 
 std::string SharedMemory::place(u32 thread, const char* p) const {
-  const Buffer* const buffer = buffer_at(thread, p);
+  const Buffer* const buffer = buffer_at(thread % MAX_THREADS, p);
   if (!buffer) return text("byte %td of shared memory", p - block->shared);
   return text("element %s of `%s`", buffer->element_at(p).c_str(), buffer->name);
 }

@@ -9,6 +9,7 @@ from dataclasses import replace
 from tilec import ir
 from tilec.analysis.ranges import Facts
 from tilec.passes.grid import multicast, store_order, uneven_tiles
+from tilec.passes.grid.inboxes import Inbox
 from tilec.targets.target import Target
 
 
@@ -19,6 +20,8 @@ def plan_grid(kernel: ir.Kernel, target: Target) -> ir.Schedule:
     those must cost the same, and none may wait for another. Blocks that are already in clusters keep their grid.
     """
     schedule, facts = kernel.schedule, Facts(kernel)
+    if inboxes := ir.find(kernel.body, Inbox):
+        return replace(schedule, cluster=(inboxes[0].blocks, 1, 1))
     if schedule.is_clustered or not kernel.blocks:
         return schedule
     may_spin = bool(ir.find(kernel.body, ir.While))

@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from tilec import ir
-from tilec.passes.lower.folding import LONGEST_UNROLLED, Folder, ThreadDigit, Tiles, joined, lower_folds, thread_digits
+from tilec.passes.lower.folding import (
+    LONGEST_UNROLLED,
+    Folder,
+    ThreadDigit,
+    Tiles,
+    Value,
+    joined,
+    lower_folds,
+    thread_digits,
+)
 from tilec.targets.target import Target
 
 
@@ -15,6 +25,7 @@ def lower_reductions(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     a register digit            partial[row] = combine(partial[row], src[row, column])
     a thread digit in a warp    lane_reduce(partial, combine), a butterfly of shuffles
     any other thread digit      scratch[row, warp] = partial[row], and each thread folds its rows of that
+    the blocks of a cluster     partial[row] is sent to inbox[rank, row] in each of them, and folded likewise
 
     Every thread that held part of a row ends with the row's result.
     """
@@ -29,8 +40,10 @@ def _lowered(op: ir.Reduce) -> list[ir.Op]:
 
     partial = fold.identities(f"{name}_partial", result.register_count)
     with build.parallel(layout.shape, layout=layout, in_every_replica=True) as at:
-        register = _result_register(layout, op.axes)
-        fold.put(partial, register, fold.combine(fold.get(partial, register), fold.read(op.srcs, at)))
+        register, value = _result_register(layout, op.axes), fold.read(op.srcs, at)
+        if isinstance(op, ir.ClusterReduce) and not isinstance(op.length, ir.Const):
+            value = fold.choose(at[op.axes[op.along]] < op.length, fold.hold(value), fold.identity)
+        fold.put(partial, register, fold.combine(fold.get(partial, register), value))
 
     digits = thread_digits(layout)
     reduced = [digit for digit in digits if digit.digit.axis in op.axes]
@@ -38,6 +51,8 @@ def _lowered(op: ir.Reduce) -> list[ir.Op]:
         _across_lanes(fold, partial, lanes)
     if distant := [digit for digit in reduced if not digit.in_warp]:
         _through_shared(fold, partial, name, result, digits, distant, op.axes)
+    if isinstance(op, ir.ClusterReduce):
+        _across_blocks(fold, partial, name, result, op)
 
     with build.parallel(result.shape, layout=result) as at:
         fold.write(op.dsts, at, fold.get(partial, ir.REGISTER))
@@ -89,7 +104,27 @@ def _through_shared(
     scratch = fold.alloc(f"{name}_parts", (*result.shape, parts), ir.Scope.SHARED)
     with build.parallel(scratch[0].shape, layout=ir.Layout.of(scratch[0].shape, threads, result.registers)) as at:
         fold.put(scratch, at, fold.get(partial, ir.REGISTER))
-    with build.parallel(result.shape, layout=result, in_every_replica=True) as at:
-        fold.put(partial, ir.REGISTER, fold.get(scratch, (*at, 0)))
-        with build.loop(parts, "part", start=1, unroll=parts <= LONGEST_UNROLLED) as part:
-            fold.put(partial, ir.REGISTER, fold.combine(fold.get(partial, ir.REGISTER), fold.get(scratch, (*at, part))))
+    _fold_in_order(fold, partial, result, parts, lambda at, part: fold.get(scratch, (*at, part)))
+
+
+def _across_blocks(fold: Folder, partial: Tiles, name: str, result: ir.Layout, op: ir.ClusterReduce) -> None:
+    """Only whole words can be sent, so narrower components travel widened."""
+    build, blocks = fold.build, op.blocks_in_cluster
+    words = [dtype if dtype.size >= 4 else ir.f32 if dtype.is_float else ir.i32 for dtype in fold.dtypes]
+    inboxes = [build.alloc(f"{name}_inbox", dtype, (blocks, *result.shape), ir.Scope.SHARED) for dtype in words]
+    for inbox, value in zip(inboxes, fold.get(partial, ir.REGISTER), strict=True):
+        with build.parallel(result.shape, layout=result) as at, build.unrolled(blocks, "rank") as rank:
+            build.emit(ir.Send(inbox[(op.rank, *at)], ir.cast(value, inbox.dtype), rank))
+    build.emit(*(ir.Receive(inbox.whole()) for inbox in inboxes))
+
+    def received(at: tuple[ir.Var, ...], part: ir.Operand) -> Value:
+        return list(map(ir.cast, fold.get(inboxes, (part, *at)), fold.dtypes))
+
+    _fold_in_order(fold, partial, result, blocks, received)
+
+
+def _fold_in_order(fold: Folder, partial: Tiles, result: ir.Layout, parts: int, read: Callable[..., Value]) -> None:
+    with fold.build.parallel(result.shape, layout=result, in_every_replica=True) as at:
+        fold.put(partial, ir.REGISTER, read(at, 0))
+        with fold.build.loop(parts, "part", start=1, unroll=parts <= LONGEST_UNROLLED) as part:
+            fold.put(partial, ir.REGISTER, fold.combine(fold.get(partial, ir.REGISTER), read(at, part)))

@@ -57,9 +57,10 @@ def allocate_shared_memory(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 def find_lives(kernel: ir.Kernel) -> tuple[ir.Block, list[Life], set[ir.Buffer]]:
     """The body with its allocations moved, each tile's life in it, and the tiles that asynchronous copies fill."""
-    # The hardware may use these at any time.
+    # The hardware, or another block, may use these at any time.
     lasting = {op.staging for op in ir.find(kernel.body, ir.StagedStore)}
     lasting |= {view.buffer for op in ir.find(kernel.body, ir.Open) for view in op.barriers}
+    lasting |= {address.element.buffer for address in ir.find(tuple(ir.find(kernel.body, ir.Declare)), ir.Address)}
     fetched = {view.buffer for op in ir.find(kernel.body, ir.Open) for view in op.tiles}
     fetched |= (loaded := {op.dst.buffer for op in ir.find(kernel.body, ir.TmaLoad)})
     users = users_of(kernel)
