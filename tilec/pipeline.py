@@ -8,12 +8,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tilec import ir
+from tilec.analysis.replication import observes_threads
 from tilec.canonicalize.aliases import merge_identical_arrays, stage_overlapping_copies
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.bounds import check_bounds
 from tilec.canonicalize.convergence import check_convergence
 from tilec.canonicalize.limits import check_limits
 from tilec.canonicalize.masks import skip_idle_masks
+from tilec.canonicalize.raising import Raised, raise_to_tiles
 from tilec.canonicalize.simplify import simplify
 from tilec.canonicalize.specialise import specialise
 from tilec.diagnostics import CompileError
@@ -46,7 +48,8 @@ from tilec.passes.sync.barriers import insert_barriers
 from tilec.targets.target import Target
 from tilec.tiling import choose_schedule
 from tilec.tiling.choose import AS_WRITTEN, DESCRIBED, Ranking, Request, rank_only, rank_tilings, retile, second_choices
-from tilec.tiling.search import WRITTEN
+from tilec.tiling.rewrites.rewrite import has_ordered_fold
+from tilec.tiling.search import WRITTEN, Mode
 
 Stages = dict[str, ir.Kernel]  # a kernel after each step, by the step's name
 Pass = Callable[[ir.Kernel, Target], ir.Kernel]
@@ -61,8 +64,8 @@ CANONICAL: list[Callable[[ir.Kernel, Assumptions], ir.Kernel]] = [
     stage_overlapping_copies,
     merge_identical_arrays,
 ]
-# `retile` comes here, and what it makes is canonicalised again. Then `choose_schedule` rehearses the next two lists,
-# each of which sees only its part of the schedule.
+# `raise_to_tiles` and `retile` come here, and what they make is canonicalised again. Then `choose_schedule` rehearses
+# the next two lists, each of which sees only its part of the schedule.
 LAYOUT: list[Pass] = [
     # Where each tile lives, and which instruction moves or multiplies it.
     give_fragments_owners,
@@ -101,7 +104,8 @@ LOWERING: list[Pass] = [
     allow_dependent_launch,
     lower_to_threads,
 ]
-PASS_NAMES = [step.__name__ for step in (*CANONICAL, retile, choose_schedule, *LAYOUT, *PLACEMENT, *LOWERING)]
+_TILING = (raise_to_tiles, retile, choose_schedule)
+PASS_NAMES = [step.__name__ for step in (*CANONICAL, *_TILING, *LAYOUT, *PLACEMENT, *LOWERING)]
 
 
 class Compiled(NamedTuple):
@@ -134,21 +138,32 @@ class Pipeline(Generic[Result]):
         self.stages = [canonicalize(kernel, assumptions) for kernel in program.kernels]
         self.canonical = [_last(stages) for stages in self.stages]
         self.rank, self.run = functools.cache(self._rank), functools.cache(self._run)
+        self.raised = functools.cache(self._raised)
         self._outcomes: dict[Hashable, Result | _Refusal] = {}
+
+    def _raised(self, mode: Mode) -> list[Raised]:
+        """The forms that tilings speak of. Raising changes layouts, and with them the order of a reduction."""
+
+        def may_change(kernel: ir.Kernel) -> bool:
+            moves_bits = has_ordered_fold(kernel) or (ir.find(kernel.body, ir.Gemm) and observes_threads(kernel.body))
+            return self.assumptions.sizes_fit and (mode == "auto" or (mode == "ordered" and not moves_bits))
+
+        return [raise_to_tiles(k, self.assumptions) if may_change(k) else Raised(k, k) for k in self.canonical]
 
     def _rank(self, request: Request) -> list[Ranking]:
         if not self.assumptions.sizes_fit:
             return [Ranking(obstacle="its sizes may not fit in 32 bits")] * len(self.canonical)
+        kernels = [form.for_tiler for form in self.raised(request.mode)]
         if not request.tilings:
-            return [rank_tilings(kernel, self.target, request) for kernel in self.canonical]
-        pairs = zip(self.canonical, request.tilings, strict=True)
+            return [rank_tilings(kernel, self.target, request) for kernel in kernels]
+        pairs = zip(kernels, request.tilings, strict=True)
         return [rank_only(kernel, tiling, self.target, request, "it was asked for") for kernel, tiling in pairs]
 
     def _run(self, request: Request) -> Result:
         """A tiling that the passes refuse gives way to the next. Errors speak of the tiles that were written."""
         rankings, errors = list(self.rank(request)), dict[int, CompileError]()
-        pairs = zip(self.canonical, rankings, strict=True)
-        others = [second_choices(kernel, ranking, self.target, request) for kernel, ranking in pairs]
+        pairs = zip(self.raised(request.mode), rankings, strict=True)
+        others = [second_choices(form.for_tiler, ranking, self.target, request) for form, ranking in pairs]
         while isinstance(outcome := self._outcome(rankings, request), _Refusal):
             position, error = outcome
             if rankings[position].choice == WRITTEN:
@@ -161,14 +176,15 @@ class Pipeline(Generic[Result]):
         return outcome
 
     def _outcome(self, rankings: list[Ranking], request: Request) -> Result | _Refusal:
-        pairs = zip(self.canonical, rankings, strict=True)
-        retiled = [retile(kernel, ranking.choice, self.target, request) for kernel, ranking in pairs]
+        pairs = zip(self.raised(request.mode), rankings, strict=True)
+        starts = [(form.untiled if r.choice == WRITTEN else form.for_tiler, r.choice) for form, r in pairs]
+        retiled = [retile(kernel, tiling, self.target, request) for kernel, tiling in starts]
         described = (kernel.annotations.get(DESCRIBED) for kernels, _ in retiled for kernel in kernels)
-        if (key := (*(ranking.choice for ranking in rankings), *described)) not in self._outcomes:
-            self._outcomes[key] = self._compile(list(rankings), retiled)
+        if (key := (*starts, *described)) not in self._outcomes:
+            self._outcomes[key] = self._compile(list(rankings), retiled, self.raised(request.mode))
         return self._outcomes[key]
 
-    def _compile(self, rankings: list[Ranking], retiled: Sequence[_Retiled]) -> Result | _Refusal:
+    def _compile(self, rankings: list[Ranking], retiled: Sequence[_Retiled], forms: list[Raised]) -> Result | _Refusal:
         program, assumptions, compiled = self.program.replace(kernels=()), self.assumptions, list[Stages]()
         for position, (kernels, needed) in enumerate(retiled):
             own = _named_apart(needed, (*program.params, *program.workspaces))
@@ -184,7 +200,8 @@ class Pipeline(Generic[Result]):
                 return _Refusal(position, error)
             program = program.replace(kernels=(*program.kernels, *kernels))
             for kernel, late in zip(kernels, lowered, strict=True):
-                compiled.append(self.stages[position] | {retile.__name__: kernel} | late)
+                tiling = {raise_to_tiles.__name__: forms[position].for_tiler, retile.__name__: kernel}
+                compiled.append(self.stages[position] | tiling | late)
         return self._finish(Compiled(program, compiled, rankings))
 
 

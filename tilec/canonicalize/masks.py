@@ -1,4 +1,4 @@
-"""Skip a mask on the iterations of a loop where it is the same for the whole tile."""
+"""Skip a mask in the blocks, or the iterations of a loop, where it is the same for the whole tile."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from tilec import ir
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.sampling import share
+from tilec.canonicalize.conditions import OPPOSITES
 from tilec.targets.target import Target
 
 TEST_COST, MASK_COST = 10, 2  # instructions: for the corners and the branch; for one element's comparison and choice
 COPY_COST = 1 / 32  # of each instruction that is written twice, in the instruction cache
 LEAST_SHARE = 1 / 4  # of the iterations; a rarer test would spoil those that it is joined with
-OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
 def skip_idle_masks(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -26,13 +26,15 @@ def skip_idle_masks(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         p[i, j] = select(k * 64 + j <= row + i,  =>      parallel i, j in 64x64: p[i, j] = select(...)
                          exp(s[i, j]), 0)              otherwise
                                                          parallel i, j in 64x64: p[i, j] = exp(s[i, j])
+
+    A guard such as `if i < n` round accesses to arrays is worth a second version anywhere: without it they are vectors.
     """
     facts = Facts(kernel)
     remarks: list[ir.Remark] = []
 
     def visit(op: ir.Op, around: tuple[ir.For, ...]) -> ir.Op:
         if isinstance(op, ir.Parallel):
-            return _Versioner(kernel, facts, op, around, remarks).versioned() if around and op.layout is None else op
+            return _Versioner(kernel, facts, op, around, remarks).versioned() if op.layout is None else op
         inside = (*around, op) if isinstance(op, ir.For) else around
         return op.map_blocks(lambda block: [visit(inner, inside) for inner in block])
 
@@ -49,17 +51,19 @@ class _Versioner:
         self.varying = {ir.THREAD, *ir.defined_in((loop,))}
         self.flags = {op.var: op.value for op in ir.find(loop, ir.Let) if op.var.dtype is ir.boolean}
         self.tests: dict[ir.Expr, None] = {}
+        self.is_repeated, self.frees_accesses = bool(around), False
         self.saved = 0  # instructions of each element, where the tests pass
 
     def versioned(self) -> ir.Op:
         loop = self.loop
-        if self.elements * MASK_COST < TEST_COST:
+        if self.elements < 2:
             return loop
         plain = ir.rewrite(loop.body, self.unmasked)
         if not self.tests:
             return loop
         test = ir.all_of(self.tests)
-        if self.elements * (self.share(test) * self.saved - COPY_COST * _work(plain)) <= TEST_COST:
+        gain = self.elements * (self.share(test) * self.saved - COPY_COST * _work(plain))
+        if gain <= TEST_COST and not self.frees_accesses:
             self.decline("a second version of the loop would cost more than it saves")
             return loop
         copy = ir.clone((loop.replace(body=plain),)) if plain else ()
@@ -86,6 +90,9 @@ class _Versioner:
 
     def likely_side(self, condition: ir.Expr, if_true: Any, if_false: Any) -> bool | None:
         """The value that the condition most often has in the whole tile. If that is close, the one with more work."""
+        hides_accesses = _hides_accesses((if_true, if_false))
+        if not hides_accesses and (not self.is_repeated or self.elements * MASK_COST < TEST_COST):
+            return None
         condition = self.facts.expand(ir.substitute(condition, self.flags))
         moving = self.varying.intersection(ir.find(condition, ir.Leaf))
         reads_data = not all(map(self.is_fixed, ir.find(condition, ir.Load)))
@@ -100,6 +107,7 @@ class _Versioner:
             return None
         self.tests[tests[side]] = None
         self.saved += MASK_COST
+        self.frees_accesses |= _hides_accesses(if_true if side else if_false)
         return side
 
     def is_fixed(self, load: ir.Load) -> bool:
@@ -141,11 +149,25 @@ class _Versioner:
         return ir.all_of([*fits, ir.call(name, gap, 0)])
 
     def corner(self, line: Linear, highest: bool) -> ir.Expr:
-        """Its highest or lowest value over the loop's axes."""
-        for axis, extent in zip(self.loop.axes, self.loop.shape, strict=True):
-            scale = line.terms.get(term := ir.cast(axis, line.dtype), 0)
-            line = line - Linear.of(term) * scale + scale * (extent - 1) * ((scale > 0) == highest)
+        """Its highest or lowest value over the loop's axes, which may stand in terms such as `i // 64`."""
+        for term, scale in line.terms.items():
+            if _follows(term, self.loop.axes):
+                line = line.without([term]) + scale * self.facts.bounds(term)[(scale > 0) == highest]
         return line.expr()
+
+
+def _follows(term: ir.Expr, axes: tuple[ir.Var, ...]) -> bool:
+    match term:
+        case ir.Call("floordiv" | "floormod", (inner, ir.Const())) | ir.Call("cast", (inner,)):
+            return _follows(inner, axes)
+    return term in axes
+
+
+def _hides_accesses(tree: Any) -> bool:
+    """Whether a mask around it would keep an access to an array from joining a vector."""
+    views = [op.target for op in ir.find(tree, ir.Op) if isinstance(op, ir.Store | ir.Atomic)]
+    views += [load.source for load in ir.find(tree, ir.Load) if load.source.padding is None or ir.find(tree, ir.Op)]
+    return any(view.buffer.scope is ir.Scope.GLOBAL for view in views)
 
 
 def _work(tree: Any) -> int:

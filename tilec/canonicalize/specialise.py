@@ -25,7 +25,9 @@ def specialise(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     arrays = {}
     for array in dict.fromkeys(access.buffer for access in accesses):
         assumed = assumptions.of(array.name)
-        strided = array.replace(strides=_strides(array, assumed, requires), alias_group=assumed.alias_group)
+        # One that has been here before may have been clipped or reshaped since, so its strides stay as they are.
+        strides = array.strides if array.alias_group > 0 else _strides(array, assumed, requires)
+        strided = array.replace(strides=strides, alias_group=assumed.alias_group)
         width = min(widths.get(array, 1), assumed.alignment // array.dtype.size or 1)
         arrays[array] = _aligned(strided, width, requires)
 
@@ -37,6 +39,7 @@ def specialise(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
         requires.append(Apart(tuple(map(tuple, groups.values())), tuple(written)))
 
     remarks = [ir.Remark(None, purpose) for purpose in _purpose(assumptions, groups.values())]
+    remarks = [remark for remark in remarks if remark not in kernel.remarks]
     kernel = kernel.replace(requires=(*kernel.requires, *requires))
     return kernel.with_body(ir.substitute(kernel.body, arrays), remarks)
 
