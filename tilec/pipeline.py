@@ -136,9 +136,10 @@ class Pipeline(Generic[Result]):
     ) -> None:
         self.program, self.assumptions, self.target, self._finish = program, assumptions, target, finish
         self.stages = [canonicalize(kernel, assumptions) for kernel in program.kernels]
-        self.canonical = [_last(stages) for stages in self.stages]
         self.rank, self.run = functools.cache(self._rank), functools.cache(self._run)
+        self._raise = functools.cache(lambda kernel: raise_to_tiles(kernel, assumptions))
         self.raised = functools.cache(self._raised)
+        self.canonical = [form.for_tiler for form in self.raised("auto")]
         self._outcomes: dict[Hashable, Result | _Refusal] = {}
 
     def _raised(self, mode: Mode) -> list[Raised]:
@@ -148,7 +149,8 @@ class Pipeline(Generic[Result]):
             moves_bits = has_ordered_fold(kernel) or (ir.find(kernel.body, ir.Gemm) and observes_threads(kernel.body))
             return self.assumptions.sizes_fit and (mode == "auto" or (mode == "ordered" and not moves_bits))
 
-        return [raise_to_tiles(k, self.assumptions) if may_change(k) else Raised(k, k) for k in self.canonical]
+        kernels = map(_last, self.stages)
+        return [self._raise(kernel) if may_change(kernel) else Raised(kernel, kernel) for kernel in kernels]
 
     def _rank(self, request: Request) -> list[Ranking]:
         if not self.assumptions.sizes_fit:
