@@ -9,6 +9,7 @@ from tilec import ir
 from tilec.diagnostics import Location
 
 THREADS, PER_BLOCK = 256, 1024
+TILE_SIZE, UNKNOWN_EXTENT = 2048, 64
 
 Action = Callable[[ir.Builder, tuple[ir.Expr, ...]], None]
 
@@ -23,6 +24,20 @@ def at_every_index(name: str, shape: Sequence[ir.Operand], act: Action, location
             act(build, tuple(ir.unflatten(position, extents)))
     grid = (ir.cast(ir.ceil_div(size, PER_BLOCK), ir.i32),)
     return ir.Kernel(name, grid, (block,), THREADS, build.finish(), location=location)
+
+
+def in_tiles(name: str, array: ir.Buffer, usual: Sequence[ir.Operand], act: Action) -> ir.Kernel:
+    """The same with no division, for an action whose views drop what lies outside. Tiles suit the `usual` shape."""
+    tile: list[int] = []
+    for axis, extent in reversed(list(enumerate(usual))):
+        known, room = ir.constant_of(extent), TILE_SIZE // math.prod(tile)
+        tile.insert(0, min(room, 1 << (known - 1).bit_length() if known else UNKNOWN_EXTENT if axis else room))
+    build, blocks = ir.Builder(array.location), tuple(ir.Var(f"block{axis}") for axis in range(len(tile)))
+    with build.parallel(tile) as at:
+        act(build, tuple(block * size + within for block, size, within in zip(blocks, tile, at, strict=True)))
+    grid = tuple(ir.cast(ir.ceil_div(extent, size), ir.i32) for extent, size in zip(array.shape, tile, strict=True))
+    grid, blocks = grid[::-1] or (ir.const(1),), blocks[::-1] or (ir.Var("block"),)
+    return ir.Kernel(name, grid, blocks, THREADS, build.finish(), location=array.location)
 
 
 def clearing(buffer: ir.Buffer, location: Location | None) -> ir.Kernel:

@@ -12,10 +12,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from tilec import ir
 from tilec.analysis.accesses import Same
 from tilec.analysis.ranges import Facts
-from tilec.autodiff.elementwise import add_rounded, at_every_index, clearing
+from tilec.autodiff.elementwise import add_rounded, in_tiles
 from tilec.autodiff.ownership import one_per_point, owners
 from tilec.autodiff.replay import visits_in
-from tilec.diagnostics import Location
 
 
 def is_narrow(dtype: ir.DType) -> bool:
@@ -56,7 +55,7 @@ def kept_apart(
 
 
 def around_sums(
-    gradient: ir.Buffer, sums: ir.Buffer, is_consumed: bool, location: Location | None
+    gradient: ir.Buffer, sums: ir.Buffer, is_consumed: bool, usual: Sequence[ir.Operand]
 ) -> tuple[ir.Kernel, ir.Kernel]:
     """The kernels that come before and after the adjoints. A gradient that they also consume must move to `sums`."""
 
@@ -67,8 +66,12 @@ def around_sums(
     def give(build: ir.Builder, at: tuple[ir.Expr, ...]) -> None:
         add_rounded(build, gradient[at], sums[at])
 
-    first = at_every_index(f"widen_{gradient.name}", sums.shape, take, location) if is_consumed else None
-    return first or clearing(sums, location), at_every_index(f"round_{gradient.name}", sums.shape, give, location)
+    def clear(build: ir.Builder, at: tuple[ir.Expr, ...]) -> None:
+        build.store(sums[at], 0)
+
+    name, start = ("widen", take) if is_consumed else ("clear", clear)
+    first = in_tiles(f"{name}_{gradient.name}", sums, usual, start)
+    return first, in_tiles(f"round_{gradient.name}", sums, usual, give)
 
 
 def widened(block: ir.Block, wider: dict[ir.Buffer, ir.Buffer]) -> ir.Block:
@@ -98,10 +101,11 @@ def widened(block: ir.Block, wider: dict[ir.Buffer, ir.Buffer]) -> ir.Block:
 def with_wide_sums(program: ir.Program, names: Collection[str]) -> ir.Program:
     """For a forward program that adds to the gradients in these parameters."""
     buffers = [param.buffer for param in program.params if isinstance(param, ir.ArrayParam) and param.name in names]
-    sums = {own: ir.workspace(f"{own.name}_sums", ir.f32, own.shape) for own in buffers if is_narrow(own.dtype)}
+    narrow = [own for own in buffers if is_narrow(own.dtype)]
+    sums = {own: ir.workspace(f"{own.name}_sums", ir.f32, own.shape, program.location) for own in narrow}
     if not sums:
         return program
-    before, after = zip(*(around_sums(*pair, False, program.location) for pair in sums.items()), strict=True)
+    before, after = zip(*(around_sums(own, wide, False, own.shape) for own, wide in sums.items()), strict=True)
     kernels = (kernel.replace(body=widened(kernel.body, sums)) for kernel in program.kernels)
     return program.replace(kernels=(*before, *kernels, *after), workspaces=(*program.workspaces, *sums.values()))
 

@@ -6,11 +6,13 @@ fills again the workspaces that it needs, then clears their gradients, and then 
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Collection, Mapping, Sequence
 
 from tilec import ir
 from tilec.autodiff.activity import active_leaves
+from tilec.autodiff.checkpoints import Tapes
 from tilec.autodiff.effects import is_global
 from tilec.autodiff.elementwise import clearing
 from tilec.autodiff.gradients import Gradients, gradient_name, gradient_type
@@ -20,8 +22,11 @@ from tilec.autodiff.normalise import normalise
 from tilec.autodiff.prune import prune, raise_refusals
 from tilec.autodiff.replay import mark_lost_reads, replay
 from tilec.autodiff.rules import RULES
+from tilec.autodiff.rules.custom import written_adjoints
 from tilec.autodiff.sweep import Sweep
+from tilec.autodiff.zeros import skip_zeros
 from tilec.diagnostics import CompileError
+from tilec.ir.program import Derivation
 
 
 def differentiate(
@@ -45,8 +50,20 @@ def differentiate(
     chosen = [param for param in arrays if param.buffer.dtype.is_float and (wrt is None or param.name in wrt)]
     params = {param.buffer: _gradient_param(param, program, wide) for param in chosen}
     derive = functools.partial(_backward, program, params, stand_for or {})
+    context = contextvars.copy_context()  # in which the front end compiles a user's adjoint
+    derivation = Derivation(
+        program,
+        tuple(f"{buffer.name} for {other.name}" for buffer, other in (stand_for or {}).items()),
+        written_adjoints=lambda: context.copy().run(written_adjoints, program),
+        plain=lambda: context.copy().run(derive, (), plain=True)[0],
+    )
 
-    direct = derive(())
+    def finished(backward: ir.Program, tapes: Sequence[Tapes]) -> ir.Program:
+        for own in tapes:
+            backward = own.placed(backward)
+        return backward.replace(derivation=derivation)
+
+    direct, tapes = derive(())
     symbols = set(ir.launch_symbols(direct))
     gradients = [param.buffer for param in params.values() if is_narrow(param.buffer.dtype)]
 
@@ -55,13 +72,13 @@ def differentiate(
         return [gradient for gradient, count in counts.items() if count is None or ir.constant_of(count) not in (0, 1)]
 
     if not (summed := added_to_often(direct.kernels)):
-        return direct
+        return finished(direct, tapes)
     apart = kept_apart(program, {primal: param.buffer for primal, param in params.items()}, summed)
-    general = derive(summed).replace(apart=apart)
+    general = finished(*derive(summed)).replace(apart=apart)
     if len(direct.kernels) == 1 and (found := interchanged(direct.kernels[0], symbols)):
         kernels, condition = found
         if condition != ir.FALSE and not added_to_often(kernels):
-            return ir.Conditional.of(direct.replace(kernels=tuple(kernels)), condition, general)
+            return ir.Conditional.of(direct.replace(kernels=tuple(kernels), derivation=derivation), condition, general)
     return general.replace(kernels=tuple(map(not_interchanged, general.kernels)))
 
 
@@ -70,8 +87,9 @@ def _backward(
     params: Mapping[ir.Buffer, ir.ArrayParam],
     stand_for: Mapping[ir.Buffer, ir.Buffer],
     summed: Sequence[ir.Buffer],
-) -> ir.Program:
-    """The gradients in `summed` are gathered in float32 workspaces."""
+    plain: bool = False,
+) -> tuple[ir.Program, list[Tapes]]:
+    """The gradients in `summed` are gathered in float32 workspaces. `plain` is only what the rules make."""
     # The backward launch is given no outputs that the launcher allocates, so those are scratch like the workspaces.
     outputs = [param for param in program.params if isinstance(param, ir.ArrayParam) and param.output]
     stand_ins = {param.buffer: _workspace_like(param.buffer, param.name) for param in outputs}
@@ -87,22 +105,25 @@ def _backward(
         if buffer in active
     }
 
-    adjoints = _adjoints(mark_lost_reads(forward), active, buffers | scratch_gradients, set(ir.launch_symbols(program)))
+    symbols = set(ir.launch_symbols(program))
+    adjoints, tapes = _adjoints(mark_lost_reads(forward), active, buffers | scratch_gradients, symbols, plain)
     refills = _refills(forward, scratch, adjoints)
     clears = [clearing(buffer, program.location) for buffer in scratch_gradients.values()]
     written = {params[buffer].buffer for _, buffer in _global_writes(_joined(forward)) if buffer in params}
-    around = [around_sums(gradient, own, gradient in written, program.location) for gradient, own in sums.items()]
+    shapes = {param.buffer: primal.shape for primal, param in params.items()}
+    around = [around_sums(gradient, own, gradient in written, shapes[gradient]) for gradient, own in sums.items()]
     before, after = [first for first, _ in around], [last for _, last in around]
     kernels = ir.substitute((*refills, *clears, *before, *adjoints, *after), stand_ins)
     raise_refusals(_joined(kernels))
     used = set(ir.find(kernels, ir.Buffer))
     workspaces = (*program.workspaces, *stand_ins.values(), *scratch_gradients.values(), *sums.values())
-    return program.replace(
+    backward = program.replace(
         params=(*program.params, *params.values()),
         kernels=tuple(kernel.replace(body=ir.rewrite(kernel.body, _without_marks)) for kernel in kernels),
         workspaces=tuple(buffer for buffer in workspaces if buffer in used),
         direction="backward",
     )
+    return backward, tapes
 
 
 def pull_back(block: ir.Block, gradients: Mapping[ir.Buffer, ir.Buffer], threads: int, before: ir.Block) -> ir.Block:
@@ -145,17 +166,26 @@ def _global_writes(block: ir.Block) -> list[tuple[ir.Op, ir.Buffer]]:
 
 
 def _adjoints(
-    kernels: list[ir.Kernel], active: set[ir.Leaf], buffers: dict[ir.Buffer, ir.Buffer], symbols: set[ir.Leaf]
-) -> list[ir.Kernel]:
-    writes, adjoints = _global_writes(_joined(kernels)), []
+    kernels: list[ir.Kernel],
+    active: set[ir.Leaf],
+    buffers: dict[ir.Buffer, ir.Buffer],
+    symbols: set[ir.Leaf],
+    plain: bool,
+) -> tuple[list[ir.Kernel], list[Tapes]]:
+    writes, adjoints, all_tapes = _global_writes(_joined(kernels)), list[ir.Kernel](), list[Tapes]()
     for kernel in reversed(kernels):
-        build = ir.Builder(kernel.location)
-        Sweep(RULES, Gradients(build, kernel, active, buffers, symbols), writes).both_ways(kernel.body)
+        build, tapes = ir.Builder(kernel.location), Tapes(kernel, symbols)
+        gradients = Gradients(build, kernel, active, buffers, symbols)
+        Sweep(RULES, gradients, writes, None if plain else tapes).both_ways(kernel.body)
         block = build.finish()
-        body, _ = prune(block, [buffer for buffer in ir.find(block, ir.Buffer) if is_global(buffer)])
+        wanted = set(filter(is_global, ir.find(block, ir.Buffer))) - tapes.buffers
+        body, _ = prune(block, wanted)
+        if not plain and (simpler := skip_zeros(body)) != body:
+            body, _ = prune(simpler, wanted)
         name = f"{kernel.name}_backward"
         adjoints.append(kernel.replace(name=name, body=body, declared_bytes=2 * kernel.declared_bytes))
-    return adjoints
+        all_tapes.append(tapes)
+    return adjoints, all_tapes
 
 
 def _refills(forward: list[ir.Kernel], scratch: list[ir.Buffer], adjoints: list[ir.Kernel]) -> list[ir.Kernel]:

@@ -60,7 +60,7 @@ class _Pruner:
         written = [access.buffer for access in op.own_accesses() if access.writes]
         if live.isdisjoint([*written, *op.defined]) and (not op.observable or op.defined):
             return (), live
-        return (op,), live.difference(op.defined, _overwritten(op)) | self.keep(op)
+        return (op,), live.difference(op.defined, overwritten(op)) | self.keep(op)
 
     def loop(self, op: ir.For | ir.While | ir.Parallel, live: Live) -> tuple[ir.Block, Live]:
         body, entering = self.block(op.body, live)
@@ -72,7 +72,7 @@ class _Pruner:
             body, entering = self.block(op.body, live)
         pruned = op.replace(body=body)
         read = {access.buffer for access in pruned.accesses() if access.reads}
-        return (pruned,), live.difference(op.defined, set(_overwritten(pruned)) - read)
+        return (pruned,), live.difference(op.defined, set(overwritten(pruned)) - read)
 
     def keep(self, op: ir.Op) -> Live:
         """Note that an op stays, and return what it reads, apart from its blocks."""
@@ -87,7 +87,7 @@ def _does_work(block: ir.Block) -> bool:
     return not all(isinstance(op, ir.Barrier) for op in block)
 
 
-def _overwritten(op: ir.Op) -> Iterator[ir.Buffer]:
+def overwritten(op: ir.Op) -> Iterator[ir.Buffer]:
     """The buffers of whose earlier contents nothing is left."""
     if isinstance(op, ir.Parallel):
         corners: dict[ir.Buffer, set[tuple[ir.Expr, ...]]] = defaultdict(set)  # the components of a vector, say

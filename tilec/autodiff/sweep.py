@@ -20,6 +20,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis.uniformity import Uniformity
+from tilec.autodiff.checkpoints import Tapes
 from tilec.autodiff.effects import free_leaves, is_global, is_local, read_by, written_by
 from tilec.autodiff.gradients import Gradients, assign
 from tilec.autodiff.prune import raise_refusals
@@ -33,10 +34,15 @@ Rule = Callable[["Sweep", Any, Later], Step]  # replays an op, and saves what it
 
 class Sweep:
     def __init__(
-        self, rules: Mapping[type, Rule], gradients: Gradients, global_writes: Sequence[tuple[ir.Op, ir.Buffer]]
+        self,
+        rules: Mapping[type, Rule],
+        gradients: Gradients,
+        global_writes: Sequence[tuple[ir.Op, ir.Buffer]],
+        tapes: Tapes | None = None,
     ) -> None:
         self.rules, self.gradients, self.build = rules, gradients, gradients.build
         self.global_writes = global_writes  # of the whole program
+        self.tapes = tapes  # None where there can be no workspace
         self.uniformity = Uniformity(gradients.kernel.body)
         self.together = True  # all threads come here, so a tile op may be emitted
         self.gathered: dict[ir.Var, ir.View] = {}  # where a parallel loop collects the gradient of a broadcast load

@@ -18,8 +18,24 @@ _ZERO = ir.const(0)
 
 
 def fingerprint(program: ir.Program) -> str:
-    """It covers every field of every node but source positions and documentation."""
-    digests: dict[int, str] = {}  # of the nodes met so far, all of which `program` keeps alive
+    """It covers every field of every node but source positions and documentation.
+
+    That of a derived program covers what it was derived from, so that autodiff is free to derive it otherwise.
+    """
+    if not (derivation := program.derivation):
+        return _digest(program)
+    params = [(param.name, param.buffer.dtype) for param in program.params if isinstance(param, ir.ArrayParam)]
+    parts = _digest((derivation.forward, params, derivation.options, derivation.written_adjoints()))
+    return hashlib.sha256(parts.encode()).hexdigest()
+
+
+def first_fingerprint(program: ir.Program) -> str:
+    """As release 0.1.0 had it: of a backward program's own ops, and with the path in each message that has one."""
+    return _digest(program.derivation.plain() if program.derivation else program, with_paths=True)
+
+
+def _digest(tree: Any, with_paths: bool = False) -> str:
+    digests: dict[int, str] = {}  # of the nodes met so far, all of which `tree` keeps alive
     leaves: list[ir.Leaf] = []
 
     def describe(value: Any) -> str:
@@ -35,7 +51,7 @@ def fingerprint(program: ir.Program) -> str:
             return describe(sorted(value.items(), key=lambda item: describe(item[0])))
         if isinstance(value, set | frozenset):
             return repr(sorted(map(describe, value)))
-        if isinstance(value, FunctionType):  # an adjoint, which only ever shows in a backward program's own ops
+        if isinstance(value, FunctionType):  # an adjoint, which only a backward program depends on
             return value.__qualname__
         return describe_fields(value) if dataclasses.is_dataclass(value) else repr(value)
 
@@ -46,10 +62,13 @@ def fingerprint(program: ir.Program) -> str:
         return f"{len(leaves)} {describe_fields(node)}"
 
     def describe_fields(value: Any) -> str:
-        return type(value).__name__ + describe(_fields(value))
+        fields = _fields(value)
+        if isinstance(value, ir.Print) and not with_paths:
+            place = f"{value.location}: ".replace("%", "%%")
+            fields = [value.format.removeprefix(place) if field is value.format else field for field in fields]
+        return type(value).__name__ + describe(fields)
 
-    program = program.replace(doc="")
-    return describe(program)
+    return describe(tree)
 
 
 def _fields(value: Any) -> list[Any]:
@@ -67,8 +86,9 @@ def _fields(value: Any) -> list[Any]:
         case ir.DType():
             return [value.name, value.kind, value.size, value.cuda]
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, ir.Program):  # this follows from its kernels
-        del fields["apart"]
+    if isinstance(value, ir.Program):
+        del fields["apart"], fields["derivation"]  # the first follows from its kernels
+        fields["doc"] = ""
     if isinstance(value, ir.Op):
         fields = {name: held for name, held in fields.items() if name not in value.marks}
         fields["annotations"] = {**value.annotations, **{name: mark for name, mark in value.marks.items() if mark}}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
@@ -97,6 +97,19 @@ class Kernel(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Derivation:
+    """What a backward program follows from. A recording knows it by this, and not by its ops."""
+
+    forward: Program
+    options: tuple[str, ...]  # that its parameters do not show
+    written_adjoints: Callable[[], tuple[Block, ...]]
+    plain: Callable[[], Program]  # derives it as release 0.1.0 did, whose recordings know it by those ops
+
+    def then(self, option: str, change: Callable[[Program], Program]) -> Derivation:
+        return replace(self, options=(*self.options, option), plain=lambda: change(self.plain()))
+
+
+@dataclass(frozen=True, eq=False)
 class Program(Node):
     name: str
     dialect: str
@@ -108,6 +121,7 @@ class Program(Node):
     direction: Literal["forward", "backward"] = "forward"
     doc: str = ""
     location: Location | None = None
+    derivation: Derivation | None = None
 
 
 @dataclass(frozen=True, eq=False)

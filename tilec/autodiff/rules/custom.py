@@ -55,6 +55,26 @@ def replay_and_save(sweep: Sweep, op: ir.WithAdjoint, later: Later) -> Step:
     return back
 
 
+def written_adjoints(program: ir.Program) -> tuple[ir.Block, ...]:
+    """What each hand-written adjoint emits, for operands that owe nothing to the rest of autodiff."""
+
+    def like(views: tuple[ir.View, ...]) -> tuple[ir.View, ...]:
+        scopes = (ir.Scope.LOCAL if is_local(view.buffer) else ir.Scope.FRAGMENT for view in views)
+        return tuple(ir.Buffer("", v.dtype, v.shape, scope).whole() for v, scope in zip(views, scopes, strict=True))
+
+    def emitted(op: ir.WithAdjoint) -> ir.Block:
+        amounts, seeds = (tuple(v if v.dtype.is_float else None for v in like(own)) for own in (op.inputs, op.outputs))
+        arrays = tuple(array.replace() if array.dtype.is_float else None for array in op.arrays)
+        build = ir.Builder()
+        try:
+            op.adjoint(build, ir.AdjointOperands(like(op.inputs), like(op.outputs), amounts, seeds, op.arrays, arrays))
+        except Exception:  # deriving would have raised it, if a gradient passed through
+            return ()
+        return build.finish()
+
+    return tuple(map(emitted, ir.find(program.kernels, ir.WithAdjoint)))
+
+
 def _mark_lost_reads(block: ir.Block, written: set[ir.Buffer]) -> ir.Block:
     def mark(op: ir.Op) -> ir.Op:
         lost = [access.buffer for access in op.own_accesses() if access.reads and access.buffer in written]

@@ -1,7 +1,7 @@
 """The adjoint of a loop: its iterations, last first, each replayed from the state that it started with and then undone.
 
 Most loops need no state for that. A sum's gradient is the same whatever had been summed so far. Where one does, as a
-running product does, the loop is cut into checkpoint segments, each of as many states as fit on a small on-chip tape:
+running product does, the states go on a tape. The loop is cut into checkpoint segments, each as long as the tape:
 
     for segment in reversed(segments):
         state = checkpoint
@@ -9,8 +9,8 @@ running product does, the loop is cut into checkpoint segments, each of as many 
         for i in the segment:               tape[i] = state; body
         for i in reversed(the segment):     state = tape[i]; body and back
 
-A short loop is one segment, and replays nothing. If the state is too large for a tape, each segment is one iteration.
-The names given to the IR's variables are part of the digest by which recordings find a backward kernel.
+A short loop has a tape on the chip. A longer one has it in global memory (`checkpoints.py`), where it is nearly always
+one segment, which is filled on the way forward.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from itertools import pairwise
 from typing import Any
 
 from tilec import ir
+from tilec.autodiff.checkpoints import Tape
 from tilec.autodiff.effects import free_leaves, inner_leaves, is_local, is_tile, written_by
 from tilec.autodiff.prune import is_whole, prune
 from tilec.autodiff.replay import replay
@@ -30,6 +31,27 @@ from tilec.autodiff.sweep import Later, Step, Sweep
 LONGEST_TAPE = 64  # iterations
 SHARED_TAPE_BYTES = 16 * 1024  # for the block
 LOCAL_TAPE_BYTES = 512  # for each thread
+SHORTEST_TAPE = 8  # on the chip, for a loop of unknown length
+
+
+def replay_onto_tape(sweep: Sweep, op: ir.For, later: Later) -> Step:
+    build, copies, tape = sweep.build, sweep.save_reads(op, later), _new_tape(sweep, op)
+    saves: list[ir.Op] = []
+    if tape:
+        loop = _Loop(sweep, op, ())
+        first = build.let(tape.first_of(loop.trip_count), "first")
+        with build.collect() as saves:
+            tape.save(build, (ir.cast(op.var, loop.zero.dtype) - loop.start) // loop.step - first, tape.rows)
+    build.emit(*ir.clone((op.replace(body=(*saves, *replay(op.body))),)))
+    return sweep.using(copies, lambda: reverse_for(sweep, op, tape))
+
+
+def _new_tape(sweep: Sweep, op: ir.For) -> Tape | None:
+    """For all that the loop carries. Within a parallel loop there is none, as an iteration has no thread of its own."""
+    if sweep.tapes is None or sweep.gradients.owned is not None or _needs_common_trip_count(sweep, op):
+        return None
+    with sweep.within(op):
+        return sweep.tapes.new([buffer for buffer in written_by(op.body) if sweep.together or is_local(buffer)])
 
 
 def replay_and_count(sweep: Sweep, op: ir.While, later: Later) -> Step:
@@ -45,26 +67,33 @@ def replay_and_count(sweep: Sweep, op: ir.While, later: Later) -> Step:
     return sweep.using(copies, lambda: reverse_for(sweep, counted))
 
 
-def reverse_for(sweep: Sweep, op: ir.For) -> None:
-    build = sweep.build
-    if sweep.gradients.owned is None and sweep.diverges(op) and _shares_elements(op, sweep.gradients.kernel.block_dim):
+def reverse_for(sweep: Sweep, op: ir.For, filled: Tape | None = None) -> None:
+    build, tape = sweep.build, filled or _new_tape(sweep, op)
+    if _needs_common_trip_count(sweep, op):
         op = _with_common_trip_count(sweep, op)
     with sweep.within(op):
         with build.collect() as ops:
             sweep.both_ways(op.body)
         undo, carried = tuple(ops), written_by(op.body)
         written = {access.buffer for access in ir.accesses_in(undo) if access.writes}
-        gradients = written - inner_leaves(undo) - set(carried)
+        gradients = written - inner_leaves(undo) - set(carried) - (sweep.tapes.buffers if sweep.tapes else set())
         undo, live = prune(undo, gradients)
         undo = _hoist_conversions(sweep, undo, carried, op.var)
         needed = [buffer for buffer in carried if buffer in live]
         loop = _Loop(sweep, op, undo)
-        if needed:
-            loop.in_segments(carried, needed)
-        else:
-            hints = {name: value for name, value in op.annotations.items() if name in ("unroll", "num_stages")}
-            with loop.last_first(loop.zero, loop.trip_count, **hints):
+        if not needed:
+            with loop.last_first(loop.zero, loop.trip_count, **loop.hints):
                 pass
+        elif tape and tape.rows.keys() >= set(needed) and (most := loop.outgrows_chip(tape, needed)) is not None:
+            tape.reserve(needed, most)
+            loop.from_global_tape(tape, carried, needed, is_filled=filled is not None)
+        else:
+            loop.in_segments(carried, needed)
+
+
+def _needs_common_trip_count(sweep: Sweep, op: ir.For) -> bool:
+    is_own = sweep.gradients.owned is None and sweep.diverges(op)
+    return is_own and _shares_elements(op, sweep.gradients.kernel.block_dim)
 
 
 def _shares_elements(op: ir.For, threads: int) -> bool:
@@ -100,7 +129,36 @@ class _Loop:
         direction = ir.select(self.step > 0, ir.const(1, stop.dtype), -1)
         trip_count = ir.ceil_div((stop - self.start) * direction, self.step * direction)
         self.trip_count = self.build.let(ir.call("max", trip_count, 0), "passes")
-        self.zero = ir.const(0, stop.dtype)
+        self.zero, self.count = ir.const(0, stop.dtype), trip_count
+        self.hints = {name: value for name, value in op.annotations.items() if name in ("unroll", "num_stages")}
+
+    def outgrows_chip(self, tape: Tape, needed: list[ir.Buffer]) -> ir.Expr | None:
+        """The iterations to make room for, unless a tape on the chip will do."""
+        most, length = tape.tapes.guess(self.count), _tape_length(needed)
+        if most is None:
+            return ir.const(LONGEST_TAPE) if length < SHORTEST_TAPE else None
+        return None if (most <= length) == ir.TRUE else most
+
+    def from_global_tape(self, tape: Tape, carried: list[ir.Buffer], needed: list[ir.Buffer], is_filled: bool) -> None:
+        build, length = self.build, ir.cast(tape.length, self.zero.dtype)
+
+        def undo(first: ir.Expr, end: ir.Expr) -> None:
+            with self.last_first(first, end, **self.hints) as iteration:
+                tape.restore(build, iteration - first, needed)
+
+        if is_filled and tape.holds(self.count):
+            undo(self.zero, self.trip_count)
+            return
+        checkpoints = {buffer: self.sweep.copy_of(buffer) for buffer in carried}
+        with build.loop(ir.ceil_div(self.trip_count, length), "segment") as segment:
+            end = build.let(self.trip_count - segment * length, "end")
+            first = build.let(tape.first_of(end), "first")
+            with build.when(segment > 0 if is_filled else ir.TRUE):
+                for buffer, checkpoint in checkpoints.items():
+                    self.sweep.transfer(buffer.whole(), checkpoint.whole())
+                with self.in_order(self.zero, end) as iteration:
+                    tape.save(build, iteration - first, needed)
+            undo(first, end)
 
     def in_segments(self, carried: list[ir.Buffer], needed: list[ir.Buffer]) -> None:
         build, length = self.build, _tape_length(needed)

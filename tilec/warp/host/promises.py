@@ -17,7 +17,12 @@ def with_settings(program: ir.Program, options: Mapping[str, Any]) -> ir.Program
         if sums := [op for op in atomics if op.kind == "add" and op.target.dtype.is_float]:
             problem = f"the {program.direction} pass of `{program.name}` adds floats atomically, in no set order"
             _warn(f"`deterministic` has no effect: {problem}", sums[0].location or program.location)
-    return program.replace(kernels=ir.rewrite(program.kernels, _verified)) if config.verify_fp else program
+    return _with_reports(program) if config.verify_fp else program
+
+
+def _with_reports(program: ir.Program) -> ir.Program:
+    derivation = program.derivation and program.derivation.then("verify_fp", _with_reports)
+    return program.replace(kernels=ir.rewrite(program.kernels, _verified), derivation=derivation)
 
 
 def _verified(op: Any) -> Any:
