@@ -20,6 +20,32 @@ extern "C"
 CUresult cuLaunchKernelEx(const CUlaunchConfig*, CUfunction, void**, void**);
 #endif
 
+#if !defined(CUDA_VERSION) && !defined(TILEC_MEMORY_POOLS)
+#define TILEC_MEMORY_POOLS
+typedef struct CUmemPoolHandle_st* CUmemoryPool;
+typedef int CUmemAllocationType, CUmemLocationType, CUmemPool_attribute, CUstreamCaptureMode;
+typedef struct {
+  CUmemAllocationType allocType;
+  int handleTypes;
+  struct {
+    CUmemLocationType type;
+    int id;
+  } location;
+  uint64_t reserved[9];
+} CUmemPoolProps;
+#ifdef __cplusplus
+extern "C" {
+#endif
+CUresult cuMemPoolCreate(CUmemoryPool*, const CUmemPoolProps*);
+CUresult cuMemPoolDestroy(CUmemoryPool);
+CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*);
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr*, size_t, CUmemoryPool, CUstream);
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*);
+#ifdef __cplusplus
+}
+#endif
+#endif
+
 /* A call keeps its first failure, and each later step then does nothing. */
 typedef struct {
   CUresult status;
@@ -206,11 +232,41 @@ static inline int tc2_apart(tc2_call* call, tc2_region* regions, size_t count) {
   return 1;
 }
 
-static inline void tc2_allocate(tc2_call* call, tc2_array* workspace) {
+/* The driver's own pool returns its memory at every synchronisation, and mapping it again is slow. Ours keeps some. */
+static inline CUmemoryPool tc2_pool(const tc2_call* call) {
+  enum { most_devices = 64, pinned = 1, on_device = 1, release_threshold = 4, relaxed_capture = 2 };
+  static CUmemoryPool pools[most_devices];
+  if (call->device >= most_devices) return NULL;
+  CUmemoryPool pool = NULL, made = __atomic_load_n(&pools[call->device], __ATOMIC_ACQUIRE);
+  if (made) return made;
+  uint64_t kept_bytes = (uint64_t)1 << 30;
+  CUstreamCaptureMode mode = (CUstreamCaptureMode)relaxed_capture;
+  CUmemPoolProps properties;
+  memset(&properties, 0, sizeof properties);
+  properties.allocType = (CUmemAllocationType)pinned;
+  properties.location.type = (CUmemLocationType)on_device;
+  properties.location.id = call->device;
+  cuThreadExchangeStreamCaptureMode(&mode); /* so as not to spoil a graph that someone is capturing */
+  if (cuMemPoolCreate(&pool, &properties) == CUDA_SUCCESS) {
+    cuMemPoolSetAttribute(pool, (CUmemPool_attribute)release_threshold, &kept_bytes);
+    if (__atomic_compare_exchange_n(&pools[call->device], &made, pool, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) made = pool;
+    else cuMemPoolDestroy(pool);
+  }
+  cuThreadExchangeStreamCaptureMode(&mode);
+  return made;
+}
+
+/* Whether there was room. If the workspace `is_optional`, there being none is no failure: a later variant needs less. */
+static inline int tc2_allocate(tc2_call* call, tc2_array* workspace, bool is_optional) {
   CUdeviceptr address = 0;
-  if (call->status) return;
-  tc2_note(call, cuMemAllocAsync(&address, (size_t)tc2_max(workspace->end, 1), call->stream), "no room for a workspace");
-  workspace->address = address;
+  if (call->status) return 0;
+  const CUmemoryPool pool = tc2_pool(call);
+  const size_t size = (size_t)tc2_max(workspace->end, 1);
+  const CUresult status = pool ? cuMemAllocFromPoolAsync(&address, size, pool, call->stream)
+                               : cuMemAllocAsync(&address, size, call->stream);
+  if (!is_optional) tc2_note(call, status, "no room for a workspace");
+  workspace->address = status ? 0 : address;
+  return !status;
 }
 
 static inline void tc2_free(tc2_call* call, const tc2_array* workspace) {

@@ -15,7 +15,7 @@ typedef tc2_code tc_code;
 #define tc_dense_strides tc2_dense_strides
 #define tc_view tc2_view
 #define tc_span tc2_span
-#define tc_allocate tc2_allocate
+#define tc_allocate(call, workspace) tc2_allocate(call, workspace, false)
 #define tc_free tc2_free
 #define tc_encode tc2_encode
 #define tc_launch(call, code, cuda, grid, arguments) tc2_launch(call, code, cuda, grid, arguments, false)

@@ -112,6 +112,8 @@ class Compiled(NamedTuple):
     program: ir.Program  # with the kernels and workspaces of its tilings
     stages: list[Stages]  # of each of those kernels
     rankings: list[Ranking]  # for each kernel that was written
+    request: Request  # the first that came to these tilings
+    mode: Mode  # the strictest that allows them
 
 
 def run_pipeline(
@@ -139,7 +141,7 @@ class Pipeline(Generic[Result]):
         self.rank, self.run = functools.cache(self._rank), functools.cache(self._run)
         self._raise = functools.cache(lambda kernel: raise_to_tiles(kernel, assumptions))
         self.raised = functools.cache(self._raised)
-        self.canonical = [form.for_tiler for form in self.raised("auto")]
+        self.canonical = self.tileable("auto")
         self._outcomes: dict[Hashable, Result | _Refusal] = {}
 
     def _raised(self, mode: Mode) -> list[Raised]:
@@ -152,10 +154,13 @@ class Pipeline(Generic[Result]):
         kernels = map(_last, self.stages)
         return [self._raise(kernel) if may_change(kernel) else Raised(kernel, kernel) for kernel in kernels]
 
+    def tileable(self, mode: Mode) -> list[ir.Kernel]:
+        return [form.for_tiler for form in self.raised(mode)]
+
     def _rank(self, request: Request) -> list[Ranking]:
         if not self.assumptions.sizes_fit:
             return [Ranking(obstacle="its sizes may not fit in 32 bits")] * len(self.canonical)
-        kernels = [form.for_tiler for form in self.raised(request.mode)]
+        kernels = self.tileable(request.mode)
         if not request.tilings:
             return [rank_tilings(kernel, self.target, request) for kernel in kernels]
         pairs = zip(kernels, request.tilings, strict=True)
@@ -183,10 +188,11 @@ class Pipeline(Generic[Result]):
         retiled = [retile(kernel, tiling, self.target, request) for kernel, tiling in starts]
         described = (kernel.annotations.get(DESCRIBED) for kernels, _ in retiled for kernel in kernels)
         if (key := (*starts, *described)) not in self._outcomes:
-            self._outcomes[key] = self._compile(list(rankings), retiled, self.raised(request.mode))
+            self._outcomes[key] = self._compile(list(rankings), retiled, request)
         return self._outcomes[key]
 
-    def _compile(self, rankings: list[Ranking], retiled: Sequence[_Retiled], forms: list[Raised]) -> Result | _Refusal:
+    def _compile(self, rankings: list[Ranking], retiled: Sequence[_Retiled], request: Request) -> Result | _Refusal:
+        forms = self.raised(request.mode)
         program, assumptions, compiled = self.program.replace(kernels=()), self.assumptions, list[Stages]()
         for position, (kernels, needed) in enumerate(retiled):
             own = _named_apart(needed, (*program.params, *program.workspaces))
@@ -204,7 +210,17 @@ class Pipeline(Generic[Result]):
             for kernel, late in zip(kernels, lowered, strict=True):
                 tiling = {raise_to_tiles.__name__: forms[position].for_tiler, retile.__name__: kernel}
                 compiled.append(self.stages[position] | tiling | late)
-        return self._finish(Compiled(program, compiled, rankings))
+        return self._finish(Compiled(program, compiled, rankings, request, self._strictest(rankings, request.mode)))
+
+    def _strictest(self, rankings: list[Ranking], mode: Mode) -> Mode:
+        def starts(mode: Mode) -> list[ir.Kernel]:
+            pairs = zip(self.raised(mode), rankings, strict=True)
+            return [form.untiled if ranking.choice == WRITTEN else form.for_tiler for form, ranking in pairs]
+
+        if all(ranking.choice == WRITTEN for ranking in rankings) and starts(mode) == starts("written"):
+            return "written"
+        keeps_bits = all(ranking.keeps_bits for ranking in rankings) and starts(mode) == starts("ordered")
+        return "ordered" if keeps_bits else "auto"
 
 
 def _named_apart(buffers: Sequence[ir.Buffer], others: Sequence[Any]) -> dict[ir.Buffer, ir.Buffer]:

@@ -18,7 +18,7 @@ from tilec.runtime.cuda.parameters import argument_size, c_offsets, cubin_offset
 ARGUMENT_COUNT = 12
 HOOK = ctypes.CFUNCTYPE(c_int, ctypes.c_char_p, ctypes.POINTER(c_uint64))
 WORKSPACE_ADDRESS = 1 << 44
-INVALID_CONTEXT, UNSUPPORTED_PTX_VERSION = 201, 222
+OUT_OF_MEMORY, INVALID_CONTEXT, UNSUPPORTED_PTX_VERSION = 2, 201, 222
 PTX_VERSIONS = {12040: "8.4", 12080: "8.7", 13000: "9.0"}
 
 
@@ -49,6 +49,8 @@ def put(address, value, kind=c_uint64):
 
 
 class MockDriver:
+    is_full = False
+
     def __init__(self, library, package, capability=(9, 0), shared_bytes=232448, version=13000, executes=False):
         self.package, self.version, self.executes, self.has_context = package, version, executes, True
         self.attributes = {75: capability[0], 76: capability[1], 16: 3, 97: shared_bytes}
@@ -72,7 +74,7 @@ class MockDriver:
     def _succeed(self):
         pass
 
-    cuInit = cuCtxSetCurrent = cuLibraryUnload = cuThreadExchangeStreamCaptureMode = _succeed
+    cuInit = cuCtxSetCurrent = cuLibraryUnload = cuMemPoolDestroy = cuThreadExchangeStreamCaptureMode = _succeed
 
     def cuGetErrorString(self, status, text):
         put(text, 0)
@@ -110,9 +112,21 @@ class MockDriver:
     def cuMemcpy(self, destination, source, size):
         ctypes.memmove(destination, source, size)
 
+    def cuMemPoolCreate(self, pool, properties):
+        assert read(c_int, properties, 22) == [1, 0, 1] + [0] * 19
+        put(pool, 1)
+
+    def cuMemPoolSetAttribute(self, pool, attribute, value):
+        assert low(attribute) == 4 and read(c_uint64, value, 1) == [1 << 30]
+
+    def cuMemAllocFromPoolAsync(self, address, size, pool, stream):
+        return self.cuMemAllocAsync(address, size, stream)
+
     def cuMemAllocAsync(self, address, size, stream):
+        if self.is_full:
+            return OUT_OF_MEMORY
         self.events.append(("allocate", size, stream))
-        put(address, WORKSPACE_ADDRESS)
+        return self.cuMemAlloc_v2(address, size) if self.executes else put(address, WORKSPACE_ADDRESS)
 
     def cuMemFreeAsync(self, address, stream):
         self.events.append(("free", address, stream))

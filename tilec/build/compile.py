@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tilec import ir
@@ -20,8 +20,8 @@ from tilec.passes.sync.allocation import shared_bytes, shared_tiles
 from tilec.pipeline import PASS_NAMES, Compiled, Pipeline
 from tilec.runtime.cuda.parameters import MAX_PARAMETER_BYTES, parameter_bytes
 from tilec.targets.target import Target
-from tilec.tiling.choose import ADDED, AUTO, DESCRIBED, Ranking, Request
-from tilec.tiling.search import WRITTEN, Mode
+from tilec.tiling.choose import ADDED, AUTO, DESCRIBED, Request
+from tilec.tiling.search import Mode
 
 
 def describe_params(program: ir.Program) -> list[dict[str, Any]]:
@@ -63,7 +63,7 @@ def show(
     pipeline = Pipeline(program, Assumptions.specialised(program), Target(arch), lambda compiled: compiled)
     if after in pipeline.stages[0]:
         return str(program.replace(kernels=tuple(stages[after] for stages in pipeline.stages)))
-    program, compiled, _ = pipeline.run(ladder.first_request(Request(mode), typical))
+    program, compiled, *_ = pipeline.run(ladder.first_request(Request(mode), typical))
     notes = [f"# {kernel.name}: {kernel.annotations[DESCRIBED]}" for kernel in program.kernels if _is_retiled(kernel)]
     return "\n".join([*notes, str(program.replace(kernels=tuple(stages[after] for stages in compiled)))])
 
@@ -80,7 +80,7 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, co
         kernel = with_checked_indices(kernel) if sanitized else kernel
         suffix = "_backward" * (program.direction == "backward") + f"_{number}" * (len(program.kernels) > 1)
         symbol = identifier(f"{program.name}{suffix}_kernel")
-        tiling = explain_tiling(kernel, None if ADDED in kernel.annotations else next(rankings))
+        tiling = explain_tiling(kernel, None if ADDED in kernel.annotations else next(rankings), compiled.request)
         source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target, tiling["text"] * tiling["retiled"])
         launch = _launch(kernel, symbol, source.params, symbols) | {"tiling": tiling}
         _check_parameters(launch, kernel.location or program.location)
@@ -91,7 +91,7 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, co
         "arch": target.arch,
         "direction": program.direction,
         "dim": symbols.dim(),
-        "tiling_mode": _strictest_mode(compiled.rankings),
+        "tiling_mode": compiled.mode,
         **_conditions(symbols, program, [stages[PASS_NAMES[-1]] for stages in compiled.stages]),
         "gradients": symbols.gradients(),
         **({"apart": [[first.name, second.name] for first, second in program.apart]} if program.apart else {}),
@@ -99,12 +99,6 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, co
     }
     usage = Usage.of([stages[PASS_NAMES[-2]] for stages in compiled.stages])
     return PlannedVariant(entry, sources, files, usage, tuple(ranking.choice for ranking in compiled.rankings))
-
-
-def _strictest_mode(rankings: Sequence[Ranking]) -> Mode:
-    if all(ranking.choice == WRITTEN for ranking in rankings):
-        return "written"
-    return "ordered" if all(ranking.keeps_bits for ranking in rankings) else "auto"
 
 
 def _conditions(symbols: Symbols, program: ir.Program, kernels: Iterable[ir.Kernel]) -> dict[str, Any]:
@@ -180,6 +174,8 @@ def _tensor_map(item: ir.TensorMap, symbols: Symbols) -> dict[str, Any]:
     entry = {"array": item.buffer.name, "box": list(item.box), "swizzle": item.swizzle}
     declared = (param.buffer for param in symbols.program.params if isinstance(param, ir.ArrayParam))
     shapes = {array.name: [*map(symbols.expression, array.shape)] for array in declared}
-    if (shape := [*map(symbols.expression, item.buffer.shape)]) != shapes.get(item.buffer.name, shape):
+    if (shape := [*map(symbols.expression, item.buffer.shape)]) != shapes.get(item.buffer.name):
         entry["shape"] = shape
+    if len(shape) != len(shapes.get(item.buffer.name, ())):
+        entry["strides"] = [*map(symbols.expression, item.buffer.strides)]
     return entry | {"adds": item.buffer.dtype.name} if item.adds else entry

@@ -12,7 +12,7 @@ from tilec import ir
 from tilec.diagnostics import Location
 from tilec.passes.sync.allocation import find_lives
 from tilec.pipeline import PASS_NAMES
-from tilec.tiling.choose import DESCRIBED, Ranking
+from tilec.tiling.choose import DESCRIBED, Ranking, Request
 from tilec.tiling.search import Candidate
 
 Note = tuple[Location | None, str]
@@ -31,7 +31,7 @@ def explain(launch: dict[str, Any], stages: Stages) -> dict[str, Any]:
     }
 
 
-def explain_tiling(kernel: ir.Kernel, ranking: Ranking | None) -> dict[str, Any]:
+def explain_tiling(kernel: ir.Kernel, ranking: Ranking | None, request: Request) -> dict[str, Any]:
     """A launch's `tiling`. One that a tiling adds has no ranking: its time counts in that of the launch it serves."""
     text = kernel.annotations.get(DESCRIBED, "")
     if ranking is None:
@@ -40,7 +40,7 @@ def explain_tiling(kernel: ir.Kernel, ranking: Ranking | None) -> dict[str, Any]
     if reason := ranking.obstacle or ranking.reason:
         entry["reason"] = reason
     if ranking.candidates:
-        entry |= _predicted(ranking.candidates[0])
+        entry |= _predicted(ranking.candidates[0]) | {"sizes": dict(request.sizes)}
     if len(ranking.candidates) > 1:
         entry["runner_up"] = {"text": ranking.descriptions[1], **_predicted(ranking.candidates[1])}
     return entry

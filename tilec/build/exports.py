@@ -15,13 +15,14 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, get_args
 
 from tilec.diagnostics import CompileError, Location
 
 if TYPE_CHECKING:
     from tilec.ir import Program
 
+Mode = Literal["auto", "ordered", "written"]
 DEFAULT_BLOCK_DIM = 256
 MAX_BLOCK_DIM = 1024
 
@@ -50,11 +51,20 @@ class GenericKernel(Exception):
         self.reason, self.example = reason, example
 
 
+class Example(NamedTuple):
+    """A typical call: a shape, a NumPy array or a number for each name."""
+
+    arguments: Mapping[str, Any]
+    dim: tuple[int, ...] | None = None
+
+
 @dataclass(frozen=True)
 class Export:
     kernel: Exportable
     fixed: Mapping[str, Any]
     location: Location  # of the call that made it
+    tiling: Mode | None = None
+    example: Example | None = None
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[Program]:
         fixed = {**self.fixed, "backward": False} if written_backward(self) else self.fixed
@@ -74,6 +84,9 @@ def export(
     launch: Literal["tiled", "flat"] | None = None,
     rank: int | None = None,
     backward: bool | str | None = None,
+    tiling: Mode | None = None,
+    example: Mapping[str, Any] | None = None,
+    dim: int | Sequence[int] | None = None,
 ) -> Export:
     """Fix how one kernel is built. Bind the result to the module-level name that the package should give it.
 
@@ -82,8 +95,11 @@ def export(
 
     `types` gives open parameter types, and `constants` the arguments that are fixed at compile time. For a Warp kernel,
     `launch` is "flat" for `wp.launch` or "tiled" for `wp.launch_tiled`, and `rank` fixes the length of `dim=`.
-    `block_dim` and `backward` take the place of the flags of those names. `backward` may also be the name of another
-    kernel of the module, which torch's autograd then calls in place of a derived backward pass.
+    `block_dim`, `backward` and `tiling` take the place of the flags of those names. `backward` may also be the name of
+    another kernel of the module, which torch's autograd then calls in place of a derived backward pass.
+
+    `example` and `dim` describe a typical call, which the build tiles for and `tilec tune` times. Any size still works.
+    `example` has a shape, a NumPy array or a number for each parameter that needs one; `dim` also fixes `rank`.
     """
     if not is_kernel(kernel):
         raise TypeError(f"tilec.export needs a kernel, not {type(kernel).__name__}")
@@ -95,12 +111,28 @@ def export(
         raise ValueError(f"rank must be a positive integer, not {rank!r}")
     if not isinstance(backward, bool | str | None) or backward == "":
         raise TypeError(f"backward must be True, False or the name of a kernel, not {backward!r}")
+    if tiling not in (None, *get_args(Mode)):
+        raise ValueError(f"tiling must be 'auto', 'ordered' or 'written', not {tiling!r}")
+    if call := _example(example, dim):
+        if call.dim and rank not in (None, len(call.dim)):
+            raise ValueError(f"dim has length {len(call.dim)}, but rank is {rank}")
+        rank = len(call.dim) if call.dim else rank
     given = dict(types=types, constants=constants, block_dim=block_dim, launch=launch, rank=rank, backward=backward)
     fixed = {name: value for name, value in given.items() if value is not None}
     if isinstance(kernel, Export):
+        tiling, call = tiling or kernel.tiling, call or kernel.example
         kernel, fixed = kernel.kernel, {**kernel.fixed, **fixed}
     caller = sys._getframe(1)
-    return Export(kernel, fixed, Location(caller.f_code.co_filename, caller.f_lineno))
+    return Export(kernel, fixed, Location(caller.f_code.co_filename, caller.f_lineno), tiling, call)
+
+
+def _example(arguments: Any, dim: Any) -> Example | None:
+    if not isinstance(arguments, Mapping | None):
+        raise TypeError(f"example must be a dict by parameter name, not {type(arguments).__name__}")
+    extents = tuple(dim) if isinstance(dim, list | tuple) else (dim,)
+    if dim is not None and not (extents and all(type(extent) is int and extent > 0 for extent in extents)):
+        raise ValueError(f"dim must be a positive integer, or several, not {dim!r}")
+    return None if arguments is None and dim is None else Example(arguments or {}, None if dim is None else extents)
 
 
 def is_kernel(value: object) -> bool:
@@ -111,6 +143,14 @@ def written_backward(kernel: Exportable) -> str | None:
     """The name of the kernel that was written as this one's backward pass."""
     backward = kernel.fixed.get("backward") if isinstance(kernel, Export) else None
     return backward if isinstance(backward, str) else None
+
+
+def tiling_of(kernel: Exportable, default: Mode) -> Mode:
+    return kernel.tiling or default if isinstance(kernel, Export) else default
+
+
+def example_of(kernel: Exportable) -> Example | None:
+    return kernel.example if isinstance(kernel, Export) else None
 
 
 def find_kernels(module: ModuleType) -> dict[str, Exportable]:

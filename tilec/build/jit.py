@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from typing import cast
 
 from tilec.build import recording
 from tilec.build.compile import describe_params, ladder_of
@@ -29,7 +28,9 @@ from tilec.toolchain.nvrtc import compile_cuda
 class JitKernel(Kernel):
     """Call it if the program is a forward one, and call its `backward` otherwise."""
 
+    mode: Mode | None = None  # in place of TILEC_TILING
     tilings: tuple[Tiling, ...] = ()  # one for each kernel, in place of the tiler's choice
+    latest: PlannedVariant | None = None  # the last that a call needed and had not had before
     most_derived = 16  # sets of assumptions that it makes to suit its calls, where a build's give the same bits
 
     def __init__(self, program: Program) -> None:
@@ -75,11 +76,13 @@ class JitKernel(Kernel):
         recording.record(self.program)
         for planned in self._ladder(call.device).for_call(call, self._request(call.device), self.most_derived):
             if call.accepts(planned.entry):
+                self.latest = planned
                 yield self._runnable(planned, call.device)
         yield self._runnable(planned, call.device)  # what the last one requires is why the call is refused
 
     def _request(self, device: Device) -> Request:
-        return Request("auto" if self.tilings else cast(Mode, tiling_setting(device)), tilings=self.tilings)
+        mode = self.mode or tiling_setting(device)
+        return Request("auto" if self.tilings and mode == "written" else mode, tilings=self.tilings)
 
     def _ladder(self, device: Device) -> Ladder:
         return self._ladders(Target(_arch(device), device.max_shared_bytes), is_sanitized(device))

@@ -4,22 +4,37 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import os
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tilec.build.compile import describe_params, plan_variants
-from tilec.build.exports import Export, Exportable, ExportOptions, GenericKernel, written_backward
+from tilec.build.examples import typical_call
+from tilec.build.exports import (
+    Export,
+    Exportable,
+    ExportOptions,
+    GenericKernel,
+    Mode,
+    example_of,
+    tiling_of,
+    written_backward,
+)
+from tilec.build.ladder import Typical
 from tilec.build.source import as_diagnostic
 from tilec.build.workers import Progress, attempt_all
 from tilec.build.written_backward import check_written_backward
 from tilec.diagnostics import CompileError, InternalError, Location, TilecError
 from tilec.ir import DivergenceError, Program
 from tilec.runtime.manifest.entries import shared_bytes
+from tilec.targets.target import Target
+from tilec.tiling.choose import Request
 from tilec.toolchain.nvrtc import compile_cuda
 
 Result = TypeVar("Result")
@@ -82,6 +97,7 @@ class Targets:
     budget: int | None = None  # of shared memory, in bytes
     cuda: int | None = None
     lineinfo: bool = False
+    tiling: Mode = "auto"
 
 
 @dataclass(frozen=True)
@@ -137,23 +153,30 @@ def build_kernels(
     targets: Targets,
     problems: Problems,
     progress: Progress | None = None,
+    tuned: Path | None = None,
 ) -> list[CompiledKernel]:
-    """The user's Python runs here, one kernel after another. Each program then compiles for each target in parallel."""
+    """The user's Python runs here, one kernel after another. Each program then compiles for each target in parallel.
+
+    `tuned` is where `tilec tune` would have saved its tilings.
+    """
     backward_kernels = set(map(written_backward, kernels.values()))
     programs: dict[str, list[Program]] = {}
+    jobs: dict[tuple[Program, str], Callable[[], list[CompiledVariant]]] = {}
     for name, kernel in kernels.items():
         with problems.noting(name, kernel):
-            programs[name] = problems.programs(
+            made = problems.programs(
                 name, kernel, replace(options, backward=False) if name in backward_kernels else options
             )
-
-    jobs = [(program, arch) for forms in programs.values() for program in forms for arch in targets.archs]
-    finished = attempt_all([functools.partial(compile_program, *job, targets) for job in jobs], progress)
-    done = dict(zip(jobs, finished, strict=True))
+            own = replace(targets, tiling=tiling_of(kernel, targets.tiling))
+            for program, arch in itertools.product(made, targets.archs):
+                typical = typical_call(program, example_of(kernel), Target(arch, targets.budget), own.tiling, tuned)
+                jobs[program, arch] = functools.partial(compile_program, program, arch, own, typical)
+            programs[name] = made
+    done = dict(zip(jobs, attempt_all(list(jobs.values()), progress), strict=True))
 
     def by_arch(program: Program) -> dict[str, list[CompiledVariant]]:
         """What failed in a worker is done again here, to raise its error with all that it knows."""
-        return {arch: done[program, arch] or compile_program(program, arch, targets) for arch in targets.archs}
+        return {arch: done[program, arch] or jobs[program, arch]() for arch in targets.archs}
 
     built = {}
     for name in programs:
@@ -170,9 +193,11 @@ def build_kernels(
     return [compiled for name, compiled in built.items() if name not in problems.faults]
 
 
-def compile_program(program: Program, arch: str, targets: Targets) -> list[CompiledVariant]:
-    variants = []
-    for planned in plan_variants(program, arch, targets.budget, explained=True):
+def compile_program(
+    program: Program, arch: str, targets: Targets, typical: Typical | None = None
+) -> list[CompiledVariant]:
+    variants, request = [], Request(targets.tiling)
+    for planned in plan_variants(program, arch, targets.budget, explained=True, request=request, typical=typical):
         launches, contents = [], []
         for launch, source in zip(planned.entry["launches"], planned.sources, strict=True):
             python_files = planned.files if targets.lineinfo else None

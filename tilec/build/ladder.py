@@ -22,7 +22,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tilec import ir
-from tilec.build.sizes import USUAL, Sizes, SizeSymbols, bucket_of, end_of
+from tilec.build.sizes import USUAL, SizeSymbols, bucket_of, end_of
 from tilec.build.symbols import Symbols
 from tilec.build.variants import Usage, in_place, promised, unaligned
 from tilec.canonicalize.assumptions import FALLBACK, Assumptions
@@ -86,8 +86,8 @@ class Specialisation:
     def choice(self, request: Request) -> Tilings:
         return tuple(ranking.choice for ranking in self.pipeline.rank(request))
 
-    def seconds(self, tilings: Tilings, sizes: Sizes) -> float:
-        pairs, request = zip(self.pipeline.canonical, tilings, strict=True), Request(sizes=sizes)
+    def seconds(self, tilings: Tilings, request: Request) -> float:
+        pairs = zip(self.pipeline.tileable(request.mode), tilings, strict=True)
         rankings = (rank_only(kernel, tiling, self.pipeline.target, request) for kernel, tiling in pairs)
         return sum(candidate.seconds for ranking in rankings for candidate in ranking.candidates)
 
@@ -138,6 +138,7 @@ class Ladder:
 
         for symbols in self.branches:
             yield from serving(usual := self.specialised(symbols), request, symbols is not self.branches[-1])
+            request = request if symbols is self.branches[-1] else replace(request, tilings=())
         keeping_bits = replace(request, mode="ordered") if request.mode == "auto" else request
         may_regroup = request.mode == "auto" and _has_sums(usual.pipeline.canonical)
         if usual.pipeline.assumptions != FALLBACK:
@@ -181,13 +182,13 @@ class Ladder:
     def _all_for_build(self, request: Request, typical: Typical | None) -> Iterator[PlannedVariant]:
         for symbols in self.branches:
             usual, is_optional = self.specialised(symbols), symbols is not self.branches[-1]
-            own = typical if symbols is self.branches[0] or typical is None else Typical(typical.sizes)
-            for rung in self._rungs(usual, request, own):
+            for rung in self._rungs(usual, request, typical):
                 yield from self._with_smaller(usual, rung, is_optional)
+            request, typical = replace(request, tilings=()), typical and Typical(typical.sizes)
             yield from self._with_smaller(usual, _Rung(AS_WRITTEN, purpose="as written"))
         if usual.pipeline.assumptions == FALLBACK:
             return
-        medium = self._at(usual, replace(request, tilings=()), WAVES[1])
+        medium = self._at(usual, request, WAVES[1])
         (usage,) = (variant.usage for variant in usual.variant(rung.request))
         for assumptions in in_place(symbols, usage):
             variants = self._specialise(symbols, assumptions, self._smallest)
@@ -199,14 +200,11 @@ class Ladder:
     def _repacking(self, usual: Specialisation, request: Request) -> Iterator[PlannedVariant]:
         """A GEMM on rows of an odd length is several times faster if the tiler first copies them to aligned ones."""
         program = usual.symbols.program
-        if (
-            request.mode != "written"
-            and usual.sizes.of_loops + usual.sizes.of_grid
-            and ir.find(program.kernels, ir.Gemm)
-        ):
+        gemms = ir.find(program.kernels, ir.Gemm)
+        if gemms and request.mode != "written" and usual.sizes.varying:
             variants = self._specialise(usual.symbols, unaligned(program), self._smallest)
             written, choice = (WRITTEN,) * len(program.kernels), variants.choice(request)
-            if 2 * variants.seconds(choice, request.sizes) < variants.seconds(written, request.sizes):
+            if 2 * variants.seconds(choice, request) < variants.seconds(written, request):
                 for variant in variants.variant(request, is_optional=True):
                     if len(variant.entry["workspaces"]) > len(program.workspaces):
                         yield variant.kept_for(["for unaligned rows"])
@@ -251,12 +249,12 @@ class Ladder:
     def _rungs(self, usual: Specialisation, request: Request, typical: Typical | None) -> list[_Rung]:
         if request.sizes or request.tilings or request.mode == "written":
             return [_Rung(request)]
-        varies = usual.sizes.of_grid + usual.sizes.of_loops
+        varies = usual.sizes.varying
         if typical is None:
             return self._by_size(usual, request) if varies else [_Rung(self._at(usual, request, 0))]
         buckets = {name: bucket_of(size) for name, size in sorted(typical.sizes.items()) if name in usual.sizes.all}
         example = Request(request.mode, tuple((name, end_of(at)) for name, at in buckets.items()), typical.tilings)
-        if not varies:
+        if not buckets.keys() & varies:
             return [_Rung(example)]
         is_like = all_of([["within", name, buckets[name][0], buckets[name][-1]] for name in varies if name in buckets])
         rungs, tilings = self._by_size(usual, request), usual.choice(example)
@@ -272,7 +270,8 @@ class Ladder:
         sizes, blocks = usual.sizes, dict(usual.sizes.scales())
 
         def gain(tilings: Tilings, other: Tilings, scale: int, length: int = USUAL) -> float:
-            ours, theirs = (usual.seconds(item, sizes.supposed(scale, length)) for item in (tilings, other))
+            sized = replace(request, sizes=sizes.supposed(scale, length))
+            ours, theirs = usual.seconds(tilings, sized), usual.seconds(other, sized)
             return 1 if ours == theirs else theirs / ours
 
         chosen: list[tuple[int, Request, Tilings]] = []

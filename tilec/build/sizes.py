@@ -52,6 +52,7 @@ class SizeSymbols:
         )
         self.of_grid = names(tuple(kernel.grid for kernel in canonical))
         self.of_loops = [name for name in names(ranges) if name not in self.of_grid]
+        self.varying = self.of_grid + self.of_loops
         self.all = names((ranges, *((k.grid, *((a.shape, a.strides) for a in _arrays(k))) for k in canonical)))
         self._grids = [kernel.grid for kernel in canonical if names(kernel.grid)]
 

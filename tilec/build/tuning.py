@@ -2,6 +2,7 @@
 
     kernels.py              @tilelang.autotune(configs=...) def matmul(M, N, K, block_M, block_N)
     kernels.tuning.json     matmul(M=4096, N=4096, K=4096): block_M=128, block_N=256, on an H100
+                            gemm on sm_90a: the loop over `k` split over 4 blocks
 
 What a tuned function does when it is called depends on the command that is importing it, which `PURPOSE` tells.
 """
@@ -28,6 +29,10 @@ class Trial:
     milliseconds: float | None = None
     failure: Exception | None = None
 
+    @property
+    def rank(self) -> tuple[bool, float]:
+        return bool(self.failure), self.milliseconds or 0.0
+
 
 class Building:
     """Nothing may be run or timed: the same input must give the same package."""
@@ -38,6 +43,7 @@ class Tuning:
     """Search afresh, and save the winners. `timer(run, config)` gives milliseconds; by default, the GPU's."""
 
     timer: Callable[[Callable[[], Any], Config], float] | None = None
+    tiling_timer: Callable[[Callable[[], Any], str], float] | None = None  # without one, only configs are timed
     on_progress: Callable[[str, int, int], None] = lambda activity, done, total: None
     on_result: Callable[[str, Sequence[Trial], Path], None] = lambda call, trials, path: None
     calls: list[str] = field(default_factory=list)  # that have been tuned
@@ -56,27 +62,32 @@ def as_json(config: Config) -> dict[str, Any]:
     return plain
 
 
-def read_winners(path: Path) -> dict[str, dict[str, Any]]:
-    """By call."""
+def read_section(path: Path, section: str) -> dict[str, dict[str, Any]]:
+    """The "winners", which are configs by call; or the "tilings", by kernel and target."""
     if not path.is_file():
         return {}
     try:
         saved = json.loads(path.read_bytes())
         if saved["format"] > FORMAT:
             raise TilecError(f"{path} is of format {saved['format']}", hint="read it with a later tilec")
-        return {call: {**winner, "config": dict(winner["config"])} for call, winner in saved["winners"].items()}
+        sections = {
+            "winners": {call: {**entry, "config": dict(entry["config"])} for call, entry in saved["winners"].items()},
+            "tilings": {label: {**entry} for label, entry in saved.get("tilings", {}).items()},
+        }
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         message = f"{path} is damaged ({type(error).__name__}: {error})"
         raise TilecError(message, hint="restore it, or delete it and run `tilec tune` again") from None
+    return sections[section]
 
 
-def save_winner(path: Path, call: str, trial: Trial, device: str) -> None:
-    """The file's other winners stay."""
-    winner = {"config": as_json(trial.config), "device": device, "milliseconds": float(f"{trial.milliseconds:.4g}")}
-    winners = dict(sorted((read_winners(path) | {call: winner}).items()))
+def save_entry(path: Path, section: str, key: str, entry: Mapping[str, Any], trial: Trial, device: str) -> None:
+    """The file's other entries stay."""
+    saved = {name: read_section(path, name) for name in ("winners", "tilings")}
+    timed = {**entry, "device": device, "milliseconds": float(f"{trial.milliseconds:.4g}")}
+    saved[section] = dict(sorted((saved[section] | {key: timed}).items()))
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        draft.write_text(json.dumps({"format": FORMAT, "winners": winners}, indent=2) + "\n", encoding="utf-8")
+        draft.write_text(json.dumps({"format": FORMAT, **saved}, indent=2) + "\n", encoding="utf-8")
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tilec.build.exports import ExportOptions
+from tilec.build.exports import ExportOptions, Mode
 from tilec.cli import common, settings
 from tilec.cli.options import (
     archs_option,
@@ -23,6 +23,7 @@ from tilec.cli.options import (
     kernel_option,
     max_smem_option,
     output_option,
+    tiling_option,
 )
 from tilec.cli.summary import announce
 
@@ -51,6 +52,7 @@ class _Built:
 @kernel_option
 @block_dim_option
 @backward_option
+@tiling_option
 @max_smem_option
 @cuda_option
 @click.option("--lineinfo/--no-lineinfo", help="Record Python lines in the code, for Nsight and compute-sanitizer.")
@@ -67,6 +69,7 @@ def build(
     names: Sequence[str],
     block_dim: int,
     backward: bool,
+    tiling: Mode,
     max_smem: int | None,
     cuda: int | None,
     lineinfo: bool,
@@ -82,7 +85,7 @@ def build(
     from tilec.build.output.replacing import check_replaceable, check_unobstructed, write_package
 
     with common.reporting_errors():
-        targets = Targets(checked_archs(archs, cuda), max_smem, cuda, lineinfo)
+        targets = Targets(checked_archs(archs, cuda), max_smem, cuda, lineinfo, tiling)
         folders = _folders(sources, output)
         for folder, source in folders.items():
             check_replaceable(folder, source)
@@ -148,7 +151,7 @@ def _build_file(source: Path, names: Sequence[str], options: ExportOptions, targ
         known = common.kernels_of(source)
         if not (kernels := common.named_among(known, names)):
             return _Built([], {}, set(), list(known))
-        compiled = common.compile_kernels(source, kernels, options, targets, were_named=bool(names))
+        compiled = common.compile_kernels(source, path, kernels, options, targets, were_named=bool(names))
         entries = [kernel.entry for kernel in compiled]
         backward_kernels = {entry.get("backward") for entry in entries}
         for entry in entries if options.backward else ():

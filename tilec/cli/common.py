@@ -65,13 +65,21 @@ def kernels_of(source: Path) -> dict[str, Exportable]:
 
 
 def compile_kernels(
-    source: Path, kernels: dict[str, Exportable], options: ExportOptions, targets: Targets, *, were_named: bool
+    source: Path,
+    path: Path,
+    kernels: dict[str, Exportable],
+    options: ExportOptions,
+    targets: Targets,
+    *,
+    were_named: bool,
 ) -> list[CompiledKernel]:
+    """`path` is where `source` was before its module ran, and perhaps changed the directory."""
     from tilec.build.kernels import Problems, build_kernels
+    from tilec.build.tuning import file_for
 
     problems = Problems()
     with progress_bar(f"Compiling {source}") as progress:
-        compiled = build_kernels(kernels, options, targets, problems, progress)
+        compiled = build_kernels(kernels, options, targets, problems, progress, file_for(str(path)))
     report_problems(problems, kernels, were_named=were_named)
     return compiled
 

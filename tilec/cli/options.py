@@ -6,10 +6,11 @@ import difflib
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 import click
 
-from tilec.build.exports import DEFAULT_BLOCK_DIM, MAX_BLOCK_DIM
+from tilec.build.exports import DEFAULT_BLOCK_DIM, MAX_BLOCK_DIM, Mode
 from tilec.targets.architectures import with_all_features
 
 DEFAULT_ARCHS = ("sm_80", "sm_90a")
@@ -46,6 +47,15 @@ block_dim_option = click.option(
     default=DEFAULT_BLOCK_DIM,
     show_default=True,
     help="The block size of Warp kernels.",
+)
+
+
+tiling_option = click.option(
+    "--tiling",
+    type=click.Choice(get_args(Mode)),
+    default="auto",
+    show_default=True,
+    help="Any tiling; only those that keep each result's bits; or the source's own.",
 )
 
 

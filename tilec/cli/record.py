@@ -5,9 +5,11 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import click
 
+from tilec.build.exports import Mode
 from tilec.cli import common
 from tilec.cli.options import checked_archs
 from tilec.cli.program import run_program
@@ -32,7 +34,11 @@ def run_and_record(
     with common.reporting_errors(), tempfile.TemporaryDirectory(prefix="tilec-record-") as spool_folder:
         folder, spool = output / package_name(source), Spool(Path(spool_folder))
         check_replaceable(folder, source)
-        spool.open(Targets(checked_archs(archs, cuda), cuda=cuda, lineinfo=environment.get("TILEC_LINEINFO") == "1"))
+        lineinfo, tiling = (
+            environment.get("TILEC_LINEINFO") == "1",
+            cast(Mode, environment.get("TILEC_TILING") or "auto"),
+        )
+        spool.open(Targets(checked_archs(archs, cuda), cuda=cuda, lineinfo=lineinfo, tiling=tiling))
         if status := run_program(command, {**environment, SPOOL_VARIABLE: spool_folder, PREBUILT_VARIABLE: ""}):
             click.echo("note: the program failed, so nothing was recorded", err=True)
             return status

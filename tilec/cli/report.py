@@ -12,7 +12,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from tilec.build.exports import ExportOptions
+from tilec.build.exports import ExportOptions, Mode
 from tilec.cli import common
 from tilec.cli.options import (
     archs_option,
@@ -23,6 +23,7 @@ from tilec.cli.options import (
     cuda_option,
     kernel_option,
     max_smem_option,
+    tiling_option,
 )
 
 PIPED_WIDTH = 120
@@ -34,9 +35,10 @@ PIPED_WIDTH = 120
 @archs_option
 @block_dim_option
 @backward_option
+@tiling_option
 @max_smem_option
 @cuda_option
-@click.option("--all-variants", is_flag=True, help="Also the general variants, which unusual arguments fall to.")
+@click.option("--all-variants", is_flag=True, help="Also the variants for other sizes and for unusual arguments.")
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page to this file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @click.pass_context
@@ -47,6 +49,7 @@ def report(
     archs: Sequence[str],
     block_dim: int,
     backward: bool,
+    tiling: Mode,
     max_smem: int | None,
     cuda: int | None,
     all_variants: bool,
@@ -71,16 +74,16 @@ def report(
             given = {
                 name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
             }
-            if fixed := given & {"block_dim", "backward", "max_smem", "cuda"}:
+            if fixed := given & {"block_dim", "backward", "tiling", "max_smem", "cuda"}:
                 raise click.UsageError(f"--{min(fixed).replace('_', '-')} can't change a package that is built.")
             found = summarise_package(source)
             found = _only(_only(found, "kernel", names, "-k"), "arch", archs if "archs" in given else (), "--arch")
         else:
-            targets = Targets(checked_archs(archs, cuda), max_smem, cuda)
+            targets = Targets(checked_archs(archs, cuda), max_smem, cuda, tiling=tiling)
             options = ExportOptions(block_dim=block_dim, backward=backward)
             with contextlib.redirect_stdout(sys.stderr), contextlib.chdir(Path.cwd()):  # the module may print, or move
-                kernels = common.chosen_kernels(source, names)
-                compiled = common.compile_kernels(source, kernels, options, targets, were_named=bool(names))
+                path, kernels = source.absolute(), common.chosen_kernels(source, names)
+                compiled = common.compile_kernels(source, path, kernels, options, targets, were_named=bool(names))
             found = summarise(source.name, [kernel.entry for kernel in compiled])
 
         found["launches"] = [launch for launch in found["launches"] if all_variants or not launch["variant"]]

@@ -43,7 +43,8 @@ def run(
     On the emulator, the tensors that it asks torch to put on a GPU stay on the CPU.
     """
     from tilec.runtime import DeviceError, gpu_count
-    from tilec.runtime.selection import device_setting
+    from tilec.runtime.manifest.entries import TILING_MODES
+    from tilec.runtime.selection import device_setting, setting
 
     if not is_module and not os.path.exists(script):
         raise click.BadParameter(f"File {script!r} does not exist.", param_hint="'SCRIPT'")
@@ -52,6 +53,7 @@ def run(
         raise click.UsageError("-o, --arch and --cuda are for --record. TILEC_ARCH sets what the emulator imitates.")
     try:
         device = device_setting()
+        setting("TILEC_TILING", *TILING_MODES)
     except DeviceError as error:
         raise click.UsageError(str(error)) from None
 

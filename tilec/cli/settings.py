@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import click
 from click.core import ParameterSource
 
-COMMANDS = ("build", "run", "show", "report")
+COMMANDS = ("build", "run", "show", "report", "tune")
 
 
 class _Key(NamedTuple):
@@ -35,6 +35,7 @@ _KEYS = {
     "block-dim": _Key("block_dim", (int,), "an integer"),
     "backward": _Key("backward", (bool,), "true or false"),
     "max-smem": _Key("max_smem", (int, str), 'a size such as "48K"'),
+    "tiling": _Key("tiling", (str,), '"auto", "ordered" or "written"'),
     "cuda": _Key("cuda", (int,), "12 or 13"),
     "lineinfo": _Key("lineinfo", (bool,), "true or false"),
 }

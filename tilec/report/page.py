@@ -29,6 +29,7 @@ def render_page(report: summary.Entry) -> str:
         lstrip_blocks=True,
     )
     wording = (summary.qualifiers, summary.place, summary.buffer_type, summary.lifetime_lines, summary.size)
+    environment.filters["tiling_rows"] = summary.tiling_rows
     environment.filters |= {function.__name__: function for function in wording}
     environment.filters |= {"prose": _prose, "percent": _percent, "grouped": "{:,}".format}
     return environment.get_template("report.html.j2").render(report)

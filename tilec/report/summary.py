@@ -56,10 +56,12 @@ def _launches(kernel: Entry) -> Iterator[Entry]:
                 "doc": kernel.get("doc", ""),
                 **dict(zip(("arch", "direction", "rank"), form, strict=True)),
                 "variant": seen[form],
+                "purpose": variant.get("purpose", "the fallback" * (seen[form] > 0)),
                 "requires": [describe(condition) for condition in variant["requires"]],
                 **{key: launch[key] for key in ("symbol", "threads", "registers", "spill_bytes")},
                 **occupancy(variant["arch"], launch["threads"], launch["registers"], memory["real_bytes"])._asdict(),
                 "shared_memory": memory,
+                "tiling": launch.get("tiling", {"retiled": False, "text": "as written"}),
                 "schedule": launch.get("schedule", ""),
                 "instructions": launch.get("instructions", []),
                 "remarks": launch.get("remarks", []),
@@ -74,7 +76,21 @@ def qualifiers(launch: Entry) -> list[str]:
     """What tells this launch from the kernel's others."""
     words = [launch["arch"], *["backward"] * (launch["direction"] == "backward")]
     words += [f"dim of length {launch['rank']}"] * (launch["rank"] is not None)
-    return words + ["fallback variant"] * (launch["variant"] > 0)
+    return words + [purpose.replace("the fallback", "fallback variant") for purpose in [launch["purpose"]] if purpose]
+
+
+def tiling_rows(launch: Entry) -> list[tuple[str, str]]:
+    """What was chosen, what the model expects of it, and what came second."""
+    tiling, runner_up = launch["tiling"], launch["tiling"].get("runner_up")
+    rows = [("tiling", tiling["text"] + (f": {tiling['reason']}" if "reason" in tiling else ""))]
+    if "limit" in tiling:
+        sizes = ", ".join(f"{name} = {size}" for name, size in tiling.get("sizes", {}).items())
+        rows.append(("predicted", _prediction(tiling) + f"; for {sizes}" * bool(sizes)))
+    return rows + ([("runner-up", f"{runner_up['text']}: {_prediction(runner_up)}")] if runner_up else [])
+
+
+def _prediction(tiling: Entry) -> str:
+    return f"{tiling['microseconds']:,g} µs, limited by {tiling['limit']}" if "limit" in tiling else "it does not fit"
 
 
 def place(note: Entry, source: str) -> str:

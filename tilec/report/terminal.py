@@ -15,7 +15,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from tilec.report.summary import Entry, buffer_type, lifetime_lines, place, qualifiers, size
+from tilec.report.summary import Entry, buffer_type, lifetime_lines, place, qualifiers, size, tiling_rows
 
 MAP_WIDTH, MOST_ROWS = 48, 60
 LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -51,6 +51,7 @@ def _sections(launch: Entry, source: str) -> Iterator[RenderableType]:
     shared = f"{memory['real_bytes']:,} bytes of {memory['limit_bytes']:,}; {memory['declared_bytes']:,} declared"
     spills = (f"{spilled:,} bytes spilled", "red") if spilled else "no spills"
     figures: list[list[Text | str]] = [
+        *map(list[Text | str], tiling_rows(launch)),
         *([["schedule", launch["schedule"]]] if launch["schedule"] else []),
         ["shared memory", shared],
         ["registers", Text.assemble(f"{launch['registers']} in each of {launch['threads']} threads; ", spills)],

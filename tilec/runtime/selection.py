@@ -8,12 +8,13 @@ import os
 import re
 import sys
 import threading
+from typing import cast
 
 from . import pytorch
 from .cuda import libcuda
 from .cuda.gpu import Gpu
 from .device import HOST, Device, DeviceError
-from .manifest.entries import TILING_MODES
+from .manifest.entries import TILING_MODES, TilingMode
 
 _gpus: dict[tuple[int, str], Gpu] = {}
 _gpus_lock = threading.Lock()
@@ -31,9 +32,9 @@ def device_setting() -> str:
     return setting("TILEC_DEVICE", "cuda", "emulator")
 
 
-def tiling_setting(device: Device) -> str:
+def tiling_setting(device: Device) -> TilingMode:
     """The sanitizer checks the blocks that were written unless it is told otherwise: merging two hides their race."""
-    return setting("TILEC_TILING", *TILING_MODES) or ("written" if is_sanitized(device) else "auto")
+    return cast(TilingMode, setting("TILEC_TILING", *TILING_MODES) or ("written" if is_sanitized(device) else "auto"))
 
 
 def is_sanitized(device: Device) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.build.exports import ExportOptions, GenericKernel
-from tilec.build.tuning import PURPOSE, Building, Config, Tuning, as_json, file_for, read_winners, save_winner
+from tilec.build.tuning import PURPOSE, Building, Config, Tuning, as_json, file_for, read_section, save_entry
 from tilec.runtime import get_device, view_of
 from tilec.tilelang.host.decorator import JITFunction, jit
 from tilec.tilelang.host.instances import Instances, is_array
@@ -152,7 +152,7 @@ class Tuned:
             return {} if self.function.is_lazy() else self.function.given(args, kwargs)
 
         purpose, call = PURPOSE.get(), self._call_text(args, kwargs, configs[0])
-        saved = read_winners(self._file).get(call, {})
+        saved = read_section(self._file, "winners").get(call, {})
         known = next((config for config in configs if as_json(config) == saved.get("config")), None)
         if isinstance(purpose, Building) and known is None:
             why = "the saved winner is no longer a candidate" if saved else "it has not been tuned"
@@ -169,10 +169,10 @@ class Tuned:
         purpose, options = PURPOSE.get(), self.search_options
         search = Search(call, options, purpose if isinstance(purpose, Tuning) else Tuning(), given)
         trials = search.run(configs, make)
-        best = min(trials, key=lambda trial: (bool(trial.failure), trial.milliseconds or 0.0))
+        best = min(trials, key=lambda trial: trial.rank)
         if isinstance(purpose, Tuning):
             if not best.failure:
-                save_winner(self._file, call, best, get_device().name)
+                save_entry(self._file, "winners", call, {"config": as_json(best.config)}, best, get_device().name)
             purpose.calls.append(call)
             purpose.on_result(call, trials, self._file)
         if best.failure:

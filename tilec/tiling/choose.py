@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from tilec import ir
 from tilec.targets.target import Target
 from tilec.tiling.nests import Unsuitable, as_tile_ops
-from tilec.tiling.search import WRITTEN, Candidate, Mode, Search, Tiler, Tiling
+from tilec.tiling.search import STAGES, THREADS, WRITTEN, Candidate, Mode, Search, Tiler, Tiling
 
 DESCRIBED, ADDED = "tiling", "added"  # a retiled kernel's annotations: its tiling in words, and whether it is a helper
 LEAST_GAIN = 3e-6  # seconds. A launch that could not save as much is not worth a search.
@@ -85,6 +85,17 @@ def rank_only(kernel: ir.Kernel, tiling: Tiling, target: Target, request: Reques
     tiler.draft(tiling.rewrites)
     rated = Search(tiler, dict(request.sizes), "auto").rate(tiling)
     return Ranking([replace(rated, tiling=tiling)], [tiler.describe(tiling)], reason=reason)
+
+
+def is_offered(kernel: ir.Kernel, tiling: Tiling, target: Target, mode: Mode) -> bool:
+    """Whether a search could have come to it."""
+    try:
+        tiler = _tiler(kernel, target)
+    except Unsuitable:
+        return tiling == WRITTEN
+    knobs = [kind(site, factor) for kind, site, factors in tiler.knobs for factor in factors]
+    is_known = {*tiling.rewrites} <= {*knobs} and tiling.threads in (0, *THREADS) and tiling.stages in (None, *STAGES)
+    return is_known and Search(tiler, {}, mode).rate(tiling).tiling == tiling
 
 
 def second_choices(kernel: ir.Kernel, first: Ranking, target: Target, request: Request) -> Iterator[Ranking]:

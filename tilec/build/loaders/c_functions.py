@@ -106,43 +106,57 @@ class LaunchFunction:
         for variant in (variant for variant in self._variants if rank_of(variant) == rank_of(form)):
             by_arch.setdefault(variant["arch"], []).append(variant)
         archs = sorted(by_arch, key=parse_arch)
-        for arch in reversed(archs):
-            (major, minor), suffix = parse_arch(arch)
-            runs = f"tc2_runs(&call, {major}, {minor}, {repr(suffix) if suffix else 0})"
-            yield from _braced(f"if ({runs})", self._first_that_fits(by_arch[arch], scope))
+        fits = {arch: f"call.max_shared_bytes >= {max(map(shared_bytes, by_arch[arch]))}" for arch in archs}
+        for position, arch in reversed(list(enumerate(archs))):
+            # Code that all fits comes before code that is newer.
+            older = " || ".join(f"({_runs(other)} && {fits[other]})" for other in archs[:position])
+            is_best = _runs(arch) + f" && ({fits[arch]} || !({older}))" * bool(older)
+            yield from _braced(f"if ({is_best})", self._first_that_fits(by_arch[arch], scope))
         reason = f"{self._name} was built for {' and '.join(archs)}: build it with this GPU's --arch"
         yield from _failure("CUDA_ERROR_NO_BINARY_FOR_GPU", reason)
 
     def _first_that_fits(self, variants: Sequence[Entry], scope: CScope) -> Iterator[str]:
         for variant in variants:
-            yield from _braced(f"if (call.max_shared_bytes >= {shared_bytes(variant)})", self._variant(variant, scope))
+            lines = self._variant(
+                variant, scope, is_optional=len(variant["workspaces"]) > len(variants[-1]["workspaces"])
+            )
+            yield from _braced(f"if (call.max_shared_bytes >= {shared_bytes(variant)})", lines)
         if (last := variants[-1])["requires"]:
             yield _require(f"call.max_shared_bytes < {shared_bytes(last)}", f"{self._name}: {misfit(last)}")
         reason = f"{self._name} needs more shared memory than this GPU has: build it with the GPU's --arch"
         yield from _failure("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES", reason)
 
-    def _variant(self, variant: Entry, scope: CScope) -> Iterator[str]:
+    def _variant(self, variant: Entry, scope: CScope, is_optional: bool) -> Iterator[str]:
+        """An optional one is passed over if there is no room for its workspaces."""
         for workspace in variant["workspaces"]:
             yield from _workspace(workspace, scope)
         requires = [scope.text(condition) for condition in variant["requires"]]
         yield from scope.take_tables()
         if not requires:
-            yield from self._launches(variant, scope)
+            yield from self._launches(variant, scope, is_optional)
             return
         *first, last = [f"if ({requires[0]}", *(f"    && {condition}" for condition in requires[1:])]
         yield from first
-        yield from _braced(f"{last})", self._launches(variant, scope))
+        yield from _braced(f"{last})", self._launches(variant, scope, is_optional))
 
-    def _launches(self, variant: Entry, scope: CScope) -> Iterator[str]:
+    def _launches(self, variant: Entry, scope: CScope, is_optional: bool) -> Iterator[str]:
         workspaces = [scope.array(workspace["name"]) for workspace in variant["workspaces"]]
         yield from self._checks(variant["checks"], scope)
-        yield from (f"tc2_allocate(&call, &{workspace});" for workspace in workspaces)
+        launches = self._in_turn(variant, scope)
+        if not workspaces:
+            yield from (*launches, "return call.status;")
+            return
+        allocations = (f"tc2_allocate(&call, &{workspace}, {str(is_optional).lower()})" for workspace in workspaces)
+        yield f"const int has_room = {' && '.join(allocations)};"
+        yield from _braced("if (has_room)", launches)
+        yield from (f"tc2_free(&call, &{workspace});" for workspace in workspaces)
+        yield "if (has_room || call.status) return call.status;"
+
+    def _in_turn(self, variant: Entry, scope: CScope) -> Iterator[str]:
         for number, launch in enumerate(variant["launches"]):
             grid = f"grid{number}"
             yield f"const int64_t {grid}[3] = {{{', '.join(map(scope.text, launch['grid']))}}};"
             yield from _braced(f"if (tc2_has_blocks(&call, {grid}))", self._launch(launch, grid, scope))
-        yield from (f"tc2_free(&call, &{workspace});" for workspace in workspaces)
-        yield "return call.status;"
 
     def _launch(self, launch: Entry, grid: str, scope: CScope) -> Iterator[str]:
         yield from self._checks(launch["checks"], scope)
@@ -160,8 +174,10 @@ class LaunchFunction:
             array = scope.array(tensor_map["array"])
             if "shape" in tensor_map:
                 yield f"tc2_array part{index} = {array};"
-                yield f"const int64_t shape{index}[] = {{{', '.join(map(scope.text, tensor_map['shape']))}}};"
-                yield f"part{index}.shape = shape{index};"
+                yield f"part{index}.rank = {len(tensor_map['shape'])};"
+                for key in (key for key in ("shape", "strides") if key in tensor_map):
+                    yield f"const int64_t {key}{index}[] = {{{', '.join(map(scope.text, tensor_map[key]))}}};"
+                    yield f"part{index}.{key} = {key}{index};"
                 array = f"part{index}"
             yield f"tc2_tensor_map argument{index};"
             yield f"const uint32_t box{index}[] = {{{', '.join(map(str, tensor_map['box']))}}};"
@@ -177,6 +193,11 @@ class LaunchFunction:
         else:
             text = scope.text(value)
         yield f"{c_type(kind)} argument{index} = ({c_type(kind)}){text};"
+
+
+def _runs(arch: str) -> str:
+    (major, minor), suffix = parse_arch(arch)
+    return f"tc2_runs(&call, {major}, {minor}, {repr(suffix) if suffix else 0})"
 
 
 def _workspace(workspace: Entry, scope: CScope) -> Iterator[str]:

@@ -71,21 +71,24 @@ def _encoded(argument: Entry, launch: Entry, binding: Binding) -> Expression:
             _tensor_map_encoder(tensor_map, binding),
             ["address", tensor_map["array"]],
             *tensor_map.get("shape", ()),
+            *tensor_map.get("strides", ()),
         ]
     return [FLOAT_ENCODERS[kind], value] if kind in FLOAT_ENCODERS else value
 
 
 def _tensor_map_encoder(tensor_map: Entry, binding: Binding) -> Callable[..., bytes]:
     layout = binding.layouts[tensor_map["array"]]
-    itemsize = ITEMSIZES[layout.dtype]
-    strides = [stride * itemsize for stride in layout.strides]
-    for axis, extent in enumerate(layout.shape[:-1]):
-        if extent == 1:  # its stride reaches nothing, but the driver checks it
-            strides[axis] += -strides[axis] % TMA_STRIDE_UNIT
+    itemsize, box = ITEMSIZES[layout.dtype], tensor_map["box"]
 
     @functools.lru_cache(maxsize=256)
-    def encode(address: int, *shape: int) -> bytes:
-        box, swizzle, adds = tensor_map["box"], tensor_map["swizzle"], tensor_map.get("adds")
-        return binding.device.encode_tensor_map(address, itemsize, shape or layout.shape, strides, box, swizzle, adds)
+    def encode(address: int, *own: int) -> bytes:
+        """`own` has the map's shape and then its strides, as far as they are not the array's."""
+        shape = own[: len(box)] or layout.shape
+        strides = [stride * itemsize for stride in own[len(box) :] or layout.strides]
+        for axis, extent in enumerate(shape[:-1]):
+            if extent == 1:  # its stride reaches nothing, but the driver checks it
+                strides[axis] += -strides[axis] % TMA_STRIDE_UNIT
+        swizzle, adds = tensor_map["swizzle"], tensor_map.get("adds")
+        return binding.device.encode_tensor_map(address, itemsize, shape, strides, box, swizzle, adds)
 
     return encode

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import re
 from collections.abc import Iterator, Sequence
-from ctypes import addressof, byref, c_uint32, c_uint64, c_void_p
+from ctypes import addressof, byref, c_int, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 from .. import pytorch
@@ -18,6 +19,8 @@ from .parameters import TENSOR_MAP_ALIGNMENT, argument_size, c_offsets, cubin_of
 
 _SM_COUNT, _MAJOR, _MINOR, _MAX_SHARED_BYTES = 16, 75, 76, 97
 _NON_BLOCKING, _DISABLE_TIMING, _RELAXED_CAPTURE = 1, 2, 2
+_POOL_PROPERTY_WORDS, _PINNED, _ON_DEVICE, _RELEASE_THRESHOLD = 22, 1, 1, 4
+POOL_KEEPS = 1 << 30  # bytes, at most, of workspaces that are not in use
 _MEMSETS = {1: "cuMemsetD8Async", 2: "cuMemsetD16Async", 4: "cuMemsetD32Async"}
 _MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # where TMA only moves bits, an unsigned type of each size serves
 FLOAT_MAP_TYPES = {"float16": 6, "float32": 7, "bfloat16": 9}
@@ -45,6 +48,17 @@ class _Mark(NamedTuple):
     event: int
     context: Context
     owner: Resource
+
+
+class _Scratch:
+    """It is dropped as soon as its launches are queued, so it can do with less than a `Resource`."""
+
+    def __init__(self, gpu: Gpu, address: int, stream: int) -> None:
+        self._gpu, self._address, self._stream = gpu, address, stream
+
+    def __del__(self) -> None:
+        with contextlib.suppress(DeviceError), self._gpu.context(self._stream):
+            libcuda.call("cuMemFreeAsync", self._address, self._stream)
 
 
 class _CudaGraph(Graph):
@@ -165,9 +179,23 @@ class Gpu(Device):
             capture.spans.append(span)
 
     def allocate_scratch(self, size: int, stream: int) -> Memory:
-        with self.context(stream) as context:
-            address = libcuda.get_handle("cuMemAllocAsync", max(size, 1), stream)
-        return Memory(address, size, Resource(context, "cuMemFreeAsync", address, stream))
+        if not (pool := self._pool):
+            return self.allocate(size, stream)
+        with self.context(stream):
+            address = libcuda.get_handle("cuMemAllocFromPoolAsync", max(size, 1), pool, stream)
+        return Memory(address, size, _Scratch(self, address, stream))
+
+    @functools.cached_property
+    def _pool(self) -> int:
+        """The driver's own pool returns its memory at every synchronisation, and mapping it again is slow."""
+        properties = (c_int * _POOL_PROPERTY_WORDS)(_PINNED, 0, _ON_DEVICE, self.place)
+        with self.context() as context, context.beside_capture():
+            try:
+                pool = libcuda.get_handle("cuMemPoolCreate", properties)
+            except libcuda.CudaError:  # some virtual GPUs have no pools
+                return 0
+            libcuda.call("cuMemPoolSetAttribute", pool, _RELEASE_THRESHOLD, byref(c_uint64(POOL_KEEPS)))
+        return pool
 
     def copy(self, destination: int, source: int, size: int, stream: int | None = None) -> None:
         if size:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 Entry = Mapping[str, Any]
-TILING_MODES = ("auto", "ordered", "written")  # each allows less than the one before
+TilingMode = Literal["auto", "ordered", "written"]  # each allows less than the one before
+TILING_MODES = get_args(TilingMode)
 
 
 def directions_of(kernel: Entry) -> list[str]:
@@ -42,4 +43,4 @@ def shared_bytes(variant: Entry) -> int:
 
 
 def is_allowed(variant: Entry, tiling_mode: str) -> bool:
-    return TILING_MODES.index(variant["tiling_mode"]) >= TILING_MODES.index(tiling_mode)
+    return TILING_MODES.index(variant.get("tiling_mode", "written")) >= TILING_MODES.index(tiling_mode)

@@ -32,7 +32,6 @@ def _from_format_1(manifest: Any) -> Entry:
     for kernel in manifest["kernels"]:
         for variant in kernel["variants"]:
             variant["requires"] = [_without_disjoint(condition) for condition in variant["requires"]]
-            variant["tiling_mode"] = "written"
             variant["launches"] = [{"starts_early": False, **launch} for launch in variant["launches"]]
     return {"cuda": 12, **manifest, "format": 2, "kernels": [with_checks(kernel) for kernel in manifest["kernels"]]}
 

@@ -1,4 +1,4 @@
-"""Compile, check and time the candidates of one tuned call."""
+"""Compile, check and time the candidates of one tuned call. Each is tiled as it will be if it wins."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec import ir
+from tilec.build.exports import Mode
 from tilec.build.tuning import Config, Trial, Tuning
 from tilec.build.workers import attempt_all
 from tilec.runtime import get_device
+from tilec.runtime.selection import tiling_setting
 from tilec.tilelang.host.kernel import JITKernel
 from tilec.tilelang.host.time_limit import time_limit
 from tilec.tilelang.profiler import TensorSupplyType, do_bench
@@ -62,7 +64,7 @@ class Search:
             except Exception as error:  # a factory may refuse a config in any way
                 trial.failure = error
         if not device.is_emulator:
-            limits = device.arch, device.max_shared_bytes
+            limits = device.arch, device.max_shared_bytes, tiling_setting(device)
             jobs = [functools.partial(_fill_cache, kernel.program, *limits) for kernel in self.kernels.values()]
             attempt_all(jobs, functools.partial(self.tuning.on_progress, f"Compiling {self.call}"))
 
@@ -129,10 +131,12 @@ class Search:
         return True
 
 
-def _fill_cache(program: ir.Program, arch: str, max_shared_bytes: int) -> None:
-    from tilec.build.compile import plan_variants  # here, so that importing the dialect loads no back end
+def _fill_cache(program: ir.Program, arch: str, max_shared_bytes: int, mode: Mode) -> None:
+    from tilec.build.compile import ladder_of  # here, so that importing the dialect loads no back end
+    from tilec.targets.target import Target
+    from tilec.tiling.choose import Request
 
-    fastest = next(plan_variants(program, arch, max_shared_bytes))
+    fastest = ladder_of(program, Target(arch, max_shared_bytes)).fastest(Request(mode))
     for launch, source in zip(fastest.entry["launches"], fastest.sources, strict=True):
         compile_cuda(source, launch["symbol"], arch)
 
