@@ -10,7 +10,7 @@ from tilec.targets.generations import Generation, generation_of
 WARP, WARPGROUP, MAX_THREADS = 32, 128, 1024
 REGISTER_FILE, REGISTER_UNIT = 65536, 8
 THREAD_REGISTERS = 255  # the most that one thread can name
-CACHE_LINE = 128  # bytes
+CACHE_LINE, SECTOR = 128, 32  # bytes
 NARROWEST_SWIZZLE, WIDEST_SWIZZLE = 32, 128  # bytes
 
 

@@ -1,8 +1,9 @@
 """Predict how long a kernel takes, without lowering it.
 
 A block keeps four units of its multiprocessor busy: the tensor cores, shared memory, the port to L2, and the slots that
-issue instructions. It also waits, for loads and at barriers, and the other resident blocks fill that time. The launch
-lasts as long as the multiprocessor with the most blocks, or as long as DRAM takes, if that is longer.
+issue instructions. By itself it takes longer, since it waits for loads and at barriers, and uses the units partly in
+turn. The other resident blocks fill that time. The launch lasts as long as the multiprocessor with the most blocks, or
+as long as DRAM takes, if that is longer.
 
 Units never overlap perfectly, so each "whichever is longer" is a norm, to which the shorter times add a little.
 """
@@ -10,49 +11,59 @@ Units never overlap perfectly, so each "whichever is longer" is a norm, to which
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 
-from tilec import ir
-from tilec.analysis.loads import plan_loads
-from tilec.analysis.resources import LEAST_OVERHEAD, WORKING_REGISTERS, consumer_registers, estimate_resources
-from tilec.passes.mma.instructions import choose_gemm_instructions
-from tilec.targets.target import CACHE_LINE, THREAD_REGISTERS, WARP, Target, launch_registers
-from tilec.tiling.work import NestWork, Traffic, Work
+from tilec.targets.target import WARP, WARPGROUP, Target
+from tilec.tiling.features import Features
+from tilec.tiling.work import Work
 
-SECTOR = 32  # bytes
-BANK_BYTES, ISSUED = 128, 4 * WARP  # that a multiprocessor moves, and thread instructions that it issues, in a cycle
+LOADS_IN_FLIGHT = 8  # of an unrolled loop
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Fitted by `benchmarks/calibrate.py` to tilings timed on an H100. Times are in cycles."""
+    """Fitted by `benchmarks/calibrate.py`. Times are in cycles."""
 
-    overlap: float = 4.0  # the power of the norms
-    dram_share: float = 0.92  # of the published rate, that a copy reaches
-    tensor_share: float = 0.80
-    sync_mma_share: float = 0.62  # of that, where there is also an asynchronous instruction
-    port_share: float = 0.75
-    load_latency: float = 1400
-    block_start: float = 1000
-    dispatch: float = 1.2  # between the starts of any two blocks
-    same_address: float = 5  # between two atomics on one element
-    atomic_cost: float = 3  # an atomic's bytes, against a store's
-    iteration: float = 120  # a GEMM's wait for its stage and its result
-    mma_step: float = 20  # of one accumulator, along K
-    barrier: float = 60
-    shuffle: float = 30
-    thread_start: float = 20  # instructions
-    access: float = 5  # instructions, of one access to an array
-    unhidden: float = 0.5  # of the shorter of a block's GEMMs and its arithmetic
-    launch: float = 4000
-    spill: float = 0.08  # of its time, for each register too many
+    overlap: float = 5.5  # the power of the norms
+    launch: float = 7800
+    dispatch: float = 1  # between the starts of any two blocks
+    block_start: float = 280
+    thread_start: float = 16  # instructions
+    tail: float = 0.18  # of one block's time by itself, for which the last wave runs part empty
+
+    dram_share: float = 0.94  # of the published rate
+    own_dram: float = 0.23  # a block's transfers by themselves, against its share of DRAM's time
+    load_latency: float = 900
+    prefetch_latency: float = 1200
+    line: float = 0.45  # of the port, for each request
+    sector: float = 0.27
+    atomic_sector: float = 1.9
+    same_line: float = 6.4  # for each sector that atomics add to one line
+
+    async_mma: float = 1.2  # times the peak's
+    sync_mma: float = 1.7
+    fma: float = 1.2
+    mma_step: float = 19
+    gemm_wait: float = 41
+
+    instruction: float = 1.1
+    access: float = 2.9  # instructions, of one access to an array
+    shuffle: float = 1  # instructions
+    dependent: float = 1.5  # between two instructions of one thread
+    shared: float = 1
+    shuffle_step: float = 17
+    barrier: float = 40
+    unhidden: float = 0.7  # of the time of a block's less busy units
+    spill: float = 0.03  # of its time, for each register too many
+
+    second_launch: float = 8700
+    workspace_share: float = 1.1  # of DRAM's rate, as much of a workspace stays in L2
 
 
 FITTED = Calibration()
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Prediction:
     seconds: float
     limit: str  # what takes longest
@@ -66,131 +77,48 @@ class Prediction:
 NEVER = Prediction(math.inf, "shared memory")
 
 
-def predict(kernel: ir.Kernel, work: Work, target: Target, fit: Calibration = FITTED) -> Prediction:
-    """For a kernel of tile ops with a proposed schedule, and the work of its nests."""
-    resources, generation = estimate_resources(kernel, target), target.generation
-    if not resources.blocks_per_sm:
+def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
+    if not block.resident:
         return NEVER
-    block = _Block(kernel, work, target, fit)
 
     def norm(*times: float) -> float:
-        return float(sum(time**fit.overlap for time in times) ** (1 / fit.overlap))
+        return math.pow(sum(time**fit.overlap for time in times), 1 / fit.overlap)
 
-    each = math.ceil(work.blocks / generation.multiprocessors)
-    resident = max(1, min(resources.blocks_per_sm, each))
-    busy = norm(*block.busy.values())
-    alone = busy + block.waits + fit.unhidden * min(block.busy["tensor cores"], block.busy["arithmetic"])
-    most = (
-        consumer_registers(kernel.compute_threads)
-        if block.has_producer
-        else min(THREAD_REGISTERS, launch_registers(kernel.compute_threads, 1))
-    )
-    spilt = max(0, resources.registers - WORKING_REGISTERS + LEAST_OVERHEAD - most)
-    running = (each * norm(busy, (alone - busy) / resident) if resident > 1 else each * alone) * (1 + fit.spill * spilt)
-    cycle = 1 / generation.clock
-    dram = work.dram_bytes / (generation.dram_rate * fit.dram_share * cycle)
-    queues = max(work.blocks * fit.dispatch, work.contention * fit.same_address)
+    generation, each = block.generation, math.ceil(block.blocks / block.generation.multiprocessors)
+    instructions = fit.thread_start + block.instructions * fit.instruction
+    instructions += block.accesses * fit.access + block.shuffles * fit.shuffle
+    tensor = block.async_mma * fit.async_mma + block.sync_mma * fit.sync_mma
+    arithmetic = instructions * block.threads / WARPGROUP + block.fma * fit.fma
+    shared = (block.shared_cycles + block.shuffles * block.threads / WARP) * fit.shared
+    port = block.lines * fit.line + block.sectors * fit.sector + block.atomic_sectors * fit.atomic_sector
+    busy = norm(tensor, arithmetic, shared, port)
 
-    limits = {unit: each * time for unit, time in block.busy.items()}
-    limits |= {"memory": dram, "latency": max(queues, each * block.waits / resident)}
-    least = max(dram, work.blocks * block.least / generation.multiprocessors)
-    total = fit.launch + norm(running, dram, queues) + block.waits / max(1, block.phases) * (resident > 1)
-    return Prediction(total * cycle, max(limits, key=limits.__getitem__), (fit.launch + least) * cycle, not spilt)
+    dram = block.dram_bytes * generation.clock / (generation.dram_rate * fit.dram_share)
+    moving = max(port, fit.own_dram * dram * generation.multiprocessors / max(block.blocks, generation.multiprocessors))
+    in_turn = (tensor, max(arithmetic, instructions * fit.dependent), moving * (not block.prefetched_loads))
+    working = max(busy, *in_turn) + fit.unhidden * (sum(in_turn) - max(in_turn)) / block.warpgroups**2
+    waits = block.barriers * fit.barrier + block.shuffle_steps * fit.shuffle_step + block.mma_steps * fit.mma_step
+    waits = (waits + block.gemms * fit.gemm_wait) / block.warpgroups
+    starting = fit.block_start + block.loads * fit.load_latency
+    alone = norm(working + waits, block.prefetched_loads * fit.prefetch_latency) + starting
+
+    resident = min(block.resident, each) or 1
+    running = each * (norm(busy, alone / resident) if resident > 1 else alone)
+    queues = max(block.blocks * fit.dispatch, block.contention * fit.same_line)
+    total = fit.launch + norm(running, dram, queues) + fit.tail * alone * (resident > 1 and not block.has_producer)
+
+    total *= 1 + fit.spill * block.spilt
+
+    limits = {"tensor cores": tensor, "arithmetic": arithmetic, "shared memory": shared, "L2": port}
+    limits = {unit: each * time for unit, time in limits.items()} | {"memory": dram}
+    limits["latency"] = max(queues, each * (alone - busy) / resident)
+    peak = block.useful_mma * (fit.fma if block.fma else fit.async_mma) * block.blocks / generation.multiprocessors
+    seconds, least = (cycles / generation.clock for cycles in (total, fit.launch + max(dram, peak)))
+    return Prediction(seconds, max(limits, key=limits.__getitem__), least, not block.spilt)
 
 
-def planned_gemms(kernel: ir.Kernel, target: Target) -> list[ir.Gemm]:
-    return ir.find(choose_gemm_instructions(kernel, target).body, ir.Gemm)
-
-
-class _Block:
-    """The cycles for which one block keeps each unit busy, and those for which it waits."""
-
-    def __init__(self, kernel: ir.Kernel, work: Work, target: Target, fit: Calibration) -> None:
-        self.threads, self.generation, self.fit = kernel.compute_threads, target.generation, fit
-        self.busy = dict.fromkeys(("tensor cores", "shared memory", "L2", "arithmetic"), 0.0)
-        self.busy["arithmetic"], self.waits, self.least = self.threads * fit.thread_start / ISSUED, fit.block_start, 0.0
-        engine, loads, _ = plan_loads(kernel, target)
-        self.has_producer = engine.is_bulk and bool(loads)
-        self.stages = {load.copy.dst.buffer: load.stages for load in loads}
-        self.plans = {gemm.c.buffer: gemm.planned for gemm in planned_gemms(kernel, target)}
-        self.accumulators = set(self.plans)
-        exposed: dict[ir.For | None, float] = defaultdict(float)  # the share of a load's latency that each run waits
-        for item in work.nests:
-            if isinstance(gemm := item.nest.fold, ir.Gemm):
-                self._gemm(item, gemm)
-                continue
-            stages = max((self.stages.get(tile, 0) for tile in item.nest.tiles(written=True)), default=0)
-            if any(not traffic.access.writes for traffic in item.traffic):
-                exposed[item.loop] = max(exposed[item.loop], 1 / max(1, stages - 1.5))
-            self._elements(item, is_fetch=stages > 0)
-            if item.nest.fold:
-                self._fold(item)
-        self.phases = sum(share * (work.trips[loop] if loop else 1) for loop, share in exposed.items())
-        pipelined = sum(share * work.trips[loop] for loop, share in exposed.items() if loop and share < 1)
-        # A pipeline's loads run beside the block's own work, and hold it up only if they take longer.
-        late = pipelined * fit.load_latency - max(self.busy.values()) - self.waits
-        self.waits += (self.phases - pipelined + bool(pipelined)) * fit.load_latency + max(0, late)
-
-    def _elements(self, item: NestWork, is_fetch: bool) -> None:
-        each = math.ceil(item.points / self.threads)
-        issued = (each * item.instructions + 1) * self.threads * (not is_fetch)
-        for traffic in item.traffic:
-            self.busy["L2"] += (
-                item.runs
-                * self._moved(traffic)
-                * self.generation.clock
-                / (self.generation.port_rate * self.fit.port_share)
-            )
-            vector = min(traffic.vector, 2 ** int(math.log2(each)))
-            if not (is_fetch and self.has_producer):
-                issued += max(traffic.elements / vector, self.threads) * self.fit.access
-        shared = item.points * item.shared_bytes or is_fetch * sum(t.elements * t.size for t in item.traffic)
-        self.busy["arithmetic"] += item.runs * issued / ISSUED
-        self.busy["shared memory"] += item.runs * shared / BANK_BYTES
-        self.waits += item.runs * self.fit.barrier * (bool(shared) and not is_fetch)
-
-    def _moved(self, traffic: Traffic) -> float:
-        """Requests are for whole sectors, and short ones cost as half a line does."""
-        span = max(
-            math.ceil(traffic.span / SECTOR) * SECTOR,
-            (traffic.span + CACHE_LINE) / 2 if traffic.span < CACHE_LINE else 0,
-        )
-        weight = self.fit.atomic_cost if traffic.access.mode & ir.Mode.ATOMIC else 1
-        return traffic.elements * traffic.size * span / traffic.span * weight
-
-    def _fold(self, item: NestWork) -> None:
-        nest, each = item.nest, math.ceil(item.points / self.threads)
-        length, is_last = math.prod(nest.extents[axis] for axis in nest.folded), nest.axes[-1:] == nest.folded[-1:]
-        rows, vector = item.points // length, min(each, 4)
-        if not self.accumulators.isdisjoint(nest.tiles()):
-            lanes = sharing = 4 if is_last else 8
-        elif is_last:
-            lanes = min(sharing := max(1, min(self.threads, length // vector)), WARP)
-        else:
-            across = max(1, min(self.threads, rows // vector))
-            lanes, sharing = max(1, WARP // across), min(length, self.threads // across)
-        held, steps, parts = max(1, rows * sharing / self.threads), math.log2(lanes), sharing // lanes
-        exchanges = held * (steps + parts * (parts > 1))
-        self.busy["arithmetic"] += item.runs * (each + 2 * exchanges) * self.threads / ISSUED
-        self.busy["shared memory"] += item.runs * exchanges * self.threads / WARP
-        self.waits += item.runs * (steps * self.fit.shuffle + 2 * self.fit.barrier * (parts > 1))
-
-    def _gemm(self, item: NestWork, gemm: ir.Gemm) -> None:
-        plan, generation, fit = self.plans[gemm.c.buffer], self.generation, self.fit
-        instruction, (height, width), depth = plan.instruction, plan.part, item.nest.shape[2]
-        rate = generation.fma_rate if instruction.is_scalar else generation.tensor_rate * 16 / plan.dtype.bits
-        cycles = item.runs * 2 * item.points * generation.multiprocessors * generation.clock / rate / fit.tensor_share
-        from_shared = width * math.ceil(height / instruction.rows) if instruction.is_async else width
-        from_shared += height * (gemm.a.buffer.scope is ir.Scope.SHARED or gemm.a.buffer in self.stages)
-        read = item.runs * plan.rows * plan.columns * from_shared * depth * plan.dtype.size
-        self.least += cycles
-        if instruction.is_scalar:  # the lanes of a warp read the same few words
-            self.busy["arithmetic"] += cycles * (1 + (height + width) / (height * width))
-            self.busy["shared memory"] += read / BANK_BYTES / 2
-        else:
-            slower = fit.sync_mma_share if generation.mma[0] is not instruction else 1
-            idle = max(1, ISSUED / self.threads)
-            self.busy["tensor cores"] += cycles / slower * idle**0.5
-            self.busy["shared memory"] += read / BANK_BYTES
-        chain = fit.mma_step * depth / plan.step * (not instruction.is_async and not instruction.is_scalar)
-        self.waits += item.runs * (fit.iteration * (0.3 if instruction.is_async else 1) + chain)
+def helper_seconds(work: Work, target: Target, fit: Calibration = FITTED) -> float:
+    """A kernel that a rewrite adds only moves memory, and gets a tiling of its own later."""
+    generation, steps = target.generation, sum(work.trips.values()) / LOADS_IN_FLIGHT
+    moving = work.dram_bytes / (generation.dram_rate * fit.workspace_share)
+    return (fit.second_launch + steps * fit.load_latency) / generation.clock + moving

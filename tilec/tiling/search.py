@@ -17,7 +17,8 @@ from tilec.analysis.loads import plan_loads
 from tilec.analysis.replication import observes_threads
 from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.targets.target import Target
-from tilec.tiling.cost import NEVER, Prediction, planned_gemms, predict
+from tilec.tiling.cost import NEVER, Prediction, helper_seconds, predict
+from tilec.tiling.features import Features, planned_gemms
 from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, is_array, require
 from tilec.tiling.rewrites.accumulate import DeferReduction, GatherAtomics
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop
@@ -27,7 +28,7 @@ from tilec.tiling.schedule import propose_schedule
 from tilec.tiling.work import Sizes, Work
 
 Mode = Literal["auto", "ordered", "written"]
-REWRITES: tuple[type[Rewrite], ...] = (SplitTile, CoarsenGrid, CoarsenLoop, DeferReduction, SplitLoop, GatherAtomics)
+REWRITES: tuple[type[Rewrite], ...] = (SplitTile, CoarsenGrid, CoarsenLoop, SplitLoop, DeferReduction, GatherAtomics)
 THREADS = (128, 256, 512, 1024)
 STAGES = (2, 3, 4, 6, 8)
 WORTHWHILE = 1.10  # how much faster than the written tiling another must be
@@ -162,7 +163,7 @@ class Search:
             lower, higher = [0, *(n for n in choices if n < now)], [n for n in choices if n > now]
             if kind.spreads and waves >= MANY_WAVES and candidate.prediction.fits:
                 higher = []
-            doubled = [n for n in higher if n >= 2 * now][:1]
+            doubled = [n for n in higher if n >= max(2, 2 * now)][:1]
             for factor in {*lower[-1:], *higher[:1], *doubled} - {now}:
                 yield (turned := tiling.with_rewrite(kind, site, factor))
                 if factor > now and kind is CoarsenGrid and not self.rate(turned).prediction.fits:
@@ -185,7 +186,7 @@ class Search:
         tiler, draft = self.tiler, self.tiler.draft(tiling.rewrites)
         keeps_bits = tiling == WRITTEN or tiler.keeps_bits(tiling)
         require(keeps_bits or self.mode == "auto", "it changes the order of a sum")
-        prediction = predict(tiler.proposed(tiling), self._work(draft.kernel), tiler.target)
+        prediction = predict(Features.of(tiler.proposed(tiling), self._work(draft.kernel), tiler.target))
         others = sum(helper_seconds(self._work(kernel), tiler.target) for kernel in draft.before + draft.after)
         return Candidate(
             tiling,
@@ -197,15 +198,8 @@ class Search:
 def _rank(candidate: Candidate) -> float:
     """Of two that are as fast, the plainer."""
     tiling = candidate.tiling
-    return candidate.seconds * math.pow(
-        NOTICEABLE, len(tiling.rewrites) + bool(tiling.threads) / 2 + bool(tiling.stages) / 2
-    )
+    changes = sum(1 + math.log2(rewrite.factor) / 4 for rewrite in tiling.rewrites)
+    return candidate.seconds * math.pow(NOTICEABLE, changes + (bool(tiling.threads) + bool(tiling.stages)) / 2)
 
 
 _ILLEGAL = Candidate(WRITTEN, NEVER, False)
-
-
-def helper_seconds(work: Work, target: Target) -> float:
-    """A kernel that a rewrite adds only moves memory, and gets a tiling of its own later."""
-    generation = target.generation
-    return 2.5e-6 + work.dram_bytes / generation.dram_rate

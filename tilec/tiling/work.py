@@ -14,6 +14,7 @@ from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES, vector_width
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts, evaluate
+from tilec.targets.target import CACHE_LINE, SECTOR
 from tilec.tiling.nests import Nest, is_array
 
 Sizes = Mapping[str, int]  # the values of a launch's symbols, by name
@@ -52,7 +53,7 @@ class Work:
         self.blocks = math.prod(self.counts.values())
         self.nests: list[NestWork] = []
         self.trips: dict[ir.For, float] = {}  # of all its runs in a block
-        self.contention = 0.0  # the most atomics that meet at one element
+        self.contention = 0.0  # the most sectors that atomics add to one cache line
         self._footprints: dict[tuple[ir.Buffer, bool], float] = defaultdict(float)
         self._block(kernel.body, 1, None)
 
@@ -110,9 +111,6 @@ class Work:
         outer = math.prod(count for var, count in self.counts.items() if var in used and var not in extents)
         self._footprints[array, False] += distinct * outer * access.reads
         self._footprints[array, True] += distinct * outer * access.writes
-        if access.mode & ir.Mode.ATOMIC:
-            everything = math.prod(extents.values())
-            self.contention = max(self.contention, everything * work.runs * self.blocks / max(1, distinct * outer))
 
         span, vector, lines = 1.0, 1, [Linear.of(index).terms for index in view.indices]
         strides = [self.value(stride) or 0 for stride in array.strides]
@@ -130,14 +128,19 @@ class Work:
                 vector = vector_width(view, axis, work.nest.extents[axis], self.facts)
             if steps[axis] <= max(span, VECTOR_BYTES // array.dtype.size):
                 span *= extents[axis]
-        return Traffic(distinct, array.dtype.size, span * array.dtype.size, vector, access)
+        span_bytes, touched = span * array.dtype.size, distinct
+        if access.mode & ir.Mode.ATOMIC:  # no cache merges them
+            touched = math.prod(extents.values())
+            repeats = touched * work.runs * self.blocks / max(1, distinct * outer)
+            self.contention = max(self.contention, repeats * math.ceil(min(span_bytes, CACHE_LINE) / SECTOR))
+        return Traffic(touched, array.dtype.size, span_bytes, vector, access)
 
 
 def _instructions(tree: Any) -> float:
-    """Indices are left out: those of a thread's elements mostly differ by constants."""
+    """Indices and masks are left out: those of a thread's elements mostly differ by constants."""
     if isinstance(tree, tuple):
         return sum(map(_instructions, tree))
-    if not isinstance(tree, ir.Call):
+    if not isinstance(tree, ir.Call) or not (tree.dtype.is_float or ir.find(tree, ir.Load)):
         return 0
     is_simple = tree.name in ("cast", "select", "fma") or (
         tree.name in ir.PRIMITIVES and ir.PRIMITIVES[tree.name].exact and tree.name != "div"

@@ -1,0 +1,179 @@
+"""What one block asks of a multiprocessor, under a proposed schedule. These are counts: no fitted constant is in them."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tilec import ir
+from tilec.analysis.loads import plan_loads
+from tilec.analysis.resources import (
+    LEAST_OVERHEAD,
+    WORKING_REGISTERS,
+    Resources,
+    consumer_registers,
+    estimate_resources,
+)
+from tilec.ir.schedule import MOST_STAGES
+from tilec.passes.mma.instructions import choose_gemm_instructions
+from tilec.targets.generations import Generation
+from tilec.targets.occupancy import occupancy
+from tilec.targets.target import CACHE_LINE, SECTOR, THREAD_REGISTERS, WARP, WARPGROUP, Target, launch_registers
+from tilec.tiling.work import NestWork, Work
+
+SUBTILE_BYTES = 4096  # of each warp
+LOADS_TOGETHER = 4  # that ptxas keeps in flight in a loop, as it saves registers where it can
+BANK_BYTES = 128  # that shared memory moves in a cycle
+
+
+@dataclass
+class Features:
+    generation: Generation
+    resources: Resources
+    threads: int
+    blocks: float
+    dram_bytes: float
+    contention: float  # the most sectors that atomics add to one cache line
+
+    resident: int = 0  # blocks on a multiprocessor; 0 if not even one fits
+    scratch_bytes: int = 0  # of epilogue subtiles, which the estimate of resources leaves out
+    has_producer: bool = False
+    warpgroups: int = 1  # whose GEMMs and arithmetic can hide each other
+    spilt: int = 0  # registers of a thread
+
+    useful_mma: float = 0  # cycles at the peak rate
+    async_mma: float = 0  # the same, with those that threads repeat
+    sync_mma: float = 0
+    fma: float = 0
+    mma_steps: float = 0  # of one accumulator, each of which waits for the last
+    gemms: float = 0
+
+    instructions: float = 0  # of each thread
+    accesses: float = 0  # to arrays, of each thread
+    shuffles: float = 0
+    shuffle_steps: float = 0
+    barriers: float = 0
+    shared_cycles: float = 0
+    lines: float = 0  # requests to L2
+    sectors: float = 0
+    atomic_sectors: float = 0
+    loads: float = 0  # times that it waits for memory
+    prefetched_loads: float = 0  # the same in pipelines, each shared by the stages in flight
+
+    @staticmethod
+    def of(kernel: ir.Kernel, work: Work, target: Target) -> Features:
+        """For a kernel of tile ops, and the work of its nests."""
+        resources, threads = estimate_resources(kernel, target), kernel.compute_threads
+        features = Features(target.generation, resources, threads, work.blocks, work.dram_bytes, work.contention)
+        _Counter(features, kernel, work, target)
+        needed = resources.registers - WORKING_REGISTERS + LEAST_OVERHEAD
+        most = consumer_registers(threads) if features.has_producer else launch_registers(threads, 1)
+        features.spilt = max(0, needed - min(most, THREAD_REGISTERS))
+        features.resident = resources.blocks_per_sm
+        if features.has_producer:
+            shared = resources.shared_bytes + features.scratch_bytes
+            while features.resident > 1 and shared > target.shared_share(features.resident):
+                features.resident -= 1
+        elif features.resident and not features.gemms:
+            granted = min(needed - features.spilt, THREAD_REGISTERS)
+            features.resident = max(1, occupancy(target.arch, threads, granted, resources.shared_bytes).blocks_per_sm)
+        return features
+
+
+def planned_gemms(kernel: ir.Kernel, target: Target) -> list[ir.Gemm]:
+    return ir.find(choose_gemm_instructions(kernel, target).body, ir.Gemm)
+
+
+class _Counter:
+    def __init__(self, features: Features, kernel: ir.Kernel, work: Work, target: Target) -> None:
+        self.counts, self.threads = features, features.threads
+        engine, loads, _ = plan_loads(kernel, target)
+        features.has_producer = engine.is_bulk and bool(loads)
+        self.stages = {load.copy.dst.buffer: load.stages for load in loads}
+        self.plans = {gemm.c.buffer: gemm.planned for gemm in planned_gemms(kernel, target)}
+        stages: dict[ir.For | None, int] = defaultdict(lambda: MOST_STAGES)  # the fewest of any load in a loop
+        accesses: dict[ir.For | None, float] = defaultdict(float)
+        for item in work.nests:
+            if isinstance(gemm := item.nest.fold, ir.Gemm):
+                self._gemm(item, gemm)
+                continue
+            own = max((self.stages.get(tile, 0) for tile in item.nest.tiles(written=True)), default=0)
+            if any(not traffic.access.writes for traffic in item.traffic):
+                stages[item.loop] = min(stages[item.loop], own)
+            before = features.accesses
+            self._elements(item, is_fetch=own > 0)
+            accesses[item.loop] += features.accesses - before
+            if item.nest.fold:
+                self._fold(item)
+        for loop, count in stages.items():
+            if loop and count:  # a producer refills one buffer while the others of its iteration are in use
+                features.prefetched_loads += work.trips[loop] / max(count - 0.5, len(self.plans))
+            unrolled = 1 if features.barriers or features.shuffles else LOADS_TOGETHER
+            features.loads += (
+                max(work.trips[loop] / unrolled, accesses[loop] / LOADS_TOGETHER) if loop and not count else 1
+            )
+
+    def _elements(self, item: NestWork, is_fetch: bool) -> None:
+        counts, each = self.counts, math.ceil(item.points / self.threads)
+        for traffic in item.traffic:
+            spans = item.runs * traffic.elements * traffic.size / traffic.span
+            sectors = spans * math.ceil(traffic.span / SECTOR)
+            counts.lines += spans * math.ceil(traffic.span / CACHE_LINE)
+            counts.sectors += sectors
+            counts.atomic_sectors += sectors * bool(traffic.access.mode & ir.Mode.ATOMIC)
+            if not (is_fetch and counts.has_producer):
+                vector = min(traffic.vector, 2 ** int(math.log2(each)))
+                counts.accesses += item.runs * max(1, traffic.elements / vector / self.threads)
+        shared = item.points * item.shared_bytes or is_fetch * sum(t.elements * t.size for t in item.traffic)
+        counts.shared_cycles += item.runs * shared / BANK_BYTES
+        counts.instructions += item.runs * each * item.instructions * (not is_fetch)
+        counts.barriers += item.runs * (bool(shared) and not is_fetch)
+
+    def _fold(self, item: NestWork) -> None:
+        """`sharing` threads hold parts of one result, `lanes` of them in each warp."""
+        counts, nest, each = self.counts, item.nest, math.ceil(item.points / self.threads)
+        length = math.prod(nest.extents[axis] for axis in nest.folded)
+        rows, vector, is_last = item.points // length, min(each, 8), nest.axes[-1:] == nest.folded[-1:]
+        if plan := next((self.plans[tile] for tile in nest.tiles() if tile in self.plans), None):
+            lanes = 4 if is_last else 8
+            sharing = lanes * (plan.columns if is_last else self.threads // WARP // plan.columns)
+        elif is_last:
+            lanes = min(sharing := max(1, min(self.threads, length // vector)), WARP)
+        else:
+            across = max(1, min(self.threads, rows // vector))
+            lanes, sharing = max(1, WARP // across), max(1, min(length, self.threads // across))
+        held, steps, parts = max(1, rows * sharing / self.threads), math.log2(lanes), sharing // lanes
+        counts.instructions += item.runs * each
+        counts.shuffles += item.runs * held * (steps + parts * (parts > 1))
+        counts.shuffle_steps += item.runs * steps
+        counts.barriers += item.runs * 2 * (parts > 1)
+
+    def _gemm(self, item: NestWork, gemm: ir.Gemm) -> None:
+        counts, plan, generation = self.counts, self.plans[gemm.c.buffer], self.counts.generation
+        instruction, (height, width), depth = plan.instruction, plan.part, item.nest.shape[2]
+        rate = generation.fma_rate if instruction.is_scalar else generation.tensor_rate * 16 / plan.dtype.bits
+        useful = item.runs * 2 * item.points * generation.multiprocessors * generation.clock / rate
+        workers = self.threads // instruction.threads
+        cycles = useful * workers / (plan.rows * plan.columns)
+        is_in_registers = gemm.a.buffer.scope is ir.Scope.FRAGMENT and gemm.a.buffer not in self.stages
+        read = width * (math.ceil(height / instruction.rows) if instruction.is_async else 1)
+        read = item.runs * workers * (read + height * (not is_in_registers)) * depth * plan.dtype.size / BANK_BYTES
+        counts.useful_mma += useful
+        counts.gemms += item.runs
+        if instruction.is_scalar:  # the lanes of a warp read the same few words
+            counts.fma += cycles * (1 + (height + width) / (height * width))
+            counts.shared_cycles += read / 4
+            return
+        counts.shared_cycles += read
+        counts.scratch_bytes = max(counts.scratch_bytes, self.threads // WARP * min(SUBTILE_BYTES, 32 * width))
+        if instruction.is_async:
+            counts.async_mma, counts.warpgroups = counts.async_mma + cycles, workers
+        else:
+            counts.sync_mma += cycles * max(1, WARPGROUP / self.threads) ** 0.5
+            counts.mma_steps += item.runs * depth / plan.step
+            counts.instructions += read * WARP / self.threads / 4 + item.runs * height * width * depth / plan.step / 128
+        if is_in_registers and plan.columns > 1:  # each worker needs whole rows, which are spread over them all
+            counts.shared_cycles += 2 * item.runs * (1 + plan.columns) * item.nest.shape[0] * depth * 4 / BANK_BYTES
+            counts.barriers += 4 * item.runs
+            counts.warpgroups = 1
