@@ -1,4 +1,4 @@
-"""What one block asks of a multiprocessor, under a proposed schedule. These are counts: no fitted constant is in them."""
+"""What one block asks of a multiprocessor, under a proposed schedule. These are counts, with nothing fitted."""
 
 from __future__ import annotations
 
@@ -106,13 +106,16 @@ class _Counter:
             accesses[item.loop] += features.accesses - before
             if item.nest.fold:
                 self._fold(item)
+        unrolled = 1 if features.barriers or features.shuffles or self.plans else LOADS_TOGETHER
         for loop, count in stages.items():
-            if loop and count:  # a producer refills one buffer while the others of its iteration are in use
-                features.prefetched_loads += work.trips[loop] / max(count - 0.5, len(self.plans))
-            unrolled = 1 if features.barriers or features.shuffles else LOADS_TOGETHER
-            features.loads += (
-                max(work.trips[loop] / unrolled, accesses[loop] / LOADS_TOGETHER) if loop and not count else 1
-            )
+            # With several GEMMs, one's buffer is refilled while the other runs. One alone holds a stage or two.
+            ahead = count if len(self.plans) > 1 else count - 1 - (count > 2) / 2
+            if loop and ahead > 0:
+                features.prefetched_loads += work.trips[loop] / ahead
+            if loop and ahead <= 0:
+                features.loads += max(work.trips[loop] / unrolled, accesses[loop] / LOADS_TOGETHER)
+            else:
+                features.loads += 1
 
     def _elements(self, item: NestWork, is_fetch: bool) -> None:
         counts, each = self.counts, math.ceil(item.points / self.threads)
