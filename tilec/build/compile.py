@@ -37,14 +37,10 @@ def describe_params(program: ir.Program) -> list[dict[str, Any]]:
 
 
 def plan_variants(
-    program: ir.Program,
-    arch: str,
-    max_shared_bytes: int | None = None,
-    sanitized: bool = False,
-    explained: bool = False,
+    program: ir.Program, arch: str, max_shared_bytes: int | None = None, explained: bool = False
 ) -> Iterator[PlannedVariant]:
     """The variants that a build makes, fastest first. Each is planned when it is reached."""
-    return Planner(program, Target(arch, max_shared_bytes), sanitized, explained).ladder(in_place)
+    return Planner(program, Target(arch, max_shared_bytes), explained=explained).ladder(in_place)
 
 
 class Planner:

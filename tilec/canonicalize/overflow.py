@@ -186,11 +186,10 @@ class _Settler:
         """An axis that is too long for int32 has its offsets computed in int64."""
         if isinstance(index, ir.Var) and index in self.written and index not in self.wide:
             return self._along_long_axis(self.written[index])
-        is_offset = (
-            isinstance(index, ir.Call) and index.name in DIVISIONS and self.reaches.of(index.args[0]) is not None
-        )
-        if isinstance(index, ir.Call) and (is_offset or ir.is_modular(index)):
-            return ir.call(index.name, *map(self._along_long_axis, index.args))
+        if isinstance(index, ir.Call):
+            is_offset = index.name in DIVISIONS and self.reaches.of(index.args[0]) is not None
+            if is_offset or ir.is_modular(index):
+                return ir.call(index.name, *map(self._along_long_axis, index.args))
         return ir.cast(self._value(index, steers=True), ir.i64)
 
 
@@ -220,10 +219,8 @@ def _steering(body: ir.Block) -> set[ir.Var]:
     found: set[ir.Var] = set()
     for op in reversed(list(ir.ops_in(body))):
         is_wanted = isinstance(op, ir.For) or (isinstance(op, ir.Let) and op.var in found)
-        parts = (
-            n for n in ir.find(op.operands, ir.Node) if isinstance(n, ir.View) or getattr(n, "name", "") in ORDERINGS
-        )
-        found.update(ir.find(op.operands if is_wanted else tuple(parts), ir.Var))
+        orderings = (call for call in ir.find(op.operands, ir.Call) if call.name in ORDERINGS)
+        found.update(ir.find(op.operands if is_wanted else (*ir.find(op.operands, ir.View), *orderings), ir.Var))
     return found
 
 

@@ -36,7 +36,7 @@ PIPED_WIDTH = 120
 @backward_option
 @max_smem_option
 @cuda_option
-@click.option("--all-variants", is_flag=True, help="Also the general variants, which unusual arguments fall to.")
+@click.option("--all-variants", is_flag=True, help="Also the variants for calls in place, and the fallbacks.")
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page to this file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @click.pass_context
