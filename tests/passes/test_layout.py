@@ -71,6 +71,15 @@ def test_only_the_fragments_that_registers_cannot_hold_move():
     ]
 
 
+def test_a_fragment_whose_address_is_taken_moves():
+    build = ir.Builder()
+    (tile,) = fragments(build, "a")
+    with build.parallel((64,)) as (i,):
+        build.intrinsic("foreign", ir.Address(tile[i]))
+    kernel = after(kernel_of(build), place_fragments)
+    assert remarks(kernel) == ["`a` is in shared memory, because a function is given its address"]
+
+
 def test_a_copy_becomes_a_loop_and_a_reduction_stays():
     build = ir.Builder()
     (row,) = fragments(build, ["row"])

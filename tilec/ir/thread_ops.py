@@ -68,7 +68,7 @@ class Intrinsic(Op):
     """Call a function of the header library, such as `tc::hw::shuffle_xor`. `intrinsics.py` says what each does."""
 
     function: str
-    args: tuple[Any, ...] = ()  # of Expr; once tile ops are lowered, also the nodes above, buffers and objects
+    args: tuple[Any, ...] = ()  # of Expr, Address or local Buffer; once lowered, also the other nodes and objects
     result: Defines[Var | None] = None
     template: tuple[Any, ...] = field(default=(), kw_only=True)  # numbers, dtypes, or the names of C++ types
     bounds: tuple[int, int] | None = field(default=None, kw_only=True)  # of the result

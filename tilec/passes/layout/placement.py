@@ -51,11 +51,14 @@ def _misfits(
         if op.collective:
             known = {*ir.AXES, *(op.axes if isinstance(op, ir.Parallel) else ()), *counted_loops(op, facts)}
             atomic = {inner.target.buffer for inner in ir.ops_in((op,)) if isinstance(inner, ir.Atomic)}
+            addressed = {access.buffer for call in ir.find(op, ir.Intrinsic) for access in call.pointed_at}
             for access in op.accesses():
                 if access.buffer.scope is ir.Scope.FRAGMENT:
                     indices = facts.expand(access.view.indices)
                     if access.buffer in atomic:
                         yield access.buffer, op, "it is updated atomically"
+                    elif access.buffer in addressed:
+                        yield access.buffer, op, "a function is given its address"
                     elif ir.find(indices, ir.Load) or not known.issuperset(ir.find(indices, ir.Var)):
                         yield access.buffer, op, "it is indexed by a run-time value"
             continue
