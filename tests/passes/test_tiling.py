@@ -86,7 +86,8 @@ def test_only_scratch_needs_a_second_choice(budget, stages, layouts):
     with mock.patch.object(pipeline, "LAYOUT", [counted, *pipeline.LAYOUT]):
         kernel = chosen(gemm_loop((128, 256, 64), 256, store=True), Target("sm_90a", budget and budget << 10))
     assert (kernel.schedule.stages, counted.call_count) == ((stages,), layouts)
-    assert ["to fit in shared memory" in text for text in remarks(kernel)] == [True] * bool(budget)
+    losses = ["fewer stages", "no staged epilogue"][: bool(budget) and layouts]
+    assert remarks(kernel) == [f"it has {loss}, to fit in shared memory" for loss in losses]
 
 
 @pytest.mark.parametrize(

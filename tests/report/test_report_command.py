@@ -122,3 +122,9 @@ def test_the_page_never_replaces_a_manifest(tilec, tmp_path):
     (tmp_path / "manifest.json").write_text(manifest := '{"format": 1, "source": "k.py", "kernels": []}')
     assert "would be overwritten" in tilec("report", ".", "--html", "manifest.json", status=2).stderr
     assert (tmp_path / "manifest.json").read_text() == manifest
+
+
+def test_a_gemm_of_plain_arithmetic_is_listed_too(launches, tmp_path):
+    (tmp_path / "exact.py").write_text(KERNELS.replace("float16", "float64").replace("num_stages=3", "num_stages=2"))
+    (launch,) = launches("-k", "fast", "--arch", "sm_90a", source="exact.py")
+    assert "29: fma in float64" in texts(launch["instructions"])

@@ -20,10 +20,12 @@ LONGEST_QUOTE = 100
 def explain(launch: dict[str, Any], stages: Stages) -> dict[str, Any]:
     """The launch's entry, with its schedule, its timeline of shared memory, its instructions and its remarks."""
     lowered = stages[PASS_NAMES[-1]]
+    planned = ir.find(stages["choose_gemm_instructions"].body, ir.Gemm)  # those of plain arithmetic soon become loops
+    scalar = [(gemm.location, _gemm(gemm)) for gemm in planned if gemm.planned.instruction.is_scalar]
     return launch | {
         "schedule": str(lowered.schedule),
         "shared_memory": launch["shared_memory"] | _over_time(stages["allocate_shared_memory"]),
-        "instructions": _by_line(_instructions(stages[PASS_NAMES[-2]], lowered)),
+        "instructions": _by_line([*_instructions(stages[PASS_NAMES[-2]], lowered), *scalar]),
         "remarks": _by_line((remark.location, remark.text.replace("``", "a temporary")) for remark in lowered.remarks),
     }
 

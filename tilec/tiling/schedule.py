@@ -82,7 +82,8 @@ def _economies(laid_out: ir.Kernel) -> Iterator[ir.Schedule]:
 
 
 def _economising(kernel: ir.Kernel, schedule: ir.Schedule) -> ir.Kernel:
-    remark = ir.Remark(kernel.location, "it has fewer stages or unstaged stores, to fit in shared memory")
+    loss = "fewer stages" if schedule.staged_epilogue == kernel.schedule.staged_epilogue else "no staged epilogue"
+    remark = ir.Remark(kernel.location, f"it has {loss}, to fit in shared memory")
     is_felt = replace(schedule, padding=kernel.schedule.padding) != kernel.schedule and remark not in kernel.remarks
     return kernel.replace(schedule=schedule).with_body(kernel.body, [remark] * is_felt)
 
