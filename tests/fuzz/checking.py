@@ -41,6 +41,7 @@ MULTIPROCESSORS, SLOWER = 3, 1 << 20  # with fewer, a wave is one row of tiles, 
 SETTINGS = ("TILEC_ARCH", "TILEC_SANITIZE", "TILEC_THREAD_ORDER")
 
 _with_nvrtc = contextvars.ContextVar("with_nvrtc", default=False)
+_most_derived = contextvars.ContextVar("most_derived", default=JitKernel.most_derived)
 _load = tilec.emulator.load
 
 
@@ -116,6 +117,7 @@ def rigged():
         mock.patch.object(uneven_tiles, "tail_tiles", return_value=2),
         mock.patch.object(masks, "TEST_COST", 0),
         mock.patch.object(tilec.emulator, "load", _load_and_compile),
+        mock.patch.object(JitKernel, "most_derived", property(lambda _: _most_derived.get())),
         hints.deletable(),
     ):
         yield
@@ -125,11 +127,13 @@ def checker(compare):
     """Gives a check the options that all have.
 
     With `nvrtc`, the emulator's sources must also compile for the GPU. Unless `hinted`, every hint is deleted.
+    With `built`, odd arguments take a build's variants (in place, or the fallback), and the JIT derives none for them.
     """
 
     @functools.wraps(compare)
-    def with_options(*arguments, arch="sm_90a", nvrtc=False, hinted=True, may_refuse=False, **options):
+    def with_options(*arguments, arch="sm_90a", nvrtc=False, hinted=True, built=False, may_refuse=False, **options):
         outer, nvrtc_token, hints_token = settings(), _with_nvrtc.set(nvrtc), hints.kept.set(hinted)
+        derived_token = _most_derived.set(0 if built else _most_derived.get())
         os.environ.update(TILEC_ARCH=arch, TILEC_SANITIZE="1")
         try:
             with rigged():
@@ -141,6 +145,7 @@ def checker(compare):
             return f"refused: {error.message}"
         finally:
             _with_nvrtc.reset(nvrtc_token)
+            _most_derived.reset(derived_token)
             hints.kept.reset(hints_token)
             restore(outer)
 

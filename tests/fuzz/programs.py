@@ -40,6 +40,7 @@ FAMILIES = {  # each with its author, and its share of the seeds
 }
 NVRTC_EVERY = 25  # seeds
 UNHINTED_EVERY = 7
+BUILT_EVERY = 3
 
 
 def family_of(seed):
@@ -59,6 +60,7 @@ def drafts(seed, hinted=True):
         author = FAMILIES[family_of(seed)][0](rng)
         *kernel, call = author.program()
         options = ", may_refuse=True" * author.may_refuse + ", nvrtc=True" * (seed % NVRTC_EVERY == 0)
+        options += ", built=True" * (seed % BUILT_EVERY == 0)
         if len(kernel) <= LONGEST:
             yield IMPORTS + "\n".join([*kernel, "", "", f"compared = {call[:-1]}{options}{hints})", ""])
 
