@@ -109,8 +109,8 @@ class _Loop:
             self.segment(needed, self.zero, self.trip_count, known)
             return
         checkpoints = {buffer: self.sweep.copy_of(buffer) for buffer in carried}
-        segments = build.let(ir.ceil_div(self.trip_count, length), "rounds")
-        with build.loop(segments, "round") as done:
+        segments = build.let(ir.ceil_div(self.trip_count, length), "segments")
+        with build.loop(segments, "segment") as done:
             first = build.let((segments - 1 - done) * length, "first")
             for buffer, checkpoint in checkpoints.items():
                 self.sweep.transfer(buffer.whole(), checkpoint.whole())
