@@ -40,6 +40,8 @@ def merge_identical_arrays(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Ke
     Any element of `x` may be any of `y`, for all that an alias group tells. With one buffer, the indices show that each
     thread keeps to its own: it needs no barrier, and the C++ compiler may put all of its loads before its first store.
     """
+    if not any(array.same_as for array in assumptions.arrays):  # as with computed addresses, whose buffers have no name
+        return kernel
     accesses = [access for access in ir.accesses_in(kernel.body) if access.buffer.scope is ir.Scope.GLOBAL]
     written = {access.buffer for access in accesses if access.writes}
     views: dict[Hashable, list[ir.Buffer]] = {}
