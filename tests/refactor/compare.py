@@ -1,6 +1,7 @@
 """Compare the CUDA that two commits emit. A refactor proves itself by emitting the same kernels.
 
-Each commit runs its own `emit.py`. Where the text differs, `--machine-code` asks whether the cubins do too.
+Each commit runs its own `emit.py`. Where the text differs, `--machine-code` asks whether the instructions, registers
+or spills do too.
 """
 
 import argparse
@@ -15,13 +16,19 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 KEPT = Path(tempfile.gettempdir(), "tilec-compare")  # each commit's tree and its CUDA, for the next comparison
 COMPILE = """
-import hashlib, re, sys
+import hashlib, re, struct, sys
 from pathlib import Path
 from tilec.toolchain.nvrtc import compile_cuda
 for name in sys.argv[1:]:
     text = Path(name).read_text()
     symbol, arch = re.search(r"^(\\w+_kernel)\\(", text, re.M)[1], re.search(r"sm_\\d+a?", text)[0]
-    print(hashlib.sha256(compile_cuda(text, symbol, arch).cubin).hexdigest())
+    compiled = compile_cuda(text, symbol, arch)
+    elf = compiled.cubin
+    table, step, count = struct.unpack_from("<40xQ10xHH", elf)
+    sections = [struct.unpack_from("<8xQ8xQQ", elf, table + step * index) for index in range(count)]
+    code = b"".join(elf[start : start + size] for flags, start, size in sections if flags & 4)  # SHF_EXECINSTR
+    assert code
+    print(f"{hashlib.sha256(code).hexdigest()}:{compiled.registers}:{compiled.spill_bytes}")
 """
 
 
@@ -58,7 +65,7 @@ def main():
     parser.add_argument("--count", type=int, default=500, help="of random programs")
     parser.add_argument("--only", default="", help="a pattern for the files' names, such as ^benchmark")
     parser.add_argument("--processes", type=int, default=1)
-    parser.add_argument("--machine-code", action="store_true", help="count a file as the same if its cubin is")
+    parser.add_argument("--machine-code", action="store_true", help="count a file as the same if its SASS is")
     parser.add_argument("--show", type=int, default=2, help="how many differences to print")
     options = parser.parse_args()
     KEPT.mkdir(exist_ok=True)
