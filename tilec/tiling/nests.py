@@ -4,20 +4,23 @@
     gemm a, b, c                           =>    nest m, n, k folded in 64x8x32:  gemm a[m, k], b[k, n], c[m, n]
     reduce c along 1 -> total                    nest i, j folded in 64x8:      reduce c[i, j] -> total[i]
 
-So one rewrite of indices serves all five ops. Indices are expanded, counted loops run from 0 by 1, and a tile that only
-one loop or branch uses, and that carries nothing between iterations, is allocated there.
+So one rewrite of indices serves all five ops. Indices are expanded, counted loops run from 0 by 1, and a loop or a
+branch has its own copy of each tile that carries nothing into it, out of it or between its iterations.
 """
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 from tilec import ir
+from tilec.analysis.liveness import is_live
 from tilec.analysis.ranges import Facts
+from tilec.diagnostics import Location
 
 
 class Unsuitable(Exception):
@@ -42,7 +45,7 @@ class Nest(ir.Parallel):
         first = self.body[0]
         return first if isinstance(first, ir.Gemm | ir.Reduce | ir.Scan) else None
 
-    @property
+    @cached_property
     def has_effects(self) -> bool:
         """Whether running it again, or not at all, would show outside the block."""
         writes_array = any(access.writes and is_array(access.buffer) for access in self.accesses())
@@ -59,38 +62,104 @@ def is_array(buffer: ir.Buffer) -> bool:
     return buffer.scope is ir.Scope.GLOBAL
 
 
-def nest_over(shape: Sequence[int], make: Any, location: Any = None) -> Nest:
+def as_nest(op: ir.Op) -> Nest:
+    """A statement is a nest of one point."""
+    return op if isinstance(op, Nest) else Nest((), (), (op,), location=op.location)
+
+
+def holds_nests(op: ir.Op) -> bool:
+    """Whether it is a loop or a branch round tile ops."""
+    return not isinstance(op, Nest) and bool(ir.find(op, Nest))
+
+
+def nest_over(
+    shape: Sequence[int], make: Callable[[tuple[ir.Var, ...]], ir.Op], location: Location | None = None
+) -> Nest:
     """The nest of the one op that `make` gives for a point."""
     axes = tuple(ir.Var(name) for name in ir.AXIS_NAMES[: len(shape)])
     return Nest(axes, tuple(shape), (make(axes).replace(location=location),), location=location)
 
 
-def fill(tile: ir.Buffer, value: ir.Operand, location: Any = None) -> Nest:
+def fill(tile: ir.Buffer, value: ir.Operand, location: Location | None = None) -> Nest:
     return nest_over(tile.shape, lambda at: ir.Store(tile[at], ir.cast(value, tile.dtype)), location)
 
 
 def as_nests(kernel: ir.Kernel) -> ir.Kernel:
+    """For a kernel that does not observe its threads. Its barriers then order nothing that program order does not."""
     facts = Facts(kernel)
 
     def expand(node: Any) -> Any:
         return node.replace(indices=facts.expand(node.indices)) if isinstance(node, ir.View) else node
 
     def visit(block: ir.Block) -> list[ir.Op]:
-        kept = (op for op in block if not isinstance(op, ir.Barrier))  # no thread is observed, so none orders anything
-        return [_nest(op) if op.collective else _counted(op.map_blocks(visit)) for op in kept]
+        ops: list[ir.Op] = []
+        for op in block:
+            if op.collective:
+                ops += [] if isinstance(op, ir.Barrier) and op.vote is None else [_nest(op)]
+            elif holds_nests(op := op.map_blocks(visit)) and isinstance(op, ir.For):
+                *bounds, loop = _counted(op, facts)
+                ops += [*bounds, *_cleared_ahead(loop, facts)]
+            else:
+                ops.append(op)
+        return ops
 
     return kernel.with_body(_with_private_tiles(tuple(visit(ir.rewrite(kernel.body, expand)))))
 
 
-def _counted(op: ir.Op) -> ir.Op:
-    match op:
-        case ir.For(var, start, stop, ir.Const(step), body) if step > 0 and (
-            step > 1 or start != ir.const(0, var.dtype)
+def is_counted(loop: ir.For) -> bool:
+    return (ir.constant_of(loop.start), ir.constant_of(loop.step)) == (0, 1) and not ir.find(loop.stop, ir.Load)
+
+
+def _counted(loop: ir.For, facts: Facts) -> tuple[*tuple[ir.Op, ...], ir.For]:
+    """The loop from 0 by 1, after whatever reads its bounds."""
+    if is_counted(loop) or (step := ir.constant_of(loop.step) or 0) <= 0:
+        return (loop,)
+    build = ir.Builder(loop.location)
+    start, stop = (build.let(end) if ir.find(end, ir.Load) else end for end in (loop.start, loop.stop))
+    count = stop
+    if (ir.constant_of(start), step) != (0, 1):
+        if not _fits(stop - start + step, facts):
+            count, stop = ir.cast(start, ir.i64), ir.cast(stop, ir.i64)
+            count = ir.call("max", ir.ceil_div(stop - count, step), 0)
+            count = ir.cast(count, ir.i32) if facts.bounds(count)[1] <= ir.i32.limits[1] else count
+        else:
+            count = ir.ceil_div(stop - start, step)
+    counter = ir.Var(loop.var.name, count.dtype)
+    body = ir.substitute(loop.body, {loop.var: start + ir.cast(counter, start.dtype) * step})
+    zero, one = ir.const(0, count.dtype), ir.const(1, count.dtype)
+    return *build.finish(), loop.replace(var=counter, start=zero, stop=count, step=one, body=body)
+
+
+def _fits(expr: ir.Expr, facts: Facts) -> bool:
+    (low, high), (lowest, highest) = facts.bounds(expr), expr.dtype.limits
+    return lowest < low and high < highest
+
+
+def _cleared_ahead(loop: ir.For, facts: Facts) -> list[ir.Op]:
+    """A GEMM that overwrites its result in just the first iteration becomes a plain accumulation."""
+    later, ahead = ir.Var("", loop.var.dtype), list[ir.Op]()
+
+    def plain(op: ir.Op) -> ir.Op:
+        if not (isinstance(op, Nest) and isinstance(gemm := op.fold, ir.Gemm) and is_counted(loop)):
+            return op
+        first, rest = (
+            facts.within([later], [ir.i32.limits[1]]).simplify(ir.substitute(gemm.accumulate, {loop.var: value}))
+            for value in (ir.const(0, later.dtype), later + 1)
+        )
+        tile = gemm.c.buffer
+        is_alone = sum(access.buffer is tile for access in loop.accesses()) == 1 and tile not in ir.defined_in((loop,))
+        if (
+            (first, rest) != (ir.FALSE, ir.TRUE)
+            or not is_alone
+            or (gemm.c, tile.shape) != (tile[op.axes[:2]], op.shape[:2])
         ):
-            if not ir.find((start, stop), ir.Load) and ir.find(body, Nest):
-                count, zero, one = ir.ceil_div(stop - start, step), ir.const(0, var.dtype), ir.const(1, var.dtype)
-                return op.replace(start=zero, stop=count, step=one, body=ir.substitute(body, {var: start + var * step}))
-    return op
+            return op
+        clear = fill(tile, 0, op.location)
+        ahead.append(clear if facts.bounds(loop.stop)[0] > 0 else ir.If(loop.stop > 0, (clear,)))
+        return op.replace(body=(gemm.replace(accumulate=ir.TRUE),))
+
+    loop = loop.map_blocks(lambda body: map(plain, body))
+    return [*ahead, loop]
 
 
 def _nest(op: ir.Op) -> Nest:
@@ -130,33 +199,27 @@ def _nest(op: ir.Op) -> Nest:
 
 
 def _with_private_tiles(block: ir.Block) -> ir.Block:
-    users = Counter(buffer for op in block for buffer in {access.buffer for access in op.accesses()})
-    lone = {op.buffer: op for op in block if isinstance(op, ir.Alloc) and users[op.buffer] == 1}
-    moved: list[ir.Op] = []
+    """A tile that one inner block uses moves there. One that several reuse, unless for a GEMM's result, is copied."""
+    allocs = {op.buffer: op for op in block if isinstance(op, ir.Alloc)}
+    counts, results = _uses(block), {gemm.c.buffer for gemm in ir.find(block, ir.Gemm)}
 
-    def take_in(op: ir.Op, inner: ir.Block) -> ir.Block:
-        elsewhere = {
-            a.buffer for a in op.own_accesses() + [a for b in op.blocks if b is not inner for a in ir.accesses_in(b)]
-        }
-        tiles = dict.fromkeys(access.buffer for access in ir.accesses_in(inner) if access.buffer in lone)
-        private = [lone[t] for t in tiles if t not in elsewhere and (isinstance(op, ir.If) or _starts_afresh(inner, t))]
-        moved.extend(private)
-        return _with_private_tiles((*private, *inner))
+    def take_in(inner: ir.Block, at: int) -> ir.Block:
+        private = {}
+        for tile, count in _uses(inner).items():
+            if tile in allocs and count == counts[tile] and (isinstance(block[at], ir.If) or not is_live(inner, tile)):
+                private[tile] = tile
+            elif tile in allocs and tile not in results and tile not in ir.find(block[at].operands, ir.Buffer):
+                private |= {} if is_live(inner, tile) or is_live(block[at + 1 :], tile) else {tile: tile.replace()}
+        moved.update({tile: _uses(inner)[tile] for tile in private})
+        return _with_private_tiles(ir.substitute((*map(allocs.__getitem__, private), *inner), private))
 
-    ops = [op if op.collective else op.map_blocks(lambda inner, op=op: take_in(op, inner)) for op in block]
-    return tuple(op for op in ops if op not in moved)
+    moved = Counter[ir.Buffer]()
+    ops = [op.map_blocks(partial(take_in, at=at)) if holds_nests(op) else op for at, op in enumerate(block)]
+    return tuple(op for op in ops if not (isinstance(op, ir.Alloc) and moved[op.buffer] == counts[op.buffer]))
 
 
-def _starts_afresh(block: ir.Block, tile: ir.Buffer) -> bool:
-    """Whether the block sets every element of the tile before it reads any."""
-    first = next(op for op in block if any(access.buffer is tile for access in op.accesses()))
-    extents, body = (first.extents, first.body) if isinstance(first, Nest) else ({}, (first,))
-    op = next(op for op in body if any(access.buffer is tile for access in op.accesses()))
-    accesses = [access for access in op.accesses() if access.buffer is tile]
-    if op.blocks or any(access.reads for access in accesses):
-        return False
-    moving = [(index, size) for index, size in zip(accesses[0].view.indices, tile.shape, strict=True) if size > 1]
-    return len(dict(moving)) == len(moving) and all(extents.get(index) == size for index, size in moving)  # type: ignore[call-overload]
+def _uses(block: ir.Block) -> Counter[ir.Buffer]:
+    return Counter(access.buffer for access in ir.accesses_in(block))
 
 
 def as_tile_ops(kernel: ir.Kernel) -> ir.Kernel:
@@ -205,7 +268,10 @@ def simplified(kernel: ir.Kernel) -> ir.Kernel:
         if isinstance(node, ir.View):
             return node if all(isinstance(index, ir.Var) for index in node.indices) else facts.simplify_view(node)
         if isinstance(node, ir.Call) and node.name in ("floordiv", "floormod", "lt", "le", "gt", "ge"):
-            return facts.simplify(node) if node.args[0].dtype.is_integer and not ir.find(node, ir.Load) else node
+            node = facts.simplify(node) if node.args[0].dtype.is_integer and not ir.find(node, ir.Load) else node
+        match node:
+            case ir.Call("lt", (ir.Call("floordiv", (index, ir.Const(int(size)))), end)) if size > 0:
+                return index < end * size if _fits(end * size, facts) else node
         return node
 
     return kernel.with_body(ir.rewrite(kernel.body, tidy))

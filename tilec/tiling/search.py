@@ -21,14 +21,22 @@ from tilec.tiling.cost import NEVER, Prediction, helper_seconds, predict
 from tilec.tiling.features import Features, planned_gemms
 from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, is_array, require
 from tilec.tiling.rewrites.accumulate import DeferReduction, GatherAtomics
-from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop
+from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite, has_ordered_fold, tile_loops
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
 from tilec.tiling.schedule import propose_schedule
 from tilec.tiling.work import Sizes, Work
 
 Mode = Literal["auto", "ordered", "written"]
-REWRITES: tuple[type[Rewrite], ...] = (SplitTile, CoarsenGrid, CoarsenLoop, SplitLoop, DeferReduction, GatherAtomics)
+REWRITES: tuple[type[Rewrite], ...] = (
+    SplitTile,
+    CoarsenGrid,
+    CoarsenLoop,
+    SplitLoop,
+    DeferReduction,
+    VectoriseLoop,
+    GatherAtomics,
+)
 THREADS = (128, 256, 512, 1024)
 STAGES = (2, 3, 4, 6, 8)
 WORTHWHILE = 1.10  # how much faster than the written tiling another must be

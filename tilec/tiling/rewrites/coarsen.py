@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from tilec import ir
-from tilec.analysis.liveness import accumulations
-from tilec.analysis.ranges import Facts
-from tilec.tiling.nests import Nest, is_array, require, simplified
-from tilec.tiling.rewrites.merging import Merger, only_nests_vary
-from tilec.tiling.rewrites.rewrite import Draft, Rewrite, is_counted, tile_loops, with_axis, with_op
-from tilec.tiling.rewrites.tails import Predication, clipped_arrays, with_clipped
+from tilec.analysis.liveness import carried
+from tilec.tiling.nests import Nest, is_array, is_counted, simplified
+from tilec.tiling.rewrites.control import with_common_control
+from tilec.tiling.rewrites.groups import Across, Group, across
+from tilec.tiling.rewrites.independence import require_apart, written_arrays
+from tilec.tiling.rewrites.merging import merged
+from tilec.tiling.rewrites.partials import Partial, is_narrow, plain_accumulators
+from tilec.tiling.rewrites.rewrite import Draft, Rewrite, ceil_div, counted_loop, tile_loops, with_axis, with_op
+from tilec.tiling.rewrites.tails import with_tail
+
+FACTORS = (2, 4, 8, 16, 32, 64, 128, 256)
+
+
+def _factors(count: ir.Expr, most: int = FACTORS[-1]) -> list[int]:
+    known = ir.constant_of(count)
+    return [factor for factor in FACTORS if factor <= most and (known is None or factor < 2 * known)]
 
 
 class CoarsenGrid(Rewrite):
@@ -19,63 +28,83 @@ class CoarsenGrid(Rewrite):
 
     @classmethod
     def choices(cls, kernel: ir.Kernel) -> Iterator[tuple[int, Sequence[int]]]:
-        for axis, extent in enumerate(kernel.grid):
-            most = ir.constant_of(extent)
-            yield axis, [factor for factor in (2, 4, 8, 16, 32, 64, 128, 256) if most is None or factor < 2 * most]
+        return enumerate(map(_factors, kernel.grid))
 
     def apply(self, draft: Draft) -> Draft:
-        kernel, facts = draft.kernel, Facts(draft.kernel)
-        block, count = kernel.blocks[self.site], kernel.grid[self.site]
-        body = only_nests_vary(kernel.body, block, _written(kernel))
-        if not facts.is_multiple(count, self.factor):
-            clipped = clipped_arrays(kernel.with_body(body), block, count, facts)
-            body = Predication(with_clipped(body, clipped), block < count, _written(kernel), {*clipped.values()}).block
-        merger = Merger(body, block, self.factor)
-        return draft.resized(
-            simplified(with_axis(kernel, self.site, merger.merged, _groups(count, self.factor), merger.block))
-        )
+        kernel = draft.kernel
+        group = Group(kernel, kernel.body, kernel.blocks[self.site], kernel.grid[self.site], self.factor)
+        body = merged(with_tail(with_common_control(kernel.body, group), group), group)
+        length, unit = ir.as_ceil_div(group.count) or (group.count, 1)
+        count = ir.ceil_div(length, unit * self.factor)
+        return draft.resized(simplified(with_axis(kernel, self.site, group.merged, count, body)))
 
     def describe(self, kernel: ir.Kernel) -> str:
         return f"{self.factor} blocks along `{kernel.blocks[self.site].name}` merged into one"
 
 
 class CoarsenLoop(Rewrite):
-    """Neighbouring iterations of a loop of GEMMs become one, with a longer K. The terms keep their order."""
+    """Neighbouring iterations of a loop become one. A GEMM that accumulates gets a longer K, in the same order.
+
+    For any other accumulator, each member of the group has a partial result, and those meet after the loop.
+    """
 
     @classmethod
     def choices(cls, kernel: ir.Kernel) -> Iterator[tuple[int, Sequence[int]]]:
         for site, loop in enumerate(tile_loops(kernel)):
-            if is_counted(loop) and ir.find(loop, ir.Gemm) and accumulations(loop):
-                yield site, (2, 4, 8, 16)
+            is_plain = all(fold or is_array(buffer) for buffer, fold in carried(loop).items())
+            if is_counted(loop) and is_plain and (factors := cls.factors(loop)):
+                yield site, factors
+
+    @staticmethod
+    def factors(loop: ir.For) -> list[int]:
+        return _factors(loop.stop, 16) if ir.find(loop, ir.Gemm) else []
 
     def apply(self, draft: Draft) -> Draft:
-        kernel, facts = draft.kernel, Facts(draft.kernel)
-        loop = tile_loops(kernel)[self.site]
-        accumulators = set(accumulations(loop) or ())
-        gemms = [op.fold for op in loop.body if isinstance(op, Nest) and isinstance(op.fold, ir.Gemm)]
-        gemms = [gemm for gemm in gemms if gemm.c.buffer in accumulators and loop.var not in ir.find(gemm.c, ir.Var)]
-        uses = Counter(access.buffer for access in loop.accesses() if access.buffer in accumulators)
-        require(accumulators and uses.total() == len(uses) == len(gemms), "the loop does more than accumulate GEMMs")
-        require(not any(op.observable for op in ir.ops_in(loop.body)), "the loop's iterations are observed")
-        body = only_nests_vary(loop.body, loop.var, _written(kernel))
-        if not facts.is_multiple(loop.stop, self.factor):
-            clipped = clipped_arrays(kernel, loop.var, loop.stop, facts)
-            operands = {view.buffer for gemm in gemms for view in (gemm.a, gemm.b)}
-            require(operands <= ir.defined_in(body), "an operand of a GEMM is not a tile of the loop's own")
-            body = with_clipped(body, clipped)
-            body = Predication(body, loop.var < loop.stop, _written(kernel), {*clipped.values()}, operands).block
-        merger = Merger(body, loop.var, self.factor, accumulators)
-        merged = loop.replace(var=merger.merged, stop=_groups(loop.stop, self.factor), body=merger.block)
-        return draft.resized(simplified(with_op(kernel, loop, merged)))
+        kernel, loop = draft.kernel, counted_loop(draft.kernel, self.site)
+        folds = plain_accumulators(loop)
+        gemms = {tile: found for tile in folds if (found := _gemms_into(tile, loop))}
+        partials = [Partial(tile, fold, loop, ir.Scope.FRAGMENT) for tile, fold in folds.items() if tile not in gemms]
+        body = tuple(_as_across(op) if any(op in found for found in gemms.values()) else op for op in loop.body)
+        body = ir.substitute(body, {partial.tile: partial.own for partial in partials})
+
+        group = Group(kernel, body, loop.var, loop.stop, self.factor, (partial.own for partial in partials))
+        regroups = require_apart(body, loop.var, group.facts, written_arrays(body) if loop.independent else ())
+        regroups |= any(partial.regroups for partial in partials)
+        regroups |= any(
+            tile.dtype.is_float and (len(found) > 1 or is_narrow(tile.dtype)) for tile, found in gemms.items()
+        )
+
+        others = {access.buffer for access in ir.accesses_in(with_op(kernel, loop).body)}
+        body = with_tail(with_common_control(body, group), group, others)
+        shorter = loop.replace(var=group.merged, stop=ceil_div(loop.stop, self.factor, group.facts), body=body)
+        ops = [*(op for partial in partials for op in partial.start()), shorter]
+        for partial in partials:
+            result, reduction = across(partial.own, partial.fold, loop.location)
+            ops += [*reduction, partial.folded(partial.tile, result.__getitem__)]
+        return draft.resized(simplified(with_op(kernel, loop, *merged(tuple(ops), group))), regroups)
 
     def describe(self, kernel: ir.Kernel) -> str:
         return f"{self.factor} iterations of `{tile_loops(kernel)[self.site].var.name}` merged into one"
 
 
-def _written(kernel: ir.Kernel) -> set[Hashable]:
-    return {access.buffer.memory for access in ir.accesses_in(kernel.body) if access.writes and is_array(access.buffer)}
+class VectoriseLoop(CoarsenLoop):
+    """The same for a loop with no GEMM. It follows `SplitLoop`, so that its partial results meet before the blocks'."""
+
+    @staticmethod
+    def factors(loop: ir.For) -> list[int]:
+        return [] if ir.find(loop, ir.Gemm) else _factors(loop.stop)
 
 
-def _groups(count: ir.Expr, factor: int) -> ir.Expr:
-    length, unit = ir.as_ceil_div(count) or (count, 1)
-    return ir.ceil_div(length, unit * factor)
+def _gemms_into(tile: ir.Buffer, loop: ir.For) -> list[ir.Op]:
+    """The nests that accumulate into the tile, if all are GEMMs that every iteration runs on the same elements."""
+    users = [op for op in loop.body if any(access.buffer is tile for access in op.accesses())]
+    are_gemms = all(
+        isinstance(op, Nest) and isinstance(op.fold, ir.Gemm) and {*ir.find(op.fold.c.indices, ir.Leaf)} <= {*op.axes}
+        for op in users
+    )
+    return users if are_gemms else []
+
+
+def _as_across(nest: ir.Op) -> Across:
+    assert isinstance(nest, Nest)
+    return Across(nest.axes, nest.shape, nest.body, folded=nest.folded, location=nest.location)

@@ -9,7 +9,8 @@ from typing import ClassVar
 
 from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES
-from tilec.tiling.nests import Nest
+from tilec.analysis.ranges import Facts
+from tilec.tiling.nests import Nest, is_counted, require
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,9 @@ class Draft:
     workspaces: tuple[ir.Buffer, ...] = ()
     regroups: bool = False  # some sum of floats now has another order
 
-    def resized(self, kernel: ir.Kernel) -> Draft:
+    def resized(self, kernel: ir.Kernel, regroups: bool = False) -> Draft:
         """With tiles of other shapes, and so other layouts, on which the order of a reduction depends."""
-        return replace(self, kernel=kernel, regroups=self.regroups or has_ordered_fold(kernel))
+        return replace(self, kernel=kernel, regroups=self.regroups or regroups or has_ordered_fold(kernel))
 
 
 def has_ordered_fold(kernel: ir.Kernel) -> bool:
@@ -63,8 +64,19 @@ def tile_loops(kernel: ir.Kernel) -> list[ir.For]:
     return [loop for loop in ir.find(kernel.body, ir.For) if ir.find(loop, Nest)]
 
 
-def is_counted(loop: ir.For) -> bool:
-    return (ir.constant_of(loop.start), ir.constant_of(loop.step)) == (0, 1) and not ir.find(loop.stop, ir.Load)
+def counted_loop(kernel: ir.Kernel, site: int) -> ir.For:
+    """An earlier rewrite may have taken it away."""
+    loops = tile_loops(kernel)
+    require(site < len(loops) and is_counted(loops[site]), "there is no such loop")
+    return loops[site]
+
+
+def ceil_div(count: ir.Expr, factor: int, facts: Facts) -> ir.Expr:
+    """In int64 where the rounding up could overflow."""
+    length, unit = ir.as_ceil_div(count) or (count, 1)
+    if facts.bounds(length)[1] + unit * factor <= length.dtype.limits[1] or length.dtype is not ir.i32:
+        return ir.ceil_div(length, unit * factor)
+    return ir.cast(ir.ceil_div(ir.cast(length, ir.i64), unit * factor), ir.i32)
 
 
 def with_op(kernel: ir.Kernel, old: ir.Op, *new: ir.Op) -> ir.Kernel:

@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tilec import ir
 from tilec.analysis.linear import Linear
-from tilec.analysis.liveness import accumulations
+from tilec.analysis.liveness import carried
+from tilec.analysis.ranges import Facts
 from tilec.canonicalize.simplify import remove_dead_code
-from tilec.tiling.nests import Nest, fill, is_array, nest_over, require, simplified
-from tilec.tiling.rewrites.dimensions import Dimensions, extended_axes
-from tilec.tiling.rewrites.rewrite import Draft, Rewrite, is_counted, scratch, tile_loops, with_axis
+from tilec.tiling.nests import Nest, as_nest, holds_nests, is_array, is_counted, require, simplified
+from tilec.tiling.rewrites.dimensions import Dimensions, Member, extended_axes
+from tilec.tiling.rewrites.independence import require_apart, require_repeatable, written_arrays
+from tilec.tiling.rewrites.partials import At, Partial, plain_accumulators
+from tilec.tiling.rewrites.rewrite import (
+    Draft,
+    Rewrite,
+    ceil_div,
+    counted_loop,
+    scratch,
+    tile_loops,
+    with_axis,
+    with_op,
+)
+
+PARTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32, 48, 64, 128, 256, 512)  # of a loop
 
 
 class SplitTile(Rewrite):
@@ -33,19 +47,23 @@ class SplitTile(Rewrite):
 
     def apply(self, draft: Draft) -> Draft:
         kernel, result = draft.kernel, _result(draft.kernel)
+        require(self.site < len(result.axes) and result.shape[self.site] % self.factor == 0, "its parts are unequal")
+        require_repeatable(kernel.body)
         axis, extent, part = result.axes[self.site], result.shape[self.site], ir.Var("part")
-        _require_apart(kernel)
         body = narrowed(kernel.body, axis, extent // self.factor, part)
+        facts = Facts(kernel.with_body(body)).within([part], [self.factor])
+        regroups = require_apart(body, part, facts, _used_once(body))
         for position, block in enumerate(kernel.blocks):
             if axis in extended_axes(block, result):
                 finer = ir.Var(block.name, block.dtype)
                 body = ir.substitute(body, {block: finer // self.factor, part: ir.cast(finer % self.factor, ir.i32)})
+                kernel = _requiring(kernel, [kernel.grid[position], self.factor], block.dtype)
                 kernel = with_axis(kernel, position, finer, kernel.grid[position] * self.factor, body)
                 break
         else:
             position, grid = 0, (ir.const(self.factor), *kernel.grid)
             kernel = kernel.replace(blocks=(part, *kernel.blocks), grid=grid, body=body)
-        return draft.resized(_without_idle_blocks(simplified(kernel), position))
+        return draft.resized(_without_idle_blocks(simplified(kernel), position), regroups)
 
     def describe(self, kernel: ir.Kernel) -> str:
         return f"axis {self.site} of the result's tile split over {self.factor} blocks"
@@ -57,24 +75,32 @@ def _result(kernel: ir.Kernel) -> Nest:
     return max(reversed(nests), key=lambda nest: len(nest.axes), default=Nest((), (), ()))
 
 
-def _require_apart(kernel: ir.Kernel) -> None:
-    """Nothing orders one part's accesses to an array with another's. One view for all of them keeps them apart."""
-    accesses = [access for access in ir.accesses_in(kernel.body) if is_array(access.buffer)]
-    for memory in {access.buffer.memory for access in accesses if access.writes}:
-        own = [access for access in accesses if access.buffer.memory == memory]
-        are_sums = (
-            all(access.mode & ir.Mode.ATOMIC for access in own)
-            and len({op.kind for op in ir.find(kernel.body, ir.Atomic)}) == 1
-        )
-        is_looped = any(access.buffer.memory == memory for loop in tile_loops(kernel) for access in loop.accesses())
-        nests = [nest for nest in ir.find(kernel.body, Nest) if any(a.buffer.memory == memory for a in nest.accesses())]
-        require(are_sums or (len(nests) == 1 and not is_looped), "an array is written in several steps")
+def _used_once(block: ir.Block) -> list[Hashable]:
+    """The written arrays that only one nest uses, outside any loop. Its points need no order, wherever they run."""
+
+    def users(ops: ir.Block, memory: Hashable) -> int:
+        using = (op for op in ops if any(access.buffer.memory == memory for access in op.accesses()))
+        return sum(1 if isinstance(op, Nest) else within(op, memory) for op in using)
+
+    def within(op: ir.Op, memory: Hashable) -> int:
+        is_branch = isinstance(op, ir.If) and all(access.buffer.memory != memory for access in op.own_accesses())
+        return max(users(inner, memory) for inner in op.blocks) if is_branch else 2
+
+    return [memory for memory in written_arrays(block) if users(block, memory) == 1]
+
+
+def _requiring(kernel: ir.Kernel, factors: Sequence[ir.Operand], dtype: ir.DType) -> ir.Kernel:
+    """With a check by the launcher that the product fits the type."""
+    product = math.prod((ir.cast(factor, ir.i64) for factor in factors), start=ir.const(1, ir.i64))
+    fits = Facts(kernel).simplify(product <= dtype.limits[1]) if dtype is ir.i32 else ir.TRUE
+    require(fits != ir.FALSE, "it would have too many blocks")
+    return kernel if fits == ir.TRUE else kernel.replace(requires=(*kernel.requires, fits))
 
 
 def narrowed(block: ir.Block, member: ir.Var, extent: int, part: ir.Expr, may_fold: bool = False) -> ir.Block:
     """The block for just one part, of `extent`, of the dimension that `member` belongs to."""
     dimensions, nests = Dimensions(block), ir.find(block, Nest)
-    among: set[Any] = {dimensions.of(member)}
+    among: set[Member] = {dimensions.of(member)}
     whole = next(nest.extents[member] for nest in nests if member in nest.axes)
     positions = {
         op.buffer: found for op in ir.find(block, ir.Alloc) if (found := dimensions.positions(op.buffer, among))
@@ -93,7 +119,8 @@ def narrowed(block: ir.Block, member: ir.Var, extent: int, part: ir.Expr, may_fo
                 return node
             (position,) = positions[node.buffer]
             require(node.indices[position] is axis, _TANGLED)
-            return tiles[node.buffer][(*node.indices[:position], within, *node.indices[position + 1 :])]
+            indices = (*node.indices[:position], within, *node.indices[position + 1 :])
+            return node.replace(buffer=tiles[node.buffer], indices=indices)
 
         if axis in nest.folded:
             require(may_fold, "a sum runs along it")
@@ -114,10 +141,10 @@ def narrowed(block: ir.Block, member: ir.Var, extent: int, part: ir.Expr, may_fo
         if isinstance(op, Nest) and (axes := dimensions.axes(op, among)):
             require([op.extents[axis] for axis in axes] == [whole], _TANGLED)
             return narrow(op, axes[0])
-        if not isinstance(op, Nest) and ir.find(op, Nest):
+        if holds_nests(op):
             require(tiles.keys().isdisjoint(ir.find(op.operands, ir.Buffer)), _TANGLED)
             return op.map_blocks(lambda inner: map(visit, inner))
-        nest = op if isinstance(op, Nest) else Nest((), (), (op,))
+        nest = as_nest(op)
         require(tiles.keys().isdisjoint(nest.tiles()), _TANGLED)
         if not nest.has_effects:
             return op
@@ -152,9 +179,9 @@ def _never_falls(line: Linear, kernel: ir.Kernel) -> bool:
 
 
 class SplitLoop(Rewrite):
-    """Split-K: blocks share the iterations of a loop that only accumulates, and a second launch does the rest.
+    """Split-K: blocks share the iterations of a loop that carries only accumulators, and a second launch does the rest.
 
-    prologue                            block ..., part:  for k in the part's share:  partial += ...
+    prologue                            block ..., part:  prologue;  for k in the part's share:  partial += ...
     for k in range(n):  acc += ...  =>                    workspace[part, ...] = partial
     epilogue                            block ...:        prologue;  acc += the parts, in order;  epilogue
     """
@@ -164,84 +191,81 @@ class SplitLoop(Rewrite):
     @classmethod
     def choices(cls, kernel: ir.Kernel) -> Iterator[tuple[int, Sequence[int]]]:
         for site, loop in enumerate(tile_loops(kernel)):
-            if loop in kernel.body and is_counted(loop) and accumulations(loop):
-                yield site, (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32, 48, 64, 128, 256, 512)
+            is_plain = all(fold or is_array(buffer) for buffer, fold in carried(loop).items())
+            if is_plain and is_counted(loop) and _ending_with(kernel.body, loop) is not None:
+                known = ir.constant_of(loop.stop)
+                yield site, [parts for parts in PARTS if known is None or 2 * parts <= known]
 
     def apply(self, draft: Draft) -> Draft:
-        kernel = draft.kernel
-        loop = tile_loops(kernel)[self.site]
-        require(loop in kernel.body and (folds := accumulations(loop)), "the loop does more than accumulate")
-        prologue, epilogue = kernel.body[: kernel.body.index(loop)], kernel.body[kernel.body.index(loop) + 1 :]
-        require(not Nest((), (), (*prologue, loop)).has_effects, "something is written before the loop ends")
+        kernel, loop, facts = draft.kernel, counted_loop(draft.kernel, self.site), Facts(draft.kernel)
+        prologue, written = _ending_with(kernel.body, loop), written_arrays(loop.body)
+        require(prologue is not None, "the loop is within another")
+        require_repeatable(prologue := prologue or ())
+        require(not Nest((), (), prologue).has_effects, "something is written before the loop")
+        require(all(a.buffer.memory not in written for a in ir.accesses_in(prologue)), "it overwrites what came before")
+        regroups = require_apart(loop.body, loop.var, facts, written if loop.independent else ())
+        sums = [_Parts(Partial(*item, loop), kernel, self.factor) for item in plain_accumulators(loop).items()]
+        for item in sums:
+            kernel = _requiring(kernel, [*kernel.grid, self.factor, item.partial.tile.size], ir.i32)
+
         part, iteration = ir.Var("part"), ir.Var(loop.var.name, loop.var.dtype)
-        number = ir.cast(ir.flatten(kernel.blocks[::-1], kernel.grid[::-1]), ir.i32)
-        blocks = ir.cast(math.prod(kernel.grid, start=ir.const(1)), ir.i32)
-        sums = [_Partial(tile, fold, loop, blocks, self.factor) for tile, fold in (folds or {}).items()]
-
-        share = ir.ceil_div(loop.stop, self.factor)
+        share = ceil_div(loop.stop, self.factor, facts)
         first = ir.cast(part, share.dtype) * share
-        body = ir.substitute(loop.body, {loop.var: first + iteration, **{item.tile: item.partial for item in sums}})
-        is_even = ir.constant_of(loop.stop) == self.factor * (ir.constant_of(share) or 0)
-        shorter = loop.replace(
-            var=iteration, stop=share if is_even else ir.call("min", share, loop.stop - first), body=body
-        )
-        work = (
-            *prologue,
-            *(op for item in sums for op in item.start()),
-            shorter,
-            *(item.save(part, number) for item in sums),
-        )
-        rest = (*prologue, *(op for item in sums for op in item.gather(number)), *epilogue)
+        count = share if facts.is_multiple(loop.stop, self.factor) else ir.call("min", share, loop.stop - first)
+        own = {loop.var: first + iteration, **{item.partial.tile: item.partial.own for item in sums}}
+        shorter = loop.replace(var=iteration, stop=count, body=ir.substitute(loop.body, own))
+        starts, saves = [op for item in sums for op in item.partial.start()], [item.save(part) for item in sums]
+        work = remove_dead_code(_ending_with(kernel.body, loop, *starts, shorter, *saves) or ())
+        rest = remove_dead_code(with_op(kernel, loop, *(op for item in sums for op in item.gather())).body)
 
-        last = kernel.replace(name=f"{kernel.name}_combine", body=ir.clone(remove_dead_code(rest)))
-        split = kernel.replace(
-            blocks=(*kernel.blocks, part), grid=(*kernel.grid, ir.const(self.factor)), body=remove_dead_code(work)
+        last = [kernel.replace(name=f"{kernel.name}_combine", body=ir.clone(rest))] * Nest((), (), rest).has_effects
+        return replace(
+            draft,
+            kernel=kernel.replace(blocks=(*kernel.blocks, part), grid=(*kernel.grid, ir.const(self.factor)), body=work),
+            after=(*last, *draft.after),
+            workspaces=(*draft.workspaces, *(item.workspace for item in sums)),
+            regroups=draft.regroups or regroups or any(item.partial.regroups for item in sums),
         )
-        workspaces = (*draft.workspaces, *(item.workspace for item in sums))
-        regroups = draft.regroups or any(item.tile.dtype.is_float and item.fold == "add" for item in sums)
-        return replace(draft, kernel=split, after=(last, *draft.after), workspaces=workspaces, regroups=regroups)
 
     def describe(self, kernel: ir.Kernel) -> str:
         return f"the loop over `{tile_loops(kernel)[self.site].var.name}` split over {self.factor} blocks"
 
 
-class _Partial:
+def _ending_with(block: ir.Block, loop: ir.For, *last: ir.Op) -> ir.Block | None:
+    """What runs on the way to a loop, with these ops in its place. None if more than branches are around it."""
+    for at, op in enumerate(block):
+        if op is loop:
+            return (*block[:at], *last)
+        if isinstance(op, ir.If):
+            then, otherwise = (_ending_with(inner, loop, *last) for inner in op.blocks)
+            if then is not None or otherwise is not None:
+                return (*block[:at], op.replace(then=then or (), otherwise=otherwise or ()))
+    return None
+
+
+class _Parts:
     """One accumulator's partial results. Each block of each part has as many rows of the workspace as its tile has."""
 
-    def __init__(self, tile: ir.Buffer, fold: str, loop: ir.For, blocks: ir.Expr, parts: int) -> None:
-        is_narrow = tile.dtype.is_float and tile.dtype.size < 4
-        stores = [store for store in ir.find(loop, ir.Store) if store.target.buffer is tile]
-        require(not (is_narrow and stores), "a sum is rounded to 16 bits at every step")
-        self.tile, self.fold, self.blocks, self.parts, self.location = tile, fold, blocks, parts, loop.location
-        dtype = ir.f32 if is_narrow else tile.dtype
-        scope = tile.scope if tile.scope is ir.Scope.LOCAL else ir.Scope.FRAGMENT
-        self.partial = tile.replace(name=f"{tile.name}_partial", dtype=dtype, scope=scope)
-        require(scope is not ir.Scope.LOCAL, "the sum is a scalar")
-        self.rows, columns = math.prod(tile.shape[:-1]), math.prod(tile.shape[-1:])
-        self.workspace = scratch(f"{tile.name}_parts", dtype, (blocks * (parts * self.rows), columns))
+    def __init__(self, partial: Partial, kernel: ir.Kernel, parts: int) -> None:
+        self.partial, self.parts, shape, facts = partial, parts, partial.tile.shape, Facts(kernel)
+        grid = [extent if facts.bounds(extent)[0] >= 0 else ir.call("max", extent, 0) for extent in kernel.grid]
+        self.blocks = ir.cast(math.prod(grid, start=ir.const(1)), ir.i32)
+        self.number = ir.cast(ir.flatten(kernel.blocks[::-1], kernel.grid[::-1]), ir.i32)
+        self.rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
+        name, dtype = f"{partial.tile.name}_parts", partial.own.dtype
+        self.workspace = scratch(name, dtype, (self.blocks * (parts * self.rows), columns))
 
-    def _saved(self, part: ir.Expr, number: ir.Expr, at: tuple[ir.Var, ...]) -> ir.View:
-        row = (part * self.blocks + number) * self.rows + ir.flatten(at[:-1], self.tile.shape[:-1])
+    def _saved(self, part: ir.Expr, at: At) -> ir.View:
+        row = (part * self.blocks + self.number) * self.rows + ir.flatten(at[:-1], self.partial.tile.shape[:-1])
         return self.workspace[row, at[-1] if at else 0]
 
-    def start(self) -> list[ir.Op]:
-        (identity,) = ir.Combiner.of(self.fold, self.partial.dtype).identity or ()
-        return [ir.Alloc(self.partial), fill(self.partial, identity, self.location)]
+    def save(self, part: ir.Expr) -> ir.Op:
+        own = self.partial.own
+        return self.partial.each(own, lambda at: ir.Store(self._saved(part, at), own[at].load()))
 
-    def save(self, part: ir.Expr, number: ir.Expr) -> Nest:
-        return self._each(lambda at: ir.Store(self._saved(part, number, at), self.partial[at].load()))
-
-    def gather(self, number: ir.Expr) -> list[ir.Op]:
-        def combined(target: ir.View, other: ir.View) -> ir.Store:
-            value = ir.call(self.fold, ir.cast(target.load(), other.dtype), other.load())
-            return ir.Store(target, ir.cast(value, target.dtype))
-
-        part = ir.Var("part")
-        each = self._each(lambda at: combined(self.partial[at], self._saved(part, number, at)))
-        loop = ir.For(
-            part, ir.const(0), ir.const(self.parts), ir.const(1), (each,), annotations={"unroll": min(self.parts, 8)}
-        )
-        return [*self.start(), loop, self._each(lambda at: combined(self.tile[at], self.partial[at]))]
-
-    def _each(self, make: Any) -> Nest:
-        return nest_over(self.tile.shape, make, self.location)
+    def gather(self) -> list[ir.Op]:
+        partial, part = self.partial, ir.Var("part")
+        each = partial.folded(partial.own, lambda at: self._saved(part, at))
+        hints = {"unroll": min(self.parts, 8)}
+        loop = ir.For(part, ir.const(0), ir.const(self.parts), ir.const(1), (each,), annotations=hints)
+        return [*partial.start(), loop, partial.folded(partial.tile, partial.own.__getitem__)]

@@ -2,7 +2,8 @@
 
 With `dim=3` blocks of 32 rows merged in twos, the second block has 32 rows that nobody asked for. Where it can be, the
 array is *clipped*: the kernel sees it end at row 96, so its bounded views and tensor maps do the rest. What is left is
-*predicated*: it either runs for nothing, if that can't show, or stands under a test.
+*predicated*: it either runs for nothing, if that can't show, or stands under a test. An access that the author left
+unchecked always does, so that it stays unchecked.
 """
 
 from __future__ import annotations
@@ -13,114 +14,143 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis.linear import Linear
-from tilec.analysis.ranges import Facts
-from tilec.tiling.nests import Nest, copy_in, is_array, require
+from tilec.tiling.nests import Nest, copy_in, fill, is_array, require
+from tilec.tiling.rewrites.groups import Across, Group
+
+SIZE_ARITHMETIC = ("add", "sub", "mul", "floordiv", "floormod", "div", "min", "max", "cast")  # as the launcher does it
 
 
-def clipped_arrays(kernel: ir.Kernel, counter: ir.Var, count: ir.Expr, facts: Facts) -> dict[ir.Buffer, ir.Buffer]:
-    """For each array that every access steps through with the counter, the part that its first `count` values reach."""
-    if not (ir.defined_in(kernel.body) | set(kernel.blocks)).isdisjoint(ir.find(count, ir.Leaf)) or ir.find(
-        count, ir.Load
-    ):
+def with_tail(block: ir.Block, group: Group, others: Set[ir.Buffer] = frozenset()) -> ir.Block:
+    """The block, made harmless in members beyond the count. `others` are the arrays that the kernel uses elsewhere."""
+    if not group.is_ragged:
+        return block
+    clipped = clipped_arrays(block, group, others)
+    members, left = ir.Var("members"), ir.call("min", group.count - group.merged * group.factor, group.factor)
+    block = Predication(ir.substitute(block, clipped), group.part < members, group, {*clipped.values()}).block
+    is_tested = members in ir.find(block, ir.Var)
+    return (*[ir.Let(members, ir.cast(left, ir.i32), bounds=(1, group.factor))] * is_tested, *block)
+
+
+def clipped_arrays(block: ir.Block, group: Group, others: Set[ir.Buffer] = frozenset()) -> dict[ir.Buffer, ir.Buffer]:
+    """For each array that every access steps through with the counter, the part that the real members reach."""
+    count = group.facts.expand(group.count)
+    is_plain = all(call.name in SIZE_ARITHMETIC and call.dtype in (ir.i32, ir.i64) for call in ir.find(count, ir.Call))
+    if not (is_plain and group.symbols.issuperset(ir.find(count, ir.Leaf))):
         return {}
+    computed = {leaf for op in ir.ops_in(block) if not op.blocks for leaf in op.defined}
     steps: dict[ir.Buffer, set[tuple[int, int] | None]] = defaultdict(set)
-    for access in ir.accesses_in(kernel.body):
-        if is_array(access.buffer):
-            steps[access.buffer].add(_step(access.view, counter, facts))
+    for access in ir.accesses_in(block):
+        if is_array(access.buffer) and access.buffer not in others:
+            steps[access.buffer].add(_step(access.view, group, computed))
     clipped = {}
-    for array, (first, *others) in steps.items():
-        if first and not others:
+    for array, (first, *rest) in steps.items():
+        if first and not rest:
             axis, step = first
-            end = _least(ir.as_expr(array.shape[axis]), count, step)
+            end = _least(ir.as_expr(array.shape[axis]), count, step, group)
             clipped[array] = array.replace(shape=(*array.shape[:axis], end, *array.shape[axis + 1 :]))
     return clipped
 
 
-def _step(view: ir.View, counter: ir.Var, facts: Facts) -> tuple[int, int] | None:
+def _step(view: ir.View, group: Group, computed: Set[ir.Leaf]) -> tuple[int, int] | None:
     """The axis whose index is `counter * step` and less than one more step, and that step."""
-    for axis, index in enumerate(view.indices):
-        line, term = Linear.of(index), ir.cast(counter, index.dtype)
+    for axis, index in enumerate(view.indices if view.padding is not None else ()):
+        line, term = Linear.of(index), ir.cast(group.counter, index.dtype)
         if (step := line.terms.get(term, 0)) > 0:
-            rest = (line - Linear.of(term) * step).expr()
-            low, high = facts.bounds(rest)
-            if 0 <= low <= high < step and counter not in ir.find(rest, ir.Var):
+            rest = line.without([term]).expr()
+            low, high = group.facts.bounds(rest)
+            if 0 <= low <= high < step and not group.varies(rest) and computed.isdisjoint(ir.find(rest, ir.Var)):
                 return axis, step
     return None
 
 
-def _least(extent: ir.Expr, count: ir.Expr, step: int) -> int | ir.Expr:
-    if ir.as_ceil_div(count) == (extent, step):
-        return extent
-    end = ir.cast(ir.call("min", ir.cast(extent, ir.i64), ir.cast(count, ir.i64) * step), extent.dtype)
+def _least(extent: ir.Expr, count: ir.Expr, step: int, group: Group) -> int | ir.Expr:
+    end = extent
+    if ir.as_ceil_div(count) != (extent, step) and (count, step) != (extent, 1):
+        natural = count if group.facts.bounds(count)[0] >= 0 else ir.call("max", count, 0)
+        end = ir.cast(ir.call("min", ir.cast(extent, ir.i64), ir.cast(natural, ir.i64) * step), extent.dtype)
     return int(end.value) if isinstance(end, ir.Const) else end
 
 
-def with_clipped(block: ir.Block, clipped: dict[ir.Buffer, ir.Buffer]) -> ir.Block:
-    def clip(node: Any) -> Any:
-        return (
-            _bounded(node.replace(buffer=clipped[node.buffer]))
-            if isinstance(node, ir.View) and node.buffer in clipped
-            else node
-        )
-
-    return ir.rewrite(block, clip)
-
-
-def _bounded(view: ir.View) -> ir.View:
-    return view if view.padding is not None else view.replace(padding=ir.const(0, view.dtype))
-
-
 class Predication:
-    """Makes a block harmless where `active` fails, without a branch around any nest.
+    """Makes a block harmless in the members where `active` fails, without a branch around any nest.
 
-    It ignores accesses to `clipped` arrays, which miss them just then. The tiles in `zeroed` are to hold zeros then.
+    Their accesses to `clipped` arrays miss. A GEMM across the group gets zeros from them in both operands, as 0 times
+    infinity is not 0. What is common to all members is left alone, on the understanding that one of them is active.
     """
 
-    def __init__(
-        self,
-        block: ir.Block,
-        active: ir.Expr,
-        written: Set[Any],
-        clipped: Set[ir.Buffer] = frozenset(),
-        zeroed: Set[ir.Buffer] = frozenset(),
-    ) -> None:
-        self.active, self.written, self.clipped, self.zeroed = active, written, clipped, zeroed
-        self.private = ir.defined_in(block)
-        self.block = self._block(block)
+    def __init__(self, block: ir.Block, active: ir.Expr, group: Group, clipped: Set[ir.Buffer] = frozenset()) -> None:
+        self.active, self.group, self.clipped, self.private = active, group, clipped, ir.defined_in(block)
+        gemms = [nest.fold for nest in ir.find(block, Across) if isinstance(nest.fold, ir.Gemm)]
+        self.zeroed = {view.buffer for gemm in gemms for view in (gemm.a, gemm.b)}
+        require(self.zeroed <= self.private, "an operand of a GEMM is not a tile of the loop's own")
+        self.may_run_for_none = True  # nothing in it needs an active member
+        self.tested: set[ir.Buffer] = set()  # tiles that inactive members leave unwritten
+        self.block = ir.rewrite_ops(self._block(block), self._cleared)
 
     def _block(self, block: ir.Block) -> ir.Block:
+        self.may_run_for_none &= all(isinstance(op, Nest | ir.Alloc) for op in block)
         return tuple(self._nest(op) if isinstance(op, Nest) else op.map_blocks(self._block) for op in block)
 
+    def _cleared(self, op: ir.Op) -> ir.Op | list[ir.Op]:
+        return [op, fill(op.buffer, 0, op.location)] if isinstance(op, ir.Alloc) and op.buffer in self.tested else op
+
     def _nest(self, nest: Nest) -> Nest:
-        if isinstance(gemm := nest.fold, ir.Gemm) and {gemm.a.buffer, gemm.b.buffer} <= self.zeroed:
+        if isinstance(nest, Across):
             return nest
         if self._may_run_anyway(nest):
-            return ir.rewrite(nest, lambda n: _bounded(n) if isinstance(n, ir.View) and is_array(n.buffer) else n)
+            return _unpromised(nest)
+        if not self.group.varies(nest):
+            self.may_run_for_none = False
+            return nest
         require(not nest.fold, "a GEMM, a reduction or a scan would have to stand under a test")
-        stores = [op for op in nest.body if isinstance(op, ir.Store) and op.target.buffer in self.private]
-        direct = [op.target for op in stores if op.target.buffer in nest.tiles() and self._is_fixed(op.target, nest)]
-        writes = [access.view for access in nest.accesses() if access.writes and access.buffer in self.zeroed]
-        require(set(writes) <= set(direct), "an operand of a GEMM is filled under a test")
-        zeros = tuple(ir.Store(target, ir.const(0, target.dtype), location=nest.location) for target in direct)
-        return nest.replace(body=(ir.If(self.active, nest.body, zeros, location=nest.location),))
+        selects = [self._as_select(op, nest) for op in _unpromised(nest).body]
+        if None not in selects and all(a.view.padding is not None for a in nest.accesses() if is_array(a.buffer)):
+            return nest.replace(body=tuple(selects))
+        self.tested.update(nest.tiles(written=True))
+        return nest.replace(body=(ir.If(self.active, nest.body, location=nest.location),))
+
+    def _as_select(self, op: ir.Op, nest: Nest) -> ir.Op | None:
+        """Loads under a select can still move as vectors."""
+        if isinstance(op, ir.Let):
+            return op.replace(value=ir.select(self.active, op.value, ir.const(0, op.var.dtype)))
+        if isinstance(op, ir.Store) and not is_array(op.target.buffer) and self._is_in_range(op.target):
+            is_private = op.target.buffer in self.private
+            if is_private or set(nest.axes) <= set(op.target.indices):
+                idle = ir.const(0, op.target.dtype) if is_private else op.target.load()
+                return op.replace(value=ir.select(self.active, op.value, idle))
+        return None
 
     def _may_run_anyway(self, nest: Nest) -> bool:
         if not self.zeroed.isdisjoint(nest.tiles(written=True)):
             source, _ = copy_in(nest) or (None, None)
-            return source is not None and source.buffer in self.clipped and source.padding == ir.const(0, source.dtype)
+            if not (source and source.buffer in self.clipped and source.padding == ir.const(0, source.dtype)):
+                return False
         for op in ir.ops_in(nest.body):
-            has_open_end = isinstance(op, ir.While) or (isinstance(op, ir.For) and ir.find(op.operands, ir.Leaf))
+            has_open_end = isinstance(op, ir.While) or (isinstance(op, ir.For) and not self._is_fixed(op.operands))
             if op.observable or has_open_end:
                 return False
-        return all(self._is_harmless(access, nest) for access in nest.accesses())
+        return all(map(self._is_harmless, nest.accesses()))
 
-    def _is_harmless(self, access: ir.Access, nest: Nest) -> bool:
+    def _is_harmless(self, access: ir.Access) -> bool:
         if is_array(access.buffer):
-            return access.buffer in self.clipped or access.buffer.memory not in self.written
-        return (access.buffer in self.private or not access.writes) and self._is_fixed(access.view, nest)
+            is_constant = access.view.padding is not None and access.buffer.memory not in self.group.written
+            return is_constant or access.buffer in self.clipped
+        return (access.buffer in self.private or not access.writes) and self._is_in_range(access.view)
 
-    @staticmethod
-    def _is_fixed(element: ir.View, nest: Nest) -> bool:
-        """Whether its indices are in range whatever the nest reads."""
-        counters = {*nest.axes, *(loop.var for loop in ir.find(nest.body, ir.For))}
-        return counters.issuperset(ir.find(element.indices, ir.Leaf))
+    def _is_fixed(self, tree: Any) -> bool:
+        return self.group.symbols.issuperset(ir.find(tree, ir.Leaf))
+
+    def _is_in_range(self, element: ir.View) -> bool:
+        """Whatever the nest reads, and whichever of its own tests hold."""
+        bounds = zip(map(self.group.facts.bounds, element.indices), element.buffer.shape, strict=True)
+        is_counted = self.group.counters.issuperset(ir.find(element.indices, ir.Leaf))
+        return is_counted and all(low >= 0 and high < size for (low, high), size in bounds)
+
+
+def _unpromised(nest: Nest) -> Nest:
+    """The bounds that come with a variable hold only for real members."""
+    return nest.replace(
+        body=ir.rewrite_ops(
+            nest.body, lambda op: op.replace(bounds=None) if isinstance(op, ir.Let) and op.bounds else op
+        )
+    )
