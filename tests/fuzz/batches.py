@@ -17,7 +17,7 @@ from tilec.diagnostics import InternalError
 from tilec.toolchain import cache, host
 
 WIDTH = 12  # kernels to a library
-PATIENCE = 300  # seconds for one program
+PATIENCE = 90  # seconds for one program
 QUICKER = ("-Og", "-g0")  # compiles in two thirds of the time, and runs as fast under the sanitizer
 EXPORTS = ("tc_entry", "tc_parameter_sizes")
 OUTSIDE_NAMESPACES = re.compile(r"^(?:#include|TC_USE_WGMMA).*\n", re.MULTILINE)

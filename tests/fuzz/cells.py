@@ -70,14 +70,14 @@ class Cells:
         self.write(index if isinstance(index, tuple) else (index,), values, Lanes.active, self.guarded)
 
     def read(self, index, active, guarded):
-        inside = self._inside(index, active, guarded)
+        inside = self.inside(index, active, guarded)
         if np.all(inside):
             return self.data[tuple(index)].copy()
         nearest = tuple(np.where((at >= 0) & (at < n), at, 0) for at, n in zip(index, self.shape, strict=True))
         return np.where(inside, self.data[nearest], 0)
 
     def write(self, index, values, active, guarded, add=False):
-        chosen, values, *index = np.broadcast_arrays(active & self._inside(index, active, guarded), values, *index)
+        chosen, values, *index = np.broadcast_arrays(active & self.inside(index, active, guarded), values, *index)
         index, values = tuple(at[chosen] for at in index), values[chosen]
         if Lanes.some_are_missing:
             exact(self.data[index], self.dtype, may_be_missing=False)
@@ -91,7 +91,7 @@ class Cells:
             if np.any(self.data[index].real != values.real):
                 raise Undefined("two lanes store different values in one place")
 
-    def _inside(self, index, active, guarded):
+    def inside(self, index, active, guarded):
         inside = np.True_
         for at, extent in zip(index, self.shape, strict=True):
             if np.size(at) and not 0 <= np.min(at) <= np.max(at) < extent:

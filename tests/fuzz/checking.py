@@ -11,7 +11,7 @@ import contextlib
 import contextvars
 import functools
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from unittest import mock
 
 import hints
@@ -37,9 +37,10 @@ from tilec.tiling import stages
 from tilec.toolchain.nvrtc import compile_cuda
 
 STEP = 2.0**-600  # of the imaginary part: f(x + i h) is f(x) + i h f'(x), to the last bit, as h squared is zero
+INFINITE = 1e-4  # the share of inexact floats
 LAYOUTS = ("dense", "offset", "padded", "transposed", "strided", "reversed")
 MULTIPROCESSORS, SLOWER = 3, 1 << 20  # with fewer, a wave is one row of tiles, and none are grouped
-SETTINGS = ("TILEC_ARCH", "TILEC_SANITIZE", "TILEC_THREAD_ORDER")
+SETTINGS = ("TILEC_ARCH", "TILEC_SANITIZE", "TILEC_THREAD_ORDER", "TILEC_TILING")
 
 _with_nvrtc = contextvars.ContextVar("with_nvrtc", default=False)
 _most_derived = contextvars.ContextVar("most_derived", default=JitKernel.most_derived)
@@ -48,13 +49,22 @@ _load = tilec.emulator.load
 
 @dataclass(frozen=True)
 class Array:
-    """An argument, filled with whole numbers. An argument that is a string is the array of that name once more."""
+    """An argument, filled with whole numbers. An argument that is a string is the array of that name once more.
+
+    Floats beyond the extents that are `used` are NaN. With `shuffled`, the numbers are those from 0, in any order.
+    """
 
     shape: tuple
     dtype: str = "float32"
     layout: str = "dense"
     low: int = -2
     high: int = 2
+    used: tuple = ()
+    shuffled: bool = False
+
+    def __repr__(self):
+        given = [f"{f.name}={getattr(self, f.name)!r}" for f in fields(self)[1:] if getattr(self, f.name) != f.default]
+        return f"Array({', '.join([str(self.shape), *given])})"
 
     def within(self, storage):
         """The view of a flat array that this layout describes."""
@@ -76,7 +86,12 @@ class Array:
     def storage(self, rng):
         size = int(np.prod(self.shape))
         spare = {"padded": size // self.shape[-1] * 16, "strided": size}.get(self.layout, 0)
-        return rng.integers(self.low, self.high + 1, size + spare + 16).astype(np.float64)
+        storage = rng.integers(self.low, self.high + 1, size + spare + 16).astype(np.float64)
+        if self.shuffled:
+            self.within(storage)[...] = rng.permutation(size).reshape(self.shape)
+        for axis, extent in enumerate(self.used):
+            np.moveaxis(self.within(storage), axis, 0)[extent:] = np.nan
+        return storage
 
 
 def settings():
@@ -130,6 +145,7 @@ def checker(compare):
 
     With `nvrtc`, the emulator's sources must also compile for the GPU. Unless `hinted`, every hint is deleted.
     With `built`, odd arguments take a build's variants (in place, or the fallback), and the JIT derives none for them.
+    `tiling` is the seed of a random one.
     """
 
     @functools.wraps(compare)
@@ -137,14 +153,14 @@ def checker(compare):
         *arguments, arch="sm_90a", nvrtc=False, hinted=True, built=False, tiling=None, may_refuse=False, **options
     ):
         outer, nvrtc_token, hints_token = settings(), _with_nvrtc.set(nvrtc), hints.kept.set(hinted)
-        tilings.seed.set(tiling)
-        tilings.forced.set(forced := set())
         derived_token = _most_derived.set(0 if built else _most_derived.get())
-        os.environ.update(TILEC_ARCH=arch, TILEC_SANITIZE="1")
+        tilings.seed.set(tiling)
+        tilings.reached.set(reached := set())
+        os.environ.update(TILEC_ARCH=arch, TILEC_SANITIZE="1", TILEC_TILING="auto")
         try:
             with rigged():
                 compared = compare(*arguments, **options)
-            compared += "".join(f", {name}" for name in sorted(forced))
+            compared += "".join(f", {name}" for name in sorted(reached))
             return compared + ", with no hints" * (not hinted) + ", and NVRTC compiles it" * nvrtc
         except CompileError as error:
             if not (may_refuse and error.location) or isinstance(error, SharedMemoryError):
@@ -160,11 +176,13 @@ def checker(compare):
 
 
 @checker
-def check(kernel, arguments, dim=None, threads=None, gradients=(), launch="tiled"):
+def check(kernel, arguments, dim=None, threads=None, gradients=(), launch="tiled", ordered=False):
     """A Warp kernel takes `dim` and `threads`, and the names of the arrays whose `gradients` are to be checked.
 
-    Returns what was compared.
+    With `ordered`, that is the tiling, and the kernel must also give the written one's bits. Returns what was compared.
     """
+    if ordered:
+        os.environ["TILEC_TILING"] = "ordered"
     rng = np.random.default_rng(0)
     before = {name: array.storage(rng) for name, array in arguments.items() if isinstance(array, Array)}
     expected = functools.partial(_expected, meaning.Kernel(kernel, dim, threads, launch), arguments)
@@ -178,6 +196,9 @@ def check(kernel, arguments, dim=None, threads=None, gradients=(), launch="tiled
         for name, array in memory.storages.items():
             if not np.array_equal(found := array.numpy().astype(np.float64), after[name]):
                 np.testing.assert_array_equal(found, after[name], f"values of {name}")
+    if ordered:
+        _check_bits(forward, arguments, before, dim, rng)
+        return "values and bits"
     if not gradients:
         return "values"
     try:
@@ -187,6 +208,21 @@ def check(kernel, arguments, dim=None, threads=None, gradients=(), launch="tiled
         return "values (gradient refused)"
     _check_gradients(expected, backward, arguments, before, memory, dim, gradients, rng)
     return "values and gradients"
+
+
+def _check_bits(forward, arguments, before, dim, rng):
+    """On floats that round, and a few infinities."""
+    inexact = dict(before)
+    for name, values in before.items():
+        if "float" in arguments[name].dtype:
+            inexact[name] = np.where(rng.random(len(values)) < INFINITE, np.inf, values + rng.normal(size=len(values)))
+    results = []
+    for mode in ("ordered", "written"):
+        os.environ["TILEC_TILING"], memory = mode, _Memory(arguments, inexact)
+        forward(*memory.arguments.values(), dim=dim)
+        results.append({name: array.numpy().astype(np.float64) for name, array in memory.storages.items()})
+    for name in before:
+        np.testing.assert_array_equal(results[0][name], results[1][name], f"bits of {name}")
 
 
 def _check_gradients(expected, backward, arguments, before, memory, dim, inputs, rng):

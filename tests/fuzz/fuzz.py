@@ -15,13 +15,12 @@ from typing import NamedTuple
 
 import batches
 import programs
+import tilings
 from shrinking import shrink
 
 from tilec.diagnostics import CompileError, InternalError
 from tilec.runtime import get_device
-from tilec.tiling import search
 
-REWRITES = [kind.__name__ for kind in search.REWRITES]
 SHARE = 500  # seeds to a process, which keeps all the code that it has loaded
 PROGRESS_SECONDS = 30
 
@@ -75,6 +74,7 @@ class Tally:
     def __init__(self):
         self.start = self.last_shown = time.monotonic()
         self.device, self.families = "", collections.defaultdict(collections.Counter)
+        self.reached = collections.Counter(dict.fromkeys(tilings.FEATURES, 0))
         self.failures, self.refusals = collections.defaultdict(list), collections.defaultdict(list)
 
     def add(self, seed, outcome, report):
@@ -88,7 +88,8 @@ class Tally:
             kinds += ["refused"]
         else:
             kinds += ["agree"] + ["gradients"] * ("gradients" in outcome) + ["gradient refused"] * ("(" in outcome)
-            kinds += [kind for kind in ("no hints", "NVRTC", *REWRITES) if kind in outcome]
+            kinds += [kind for kind in ("bits", "no hints", "NVRTC") if kind in outcome]
+            self.reached.update(set(outcome.split(", ")) & set(tilings.FEATURES))
         for family in (programs.family_of(seed), "all"):
             self.families[family].update(kinds)
 
@@ -98,20 +99,11 @@ class Tally:
         print(f"# {self.device}, {self.last_shown - self.start:.0f} s: {summary}; all below {done_below}", flush=True)
 
     def show(self):
-        columns = [
-            "programs",
-            "agree",
-            "refused",
-            "fail",
-            "gradients",
-            "gradient refused",
-            "no hints",
-            "NVRTC",
-            *REWRITES,
-        ]
+        columns = ["programs", "agree", "refused", "fail", "gradients", "gradient refused", "bits", "no hints", "NVRTC"]
         print(f"# {'':18}", *columns, sep="  ")
-        for family in filter(self.families.get, [*programs.FAMILIES, "all"]):
+        for family in filter(self.families.get, [*programs.AUTHORS, "all"]):
             print(f"# {family:18}", *(f"{self.families[family][kind]:{len(kind)}}" for kind in columns), sep="  ")
+        print("# Reached:", ", ".join(f"{feature} {count}" for feature, count in self.reached.items()))
         print(f"# {sum(os.times()[:4]) / self.families['all']['programs']:.2f} s of CPU time for each")
         for outcome, seeds in self.refusals.items():
             print(f"# {len(seeds)} {outcome} - first at seed {min(seeds)}")
@@ -159,8 +151,8 @@ def run(seeds, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--family", choices=programs.FAMILIES, action="append", help="leave out the others' seeds")
+    parser.add_argument("--first", type=int, default=programs.FIRST_EVERYDAY, help="the first seed")
+    parser.add_argument("--family", choices=programs.AUTHORS, action="append", help="leave out the others' seeds")
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--shrink", type=float, default=60, help="the seconds to spend on each kind of failure")
     parser.add_argument("--no-hints", action="store_true", help="delete the hints of every program, not just of some")

@@ -6,14 +6,18 @@ import functools
 from unittest import mock
 
 from tilec import ir, pipeline
+from tilec.tiling import choose
 
+LABELS = {choose.ADDED, choose.DESCRIBED}  # for the manifest and the report
 kept = contextvars.ContextVar("hints_kept", default=True)  # each program of a batch has a thread, and so its own
 PASSES = {name: getattr(pipeline, name) for name in ("CANONICAL", "LAYOUT", "PLACEMENT", "LOWERING")}
 
 
 def without_hints(tree):
     def bare(node):
-        return node.replace(annotations={}) if isinstance(node, ir.Op | ir.Kernel) and node.annotations else node
+        if not (isinstance(node, ir.Op | ir.Kernel) and node.annotations):
+            return node
+        return node.replace(annotations={name: node.annotations[name] for name in LABELS & node.annotations.keys()})
 
     return tree if kept.get() else ir.rewrite(tree, bare)
 

@@ -18,7 +18,7 @@ import numpy as np
 from cells import Cells, Lanes, box, exact
 from models import Grid, TileLang, Warp, steps
 
-TAKE_BOXES = {"copy", "fill", "clear", "gemm", "cumsum", "cummax", "atomic_add"}
+TAKE_BOXES = {"copy", "fill", "clear", "gemm", "cumsum", "cummax", "atomic_add", "atomic_max"}
 
 
 class Kernel:
@@ -78,7 +78,9 @@ class _Operands(ast.NodeTransformer):
     def visit_Call(self, node):
         node = self.generic_visit(node)
         if (name := getattr(node.func, "attr", "")) in TAKE_BOXES:
-            for position, operand in enumerate(node.args[: 1 if name in ("atomic_add", "fill") else None]):
+            for position, operand in enumerate(
+                node.args[: 1 if name in ("atomic_add", "atomic_max", "fill") else None]
+            ):
                 if isinstance(operand, ast.Subscript):
                     index = ast.Subscript(ast.Name("_index", ast.Load()), operand.slice, ast.Load())
                     node.args[position] = ast.Call(ast.Name("_box", ast.Load()), [operand.value, index], [])

@@ -80,6 +80,11 @@ class TileLang:
         else:
             dst.cells.write(dst.origin, value, Lanes.active, dst.cells.guarded, add=True)
 
+    def atomic_max(self, dst, value):
+        chosen = Lanes.active & dst.cells.inside(dst.origin, Lanes.active, dst.cells.guarded)
+        chosen, value, *index = np.broadcast_arrays(chosen, value, *dst.origin)
+        np.maximum.at(dst.cells.data, tuple(at[chosen] for at in index), value[chosen])
+
     def gemm(self, a, b, c, transpose_A=False, transpose_B=False, clear_accum=False, policy=None):
         left, right = (box(operand).read() for operand in (a, b))
         left, right = (exact(values.reshape(values.shape[-2:]), "float16") for values in (left, right))  # TF32 too
@@ -111,7 +116,7 @@ class Scalar(str):
 
 
 class Warp:
-    """Where values tie for a minimum or a maximum, the derivative is the first one's."""
+    """Where values tie for a minimum or a maximum, the derivative is the second operand's, or the first element's."""
 
     float16, float32, float64, int32, int64 = map(Scalar, ("float16", "float32", "float64", "int32", "int64"))
     add, sub, mul, neg, where = np.add, np.subtract, np.multiply, np.negative, staticmethod(np.where)
@@ -128,10 +133,10 @@ class Warp:
     vec3 = vec4 = vec2
 
     def max(self, a, b):
-        return np.where(np.real(a) >= np.real(b), a, b)
+        return np.where(np.real(a) > np.real(b), a, b)
 
     def min(self, a, b):
-        return np.where(np.real(a) <= np.real(b), a, b)
+        return np.where(np.real(a) < np.real(b), a, b)
 
     def _tile(self, values, dtype):
         values = np.real(values) if "int" in dtype else values

@@ -7,6 +7,7 @@ import signal
 import tempfile
 from pathlib import Path
 
+from authors.everyday import EverydayTileLang, EverydayWarp
 from authors.tilelang_scalars import TileLangScalarAuthor
 from authors.tilelang_tiles import TileLangAuthor
 from authors.warp_flat_tiles import FlatAuthor
@@ -38,13 +39,17 @@ FAMILIES = {  # each with its author, and its share of the seeds
     "warp-scalars": (WarpScalarAuthor, 18),
     "tapes": (None, 14),
 }
+EVERYDAY = {"tilelang-everyday": (EverydayTileLang, 90), "warp-everyday": (EverydayWarp, 60)}
+FIRST_EVERYDAY = 100_000  # the seeds below it are left to the other families, so that each keeps its program
+AUTHORS = FAMILIES | EVERYDAY
 NVRTC_EVERY = 25  # seeds
 UNHINTED_EVERY = 7
 BUILT_EVERY = 3
 
 
 def family_of(seed):
-    return random.Random(f"family {seed}").choices(list(FAMILIES), [share for _, share in FAMILIES.values()])[0]
+    families = FAMILIES if seed < FIRST_EVERYDAY else AUTHORS
+    return random.Random(f"family {seed}").choices(list(families), [share for _, share in families.values()])[0]
 
 
 def is_tape(seed):
@@ -53,14 +58,15 @@ def is_tape(seed):
 
 def drafts(seed, hinted=True):
     """Programs without end. The first that has a meaning, and fits in shared memory, is the seed's."""
-    rng, hints = random.Random(seed), ", hinted=False" * (not hinted) + f", tiling={seed}" * bool(seed % 4)
+    is_forced = seed % 4 or family_of(seed) in EVERYDAY
+    rng, hints = random.Random(seed), ", hinted=False" * (not hinted) + f", tiling={seed}" * bool(is_forced)
     while is_tape(seed):
         yield TAPE.format(seed=seed, options=hints)
     while True:
-        author = FAMILIES[family_of(seed)][0](rng)
+        author = AUTHORS[family_of(seed)][0](rng)
         *kernel, call = author.program()
         options = ", may_refuse=True" * author.may_refuse + ", nvrtc=True" * (seed % NVRTC_EVERY == 0)
-        options += ", built=True" * (seed % BUILT_EVERY == 0)
+        options += ", built=True" * (seed % BUILT_EVERY == 0 and family_of(seed) not in EVERYDAY)
         if len(kernel) <= LONGEST:
             yield IMPORTS + "\n".join([*kernel, "", "", f"compared = {call[:-1]}{options}{hints})", ""])
 
@@ -110,6 +116,6 @@ def try_seed(seed, no_hints=False):
 
 def symptom(error):
     """What stays the same about a failure while its program shrinks."""
-    text = found[0] if (found := re.search(r"(values|gradient) of", str(error))) else str(error).strip()
+    text = found[0] if (found := re.search(r"(values|gradient|bits) of", str(error))) else str(error).strip()
     words = re.sub(r"`.*?`|\[.*?]|\d+", "", text.partition("\n")[0]).split()[:4]
     return " ".join([f"{type(error).__name__}:", *words])

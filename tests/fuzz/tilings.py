@@ -1,39 +1,96 @@
 """Force a random legal tiling on each kernel. The random programs are so small that the tiler would choose none."""
 
+import contextlib
 import contextvars
+import functools
 import random
 from dataclasses import replace
 from unittest import mock
 
-from tilec import pipeline
+from tilec import ir, pipeline
+from tilec.diagnostics import CompileError
+from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.tiling import choose, search
+from tilec.tiling.nests import Unsuitable
 
 seed = contextvars.ContextVar("seed", default=None)
-forced = contextvars.ContextVar("forced")  # the names of the rewrites that were applied
+reached = contextvars.ContextVar("reached")  # those of the features below that a program's kernels have
+SCHEDULES = {
+    "persistent": lambda schedule: schedule.is_persistent,
+    "multicast": lambda schedule: schedule.order.multicasts,
+    "paired": lambda schedule: schedule.order.tail,
+}
+FEATURES = [*(kind.__name__ for kind in search.REWRITES), *SCHEDULES]
 LARGEST_FACTOR = 8
 
+_ranked, _run_passes, _canonicalize = choose._ranked, pipeline.run_passes, pipeline.canonicalize
 
-def _random_ranking(kernel, target, request):
-    ranking = choose.rank_tilings(kernel, target, request)
-    if seed.get() is None or ranking.obstacle:
-        return ranking
-    rng, tiler = random.Random(f"{seed.get()} {kernel.name}"), search.Tiler(kernel, target)
+
+def _changes(tiler, rng):
+    """Each kind of rewrite is as likely to come first, however many sites it has."""
+    kinds, knobs = (rng.sample(items, len(items)) for items in (search.REWRITES, tiler.knobs))
+    for kind, site, factors in sorted(knobs, key=lambda knob: kinds.index(knob[0])):
+        if factors and rng.random() < 0.55:
+            factor = rng.choice([factors[0], *(factor for factor in factors if factor <= LARGEST_FACTOR)])
+            yield functools.partial(search.Tiling.with_rewrite, kind=kind, site=site, factor=factor)
+    for field, values in (("threads", search.THREADS[:2]), ("stages", search.STAGES)):
+        if rng.random() < 0.4:
+            yield functools.partial(replace, **{field: rng.choice(values)})
+
+
+def _random_ranking(kernel, target, request, *options):
+    """Of the kernels that a rewrite adds, a third get one too."""
+    if seed.get() is None or request.mode == "written":
+        return _ranked(kernel, target, request, *options)
+    rng = random.Random(f"{seed.get()} {kernel.name}")
+    if choose.ADDED in kernel.annotations and rng.random() < 2 / 3:
+        return choose.Ranking()
+    try:
+        tiler = choose._tiler(kernel, target)
+    except Unsuitable as error:
+        return choose.Ranking(obstacle=str(error))
     rate, tiling = search.Search(tiler, dict(request.sizes), request.mode).rate, search.WRITTEN
-    changes = [
-        lambda tiling, knob=knob: tiling.with_rewrite(
-            *knob[:2], rng.choice([n for n in knob[2] if n <= LARGEST_FACTOR])
-        )
-        for knob in tiler.knobs
-        if min(knob[2], default=99) <= LARGEST_FACTOR
-    ]
-    changes += [lambda tiling: replace(tiling, threads=rng.choice(search.THREADS[:2]))]
-    changes += [lambda tiling: replace(tiling, stages=rng.choice(search.STAGES))]
-    for change in rng.sample(changes, len(changes)):
-        if rng.random() < 0.7 and rate(changed := change(tiling)).prediction.fits:
+    for change in _changes(tiler, rng):
+        if rate(changed := change(tiling)).prediction.fits:
             tiling = changed
-    forced.get(set()).update(type(rewrite).__name__ for rewrite in tiling.rewrites)
+    reached.get(set()).update(type(rewrite).__name__ for rewrite in tiling.rewrites)
     return choose.Ranking([rate(tiling)], [tiler.describe(tiling)])
 
 
+@contextlib.contextmanager
+def _never_refused(kernel):
+    """The pipeline would go on to another tiling, and hide the fault."""
+    try:
+        yield
+    except CompileError as error:
+        if isinstance(error, SharedMemoryError) or choose.DESCRIBED not in kernel.annotations:
+            raise
+        raise AssertionError(
+            f"a tiling is refused: {error.message} ({kernel.annotations[choose.DESCRIBED]})"
+        ) from error
+
+
+def _verified(kernel, assumptions):
+    if {choose.DESCRIBED, choose.ADDED} & kernel.annotations.keys():
+        own = {leaf for op in ir.find(kernel.body, ir.Op) for leaf in op.defined}
+        outer = (leaf for leaf in ir.find(kernel.body, ir.Leaf) if getattr(leaf, "scope", 0) in (0, ir.Scope.GLOBAL))
+        ir.verify_block(kernel.body, set(outer) - own)
+    with _never_refused(kernel):
+        return _canonicalize(kernel, assumptions)
+
+
+def _watched(program, target):
+    with _never_refused(max(program.kernels, key=lambda kernel: choose.DESCRIBED in kernel.annotations)):
+        stages = _run_passes(program, target)
+    schedules = [list(kernel.values())[-1].schedule for kernel in stages]
+    reached.get(set()).update(name for name, has in SCHEDULES.items() if any(map(has, schedules)))
+    return stages
+
+
+@contextlib.contextmanager
 def forcible():
-    return mock.patch.object(pipeline, "rank_tilings", _random_ranking)
+    with (
+        mock.patch.object(choose, "_ranked", _random_ranking),
+        mock.patch.multiple(pipeline, canonicalize=_verified, run_passes=_watched),
+    ):
+        yield
