@@ -141,6 +141,32 @@ def atomic_sums(m, n, rows, cols):
     return main
 
 
+def gate(rows, width):
+    @T.prim_func
+    def main(X: T.Tensor((rows, 2 * width), HALF), Y: T.Tensor((rows, width), HALF)):
+        with T.Kernel(rows, T.ceildiv(width, 256), threads=256) as (row, part):
+            j = part * 256 + T.get_thread_binding()
+            if j < width:
+                x = T.cast(X[row, j], "float32")
+                Y[row, j] = x / (1 + T.exp(-x)) * X[row, width + j]
+
+    return main
+
+
+def matrix_vector(m, n):
+    @T.prim_func
+    def main(A: T.Tensor((m, n), HALF), X: T.Tensor((n,), HALF), Y: T.Tensor((m,), "float32")):
+        with T.Kernel(m // 64, threads=64) as part:
+            total = T.alloc_fragment((64,), "float32")
+            T.clear(total)
+            for i in T.Parallel(64):
+                for k in T.serial(n):
+                    total[i] += T.cast(A[part * 64 + i, k], "float32") * X[k]
+            T.copy(total, Y[part * 64])
+
+    return main
+
+
 PROBLEMS = [
     (linear, 4096, 4096, 4096, 64, 64, 32),
     (linear, 2048, 2048, 2048, 32, 32, 32),
@@ -176,4 +202,8 @@ PROBLEMS = [
     (softmax, 64, 32768),
     (add, 4096, 4096, 64, 1, "float32"),
     (sums, 1 << 20, 64, 4, 64, 1),
+    (linear, 2048, 2048, 2048, 16, 16, 16, "float32"),
+    (linear, 512, 4096, 1024, 32, 32, 8, "float32"),
+    (gate, 8192, 14336),
+    (matrix_vector, 16384, 8192),
 ]

@@ -33,6 +33,7 @@ class Generation:
     clock: float  # cycles a second, under load
     l2_bytes: int
     dram_rate: float  # bytes a second
+    top_dram_rate: float  # of the generation's fastest card: a tiling that keeps that busy keeps any
     dram_latency: float  # seconds, roughly, and not a published figure
     port_rate: float  # bytes a second from L2 into one multiprocessor, taken to be 64 a cycle
     tensor_rate: float  # dense 16-bit operations a second
@@ -52,13 +53,13 @@ class Generation:
 
 AMPERE = Generation(
     "sm_80", (MMA_SYNC,), None, CP_ASYNC, largest_cluster=1, reallocates_registers=False,
-    multiprocessors=108, clock=1.41e9, l2_bytes=40 << 20, dram_rate=2.04e12, dram_latency=650e-9,
-    port_rate=90e9, tensor_rate=312e12, fma_rate=19.5e12,
+    multiprocessors=108, clock=1.41e9, l2_bytes=40 << 20, dram_rate=2.04e12, top_dram_rate=2.04e12,
+    dram_latency=650e-9, port_rate=90e9, tensor_rate=312e12, fma_rate=19.5e12,
 )  # fmt: skip
 HOPPER = Generation(
     "sm_90a", (WGMMA, MMA_SYNC), TMA, CP_ASYNC, largest_cluster=8, reallocates_registers=True,
-    multiprocessors=132, clock=1.755e9, l2_bytes=50 << 20, dram_rate=3.35e12, dram_latency=650e-9,
-    port_rate=112e9, tensor_rate=989e12, fma_rate=67e12,
+    multiprocessors=132, clock=1.755e9, l2_bytes=50 << 20, dram_rate=3.35e12, top_dram_rate=4.8e12,
+    dram_latency=650e-9, port_rate=112e9, tensor_rate=989e12, fma_rate=67e12,
 )  # fmt: skip
 _GENERATIONS = {generation.name: generation for generation in (AMPERE, HOPPER)}
 

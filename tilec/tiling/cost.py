@@ -24,40 +24,42 @@ LOADS_IN_FLIGHT = 8  # of an unrolled loop
 class Calibration:
     """Fitted by `benchmarks/calibrate.py`. Times are in cycles."""
 
-    overlap: float = 5.5  # the power of the norms
-    launch: float = 7800
-    dispatch: float = 1  # between the starts of any two blocks
-    block_start: float = 280
-    thread_start: float = 16  # instructions
-    tail: float = 0.18  # of one block's time by itself, for which the last wave runs part empty
+    overlap: float = 3.6  # the power of the norms
+    launch: float = 7700
+    dispatch: float = 0.99  # between the starts of any two blocks
+    block_start: float = 150
+    thread_start: float = 12  # instructions
+    tail: float = 0.091  # of one block's time by itself, for which the last wave runs part empty
 
     dram_share: float = 0.94  # of the published rate
-    own_dram: float = 0.23  # a block's transfers by themselves, against its share of DRAM's time
-    load_latency: float = 900
-    prefetch_latency: float = 1200
-    line: float = 0.45  # of the port, for each request
-    sector: float = 0.27
-    atomic_sector: float = 1.9
-    same_line: float = 6.4  # for each sector that atomics add to one line
+    own_dram: float = 0.18  # a block's transfers by themselves, against its share of DRAM's time
+    load_latency: float = 500
+    prefetch_latency: float = 580
+    line: float = 0.89  # of the port, for each request
+    sector: float = 0.1
+    atomic_sector: float = 1.6
+    same_line: float = 5.4  # for each sector that atomics add to one line
 
-    async_mma: float = 1.2  # times the peak's
-    sync_mma: float = 1.7
-    fma: float = 1.2
-    mma_step: float = 19
-    gemm_wait: float = 41
+    async_mma: float = 1.1  # times the peak's
+    sync_mma: float = 1.9
+    fma: float = 2.1
+    mma_step: float = 8.8
+    gemm_wait: float = 20
 
-    instruction: float = 1.1
-    access: float = 2.9  # instructions, of one access to an array
-    shuffle: float = 1  # instructions
-    dependent: float = 1.5  # between two instructions of one thread
-    shared: float = 1
-    shuffle_step: float = 17
-    barrier: float = 40
-    unhidden: float = 0.7  # of the time of a block's less busy units
+    instruction: float = 1.2
+    access: float = 1.8  # instructions, of one access to an array
+    shuffle: float = 0.85  # instructions
+    exchange: float = 1.4
+    dependent_fma: float = 1.8
+    dependent: float = 0.88  # between two instructions of one thread
+    shared: float = 0.92
+    shuffle_step: float = 7.3
+    barrier: float = 23
+    unhidden: float = 1  # of the time of a block's less busy units
     spill: float = 0.03  # of its time, for each register too many
 
-    second_launch: float = 8700
-    workspace_share: float = 1.1  # of DRAM's rate, as much of a workspace stays in L2
+    second_launch: float = 7200
+    workspace_share: float = 0.83  # of DRAM's rate, as much of a workspace stays in L2
 
 
 FITTED = Calibration()
@@ -86,16 +88,19 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
 
     generation, each = block.generation, math.ceil(block.blocks / block.generation.multiprocessors)
     instructions = fit.thread_start + block.instructions * fit.instruction
-    instructions += block.accesses * fit.access + block.shuffles * fit.shuffle
+    instructions += block.accesses * fit.access + block.shuffles * fit.shuffle + block.exchanges * fit.exchange
     tensor = block.async_mma * fit.async_mma + block.sync_mma * fit.sync_mma
     arithmetic = instructions * block.threads / WARPGROUP + block.fma * fit.fma
-    shared = (block.shared_cycles + block.shuffles * block.threads / WARP) * fit.shared
+    shared = (
+        block.shared_cycles + (block.shuffles + block.exchanges * fit.exchange) * block.threads / WARP
+    ) * fit.shared
     port = block.lines * fit.line + block.sectors * fit.sector + block.atomic_sectors * fit.atomic_sector
     busy = norm(tensor, arithmetic, shared, port)
 
-    dram = block.dram_bytes * generation.clock / (generation.dram_rate * fit.dram_share)
+    dram = block.dram_bytes * generation.clock / (generation.top_dram_rate * fit.dram_share)
     moving = max(port, fit.own_dram * dram * generation.multiprocessors / max(block.blocks, generation.multiprocessors))
-    in_turn = (tensor, max(arithmetic, instructions * fit.dependent), moving * (not block.prefetched_loads))
+    serial = instructions * fit.dependent + block.fma * fit.dependent_fma * WARPGROUP / block.threads
+    in_turn = (tensor, max(arithmetic, serial), moving * (not block.prefetched_loads))
     working = max(busy, *in_turn) + fit.unhidden * (sum(in_turn) - max(in_turn)) / block.warpgroups**2
     waits = block.barriers * fit.barrier + block.shuffle_steps * fit.shuffle_step + block.mma_steps * fit.mma_step
     waits = (waits + block.gemms * fit.gemm_wait) / block.warpgroups
@@ -120,5 +125,5 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
 def helper_seconds(work: Work, target: Target, fit: Calibration = FITTED) -> float:
     """A kernel that a rewrite adds only moves memory, and gets a tiling of its own later."""
     generation, steps = target.generation, sum(work.trips.values()) / LOADS_IN_FLIGHT
-    moving = work.dram_bytes / (generation.dram_rate * fit.workspace_share)
+    moving = work.dram_bytes / (generation.top_dram_rate * fit.workspace_share)
     return (fit.second_launch + steps * fit.load_latency) / generation.clock + moving

@@ -52,6 +52,7 @@ class Features:
     instructions: float = 0  # of each thread
     accesses: float = 0  # to arrays, of each thread
     shuffles: float = 0
+    exchanges: float = 0  # reads of other warps' partial results
     shuffle_steps: float = 0
     barriers: float = 0
     shared_cycles: float = 0
@@ -83,6 +84,13 @@ class Features:
 
 def planned_gemms(kernel: ir.Kernel, target: Target) -> list[ir.Gemm]:
     return ir.find(choose_gemm_instructions(kernel, target).body, ir.Gemm)
+
+
+def _transposed(item: NestWork) -> set[ir.Buffer]:
+    """The fragments whose rows run across those of an array in the same nest, and so have to change threads."""
+    along = {traffic.axis for traffic in item.traffic} - {None}
+    views = (access.view for access in item.nest.accesses() if access.buffer.scope is ir.Scope.FRAGMENT)
+    return {view.buffer for view in views if along & set(view.indices[:-1]) and view.indices[-1] in item.nest.axes}
 
 
 class _Counter:
@@ -120,15 +128,20 @@ class _Counter:
     def _elements(self, item: NestWork, is_fetch: bool) -> None:
         counts, each = self.counts, math.ceil(item.points / self.threads)
         for traffic in item.traffic:
-            spans = item.runs * traffic.elements * traffic.size / traffic.span
+            spans = item.runs * traffic.bytes / traffic.span
             sectors = spans * math.ceil(traffic.span / SECTOR)
             counts.lines += spans * math.ceil(traffic.span / CACHE_LINE)
             counts.sectors += sectors
             counts.atomic_sectors += sectors * bool(traffic.access.mode & ir.Mode.ATOMIC)
             if not (is_fetch and counts.has_producer):
                 vector = min(traffic.vector, 2 ** int(math.log2(each)))
-                counts.accesses += item.runs * max(1, traffic.elements / vector / self.threads)
-        shared = item.points * item.shared_bytes or is_fetch * sum(t.elements * t.size for t in item.traffic)
+                counts.accesses += (accesses := item.runs * max(1, traffic.elements / vector / self.threads))
+                counts.loads += accesses / LOADS_TOGETHER * (traffic.is_serial and not traffic.access.writes)
+                # The first cache serves a line in a cycle, and is the same memory as the shared.
+                served = min(traffic.side_by_side, BANK_BYTES, WARP * vector * traffic.access.buffer.dtype.size)
+                counts.shared_cycles += item.runs * traffic.elements * traffic.access.buffer.dtype.size / served
+        shared = item.points * item.shared_bytes or is_fetch * sum(traffic.bytes for traffic in item.traffic)
+        shared += 2 * sum(tile.bytes for tile in _transposed(item))
         counts.shared_cycles += item.runs * shared / BANK_BYTES
         counts.instructions += item.runs * each * item.instructions * (not is_fetch)
         counts.barriers += item.runs * (bool(shared) and not is_fetch)
@@ -148,7 +161,8 @@ class _Counter:
             lanes, sharing = max(1, WARP // across), max(1, min(length, self.threads // across))
         held, steps, parts = max(1, rows * sharing / self.threads), math.log2(lanes), sharing // lanes
         counts.instructions += item.runs * each
-        counts.shuffles += item.runs * held * (steps + parts * (parts > 1))
+        counts.shuffles += item.runs * held * steps
+        counts.exchanges += item.runs * held * parts * (parts > 1)
         counts.shuffle_steps += item.runs * steps
         counts.barriers += item.runs * 2 * (parts > 1)
 
@@ -165,7 +179,8 @@ class _Counter:
         counts.useful_mma += useful
         counts.gemms += item.runs
         if instruction.is_scalar:  # the lanes of a warp read the same few words
-            counts.fma += cycles * (1 + (height + width) / (height * width))
+            counts.fma += cycles * (1 + (height + width) / (height * width) / 2)
+            counts.barriers += item.runs
             counts.shared_cycles += read / 4
             return
         counts.shared_cycles += read

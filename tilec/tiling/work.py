@@ -1,37 +1,41 @@
-"""Count what an average block of a kernel does, for a launch of given sizes. `cost.py` turns that into time."""
+"""Count what an average block of a kernel does, for a launch of given sizes. It does not depend on the schedule."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilec import ir
-from tilec.analysis.boxes import VECTOR_BYTES, vector_width
+from tilec.analysis.boxes import vector_width
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts, evaluate
 from tilec.targets.target import CACHE_LINE, SECTOR
 from tilec.tiling.nests import Nest, is_array
 
 Sizes = Mapping[str, int]  # the values of a launch's symbols, by name
+Extents = Mapping[ir.Var, float]  # of a nest's axes, and of the loops within it
 LARGE = 4096  # stands for a size that is not given
 UNKNOWN_TRIPS = 8  # of a loop whose end depends on memory
-FREE = ("wrap", "bitcast", "neg", "abs")
-FUNCTION, FAST_FUNCTION = 16, 4  # instructions
+INSTRUCTIONS = {"wrap": 0, "bitcast": 0, "neg": 0, "abs": 0, "cast": 1, "select": 1, "fma": 1, "div": 8, "fast_div": 2}
+FUNCTION, FAST_FUNCTION = 16, 3  # instructions
 
 
 class Traffic(NamedTuple):
-    """One access of a nest to an array."""
+    """The accesses of a nest to an array that differ only by constants, such as `x[i, 0]` and `x[i, 1]`."""
 
-    elements: float
-    size: int  # of an element, in bytes
-    span: float  # bytes that lie together
-    vector: int  # elements that one instruction could move
     access: ir.Access
+    elements: float  # that they name
+    bytes: float  # that they move
+    span: float  # bytes that lie together
+    side_by_side: float  # those of them that neighbouring threads can take
+    vector: int  # elements that one instruction could move
+    axis: ir.Var | None  # along which they are contiguous
+    is_serial: bool  # a loop within the nest makes them
 
 
 @dataclass
@@ -43,6 +47,12 @@ class NestWork:
     instructions: float = 0  # of each point, apart from its accesses to arrays
     shared_bytes: float = 0  # of each point
     traffic: list[Traffic] = field(default_factory=list)
+
+
+class _Site(NamedTuple):
+    access: ir.Access
+    extents: Extents
+    is_guarded: bool  # by what it reads, so that no version of the nest is free of the test
 
 
 class Work:
@@ -63,19 +73,24 @@ class Work:
         whole = {b: math.prod(self.value(ir.as_expr(n)) or 0 for n in b.shape) for b, _ in self._footprints}
         return sum(min(count, whole[b]) * b.dtype.size for (b, _), count in self._footprints.items())
 
-    def value(self, expr: ir.Expr) -> float | None:
+    def value(self, expr: ir.Expr, at: Mapping[ir.Var, float] | None = None) -> float | None:
         """In the middle of the grid and of the loops around it."""
-        expr = self.facts.expand(expr)
-        if isinstance(expr, ir.Const) or ir.find(expr, ir.Load):
-            return ir.constant_of(expr)  # type: ignore[no-any-return]
-        known = {var: self.middles.get(var, self.sizes.get(var.name, LARGE)) for var in ir.find(expr, ir.Var)}
+        if isinstance(expr := self.facts.expand(expr), ir.Const):
+            return float(expr.value)
+        if ir.find(expr, ir.Load):
+            return None
+        places = {**self.middles, **(at or {})}
+        known = {var: places.get(var, self.sizes.get(var.name, LARGE)) for var in ir.find(expr, ir.Var)}
         return float(evaluate(expr, {var: np.int64(number) for var, number in known.items()}))
 
     def _block(self, block: ir.Block, runs: float, loop: ir.For | None) -> None:
         for op in block:
             if isinstance(op, Nest):
                 self.nests.append(work := NestWork(op, runs, loop, math.prod(op.shape)))
-                self._body(work, op.body, 1, dict(op.extents), is_guarded=False)
+                families: dict[Hashable, dict[ir.View, _Site]] = defaultdict(dict)
+                for site in self._sites(work, op.body, 1, op.extents, is_guarded=False):
+                    families[self._family(site.access)][site.access.view] = site
+                work.traffic = [self._traffic(work, list(sites.values())) for sites in families.values()]
             elif isinstance(op, ir.For):
                 self.trips[op] = runs * self._enter(op)
                 self._block(op.body, self.trips[op], op)
@@ -83,57 +98,76 @@ class Work:
                 for inner in op.blocks:
                     self._block(inner, runs, loop)
 
+    def _family(self, access: ir.Access) -> Hashable:
+        lines, array = [Linear.of(index) for index in access.view.indices], access.buffer
+        offset = sum(line.offset * (self.value(stride) or 0) for line, stride in zip(lines, array.strides, strict=True))
+        terms = tuple(frozenset(line.terms.items()) for line in lines)
+        return array, access.mode, terms, round(offset * array.dtype.size / CACHE_LINE)
+
     def _enter(self, loop: ir.For) -> float:
         start, stop, step = map(self.value, (loop.start, loop.stop, loop.step))
         trips = UNKNOWN_TRIPS if start is None or stop is None or not step else max(0, math.ceil((stop - start) / step))
         self.counts[loop.var], self.middles[loop.var] = trips, (start or 0) + (trips - 1) * (step or 1) / 2
         return trips
 
-    def _body(
-        self, work: NestWork, block: ir.Block, repeats: float, extents: dict[Any, float], is_guarded: bool
-    ) -> None:
+    def _sites(
+        self, work: NestWork, block: ir.Block, repeats: float, extents: Extents, is_guarded: bool
+    ) -> list[_Site]:
+        """The accesses to arrays. The rest is added to `work`."""
+        sites = []
         for op in block:
             work.instructions += repeats * _instructions(op.operands)
-            for access in {(a.view, a.mode): a for a in op.own_accesses()}.values():
-                if is_array(access.buffer):
-                    work.traffic.append(self._traffic(work, access, extents, is_guarded))
-                elif access.buffer.scope is ir.Scope.SHARED:
-                    work.shared_bytes += repeats * access.buffer.dtype.size
+            for access in op.own_accesses():
+                sites += [_Site(access, extents, is_guarded)] * is_array(access.buffer)
+                work.shared_bytes += repeats * access.buffer.dtype.size * (access.buffer.scope is ir.Scope.SHARED)
             if isinstance(op, ir.For):
-                self._body(work, op.body, repeats * (trips := self._enter(op)), extents | {op.var: trips}, True)
+                trips = self._enter(op)
+                sites += self._sites(work, op.body, repeats * trips, {**extents, op.var: trips}, is_guarded)
             elif op.blocks:
-                self._body(work, op.blocks[0], repeats, extents, True)
+                reads = bool(ir.find(self.facts.expand(op.operands), ir.Load))
+                sites += self._sites(work, op.blocks[0], repeats, extents, is_guarded or reads)
+        return sites
 
-    def _traffic(self, work: NestWork, access: ir.Access, extents: dict[Any, float], is_guarded: bool) -> Traffic:
-        view, array = access.view, access.buffer
-        used = set(ir.find(view.indices, ir.Var))
-        distinct = math.prod(extent for var, extent in extents.items() if var in used)
+    def _traffic(self, work: NestWork, sites: list[_Site]) -> Traffic:
+        access, extents, is_guarded = sites[0]
+        view, size, axes = access.view, access.buffer.dtype.size, work.nest.axes
+        used = set(ir.find(self.facts.expand(view.indices), ir.Var))
+        steps = {var: step for var in extents if var in used and (step := self._step(view, var, extents[var]))}
+        order = sorted(steps, key=steps.__getitem__)
+        width = min(len(sites), steps[order[0]]) if order else len(sites)  # of each point, as a stencil's overlap
+
+        def span(variables: list[ir.Var]) -> float:
+            elements = width
+            for var in variables:
+                elements *= extents[var] if steps[var] <= max(elements, 1) else 1
+            return max(elements, 1) * size
+
+        points = math.prod(extents[var] for var in steps)
         outer = math.prod(count for var, count in self.counts.items() if var in used and var not in extents)
-        self._footprints[array, False] += distinct * outer * access.reads
-        self._footprints[array, True] += distinct * outer * access.writes
-
-        span, vector, lines = 1.0, 1, [Linear.of(index).terms for index in view.indices]
-        strides = [self.value(stride) or 0 for stride in array.strides]
-        steps = {
-            a: abs(
-                sum(
-                    terms.get(ir.cast(a, i.dtype), 0) * s
-                    for terms, i, s in zip(lines, view.indices, strides, strict=True)
-                )
-            )
-            for a in work.nest.axes
-        }
-        for axis in sorted((axis for axis, step in steps.items() if step), key=steps.__getitem__):
-            if span == steps[axis] == 1 and not is_guarded:
-                vector = vector_width(view, axis, work.nest.extents[axis], self.facts)
-            if steps[axis] <= max(span, VECTOR_BYTES // array.dtype.size):
-                span *= extents[axis]
-        span_bytes, touched = span * array.dtype.size, distinct
+        self._footprints[view.buffer, False] += points * width * outer * access.reads
+        self._footprints[view.buffer, True] += points * width * outer * access.writes
         if access.mode & ir.Mode.ATOMIC:  # no cache merges them
-            touched = math.prod(extents.values())
-            repeats = touched * work.runs * self.blocks / max(1, distinct * outer)
-            self.contention = max(self.contention, repeats * math.ceil(min(span_bytes, CACHE_LINE) / SECTOR))
-        return Traffic(touched, array.dtype.size, span_bytes, vector, access)
+            repeats = math.prod(extents.values()) * work.runs * self.blocks / max(1, points * outer)
+            self.contention = max(self.contention, repeats * math.ceil(min(span(order), CACHE_LINE) / SECTOR))
+            points = math.prod(extents.values())
+
+        axis = next((var for var in order if var in axes and steps[var] <= max(width, 1)), None)
+        vector = vector_width(view, axis, int(extents[axis]), self.facts) if axis is not None and not is_guarded else 1
+        beside = span([var for var in order if var in axes])
+        is_serial = any(extents[var] > len(sites) for var in steps if var not in axes)
+        return Traffic(access, points * len(sites), points * width * size, span(order), beside, vector, axis, is_serial)
+
+    def _step(self, view: ir.View, var: ir.Var, extent: float) -> float:
+        """In elements, on average over its first values. One that depends on memory may be anything."""
+        total, last = 0.0, max(1, min(extent - 1, 2))
+        for index, stride in zip(self.facts.expand(view.indices), view.buffer.strides, strict=True):
+            for term, scale in Linear.of(index).terms.items():
+                if var in ir.find(term, ir.Var):
+                    first, then = (0, last) if term is var else (self.value(term, {var: at}) for at in (0, last))
+                    if first is None or then is None:
+                        return math.inf
+                    total += scale * (self.value(stride) or 0) * max(abs(then - first), 1 / 4) / last
+        return abs(total)
 
 
 def _instructions(tree: Any) -> float:
@@ -142,8 +176,7 @@ def _instructions(tree: Any) -> float:
         return sum(map(_instructions, tree))
     if not isinstance(tree, ir.Call) or not (tree.dtype.is_float or ir.find(tree, ir.Load)):
         return 0
-    is_simple = tree.name in ("cast", "select", "fma") or (
-        tree.name in ir.PRIMITIVES and ir.PRIMITIVES[tree.name].exact and tree.name != "div"
-    )
-    own = 0 if tree.name in FREE else 1 if is_simple else FAST_FUNCTION if tree.name.startswith("fast_") else FUNCTION
+    own = INSTRUCTIONS.get(tree.name)
+    if own is None:
+        own = 1 if ir.PRIMITIVES[tree.name].exact else FAST_FUNCTION if tree.name.startswith("fast_") else FUNCTION
     return own + _instructions(tree.args)
