@@ -57,14 +57,16 @@ def cpu_seconds():
 
 
 def with_tilec(kernel, case):
-    """The one variant that a call with dense, aligned arrays compiles."""
-    from tilec.build.compile import plan_variants
+    """The one variant that a large call with dense, aligned arrays compiles, the search for its tiling included."""
+    from tilec.build.compile import ladder_of
     from tilec.build.exports import ExportOptions
+    from tilec.targets.target import Target
+    from tilec.tiling.choose import AUTO
     from tilec.toolchain.nvrtc import compile_cuda
 
     (program,) = kernel.__tilec_programs__(ExportOptions(rank={"warp add": 1, "warp gemm": 2}.get(case)))
-    (source,) = next(plan_variants(program, "sm_90a")).sources
-    assert compile_cuda(source, program.name, "sm_90a").cubin
+    for source in ladder_of(program, Target("sm_90a")).fastest(AUTO).sources:
+        assert compile_cuda(source, program.name, "sm_90a").cubin
 
 
 def with_peer(kernel, case):

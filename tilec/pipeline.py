@@ -159,7 +159,9 @@ class Pipeline(Generic[Result]):
 
     def _rank(self, request: Request) -> list[Ranking]:
         if not self.assumptions.sizes_fit:
-            return [Ranking(obstacle="its sizes may not fit in 32 bits")] * len(self.canonical)
+            return [Ranking(obstacle="tilings assume that sizes fit in 32 bits, and this variant does not")] * len(
+                self.canonical
+            )
         kernels = self.tileable(request.mode)
         if not request.tilings:
             return [rank_tilings(kernel, self.target, request) for kernel in kernels]

@@ -67,7 +67,7 @@ def test_buffers_share_bytes_only_at_different_times(launches):
 
 
 def test_instructions_stages_and_missed_fast_paths(launches):
-    fast, slow = launches("-k", "fast", "-k", "slow", "--arch", "sm_90a")
+    fast, slow = launches("-k", "fast", "-k", "slow", "--arch", "sm_90a", "--tiling", "written")
     assert [b["stages"] for b in fast["shared_memory"]["buffers"] if b["name"] in "ab"] == [6, 6]
     assert "29: wgmma m64n64k16 float16" in texts(fast["instructions"])
     assert "27: TMA loads `A` into 6 stages" in texts(fast["instructions"])

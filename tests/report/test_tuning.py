@@ -39,6 +39,7 @@ def tune(tmp_path, monkeypatch):
     for name in ("argv", "path"):
         monkeypatch.setattr(sys, name, list(getattr(sys, name)))
     monkeypatch.setattr("tilec.compat.install", lambda: None)
+    monkeypatch.setenv("TILEC_TILING", "written")  # the tiler would make the largest block fit
 
     def run(options=""):
         (tmp_path / "tuned.py").write_text(KERNELS.format(options=options))
@@ -50,7 +51,7 @@ def tune(tmp_path, monkeypatch):
 
 
 def built_blocks(tilec):
-    result = tilec("report", "tuned.py", "--json", "--arch", "sm_80")
+    result = tilec("report", "tuned.py", "--json", "--arch", "sm_80", "--tiling", "written")
     return [
         launch["shared_memory"]["real_bytes"] // 4 for launch in json.loads(result.stdout)["launches"]
     ], result.stderr

@@ -19,6 +19,7 @@ from tilec.runtime.torch_library.signatures import ascii_name
 
 pytestmark = needs("gcc")
 STREAM, INVALID_VALUE, INVALID_CONTEXT, NO_BINARY, OUT_OF_RESOURCES = 0x7000_0000_0010, 1, 201, 209, 701
+OUT_OF_MEMORY = 2
 FUNCTIONS = ["product", "wave", "wave_backward", "mirrored", "add_squares", "add_squares_backward", "größen"]
 APART = """
 static int apart(int64_t (*rows)[7], int count) { /* address, shape, strides, group, whether written */
@@ -143,8 +144,11 @@ def machine(library_file, shipped_folder, tmp_path, monkeypatch):
     return make
 
 
+DEEP = ("product", [half(0, 64, 8192), half(1, 8192, 128), at(2, 64, 128)], {})
 CALLS = [
     ("product", [half(0, 100, 40), half(1, 40, 72), at(2, 100, 72)], {}),
+    ("product", [half(0, 9000, 512), half(1, 512, 8192), at(2, 9000, 8192)], {}),
+    DEEP,
     ("product", [half(0, 1, 40, strides=(7, 1)), half(1, 40, 72), at(2, 1, 72)], {}),
     ("product", [half(0, 100, 40, offset=2), half(1, 40, 72), at(2, 100, 72)], {}),
     ("product", [half(0, 100, 41, strides=(1, 100)), half(1, 41, 3, strides=(-3, 1)), at(2, 100, 3)], {}),
@@ -164,7 +168,7 @@ CALLS = [
 
 
 @pytest.mark.parametrize(
-    ("capability", "suffix"), [((9, 0), "sm_90a.0.cubin"), ((8, 6), "sm_80.0.cubin"), ((12, 0), "sm_80.0.ptx")]
+    ("capability", "suffix"), [((9, 0), "sm_90a.cubin"), ((8, 6), "sm_80.cubin"), ((12, 0), "sm_80.ptx")]
 )
 def test_c_launches_what_python_does(machine, capability, suffix):
     mock, files = machine(capability=capability), set()
@@ -174,7 +178,8 @@ def test_c_launches_what_python_does(machine, capability, suffix):
         assert mock.from_c(name, *arguments, **keywords) == 0, mock.last_error()
         assert mock.driver.events == expected != []
         files |= {event[1] for event in expected if event[0] == "launch"}
-    assert {f"product.{suffix}", f"product.{suffix.replace('.0.', '.1.')}"} <= files
+    products = [file.split(".") for file in files if file.startswith("product")]
+    assert len(products) >= 3 and {f"{parts[1]}.{parts[-1]}" for parts in products} == {suffix}
 
 
 @pytest.mark.parametrize("loader", ["from_python", "from_c"])
@@ -182,7 +187,18 @@ def test_only_kernels_that_wait_get_a_dependent_launch(machine, loader):
     mock = machine()
     for name, arguments, keywords in CALLS:
         getattr(mock, loader)(name, *arguments, **keywords)
-    assert set(mock.driver.dependent_launches) == {"product.sm_90a.0.cubin"}
+    waiting = {launch["files"]["cubin"] for launch in mock.driver.launches if launch["starts_early"]}
+    assert set() < set(mock.driver.dependent_launches) <= waiting
+
+
+def test_c_does_without_a_workspace_that_there_is_no_room_for(machine):
+    mock, (name, arguments, _) = machine(capability=(8, 0)), DEEP
+    assert mock.from_c(name, *arguments) == 0
+    assert [event[0] for event in mock.driver.events] == ["allocate", "launch", "launch", "free"]
+    mock.driver.is_full = True
+    assert mock.from_c(name, *arguments) == 0
+    assert [event[0] for event in mock.driver.events] == ["launch"]
+    assert mock.from_c("mirrored", at(0, 77), -4, at(1, 154)) == OUT_OF_MEMORY
 
 
 def test_c_finds_overlap_where_python_does(machine, rng):

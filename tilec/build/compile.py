@@ -19,9 +19,11 @@ from tilec.diagnostics import CompileError, Location
 from tilec.passes.sync.allocation import shared_bytes, shared_tiles
 from tilec.pipeline import PASS_NAMES, Compiled, Pipeline
 from tilec.runtime.cuda.parameters import MAX_PARAMETER_BYTES, parameter_bytes
+from tilec.runtime.manifest.checks import with_variant_checks
+from tilec.runtime.manifest.expressions import symbols_in
 from tilec.targets.target import Target
 from tilec.tiling.choose import ADDED, AUTO, DESCRIBED, Request
-from tilec.tiling.search import Mode
+from tilec.tiling.search import WRITTEN, Mode
 
 
 def describe_params(program: ir.Program) -> list[dict[str, Any]]:
@@ -97,8 +99,17 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, co
         **({"apart": [[first.name, second.name] for first, second in program.apart]} if program.apart else {}),
         "launches": launches,
     }
+    if any(ranking.choice != WRITTEN for ranking in compiled.rankings):
+        entry["requires"] = _needed([*entry["requires"], *_limits(entry, symbols)], set())
     usage = Usage.of([stages[PASS_NAMES[-2]] for stages in compiled.stages])
     return PlannedVariant(entry, sources, files, usage, tuple(ranking.choice for ranking in compiled.rankings))
+
+
+def _limits(entry: dict[str, Any], symbols: Symbols) -> Iterator[Any]:
+    """A call that is beyond a tiling's grids, integers or workspaces is no error: the written tiling may serve it."""
+    checked = with_variant_checks(entry, [symbols.describe(param) for param in symbols.program.params])
+    conditions = (check["condition"] for part in (checked, *checked["launches"]) for check in part["checks"])
+    return (condition for condition in conditions if any(symbols_in(condition)))
 
 
 def _conditions(symbols: Symbols, program: ir.Program, kernels: Iterable[ir.Kernel]) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def explain_tiling(kernel: ir.Kernel, ranking: Ranking | None, request: Request)
     if ranking is None:
         return {"retiled": True, "text": ", ".join(filter(None, ["a launch that the tiling adds", text]))}
     entry = {"retiled": bool(text), "text": text or "as written"}
-    if reason := ranking.obstacle or ranking.reason:
+    if request.mode != "written" and (reason := ranking.obstacle or ranking.reason):
         entry["reason"] = reason
     if ranking.candidates:
         entry |= _predicted(ranking.candidates[0]) | {"sizes": dict(request.sizes)}

@@ -217,13 +217,18 @@ def describe_kernel(program: Program) -> dict[str, Any]:
 
 
 def named_files(kernel: Mapping[str, Any], variants: Sequence[CompiledVariant]) -> CompiledKernel:
-    """Files are called kernel.target.variant, with the launch's position too where there are several."""
+    """Files are called kernel.target.variant, with the launch's position too where there are several.
+
+    Launches of the same code share the files of the first.
+    """
     files: dict[str, bytes] = {}
     counts: Counter[str] = Counter()
+    stems: dict[bytes, str] = {}
     for variant in variants:
         arch, launches = variant.entry["arch"], variant.entry["launches"]
         for position, (launch, contents) in enumerate(zip(launches, variant.contents, strict=True)):
             stem = f"{kernel['name']}.{arch}.{counts[arch]}" + (f".{position}" if len(launches) > 1 else "")
+            stem = stems.setdefault(contents["cu"], stem)
             launch["files"] = {kind: f"{stem}.{kind}" for kind in contents}
             files |= {f"{stem}.{kind}": content for kind, content in contents.items()}
         counts[arch] += 1

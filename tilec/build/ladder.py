@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ from tilec.canonicalize.assumptions import FALLBACK, Assumptions
 from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.pipeline import Pipeline
 from tilec.runtime import Call
+from tilec.runtime.manifest.checks import MAX_GRID
 from tilec.runtime.manifest.entries import shared_bytes
 from tilec.runtime.manifest.expressions import Expression, all_of
 from tilec.targets.target import Target
@@ -37,7 +39,7 @@ from tilec.tiling.search import WRITTEN, Tiling
 
 Tilings = tuple[Tiling, ...]  # one for each kernel that was written
 SMALLEST_GPU = Target("sm_86").shared_capacity  # 99 KiB, as on every A10, L4 and RTX card
-WAVES = (1024, 8, 0.25)  # of written blocks, in the large, medium and small grids that a build tiles for
+WAVES = (4096, 8, 0.125)  # of written blocks, in the large, medium and small grids that a build tiles for
 WORTH_A_VARIANT = 1.15  # how much faster than its neighbour on the ladder a tiling must be
 FEW_ODD_ARRAYS = 3
 
@@ -49,10 +51,11 @@ class PlannedVariant:
     files: dict[str, str]  # the path of each Python file that the sources quote, by base name
     usage: Usage
     tilings: Tilings
+    suits: Sequence[Expression] = ()  # those of its `requires` that only say where it is fastest
 
     def kept_for(self, purposes: Iterable[str], conditions: Sequence[Expression] = ()) -> PlannedVariant:
         changes = {"purpose": ", ".join(filter(None, purposes)), "requires": [*conditions, *self.entry["requires"]]}
-        return replace(self, entry=self.entry | changes)
+        return replace(self, entry=self.entry | changes, suits=conditions)
 
 
 class Typical(NamedTuple):
@@ -185,7 +188,7 @@ class Ladder:
             for rung in self._rungs(usual, request, typical):
                 yield from self._with_smaller(usual, rung, is_optional)
             request, typical = replace(request, tilings=()), typical and Typical(typical.sizes)
-            yield from self._with_smaller(usual, _Rung(AS_WRITTEN, purpose="as written"))
+            yield from self._with_smaller(usual, _Rung(AS_WRITTEN, purpose="where no other tiling applies"))
         if usual.pipeline.assumptions == FALLBACK:
             return
         medium = self._at(usual, request, WAVES[1])
@@ -230,16 +233,19 @@ class Ladder:
                     yield fitted.kept_for([rung.purpose, f"within {SMALLEST_GPU >> 10} KiB"], rung.conditions)
 
     def _covers(self, earlier: PlannedVariant, later: PlannedVariant) -> bool:
-        """The sanitizer, and a caller with no room for a workspace, need a fallback that is as written."""
+        """Whether calls that `later` accepts would stop at `earlier`. Those beyond its limits can take the fallback."""
         first, second = earlier.entry, later.entry
-        fits = shared_bytes(first) <= max(shared_bytes(second), self._smallest.shared_limit)
-        is_needed = not second["requires"] and second["tiling_mode"] == "written" != first["tiling_mode"]
-        return fits and not is_needed and all(condition in second["requires"] for condition in first["requires"])
+        if shared_bytes(first) > max(shared_bytes(second), self._smallest.shared_limit):
+            return False
+        further = [condition for condition in first["requires"] if condition not in second["requires"]]
+        if second["requires"]:
+            return all(condition not in earlier.suits and _is_limit(condition) for condition in further)
+        # The sanitizer, and a caller with no room for a workspace, need a fallback that is as written.
+        return not further and (first["tiling_mode"] == "written" or second["tiling_mode"] != "written")
 
     def _scale(self, variants: Specialisation, waves: float) -> int:
-        scales = dict(variants.sizes.scales())
-        wanted = min(waves * self.target.generation.multiprocessors, max(scales.values()))
-        return next(scale for scale, blocks in scales.items() if blocks >= wanted)
+        scales, wanted = dict(variants.sizes.scales()), waves * self.target.generation.multiprocessors
+        return min(scales, key=lambda scale: abs(math.log(max(scales[scale], 1) / wanted)))
 
     def _at(self, variants: Specialisation, request: Request, waves: float) -> Request:
         return (
@@ -278,7 +284,11 @@ class Ladder:
         for scale in dict.fromkeys(self._scale(usual, waves) for waves in WAVES):
             tilings = usual.choice(sized := replace(request, sizes=sizes.supposed(scale)))
             if not chosen or gain(tilings, chosen[-1][2], scale) > WORTH_A_VARIANT:
-                if chosen and gain(chosen[-1][2], tilings, chosen[-1][0]) < WORTH_A_VARIANT**0.5:
+                if (
+                    chosen
+                    and not _spreads(tilings)
+                    and gain(chosen[-1][2], tilings, chosen[-1][0]) < WORTH_A_VARIANT**0.5
+                ):
                     chosen.pop()
                 chosen.append((scale, sized, tilings))
 
@@ -292,12 +302,26 @@ class Ladder:
                     conditions[f"for at least {least} blocks"] = [">=", _joined("+", grids), least]
                 else:
                     conditions[f"for loops of at least {least}"] = [">=", _joined("+", sizes.of_loops), least]
-            if sizes.of_grid and sizes.of_loops and any(r.spreads for tiling in tilings for r in tiling.rewrites):
-                least = _least(USUAL, lambda at: gain(tilings, written, scale, at) * WORTH_A_VARIANT > 1)  # noqa: B023
+            if sizes.of_grid and sizes.of_loops and _spreads(tilings):
+                least = _least(USUAL, lambda at: gain(tilings, written, scale, at) > 1)  # noqa: B023
                 if least > 1:
                     conditions[f"for loops of at least {least}"] = [">=", _joined("max", sizes.of_loops), least]
             rungs.append(_Rung(sized, list(conditions.values()), ", ".join(conditions)))
         return rungs
+
+
+def _is_limit(condition: Expression) -> bool:
+    """Such as that a size fits in 32 bits."""
+    match condition:
+        case ["<" | "<=", _, int(most)] | ["within", _, _, int(most)]:
+            return most >= MAX_GRID[-1]
+        case ["and", *parts]:
+            return all(map(_is_limit, parts))
+    return False
+
+
+def _spreads(tilings: Tilings) -> bool:
+    return any(rewrite.spreads for tiling in tilings for rewrite in tiling.rewrites)
 
 
 def _least(start: int, holds: Callable[[int], bool]) -> int:

@@ -17,7 +17,7 @@ from tilec.analysis.ranges import Facts, evaluate
 
 Sizes = tuple[tuple[str, int], ...]  # as a `Request` has them
 USUAL = 4096  # a loop's length, or an extent, of which nothing is known
-LARGEST_SCALE = 1 << 27
+LARGEST_SCALE = 1 << 28
 
 
 def bucket_of(size: int) -> range:
