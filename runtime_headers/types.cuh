@@ -3,8 +3,10 @@
 
 #ifdef __CUDACC__
 #define TC_DEVICE __device__ __forceinline__
+#define TC_OUT_OF_LINE __device__ __noinline__
 #else
 #define TC_DEVICE inline __attribute__((always_inline))
+#define TC_OUT_OF_LINE inline
 #endif
 
 namespace tc {

@@ -64,10 +64,13 @@ class Walk:
                 if access.writes or access.view.shape:
                     own = context.counting(dict(zip(ir.AXES, access.view.shape, strict=False)))
                     yield Visit(op, access.view, access.mode, self.expand(access.view.indices), own)
-            if isinstance(op, ir.Let) and (value := self.expand(op.value)).length < LONGEST_EXPANSION:
-                self.defined[op.var] = value
+            if isinstance(op, ir.Let) and self._expanded_length(op.value) < LONGEST_EXPANSION:
+                self.defined[op.var] = self.expand(op.value)
             for inner, within in zip(op.blocks, self._contexts(op, context), strict=False):
                 yield from self.visits(inner, within)
+
+    def _expanded_length(self, value: ir.Expr) -> int:
+        return value.length + sum(self.defined.get(var, var).length - 1 for var in ir.find(value, ir.Var))
 
     def _contexts(self, op: ir.Op, context: Context) -> list[Context]:
         """That of each of its blocks."""

@@ -50,8 +50,7 @@ class Tape:
 
     def holds(self, trip_count: ir.Expr) -> bool:
         """Whether it is sure to have room for a whole loop."""
-        facts = self.tapes.facts
-        return facts.bounds(facts.expand(trip_count))[1] <= facts.bounds(self.wanted)[0]
+        return self.tapes.most(trip_count) <= self.tapes.facts.bounds(self.wanted)[0]
 
     def first_of(self, count: ir.Expr) -> ir.Expr:
         """It keeps the last of so many iterations."""
@@ -104,6 +103,9 @@ class Tapes:
     def is_threadwise(self, buffer: ir.Buffer) -> bool:
         """A variable that all threads share must stay so, for the tile ops that it steers."""
         return is_local(buffer) and (not self.has_tiles or self.uniformity.varies(buffer))
+
+    def most(self, trip_count: ir.Expr) -> int:
+        return self.facts.bounds(self.facts.expand(trip_count))[1]
 
     def guess(self, trip_count: ir.Expr) -> ir.Expr | None:
         """The most that it is at the ends of the grid and of the loops around it, if the launcher can tell."""

@@ -21,6 +21,7 @@ from tilec.autodiff.ownership import one_per_point, owners
 from tilec.autodiff.prune import is_whole
 
 LONGEST_UNROLL = 32
+LONGEST_SUM = 60  # nodes of an expression for a variable's gradient, beyond which it is worked out so far
 
 
 def gradient_type(dtype: ir.DType) -> ir.DType:
@@ -65,8 +66,10 @@ class Gradients:
         active: set[ir.Leaf],
         arrays: Mapping[ir.Buffer, ir.Buffer],
         symbols: set[ir.Leaf],
+        longest_sum: float = LONGEST_SUM,
     ) -> None:
         self.build, self.kernel, self.active, self.symbols = build, kernel, active, symbols
+        self.longest_sum = longest_sum
         self.facts = Facts()
         self.facts.learn(kernel.body)
         self.buffers = dict(arrays)
@@ -84,7 +87,8 @@ class Gradients:
         if cell := self.cells.get(value):
             self.build.store(cell, cell.load() + amount)
         else:
-            self.sums[value] = self.sums[value] + amount if value in self.sums else amount
+            total = self.sums[value] + amount if value in self.sums else amount
+            self.sums[value] = self.build.let(total) if total.length > self.longest_sum else total
 
     def open_cell(self, var: ir.Var) -> None:
         if var not in self.cells:

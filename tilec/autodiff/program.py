@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from tilec import ir
@@ -15,7 +16,7 @@ from tilec.autodiff.activity import active_leaves
 from tilec.autodiff.checkpoints import Tapes
 from tilec.autodiff.effects import is_global
 from tilec.autodiff.elementwise import clearing
-from tilec.autodiff.gradients import Gradients, gradient_name, gradient_type
+from tilec.autodiff.gradients import LONGEST_SUM, Gradients, gradient_name, gradient_type
 from tilec.autodiff.interchange import interchanged, not_interchanged
 from tilec.autodiff.narrow import additions, around_sums, is_narrow, kept_apart
 from tilec.autodiff.normalise import normalise
@@ -175,7 +176,7 @@ def _adjoints(
     writes, adjoints, all_tapes = _global_writes(_joined(kernels)), list[ir.Kernel](), list[Tapes]()
     for kernel in reversed(kernels):
         build, tapes = ir.Builder(kernel.location), Tapes(kernel, symbols)
-        gradients = Gradients(build, kernel, active, buffers, symbols)
+        gradients = Gradients(build, kernel, active, buffers, symbols, math.inf if plain else LONGEST_SUM)
         Sweep(RULES, gradients, writes, None if plain else tapes).both_ways(kernel.body)
         block = build.finish()
         wanted = set(filter(is_global, ir.find(block, ir.Buffer))) - tapes.buffers

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -163,6 +164,11 @@ _maths("copysign", np.copysign, lambda x, y, r: (_sign(x) * _sign(r), 0), arity=
 _maths("fma", lambda x, y, z: x * y + z, lambda x, y, z, r: (y, x, 1), arity=3)
 PRIMITIVES["pow"] = Primitive("pow", "tc::pow", _power, 2, NUMBER, None, _power_partials)
 PRIMITIVES["fast_div"] = Primitive("fast_div", "tc::fast::div", np.divide, 2, FLOAT, None, PRIMITIVES["div"].partials)
+
+# `outlined_sin` and its kin are the same functions, called and not inlined.
+for _plain in map(PRIMITIVES.__getitem__, ("sin", "cos", "tan", "pow", "atan2")):
+    _name = f"outlined_{_plain.name}"
+    PRIMITIVES[_name] = replace(_plain, name=_name, cuda=f"tc::outlined::{_plain.name}", kinds=FLOAT)
 
 # `add_rz` and its kin are rounded to the nearest, toward zero, up or down, and are never fused or approximated.
 ROUNDING_MODES = ("rn", "rz", "ru", "rd")

@@ -56,7 +56,8 @@ def _side(sweep: Sweep, block: ir.Block, later: Later) -> tuple[ir.Block, Callab
     def back() -> ir.Block:
         with sweep.build.collect() as undoing:
             step()
-        return ir.clone((*reopening, *undoing))
+        again = {leaf: leaf.replace() for op in reopening for leaf in op.defined}
+        return ir.substitute((*reopening, *undoing), again)
 
     return tuple(replayed), back
 

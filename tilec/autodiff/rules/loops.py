@@ -143,8 +143,11 @@ class _Loop:
         build, length = self.build, ir.cast(tape.length, self.zero.dtype)
 
         def undo(first: ir.Expr, end: ir.Expr) -> None:
-            with self.last_first(first, end, **self.hints) as iteration:
+            with build.loop(end - first, "undone", **self.hints) as undone:
+                iteration = ir.Var("turn", end.dtype)
+                build.emit(ir.Let(iteration, end - 1 - undone, bounds=(0, max(0, tape.tapes.most(self.count) - 1))))
                 tape.restore(build, iteration - first, needed)
+                build.emit(self.position(iteration), *self.undo)
 
         if is_filled and tape.holds(self.count):
             undo(self.zero, self.trip_count)
