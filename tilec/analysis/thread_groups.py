@@ -67,4 +67,4 @@ def is_explicit_sync(op: Any) -> bool:
 
 def has_explicit_schedule(tree: Any) -> bool:
     """Whether the user has dealt out the threads or synchronised them. The compiler then derives no schedule."""
-    return any(isinstance(node, ir.Role) or is_explicit_sync(node) for node in ir.walk(tree))
+    return any(isinstance(op, ir.Role) or is_explicit_sync(op) for op in ir.find(tree, ir.Op))

@@ -82,7 +82,7 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, co
         kernel = with_checked_indices(kernel) if sanitized else kernel
         suffix = "_backward" * (program.direction == "backward") + f"_{number}" * (len(program.kernels) > 1)
         symbol = identifier(f"{program.name}{suffix}_kernel")
-        tiling = explain_tiling(kernel, None if ADDED in kernel.annotations else next(rankings), compiled.request)
+        tiling = explain_tiling(kernel, None if ADDED in kernel.annotations else next(rankings, None), compiled.request)
         source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target, tiling["text"] * tiling["retiled"])
         launch = _launch(kernel, symbol, source.params, symbols) | {"tiling": tiling}
         _check_parameters(launch, kernel.location or program.location)

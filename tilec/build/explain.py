@@ -35,7 +35,7 @@ def explain(launch: dict[str, Any], stages: Stages) -> dict[str, Any]:
 
 def explain_tiling(kernel: ir.Kernel, ranking: Ranking | None, request: Request) -> dict[str, Any]:
     """A launch's `tiling`. One that a tiling adds has no ranking: its time counts in that of the launch it serves."""
-    text = kernel.annotations.get(DESCRIBED, "")
+    text = str(kernel.annotations.get(DESCRIBED, ""))
     if ranking is None:
         return {"retiled": True, "text": ", ".join(filter(None, ["a launch that the tiling adds", text]))}
     entry = {"retiled": bool(text), "text": text or "as written"}

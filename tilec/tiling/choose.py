@@ -10,9 +10,12 @@ from dataclasses import dataclass, replace
 from tilec import ir
 from tilec.targets.target import Target
 from tilec.tiling.nests import Unsuitable, as_tile_ops
-from tilec.tiling.search import STAGES, THREADS, WRITTEN, Candidate, Mode, Search, Tiler, Tiling
+from tilec.tiling.search import STAGES, THREADS, WORTHWHILE, WRITTEN, Candidate, Mode, Search, Tiler, Tiling
 
-DESCRIBED, ADDED = "tiling", "added"  # a retiled kernel's annotations: its tiling in words, and whether it is a helper
+DESCRIBED, ADDED = (
+    "tiling",
+    "added",
+)  # a retiled kernel's annotations: its `Described` tiling, and whether it is a helper
 LEAST_GAIN = 3e-6  # seconds. A launch that could not save as much is not worth a search.
 RUNNERS_UP = 2  # that are tried if the choice overflows shared memory
 TIGHTER = (0.75, 0.5)  # shares of the shared memory, to search within if nothing else fits
@@ -26,6 +29,15 @@ class Request:
 
 
 AUTO, AS_WRITTEN = Request(), Request("written")
+
+
+@dataclass(frozen=True)
+class Described:
+    tiling: Tiling
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True)
@@ -66,8 +78,9 @@ def _ranked(kernel: ir.Kernel, target: Target, request: Request, thorough: bool,
         return Ranking(obstacle=str(error))
     search = Search(tiler, dict(request.sizes), request.mode)
     written = search.rate(WRITTEN)
-    if least_gain and written.prediction.fits and written.seconds < written.prediction.least + least_gain:
-        reason = f"no tiling could save {least_gain * 1e6:.0f} µs"
+    least = written.prediction.least
+    if not thorough and written.prediction.fits and written.seconds < max(least + least_gain, least * WORTHWHILE):
+        reason = "it is so near the hardware's limit that no tiling could save much"
         return Ranking([written], [tiler.describe(WRITTEN)], reason=reason)
     candidates = search.ranked(thorough)
     reason = "no other is predicted to be much faster" if candidates[0].tiling == WRITTEN else ""
@@ -120,20 +133,24 @@ def second_choices(kernel: ir.Kernel, first: Ranking, target: Target, request: R
 def retile(
     kernel: ir.Kernel, tiling: Tiling, target: Target, request: Request
 ) -> tuple[list[ir.Kernel], tuple[ir.Buffer, ...]]:
-    """The kernels that stand for a canonical one, in order, and the workspaces that they need."""
+    """The kernels that stand for a canonical one, in order, and the workspaces that they need.
+
+    A kernel that a rewrite adds is tiled in its turn, and may regroup only if that rewrite does.
+    """
     if tiling == WRITTEN:
         return [kernel], ()
-    tiler, plainly = _tiler(kernel, target), Request("ordered", request.sizes)
+    tiler = _tiler(kernel, target)
     draft, workspaces = tiler.draft(tiling.rewrites), list[ir.Buffer]()
+    own = Request("written" if ADDED in kernel.annotations else "auto" if draft.regroups else "ordered", request.sizes)
 
     def helpers(nested: Sequence[ir.Kernel]) -> Iterator[ir.Kernel]:
         for helper in map(_as_helper, nested):
-            kernels, needed = retile(helper, _ranked(helper, target, plainly, False, 0).choice, target, plainly)
+            kernels, needed = retile(helper, _ranked(helper, target, own, False, 0).choice, target, own)
             workspaces.extend(needed)
             yield from kernels
 
     main = tiler.proposed(tiling)
-    main = main.replace(annotations={**main.annotations, DESCRIBED: tiler.describe(tiling)})
+    main = main.replace(annotations={**main.annotations, DESCRIBED: Described(tiling, tiler.describe(tiling))})
     return [*helpers(draft.before), main, *helpers(draft.after)], (*draft.workspaces, *workspaces)
 
 
