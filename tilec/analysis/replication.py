@@ -23,8 +23,8 @@ def observes_threads(body: ir.Block) -> bool:
         return True
     own = (access for op in statements for access in op.own_accesses())
     accesses = [access for access in own if access.buffer.scope is not ir.Scope.LOCAL]
-    written = {_memory(access) for access in accesses if access.writes}
-    return any(access.reads and _memory(access) in written for access in accesses)
+    written = {access.buffer.memory for access in accesses if access.writes}
+    return any(access.reads and access.buffer.memory in written for access in accesses)
 
 
 def _statements(block: ir.Block) -> Iterator[ir.Op]:
@@ -34,11 +34,6 @@ def _statements(block: ir.Block) -> Iterator[ir.Op]:
             yield op
             for inner in op.blocks:
                 yield from _statements(inner)
-
-
-def _memory(access: ir.Access) -> ir.Buffer | ir.Scope:
-    """Two arrays may be one."""
-    return ir.Scope.GLOBAL if access.buffer.scope is ir.Scope.GLOBAL else access.buffer
 
 
 def _shows_its_threads(loop: ir.Parallel) -> bool:

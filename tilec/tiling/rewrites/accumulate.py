@@ -14,7 +14,7 @@ from tilec.analysis.ranges import Facts
 from tilec.tiling.nests import Nest, fill, is_array, require
 from tilec.tiling.rewrites.independence import common_atomic, written_arrays
 from tilec.tiling.rewrites.partials import identity, is_narrow
-from tilec.tiling.rewrites.rewrite import Draft, Rewrite, tile_loops, with_axis, with_op
+from tilec.tiling.rewrites.rewrite import Draft, Rewrite, axis_name, loop_name, tile_loops, with_axis, with_op
 
 
 class GatherAtomics(Rewrite):
@@ -53,7 +53,7 @@ class GatherAtomics(Rewrite):
         return with_axis(kernel, self.site, group, ir.ceil_div(count, self.factor), (loop,))
 
     def describe(self, kernel: ir.Kernel) -> str:
-        among = f" over {self.factor} blocks along `{kernel.blocks[self.site].name}`" * (self.factor > 1)
+        among = f" over {self.factor} blocks along {axis_name(kernel, self.site)}" * (self.factor > 1)
         return f"atomics gathered in registers{among}"
 
 
@@ -150,7 +150,7 @@ class DeferReduction(Rewrite):
         return draft.resized(with_op(draft.kernel, loop, *before, loop.replace(body=tuple(body)), *after))
 
     def describe(self, kernel: ir.Kernel) -> str:
-        return f"reductions moved out of the loop over `{tile_loops(kernel)[self.site].var.name}`"
+        return f"reductions moved out of {loop_name(kernel, self.site)}"
 
 
 def _deferrable(loop: ir.For) -> Iterator[tuple[ir.Alloc, Nest, ir.Reduce, Nest]]:

@@ -12,7 +12,17 @@ from tilec.tiling.rewrites.groups import Across, Group, across
 from tilec.tiling.rewrites.independence import require_apart, written_arrays
 from tilec.tiling.rewrites.merging import merged
 from tilec.tiling.rewrites.partials import Partial, is_narrow, plain_accumulators
-from tilec.tiling.rewrites.rewrite import Draft, Rewrite, ceil_div, counted_loop, tile_loops, with_axis, with_op
+from tilec.tiling.rewrites.rewrite import (
+    Draft,
+    Rewrite,
+    axis_name,
+    ceil_div,
+    counted_loop,
+    loop_name,
+    tile_loops,
+    with_axis,
+    with_op,
+)
 from tilec.tiling.rewrites.tails import with_tail
 
 FACTORS = (2, 4, 8, 16, 32, 64, 128, 256)
@@ -39,7 +49,7 @@ class CoarsenGrid(Rewrite):
         return draft.resized(simplified(with_axis(kernel, self.site, group.merged, count, body)))
 
     def describe(self, kernel: ir.Kernel) -> str:
-        return f"{self.factor} blocks along `{kernel.blocks[self.site].name}` merged into one"
+        return f"{self.factor} blocks along {axis_name(kernel, self.site)} merged into one"
 
 
 class CoarsenLoop(Rewrite):
@@ -84,7 +94,7 @@ class CoarsenLoop(Rewrite):
         return draft.resized(simplified(with_op(kernel, loop, *merged(tuple(ops), group))), regroups)
 
     def describe(self, kernel: ir.Kernel) -> str:
-        return f"{self.factor} iterations of `{tile_loops(kernel)[self.site].var.name}` merged into one"
+        return f"{self.factor} iterations of {loop_name(kernel, self.site)} merged into one"
 
 
 class VectoriseLoop(CoarsenLoop):

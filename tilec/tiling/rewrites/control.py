@@ -13,7 +13,7 @@ import functools
 from typing import Any
 
 from tilec import ir
-from tilec.tiling.nests import as_nest, holds_nests, is_array, is_counted, require
+from tilec.tiling.nests import Unsuitable, as_nest, holds_nests, is_array
 from tilec.tiling.rewrites.groups import Group, across
 from tilec.tiling.rewrites.tails import Predication
 
@@ -33,19 +33,21 @@ class _Flattener:
     def block(self, block: ir.Block, reached: ir.Expr) -> ir.Block:
         """`reached` holds for the members that would have run it."""
         ops: list[ir.Op] = []
-        for op in block:
-            if isinstance(op, ir.Alloc) and op.buffer.scope is ir.Scope.LOCAL and self.group.varies(op):
-                self.values[op.buffer] = op.buffer.replace(scope=ir.Scope.FRAGMENT)
-                self.group.varying.add(self.values[op.buffer])
-            match op := ir.substitute(op, self.values):
+        for written in block:
+            if isinstance(written, ir.Alloc) and written.buffer.scope is ir.Scope.LOCAL and self.group.varies(written):
+                self.values[written.buffer] = written.buffer.replace(scope=ir.Scope.FRAGMENT)
+                self.group.varying.add(self.values[written.buffer])
+            match op := ir.substitute(written, self.values):
                 case _ if holds_nests(op) and not self.group.varies(op.operands):
                     ops.append(op.map_blocks(lambda inner: self.block(inner, reached)))
                 case ir.If(condition, then, otherwise) if holds_nests(op):
                     taken = self._kept(condition, "taken", op, ops)
                     self._branch(then, taken, reached, op, ops)
                     self._branch(otherwise, ir.call("not", taken), reached, op, ops)
-                case _ if holds_nests(op):
+                case ir.For() if holds_nests(op) and (ir.constant_of(op.start), ir.constant_of(op.step)) == (0, 1):
                     self._loop(op, reached, ops)
+                case _ if holds_nests(op):
+                    raise Unsuitable("the end of a loop that is not counted depends on it")
                 case ir.Let(var, value) if self.group.varies(op):
                     self.values[var] = self._kept(value, var.name, op, ops)
                 case _:
@@ -61,9 +63,7 @@ class _Flattener:
             any_takes = self._largest(ir.cast(reached, ir.i32), origin, ops) > 0
             ops.append(ir.If(any_takes, predication.block, location=origin.location))
 
-    def _loop(self, loop: ir.Op, reached: ir.Expr, ops: list[ir.Op]) -> None:
-        require(isinstance(loop, ir.For) and is_counted(loop), "the end of a loop that is not counted depends on it")
-        assert isinstance(loop, ir.For)
+    def _loop(self, loop: ir.For, reached: ir.Expr, ops: list[ir.Op]) -> None:
         longest, goes_on = self._largest(ir.select(reached, loop.stop, 0), loop, ops), loop.var < loop.stop
         body = self.block(loop.body, ir.call("and", reached, goes_on))
         ops.append(loop.replace(stop=longest, body=Predication(body, goes_on, self.group).block))

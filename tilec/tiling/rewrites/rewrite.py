@@ -39,6 +39,7 @@ class Rewrite(ABC):
     factor: int
 
     spreads: ClassVar[bool] = False  # it makes more blocks, each with less to do
+    needs_cluster: ClassVar[bool] = False  # of `factor` blocks
 
     @classmethod
     @abstractmethod
@@ -62,6 +63,14 @@ def scratch(name: str, dtype: ir.DType, shape: Sequence[ir.Operand]) -> ir.Buffe
 def tile_loops(kernel: ir.Kernel) -> list[ir.For]:
     """The loops around nests, outermost first."""
     return [loop for loop in ir.find(kernel.body, ir.For) if ir.find(loop, Nest)]
+
+
+def axis_name(kernel: ir.Kernel, site: int) -> str:
+    return f"`{name}`" if (name := kernel.blocks[site].name) else f"axis {site} of the grid"
+
+
+def loop_name(kernel: ir.Kernel, site: int) -> str:
+    return f"the loop over `{name}`" if (name := tile_loops(kernel)[site].var.name) else f"loop {site}"
 
 
 def counted_loop(kernel: ir.Kernel, site: int) -> ir.For:

@@ -21,6 +21,7 @@ from tilec.tiling.rewrites.rewrite import (
     Rewrite,
     ceil_div,
     counted_loop,
+    loop_name,
     scratch,
     tile_loops,
     with_axis,
@@ -52,7 +53,7 @@ class SplitTile(Rewrite):
         axis, extent, part = result.axes[self.site], result.shape[self.site], ir.Var("part")
         body = narrowed(kernel.body, axis, extent // self.factor, part)
         facts = Facts(kernel.with_body(body)).within([part], [self.factor])
-        regroups = require_apart(body, part, facts, _used_once(body))
+        regroups = require_apart(body, part, facts, used_once(body))
         for position, block in enumerate(kernel.blocks):
             if axis in extended_axes(block, result):
                 finer = ir.Var(block.name, block.dtype)
@@ -75,7 +76,7 @@ def _result(kernel: ir.Kernel) -> Nest:
     return max(reversed(nests), key=lambda nest: len(nest.axes), default=Nest((), (), ()))
 
 
-def _used_once(block: ir.Block) -> list[Hashable]:
+def used_once(block: ir.Block) -> list[Hashable]:
     """The written arrays that only one nest uses, outside any loop. Its points need no order, wherever they run."""
 
     def users(ops: ir.Block, memory: Hashable) -> int:
@@ -192,13 +193,13 @@ class SplitLoop(Rewrite):
     def choices(cls, kernel: ir.Kernel) -> Iterator[tuple[int, Sequence[int]]]:
         for site, loop in enumerate(tile_loops(kernel)):
             is_plain = all(fold or is_array(buffer) for buffer, fold in carried(loop).items())
-            if is_plain and is_counted(loop) and _ending_with(kernel.body, loop) is not None:
+            if is_plain and is_counted(loop) and ending_with(kernel.body, loop) is not None:
                 known = ir.constant_of(loop.stop)
                 yield site, [parts for parts in PARTS if known is None or 2 * parts <= known]
 
     def apply(self, draft: Draft) -> Draft:
         kernel, loop, facts = draft.kernel, counted_loop(draft.kernel, self.site), Facts(draft.kernel)
-        prologue, written = _ending_with(kernel.body, loop), written_arrays(loop.body)
+        prologue, written = ending_with(kernel.body, loop), written_arrays(loop.body)
         require(prologue is not None, "the loop is within another")
         require_repeatable(prologue := prologue or ())
         require(not Nest((), (), prologue).has_effects, "something is written before the loop")
@@ -208,14 +209,9 @@ class SplitLoop(Rewrite):
         for item in sums:
             kernel = _requiring(kernel, [*kernel.grid, self.factor, item.partial.tile.size], ir.i32)
 
-        part, iteration = ir.Var("part"), ir.Var(loop.var.name, loop.var.dtype)
-        share = ceil_div(loop.stop, self.factor, facts)
-        first = ir.cast(part, share.dtype) * share
-        count = share if facts.is_multiple(loop.stop, self.factor) else ir.call("min", share, loop.stop - first)
-        own = {loop.var: first + iteration, **{item.partial.tile: item.partial.own for item in sums}}
-        shorter = loop.replace(var=iteration, stop=count, body=ir.substitute(loop.body, own))
-        starts, saves = [op for item in sums for op in item.partial.start()], [item.save(part) for item in sums]
-        work = remove_dead_code(_ending_with(kernel.body, loop, *starts, shorter, *saves) or ())
+        part = ir.Var("part")
+        shorter = share_of(loop, part, self.factor, [item.partial for item in sums], facts)
+        work = remove_dead_code(ending_with(kernel.body, loop, *shorter, *(item.save(part) for item in sums)) or ())
         rest = remove_dead_code(with_op(kernel, loop, *(op for item in sums for op in item.gather())).body)
 
         last = [kernel.replace(name=f"{kernel.name}_combine", body=ir.clone(rest))] * Nest((), (), rest).has_effects
@@ -228,16 +224,25 @@ class SplitLoop(Rewrite):
         )
 
     def describe(self, kernel: ir.Kernel) -> str:
-        return f"the loop over `{tile_loops(kernel)[self.site].var.name}` split over {self.factor} blocks"
+        return f"{loop_name(kernel, self.site)} split over {self.factor} blocks"
 
 
-def _ending_with(block: ir.Block, loop: ir.For, *last: ir.Op) -> ir.Block | None:
+def share_of(loop: ir.For, part: ir.Var, parts: int, partials: Sequence[Partial], facts: Facts) -> list[ir.Op]:
+    """One part's iterations, with accumulators of their own."""
+    share, iteration = ceil_div(loop.stop, parts, facts), ir.Var(loop.var.name, loop.var.dtype)
+    first = ir.cast(part, share.dtype) * share
+    count = share if facts.is_multiple(loop.stop, parts) else ir.call("min", share, loop.stop - first)
+    body = ir.substitute(loop.body, {loop.var: first + iteration, **{item.tile: item.own for item in partials}})
+    return [*(op for item in partials for op in item.start()), loop.replace(var=iteration, stop=count, body=body)]
+
+
+def ending_with(block: ir.Block, loop: ir.For, *last: ir.Op) -> ir.Block | None:
     """What runs on the way to a loop, with these ops in its place. None if more than branches are around it."""
     for at, op in enumerate(block):
         if op is loop:
             return (*block[:at], *last)
         if isinstance(op, ir.If):
-            then, otherwise = (_ending_with(inner, loop, *last) for inner in op.blocks)
+            then, otherwise = (ending_with(inner, loop, *last) for inner in op.blocks)
             if then is not None or otherwise is not None:
                 return (*block[:at], op.replace(then=then or (), otherwise=otherwise or ()))
     return None

@@ -17,6 +17,7 @@ from tilec.analysis.linear import Linear
 from tilec.tiling.nests import Nest, copy_in, fill, is_array, require
 from tilec.tiling.rewrites.groups import Across, Group
 
+FARTHEST = 1 << 30  # that a group's index may run on: if it overflows, it is then negative, and still misses
 SIZE_ARITHMETIC = ("add", "sub", "mul", "floordiv", "floormod", "div", "min", "max", "cast")  # as the launcher does it
 
 
@@ -55,7 +56,7 @@ def _step(view: ir.View, group: Group, computed: Set[ir.Leaf]) -> tuple[int, int
     """The axis whose index is `counter * step` and less than one more step, and that step."""
     for axis, index in enumerate(view.indices if view.padding is not None else ()):
         line, term = Linear.of(index), ir.cast(group.counter, index.dtype)
-        if (step := line.terms.get(term, 0)) > 0:
+        if 0 < (step := line.terms.get(term, 0)) <= FARTHEST // group.factor:
             rest = line.without([term]).expr()
             low, high = group.facts.bounds(rest)
             if 0 <= low <= high < step and not group.varies(rest) and computed.isdisjoint(ir.find(rest, ir.Var)):
