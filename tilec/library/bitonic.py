@@ -8,7 +8,7 @@ threads only between windows. For 1024 words in 32 threads:
     window 1    registers: bits 5-9    threads: bits 0-4    the steps before those
 
 The merges that stay within a thread are Batcher's odd-even ones, which need a fifth fewer comparisons. The others use
-one copy of the steps for every window, since fetching instructions limits a longer program. A run that must descend
+one copy of each window's steps, since fetching instructions limits a longer program. A run that must descend
 has its words inverted, so every step ascends.
 """
 
@@ -63,14 +63,21 @@ class Network:
         with build.loop(self.bits, "merge", start=width, no_gradient=True, unroll=False) as merge:
             # Invert the runs that this merge makes descend, and restore those that the one before did.
             self._invert_where(lambda owner: (owner >> 1 ^ owner) >> merge - width)
-            highest = merge // width
-            with build.loop(highest + 1, "pass", no_gradient=True, unroll=False) as count:
-                window = build.let(highest - count, "window")
-                self._move(ir.select(count > 0, window + 1, 0), window)
-                lowest_held = ir.call("min", window * width, self.bits - width)
-                for bit in reversed(range(width)):
-                    with build.when(ir.call("and", window * width <= lowest_held + bit, lowest_held + bit <= merge)):
-                        self._step(bit)
+            self.set_aside(self.words)
+            for window in reversed(range(-(-self.bits // width))):
+                with build.when(merge >= window * width if window > 1 else ir.TRUE):
+                    self._visit(window, merge)
+
+    def _visit(self, window: int, merge: ir.Expr) -> None:
+        """Take the words that a window brings together, and do its steps. Only the lowest keeps them."""
+        build, first = self.build, window * self.width
+        with self.each_word() as at:
+            build.store(self.words[at], ir.bitcast(self.passed(self._place(*at, window)).load(), ir.u32))
+        for bit in reversed(range(first, min(first + self.width, self.bits))):
+            with build.when(merge >= bit if window and bit > first else ir.TRUE):
+                self._step(bit - min(first, self.bits - self.width))
+        if window:
+            self.set_aside(self.words, window)
 
     def _invert_where(self, is_odd: Callable[[ir.Expr], ir.Expr]) -> None:
         """By multiplying, since the comparisons keep the unit for bitwise operations busy."""
@@ -92,15 +99,6 @@ class Network:
                 one, other = (build.let(place.load(), "word") for place in places)
                 for place, which in zip(places, ("min", "max"), strict=True):
                     build.store(place, ir.call(which, one, other))
-
-    def _move(self, source: ir.Expr, target: ir.Expr) -> None:
-        build, windows = self.build, range(-(-self.bits // self.width))
-        for window in windows:
-            with build.when(ir.call("eq", source, window)):
-                self.set_aside(self.words, window)
-        for window in windows:
-            with build.when(ir.call("eq", target, window)), self.each_word() as at:
-                build.store(self.words[at], ir.bitcast(self.passed(self._place(*at, window)).load(), ir.u32))
 
     def _place(self, owner: ir.Expr, register: ir.Expr, window: int) -> ir.Expr:
         below = 1 << min(window * self.width, self.bits - self.width)

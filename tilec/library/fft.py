@@ -10,15 +10,17 @@ second pass of 8 = 2 * 2 * 2, where `done` is 2:
     writes       0, 2   1, 3   4, 6   5, 7
 
 A butterfly is worked out in registers. A prime radix too large for that is summed in a loop, one output at a time.
-The first pass reads, and the last writes, at even distances. So where the threads divide those distances, only the
-results between passes go through shared memory.
+Every pass reads, and the last writes, at even distances. Where the threads divide those, each holds all its inputs in
+registers. Only the results between passes then go through shared memory, and they can all take the same place.
 """
 
 from __future__ import annotations
 
 import cmath
+import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from tilec import ir
@@ -66,12 +68,12 @@ def fourier_threads(shape: Sequence[int], threads: int) -> int:
 
 
 def _deal(shape: Sequence[int], threads: int) -> Deal | None:
-    """The most of those threads that can each hold the inputs of their first pass, and the outputs of their last."""
+    """The most of those threads that can each hold the inputs of their butterflies in every pass."""
     *_, rows, length, _ = 1, *shape
     radices = _radices(length)
-    if len(radices) < 2 or radices[-1] not in REGISTER_RADICES:
+    if len(radices) < 2 or not set(radices) <= set(REGISTER_RADICES):
         return None
-    along = math.gcd(threads, length // radices[0], length // radices[-1])
+    along = math.gcd(threads, *(length // radix for radix in radices))
     across = math.gcd(threads // along, rows)
     return Deal(along, across) if along >= FEWEST_ALONG and math.prod(shape) <= along * across * MOST_HELD else None
 
@@ -79,25 +81,24 @@ def _deal(shape: Sequence[int], threads: int) -> Deal | None:
 def _transform(build: ir.Builder, signals: ir.View, spectra: ir.View, deal: Deal | None, sign: int) -> None:
     *batch, length, _ = signals.shape
 
-    def scratch(is_outermost: bool) -> ir.View:
-        if deal and is_outermost:
-            return build.alloc("numbers", signals.dtype, signals.shape, ir.Scope.FRAGMENT).whole()
-        return _planes(build, signals)
-
-    def copy(source: ir.View, target: ir.View) -> None:
+    def moved(source: ir.View, target: ir.View | None = None) -> ir.View:
+        target = target or (_registers if deal else _planes)(build, signals)
         with build.parallel(signals.shape, layout=deal.layout(signals.shape, len(batch)) if deal else None) as at:
             build.store(target[at], source[at].load())
+        return target
 
-    source, done = scratch(True), 1
-    copy(signals, source)
+    source, done = signals, 1
     for radix in _radices(length):
-        target = scratch(done * radix == length)
-        if radix in REGISTER_RADICES:
-            _butterflies(build, source, target, deal if done in (1, length // radix) else None, radix, done, sign)
-        else:
-            _direct_sums(build, source, target, batch, radix, done, sign)
+        source = moved(source) if deal or done == 1 else source
+        target = (_registers if deal and done * radix == length else _planes)(build, signals)
+        run_pass = partial(_butterflies, deal=deal) if radix in REGISTER_RADICES else _direct_sums
+        run_pass(build, source, target, radix, done, sign)
         source, done = target, done * radix
-    copy(source, spectra)
+    moved(source, spectra)
+
+
+def _registers(build: ir.Builder, signals: ir.View) -> ir.View:
+    return build.alloc("numbers", signals.dtype, signals.shape, ir.Scope.FRAGMENT).whole()
 
 
 def _radices(length: int) -> list[int]:
@@ -117,7 +118,7 @@ def _planes(build: ir.Builder, signals: ir.View) -> ir.View:
 
 
 def _butterflies(
-    build: ir.Builder, source: ir.View, target: ir.View, deal: Deal | None, radix: int, done: int, sign: int
+    build: ir.Builder, source: ir.View, target: ir.View, radix: int, done: int, sign: int, deal: Deal | None
 ) -> None:
     *batch, length, _ = source.shape
     count = length // radix
@@ -126,7 +127,7 @@ def _butterflies(
         offset = build.let(butterfly % done, "offset")
         values = [_read(build, source[*row, butterfly + n * count]) for n in range(radix)]
         if done > 1:
-            twiddles = {1: _root_of_unity(build, offset, sign * done * radix, source.dtype)}
+            twiddles = {1: _root_of_unity(build, offset, sign * done * radix, source.dtype, 2 * math.pi / radix)}
             for n in range(2, radix):
                 twiddles[n] = _multiply(build, twiddles[n // 2], twiddles[n - n // 2])
             values[1:] = [_multiply(build, values[n], twiddles[n]) for n in range(1, radix)]
@@ -135,10 +136,8 @@ def _butterflies(
             _write(build, target[*row, first + n * done], value)
 
 
-def _direct_sums(
-    build: ir.Builder, source: ir.View, target: ir.View, batch: Sequence[int], radix: int, done: int, sign: int
-) -> None:
-    length, joined = source.shape[-2], done * radix
+def _direct_sums(build: ir.Builder, source: ir.View, target: ir.View, radix: int, done: int, sign: int) -> None:
+    (*batch, length, _), joined = source.shape, done * radix
     with build.parallel((*batch, length)) as (*row, output):
         butterfly = build.let(output // joined * done + output % done, "butterfly")
         totals = [build.variable(name, ir.const(0, source.dtype)) for name in Complex._fields]
@@ -176,9 +175,24 @@ def _rotate(build: ir.Builder, value: Complex, steps: int, per_turn: int) -> Com
     return _multiply(build, value, Complex(ir.const(root.real, dtype), ir.const(root.imag, dtype)))
 
 
-def _root_of_unity(build: ir.Builder, steps: ir.Operand, per_turn: int, dtype: ir.DType) -> Complex:
+def _root_of_unity(
+    build: ir.Builder, steps: ir.Operand, per_turn: int, dtype: ir.DType, largest: float = 2 * math.pi
+) -> Complex:
     angle = build.let(ir.cast(steps, dtype) * (2 * math.pi / per_turn), "angle")
+    if largest <= math.pi / 2:
+        return _number(build, *(_series(build, angle, largest, first) for first in (0, 1)))
     return _number(build, ir.call("cos", angle), ir.call("sin", angle))
+
+
+def _series(build: ir.Builder, angle: ir.Expr, largest: float, first: int) -> ir.Expr:
+    """The cosine or sine, by Taylor's series from the power `first`. A small angle needs no reduction."""
+    least = 2.0 ** (-55 if angle.dtype is ir.f64 else -26)
+    powers = itertools.takewhile(lambda n: largest**n / math.factorial(n) > least, itertools.count(first, 2))
+    square, *terms = build.let(angle * angle, "square"), *((-1) ** (n // 2) / math.factorial(n) for n in powers)
+    total: ir.Expr = ir.const(terms.pop(), angle.dtype)
+    for term in reversed(terms):
+        total = total * square + term
+    return total * angle if first else total
 
 
 def _multiply(build: ir.Builder, x: Complex, y: Complex) -> Complex:
