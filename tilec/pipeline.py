@@ -34,6 +34,7 @@ from tilec.passes.lower.threads import lower_to_threads
 from tilec.passes.mma.async_waits import sink_gemm_waits
 from tilec.passes.mma.double_buffering import double_buffer_registers
 from tilec.passes.mma.epilogue import drop_manual_staging, stage_stores
+from tilec.passes.mma.hoisting import hoist_gemm_operands
 from tilec.passes.mma.instructions import choose_gemm_instructions
 from tilec.passes.mma.operands import place_gemm_operands
 from tilec.passes.pipelining.explicit_loads import choose_explicit_loads
@@ -72,6 +73,7 @@ LAYOUT: list[Pass] = [
     place_fragments,
     choose_gemm_instructions,
     place_gemm_operands,
+    hoist_gemm_operands,
     drop_manual_staging,
     # When each load happens.
     choose_explicit_loads,

@@ -229,15 +229,44 @@ def test_exact_float32_is_not_rounded_to_tf32(arch, rng):
     np.testing.assert_array_equal(c, product(a, b))
 
 
-@pytest.mark.parametrize(("causal", "rows"), [(True, 128), (False, 128), (False, 192), (True, 64)])
-def test_chained_products_stay_in_registers(causal, rows, arch, rng):
-    kernel = sample("attention").flash_attention(2, 4, 2, 300, 64, causal, rows, dtype="float16")
+@pytest.mark.parametrize(
+    ("causal", "tile"),
+    [(True, (128, 128)), (False, (128, 48)), (False, (192, 128)), (True, (64, 128)), (True, (128, 64))],
+)
+def test_chained_products_stay_in_registers(causal, tile, arch, rng):
+    kernel = sample("attention").flash_attention(2, 4, 2, 300, 64, causal, *tile, dtype="float16")
     q, k, v = (rng.normal(size=(2, heads, 300, 64)).astype("float16") for heads in (4, 2, 2))
     run(kernel, q, k, v, out := poisoned(q.shape, "float16"))
     scores = product(q, k.repeat(2, axis=1).swapaxes(2, 3)) / 8
     weights = np.exp(np.where(np.tri(300, dtype=bool) | (not causal), scores, -np.inf))
     np.testing.assert_allclose(out, product(weights / weights.sum(-1, keepdims=True), v.repeat(2, axis=1)), atol=3e-3)
     assert "_exchange" not in source_of(kernel, arch)
+
+
+@pytest.mark.parametrize("width", [64, 96])
+def test_an_operand_that_is_set_before_a_loop_outlasts_the_other_products_in_it(width, arch, rng):
+    @T.prim_func
+    def main(
+        X: T.Tensor((64, 32), "float16"), W: T.Tensor((256, width), "float16"), Y: T.Tensor((64, width), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            x, hidden = T.alloc_fragment((64, 32), "float16"), T.alloc_fragment((64, 64), "float16")
+            up, down = T.alloc_shared((64, 32), "float16"), T.alloc_shared((64, width), "float16")
+            sums, y = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, width), "float32")
+            for i, j in T.Parallel(64, 32):
+                x[i, j] = -X[i, j]
+            T.clear(y)
+            for step in T.Pipelined(4, num_stages=2):
+                T.copy(W[step * 64, 0], up)
+                T.copy(W[step * 64, 0], down)
+                T.gemm(x, up, sums, transpose_B=True, clear_accum=True)
+                T.copy(sums, hidden)
+                T.gemm(hidden, down, y)
+            T.copy(y, Y)
+
+    x, w = (rng.integers(-2, 3, shape).astype("float16") for shape in ((64, 32), (256, width)))
+    run(main, x, w, y := poisoned((64, width)))
+    np.testing.assert_array_equal(y, product(product(-x, w[:, :32].T), w))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from goldens import AMPERE, HOPPER, after, array, golden, kernel_of, remarks
 
 from tilec import ir
 from tilec.passes.mma.epilogue import drop_manual_staging, stage_stores
+from tilec.passes.mma.hoisting import hoist_gemm_operands
 from tilec.passes.mma.instructions import choose_gemm_instructions
 from tilec.passes.mma.operands import place_gemm_operands
 
@@ -107,3 +108,46 @@ def test_registers_are_double_buffered_where_there_are_enough(tile, between, rea
     assert {gemm.plan.double_buffered for gemm in ir.find(kernel.body, ir.Gemm)} == {not reason}
     assert outline(kernel).endswith("drain_gemm") == (not reason)
     assert [reason in text for text in remarks(kernel)] == [True] * bool(reason)
+
+
+def scores_loop(columns=64, rewritten=False):
+    """`for k: gemm q, k, s; s *= 0.5`, where q is the same throughout unless it is `rewritten`."""
+    build = ir.Builder()
+    q, k = (
+        build.alloc(n, ir.f16, shape, ir.Scope.SHARED).whole() for n, shape in (("q", (64, 32)), ("k", (32, columns)))
+    )
+    s = build.alloc("s", ir.f32, (64, columns), ir.Scope.FRAGMENT).whole()
+    with build.loop(4, "step"):
+        build.emit(ir.Gemm(q, k, s))
+        build.fill(q if rewritten else s, 0)
+    return after(kernel_of(build, 128).with_schedule(compute_threads=128), choose_gemm_instructions)
+
+
+def test_a_narrow_gemm_keeps_its_unchanging_operand_in_registers():
+    golden(after(scores_loop(), hoist_gemm_operands), """
+        alloc q: shared float16[64, 32]
+        alloc k: shared float16[32, 64]
+        alloc s: fragment float32[64, 64]
+        alloc q_held: fragment float16[64, 32]
+        copy src=q, dst=q_held partly_written
+        for step in range(0, 4, 1)
+          gemm a=q_held, b=k, c=s, plan=wgmma<float16, 1x1>
+          parallel i, j in 64x64
+            s[i, j] = 0.0
+    """)  # fmt: skip
+    for kernel in (scores_loop(columns=128), scores_loop(rewritten=True)):
+        assert after(kernel, hoist_gemm_operands).body == kernel.body
+
+
+@pytest.mark.parametrize(("width", "scope"), [(64, ir.Scope.SHARED), (32, ir.Scope.FRAGMENT)])
+def test_an_unchanging_operand_leaves_the_registers_if_another_of_its_width_could_overwrite_it(width, scope):
+    build = ir.Builder()
+    q, p = (build.alloc(name, ir.f16, (64, 64), ir.Scope.FRAGMENT).whole() for name in "qp")
+    k, v = (build.alloc(name, ir.f16, (64, n), ir.Scope.SHARED).whole() for name, n in (("k", 64), ("v", width)))
+    s, out = (build.alloc(name, ir.f32, (64, n), ir.Scope.FRAGMENT).whole() for name, n in (("s", 64), ("out", width)))
+    with build.loop(4, "step"):
+        build.fill(q, 1)
+        build.emit(ir.Gemm(q, k, s), ir.Copy(s, p), ir.Gemm(p, v, out))
+    kernel = kernel_of(build, 128).with_schedule(compute_threads=128)
+    kernel = after(kernel, choose_gemm_instructions, place_gemm_operands, hoist_gemm_operands)
+    assert [gemm.a.buffer.scope for gemm in ir.find(kernel.body, ir.Gemm)] == [scope, ir.Scope.FRAGMENT]

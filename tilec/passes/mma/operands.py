@@ -10,7 +10,7 @@ from tilec import ir
 from tilec.analysis.boxes import box_of, is_whole
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import has_explicit_schedule
-from tilec.passes.layout.placement import move_to_shared
+from tilec.passes.layout.placement import move_to_shared, why_shared
 from tilec.targets.target import NARROWEST_SWIZZLE, WIDEST_SWIZZLE, Target
 
 
@@ -27,7 +27,11 @@ def place_gemm_operands(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         return kernel
     facts = Facts(kernel)
     body = move_to_shared(kernel.body, _fragments_to_move(kernel.body, facts))
-    body = ir.rewrite(body, lambda op: _with_usable_operands(op, facts) if isinstance(op, ir.Gemm) else op)
+    at_risk = operands_at_risk(body)
+    remarks = [why_shared(tile, "ptxas may let another GEMM's operand overwrite it", tile.location) for tile in at_risk]
+    accumulators = {gemm.c.buffer for gemm in ir.find(body, ir.Gemm)}
+    body = move_to_shared(body, [tile for tile in at_risk if tile not in accumulators])
+    body = ir.rewrite(body, lambda op: _with_usable_operands(op, facts, at_risk) if isinstance(op, ir.Gemm) else op)
     body = _with_usable_accumulators(body, facts)
 
     swizzles: dict[ir.Buffer, int] = {}
@@ -36,7 +40,33 @@ def place_gemm_operands(kernel: ir.Kernel, target: Target) -> ir.Kernel:
             if operand.view.buffer.scope is ir.Scope.SHARED:
                 buffer = operand.view.buffer
                 swizzles[buffer] = min(operand.swizzle(facts), swizzles.get(buffer, WIDEST_SWIZZLE))
-    return kernel.with_body(ir.substitute(body, {tile: tile.replace(swizzle=span) for tile, span in swizzles.items()}))
+    swizzled = {tile: tile.replace(swizzle=span) for tile, span in swizzles.items()}
+    return kernel.with_body(ir.substitute(body, swizzled), remarks)
+
+
+def operands_at_risk(body: ir.Block) -> list[ir.Buffer]:
+    """ptxas 12.8 and 13.0 give the left operands of equally wide wgmmas the same registers, and then fill those ahead
+    of a loop in which one of the operands does not change. The other GEMM overwrites it, with no warning.
+    """
+    gemms = [op for op in ir.find(body, ir.Gemm) if op.planned.instruction.is_async]
+    held = [gemm for gemm in gemms if gemm.a.buffer.scope is ir.Scope.FRAGMENT]
+    at_risk = []
+    for gemm in held:
+        if any(other.planned.width == gemm.planned.width and other.a != gemm.a for other in held):
+            loops = [op for op in ir.ops_in(body) if isinstance(op, ir.For | ir.While) and gemm in ir.find(op, ir.Gemm)]
+            if gemm.a.buffer not in _renewed(loops[-1].body if loops else body):
+                at_risk.append(gemm.a.buffer)
+    return list(dict.fromkeys(at_risk))
+
+
+def _renewed(block: ir.Block) -> set[ir.Buffer]:
+    """The tiles that it computes from shared memory, as GEMMs do. No compiler moves that work out of a loop."""
+    renewed = set[ir.Buffer]()
+    for op in (op for op in ir.ops_in(block) if op.collective):
+        read = {access.buffer for access in op.accesses() if access.reads}
+        if any(tile in renewed or tile.scope is ir.Scope.SHARED for tile in read):
+            renewed |= {access.buffer for access in op.accesses() if access.writes}
+    return renewed
 
 
 @dataclass(frozen=True)
@@ -91,7 +121,7 @@ def _fragments_to_move(body: ir.Block, facts: Facts) -> list[ir.Buffer]:
     return [buffer for buffer in operands if buffer.scope is ir.Scope.FRAGMENT and buffer not in accumulators]
 
 
-def _with_usable_operands(gemm: ir.Gemm, facts: Facts) -> list[ir.Op]:
+def _with_usable_operands(gemm: ir.Gemm, facts: Facts, at_risk: list[ir.Buffer]) -> list[ir.Op]:
     build = ir.Builder(gemm.location)
 
     def copied(view: ir.View) -> ir.View:
@@ -104,7 +134,7 @@ def _with_usable_operands(gemm: ir.Gemm, facts: Facts) -> list[ir.Op]:
         a, b = (view if view.buffer.scope is ir.Scope.SHARED else copied(view) for view in (gemm.a, gemm.b))
     else:
         left, right = tensor_operands(gemm)
-        stays = _suits_registers(gemm, facts) and gemm.a.buffer is not gemm.c.buffer
+        stays = _suits_registers(gemm, facts) and gemm.a.buffer not in (gemm.c.buffer, *at_risk)
         a = gemm.a if stays or left.swizzle(facts) else copied(gemm.a)
         b = gemm.b if right.swizzle(facts) else copied(gemm.b.T).T
     build.emit(gemm.replace(a=a, b=b))
