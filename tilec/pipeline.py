@@ -171,6 +171,15 @@ class Pipeline(Generic[Result]):
         return [rank_only(kernel, tiling, self.target, request, "it was asked for") for kernel, tiling in pairs]
 
     def _run(self, request: Request) -> Result:
+        """What was raised may need scratch that does not fit, where the kernel as written does."""
+        try:
+            return self._tiled(request)
+        except SharedMemoryError:
+            if [form.untiled for form in self.raised(request.mode)] == [*map(_last, self.stages)]:
+                raise
+            return self._tiled(AS_WRITTEN)
+
+    def _tiled(self, request: Request) -> Result:
         """A tiling that the passes refuse gives way to the next. Errors speak of the tiles that were written."""
         rankings, errors = list(self.rank(request)), dict[int, CompileError]()
         pairs = zip(self.raised(request.mode), rankings, strict=True)

@@ -38,6 +38,8 @@ class Reaches:
         self._own = {ir.THREAD, ir.GRID_SIZE, *ir.BLOCK_INDEX, *ir.AXES, *kernel.blocks, *defined}
         shapes = tuple(buffer.shape for buffer in dict.fromkeys(ir.find(kernel.body, ir.Buffer)))
         self._extents = {*ir.find((shapes, kernel.grid), ir.Var), *kernel.sizes}
+        self._lengths = self._extents | _lengths(kernel.body)
+        self._required = set(kernel.requires)
         self._known: dict[ir.Var, Reach | None] = {}
         self._assumed: dict[frozenset[tuple[ir.Expr, int]], Linear] = {}
         for block, extent in zip(kernel.blocks, kernel.grid, strict=True):
@@ -63,6 +65,10 @@ class Reaches:
         self._assumed[key] = max(line, self._assumed.get(key, line), key=lambda line: line.offset)
         return True
 
+    def is_required(self, reach: Reach) -> bool:
+        """Whether the launcher checks it already."""
+        return (Linear.of(reach.bound).expr() < LIMIT) in self._required
+
     def conditions(self) -> list[ir.Expr]:
         return [line.expr() < LIMIT for line in self._assumed.values() if line.terms]
 
@@ -72,7 +78,7 @@ class Reaches:
         if isinstance(expr, ir.Var) and expr not in self._own:
             wide = ir.cast(expr, ir.i64)
             bound = wide if self._facts.bounds(expr)[0] >= 0 else ir.call("max", wide, -wide)
-            return Reach(bound, expr in self._sizes, expr not in self._extents) if expr.dtype is ir.i32 else None
+            return Reach(bound, expr in self._sizes, expr not in self._lengths) if expr.dtype is ir.i32 else None
         if isinstance(expr, ir.Var) and expr in self._known:
             reach = self._known[expr]
         else:
@@ -147,3 +153,11 @@ class Reaches:
         return Reach(
             bound, any(all(self._sizes.intersection(ir.find(arg, ir.Var)) for arg in args) for args in products)
         )
+
+
+def _lengths(body: ir.Block) -> set[ir.Var]:
+    """The symbols that end a loop, or that an array's index steps by. A seed does neither."""
+    arrays = (access.view for access in ir.accesses_in(body) if access.buffer.scope is ir.Scope.GLOBAL)
+    terms = (term for view in arrays for index in view.indices for term in Linear.of(index).terms)
+    steps = {arg for term in terms if ir.is_modular(term) for arg in term.args if isinstance(arg, ir.Var)}
+    return steps.union(ir.find(tuple(loop.stop for loop in ir.find(body, ir.For)), ir.Var))

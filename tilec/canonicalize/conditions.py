@@ -9,6 +9,7 @@ most 0, and sizes cancel. In a loop `k < n // 64`, with `j < 64`:
 from __future__ import annotations
 
 import copy
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -73,7 +74,7 @@ class Known:
                     self.values[op.var] = value
             elif isinstance(op, ir.For) and self.facts.bounds(op.step)[0] > 0 and not ir.find(op.stop, ir.Load):
                 self.ends[op.var] = self.inlined(op.stop)
-        self._own = {ir.THREAD, *ir.AXES, *kernel.blocks, *ir.defined_in(kernel.body)}
+        self._own = {ir.THREAD, ir.GRID_SIZE, *ir.AXES, *kernel.blocks, *ir.defined_in(kernel.body)}
 
     def inlined(self, tree: Any) -> Any:
         """With indices and flags spelt out where they are used. Their definitions go, from a block or a loop."""
@@ -160,20 +161,12 @@ class Known:
         return test, *(self.assuming(side).rewrite(choice, rule) for side, choice in sides)
 
 
+@functools.lru_cache(2)
+def known_in(kernel: ir.Kernel) -> Known:
+    """Most steps leave a kernel as it is, so the next one asks about the same."""
+    return Known(kernel)
+
+
 def _rebuilt(node: ir.Node, parts: dict[str, Any]) -> ir.Node:
     changes = {name: part for name, part in parts.items() if part is not node.parts()[name]}
     return node.rebuild(changes) if changes else node
-
-
-def narrowed(expr: ir.Expr, facts: Facts) -> ir.Expr | None:
-    """An int64 that is worked out from int32s, as an int32, if every step fits one."""
-    low, high = facts.bounds(expr)
-    if low < ir.i32.limits[0] or high > ir.i32.limits[1]:
-        return None
-    match expr:
-        case ir.Const() | ir.Call("cast", (ir.Expr(dtype=ir.i32),)):
-            return ir.cast(expr, ir.i32) if isinstance(expr, ir.Const) else expr.args[0]
-        case ir.Call("add" | "sub" | "mul" | "min" | "max" | "floordiv" | "floormod" as name, args):
-            parts = [part for arg in args if (part := narrowed(arg, facts)) is not None]
-            return ir.call(name, *parts) if len(parts) == len(args) else None
-    return None

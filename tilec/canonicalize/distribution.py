@@ -17,11 +17,19 @@ from tilec import ir
 from tilec.canonicalize.conditions import negated
 
 Loop = TypeVar("Loop", bound=ir.Parallel)
+MOST_KEPT = 32  # elements of a local array that may become a fragment
+
+
+def counts_up(loop: ir.For) -> bool:
+    start, step = ir.constant_of(loop.start), ir.constant_of(loop.step)
+    return loop.var.dtype is ir.i32 and start is not None and step is not None and start >= 0 and step > 0
 
 
 def inner_loops(loop: ir.Parallel) -> list[ir.For]:
     """The serial loops that can be cut out: they count alike in every iteration, and stand under plain guards."""
     own = ir.defined_in((loop,))
+    if not ir.find(loop, ir.For) or not _may_be_cut(loop):
+        return []
 
     def found(block: ir.Block) -> Iterator[ir.For]:
         for op in block:
@@ -30,9 +38,26 @@ def inner_loops(loop: ir.Parallel) -> list[ir.For]:
             if isinstance(op, ir.If):
                 yield from found(op.then + op.otherwise)
             elif isinstance(op, ir.For) and own.isdisjoint(ir.find(op.operands, ir.Leaf)):
-                yield from [op] * ((ir.constant_of(op.step) or 0) > 0 and op.var.dtype is ir.i32)
+                yield from [op] * counts_up(op)
 
     return list(found(loop.body))
+
+
+def _may_be_cut(loop: ir.Parallel) -> bool:
+    """Each iteration's own values must be able to become fragments, which stay in registers."""
+    own, counted = (
+        ir.defined_in(loop.body),
+        {op.var for op in ir.find(loop, ir.For) if not ir.find(op.operands, ir.Leaf)},
+    )
+    for access in loop.accesses():
+        if access.buffer.scope is ir.Scope.LOCAL and access.buffer in own:
+            if access.buffer.size > MOST_KEPT or not counted.issuperset(ir.find(access.view.indices, ir.Leaf)):
+                return False
+        elif access.buffer.scope is ir.Scope.LOCAL and access.writes:
+            return False
+    return not any(
+        op.observable or (isinstance(op, ir.Atomic) and op.result is not None) for op in ir.ops_in(loop.body)
+    )
 
 
 def distributed(loop: Loop, cuts: Collection[ir.For], change: Callable[[Loop, ir.For], Sequence[ir.Op]]) -> list[ir.Op]:

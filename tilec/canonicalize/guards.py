@@ -9,7 +9,7 @@ from typing import Any
 from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES
 from tilec.analysis.linear import Linear
-from tilec.canonicalize.conditions import Known, conjuncts, gap_of, narrowed, negated, plain_gaps
+from tilec.canonicalize.conditions import Known, conjuncts, gap_of, known_in, negated
 
 
 def drop_true_guards(kernel: ir.Kernel) -> ir.Kernel:
@@ -20,7 +20,7 @@ def drop_true_guards(kernel: ir.Kernel) -> ir.Kernel:
       if t < live and block * 256 < n                         if block * 256 + t < n
         y[block * 256 + min(t, live - 1)] = 0                   y[block * 256 + t] = 0
     """
-    known = Known(kernel)
+    known = known_in(kernel)
 
     def around_tile_ops(op: Any) -> Any:
         is_true = isinstance(op, ir.If) and known.holds(known.inlined(op.condition))
@@ -33,8 +33,6 @@ def _settled(node: Any, known: Known) -> Any:
     match node:
         case ir.If(ir.Const(taken), then, otherwise):
             return list(then if taken else otherwise)
-        case ir.Call("cast", (value,), ir.i32) if value.dtype is ir.i64:
-            return node if (narrow := narrowed(value, known.facts)) is None else known.rewrite(narrow, _settled)
         case ir.Call("min" | "max" as name, (left, right)) if left.dtype.is_integer:
             for least, most in ((left, right), (right, left)):
                 if known.holds(least <= most):
@@ -42,19 +40,21 @@ def _settled(node: Any, known: Known) -> Any:
         case ir.Call() if gap := gap_of(node):
             if known.closes(gap) or known.holds(negated(node)):
                 return ir.const(known.closes(gap))
-            tests = [_as_limit(plain, known) for plain in plain_gaps(gap) if not known.closes(plain)]
-            if plain_gaps(gap) != [gap] and None not in tests:
-                return ir.all_of(test for test in tests if test is not None)
+            if node.name in ("lt", "gt"):
+                index, end = node.args if node.name == "lt" else node.args[::-1]
+                if isinstance(end, ir.Call) and end.name == "min":
+                    return ir.all_of(_settled(_as_limit(index < arg, known), known) for arg in end.args)
     return node
 
 
-def _as_limit(gap: Linear, known: Known) -> ir.Expr | None:
-    """`index < limit`, if neither side can overflow."""
+def _as_limit(test: ir.Expr, known: Known) -> ir.Expr:
+    """As `index < size`, if neither side can then overflow."""
+    if (gap := gap_of(test)) is None:
+        return test
     index = gap.without([term for term in gap.terms if known.is_fixed(term)]) + -gap.offset
-    sides = index.expr(), (index - gap + 1).expr()
-    lowest, highest = gap.dtype.limits
+    sides, (lowest, highest) = (index.expr(), (index - gap + 1).expr()), gap.dtype.limits
     bounds = (known.facts.bounds(part) for part in ir.find(sides, ir.Call) if ir.is_modular(part))
-    return ir.call("lt", *sides) if all(lowest <= low and high <= highest for low, high in bounds) else None
+    return ir.call("lt", *sides) if all(lowest <= low and high <= highest for low, high in bounds) else test
 
 
 def turn_guards_into_limits(kernel: ir.Kernel) -> ir.Kernel:
@@ -70,14 +70,14 @@ def turn_guards_into_limits(kernel: ir.Kernel) -> ir.Kernel:
         return kernel
     clipped = kernel.with_body(ir.substitute(kernel.body, _clipped_arrays(kernel)))
     written = {access.buffer.memory for access in ir.accesses_in(kernel.body) if access.writes}
-    body = Known(clipped).rewrite_loops(clipped.body, functools.partial(_unguarded, written=written))
-    before = ir.find(clipped.body, ir.Parallel)
+    body = known_in(clipped).rewrite_loops(clipped.body, functools.partial(_unguarded, written=written))
+    before, sums = ir.find(clipped.body, ir.Parallel), {gemm.c.buffer for gemm in ir.find(body, ir.Gemm)}
 
     def excused(op: Any) -> Any:
         """What it now reads of its tiles past the array's end may never have been written."""
-        is_wider = isinstance(op, ir.Parallel) and op not in before
-        reads_tiles = is_wider and any(load.source.buffer.scope is not ir.Scope.GLOBAL for load in ir.find(op, ir.Load))
-        return op.replace(partly_written=True) if reads_tiles else op
+        read = {load.source.buffer for load in ir.find(op, ir.Load)} - sums if op not in before else ()
+        is_excused = isinstance(op, ir.Parallel) and any(buffer.scope is not ir.Scope.GLOBAL for buffer in read)
+        return op.replace(partly_written=True) if is_excused else op
 
     return kernel if body is clipped.body else kernel.with_body(ir.rewrite_ops(body, excused))
 
@@ -96,7 +96,7 @@ def _clipped_arrays(kernel: ir.Kernel) -> dict[ir.Buffer, ir.Buffer]:
             limits[node.buffer] = [limit for limit in limits.get(node.buffer, found) if limit in found]
         return node
 
-    known = Known(kernel)
+    known = known_in(kernel)
     known.rewrite(known.inlined(kernel.body), note)
     written = {access.buffer for access in ir.accesses_in(kernel.body) if access.writes}
     clipped = {}
@@ -159,5 +159,9 @@ def _unguarded(node: Any, known: Known, written: Set[Any]) -> Any:
 
 
 def _inside(view: ir.View) -> ir.Expr:
+    def end(extent: Any) -> Any:
+        is_clamped = isinstance(extent, ir.Call) and extent.name == "max" and ir.constant_of(extent.args[1]) == 0
+        return extent.args[0] if is_clamped else extent
+
     pairs = zip(view.indices, view.buffer.shape, strict=True)
-    return ir.all_of(test for index, extent in pairs for test in (index >= 0, index < extent))
+    return ir.all_of(test for index, extent in pairs for test in (index >= 0, index < end(extent)))

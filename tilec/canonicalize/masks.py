@@ -50,6 +50,8 @@ class _Versioner:
         self.elements = math.prod(loop.shape) / kernel.compute_threads  # of each thread
         self.varying = {ir.THREAD, *ir.defined_in((loop,))}
         self.flags = {op.var: op.value for op in ir.find(loop, ir.Let) if op.var.dtype is ir.boolean}
+        columns = tuple(a.view.indices[-1:] for a in loop.accesses() if a.buffer.scope is ir.Scope.GLOBAL)
+        self.index_tests = {call.args[0] for call in ir.find(columns, ir.Call) if call.name == "select"}
         self.tests: dict[ir.Expr, None] = {}
         self.is_repeated, self.frees_accesses = bool(around), False
         self.saved = 0  # instructions of each element, where the tests pass
@@ -90,7 +92,8 @@ class _Versioner:
 
     def likely_side(self, condition: ir.Expr, if_true: Any, if_false: Any) -> bool | None:
         """The value that the condition most often has in the whole tile. If that is close, the one with more work."""
-        hides_accesses = _hides_accesses((if_true, if_false))
+        is_index_test = condition in self.index_tests
+        hides_accesses = is_index_test or _hides_accesses((if_true, if_false))
         if not hides_accesses and (not self.is_repeated or self.elements * MASK_COST < TEST_COST):
             return None
         condition = self.facts.expand(ir.substitute(condition, self.flags))
@@ -107,7 +110,7 @@ class _Versioner:
             return None
         self.tests[tests[side]] = None
         self.saved += MASK_COST
-        self.frees_accesses |= _hides_accesses(if_true if side else if_false)
+        self.frees_accesses |= _hides_accesses(if_true if side else if_false) or is_index_test
         return side
 
     def is_fixed(self, load: ir.Load) -> bool:

@@ -130,7 +130,8 @@ class _Settler:
         if self._fits(plain) and not (self.wide and _over_terms(expr, settled).dtype is not expr.dtype):
             return plain
         if expr.dtype is ir.i32 and (reach := self.reaches.of(expr)):
-            if self.may_assume and (reach.is_exact or (steers and not reach.is_free)) and self.reaches.assume(reach):
+            is_wanted = reach.is_exact or (steers and not reach.is_free) or self.reaches.is_required(reach)
+            if self.may_assume and is_wanted and self.reaches.assume(reach):
                 return plain
             if reach.is_exact and reach.is_modest:
                 return _over_terms(expr, lambda term: ir.cast(settled(term), ir.i64))

@@ -5,14 +5,32 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tilec import ir
+from tilec.analysis.replication import observes_threads
 from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.canonicalize.assumptions import Assumptions
+from tilec.canonicalize.axes import split_grid, straighten_axes
+from tilec.canonicalize.copies import inline_gathers, raise_copies
+from tilec.canonicalize.flat_arrays import unflatten_arrays
 from tilec.canonicalize.guards import drop_true_guards, turn_guards_into_limits
+from tilec.canonicalize.loops import raise_serial_loops
+from tilec.canonicalize.peeling import hoist_first_fills
 from tilec.canonicalize.simplify import simplify
 from tilec.canonicalize.specialise import specialise
-from tilec.canonicalize.threads import lift_threads
+from tilec.canonicalize.threads import lift_threads, privatise_variables
+from tilec.targets.target import WARP, WARPGROUP
 
-STEPS = (drop_true_guards, turn_guards_into_limits)
+STEPS = (
+    split_grid,
+    drop_true_guards,
+    unflatten_arrays,  # so that `y[i * n + j]` shows its iterations to be independent
+    raise_serial_loops,
+    straighten_axes,
+    unflatten_arrays,
+    turn_guards_into_limits,
+    inline_gathers,
+    raise_copies,
+    hoist_first_fills,
+)
 
 
 class Raised(NamedTuple):
@@ -26,16 +44,21 @@ def raise_to_tiles(kernel: ir.Kernel, assumptions: Assumptions) -> Raised:
     if has_pointers or has_explicit_schedule(kernel.body):
         return Raised(kernel, kernel)
 
-    def raised(start: ir.Kernel, new: ir.Kernel) -> ir.Kernel:
-        for step in STEPS:
-            new = step(new)
-        return new if new.body == start.body else specialise(simplify(new, assumptions), assumptions)
+    def raised(form: ir.Kernel) -> ir.Kernel:
+        is_thread_code = not any(op.collective for op in ir.ops_in(form.body)) and ir.THREAD in ir.find(
+            form.body, ir.Var
+        )
+        for step in () if is_thread_code else STEPS:
+            form = step(form)
+        if form.body == kernel.body:
+            return form
+        if form.block_dim < WARP and not (observes_threads(form.body) or ir.find(form.body, ir.Gemm)):
+            form = form.replace(block_dim=WARPGROUP, asked_block_dim=form.asked_block_dim or form.block_dim)
+        return specialise(simplify(form, assumptions), assumptions)
 
-    plain = raised(kernel, kernel)
-    lifted = lift_threads(plain)
-    if lifted.body == plain.body:
-        return Raised(lifted, lifted)
-    lifted = raised(plain, lifted)
-    deals_loops = len(ir.find(lifted.body, ir.For)) < len(ir.find(plain.body, ir.For))
-    copies = len(ir.find(lifted.body, ir.Copy)) > len(ir.find(plain.body, ir.Copy))
-    return Raised(lifted, lifted if deals_loops or copies else plain)
+    lifted = lift_threads(privatise_variables(kernel))
+    for_tiler = raised(lifted)
+    untiled = for_tiler if lifted.body == kernel.body else raised(kernel)
+    deals_loops = len(ir.find(for_tiler.body, ir.For)) < len(ir.find(untiled.body, ir.For))
+    copies = len(ir.find(for_tiler.body, ir.Copy)) > len(ir.find(untiled.body, ir.Copy))
+    return Raised(for_tiler, for_tiler if deals_loops or copies else untiled)

@@ -10,11 +10,11 @@ from tilec import ir
 from tilec.analysis.accesses import Pattern, dependents, outside
 from tilec.analysis.replication import observes_threads
 from tilec.analysis.uniformity import Uniformity
-from tilec.canonicalize.conditions import Known, narrowed
-from tilec.canonicalize.distribution import carried, with_fragments
+from tilec.canonicalize.conditions import known_in
+from tilec.canonicalize.distribution import MOST_KEPT, carried, with_fragments
+from tilec.canonicalize.positions import narrow_positions
 
 LONGEST_LIFTED = 2500  # nodes; a thread with more to do gains nothing from the work of a second
-MOST_REGISTERS = 32  # of one tile, or of one local array, that a thread keeps from one loop to the next
 ON_CHIP = (ir.Scope.SHARED, ir.Scope.FRAGMENT)
 
 
@@ -34,16 +34,49 @@ def lift_threads(kernel: ir.Kernel) -> ir.Kernel:
     Nothing orders one thread's statements with another's in global memory, so those are already independent. On the
     chip a barrier is implied, so a stretch ends where threads may meet in a tile.
     """
+    is_scalar = kernel.body and not any(op.collective for op in ir.ops_in(kernel.body))
+    if is_scalar and ir.THREAD not in ir.find(kernel.body, ir.Var) and _is_as_good_once(kernel.body):
+        return kernel.with_body([_once(kernel.body)])
     if not observes_threads(kernel.body):
-        is_scalar = kernel.body and not any(op.collective for op in ir.ops_in(kernel.body))
-        once = ir.Parallel((ir.Var("t"),), (1,), kernel.body, location=kernel.location)
-        return kernel.with_body([once]) if is_scalar else kernel
+        return kernel
     try:
-        lifted = kernel.replace(body=_Lifter(kernel).lifted(), grid=_narrow_grid(kernel))
+        lifted = narrow_positions(kernel.with_body(_Lifter(kernel).lifted()))
         _require(not observes_threads(lifted.body), "it matters which thread updates an element, or how many do")
     except _Entangled as reason:
         return kernel.declined(f"each thread keeps the work that it was written to do, because {reason}")
     return lifted
+
+
+def privatise_variables(kernel: ir.Kernel) -> ir.Kernel:
+    """A thread's variable that only serves the iterations of parallel loops, which each set it first, is theirs.
+
+    alloc s: local                              parallel i in 64
+    parallel i in 64                    =>        alloc s: local
+      s = x[i];  y[i] = s * s                     s = x[i];  y[i] = s * s
+    """
+    loops = ir.find(kernel.body, ir.Parallel)
+    own = ir.defined_in(tuple(loops))
+    written = (a.buffer for loop in loops for a in loop.accesses() if a.writes and a.buffer.scope is ir.Scope.LOCAL)
+    for variable in dict.fromkeys(buffer for buffer in written if buffer not in own and buffer.size == 1):
+        others = ir.rewrite_ops(kernel.body, lambda op: [] if isinstance(op, ir.Parallel) else op)
+        users = [loop for loop in ir.find(kernel.body, ir.Parallel) if variable in ir.find(loop, ir.Buffer)]
+        is_read = any(access.reads and access.buffer is variable for access in ir.accesses_in(others))
+        if not is_read and all(_sets_first(loop.body, variable) for loop in users):
+            private: dict[ir.Op, Any] = {}
+            private |= {loop: ir.clone((loop.replace(body=(ir.Alloc(variable), *loop.body)),))[0] for loop in users}
+            private |= {op: [] for op in ir.ops_in(others) if isinstance(op, ir.Store) and op.target.buffer is variable}
+            kernel = kernel.with_body(ir.rewrite_ops(kernel.body, lambda op, new=private: new.get(op, op)))  # type: ignore[misc]
+    return kernel
+
+
+def _sets_first(block: ir.Block, variable: ir.Buffer) -> bool:
+    match [op for op in block if variable in ir.find(op, ir.Buffer)]:
+        case [ir.Store(target, value), *_]:
+            return target.buffer is variable and variable not in ir.find(value, ir.Buffer)
+        case [ir.If(test, then, otherwise)] if variable not in ir.find(test, ir.Buffer):
+            return _sets_first(then, variable) and _sets_first(otherwise, variable)
+        case ops:
+            return not ops
 
 
 def _require(condition: object, reason: str) -> None:
@@ -51,13 +84,15 @@ def _require(condition: object, reason: str) -> None:
         raise _Entangled(reason)
 
 
-def _narrow_grid(kernel: ir.Kernel) -> tuple[ir.Expr, ...]:
-    def narrow(extent: ir.Expr) -> ir.Expr:
-        length, unit = ir.as_ceil_div(extent) or (extent, 1)
-        plain = narrowed(length, Known(kernel).facts) if length.dtype is ir.i64 else None
-        return extent if plain is None else ir.ceil_div(plain, unit)
+def _is_as_good_once(block: ir.Block) -> bool:
+    """If every thread does the same. It is not where a thread may see what another has left."""
+    accesses = [access for access in ir.accesses_in(block) if access.buffer.scope is not ir.Scope.LOCAL]
+    is_observed = any(op.observable or isinstance(op, ir.Atomic) for op in ir.ops_in(block))
+    return not is_observed and not _are_ordered((a for a in accesses if a.reads), (a for a in accesses if a.writes))
 
-    return tuple(map(narrow, kernel.grid))
+
+def _once(block: ir.Block) -> ir.Parallel:
+    return ir.Parallel((ir.Var("t"),), (1,), block, location=block[0].location)
 
 
 def _as_statements(op: Any) -> Any:
@@ -65,7 +100,7 @@ def _as_statements(op: Any) -> Any:
     if not isinstance(op, ir.Parallel) or (layout := op.layout) is None:
         return op
     on_chip = all(access.buffer.scope is not ir.Scope.GLOBAL for access in op.accesses())
-    is_plain = on_chip and layout.replicas == 1 and layout.register_count <= MOST_REGISTERS
+    is_plain = on_chip and layout.replicas == 1 and layout.register_count <= MOST_KEPT
     _require(is_plain and ir.REGISTER not in ir.find(op, ir.Var), "a loop deals its iterations out by hand")
     build = ir.Builder(op.location)
     for digits in itertools.product(*(range(digit.extent) for digit in layout.registers)):
@@ -82,7 +117,7 @@ class _Lifter:
         _require(not any(op.defined for op in ops if isinstance(op, ir.Atomic | ir.Barrier)), "threads vote or queue")
         _require(len(ir.find(kernel.body, ir.Node)) <= LONGEST_LIFTED, "there is plenty of it")
         kernel = kernel.with_body(ir.rewrite_ops(kernel.body, _as_statements))
-        self.threads, self.known = kernel.block_dim, Known(kernel)
+        self.threads, self.known = kernel.block_dim, known_in(kernel)
         self.body = self.known.inlined(kernel.body)
         self.varying = Uniformity(self.body).varying
         if self.threads == 1:  # its statements may update memory, so they all run once
@@ -93,7 +128,7 @@ class _Lifter:
     def lifted(self) -> ir.Block:
         body = self._block(self.body)
         largest = max((leaf.size for leaf in carried(self.stretches) if isinstance(leaf, ir.Buffer)), default=1)
-        _require(largest <= MOST_REGISTERS, "a large array of its own outlives a tile op")
+        _require(largest <= MOST_KEPT, "a large array of its own outlives a tile op")
         loops = {old: [*map(_for_one_thread, new)] for old, new in with_fragments(self.stretches).items()}
         return ir.rewrite_ops(body, lambda op: loops.get(op, op))
 
@@ -123,7 +158,9 @@ class _Lifter:
             else:
                 if _are_ordered(op.accesses(), ir.accesses_in(tuple(stretch))):
                     close()
-                ops.append(op)
+                written = {access.buffer for access in op.accesses() if access.writes} - ir.defined_in((op,))
+                only_stores = {buffer.scope for buffer in written} == {ir.Scope.GLOBAL}
+                ops.append(_once((op,)) if only_stores and _is_as_good_once((op,)) else op)
         close()
         return tuple(ops)
 
@@ -162,5 +199,5 @@ def _for_one_thread(op: Any) -> Any:
 
 
 def _are_ordered(first: Iterable[ir.Access], second: Iterable[ir.Access]) -> bool:
-    pairs = itertools.product(first, second)
-    return any(a.buffer.memory == b.buffer.memory and (a.writes or b.writes) for a, b in pairs)
+    ours, theirs = ({(access.buffer.memory, access.writes) for access in side} for side in (first, second))
+    return any((memory, True) in theirs or (writes and (memory, False) in theirs) for memory, writes in ours)

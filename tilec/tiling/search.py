@@ -24,17 +24,21 @@ from tilec.tiling.rewrites.accumulate import DeferReduction, GatherAtomics
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite, has_ordered_fold, tile_loops
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
+from tilec.tiling.rewrites.spread import SpreadLoops
+from tilec.tiling.rewrites.unflatten import UnflattenGrid
 from tilec.tiling.schedule import propose_schedule
 from tilec.tiling.work import Sizes, Work
 
 Mode = Literal["auto", "ordered", "written"]
 REWRITES: tuple[type[Rewrite], ...] = (
+    UnflattenGrid,
     SplitTile,
     CoarsenGrid,
     CoarsenLoop,
     SplitLoop,
     DeferReduction,
     VectoriseLoop,
+    SpreadLoops,
     GatherAtomics,
 )
 THREADS = (128, 256, 512, 1024)

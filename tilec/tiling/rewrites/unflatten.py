@@ -1,0 +1,119 @@
+"""Give a flat launch the rows and columns that its threads work out by division."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tilec import ir
+from tilec.analysis.linear import Linear
+from tilec.canonicalize.axes import QUOTIENTS, REMAINDERS, quotient
+from tilec.canonicalize.conditions import conjuncts, gap_of
+from tilec.tiling.nests import Nest, Unsuitable, is_array, require
+from tilec.tiling.rewrites.rewrite import Draft, Rewrite
+
+NARROWEST = 16  # columns, of a launch that such tiles serve
+POSITION = ir.Var("position")
+
+
+class UnflattenGrid(Rewrite):
+    """A block takes `factor` columns of as many rows as it then has room for. Columns can then be vectors.
+
+    block b, of m * n / 256                             block b, rows, of n / 64 and m / 4
+      nest t in 256                             =>        nest i, j in 4x64
+        let p = b * 256 + t                                 if rows * 4 + i < m and b * 64 + j < n
+        if p < m * n: y[p // n, p % n] = 0                    y[rows * 4 + i, b * 64 + j] = 0
+    """
+
+    @classmethod
+    def choices(cls, kernel: ir.Kernel) -> Iterator[tuple[int, Sequence[int]]]:
+        try:
+            nest, _, _ = _by_position(kernel)
+        except Unsuitable:
+            return
+        yield 0, [columns for columns in (32, 64, 128, 256) if nest.shape[0] % columns == 0]
+
+    def apply(self, draft: Draft) -> Draft:
+        kernel = draft.kernel
+        nest, body, width = _by_position(kernel)
+        (block,), (count,), (threads,) = kernel.blocks, kernel.grid, nest.shape
+        total, requires = (ir.as_ceil_div(count) or (count * threads,))[0], list[ir.Expr]()
+        match body:
+            case (ir.If(test, then, ()),) if (end := _end_of(test)) is not None and ir.ceil_div(end, threads) == count:
+                total, body = end, then
+            case _:
+                require(count == ir.ceil_div(total, threads), "the grid does not count its positions")
+                requires.append(ir.call("eq", total % threads, 0))
+        height = quotient(total, width)
+        if height is None:
+            raise Unsuitable("the positions are not whole rows")
+        requires += [width >= NARROWEST, height >= 0]
+        require(ir.FALSE not in requires, "the rows are too short")
+
+        band, i, j, rows = ir.Var(f"{block.name}_y"), ir.Var("i"), ir.Var("j"), threads // self.factor
+        row, column = band * rows + i, block * self.factor + j
+
+        def divided(node: Any) -> Any:
+            if isinstance(node, ir.Call) and node.name in QUOTIENTS + REMAINDERS and node.args[0] is POSITION:
+                if node.name in REMAINDERS:
+                    return column if node.args[1] == width else node
+                if (rest := quotient(node.args[1], width)) is not None and quotient(height, rest) is not None:
+                    requires.append(rest >= 0)
+                    return row // rest
+            return node
+
+        body = ir.substitute(ir.rewrite(body, divided), {POSITION: row * width + column})
+        inside = ir.If(ir.call("and", row < height, column < width), body, location=nest.location)
+        extents = {i: rows, j: self.factor} if rows > 1 else {j: self.factor}
+        body = ir.substitute((inside,), {} if rows > 1 else {i: ir.const(0)})
+        kernel = kernel.replace(
+            grid=(ir.ceil_div(width, self.factor), ir.ceil_div(height, rows)),
+            blocks=(block, band),
+            body=(*kernel.body[:-1], nest.replace(axes=tuple(extents), shape=tuple(extents.values()), body=body)),
+            requires=(*kernel.requires, *(need for need in requires if need != ir.TRUE)),
+        )
+        return draft.resized(kernel)
+
+    def describe(self, kernel: ir.Kernel) -> str:
+        return f"the flat grid cut into tiles of {self.factor} columns"
+
+
+def _by_position(kernel: ir.Kernel) -> tuple[Nest, ir.Block, ir.Expr]:
+    """The kernel's one nest, its body in terms of `POSITION`, and the length of a row."""
+    reason = "it is not one loop over a flat position"
+    match kernel.blocks, kernel.body:
+        case (block,), (*lets, Nest((axis,), (threads,)) as nest) if all(isinstance(op, ir.Let) for op in lets):
+            require(not nest.fold and block not in ir.find(tuple(lets), ir.Var) and block.dtype is ir.i32, reason)
+        case _:
+            raise Unsuitable(reason)
+
+    def joined(line: Linear) -> Linear | None:
+        step = line.terms.get(axis, 0)
+        is_position = step and line.terms.get(block) == step * threads
+        return line.without([axis, block]) + Linear.of(POSITION) * step if is_position else None
+
+    def join(node: Any) -> Any:
+        if isinstance(node, ir.Call) and ir.is_modular(node) and (line := joined(Linear.of(node))):
+            return line.expr()
+        if isinstance(node, ir.Call) and (gap := gap_of(node)) and (line := joined(gap)):
+            return _end_in(line) > POSITION if line.terms[POSITION] == 1 else node
+        return node
+
+    body = ir.rewrite(nest.body, join)
+    require({axis, block}.isdisjoint(ir.find(body, ir.Var)), reason)
+    own = ir.defined_in(kernel.body) | {POSITION}
+    last = tuple(access.view.indices[-1:] for access in ir.accesses_in(body) if is_array(access.buffer))
+    for call in ir.find(last, ir.Call):
+        is_column = call.name in REMAINDERS and call.args[0] is POSITION
+        if is_column and own.isdisjoint(ir.find(call.args[1], ir.Leaf)) and not ir.find(call.args[1], ir.Load):
+            return nest, body, call.args[1]
+    raise Unsuitable("no column is a remainder of the position")
+
+
+def _end_of(test: ir.Expr) -> ir.Expr | None:
+    gap = gap_of(test) if len(conjuncts(test)) == 1 else None
+    return _end_in(gap) if gap and gap.terms.get(POSITION) == 1 else None
+
+
+def _end_in(gap: Linear) -> ir.Expr:
+    return (Linear.of(POSITION) - gap + 1).expr()
