@@ -96,7 +96,11 @@ def _fragment_registers(kernel: ir.Kernel, loads: list[TileLoad]) -> int:
     held = {view.buffer for gemm in gemms for view in (gemm.a, gemm.c)}
     for loop in loops:
         held |= {access.buffer for access in loop.accesses()} - {op.buffer for op in ir.find(loop, ir.Alloc)}
-    return registers_holding(held - {load.copy.dst.buffer for load in loads}, kernel.compute_threads)
+    held -= {load.copy.dst.buffer for load in loads}
+    if len(set(loops)) < 2:
+        return registers_holding(held, kernel.compute_threads)
+    fragments = (tile for tile in held if tile.scope is ir.Scope.FRAGMENT)
+    return most_at_once({tile: registers_holding([tile], kernel.compute_threads) for tile in fragments}, kernel.body)
 
 
 def least_shared_bytes(body: ir.Block, loads: list[TileLoad]) -> int:
@@ -113,7 +117,14 @@ def least_shared_bytes(body: ir.Block, loads: list[TileLoad]) -> int:
         )
         sizes[tile] = tile.bytes * load.stages
         lives[tile] = range(positions[span[0]], positions[span[0]] + len([*ir.ops_in(span)]))
+    # Other blocks may fill an inbox at any time.
+    lives |= {op.inbox.buffer: range(len(positions)) for op in ir.find(body, ir.Receive)}
     return _peak(lives, sizes)
+
+
+def most_at_once(sizes: Mapping[ir.Buffer, int], body: ir.Block) -> int:
+    """The greatest total size of those of these tiles that are in use together."""
+    return _peak(_lives(body, ir.Scope.FRAGMENT) | _lives(body, ir.Scope.SHARED), sizes)
 
 
 def _lives(body: ir.Block, scope: ir.Scope) -> dict[ir.Buffer, range]:

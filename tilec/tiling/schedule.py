@@ -20,6 +20,7 @@ from typing import Protocol
 from tilec import ir
 from tilec.analysis.loads import plan_loads
 from tilec.analysis.resources import consumer_registers, estimate_resources, least_shared_bytes
+from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.passes.grid.planning import plan_grid
 from tilec.passes.mma.async_waits import SHALLOWEST
 from tilec.passes.pipelining.register_reallocation import moves_registers
@@ -53,16 +54,38 @@ def propose_schedule(kernel: ir.Kernel, target: Target, threads: int = 0, stages
 
 
 def _completed(kernel: ir.Kernel, target: Target, rehearsal: Rehearsal) -> ir.Kernel:
+    fitted, placed = _fitted(kernel, target, rehearsal)
+    if _is_left_alone(fitted, target):
+        other, placed = _fitted(kernel.with_schedule(bulk_loads=False), target, rehearsal)
+        if estimate_resources(placed, target, shared_bytes(placed.body)).blocks_per_sm > 1:
+            return other.declined("it has no producer warp, so that two blocks fit on a multiprocessor")
+    return fitted
+
+
+def _fitted(kernel: ir.Kernel, target: Target, rehearsal: Rehearsal) -> tuple[ir.Kernel, ir.Kernel]:
+    """The kernel with all of its schedule, and as it has been placed."""
     while True:
         laid_out = rehearsal.lay_out(kernel)
         laid_out = laid_out.replace(schedule=plan_grid(laid_out, target))
         try:
             placed = rehearsal.place(laid_out.with_schedule(stages=choose_stages(laid_out, target)))
-            return kernel.replace(schedule=_with_launch(placed, target))
+            return kernel.replace(schedule=_with_launch(placed, target)), placed
         except SharedMemoryError:
             if (thriftier := next(_economies(laid_out), None)) is None:
                 raise
             kernel = _economising(kernel, thriftier)
+
+
+def _is_left_alone(kernel: ir.Kernel, target: Target) -> bool:
+    """Whether a producer may be why a lone warpgroup has no second block to fill its waits.
+
+    It runs ahead into the next loop, so one loop's stages can't take the memory of another's, as with cp.async.
+    """
+    schedule = kernel.schedule
+    if (schedule.compute_threads, schedule.blocks_per_sm) != (WARPGROUP, 1) or not schedule.producer_threads:
+        return False
+    loops = {load.loop for load in plan_loads(kernel, target).loads if load.loop}
+    return len(loops) > 1 and not has_explicit_schedule(kernel.body)
 
 
 def _economies(laid_out: ir.Kernel) -> Iterator[ir.Schedule]:
