@@ -5,17 +5,19 @@ import tilec.tilelang.language as T
 HALF = "bfloat16"
 
 
-def linear(m, n, k, rows, cols, depth, dtype=HALF):
+def linear(m, n, k, rows, cols, depth, dtype=HALF, transposed=True):
+    weights, tile = ((n, k), (cols, depth)) if transposed else ((k, n), (depth, cols))
+
     @T.prim_func
-    def main(X: T.Tensor((m, k), dtype), W: T.Tensor((n, k), dtype), Y: T.Tensor((m, n), dtype)):
+    def main(X: T.Tensor((m, k), dtype), W: T.Tensor(weights, dtype), Y: T.Tensor((m, n), dtype)):
         with T.Kernel(T.ceildiv(n, cols), T.ceildiv(m, rows), threads=128) as (col, row):
-            x, w = T.alloc_shared((rows, depth), dtype), T.alloc_shared((cols, depth), dtype)
+            x, w = T.alloc_shared((rows, depth), dtype), T.alloc_shared(tile, dtype)
             acc = T.alloc_fragment((rows, cols), "float32")
             T.clear(acc)
             for step in T.Pipelined(T.ceildiv(k, depth), num_stages=3):
                 T.copy(X[row * rows, step * depth], x)
-                T.copy(W[col * cols, step * depth], w)
-                T.gemm(x, w, acc, transpose_B=True)
+                T.copy(W[col * cols, step * depth] if transposed else W[step * depth, col * cols], w)
+                T.gemm(x, w, acc, transpose_B=transposed)
             T.copy(acc, Y[row * rows, col * cols])
 
     return main
@@ -202,8 +204,8 @@ PROBLEMS = [
     (softmax, 64, 32768),
     (add, 4096, 4096, 64, 1, "float32"),
     (sums, 1 << 20, 64, 4, 64, 1),
-    (linear, 2048, 2048, 2048, 16, 16, 16, "float32"),
-    (linear, 512, 4096, 1024, 32, 32, 8, "float32"),
+    (linear, 2048, 2048, 2048, 16, 16, 16, "float32", False),
+    (linear, 512, 4096, 1024, 32, 32, 8, "float32", False),
     (gate, 8192, 14336),
     (matrix_vector, 16384, 8192),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -38,6 +39,7 @@ class LoadPlan(NamedTuple):
     remarks: list[ir.Remark]
 
 
+@functools.lru_cache(4)
 def plan_loads(kernel: ir.Kernel, target: Target) -> LoadPlan:
     """A kernel's pipelines have one engine: the bulk one, if that can serve any load in a loop."""
     bulk, by_threads = tma.engine(kernel, target), target.generation.thread_copy

@@ -24,42 +24,42 @@ LOADS_IN_FLIGHT = 8  # of an unrolled loop
 class Calibration:
     """Fitted by `benchmarks/calibrate.py`. Times are in cycles."""
 
-    overlap: float = 3.6  # the power of the norms
-    launch: float = 7700
-    dispatch: float = 0.99  # between the starts of any two blocks
-    block_start: float = 150
-    thread_start: float = 12  # instructions
-    tail: float = 0.091  # of one block's time by itself, for which the last wave runs part empty
+    overlap: float = 2.6  # the power of the norms
+    launch: float = 9300
+    dispatch: float = 0.9  # between the starts of any two blocks
+    block_start: float = 110
+    thread_start: float = 13  # instructions
+    tail: float = 0.18  # of one block's time by itself, for which the last wave runs part empty
 
-    dram_share: float = 0.94  # of the published rate
+    dram_share: float = 1  # of the published rate
     own_dram: float = 0.18  # a block's transfers by themselves, against its share of DRAM's time
     load_latency: float = 500
     prefetch_latency: float = 580
-    line: float = 0.89  # of the port, for each request
-    sector: float = 0.1
-    atomic_sector: float = 1.6
+    line: float = 0.54  # of the port, for each request
+    sector: float = 0.17
+    atomic_sector: float = 1.4
     same_line: float = 5.4  # for each sector that atomics add to one line
 
     async_mma: float = 1.1  # times the peak's
-    sync_mma: float = 1.9
-    fma: float = 2.1
-    mma_step: float = 8.8
-    gemm_wait: float = 20
+    sync_mma: float = 1.2
+    fma: float = 1.2
+    mma_step: float = 8.9
+    gemm_wait: float = 23
 
     instruction: float = 1.2
-    access: float = 1.8  # instructions, of one access to an array
-    shuffle: float = 0.85  # instructions
-    exchange: float = 1.4
-    dependent_fma: float = 1.8
-    dependent: float = 0.88  # between two instructions of one thread
-    shared: float = 0.92
-    shuffle_step: float = 7.3
-    barrier: float = 23
+    access: float = 2.4  # instructions, of one access to an array
+    shuffle: float = 0.68  # instructions
+    exchange: float = 1.3
+    dependent_fma: float = 3.6
+    dependent: float = 0.8  # between two instructions of one thread
+    shared: float = 1
+    shuffle_step: float = 5.4
+    barrier: float = 43
     unhidden: float = 1  # of the time of a block's less busy units
     spill: float = 0.03  # of its time, for each register too many
 
-    second_launch: float = 7200
-    workspace_share: float = 0.83  # of DRAM's rate, as much of a workspace stays in L2
+    second_launch: float = 4400
+    workspace_share: float = 0.75  # of DRAM's rate, as much of a workspace stays in L2
 
 
 FITTED = Calibration()
@@ -109,14 +109,19 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
 
     resident = min(block.resident, each) or 1
     running = each * (norm(busy, alone / resident) if resident > 1 else alone)
-    queues = max(block.blocks * fit.dispatch, block.contention * fit.same_line)
-    total = fit.launch + norm(running, dram, queues) + fit.tail * alone * (resident > 1 and not block.has_producer)
+    queues = block.blocks * fit.dispatch
+    atomics = block.contention * fit.same_line  # which hold up the other accesses to their part of L2
+    total = (
+        fit.launch
+        + math.hypot(norm(running, dram, queues), atomics)
+        + fit.tail * alone * (resident > 1 and not block.has_producer)
+    )
 
     total *= 1 + fit.spill * block.spilt
 
     limits = {"tensor cores": tensor, "arithmetic": arithmetic, "shared memory": shared, "L2": port}
     limits = {unit: each * time for unit, time in limits.items()} | {"memory": dram}
-    limits["latency"] = max(queues, each * (alone - busy) / resident)
+    limits["latency"] = max(queues, atomics, each * (alone - busy) / resident)
     peak = block.useful_mma * (fit.fma if block.fma else fit.async_mma) * block.blocks / generation.multiprocessors
     seconds, least = (cycles / generation.clock for cycles in (total, fit.launch + max(dram, peak)))
     return Prediction(seconds, max(limits, key=limits.__getitem__), least, not block.spilt)

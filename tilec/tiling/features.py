@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -82,6 +83,7 @@ class Features:
         return features
 
 
+@functools.lru_cache(8)
 def planned_gemms(kernel: ir.Kernel, target: Target) -> list[ir.Gemm]:
     return ir.find(choose_gemm_instructions(kernel, target).body, ir.Gemm)
 
@@ -135,12 +137,14 @@ class _Counter:
             counts.atomic_sectors += sectors * bool(traffic.access.mode & ir.Mode.ATOMIC)
             if not (is_fetch and counts.has_producer):
                 vector = min(traffic.vector, 2 ** int(math.log2(each)))
-                counts.accesses += (accesses := item.runs * max(1, traffic.elements / vector / self.threads))
+                counts.accesses += (
+                    accesses := item.runs * max(1, traffic.elements / vector / min(item.points, self.threads))
+                )
                 counts.loads += accesses / LOADS_TOGETHER * (traffic.is_serial and not traffic.access.writes)
                 # The first cache serves a line in a cycle, and is the same memory as the shared.
                 served = min(traffic.side_by_side, BANK_BYTES, WARP * vector * traffic.access.buffer.dtype.size)
                 counts.shared_cycles += item.runs * traffic.elements * traffic.access.buffer.dtype.size / served
-        shared = item.points * item.shared_bytes or is_fetch * sum(traffic.bytes for traffic in item.traffic)
+        shared = item.points * item.shared_bytes * (not is_fetch)
         shared += 2 * sum(tile.bytes for tile in _transposed(item))
         counts.shared_cycles += item.runs * shared / BANK_BYTES
         counts.instructions += item.runs * each * item.instructions * (not is_fetch)

@@ -19,9 +19,10 @@ from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.targets.target import Target
 from tilec.tiling.cost import NEVER, Prediction, helper_seconds, predict
 from tilec.tiling.features import Features, planned_gemms
-from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, is_array, require
+from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, require
 from tilec.tiling.rewrites.accumulate import DeferReduction, GatherAtomics
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
+from tilec.tiling.rewrites.independence import blocks_may_meet
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite, has_ordered_fold, tile_loops
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
 from tilec.tiling.rewrites.spread import SpreadLoops
@@ -85,7 +86,7 @@ class Tiler:
 
     def __init__(self, kernel: ir.Kernel, target: Target) -> None:
         require(not has_explicit_schedule(kernel.body), "it is scheduled by hand")
-        require(not _blocks_may_meet(kernel), "its blocks may wait for each other, or see each other's work")
+        require(not blocks_may_meet(kernel), "its blocks may wait for each other, or see each other's work")
         require(not observes_threads(kernel.body), "its threads work together in ways that depend on their number")
         self.kernel, self.target, self.nested = kernel, target, as_nests(kernel)
         self.knobs = [(kind, *choice) for kind in REWRITES for choice in kind.choices(self.nested)]
@@ -130,12 +131,6 @@ class Tiler:
 _tile_ops = functools.lru_cache(8)(as_tile_ops)
 
 
-def _blocks_may_meet(kernel: ir.Kernel) -> bool:
-    spins = any(is_array(access.buffer) for loop in ir.find(kernel.body, ir.While) for access in loop.accesses())
-    takes_tickets = any(op.result is not None and is_array(op.target.buffer) for op in ir.find(kernel.body, ir.Atomic))
-    return spins or takes_tickets or any(buffer.absolute for buffer in ir.find(kernel.body, ir.Buffer))
-
-
 class Search:
     def __init__(self, tiler: Tiler, sizes: Sizes, mode: Mode) -> None:
         self.tiler, self.sizes, self.mode = tiler, sizes, mode
@@ -146,14 +141,18 @@ class Search:
         """The choice, and then the others that fit, fastest first."""
         written = best = self.rate(WRITTEN)
         explored: set[Tiling] = set()
-        patience = PATIENCE * (1 + thorough)
+        # Most kernels that were tuned by hand have no better neighbour, and that is all that their search costs.
+        patience = 2 * PATIENCE if thorough else 1 if written.prediction.fits else PATIENCE
         while patience and (thorough or best.seconds > CLOSE_ENOUGH * written.prediction.least):
             unexplored = (item for item in self._fitting() or [written] if item.tiling not in explored)
             if (start := next(unexplored, None)) is None:
                 break
             explored.add(start.tiling)
             found = min(map(self.rate, self._neighbours(start)), key=_rank, default=best)
-            best, patience = (found, patience) if found.seconds * NOTICEABLE < best.seconds else (best, patience - 1)
+            if found.seconds * NOTICEABLE < best.seconds:
+                best, patience = found, max(patience, PATIENCE if found.seconds * EXACT_ENOUGH < written.seconds else 1)
+            else:
+                patience -= 1
         fitting = self._fitting()
         exact = (item for item in fitting if item.keeps_bits and item.seconds <= EXACT_ENOUGH * best.seconds)
         choice = best if best.keeps_bits else next(exact, best)
@@ -166,7 +165,7 @@ class Search:
     def _neighbours(self, candidate: Candidate) -> Iterator[Tiling]:
         tiling, tiler = candidate.tiling, self.tiler
         kernel, factors = tiler.proposed(tiling), {(type(r), r.site): r.factor for r in tiling.rewrites}
-        waves = self._work(tiler.draft(tiling.rewrites).kernel).blocks / tiler.target.generation.multiprocessors
+        waves = self._waves(tiling)
         more, fewer = (
             [count] if count in THREADS else [] for count in (2 * kernel.compute_threads, kernel.compute_threads // 2)
         )
@@ -178,13 +177,31 @@ class Search:
             doubled = [n for n in higher if n >= max(2, 2 * now)][:1]
             for factor in {*lower[-1:], *higher[:1], *doubled} - {now}:
                 yield (turned := tiling.with_rewrite(kind, site, factor))
+                if factor > now and kind is CoarsenGrid:
+                    yield from self._refilled(turned)
                 if factor > now and kind is CoarsenGrid and not self.rate(turned).prediction.fits:
                     yield from (replace(turned, threads=count) for count in more)
+        yield from self._refilled(tiling)
         yield from (replace(tiling, threads=count) for count in more + fewer or THREADS[:1])
         if ir.find(tuple(tile_loops(tiler.nested)), ir.Gemm):
             now = max((load.stages for load in plan_loads(kernel, tiler.target).loads), default=1)
             counts = [n for n in STAGES if n < now][-1:] + [n for n in STAGES if n > now][:1]
             yield from (replace(tiling, stages=count) for count in counts)
+
+    def _waves(self, tiling: Tiling) -> float:
+        return (
+            self._work(self.tiler.draft(tiling.rewrites).kernel).blocks / self.tiler.target.generation.multiprocessors
+        )
+
+    def _refilled(self, tiling: Tiling) -> Iterator[Tiling]:
+        """With a split that it has set to fill the last wave, of one block on each multiprocessor or of several."""
+        for rewrite in tiling.rewrites if self.rate(tiling) is not _ILLEGAL else ():
+            choices = next(
+                factors for kind, site, factors in self.tiler.knobs if (kind, site) == (type(rewrite), rewrite.site)
+            )
+            if rewrite.spreads and (waves := self._waves(tiling)):
+                filling = [factor for factor in choices if waves * factor / rewrite.factor <= math.ceil(waves)]
+                yield from (tiling.with_rewrite(type(rewrite), rewrite.site, factor) for factor in filling[-1:])
 
     def rate(self, tiling: Tiling) -> Candidate:
         if tiling not in self.seen:

@@ -58,6 +58,7 @@ class _Site(NamedTuple):
 class Work:
     def __init__(self, kernel: ir.Kernel, sizes: Sizes) -> None:
         self.facts, self.sizes, self.middles = Facts(kernel), sizes, dict[ir.Var, float]()
+        self._loaded = {op.var for op in ir.find(kernel.body, ir.Let)}  # if expanding leaves one, it reads memory
         self.counts = {block: self.value(extent) or 0 for block, extent in zip(kernel.blocks, kernel.grid, strict=True)}
         self.middles = {block: (count - 1) / 2 for block, count in self.counts.items()}
         self.blocks = math.prod(self.counts.values())
@@ -77,7 +78,7 @@ class Work:
         """In the middle of the grid and of the loops around it."""
         if isinstance(expr := self.facts.expand(expr), ir.Const):
             return float(expr.value)
-        if ir.find(expr, ir.Load):
+        if ir.find(expr, ir.Load) or not self._loaded.isdisjoint(ir.find(expr, ir.Var)):
             return None
         places = {**self.middles, **(at or {})}
         known = {var: places.get(var, self.sizes.get(var.name, LARGE)) for var in ir.find(expr, ir.Var)}
