@@ -259,6 +259,14 @@ def pairs(dtype, machine):
     return sums.astype(np.float32)
 
 
+@probe((2, 4), (3, 2), (8, 1))
+def clusters(blocks, words, machine):
+    values = between("values", (2 * blocks, 32, words), 0, 999).astype(np.uint32)
+    text = source("clusters", WORDS=words).replace("BLOCKS", str(blocks))  # the emulator reads a cluster's size as text
+    machine.run(text, "clusters", [values], blocks=2 * blocks, threads=64, shared=256 * blocks * words + 16)
+    return values
+
+
 @probe()
 def tensor_map_limits(machine):
     """Which changes to a valid tensor map are accepted."""
