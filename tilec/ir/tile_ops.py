@@ -117,12 +117,10 @@ class Reduce(Op):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ClusterReduce(Reduce):
-    """Each block of a cluster has one piece of the sources. All get the whole result, with the same bits."""
+    """It folds across the blocks of a cluster too, in the order of their ranks, and all get the same bits."""
 
     rank: Expr
     blocks_in_cluster: int
-    along: int  # which of `axes` the pieces follow each other on
-    length: Expr  # of this block's piece; elements beyond that are left out
 
 
 @dataclass(frozen=True, eq=False)

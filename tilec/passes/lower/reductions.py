@@ -40,10 +40,8 @@ def _lowered(op: ir.Reduce) -> list[ir.Op]:
 
     partial = fold.identities(f"{name}_partial", result.register_count)
     with build.parallel(layout.shape, layout=layout, in_every_replica=True) as at:
-        register, value = _result_register(layout, op.axes), fold.read(op.srcs, at)
-        if isinstance(op, ir.ClusterReduce) and not isinstance(op.length, ir.Const):
-            value = fold.choose(at[op.axes[op.along]] < op.length, fold.hold(value), fold.identity)
-        fold.put(partial, register, fold.combine(fold.get(partial, register), value))
+        register = _result_register(layout, op.axes)
+        fold.put(partial, register, fold.combine(fold.get(partial, register), fold.read(op.srcs, at)))
 
     digits = thread_digits(layout)
     reduced = [digit for digit in digits if digit.digit.axis in op.axes]
