@@ -63,6 +63,10 @@ class Layout:
     def replicas(self) -> int:
         return math.prod(digit.extent for digit in self.threads if digit.axis is None)
 
+    @property
+    def is_padded(self) -> bool:
+        return any(self.reach(axis) > extent for axis, extent in enumerate(self.shape))
+
     def reach(self, axis: int) -> int:
         """The extent of an axis with its padding."""
         digits = self.threads + self.registers

@@ -9,11 +9,13 @@ from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES, vector_width
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import groups_of, users_of
+from tilec.analysis.windows import effort_of, run_lengths
 from tilec.passes.layout.domains import Domain, domains_of
 from tilec.passes.layout.striping import striped
 from tilec.targets.target import Target
 
 SMALLEST_CONVERTED = 1024  # elements
+ANY_ORDER = "any_order"  # a kernel's hint: the order of its sums may depend on how its arrays are aligned
 
 
 def infer_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -39,6 +41,7 @@ def infer_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 class _Inference:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.facts, self.groups, users = Facts(kernel), groups_of(kernel), users_of(kernel)
+        self.keeps_order = has_ordered_fold(kernel) and not kernel.annotations.get(ANY_ORDER)
         self.domains = {op: domains_of(op, self.facts) for op in ir.ops_in(kernel.body) if op.collective}
         self.buffers = [op.buffer for op in ir.find(kernel.body, ir.Alloc) if op.buffer.scope is ir.Scope.FRAGMENT]
         self.holders = {
@@ -109,11 +112,18 @@ class _Inference:
         return bool(contiguous) and layout.threads[0].axis not in (*contiguous, None)
 
     def moves(self, domain: Domain, views: list[ir.View]) -> list[tuple[ir.View, int]]:
-        """Each view with the axes of the loop that move along its buffer's last."""
+        """Each view with the axes of the loop that move along its buffer's contiguous one."""
+
+        def contiguous(view: ir.View) -> tuple[ir.Expr, ...]:
+            units = (
+                at for at, step in zip(view.indices, view.buffer.strides, strict=False) if ir.constant_of(step) == 1
+            )
+            return (() if domain.accesses and self.keeps_order else tuple(units)[-1:]) or view.indices[-1:]
+
         return [
             (view, domain.axes.index(var))
             for view in views
-            for var in ir.find(self.facts.expand(view.indices[-1:]), ir.Var)
+            for var in ir.find(self.facts.expand(contiguous(view)), ir.Var)
             if var in domain.axes and domain.shape[domain.axes.index(var)] > 1
         ]
 
@@ -125,11 +135,19 @@ class _Inference:
         vector = min((view.dtype.count_in(VECTOR_BYTES) for view in along), default=1)
         if transposing := self.transposing(domain, moves):
             return transposing
-        # Fragments are laid out alike whatever the alignment, so that every variant sums in the same order.
-        if inner is not None and isinstance(domain.op, ir.Parallel) and not domain.accesses:
-            widths = (vector_width(view, domain.axes[inner], domain.shape[inner], self.facts) for view in along)
-            vector = min(vector, max(widths))
+        # Where the order of a sum is at stake, fragments are laid out alike whatever the alignment.
+        if isinstance(domain.op, ir.Parallel) and domain.shape and not (domain.accesses and self.keeps_order):
+            vector = self.best_run(domain, -1 if inner is None else inner) or (vector if domain.accesses else 1)
         return striped(domain.shape, len(self.groups[domain.op]), vector, inner)
+
+    def best_run(self, domain: Domain, inner: int) -> int | None:
+        """How many neighbouring iterations each thread should take, if that makes any difference to memory."""
+        scope = ir.Scope.GLOBAL if _global_views(domain) else ir.Scope.SHARED
+        axis, lengths = domain.axes[inner], run_lengths(domain.shape[inner])
+        accesses = [access for access in domain.op.accesses() if access.buffer.scope is scope]
+        moving = [access for access in accesses if axis in ir.find(self.facts.expand(access.view.indices), ir.Var)]
+        effort, length = min((effort_of(moving, axis, length, self.facts), length) for length in lengths)
+        return length if effort.instructions else None
 
     def transposing(self, domain: Domain, moves: list[tuple[ir.View, int]]) -> ir.Layout | None:
         """To transpose a shared tile into a swizzled one, threads read side by side and each writes whole vectors.
@@ -153,6 +171,12 @@ class _Inference:
             for digits in (layout.threads, layout.registers)
         )
         return ir.Layout.of(domain.shape, threads, [ir.Digit(vector, down, 1), *registers])
+
+
+def has_ordered_fold(kernel: ir.Kernel) -> bool:
+    """Whether the result of some reduction or scan depends on its layout."""
+    combiners = ir.find(kernel.body, ir.Combiner)
+    return any(not fold.name or (fold.name in ("add", "mul") and fold.dtypes[0].is_float) for fold in combiners)
 
 
 def _global_views(domain: Domain) -> list[ir.View]:

@@ -18,7 +18,7 @@ def lower_elements(block: ir.Block, context: Context) -> ir.Block:
 
     def lower(node: Any) -> Any:
         if isinstance(node, ir.Call) and node.name in ("floordiv", "floormod") and node.dtype is ir.i32:
-            return context.unmixed(node)
+            return _without_multiples(context.unmixed(node), facts)
         if isinstance(node, ir.View):
             if node.buffer.scope is ir.Scope.FRAGMENT:  # outside a parallel loop it has one element, in every thread
                 return context.storage(node.buffer)[0]
@@ -30,6 +30,16 @@ def lower_elements(block: ir.Block, context: Context) -> ir.Block:
         return node
 
     return ir.rewrite(block, lower)
+
+
+def _without_multiples(remainder: ir.Expr, facts: Facts) -> ir.Expr:
+    """`(j + e) % 2` is `e % 2` where a vector starts at `j`, and unrolling makes that a constant."""
+    match remainder:
+        case ir.Call("floormod", (ir.Call("add", (start, rest)), ir.Const(modulus))) if modulus > 0:
+            if isinstance(start, ir.Var) and facts.is_multiple(start, modulus) and facts.bounds(rest)[0] >= 0:
+                is_exact = facts.bounds(start)[1] + facts.bounds(rest)[1] <= ir.i32.limits[1]
+                return rest % modulus if is_exact else remainder
+    return remainder
 
 
 def _guarded(op: ir.Store | ir.Atomic, inside: ir.Expr) -> list[ir.Op]:

@@ -30,17 +30,17 @@ def lower_loop(context: Context, loop: ir.Parallel) -> None:
     in_registers = ir.Scope.FRAGMENT in scopes or ir.REGISTER in ir.find(loop, ir.Var)
     unroll = layout.register_count <= MOST_REGISTERS if in_registers else None
     body = ir.rewrite(loop.body, lambda node: _by_register(node, loop, context))
-    is_padded = any(layout.reach(axis) > extent for axis, extent in enumerate(layout.shape))
 
     with build.when(layout.is_first_replica(ir.THREAD) if has_side_effects(loop) else ir.const(True)):
-        if not is_padded and set(loop.axes).isdisjoint(ir.find(body, ir.Var)):
+        if not layout.is_padded and set(loop.axes).isdisjoint(ir.find(body, ir.Var)):
             with context.count(layout.register_count, "i", unroll=bool(unroll)) as register:
                 digits = ir.digit_values(register, [digit.extent for digit in layout.registers])
                 build.emit(*_for_register(context, loop, body, digits, register, {}))
             return
 
-        vectors = Vectors(context, loop.replace(body=body))
-        with each_vector(context, layout, [axis.name for axis in loop.axes], vectors.length, unroll) as (start, outer):
+        vectors, names = Vectors(context, loop.replace(body=body)), [axis.name for axis in loop.axes]
+
+        def run(start: list[ir.Expr], outer: list[ir.Expr], member: ir.Expr) -> None:
             lane = ir.Var("e")
             context.facts.ranges[lane] = (0, vectors.length - 1)
             first = dict(zip(loop.axes, start, strict=True))
@@ -49,7 +49,18 @@ def lower_loop(context: Context, loop: ir.Parallel) -> None:
                 digits[0] += lane
                 position[vectors.axis] += lane
             register = ir.flatten(digits[::-1], [digit.extent for digit in layout.registers[::-1]])
-            vectors.emit(_for_register(context, loop, vectors.body, digits, register, position), lane, first)
+            vectors.emit(_for_register(context, loop, vectors.body, digits, register, position), lane, first, member)
+
+        if vectors.batch == 1:
+            with each_vector(context, layout, names, vectors.length, unroll) as (start, outer):
+                run(start, outer, ir.const(0))
+            return
+        with context.count(layout.register_count // vectors.length, "batch", vectors.batch, bool(unroll)) as batch:
+            vectors.allocate(("load",))
+            with _each_member(context, vectors, names, batch) as (start, _, member):
+                vectors.load(dict(zip(loop.axes, start, strict=True)), member)
+            with _each_member(context, vectors, names, batch) as (start, outer, member):
+                run(start, outer, member)
 
 
 @contextmanager
@@ -60,7 +71,6 @@ def each_vector(
 
     If `unroll` is None the loops are unrolled as far as keeps the code small.
     """
-    facts = context.facts
     values: list[ir.Expr] = []
     with ExitStack() as loops:
         for place, digit in reversed(list(enumerate(layout.registers))):
@@ -70,14 +80,44 @@ def each_vector(
             amount = unroll if unroll is not None else iterations <= MOST_UNROLLED_ACCESSES or partly // 2
             count = context.count(digit.extent, _counter_name(digit, layout, length), step, amount)
             values.insert(0, loops.enter_context(count))
-        position = [facts.simplify(value) for value in layout.coordinates(ir.THREAD, values)]
-        start = [context.let(value, name) for value, name in zip(position, names, strict=True)]
-        with context.build.when(facts.simplify(layout.holds(start))):
-            for value, extent in zip(start, layout.shape, strict=True):
-                if isinstance(value, ir.Var) and value is not ir.THREAD and value not in values:
-                    last = (extent - 1) // facts.divisor(value) * facts.divisor(value)
-                    facts.ranges[value] = (0, min(last, facts.bounds(value)[1]))
+        with _at_register(context, layout, names, values) as start:
             yield start, values
+
+
+@contextmanager
+def _each_member(
+    context: Context, vectors: Vectors, names: Sequence[str], batch: ir.Expr
+) -> Iterator[tuple[list[ir.Expr], list[ir.Expr], ir.Expr]]:
+    """As `each_vector`, for the runs of one batch. It also yields the run's position there."""
+    layout, facts = vectors.layout, context.facts
+    with context.count(vectors.batch, "m") as member:
+        first = (batch + member) * vectors.length
+        values = [*map(facts.simplify, ir.digit_values(first, [digit.extent for digit in layout.registers]))]
+        with (
+            context.build.when(facts.simplify(first < layout.register_count)),
+            _at_register(context, layout, names, values) as start,
+        ):
+            yield start, values, member
+
+
+@contextmanager
+def _at_register(
+    context: Context, layout: ir.Layout, names: Sequence[str], digits: list[ir.Expr]
+) -> Iterator[list[ir.Expr]]:
+    """Name a register's coordinates, and skip it if it is padding. In most, that is settled for the last thread too."""
+    facts = context.facts
+    position = [facts.simplify(value) for value in layout.coordinates(ir.THREAD, digits)]
+    start = [context.let(value, name) for value, name in zip(position, names, strict=True)]
+    holds = facts.simplify(layout.holds(start))
+    if holds != ir.TRUE and layout.register_count > 1:
+        everywhere = layout.holds(layout.coordinates(ir.const(layout.thread_count - 1), digits))
+        holds = ir.call("or", facts.simplify(everywhere), holds)
+    with context.build.when(holds):
+        for value, extent in zip(start, layout.shape, strict=True):
+            if isinstance(value, ir.Var) and value is not ir.THREAD and value not in digits:
+                last = (extent - 1) // facts.divisor(value) * facts.divisor(value)
+                facts.ranges[value] = (0, min(last, facts.bounds(value)[1]))
+        yield start
 
 
 def _counter_name(digit: ir.Digit, layout: ir.Layout, length: int) -> str:

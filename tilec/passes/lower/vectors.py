@@ -1,169 +1,303 @@
-"""Find the accesses in a parallel loop that can move a vector of neighbouring elements at once, and say why not."""
+"""Lift a parallel loop's accesses out of its body, as vectors and with many in flight; or say why not."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilec import ir
-from tilec.analysis.boxes import in_bounds, vector_width
+from tilec.analysis.accesses import Pattern
+from tilec.analysis.boxes import in_bounds
 from tilec.analysis.linear import Linear
+from tilec.analysis.windows import LANE, Window, run_lengths, windows_of
 from tilec.passes.lower.context import Context
 
-LANE = ir.Var("lane")  # stands for the position within a vector, until the loop over it exists
+MEMBER = ir.Var("member")  # stands for the position of a run within its batch, until the loop over it exists
+BATCH_REGISTERS = 16  # that loads may hold, ahead of the stores
+WORD = 4  # bytes of a register
+
+Start = Mapping[ir.Var, ir.Expr]  # the coordinates of a run's first iteration
+
+
+class Use(NamedTuple):
+    """An access that may move to the start of its iteration, or to the end."""
+
+    verb: str  # "load", "store", or "add" for an atomic sum
+    view: ir.View  # over the loop's axes
+
+
+class Carrier(NamedTuple):
+    """The local array that stands in for a window; or for one load that only goes early."""
+
+    verb: str
+    source: Window | ir.View
+    size: int  # for each run
+
+    @property
+    def views(self) -> list[ir.View]:
+        return [self.source] if isinstance(self.source, ir.View) else [strand.view for strand in self.source.strands]
+
+    @property
+    def registers(self) -> int:
+        widths = [1] * self.size if isinstance(self.source, ir.View) else self.source.vectors.values()
+        return sum(math.ceil(width * self.views[0].dtype.size / WORD) for width in widths)
 
 
 class Vectors:
-    """Rewrites the body to use a small local array in place of each such access, to be loaded before and stored after.
+    """A thread takes its iterations in runs of `length`, and those in batches. The body works on carriers, which are
+    loaded before a batch and stored after each run.
 
-    Iterations are independent, so the only order to keep is that of one iteration's accesses to one buffer.
+    Iterations are independent, so the only order to keep is that of one iteration's accesses to one element.
     """
 
     def __init__(self, context: Context, loop: ir.Parallel) -> None:
         assert loop.layout is not None
-        self.context, self.loop = context, loop
-        self.loads: dict[ir.View, ir.Buffer] = {}
-        self.stores: dict[ir.View, ir.Buffer] = {}
-        self.verbs: dict[ir.View, str] = {}  # for each of the stores: "store", or "add" if it is an atomic sum
-        self.widths: dict[ir.View, int] = {}
-        self.length, self.axis, self.limit, self.body = 1, LANE, 1, loop.body
+        self.context, self.loop, self.layout = context, loop, loop.layout
+        self.axis, self.limit = ir.Var("none"), 1
         lowest = loop.layout.registers[0] if loop.layout.registers else None
         if lowest and lowest.stride == 1 and lowest.axis is not None and loop.shape[lowest.axis] % lowest.extent == 0:
             self.axis, self.limit = loop.axes[lowest.axis], lowest.extent
-        if loop.layout.register_count > 1:
-            self._lift()
+        found = list(self._accesses())
+        movable = [(at, access, use) for at, _, access, use, obstacle in found if not obstacle]
+        uses = list(dict.fromkeys(use for _, _, use in movable))
+        self.length, carriers = self._longest_useful_run(uses)
+        self.batch = 1
+        if self.layout.register_count > 1 and self._stores_hold_up_loads(uses):
+            carriers += self._early_loads(uses, carriers)
+            self.batch = self._batch(sum(carrier.registers for carrier in carriers if carrier.verb == "load"))
+        self.arrays = {carrier: self._array(carrier) for carrier in carriers}
+        self.body = self._lifted(movable)
 
-    def _lift(self) -> None:
-        chosen = self._choose()
-        self.length = max((self.widths[view] for found in chosen for view in found.values()), default=1)
+        wide = {Use(c.verb, view) for c in carriers if isinstance(c.source, Window) for view in c.views}
+        for _, op, _, use, obstacle in found:
+            if obstacle or use not in wide:
+                self._decline(op, use, obstacle, [other.view for *_, other, _ in found if other.verb == use.verb])
 
-        def register(view: ir.View, arrays: dict[ir.View, ir.Buffer]) -> ir.View:
-            array = ir.Buffer(f"{view.buffer.name}_vec{self.length}", view.dtype, (self.length,), ir.Scope.LOCAL)
-            return arrays.setdefault(view, array)[LANE]
-
-        ops = []
-        for op, found in zip(self.loop.body, chosen, strict=True):
-            lifted = {ir.Load(old): register(view, self.loads).load() for (old, reads), view in found.items() if reads}
-            stored = [view for (_, reads), view in found.items() if not reads]
-            if lifted:
-                op = ir.rewrite(op, lambda n, lifted=lifted: lifted.get(n, n) if isinstance(n, ir.Load) else n)  # type: ignore[misc]
-            if stored and isinstance(op, ir.Store | ir.Atomic):
-                verb, value = ("store", op.value) if isinstance(op, ir.Store) else ("add", op.values[0])
-                self.verbs[stored[0]] = verb
-                op = ir.Store(register(stored[0], self.stores), value, location=op.location)
-            ops.append(op)
-        self.body = tuple(ops)
-
-    def _choose(self) -> list[dict[tuple[ir.View, bool], ir.View]]:
-        """For each op, its elements that join vectors, whether they are read, and their places in the loop's axes."""
-        body, inner = self.loop.body, ir.defined_in(self.loop.body)
-        values = {var: value for var, value in self.context.facts.values.items() if var in inner}
-        written = [{access.buffer.memory for access in op.accesses() if access.writes} for op in body]
+    def _accesses(self) -> Iterator[tuple[int, ir.Op, ir.Access, Use, str | None]]:
+        """Each with its position in the body, its op, and why it can't move."""
+        body, facts, inner = self.loop.body, self.context.facts, ir.defined_in(self.loop.body)
+        values = {var: value for var, value in facts.values.items() if var in inner}
+        written = {access.buffer.memory for access in self.loop.accesses() if access.writes}
         buffers = {access.buffer for access in self.loop.accesses()}
-        changed = (b for b in buffers if b.scope is ir.Scope.FRAGMENT or any(b.memory in some for some in written))
-        changing = inner.union([ir.REGISTER], changed)
+        changing = inner.union(
+            [ir.REGISTER], (b for b in buffers if b.scope is ir.Scope.FRAGMENT or b.memory in written)
+        )
 
-        def out_of_reach(at: int, access: ir.Access, view: ir.View) -> str | None:
-            """Why it can't move to the start of the iteration, or to its end."""
-            op, memory = body[at], access.buffer.memory
+        def meets(access: ir.Access, others: Iterator[ir.Access]) -> bool:
+            return any(
+                other.buffer is not access.buffer
+                or Pattern.of(access.view, facts).may_meet(Pattern.of(other.view, facts), lambda v: v not in changing)
+                for other in others
+                if other.buffer.memory == access.buffer.memory
+            )
+
+        def obstacle(at: int, access: ir.Access, view: ir.View) -> str | None:
+            op = body[at]
             if changing.intersection(ir.find(view.indices, ir.Leaf)) or inner & set(ir.find(view.padding, ir.Leaf)):
                 return "its address depends on what the loop computes"
             if op.blocks or not (access.writes or ir.Load(access.view) in _certain_loads(op.operands)):
                 return "the access is conditional, or in an inner loop"
-            if any(memory in earlier for earlier in written[:at]):
+            if meets(access, (earlier for earlier in ir.accesses_in(body[:at]) if earlier.writes)):
                 return "the iteration has already written to that memory"
             if access.writes and not _may_wait(op):
                 return "of atomics, only a sum whose result is unused has a vector form"
-            if access.writes and any(later.buffer.memory == memory for later in ir.accesses_in(body[at + 1 :])):
+            if access.writes and meets(access, iter(ir.accesses_in(body[at + 1 :]))):
                 return "the iteration goes on to use that memory"
             return None
 
-        chosen: list[dict[tuple[ir.View, bool], ir.View]] = [{} for _ in body]
         for at, op in ((at, op) for at, outer in enumerate(body) for op in ir.ops_in((outer,))):
             for access in op.own_accesses():
                 if access.buffer.scope in (ir.Scope.SHARED, ir.Scope.GLOBAL):
+                    verb = "load" if not access.writes else "add" if isinstance(op, ir.Atomic) else "store"
                     view = ir.substitute(access.view, values)
-                    if reason := self._too_narrow(view) or out_of_reach(at, access, view):
-                        self._decline(op, view, reason)
-                    else:
-                        chosen[at][access.view, not access.writes] = view
-        return chosen
+                    yield at, op, access, Use(verb, view), obstacle(at, access, view)
 
-    def _too_narrow(self, view: ir.View) -> str | None:
-        facts, loop = self.context.facts, self.loop
-        self.widths[view] = vector_width(view, self.axis, self.limit, facts) if self.limit > 1 else 1
-        if self.widths[view] > 1:
-            return None
-        steps = Linear.of(facts.expand(view.indices[-1])).terms if view.indices else {}
-        along = [axis for axis in loop.axes if 1 in (steps.get(axis), steps.get(ir.cast(axis, ir.i64)))]
-        if not along or any(ir.constant_of(stride) != 1 for stride in view.buffer.strides[-1:]):
-            return "neighbouring iterations are not neighbours in memory"
-        if all(vector_width(view, axis, loop.shape[loop.axes.index(axis)], facts) == 1 for axis in along):
-            return "its rows or its offset are not known to be aligned"
-        return "the loop's layout gives a thread no neighbouring elements"
+    def _longest_useful_run(self, uses: list[Use]) -> tuple[int, list[Carrier]]:
+        """Runs are halved while that narrows no vector."""
+        *shorter, length = run_lengths(self.limit)
+        carriers = self._carriers(uses, length)
+        while shorter and _widths(fewer := self._carriers(uses, shorter[-1])) == _widths(carriers):
+            length, carriers = shorter.pop(), fewer
+        return length, carriers
 
-    def _decline(self, op: ir.Op, view: ir.View, reason: str) -> None:
-        """Only of an array that the loop goes through, and of which the variant assumes something."""
-        array = view.buffer
-        if (array.alignment or array.alias_group) and set(self.loop.axes) & set(ir.find(view.indices, ir.Var)):
-            text = f"`{array.name}` moves one element at a time, because {reason}"
-            self.context.remarks.append(ir.Remark(op.location, text))
+    def _carriers(self, uses: list[Use], length: int) -> list[Carrier]:
+        return [
+            Carrier(verb, window, len(window.offsets))
+            for verb in ("load", "store", "add")
+            for window in windows_of(
+                (use.view for use in uses if use.verb == verb), self.axis, length, self.context.facts, verb == "load"
+            )
+            if max(window.vectors.values()) > 1
+        ]
 
-    def emit(self, body: ir.Block, lane: ir.Var, start: Mapping[ir.Var, ir.Expr]) -> None:
-        """Emit the loads, `body` for each lane of the vector, and the stores."""
-        build = self.context.build
-        body = ir.substitute(body, {LANE: lane})
-        if self.length == 1:
-            build.emit(*body)
-            return
-        places = {array: array[0] for array in (*self.loads.values(), *self.stores.values())}
-        if len(body) == 1 and isinstance(copy := body[0], ir.Store) and isinstance(copy.value, ir.Load):
-            # A plain copy goes straight to or from the registers that it is for.
-            for carried, other in ((copy.value.source, copy.target), (copy.target, copy.value.source)):
-                if body and carried.buffer in places and (first := self._first_register(other, lane)):
-                    places[carried.buffer], body = first, ()
-        for array in places:
-            if any(place.buffer is array for place in places.values()):
-                build.emit(ir.Alloc(array))
-        for view, array in self.loads.items():
-            self._move("load", view, places[array], start)
-        if body:
-            bounds = ir.const(0), ir.const(self.length), ir.const(1)
-            build.emit(ir.For(lane, *bounds, body, annotations={"unroll": True}))
-        for view, array in self.stores.items():
-            self._move(self.verbs[view], view, places[array], start)
+    def _stores_hold_up_loads(self, uses: list[Use]) -> bool:
+        """The C++ compiler moves no load above a store that may overlap it, or above the branch of a checked one."""
+        loaded = {use.view.buffer.memory for use in uses if use.verb == "load" and _is_array(use.view)}
+        stored = [access.view for access in self.loop.accesses() if access.writes and _is_array(access.view)]
+        is_checked = self.layout.is_padded or any(in_bounds(view, self.context.facts) != ir.TRUE for view in stored)
+        return bool(loaded and stored) and (is_checked or any(view.buffer.memory in loaded for view in stored))
 
-    def _first_register(self, element: ir.View, lane: ir.Var) -> ir.View | None:
-        """If the element goes through neighbouring registers as the lane counts up, the first of them."""
-        if element.buffer.scope is not ir.Scope.LOCAL or len(element.indices) != 1:
-            return None
-        rest = (Linear.of(self.context.facts.simplify(element.indices[0])) - Linear.of(lane)).expr()
-        return None if lane in ir.find(rest, ir.Var) else element.buffer[rest]
+    def _early_loads(self, uses: list[Use], carriers: list[Carrier]) -> list[Carrier]:
+        carried = {view for carrier in carriers if carrier.verb == "load" for view in carrier.views}
+        views = (use.view for use in uses if use.verb == "load" and use.view not in carried and _is_array(use.view))
+        moving = ((view, set(ir.find(view.indices, ir.Var))) for view in views)
+        return [
+            Carrier("load", view, self.length if self.axis in used else 1)
+            for view, used in moving
+            if not used.isdisjoint(self.loop.axes)
+        ]
 
-    def _move(self, verb: str, view: ir.View, registers: ir.View, start: Mapping[ir.Var, ir.Expr]) -> None:
-        context, width = self.context, self.widths[view]
-        with context.count(self.length, "e", width) as offset:
-            element = ir.substitute(view, {**start, self.axis: start[self.axis] + offset})
-            operands = ir.Address(registers.buffer[registers.indices[0] + offset]), ir.Address(element.unchecked())
-            operands = operands if verb == "load" else operands[::-1]
-            fill = (element.padding,) if verb == "load" else ()
-            inside, count = vector_in_bounds(element, width, context)
-            if count is not None:
-                context.build.intrinsic(f"tc::{verb}_some", count, *operands, *fill, template=(width,))
-            elif inside != ir.TRUE:
-                context.build.intrinsic(f"tc::{verb}_if", inside, *operands, *fill, template=(width,))
+    def _batch(self, registers: int) -> int:
+        most = 1 << (max(1, BATCH_REGISTERS // registers).bit_length() - 1) if registers else 1
+        return min(most, self.layout.register_count // self.length)
+
+    def _array(self, carrier: Carrier) -> ir.Buffer:
+        buffer, is_load = carrier.views[0].buffer, carrier.verb == "load"
+        name = f"{buffer.name}_vec{carrier.size}" if isinstance(carrier.source, Window) else f"{buffer.name}_early"
+        return ir.Buffer(name, buffer.dtype, (carrier.size * (self.batch if is_load else 1),), ir.Scope.LOCAL)
+
+    def _register(self, carrier: Carrier, position: ir.Operand) -> ir.View:
+        is_batched = carrier.verb == "load" and self.batch > 1
+        return self.arrays[carrier][MEMBER * carrier.size + position if is_batched else position]
+
+    def _lifted(self, movable: list[tuple[int, ir.Access, Use]]) -> ir.Block:
+        registers = {}
+        for carrier in self.arrays:
+            if isinstance(window := carrier.source, Window):
+                for strand in window.strands:
+                    position = self.context.facts.simplify(strand.position - window.offsets[0])
+                    registers[Use(carrier.verb, strand.view)] = self._register(carrier, position)
             else:
-                context.build.intrinsic(f"tc::{verb}", *operands, template=(width,))
+                registers[Use("load", window)] = self._register(carrier, LANE if carrier.size > 1 else 0)
+        ops = []
+        for position, op in enumerate(self.loop.body):
+            own = [(access, registers[use]) for at, access, use in movable if at == position and use in registers]
+            if lifted := {ir.Load(access.view): register.load() for access, register in own if not access.writes}:
+                op = ir.rewrite(op, lambda n, lifted=lifted: lifted.get(n, n) if isinstance(n, ir.Load) else n)  # type: ignore[misc]
+            for register in (register for access, register in own if access.writes):
+                op = ir.Store(register, op.value if isinstance(op, ir.Store) else op.values[0], location=op.location)  # type: ignore[attr-defined]
+            ops.append(op)
+        return tuple(ops)
+
+    def _decline(self, op: ir.Op, use: Use, obstacle: str | None, others: list[ir.View]) -> None:
+        """Only of an array that the loop goes through, and of which the variant assumes something."""
+        array, loop = use.view.buffer, self.loop
+        is_traversed = self.layout.register_count > 1 and set(loop.axes) & set(ir.find(use.view.indices, ir.Var))
+        if not ((array.alignment or array.alias_group) and is_traversed):
+            return
+
+        def windows(axis: ir.Var, length: int) -> Iterator[Window]:
+            found = windows_of((view for view in others if view.buffer is array), axis, length, self.context.facts)
+            holding = (window for window in found if any(strand.view == use.view for strand in window.strands))
+            return (window for window in holding if len(window.offsets) > 1 and not window.has_gaps)
+
+        def is_wide(window: Window) -> bool:
+            return max(window.vectors.values()) > 1
+
+        moving = [(a, n) for a, n in zip(loop.axes, loop.shape, strict=True) if a in ir.find(use.view.indices, ir.Var)]
+        if obstacle and any(map(is_wide, windows(self.axis, run_lengths(self.limit)[-1]))):
+            reason = obstacle
+        elif not any(window for axis, _ in moving for window in windows(axis, 2)):
+            reason = "neighbouring iterations are not neighbours in memory"
+        elif not any(is_wide(window) for axis, n in moving for window in windows(axis, run_lengths(n)[-1])):
+            reason = "its rows or its offset are not known to be aligned"
+        else:
+            reason = "the loop's layout gives a thread no neighbouring elements"
+        self.context.remarks.append(
+            ir.Remark(op.location, f"`{array.name}` moves one element at a time, because {reason}")
+        )
+
+    def allocate(self, verbs: tuple[str, ...]) -> None:
+        self.context.build.emit(*(ir.Alloc(array) for carrier, array in self.arrays.items() if carrier.verb in verbs))
+
+    def load(self, start: Start, member: ir.Expr) -> None:
+        for carrier in self.arrays:
+            if carrier.verb == "load":
+                self._move(carrier, ir.substitute(self._register(carrier, 0), {MEMBER: member}), start)
+
+    def emit(self, body: ir.Block, lane: ir.Var, start: Start, member: ir.Expr) -> None:
+        """One run: its loads unless they came with the batch's, `body` for each lane, and its stores."""
+        body = ir.substitute(body, {LANE: lane if self.length > 1 else ir.const(0), MEMBER: member})
+        if self.batch == 1 and (direct := self._direct(body, lane)):
+            self._move(*direct, start)
+            return
+        self.allocate(("store", "add") if self.batch > 1 else ("load", "store", "add"))
+        if self.batch == 1:
+            self.load(start, member)
+        bounds = ir.const(0), ir.const(self.length), ir.const(1)
+        self.context.build.emit(
+            *[ir.For(lane, *bounds, body, annotations={"unroll": True})] if self.length > 1 else body
+        )
+        for carrier in self.arrays:
+            if carrier.verb != "load":
+                self._move(carrier, self._register(carrier, 0), start)
+
+    def _direct(self, body: ir.Block, lane: ir.Var) -> tuple[Carrier, ir.View] | None:
+        """A plain copy of a vector goes straight to or from the registers that it is for."""
+        match body, list(self.arrays.items()):
+            case (ir.Store(target, ir.Load(source)),), [(carrier, array)] if carrier.size == self.length > 1:
+                carried, other = (source, target) if carrier.verb == "load" else (target, source)
+                if carried == array[lane] and other.buffer.scope is ir.Scope.LOCAL and len(other.indices) == 1:
+                    rest = (Linear.of(self.context.facts.simplify(other.indices[0])) - Linear.of(lane)).expr()
+                    return None if lane in ir.find(rest, ir.Var) else (carrier, other.buffer[rest])
+        return None
+
+    def _move(self, carrier: Carrier, registers: ir.View, start: Start) -> None:
+        def element(view: ir.View, lane: ir.Operand) -> ir.View:
+            return ir.substitute(view, {axis: at + lane if axis is self.axis else at for axis, at in start.items()})
+
+        if isinstance(window := carrier.source, ir.View):
+            with self.context.count(carrier.size, "e") as lane:
+                self.context.build.store(registers.buffer[registers.indices[0] + lane], element(window, lane).load())
+            return
+        for offset, width in window.vectors.items():
+            place = registers.buffer[registers.indices[0] + (offset - window.offsets[0])]
+            first = element(*window.element_at(offset))
+            _move_vector(self.context, carrier.verb, place, first, width, window.strands[0].first_axis)
 
 
-def vector_in_bounds(first: ir.View, width: int, context: Context) -> tuple[ir.Expr, ir.Expr | None]:
-    """Whether an aligned vector starts within its array; and if it may cross the end, how many elements are left."""
-    facts, extent = context.facts, first.buffer.shape[-1]
-    inside = in_bounds(first, facts)
-    is_whole = first.padding is None or facts.is_multiple(extent, width)
-    if is_whole or facts.simplify(first.indices[-1] + width <= extent) == ir.TRUE:
+def _widths(carriers: list[Carrier]) -> dict[Use, int]:
+    windows = ((carrier.verb, carrier.source) for carrier in carriers if isinstance(carrier.source, Window))
+    return {Use(verb, s.view): max(window.vectors.values()) for verb, window in windows for s in window.strands}
+
+
+def _is_array(view: ir.View) -> bool:
+    return view.buffer.scope is ir.Scope.GLOBAL
+
+
+def _move_vector(context: Context, verb: str, registers: ir.View, first: ir.View, width: int, axis: int) -> None:
+    build = context.build
+    if width == 1 and verb == "add":
+        build.emit(ir.Atomic("add", first, (registers.load(),)))
+    elif width == 1:
+        build.store(*((registers, first.load()) if verb == "load" else (first, registers.load())))
+    else:
+        operands = ir.Address(registers), ir.Address(first.unchecked())
+        operands = operands if verb == "load" else operands[::-1]
+        fill = (first.padding,) if verb == "load" else ()
+        inside, count = vector_in_bounds(first, width, context, axis)
+        if count is not None:
+            build.intrinsic(f"tc::{verb}_some", count, *operands, *fill, template=(width,))
+        elif inside != ir.TRUE:
+            build.intrinsic(f"tc::{verb}_if", inside, *operands, *fill, template=(width,))
+        else:
+            build.intrinsic(f"tc::{verb}", *operands, template=(width,))
+
+
+def vector_in_bounds(first: ir.View, width: int, context: Context, axis: int = -1) -> tuple[ir.Expr, ir.Expr | None]:
+    """Whether an aligned vector starts within its array; and if it may cross the end, how many elements are left.
+
+    The axes from `axis` on count as one row.
+    """
+    facts, (extent, *short), (index, *within) = context.facts, first.buffer.shape[axis:], first.indices[axis:]
+    inside, size, passed = in_bounds(first, facts), math.prod(short), ir.flatten(within, short)
+    is_whole = first.padding is None or facts.is_multiple(extent * size, width)
+    if is_whole or facts.simplify(index + ir.ceil_div(passed + width, size) <= extent) == ir.TRUE:
         return inside, None
-    return inside, ir.select(inside, ir.cast(ir.call("min", extent - first.indices[-1], width), ir.i32), 0)
+    left = ir.call("min", extent - index, width)
+    left = ir.call("min", left * size - passed, width) if short else left
+    return inside, ir.select(inside, ir.cast(left, ir.i32), 0)
 
 
 def _may_wait(op: ir.Op) -> bool:
