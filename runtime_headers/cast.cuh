@@ -68,17 +68,36 @@ using hw::pack;
 // The float nearest to x that has a 10-bit fraction; ties go away from zero.
 using hw::round_tf32;
 
-// A float has more than twice the digits of a narrow float, so rounding its result again does no harm.
-#define TC_ARITHMETIC(op)                                                    \
+template <class T>
+TC_DEVICE Require<is_narrow_float<T>, T> operator-(T x) {
+  return T{Bits<T>(x.bits ^ SIGN_BIT<T>)};
+}
+
+namespace detail {
+
+template <class T>
+TC_DEVICE T one() {
+  return T{Bits<T>(Format<T>::BIAS << Format<T>::FRACTION)};
+}
+
+}  // namespace detail
+
+// A float has more than twice the digits of a narrow float, so rounding its result again does no harm. But converting
+// is slow, and the 16-bit floats have an instruction that gives the same bits.
+#define TC_ARITHMETIC(op, natively)                                          \
   template <class T>                                                         \
   TC_DEVICE Require<is_narrow_float<T>, T> operator op(T a, T b) {           \
-    return hw::narrow<T>(hw::widen(a) op hw::widen(b));                      \
+    if constexpr (is_one_of<T, f16, bf16>) return natively;                  \
+    else return hw::narrow<T>(hw::widen(a) op hw::widen(b));                 \
   }                                                                          \
   template <class T>                                                         \
   TC_DEVICE Require<is_narrow_float<T>, T&> operator op##=(T& a, T b) {      \
     return a = a op b;                                                       \
   }
-TC_ARITHMETIC(+) TC_ARITHMETIC(-) TC_ARITHMETIC(*) TC_ARITHMETIC(/)
+TC_ARITHMETIC(+, hw::fma_half(a, detail::one<T>(), b))
+TC_ARITHMETIC(-, hw::fma_half(b, -detail::one<T>(), a))
+TC_ARITHMETIC(*, hw::fma_half(a, b, -T{}))
+TC_ARITHMETIC(/, hw::narrow<T>(hw::widen(a) / hw::widen(b)))
 #undef TC_ARITHMETIC
 
 #define TC_COMPARISON(op)                                                    \
@@ -88,10 +107,5 @@ TC_ARITHMETIC(+) TC_ARITHMETIC(-) TC_ARITHMETIC(*) TC_ARITHMETIC(/)
   }
 TC_COMPARISON(==) TC_COMPARISON(!=) TC_COMPARISON(<) TC_COMPARISON(<=) TC_COMPARISON(>) TC_COMPARISON(>=)
 #undef TC_COMPARISON
-
-template <class T>
-TC_DEVICE Require<is_narrow_float<T>, T> operator-(T x) {
-  return T{Bits<T>(x.bits ^ SIGN_BIT<T>)};
-}
 
 }  // namespace tc

@@ -7,6 +7,7 @@
 #include "abi.h"
 #include "language.h"
 #include "scalar.h"
+#include "pairs.h"
 
 namespace tc::hw {
 

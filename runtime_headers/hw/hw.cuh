@@ -5,6 +5,7 @@
 #include "../descriptor.cuh"
 #include "../narrow.cuh"
 #include "scalar.cuh"
+#include "pairs.cuh"
 #include "rounding.cuh"
 #include "threads.cuh"
 #include "memory.cuh"

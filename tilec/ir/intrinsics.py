@@ -134,6 +134,14 @@ INTRINSICS = {
     "tc::fill": _private(WRITE),
     "tc::copy": _private(WRITE, READ),
     "tc::round_pair": _private(WRITE),
+    "tc::set_pair": _private(WRITE),
+    "tc::pair": _private(),
+    "tc::pack": _private(),
+    "tc::add_pairs": _private(),
+    "tc::subtract_pairs": _private(),
+    "tc::multiply_pairs": _private(),
+    "tc::field_pair": _private(),
+    "tc::divide": _private(UPDATE),
     "tc::pack_pairs": _private(WRITE, READ),
     # tile/reductions.cuh
     "tc::lane_reduce": _call(WARP, UPDATE, shuffles=True),
@@ -159,5 +167,6 @@ INTRINSICS = {
     ".receive": _sync(CLUSTER),
     # tile/epilogue.cuh
     "tc::store_subtile": _sync(WARP, UPDATE, UPDATE, READ, async_proxy=True),
+    "tc::store_rows": _sync(WARP, UPDATE, UPDATE, READ),
     "tc::finish_subtiles": _call(WARP),
 }

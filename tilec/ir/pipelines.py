@@ -136,12 +136,13 @@ class PingPongArrive(Op):
 
 @dataclass(frozen=True, eq=False)
 class StagedStore(Op):
-    """Copy an accumulator to global memory by TMA, each warp passing its part through its own subtiles of `staging`."""
+    """Copy an accumulator to global memory, each warp passing its part through its own subtiles of `staging`."""
 
     src: Reads[View]
     dst: Writes[View]
     staging: Buffer
     adds: bool = False  # to what is there, atomically
+    by_tma: bool = True  # or else the warp's own threads store along the rows
 
     collective = True
 

@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from tilec import ir
-from tilec.analysis.linear import Linear
+from tilec.analysis.accesses import Axis, Index, dependents
+from tilec.analysis.ranges import Facts
+from tilec.passes.lower.pairs import in_pairs
+
+DIVIDED_TOGETHER = range(4, 17)  # fewer would gain little, and more would hold too many registers
+ZERO_AS_FRACTION = 1.5 * 2**23  # the float32 whose last bit counts 1, with room on either side
 
 
-def polish(block: ir.Block) -> ir.Block:
-    for rule in (_without_single_iteration, _paired, _as_helper):
+def polish(block: ir.Block, facts: Facts) -> ir.Block:
+    for rule in (_without_single_iteration, _with_common_divisor, _as_helper):
         block = ir.rewrite_ops(block, rule)
-    return _with_scalars(block)
+    return _with_scalars(_without_conversions(in_pairs(block, facts)))
+
+
+def _without_conversions(block: ir.Block) -> ir.Block:
+    """Converting a narrow integer runs at an eighth of the rate of adding, and adding to a float's bits does as well.
+
+    float32(n)      =>      bitcast(n + 0x4B400000) - 12582912.0
+    """
+
+    def exact(node: Any) -> Any:
+        match node:
+            case ir.Call("cast", (ir.Call("cast", (number,), ir.i32) | number,), ir.f32 | ir.f16 | ir.bf16):
+                if number.dtype.is_integer and number.dtype.bits <= 16:
+                    raised = ir.bitcast(ir.cast(number, ir.i32) + 0x4B400000, ir.f32)
+                    return ir.cast(raised - ZERO_AS_FRACTION, node.dtype)
+        return node
+
+    return ir.rewrite(block, exact)
 
 
 def _without_single_iteration(loop: Any) -> Any:
@@ -54,24 +77,66 @@ def _with_scalars(block: ir.Block) -> ir.Block:
     return ir.rewrite(ir.substitute(block, scalars), unindexed) if scalars else block
 
 
-def _paired(loop: Any) -> Any:
-    """The hardware rounds two values to 16 bits in one instruction.
+def _with_common_divisor(loop: Any) -> Any:
+    """An exact division takes a dozen instructions and a branch, most of which depend only on the divisor.
 
-    for i in range(64)                      for i in range(0, 64, 2)
-      p[i] = float16(s[i] * r)      =>        tc::round_pair(&p[i], s[i] * r, s[i + 1] * r)
+    for e in range(8)                       for e in range(8): quotients[e] = x[e]
+      y[e] = x[e] / scale * w[e]    =>      tc::divide(quotients, scale)
+                                            for e in range(8): y[e] = quotients[e] * w[e]
     """
     match loop:
-        case ir.For(
-            var,
-            ir.Const(0),
-            ir.Const(count),
-            ir.Const(1),
-            (ir.Store(ir.View(array, _, (index,)), ir.Call("cast", (value,))),),
-        ):
-            narrows = array.dtype in (ir.f16, ir.bf16) and value.dtype is ir.f32 and array.scope is ir.Scope.LOCAL
-            is_read = any(access.reads and access.buffer is array for access in loop.accesses())
-            if narrows and not is_read and count % 2 == 0 and Linear.of(index) == Linear.of(var):
-                operands = ir.Address(array[index]), value, ir.substitute(value, {var: var + 1})
-                pair = ir.Intrinsic("tc::round_pair", operands, location=loop.body[0].location)
-                return loop.replace(step=ir.const(2), body=(pair,))
-    return loop
+        case ir.For(var, ir.Const(0), ir.Const(count), ir.Const(1), body) if count in DIVIDED_TOGETHER:
+            is_straight = all(isinstance(op, ir.Let | ir.Store) for op in body)
+            found = _common_division(var, body) if is_straight and loop.annotations.get("unroll") is True else None
+        case _:
+            return loop
+    if found is None:
+        return loop
+    position, division, lets = found
+    quotients, location = ir.Buffer("quotients", ir.f32, (count,), ir.Scope.LOCAL), body[position].location
+    numerators = ir.clone((*lets, ir.Store(quotients[var], division.args[0], location=location)))
+    divided = ir.rewrite(body[position], lambda node: quotients[var].load() if node == division else node)
+    rest = _with_common_divisor(loop.replace(body=(*body[:position], divided, *body[position + 1 :])))
+    return [
+        ir.Alloc(quotients, location=location),
+        *ir.clone((loop.replace(body=numerators),)),
+        ir.Intrinsic("tc::divide", (quotients, division.args[1]), location=location),
+        *(rest if isinstance(rest, list) else [rest]),
+    ]
+
+
+def _common_division(var: ir.Var, body: ir.Block) -> tuple[int, ir.Call, ir.Block] | None:
+    """One whose operands can be had before the loop, with its op's position and the definitions that it needs."""
+    written = [access.view for access in ir.accesses_in(body) if access.writes]
+
+    def is_early(load: ir.Load, position: int) -> bool:
+        """Whether it reads registers that the loop has not yet written."""
+        view = load.source
+        own = [other for other in written if other.buffer is view.buffer]
+        is_apart = (
+            own == [view] and len(view.indices) == 1 and Index.of(view.indices[0]).coefficient(Axis.of(var, body))
+        )
+        is_first = not any(access.writes and access.buffer is view.buffer for access in ir.accesses_in(body[:position]))
+        return view.buffer.scope is ir.Scope.LOCAL and (not own or bool(is_apart and is_first))
+
+    varying = dependents([var], body) | ir.defined_in(body)
+    for position, op in enumerate(body):
+        for call in _certain_calls(getattr(op, "value", None)):
+            if call.name != "div" or call.dtype is not ir.f32 or not varying.isdisjoint(ir.find(call.args[1], ir.Leaf)):
+                continue
+            lets: ir.Block = ()
+            for earlier in reversed(body[:position]):
+                if isinstance(earlier, ir.Let) and earlier.var in ir.find((call, *lets), ir.Var):
+                    lets = (earlier, *lets)
+            needed = (call.args[0], *lets)
+            if var in ir.find(needed, ir.Var) and all(is_early(load, position) for load in ir.find(needed, ir.Load)):
+                return position, call, lets
+    return None
+
+
+def _certain_calls(expr: Any) -> Iterator[ir.Call]:
+    """Those that are evaluated whenever the expression is, innermost first."""
+    if isinstance(expr, ir.Call):
+        for operand in expr.args[: 1 if expr.name in ("select", "and", "or") else None]:
+            yield from _certain_calls(operand)
+        yield expr

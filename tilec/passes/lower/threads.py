@@ -20,7 +20,7 @@ def lower_to_threads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     _group_body(context, kernel.body)
     body = lower_elements(context.build.finish(), context)
     body = with_exact_signs(remove_dead_code(thread_groups.branch_by_role(body, kernel.threads, kernel)))
-    body = polish(pipelines.with_maps_prefetched(body, kernel.threads))
+    body = polish(pipelines.with_maps_prefetched(body, kernel.threads), context.facts)
     return with_plain_division(kernel.with_body(body, context.remarks))
 
 
@@ -41,7 +41,7 @@ def _group_body(context: Context, block: ir.Block) -> None:
     if has_ping_pong:
         with build.when(ir.call("lt", ir.THREAD, ir.Named(WARPGROUP, ir.i32, "warpgroup_threads"))):
             _op(context, ir.PingPongWait())
-    if any(isinstance(op, ir.StagedStore) for op in own):
+    if any(isinstance(op, ir.StagedStore) and op.by_tma for op in own):
         build.intrinsic("tc::finish_subtiles")
     if any(isinstance(op, ir.Fetch) and op.pipeline.is_explicit and not op.engine.is_bulk for op in own):
         build.intrinsic("tc::finish_copies")

@@ -1,0 +1,131 @@
+"""Element loops whose accesses are interleaved, shifted, narrow or misaligned."""
+
+import ml_dtypes  # noqa: F401  (lets NumPy know bfloat16 and the 8-bit floats by name)
+import numpy as np
+import pytest
+from running import poisoned, run, source_of, whole_numbers
+
+import tilec.tilelang.language as T
+
+
+@pytest.fixture(autouse=True)
+def as_written(monkeypatch):
+    monkeypatch.setenv("TILEC_TILING", "written")
+    monkeypatch.setenv("TILEC_SANITIZE", "1")
+
+
+@pytest.mark.parametrize("width", [256, 250, 251])
+def test_pairs_are_rotated_in_place(width, rng):
+    @T.prim_func
+    def rotate(X: T.Tensor((5, width), "float16")):
+        with T.Kernel(2, threads=32) as band:
+            for i, j in T.Parallel(4, 128):
+                a, b = X[band * 4 + i, 2 * j], X[band * 4 + i, 2 * j + 1]
+                X[band * 4 + i, 2 * j] = a - b
+                X[band * 4 + i, 2 * j + 1] = a + b
+
+    x = whole_numbers(rng, (5, width), "float16", 99)
+    a, b = np.pad(x, ((0, 0), (0, 256 - width))).reshape(5, 128, 2).transpose(2, 0, 1)
+    run(rotate, x)
+    np.testing.assert_array_equal(x, np.stack([a - b, a + b], -1).reshape(5, 256)[:, :width])
+    assert ("tc::store_if<8>" in source_of(rotate, "sm_80")) == (width == 256)
+
+
+@pytest.mark.parametrize("count", [256, 201])
+def test_vectors_go_on_across_short_rows_but_not_past_their_ends(count, rng):
+    @T.prim_func
+    def step(X: T.Tensor((count, 3), "float32"), V: T.Tensor((count, 3), "float32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(256):
+                X[i, 0] += V[i, 1]
+                X[i, 1] += V[i, 2] + X[i, 2]
+                X[i, 2] += V[i, 0] + V[i + 1, 0] + X[i, 0]
+
+    x, v = (whole_numbers(rng, (count, 3), limit=99) for _ in range(2))
+    want = x + np.roll(v, -1, 1)
+    want[:, 1] += x[:, 2]
+    want[:, 2] += np.append(v[1:, 0], 0) + want[:, 0]
+    run(step, x, v)
+    np.testing.assert_array_equal(x, want)
+
+
+def test_a_stencil_and_a_reversal_share_their_vectors(rng):
+    @T.prim_func
+    def smooth(X: T.Tensor((3, 252), "float32"), Y: T.Tensor((3, 256), "float32"), Z: T.Tensor((260,), "float32")):
+        with T.Kernel(3, threads=32) as row:
+            for j in T.Parallel(256):
+                Y[row, 255 - j] = X[row, j - 1] + 2 * X[row, j] + X[row, j + 1]
+                T.atomic_add(Z[j], X[row, j])
+                T.atomic_add(Z[j + 1], 1.0)
+
+    x, y, z = whole_numbers(rng, (3, 252), limit=99), poisoned((3, 256)), np.zeros(260, "float32")
+    run(smooth, x, y, z)
+    wide = np.pad(x, ((0, 0), (1, 5)))
+    np.testing.assert_array_equal(y[:, ::-1], wide[:, :-2] + 2 * wide[:, 1:-1] + wide[:, 2:])
+    np.testing.assert_array_equal(z, np.pad(x.sum(0), (0, 8)) + np.pad(np.full(256, 3), (1, 3)))
+    assert "tc::store<4>" in source_of(smooth, "sm_80")
+
+
+@pytest.mark.parametrize(
+    ("word", "bits", "result"),
+    [("uint8", 4, "float16"), ("int32", 4, "bfloat16"), ("int8", 2, "float32"), ("uint32", 8, "float32")],
+)
+def test_packed_fields_become_floats(word, bits, result, rng):
+    each = np.dtype(word).itemsize * 8 // bits
+
+    @T.prim_func
+    def unpack(X: T.Tensor((1024 // each,), word), Y: T.Tensor((1024,), result), Z: T.Tensor((1024,), "float32")):
+        with T.Kernel(1, threads=32):
+            for j in T.Parallel(1024):
+                Y[j] = T.cast((T.cast(X[j // each], "int32") >> (j % each * bits) & (2**bits - 1)) - 2, result)
+                Z[j] = T.cast(T.cast(X[j // each], "int16"), "float32")
+
+    x = rng.integers(0, 256, 1024 * bits // 8, np.uint8).view(word)
+    y, z = poisoned(1024, result), poisoned(1024)
+    run(unpack, x, y, z)
+    fields = (x.astype(np.int64)[:, None] >> np.arange(each) * bits) & (2**bits - 1)
+    assert y.tobytes() == (fields.ravel() - 2).astype("float32").astype(result).tobytes()
+    np.testing.assert_array_equal(z, x.astype(np.int16).repeat(each))
+
+
+def test_a_common_divisor_gives_the_bits_of_separate_divisions(rng):
+    rows = 512
+
+    @T.prim_func
+    def scale(X: T.Tensor((rows, 256), "float32"), D: T.Tensor((rows,), "float32")):
+        with T.Kernel(rows // 32, threads=32) as band:
+            x, d = T.alloc_fragment((32, 256), "float32"), T.alloc_fragment((32,), "float32")
+            T.copy(D[band * 32], d)
+            T.copy(X[band * 32, 0], x)
+            for i, j in T.Parallel(32, 256):
+                X[band * 32 + i, j] = x[i, j] / d[i]
+
+    def floats(shape, spread):
+        return (rng.uniform(1, 2, shape) * 2.0 ** rng.integers(-spread, spread, shape)).astype("float32")
+
+    x, d = floats((rows, 256), 62) * rng.choice([-1, 1, 1, 0, -0.0], (rows, 256)).astype("float32"), floats(rows, 44)
+    x[:40], d[20:60] = floats((40, 256), 127), floats(40, 127) * rng.choice([-1, 1], 40)
+    x[60:70, ::9], d[70:75] = np.inf, [0, np.inf, np.nan, 1e-45, np.nextafter(np.float32(2), 0)]
+    with np.errstate(all="ignore"):
+        want = x / d[:, None]
+    run(scale, x, d)
+    np.testing.assert_array_equal(x, want)
+    np.testing.assert_array_equal(np.signbit(x)[want == 0], np.signbit(want)[want == 0])
+    assert "tc::divide" in source_of(scale, "sm_80")
+
+
+@pytest.mark.parametrize("tile", [(1, 1000), (7, 96), (3, 333)])
+def test_loads_of_odd_rows_go_ahead_of_the_stores(tile, rng):
+    rows, columns = tile
+
+    @T.prim_func
+    def add(X: T.Tensor((9, 1001), "float16"), B: T.Tensor((1001,), "float16")):
+        with T.Kernel(T.ceildiv(1001, columns), T.ceildiv(9, rows), threads=64) as (x, y):
+            for i, j in T.Parallel(rows, columns):
+                X[y * rows + i, x * columns + j] += B[x * columns + j]
+
+    x, b = whole_numbers(rng, (9, 1001), "float16", 99), whole_numbers(rng, 1001, "float16", 99)
+    want = x + b
+    run(add, x, b)
+    np.testing.assert_array_equal(x, want)
+    assert "X_early" in source_of(add, "sm_80")
