@@ -23,6 +23,7 @@ from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, require
 from tilec.tiling.rewrites.accumulate import DeferReduction, GatherAtomics
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
 from tilec.tiling.rewrites.independence import blocks_may_meet
+from tilec.tiling.rewrites.repack import Repack
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite, has_ordered_fold, tile_loops
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
 from tilec.tiling.rewrites.spread import SpreadLoops
@@ -41,6 +42,7 @@ REWRITES: tuple[type[Rewrite], ...] = (
     VectoriseLoop,
     SpreadLoops,
     GatherAtomics,
+    Repack,
 )
 THREADS = (128, 256, 512, 1024)
 STAGES = (2, 3, 4, 6, 8)
