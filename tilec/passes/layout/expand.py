@@ -7,7 +7,7 @@ from typing import Any
 from tilec import ir
 from tilec.targets.target import Target
 
-UNROLLED_DEPTH = 4
+UNROLLED_DEPTH = 16  # ptxas overlaps loads with arithmetic only within an unrolled body
 
 
 def expand_tile_ops(kernel: ir.Kernel, target: Target) -> ir.Kernel:

@@ -56,7 +56,7 @@ def lower_loop(context: Context, loop: ir.Parallel) -> None:
                 run(start, outer, ir.const(0))
             return
         with context.count(layout.register_count // vectors.length, "batch", vectors.batch, bool(unroll)) as batch:
-            vectors.allocate(("load",))
+            vectors.begin_batch()
             with _each_member(context, vectors, names, batch) as (start, _, member):
                 vectors.load(dict(zip(loop.axes, start, strict=True)), member)
             with _each_member(context, vectors, names, batch) as (start, outer, member):

@@ -208,8 +208,8 @@ class Vectors:
             ir.Remark(op.location, f"`{array.name}` moves one element at a time, because {reason}")
         )
 
-    def allocate(self, verbs: tuple[str, ...]) -> None:
-        self.context.build.emit(*(ir.Alloc(array) for carrier, array in self.arrays.items() if carrier.verb in verbs))
+    def begin_batch(self) -> None:
+        self.context.build.emit(*(ir.Alloc(array) for carrier, array in self.arrays.items() if carrier.verb == "load"))
 
     def load(self, start: Start, member: ir.Expr) -> None:
         for carrier in self.arrays:
@@ -218,30 +218,32 @@ class Vectors:
 
     def emit(self, body: ir.Block, lane: ir.Var, start: Start, member: ir.Expr) -> None:
         """One run: its loads unless they came with the batch's, `body` for each lane, and its stores."""
+        build = self.context.build
         body = ir.substitute(body, {LANE: lane if self.length > 1 else ir.const(0), MEMBER: member})
-        if self.batch == 1 and (direct := self._direct(body, lane)):
-            self._move(*direct, start)
-            return
-        self.allocate(("store", "add") if self.batch > 1 else ("load", "store", "add"))
-        if self.batch == 1:
-            self.load(start, member)
-        bounds = ir.const(0), ir.const(self.length), ir.const(1)
-        self.context.build.emit(
-            *[ir.For(lane, *bounds, body, annotations={"unroll": True})] if self.length > 1 else body
-        )
-        for carrier in self.arrays:
-            if carrier.verb != "load":
-                self._move(carrier, self._register(carrier, 0), start)
+        places = {carrier: self._register(carrier, 0) for carrier in self.arrays}
+        if self.batch > 1:
+            places = {carrier: place for carrier, place in places.items() if carrier.verb != "load"}
+        elif direct := self._direct(body, lane):
+            places, body = places | direct, ()
+        build.emit(*(ir.Alloc(self.arrays[c]) for c, place in places.items() if place.buffer is self.arrays[c]))
+        for carrier in (carrier for carrier in places if carrier.verb == "load"):
+            self._move(carrier, places[carrier], start)
+        loop = ir.For(lane, ir.const(0), ir.const(self.length), ir.const(1), body, annotations={"unroll": True})
+        build.emit(*(loop,) if body and self.length > 1 else body)
+        for carrier in (carrier for carrier in places if carrier.verb != "load"):
+            self._move(carrier, places[carrier], start)
 
-    def _direct(self, body: ir.Block, lane: ir.Var) -> tuple[Carrier, ir.View] | None:
+    def _direct(self, body: ir.Block, lane: ir.Var) -> dict[Carrier, ir.View]:
         """A plain copy of a vector goes straight to or from the registers that it is for."""
-        match body, list(self.arrays.items()):
-            case (ir.Store(target, ir.Load(source)),), [(carrier, array)] if carrier.size == self.length > 1:
-                carried, other = (source, target) if carrier.verb == "load" else (target, source)
-                if carried == array[lane] and other.buffer.scope is ir.Scope.LOCAL and len(other.indices) == 1:
-                    rest = (Linear.of(self.context.facts.simplify(other.indices[0])) - Linear.of(lane)).expr()
-                    return None if lane in ir.find(rest, ir.Var) else (carrier, other.buffer[rest])
-        return None
+        carriers = {array[lane]: carrier for carrier, array in self.arrays.items() if carrier.size == self.length}
+        match body:
+            case (ir.Store(target, ir.Load(source)),):
+                for carried, other in ((source, target), (target, source)):
+                    if carried in carriers and other.buffer.scope is ir.Scope.LOCAL and len(other.indices) == 1:
+                        rest = (Linear.of(self.context.facts.simplify(other.indices[0])) - Linear.of(lane)).expr()
+                        if lane not in ir.find(rest, ir.Var) and not ir.find(rest, ir.Load):
+                            return {carriers[carried]: other.buffer[rest]}
+        return {}
 
     def _move(self, carrier: Carrier, registers: ir.View, start: Start) -> None:
         def element(view: ir.View, lane: ir.Operand) -> ir.View:
