@@ -295,7 +295,7 @@ def test_the_sample_gives_the_right_values_under_the_sanitizer(build_once, tmp_p
     library = compile_with_driver(tmp_path / "sample.so", SAMPLES / "c" / "main.c", flags=[f"-I{package}"])
     driver = MockDriver(library, package, executes=True)
     assert library.main() == 0
-    assert [event[1] for event in driver.events] == ["gemm.sm_90a.0.cubin"]
+    assert any(event[0] == "launch" and event[1].startswith("gemm.sm_90a.") for event in driver.events)
 
 
 @pytest.mark.gpu

@@ -244,7 +244,7 @@ def test_a_candidate_that_hangs_is_stopped_at_the_timeout(monkeypatch):
     monkeypatch.setattr("tilec.tilelang.host.time_limit.time", SimpleNamespace(monotonic=lambda: 0.0))
     monkeypatch.setattr(signal, "getitimer", lambda which: (0.0, 0.0))
     monkeypatch.setattr(signal, "setitimer", lambda which, seconds: alarms.append(seconds))
-    monkeypatch.setattr("tilec.tilelang.autotuner.save_winner", lambda *args: None)
+    monkeypatch.setattr("tilec.tilelang.autotuner.save_entry", lambda *args: None)
     trials = []
     token = PURPOSE.set(Tuning(lambda run, config: 1.0, on_result=lambda call, found, path: trials.extend(found)))
     try:

@@ -257,7 +257,7 @@ class Ladder:
             return [_Rung(request)]
         varies = usual.sizes.varying
         if typical is None:
-            return self._by_size(usual, request) if varies else [_Rung(self._at(usual, request, 0))]
+            return self._by_size(usual, request) if varies else [_Rung(self._at(usual, request, WAVES[0]))]
         buckets = {name: bucket_of(size) for name, size in sorted(typical.sizes.items()) if name in usual.sizes.all}
         example = Request(request.mode, tuple((name, end_of(at)) for name, at in buckets.items()), typical.tilings)
         if not buckets.keys() & varies:

@@ -54,6 +54,13 @@ class SizeSymbols:
         self.of_loops = [name for name in names(ranges) if name not in self.of_grid]
         self.varying = self.of_grid + self.of_loops
         self.all = names((ranges, *((k.grid, *((a.shape, a.strides) for a in _arrays(k))) for k in canonical)))
+        arrays = {param.name: param for param in program.params if isinstance(param, ir.ArrayParam)}
+        self._gradients = [  # each extent of one, with that of its array
+            extents
+            for array in arrays.values()
+            if array.gradient_of in arrays
+            for extents in zip(array.buffer.shape, arrays[array.gradient_of].buffer.shape, strict=False)
+        ]
         self._grids = [kernel.grid for kernel in canonical if names(kernel.grid)]
 
     def blocks(self) -> list[Sequence[ir.Expr]]:
@@ -77,7 +84,11 @@ class SizeSymbols:
         for kernel, facts in self._kernels.items():
             for name, extent in _covered(kernel, facts, known):
                 covered[name] = max(extent, covered.get(name, 1))
-        return tuple(sorted((covered | known).items()))
+        known = covered | known
+        for extent, primal in self._gradients:
+            if isinstance(extent, ir.Var):
+                known[extent.name] = _value(ir.as_expr(primal), known) or USUAL
+        return tuple(sorted(known.items()))
 
 
 def _arrays(kernel: ir.Kernel) -> Iterable[ir.Buffer]:
