@@ -24,42 +24,42 @@ LOADS_IN_FLIGHT = 8  # of an unrolled loop
 class Calibration:
     """Fitted by `benchmarks/calibrate.py`. Times are in cycles."""
 
-    overlap: float = 2.6  # the power of the norms
-    launch: float = 9300
-    dispatch: float = 0.9  # between the starts of any two blocks
-    block_start: float = 110
-    thread_start: float = 13  # instructions
+    overlap: float = 4  # the power of the norms
+    launch: float = 9000
+    dispatch: float = 1.1  # between the starts of any two blocks
+    block_start: float = 320
+    thread_start: float = 16  # instructions
     tail: float = 0.18  # of one block's time by itself, for which the last wave runs part empty
 
-    dram_share: float = 1  # of the published rate
-    own_dram: float = 0.18  # a block's transfers by themselves, against its share of DRAM's time
-    load_latency: float = 500
-    prefetch_latency: float = 580
-    line: float = 0.54  # of the port, for each request
-    sector: float = 0.17
+    dram_share: float = 0.92  # of the published rate
+    own_dram: float = 0.24  # a block's transfers by themselves, against its share of DRAM's time
+    load_latency: float = 490
+    prefetch_latency: float = 720
+    line: float = 0.58  # of the port, for each request
+    sector: float = 0.25
     atomic_sector: float = 1.4
-    same_line: float = 5.4  # for each sector that atomics add to one line
+    same_line: float = 5.7  # for each sector that atomics add to one line
 
     async_mma: float = 1.1  # times the peak's
-    sync_mma: float = 1.2
+    sync_mma: float = 1.6
     fma: float = 1.2
-    mma_step: float = 8.9
-    gemm_wait: float = 23
+    mma_step: float = 17
+    gemm_wait: float = 37
 
-    instruction: float = 1.2
-    access: float = 2.4  # instructions, of one access to an array
-    shuffle: float = 0.68  # instructions
-    exchange: float = 1.3
-    dependent_fma: float = 3.6
-    dependent: float = 0.8  # between two instructions of one thread
+    instruction: float = 1.4
+    access: float = 3  # instructions, of one access to an array
+    shuffle: float = 1.5  # instructions
+    exchange: float = 1.6
+    dependent_fma: float = 1.8
+    dependent: float = 1.2  # between two instructions of one thread
     shared: float = 1
-    shuffle_step: float = 5.4
+    shuffle_step: float = 18
     barrier: float = 43
-    unhidden: float = 1  # of the time of a block's less busy units
+    unhidden: float = 0.8  # of the time of a block's less busy units
     spill: float = 0.03  # of its time, for each register too many
 
-    second_launch: float = 4400
-    workspace_share: float = 0.75  # of DRAM's rate, as much of a workspace stays in L2
+    second_launch: float = 5500
+    workspace_share: float = 0.88  # of DRAM's rate, as much of a workspace stays in L2
 
 
 FITTED = Calibration()
@@ -71,6 +71,7 @@ class Prediction:
     limit: str  # what takes longest
     least: float = 0  # seconds, for any tiling of the same work
     fits: bool = False  # in shared memory, and with nothing spilt
+    resident: int = 0  # blocks on a multiprocessor
 
     def __str__(self) -> str:
         return f"{self.seconds * 1e6:,.1f} µs, limited by {self.limit}"
@@ -124,7 +125,7 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     limits["latency"] = max(queues, atomics, each * (alone - busy) / resident)
     peak = block.useful_mma * (fit.fma if block.fma else fit.async_mma) * block.blocks / generation.multiprocessors
     seconds, least = (cycles / generation.clock for cycles in (total, fit.launch + max(dram, peak)))
-    return Prediction(seconds, max(limits, key=limits.__getitem__), least, not block.spilt)
+    return Prediction(seconds, max(limits, key=limits.__getitem__), least, not block.spilt, block.resident)
 
 
 def helper_seconds(work: Work, target: Target, fit: Calibration = FITTED) -> float:

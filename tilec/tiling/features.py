@@ -185,7 +185,7 @@ class _Counter:
         if instruction.is_scalar:  # the lanes of a warp read the same few words
             counts.fma += cycles * (1 + (height + width) / (height * width) / 2)
             counts.barriers += item.runs
-            counts.shared_cycles += read / 4
+            counts.shared_cycles += read * 0.6
             return
         counts.shared_cycles += read
         counts.scratch_bytes = max(counts.scratch_bytes, self.threads // WARP * min(SUBTILE_BYTES, 32 * width))

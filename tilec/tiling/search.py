@@ -158,7 +158,10 @@ class Search:
         fitting = self._fitting()
         exact = (item for item in fitting if item.keeps_bits and item.seconds <= EXACT_ENOUGH * best.seconds)
         choice = best if best.keeps_bits else next(exact, best)
-        choice = choice if choice.seconds * WORTHWHILE < written.seconds else written
+        if choice.seconds * WORTHWHILE >= written.seconds:
+            choice = min(
+                (item for item in fitting if _is_safe(item, written)), key=lambda item: item.seconds, default=written
+            )
         return [choice, *(item for item in fitting if item is not choice)]
 
     def _fitting(self) -> list[Candidate]:
@@ -224,6 +227,12 @@ class Search:
             replace(prediction, seconds=prediction.seconds + others) if others and prediction != NEVER else prediction,
             keeps_bits,
         )
+
+
+def _is_safe(candidate: Candidate, written: Candidate) -> bool:
+    """Double buffering that costs no resident block can't lose, however little it is predicted to gain."""
+    is_doubled = candidate.tiling == Tiling(stages=2) and candidate.prediction.resident >= written.prediction.resident
+    return is_doubled and candidate.seconds < written.seconds
 
 
 def _rank(candidate: Candidate) -> float:
