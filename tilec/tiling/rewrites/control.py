@@ -72,8 +72,17 @@ class _Flattener:
         """The value as it is now, for each member."""
         sources = [load.source.buffer for load in ir.find(value, ir.Load)]
         if value.length <= LONGEST_INLINED and all(is_array(b) and b.memory not in self.group.written for b in sources):
-            return value
+            return self._with_common_loads_read(value, origin, ops)
         return self._stored(value, name, origin, ops)[()].load()
+
+    def _with_common_loads_read(self, value: ir.Expr, origin: ir.Op, ops: list[ir.Op]) -> ir.Expr:
+        """So that a tile at `offsets[expert] + row * 64` is still a plain copy."""
+        if isinstance(value, ir.Load) and not self.group.varies(value):
+            ops.append(ir.Let(var := ir.Var("", value.dtype), value, location=origin.location))
+            return var
+        if isinstance(value, ir.Call) and value.name not in ("select", "and", "or"):
+            return value.rebuild({"args": tuple(self._with_common_loads_read(arg, origin, ops) for arg in value.args)})
+        return value
 
     def _stored(self, value: ir.Expr, name: str, origin: ir.Op, ops: list[ir.Op]) -> ir.Buffer:
         self.group.varying.add(tile := ir.Buffer(name, value.dtype, (), ir.Scope.FRAGMENT, origin.location))

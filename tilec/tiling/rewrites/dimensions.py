@@ -40,9 +40,18 @@ class Dimensions:
         return [position for position in range(len(tile.shape)) if self.of((tile, position)) in among]
 
 
+def unwrapped(expr: ir.Expr) -> Linear:
+    """A sum with the same bits, though it may overflow."""
+    line = Linear.of(expr)
+    for term, scale in line.terms.items():
+        if ir.is_wrap(term):
+            line += (unwrapped(term.args[0]) - Linear.of(term)) * scale
+    return line
+
+
 def extends(counter: ir.Var, axis: ir.Var, extent: int, index: ir.Expr) -> bool:
     """Whether the two appear in the index as `counter * extent + axis`, or a multiple of that."""
-    terms = Linear.of(index).terms
+    terms = unwrapped(index).terms
     step = terms.get(ir.cast(axis, index.dtype), 0)
     return step != 0 and terms.get(ir.cast(counter, index.dtype)) == step * extent
 

@@ -19,7 +19,7 @@ from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import evaluate
 from tilec.analysis.visits import is_arithmetic
 from tilec.tiling.nests import Nest, require
-from tilec.tiling.rewrites.dimensions import Dimensions, extended_axes, extends
+from tilec.tiling.rewrites.dimensions import Dimensions, extended_axes, extends, unwrapped
 from tilec.tiling.rewrites.groups import Across, Group
 
 
@@ -87,17 +87,19 @@ class _Merger:
         """With `wide` running through the axis once for each member."""
         group = self.group
 
-        def position(counter: ir.Var, size: int, within: ir.Var, dtype: ir.DType) -> Linear:
-            return Linear.of(ir.cast(counter, dtype)) * size + Linear.of(ir.cast(within, dtype))
-
         def rule(node: Any) -> Any:
             if isinstance(node, ir.View) and node.buffer in self.tiles:
                 return self._element(node, axis, extent, wide)
-            if isinstance(node, ir.Call) and ir.is_modular(node) and extends(group.counter, axis, extent, node):
-                old = position(group.counter, extent, axis, node.dtype)
-                new = position(group.merged, extent * group.factor, wide, node.dtype)
-                return (Linear.of(node) + (new - old) * Linear.of(node).terms[ir.cast(axis, node.dtype)]).expr()
-            return node
+            if not (isinstance(node, ir.Call) and ir.is_modular(node) and extends(group.counter, axis, extent, node)):
+                return node
+            counter, within = (ir.cast(var, node.dtype) for var in (group.counter, axis))
+            line = Linear.of(node)
+            wraps = counter not in line.terms or line.terms.get(within, 0) * extent != line.terms[counter]
+            line = unwrapped(node) if wraps else line
+            step, merged = line.terms[within], Linear.of(ir.cast(group.merged, node.dtype))
+            start = line.without([counter, within]) + merged * (step * extent * group.factor)
+            start = Linear.of(ir.call("wrap", start.expr())) if wraps else start
+            return (start + Linear.of(ir.cast(wide, node.dtype)) * step).expr()
 
         return ir.substitute(ir.rewrite(body, rule), {**group.member(wide // extent), axis: wide % extent})
 
