@@ -5,11 +5,18 @@ loops may stop short of their arrays, which hold NaN from there on, or overhang 
 """
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from checking import LAYOUTS, Array
 
 from authors.tiles import Tile, Writer, listed
+
+KINDS = {  # each with its share, and the tiles and counts of its rows and of its columns
+    "plain": (45, ((1, 1, 1, 2, 3, 8, 16), (2, 3, 3, 4, 5, 9)), ((5, 8, 32, 64), (1, 1, 2, 3))),
+    "long rows": (12, ((1, 1, 2), (1, 2, 3)), ((2048, 2500, 4096, 4099), (1,))),
+    "gemm": (33, ((16, 16, 32), (1, 2, 3, 4)), ((16, 16, 32), (1, 2, 3))),
+    "large gemm": (10, ((64,), (4, 5, 6)), ((16, 32), (2, 3))),  # its GEMMs are asynchronous, and its grid has waves
+}
 
 
 @dataclass(eq=False)
@@ -20,10 +27,11 @@ class Axis:
     count: int
     extent: int
     place: str
+    shift: str = ""
 
     @property
     def start(self):
-        return self.place if self.tile == 1 else f"{self.place} * {self.tile}"
+        return f"{self.shift} + " * bool(self.shift) + self.place + f" * {self.tile}" * (self.tile > 1)
 
 
 class Everyday(Writer):
@@ -32,17 +40,12 @@ class Everyday(Writer):
     def __init__(self, rng):
         super().__init__(rng)
         self.depth, self.arrays, self.inputs, self.scalars = 1, {}, [], {}
-        self.has_gemm, self.ordered = self.chance(0.4), self.chance(0.25)
-        self.is_tidy = self.chance(0.6)  # its rows are aligned
-        self.is_large = self.has_gemm and self.chance(0.25)  # its GEMMs are asynchronous, and its grid has waves
-        heights, widths = (
-            ((16, 16, 32, 64), (16, 32, 64)) if self.has_gemm else ((1, 1, 1, 2, 3, 8, 16), (5, 8, 32, 64))
-        )
-        self.rows = self.axis(
-            "row", (64,) if self.is_large else heights, (4, 6, 7) if self.is_large else (2, 3, 4, 5, 9)
-        )
-        self.cols = self.axis("col", widths, (2, 3) if self.is_large else (1, 1, 2, 3, 4))
-        self.batch = [Axis(1, count := self.pick((2, 3)), count + self.chance(0.3), "b")] * self.chance(0.2)
+        self.kind = rng.choices(list(KINDS), [share for share, *_ in KINDS.values()])[0]
+        self.has_gemm, self.is_large = "gemm" in self.kind, self.kind == "large gemm"
+        self.ordered, self.is_tidy = self.chance(0.25), self.chance(0.9 if self.is_large else 0.6)
+        _, rows, cols = KINDS[self.kind]
+        self.rows, self.cols = self.axis("row", *rows), self.axis("col", *cols)
+        self.batch = [Axis(1, 2, 2 + self.chance(0.3), "b")] * self.chance(0.15)
         self.shape, self.grid = (self.rows.tile, self.cols.tile), [*self.batch, self.rows, self.cols]
         self.dtype = "float32" if self.has_gemm or self.chance(0.85) else "int32"
 
@@ -81,6 +84,8 @@ class Everyday(Writer):
         """Now and then, the tiles along it are taken in another order."""
         if self.chance(0.88):
             return axis
+        if self.chance(0.3):
+            return replace(axis, shift=self.entry(self.pick([*self.batch, Axis(1, 1, 1, "0")]), 0, 0))
         place = self.pick((None, None, f"({axis.count - 1} - {axis.place})"))
         return Axis(axis.tile, axis.count, axis.extent, place or self.entry(axis, 0, 0, shuffled=True))
 
@@ -108,16 +113,18 @@ class Everyday(Writer):
 
     @contextlib.contextmanager
     def steps(self, tiles):
-        axis = self.axis(self.name("k"), tiles, (1, 2, 3, 4, 5, 7))
+        axis = self.axis(
+            self.name("k"), tiles, (1, 2, 3, 4, 4, 5, 7)[: 3 if self.is_large or max(tiles) > 64 else None]
+        )
         start, stop = 0, self.pick([axis.count, "shape"] * 3 + ["scalar", "table", "causal"])
-        if stop == "shape":
+        if stop == "causal" or (self.is_large and self.chance(0.4)):
+            axis.count, axis.extent, stop = self.rows.count, self.rows.count * axis.tile, "row + 1"
+        elif stop == "shape":
             stop = self.count_of(axis)
         elif stop == "scalar":
             stop = self.scalar(self.pick((axis.count, axis.count, axis.count - 1, 0, -3)))
         elif stop == "table":
             start, stop = self.pick((0, self.entry(self.rows, 0, 1))), self.entry(self.rows, -1, axis.count)
-        elif stop == "causal" or (self.is_large and self.chance(0.4)):
-            axis.count, axis.extent, stop = self.rows.count, self.rows.count * axis.tile, "row + 1"
         with self.under(f"for {axis.place} in {self.loop(start, stop)}"), self.guarded(0.07, axis, self.rows):
             yield axis
 
@@ -131,7 +138,11 @@ class Everyday(Writer):
 
     def body(self):
         with self.guarded(0.15, *self.grid):
-            value = self.product() if self.has_gemm else self.pick((self.plain, self.summed, self.summed))()
+            if self.kind == "long rows":
+                value = self.loaded(self.rows, self.cols)
+                value = self.combine("-", value, self.reduce(self.pick(("sum", "max")), value, 1), 0)
+            else:
+                value = self.product() if self.has_gemm else self.pick((self.plain, self.summed, self.summed))()
             for _ in range(self.pick((0, 1, 1, 2))):
                 value = self.worked_on(value)
             for _ in range(self.pick((1, 1, 2))):
@@ -146,8 +157,8 @@ class Everyday(Writer):
 
     def product(self):
         total, dtype = self.zeros(self.shape), self.pick(("float16",) * (2 + 4 * self.is_large) + ("float32",))
-        with self.steps((32, 64) if self.is_large else (16, 16, 32)) as k:
-            for _ in range(self.pick((1, 1, 1, 1, 2))):
+        with self.steps((32,) if self.is_large else self.pick([(16, 16, 32)] * 9 + [(128,)])) as k:
+            for _ in range(1 + self.chance(0.15)):
                 left, is_turned = self.loaded(self.rows, k, dtype=dtype, is_operand=True), self.chance(0.5)
                 axes = [self.cols, k][:: 1 if is_turned else -1]
                 experts = (
@@ -156,7 +167,7 @@ class Everyday(Writer):
                 right = self.load(self.array([*experts, *axes], dtype), [*experts, *axes], 2, is_operand=True)
                 if self.chance(0.15):
                     right = self.combine("+", right, right, is_operand=True)
-                self.gemm(left, right, total, is_turned)
+                self.gemm(left, right, total, is_turned, k)
         return total
 
     def summed(self):
@@ -311,24 +322,60 @@ class EverydayTileLang(Everyday):
         self.say(f'T.reduce({tile}, {(result := self.allocated([tile.shape[1 - axis]]))}, "{kind}", {axis}, True)')
         return result
 
-    def gemm(self, left, right, total, is_turned):
-        self.say(f"T.gemm({left}, {right}, {total}, transpose_B={is_turned})")
+    def gemm(self, left, right, total, is_turned, k):
+        clears = f", clear_accum={k.place} == 0" * self.chance(0.15)
+        self.say(f"T.gemm({left}, {right}, {total}, transpose_B={is_turned}{clears})")
+
+    def plain(self):
+        """Or in other spellings: an element for each thread, or a serial loop for each element."""
+        if self.chance(0.5):
+            return super().plain()
+        axes, k = [self.rows, self.cols], self.axis("k", (1,), (16, 19, 40))
+        if self.chance(0.5):
+            x, y, places = self.array(axes), self.array([*self.batch, *axes], is_input=False), self.places(axes)
+            with self.under(f"for i in T.serial({self.shape[0]})"):
+                with self.under(f"for part in T.serial({-(-self.shape[1] // self.threads)})"):
+                    self.say(f"at = part * {self.threads} + T.get_thread_binding()")
+                    with self.under(f"if at < {self.shape[1]}"):
+                        target = self.element(y, self.places([*self.batch, *axes]), ["i", "at"])
+                        self.say(f"{target} = {self.element(x, places, ['i', 'at'])} * 2")
+            return super().plain()
+        total, left, right = self.zeros(self.shape), self.array([self.rows, k]), self.array([k, self.cols])
+        with self.under(f"for i, j in T.Parallel{self.shape}"), self.under(f"for k in T.serial({self.count_of(k)})"):
+            self.say(f"{total}[i, j] += {left}[{self.rows.start} + i, k] * {right}[k, {self.cols.start} + j]")
+        return total
 
 
 class EverydayWarp(Everyday):
     def program(self):
-        self.body()
+        is_flat = self.kind == "plain" and self.chance(0.25)
+        self.flat_body() if is_flat else self.body()
         arrays = (f"{name}: wp.array(dtype=wp.{a.dtype}, ndim={len(a.shape)})" for name, a in self.arrays.items())
         dim = tuple(axis.count for axis in self.grid)
-        options = [f"dim={dim}", f"threads={self.pick((32, 64, 128, 128))}"]
+        options = [f"dim={dim}", f"threads={self.pick((32, 64, 128, 128))}", *['launch="flat"'] * is_flat]
         inputs = [name for name in self.inputs if self.arrays[name].dtype == "float32"]
-        options += [f"gradients={inputs}"] * (not self.ordered and not self.is_large and self.chance(0.5))
+        options += [f"gradients={inputs}"] * (not self.ordered and not self.is_large and self.chance(0.4))
         return [
             f"def kernel({listed([*arrays, *(f'{name}: int' for name in self.scalars)])}):",
-            f"    {listed(axis.place for axis in self.grid)}, thread = wp.tid()",
+            f"    {listed(axis.place for axis in self.grid)}{', thread' * (not is_flat)} = wp.tid()",
             *self.lines,
             self.call(*options),
         ]
+
+    def flat_body(self):
+        """A thread for each element."""
+        self.rows, self.cols = self.axis("row", (1,), (3, 7, 12)), self.axis("col", (1,), (5, 20, 32, 72))
+        self.grid, k = [self.rows, self.cols], self.axis("k", (1,), (3, 16, 21))
+        for axis in (*self.grid, k):
+            axis.extent = max(axis.extent, axis.count)
+        with self.guarded(0.3, *self.grid):
+            self.say(f"value = {self.array(self.grid)}[row, col] * {self.array([self.cols])}[col]")
+            if self.chance(0.4):
+                with self.under(f"for k in range(int({self.count_of(k)}))"):
+                    self.say(f"value += {self.array([self.rows, k])}[row, k] * {self.array([k, self.cols])}[k, col]")
+            axes = self.pick([self.grid, self.grid[::-1], *[[self.cols], [self.rows]] * (not self.ordered)])
+            target = f"{self.array(axes, is_input=False)}[{listed(axis.place for axis in axes)}]"
+            self.say(f"{target} {'=' if len(axes) > 1 else '+='} value")
 
     def run_time_extent(self, array):
         return f"{array}.shape[0]"
@@ -376,5 +423,5 @@ class EverydayWarp(Everyday):
         call = f"wp.tile_sum({tile}" if kind == "sum" else f"wp.tile_reduce(wp.max, {tile}"
         return self.defined([tile.shape[1 - axis]], f"{call}, axis={axis})")
 
-    def gemm(self, left, right, total, is_turned):
+    def gemm(self, left, right, total, is_turned, k):
         self.say(f"wp.tile_matmul({left}, {f'wp.tile_transpose({right})' if is_turned else right}, {total})")
