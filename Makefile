@@ -48,10 +48,11 @@ BASE ?= HEAD
 compare: setup
 	$(RUN) tests/refactor/compare.py $(BASE) --processes $(PROCESSES) $(ARGS)
 
-# Random programs against NumPy: make fuzz COUNT=5000 FIRST=0 PROCESSES=8
+# Random programs against NumPy: make fuzz COUNT=5000 FIRST=100000 PROCESSES=8
 COUNT ?= 1000
 FIRST ?= 0
 PROCESSES ?= 2
+fuzz: FIRST = 100000
 fuzz: setup
 	$(RUN) tests/fuzz/fuzz.py --count $(COUNT) --first $(FIRST) --processes $(PROCESSES) $(ARGS)
 

@@ -6,11 +6,14 @@ import batches
 import goldens
 import programs
 import pytest
+import tilings
 from checking import checker
 from shrinking import shrink
 
 from tilec import ir, pipeline
 from tilec.codegen import expressions
+from tilec.tiling import search
+from tilec.tiling.rewrites.coarsen import VectoriseLoop
 
 WITH_AN_ABS = """
 def kernel(x: T.Tensor((8,), "int32"), y: T.Tensor((8,), "int32"), z: T.Tensor((8,), "int32")):
@@ -20,6 +23,17 @@ def kernel(x: T.Tensor((8,), "int32"), y: T.Tensor((8,), "int32"), z: T.Tensor((
             y[i] = x[i] + T.abs(x[i])
 compared = check(kernel, {"x": Array((8,), "int32"), "y": Array((8,), "int32"), "z": Array((8,), "int32")})
 """
+WITH_A_SUM = """
+def kernel(x: T.Tensor((16, 8), "float32"), y: T.Tensor((8,), "float32")):
+    with T.Kernel(1, 1, threads=32) as (bx, by):
+        total = T.alloc_fragment((8,), "float32")
+        T.clear(total)
+        for k in T.serial(16):
+            for j in T.Parallel(8):
+                total[j] += x[k, j]
+        T.copy(total, y)
+compared = check(kernel, {"x": Array((16, 8)), "y": Array((8,))}, ordered=True, tiling=0)
+"""
 WITH_A_SHIFT = """
 def kernel(x: wp.array(dtype=wp.int8), y: wp.array(dtype=wp.int8)):
     y[wp.tid()] = wp.abs(x[wp.tid()] << 4)
@@ -27,7 +41,7 @@ compared = check_scalars(kernel, {"x": (20,), "y": (20,)}, dim=(20,), threads=32
 """
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), *range(programs.FIRST_EVERYDAY, programs.FIRST_EVERYDAY + 10)])
 def test_a_random_program_agrees_with_its_meaning(seed):
     program, outcome = programs.try_seed(seed)
     if isinstance(outcome, Exception):
@@ -38,6 +52,7 @@ def test_a_random_program_agrees_with_its_meaning(seed):
 
 def test_those_seeds_reach_every_family():
     assert set(map(programs.family_of, range(40))) == set(programs.FAMILIES)
+    assert set(programs.EVERYDAY) <= {programs.family_of(programs.FIRST_EVERYDAY + n) for n in range(10)}
 
 
 def test_each_program_of_a_batch_runs_its_own_kernel(monkeypatch):
@@ -68,6 +83,13 @@ def test_hints_are_deleted_from_the_program_and_after_each_pass(hinted):
         return "hints"
 
     assert hints_left(hinted=hinted) == "hints" + ", with no hints" * (not hinted)
+
+
+def test_a_tiling_that_changes_bits_is_noticed(monkeypatch):
+    monkeypatch.setattr(search.Tiler, "keeps_bits", lambda *_: True)
+    monkeypatch.setattr(tilings, "_changes", lambda *_: [lambda tiling: tiling.with_rewrite(VectoriseLoop, 0, 4)])
+    with pytest.raises(AssertionError, match="bits of y"):
+        programs.run(programs.IMPORTS + WITH_A_SUM)
 
 
 def test_a_seed_always_gives_the_same_programs():

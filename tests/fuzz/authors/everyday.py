@@ -333,12 +333,12 @@ class EverydayTileLang(Everyday):
         axes, k = [self.rows, self.cols], self.axis("k", (1,), (16, 19, 40))
         if self.chance(0.5):
             x, y, places = self.array(axes), self.array([*self.batch, *axes], is_input=False), self.places(axes)
-            with self.under(f"for i in T.serial({self.shape[0]})"):
-                with self.under(f"for part in T.serial({-(-self.shape[1] // self.threads)})"):
-                    self.say(f"at = part * {self.threads} + T.get_thread_binding()")
-                    with self.under(f"if at < {self.shape[1]}"):
-                        target = self.element(y, self.places([*self.batch, *axes]), ["i", "at"])
-                        self.say(f"{target} = {self.element(x, places, ['i', 'at'])} * 2")
+            parts = -(-self.shape[1] // self.threads)
+            with self.under(f"for i in T.serial({self.shape[0]})"), self.under(f"for part in T.serial({parts})"):
+                self.say(f"at = part * {self.threads} + T.get_thread_binding()")
+                with self.under(f"if at < {self.shape[1]}"):
+                    target = self.element(y, self.places([*self.batch, *axes]), ["i", "at"])
+                    self.say(f"{target} = {self.element(x, places, ['i', 'at'])} * 2")
             return super().plain()
         total, left, right = self.zeros(self.shape), self.array([self.rows, k]), self.array([k, self.cols])
         with self.under(f"for i, j in T.Parallel{self.shape}"), self.under(f"for k in T.serial({self.count_of(k)})"):
@@ -354,7 +354,7 @@ class EverydayWarp(Everyday):
         dim = tuple(axis.count for axis in self.grid)
         options = [f"dim={dim}", f"threads={self.pick((32, 64, 128, 128))}", *['launch="flat"'] * is_flat]
         inputs = [name for name in self.inputs if self.arrays[name].dtype == "float32"]
-        options += [f"gradients={inputs}"] * (not self.ordered and not self.is_large and self.chance(0.4))
+        options += [f"gradients={inputs}"] * (not self.ordered and not self.is_large and self.chance(0.6))
         return [
             f"def kernel({listed([*arrays, *(f'{name}: int' for name in self.scalars)])}):",
             f"    {listed(axis.place for axis in self.grid)}{', thread' * (not is_flat)} = wp.tid()",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from tilec import ir
@@ -40,7 +39,7 @@ class GatherAtomics(Rewrite):
         body = gatherer.block(kernel.body, ())
         require(gatherer.gathered, "no atomic repeats its element")
         regroups = any(op.kind == "add" and op.target.dtype.is_float for op in gatherer.gathered)
-        return replace(draft, kernel=kernel.with_body(body), regroups=draft.regroups or regroups)
+        return draft.resized(kernel.with_body(body), regroups)
 
     def _in_turns(self, kernel: ir.Kernel) -> ir.Kernel:
         block, count = kernel.blocks[self.site], kernel.grid[self.site]

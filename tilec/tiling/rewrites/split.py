@@ -21,6 +21,7 @@ from tilec.tiling.rewrites.rewrite import (
     Rewrite,
     ceil_div,
     counted_loop,
+    has_ordered_fold,
     loop_name,
     scratch,
     tile_loops,
@@ -220,7 +221,7 @@ class SplitLoop(Rewrite):
             kernel=kernel.replace(blocks=(*kernel.blocks, part), grid=(*kernel.grid, ir.const(self.factor)), body=work),
             after=(*last, *draft.after),
             workspaces=(*draft.workspaces, *(item.workspace for item in sums)),
-            regroups=draft.regroups or regroups or any(item.partial.regroups for item in sums),
+            regroups=draft.regroups or regroups or has_ordered_fold(kernel) or any(s.partial.regroups for s in sums),
         )
 
     def describe(self, kernel: ir.Kernel) -> str:
