@@ -4,13 +4,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from running import poisoned, run, whole_numbers
+from running import poisoned, program_of, run, whole_numbers
 
 import tilec.tilelang.language as T
 import tilec.warp as wp
 from tilec import pipeline
+from tilec.build.compile import plan_variants
 from tilec.build.jit import JitKernel
 from tilec.runtime import get_device
+from tilec.tiling.choose import Request
 from tilec.tiling.nests import Unsuitable
 from tilec.tiling.rewrites.clusters import SplitLoopInCluster, SplitRow
 from tilec.tiling.rewrites.stream import StreamRow
@@ -24,7 +26,7 @@ def tiled(monkeypatch):
     monkeypatch.setenv("TILEC_SANITIZE", "1")
 
     def launch(rewrites, kernel, *args, **options):
-        if any(rewrite.needs_cluster for rewrite in rewrites) and get_device().arch != "sm_90a":
+        if any(rewrite.needs_cluster and rewrite.factor > 1 for rewrite in rewrites) and get_device().arch != "sm_90a":
             pytest.skip("needs clusters")
         tiling, retile = Tiling(tuple(rewrites)), mock.patch.object(pipeline, "retile", side_effect=pipeline.retile)
         with mock.patch.object(JitKernel, "tilings", (tiling,)), retile as retiled:
@@ -54,7 +56,7 @@ def softmax(rows, width):
 
 @pytest.mark.parametrize(
     ("rewrites", "width"),
-    [([SplitRow(0, 8)], 2048), ([SplitRow(0, 1)], 1026), (SPLIT, 1027), (STREAMED, 1029), (BOTH, 1031)],
+    [([SplitRow(0, 8)], 2048), (SPLIT, 1027), (STREAMED, 1029), (BOTH, 1031)],
 )
 def test_a_softmax_in_place(rewrites, width, tiled, rng):
     x = rng.normal(size=(4, width)).astype(np.float32) - 50  # so that a stray zero would win
@@ -146,6 +148,28 @@ def test_a_row_that_is_reversed_in_place_is_left_whole(rewrites, tiled):
 
     with pytest.raises(Unsuitable, match="might write what another"):
         tiled(rewrites, kernel, poisoned(256))
+
+
+def test_a_peeled_row_moves_as_vectors_and_stops_at_the_end_of_a_shorter_array(tiled, rng):
+    """Its arrays' rows end on a whole vector, but start anywhere."""
+    rows = T.StridedTensor((5, 1032), (1037, 1), "float16")
+
+    @T.prim_func
+    def kernel(X: rows, Y: rows):
+        with T.Kernel(5, threads=64) as row:
+            x, top = T.alloc_fragment((1100,), "float32"), T.alloc_fragment((1,), "float32")
+            for j in T.Parallel(1100):
+                x[j] = X[row, j]
+            T.reduce_sum(x, top, dim=0)
+            for j in T.Parallel(1100):
+                Y[row, j] = x[j] + top[0]
+
+    x, y = whole_numbers(rng, (5, 1037), "float16"), poisoned((5, 1037), "float16")
+    tiled([SplitRow(0, 1)], kernel, x[:, :1032], y[:, :1032])
+    np.testing.assert_array_equal(y, np.hstack([x[:, :1032] + x[:, :1032].sum(1, keepdims=True), y[:, 1032:] * np.nan]))
+    request = Request(tilings=(Tiling((SplitRow(0, 1),)),))
+    source = next(plan_variants(program_of(kernel), "sm_80", request=request)).sources[0]
+    assert "load_some<8>" in source and "store_some<8>" in source
 
 
 def test_a_row_whose_source_is_overwritten_is_not_streamed(tiled):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tilec import ir
 from tilec.analysis.accesses import Axis, Index, Pattern
+from tilec.analysis.linear import Linear, factors
 from tilec.analysis.ranges import Facts
 
 VECTOR_BYTES = 16
@@ -74,7 +75,37 @@ def vector_width(element: ir.View, axis: ir.Var, limit: int, facts: Facts) -> in
     width = max(1, alignment // buffer.dtype.size)
     while width > 1 and not all(facts.is_multiple(offset, width) for offset in (limit, start, *rows)):
         width //= 2
-    return width
+    return max(width, math.gcd(limit, peeled_alignment(element, start, facts)))
+
+
+def peeled_alignment(element: ir.View, column: ir.Expr, facts: Facts) -> int:
+    """In elements, of this column of the element's row, if a head makes up for the row's start: `-row * pitch % 8`.
+
+    It is 1 if the column may be negative, since such a vector could then straddle the start of its row.
+    """
+    array, has_head = element.buffer, any(call.name == "floormod" for call in ir.find(column, ir.Call))
+    if not (array.alignment and has_head) or facts.bounds(column)[0] < 0:
+        return 1
+    width, indices = max(1, array.alignment // array.dtype.size), (*facts.expand(element.indices[:-1]), column)
+    parts = (_residue(at, width).times(_residue(step, width)) for at, step in zip(indices, array.strides, strict=True))
+    offset = sum(parts, Linear({}, 0, ir.i64))
+    divisors = (scale * math.prod(map(facts.divisor, factors(term))) for term, scale in offset.terms.items())
+    return math.gcd(width, offset.offset, *divisors)
+
+
+def _residue(expr: ir.Expr, modulus: int) -> Linear:
+    """A sum of products that is congruent to it, modulo a power of two."""
+    match expr:
+        case ir.Call("cast", (value,)) if value.dtype.is_integer and expr.dtype.is_integer:
+            return _residue(value, modulus)
+        case ir.Call("floormod", (value, ir.Const(by))) if by % modulus == 0:
+            return _residue(value, modulus)
+        case ir.Call("mul", (left, right)):
+            return _residue(left, modulus).times(_residue(right, modulus))
+        case ir.Call("add" | "sub" | "neg"):
+            terms = (_residue(term, modulus) * scale for term, scale in Linear.of(expr).terms.items())
+            return sum(terms, Linear({}, Linear.of(expr).offset, ir.i64))
+    return Linear.of(expr)
 
 
 def _reshaped_width(element: ir.View, axis: ir.Var, limit: int, facts: Facts) -> int:

@@ -27,7 +27,7 @@ import numpy as np
 
 from tilec import ir
 from tilec.analysis.accesses import Axis, Index
-from tilec.analysis.boxes import VECTOR_BYTES
+from tilec.analysis.boxes import VECTOR_BYTES, peeled_alignment
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts, evaluate
 from tilec.targets.target import CACHE_LINE, WARP
@@ -123,6 +123,9 @@ def _strand(view: ir.View, axis: ir.Var, length: int, facts: Facts) -> Strand | 
         facts.divisor(index) * facts.divisor(step) for index, step in zip(indices[:first], strides, strict=False)
     ]
     alignment = math.gcd(max(1, (buffer.alignment if is_global else VECTOR_BYTES) // buffer.dtype.size), *divisors)
+    if first == len(indices) - 1 and any(isinstance(term, ir.Call) for term in base):
+        column = Linear(base, min(offsets) // VECTOR_BYTES * VECTOR_BYTES, lines[-1].dtype).expr()
+        alignment = max(alignment, peeled_alignment(view, column, _of_runs(axis, length, facts)))
     origin = buffer, view.padding, indices[:first], frozenset(base.items())
     return Strand(view, origin, position, tuple(offsets), alignment, base.get(RUN, 0), first)
 
@@ -144,8 +147,11 @@ def _by_runs(index: ir.Expr, axis: ir.Var, length: int, facts: Facts) -> Linear:
     whole = Index.of(index)
     if (scale := whole.coefficient(Axis.of(axis))) is not None:
         return whole.line.without([axis]) + Linear({RUN: length, LANE: int(length > 1)}, 0, ir.i32) * scale
-    within = facts.within((RUN, LANE), (facts.bounds(axis)[1] // length + 1, length))
-    return Index.of(within.simplify(ir.substitute(index, {axis: RUN * length + LANE}))).line
+    return Index.of(_of_runs(axis, length, facts).simplify(ir.substitute(index, {axis: RUN * length + LANE}))).line
+
+
+def _of_runs(axis: ir.Var, length: int, facts: Facts) -> Facts:
+    return facts.within((RUN, LANE), (facts.bounds(axis)[1] // length + 1, length))
 
 
 class Effort(NamedTuple):

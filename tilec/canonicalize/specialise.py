@@ -12,6 +12,8 @@ from tilec.canonicalize.assumptions import FALLBACK, Apart, ArrayAssumptions, As
 
 FOR_ANY = "this is the fallback, for arguments that meet no other variant's `requires`: no vectors, cp.async or TMA"
 
+SHORTEST_PEELED = 1024  # elements
+
 
 def specialise(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     """Each array gets its strides, its alignment and its alias group. Nothing is required that the kernel can't use.
@@ -28,7 +30,8 @@ def specialise(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
         # One that has been here before may have been clipped or reshaped since, so its strides stay as they are.
         strides = array.strides if array.alias_group > 0 else _strides(array, assumed, requires)
         strided = array.replace(strides=strides, alias_group=assumed.alias_group)
-        width = min(widths.get(array, 1), assumed.alignment // array.dtype.size or 1)
+        wanted = VECTOR_BYTES if array in widths and _may_be_peeled(strided, kernel) else widths.get(array, 1)
+        width = min(wanted, assumed.alignment // array.dtype.size or 1)
         arrays[array] = _aligned(strided, width, requires)
 
     groups: dict[int, list[ir.Buffer]] = {}
@@ -58,6 +61,12 @@ def _strides(array: ir.Buffer, assumed: ArrayAssumptions, requires: list[ir.Expr
         requires.append(ir.Query("span", (array,), ir.i64) < 2**31)
     least_span = 1 + sum(abs(step or 0) * ((extent or 1) - 1) for extent, step in zip(extents, steps, strict=True))
     return tuple(_as_type(stride, assumed.index if least_span < 2**31 else ir.i64) for stride in strides)
+
+
+def _may_be_peeled(array: ir.Buffer, kernel: ir.Kernel) -> bool:
+    """The tiler can peel a long row that is reduced to whole vectors, however long it is and wherever it starts."""
+    is_long = (ir.constant_of(array.shape[-1]) or 0) >= SHORTEST_PEELED
+    return is_long and not ir.find(array.strides, ir.Var) and bool(ir.find(kernel.body, ir.Reduce))
 
 
 def _aligned(array: ir.Buffer, width: int, requires: list[ir.Expr]) -> ir.Buffer:

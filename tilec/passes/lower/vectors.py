@@ -294,7 +294,9 @@ def vector_in_bounds(first: ir.View, width: int, context: Context, axis: int = -
     """
     facts, (extent, *short), (index, *within) = context.facts, first.buffer.shape[axis:], first.indices[axis:]
     inside, size, passed = in_bounds(first, facts), math.prod(short), ir.flatten(within, short)
-    is_whole = first.padding is None or facts.is_multiple(extent * size, width)
+    rows = zip(first.indices[:axis], first.buffer.strides, strict=False)
+    is_peeled = any(facts.divisor(row) * facts.divisor(pitch) % width for row, pitch in rows)
+    is_whole = first.padding is None or (facts.is_multiple(extent * size, width) and not is_peeled)
     if is_whole or facts.simplify(index + ir.ceil_div(passed + width, size) <= extent) == ir.TRUE:
         return inside, None
     left = ir.call("min", extent - index, width)
