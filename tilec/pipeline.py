@@ -46,11 +46,13 @@ from tilec.passes.pipelining.stages import add_spare_stages
 from tilec.passes.pipelining.warp_specialisation import specialise_warps
 from tilec.passes.sync.allocation import SharedMemoryError, allocate_shared_memory
 from tilec.passes.sync.barriers import insert_barriers
+from tilec.passes.sync.clears import clear_after_loading
 from tilec.targets.target import Target
 from tilec.tiling import choose_schedule
 from tilec.tiling.choose import AS_WRITTEN, DESCRIBED, Ranking, Request, rank_only, rank_tilings, retile, second_choices
 from tilec.tiling.rewrites.rewrite import has_ordered_fold
 from tilec.tiling.search import WRITTEN, Mode
+from tilec.tiling.sums import without_spare_sums, without_unused_sums
 
 Stages = dict[str, ir.Kernel]  # a kernel after each step, by the step's name
 Pass = Callable[[ir.Kernel, Target], ir.Kernel]
@@ -69,6 +71,7 @@ CANONICAL: list[Callable[[ir.Kernel, Assumptions], ir.Kernel]] = [
 # the next two lists, each of which sees only its part of the schedule.
 LAYOUT: list[Pass] = [
     # Where each tile lives, and which instruction moves or multiplies it.
+    clear_after_loading,
     give_fragments_owners,
     place_fragments,
     choose_gemm_instructions,
@@ -116,6 +119,7 @@ class Compiled(NamedTuple):
     rankings: list[Ranking]  # for each kernel that was written
     request: Request  # the first that came to these tilings
     mode: Mode  # the strictest that allows them
+    origins: list[int]  # for each kernel, the position of the written one that it comes from
 
 
 def run_pipeline(
@@ -207,7 +211,8 @@ class Pipeline(Generic[Result]):
     def _compile(self, rankings: list[Ranking], retiled: Sequence[_Retiled], request: Request) -> Result | _Refusal:
         forms = self.raised(request.mode)
         program, assumptions, compiled = self.program.replace(kernels=()), self.assumptions, list[Stages]()
-        for position, (kernels, needed) in enumerate(retiled):
+        groups = without_spare_sums(self.program, list(map(_last, self.stages)), [kernels for kernels, _ in retiled])
+        for position, (kernels, (_, needed)) in enumerate(zip(groups, retiled, strict=True)):
             own = _named_apart(needed, (*program.params, *program.workspaces))
             program = program.replace(workspaces=(*program.workspaces, *own.values()))
             assumptions = assumptions.with_workspaces(own.values())
@@ -223,7 +228,9 @@ class Pipeline(Generic[Result]):
             for kernel, late in zip(kernels, lowered, strict=True):
                 tiling = {raise_to_tiles.__name__: forms[position].for_tiler, retile.__name__: kernel}
                 compiled.append(self.stages[position] | tiling | late)
-        return self._finish(Compiled(program, compiled, rankings, request, self._strictest(rankings, request.mode)))
+        origins = [position for position, kernels in enumerate(groups) for _ in kernels]
+        mode = self._strictest(rankings, request.mode)
+        return self._finish(Compiled(without_unused_sums(program), compiled, rankings, request, mode, origins))
 
     def _strictest(self, rankings: list[Ranking], mode: Mode) -> Mode:
         def starts(mode: Mode) -> list[ir.Kernel]:

@@ -146,8 +146,8 @@ class Tapes:
     def _placed(self, kernel: ir.Kernel) -> tuple[ir.Kernel, list[ir.Buffer]]:
         used = set(ir.find(kernel.body, ir.Buffer))
         tapes = {tape: kept for tape in self.made if (kept := [b for b, rows in tape.rows.items() if rows in used])}
-        if not tapes:
-            return kernel, []
+        if not tapes:  # though a loop's segments may remain, where it was the last pruning that took its tape
+            return kernel.with_body(ir.substitute(kernel.body, {tape.length: tape.wanted for tape in self.made})), []
         slot_bytes = sum(ir.cast(tape.wanted, ir.i64) * tape.row_bytes(kept) for tape, kept in tapes.items())
         most: ir.Expr = ir.const(SLOTS[0], ir.i64)
         for count in SLOTS[1:]:

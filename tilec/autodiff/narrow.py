@@ -1,7 +1,7 @@
 """Sum the gradients of 16-bit arrays in float32. In float16, 2048 + 1 is 2048, and in bfloat16 256 + 1 is 256.
 
 The adjoints work on a float32 workspace, which a last kernel rounds into the caller's gradient. An element that takes
-one addition needs none of that, and `interchange.py` brings that about for the operands of a GEMM.
+one addition needs none of that, and the tiler brings that about for the operands of a GEMM (`tiling/sums.py`).
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from tilec import ir
 from tilec.analysis.accesses import Same
 from tilec.analysis.ranges import Facts
+from tilec.autodiff.effects import is_global
 from tilec.autodiff.elementwise import add_rounded, in_tiles
 from tilec.autodiff.ownership import one_per_point, owners
 from tilec.autodiff.replay import visits_in
@@ -114,7 +115,8 @@ def _additions_to(
     gradient: ir.Buffer, block: ir.Block, around: tuple[ir.Op, ...]
 ) -> Iterator[tuple[ir.View, tuple[ir.Op, ...]]]:
     for op in block:
-        if isinstance(op, ir.Atomic) and op.kind == "add" and op.target.buffer is gradient:
+        is_sum = isinstance(op, ir.Atomic) and op.kind == "add" and is_global(op.target.buffer)
+        if isinstance(op, ir.Atomic) and is_sum and op.target.buffer.name == gradient.name:  # a tiling may clip it
             yield op.target, around
         for inner in op.blocks:
             yield from _additions_to(gradient, inner, around if isinstance(op, ir.If) else (*around, op))

@@ -17,13 +17,13 @@ from tilec.autodiff.checkpoints import Tapes
 from tilec.autodiff.effects import is_global
 from tilec.autodiff.elementwise import clearing
 from tilec.autodiff.gradients import LONGEST_SUM, Gradients, gradient_name, gradient_type
-from tilec.autodiff.interchange import interchanged, not_interchanged
 from tilec.autodiff.narrow import additions, around_sums, is_narrow, kept_apart
 from tilec.autodiff.normalise import normalise
 from tilec.autodiff.prune import prune, raise_refusals
 from tilec.autodiff.replay import mark_lost_reads, replay
 from tilec.autodiff.rules import RULES
 from tilec.autodiff.rules.custom import written_adjoints
+from tilec.autodiff.seeds import load_seeds_early
 from tilec.autodiff.sweep import Sweep
 from tilec.autodiff.zeros import skip_zeros
 from tilec.diagnostics import CompileError
@@ -67,20 +67,12 @@ def differentiate(
     direct, tapes = derive(())
     symbols = set(ir.launch_symbols(direct))
     gradients = [param.buffer for param in params.values() if is_narrow(param.buffer.dtype)]
-
-    def added_to_often(kernels: Sequence[ir.Kernel]) -> list[ir.Buffer]:
-        counts = {gradient: additions(kernels, gradient, symbols) for gradient in gradients}
-        return [gradient for gradient, count in counts.items() if count is None or ir.constant_of(count) not in (0, 1)]
-
-    if not (summed := added_to_often(direct.kernels)):
+    counts = {gradient: additions(direct.kernels, gradient, symbols) for gradient in gradients}
+    summed = [gradient for gradient, count in counts.items() if count is None or ir.constant_of(count) not in (0, 1)]
+    if not summed:
         return finished(direct, tapes)
     apart = kept_apart(program, {primal: param.buffer for primal, param in params.items()}, summed)
-    general = finished(*derive(summed)).replace(apart=apart)
-    if len(direct.kernels) == 1 and (found := interchanged(direct.kernels[0], symbols)):
-        kernels, condition = found
-        if condition != ir.FALSE and not added_to_often(kernels):
-            return ir.Conditional.of(direct.replace(kernels=tuple(kernels), derivation=derivation), condition, general)
-    return general.replace(kernels=tuple(map(not_interchanged, general.kernels)))
+    return finished(*derive(summed)).replace(apart=apart)
 
 
 def _backward(
@@ -122,6 +114,7 @@ def _backward(
         params=(*program.params, *params.values()),
         kernels=tuple(kernel.replace(body=ir.rewrite(kernel.body, _without_marks)) for kernel in kernels),
         workspaces=tuple(buffer for buffer in workspaces if buffer in used),
+        sums=tuple((own, gradient) for gradient, own in sums.items() if gradient not in written),
         direction="backward",
     )
     return backward, tapes
@@ -181,8 +174,9 @@ def _adjoints(
         block = build.finish()
         wanted = set(filter(is_global, ir.find(block, ir.Buffer))) - tapes.buffers
         body, _ = prune(block, wanted)
-        if not plain and (simpler := skip_zeros(body)) != body:
-            body, _ = prune(simpler, wanted)
+        if not plain:
+            body = body if (simpler := skip_zeros(body)) == body else prune(simpler, wanted)[0]
+            body = load_seeds_early(body, set(buffers.values()))
         name = f"{kernel.name}_backward"
         adjoints.append(kernel.replace(name=name, body=body, declared_bytes=2 * kernel.declared_bytes))
         all_tapes.append(tapes)

@@ -75,14 +75,17 @@ def _is_retiled(kernel: ir.Kernel) -> bool:
 
 
 def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, compiled: Compiled) -> PlannedVariant:
-    program, launches, sources, rankings = compiled.program, [], [], iter(compiled.rankings)
+    program, launches, sources = compiled.program, [], []
     files: dict[str, str] = {}
     for number, stages in enumerate(compiled.stages):
         kernel = stages[PASS_NAMES[-1]]
         kernel = with_checked_indices(kernel) if sanitized else kernel
         suffix = "_backward" * (program.direction == "backward") + f"_{number}" * (len(program.kernels) > 1)
         symbol = identifier(f"{program.name}{suffix}_kernel")
-        tiling = explain_tiling(kernel, None if ADDED in kernel.annotations else next(rankings, None), compiled.request)
+        ranking = (
+            None if ADDED in kernel.annotations else dict(enumerate(compiled.rankings)).get(compiled.origins[number])
+        )
+        tiling = explain_tiling(kernel, ranking, compiled.request)
         source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target, tiling["text"] * tiling["retiled"])
         launch = _launch(kernel, symbol, source.params, symbols) | {"tiling": tiling}
         _check_parameters(launch, kernel.location or program.location)
@@ -114,8 +117,7 @@ def _limits(entry: dict[str, Any], symbols: Symbols) -> Iterator[Any]:
 
 def _conditions(symbols: Symbols, program: ir.Program, kernels: Iterable[ir.Kernel]) -> dict[str, Any]:
     """A variant's `requires`, and the `workspaces` that they may speak of."""
-    needs = [program.only_if] if isinstance(program, ir.Conditional) else []
-    needs += [need for kernel in kernels for need in kernel.requires]
+    needs = [need for kernel in kernels for need in kernel.requires]
     requires = _needed(map(symbols.expression, needs), {buffer.name for buffer in program.workspaces})
     return {"requires": requires, "workspaces": [symbols.describe_workspace(buffer) for buffer in program.workspaces]}
 

@@ -14,6 +14,7 @@ from typing import Any
 from tilec import ir
 from tilec.diagnostics import Location
 
+DERIVED = "derived-"  # starts the key of a backward program
 _ZERO = ir.const(0)
 
 
@@ -26,7 +27,7 @@ def fingerprint(program: ir.Program) -> str:
         return _digest(program)
     params = [(param.name, param.buffer.dtype) for param in program.params if isinstance(param, ir.ArrayParam)]
     parts = _digest((derivation.forward, params, derivation.options, derivation.written_adjoints()))
-    return hashlib.sha256(parts.encode()).hexdigest()
+    return DERIVED + hashlib.sha256(parts.encode()).hexdigest()
 
 
 def first_fingerprint(program: ir.Program) -> str:
@@ -87,7 +88,7 @@ def _fields(value: Any) -> list[Any]:
             return [value.name, value.kind, value.size, value.cuda]
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, ir.Program):
-        del fields["apart"], fields["derivation"]  # the first follows from its kernels
+        del fields["apart"], fields["sums"], fields["derivation"]  # the first two follow from its kernels
         fields["doc"] = ""
     if isinstance(value, ir.Op):
         fields = {name: held for name, held in fields.items() if name not in value.marks}

@@ -107,7 +107,7 @@ class Ladder:
     def __init__(
         self, program: ir.Program, target: Target, specialise: Callable[[Symbols, Assumptions, Target], Specialisation]
     ) -> None:
-        programs = [program, program.otherwise] if isinstance(program, ir.Conditional) else [program]
+        programs = [program]
         for branch in programs:
             ir.verify(branch)
         self.branches, self.target = [Symbols(branch) for branch in programs], target

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilec.build.fingerprint import fingerprint, first_fingerprint
+from tilec.build.fingerprint import fingerprint
 from tilec.build.kernels import CompiledKernel, CompiledVariant, Targets, compile_program, describe_kernel, named_files
 from tilec.build.loaders.python import RESERVED_NAMES, identifier
+from tilec.build.old_recordings import find_in_old
 from tilec.diagnostics import TilecError
 from tilec.ir import Program
 from tilec.runtime import Device, Package, Variant
@@ -77,7 +78,7 @@ def _prebuilt(program: Program) -> tuple[Package, Entry]:
     """The program's kernel in the package that TILEC_PREBUILT names. Nothing else may be compiled."""
     folder = os.environ[PREBUILT_VARIABLE]
     package, kernels = _recorded_package(folder)
-    if not (kernel := kernels.get(fingerprint(program)) or kernels.get(first_fingerprint(program))):
+    if not (kernel := kernels.get(fingerprint(program)) or find_in_old(program, kernels)):
         raise TilecError(
             f"{folder} does not have `{program.name}` with this code, these types and these constants",
             program.location,

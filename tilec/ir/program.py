@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tilec.diagnostics import CompileError, Location
@@ -118,23 +118,11 @@ class Program(Node):
     dim: tuple[Var, ...] | None = None  # the symbols that the caller's `dim=` binds
     workspaces: tuple[Buffer, ...] = ()  # dense global scratch
     apart: tuple[tuple[Buffer, Buffer], ...] = ()  # gradients that the launcher must find to share no element
+    sums: tuple[tuple[Buffer, Buffer], ...] = ()  # each workspace that is cleared, added to and rounded into a gradient
     direction: Literal["forward", "backward"] = "forward"
     doc: str = ""
     location: Location | None = None
     derivation: Derivation | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Conditional(Program):
-    """A program for the launches where `only_if` holds. `otherwise` serves the rest, and has the same parameters."""
-
-    only_if: Expr = field(kw_only=True)
-    otherwise: Program = field(kw_only=True)
-
-    @staticmethod
-    def of(program: Program, only_if: Expr, otherwise: Program) -> Conditional:
-        own = {item.name: getattr(program, item.name) for item in fields(Program)}
-        return Conditional(**own, only_if=only_if, otherwise=otherwise)
 
 
 def global_buffer(

@@ -10,7 +10,19 @@ from dataclasses import dataclass, replace
 from tilec import ir
 from tilec.targets.target import Target
 from tilec.tiling.nests import Unsuitable, as_tile_ops
-from tilec.tiling.search import STAGES, THREADS, WORTHWHILE, WRITTEN, Candidate, Mode, Search, Tiler, Tiling
+from tilec.tiling.search import (
+    STAGES,
+    THREADS,
+    WORTHWHILE,
+    WRITTEN,
+    Candidate,
+    Mode,
+    Search,
+    Tiler,
+    Tiling,
+    is_peer,
+    peer_ranking,
+)
 
 DESCRIBED, ADDED = (
     "tiling",
@@ -144,8 +156,12 @@ def retile(
     own = Request("written" if ADDED in kernel.annotations else "auto" if draft.regroups else "ordered", request.sizes)
 
     def helpers(nested: Sequence[ir.Kernel]) -> Iterator[ir.Kernel]:
-        for helper in map(_as_helper, nested):
-            kernels, needed = retile(helper, _ranked(helper, target, own, False, 0).choice, target, own)
+        for added, helper in zip(nested, map(_as_helper, nested), strict=True):
+            if own.mode == "auto" and is_peer(added):
+                choice = peer_ranking(added, target, request.sizes)[0].tiling
+            else:
+                choice = _ranked(helper, target, own, False, 0).choice
+            kernels, needed = retile(helper, choice, target, own)
             workspaces.extend(needed)
             yield from kernels
 

@@ -22,7 +22,9 @@ from tilec.tiling.features import Features, planned_gemms
 from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, require
 from tilec.tiling.rewrites.accumulate import DeferReduction, GatherAtomics
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
+from tilec.tiling.rewrites.depth import SplitDepth
 from tilec.tiling.rewrites.independence import blocks_may_meet
+from tilec.tiling.rewrites.interchange import Interchange
 from tilec.tiling.rewrites.repack import Repack
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite, has_ordered_fold, tile_loops
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
@@ -33,8 +35,10 @@ from tilec.tiling.work import Sizes, Work
 
 Mode = Literal["auto", "ordered", "written"]
 REWRITES: tuple[type[Rewrite], ...] = (
+    Interchange,
     UnflattenGrid,
     SplitTile,
+    SplitDepth,
     CoarsenGrid,
     CoarsenLoop,
     SplitLoop,
@@ -221,12 +225,33 @@ class Search:
         keeps_bits = tiling == WRITTEN or tiler.keeps_bits(tiling)
         require(keeps_bits or self.mode == "auto", "it changes the order of a sum")
         prediction = predict(Features.of(tiler.proposed(tiling), self._work(draft.kernel), tiler.target))
-        others = sum(helper_seconds(self._work(kernel), tiler.target) for kernel in draft.before + draft.after)
+        others = sum(map(self._helper_seconds, draft.before + draft.after))
         return Candidate(
             tiling,
             replace(prediction, seconds=prediction.seconds + others) if others and prediction != NEVER else prediction,
             keeps_bits,
         )
+
+    def _helper_seconds(self, nested: ir.Kernel) -> float:
+        if not is_peer(nested):
+            return helper_seconds(self._work(nested), self.tiler.target)
+        return peer_ranking(nested, self.tiler.target, tuple(self.sizes.items()))[0].seconds
+
+
+def is_peer(nested: ir.Kernel) -> bool:
+    """Whether a kernel that a rewrite adds does a share of the GEMMs, and so needs a whole search of its own."""
+    return bool(ir.find(nested.body, ir.Gemm))
+
+
+@functools.lru_cache(16)
+def peer_ranking(nested: ir.Kernel, target: Target, sizes: tuple[tuple[str, int], ...]) -> list[Candidate]:
+    """The rewrite that made the kernel has regrouped its sums already."""
+    return Search(_peer_tiler(nested, target), dict(sizes), "auto").ranked()
+
+
+@functools.lru_cache(16)
+def _peer_tiler(nested: ir.Kernel, target: Target) -> Tiler:
+    return Tiler(as_tile_ops(nested), target)
 
 
 def _is_safe(candidate: Candidate, written: Candidate) -> bool:

@@ -10,7 +10,8 @@ running product does, the states go on a tape. The loop is cut into checkpoint s
         for i in reversed(the segment):     state = tape[i]; body and back
 
 A short loop has a tape on the chip. A longer one has it in global memory (`checkpoints.py`), where it is nearly always
-one segment, which is filled on the way forward.
+one segment, which is filled on the way forward. The names of the on-chip form's variables are part of the keys of old
+recordings (`build/old_recordings.py`).
 """
 
 from __future__ import annotations
@@ -170,8 +171,8 @@ class _Loop:
             self.segment(needed, self.zero, self.trip_count, known)
             return
         checkpoints = {buffer: self.sweep.copy_of(buffer) for buffer in carried}
-        segments = build.let(ir.ceil_div(self.trip_count, length), "segments")
-        with build.loop(segments, "segment") as done:
+        segments = build.let(ir.ceil_div(self.trip_count, length), "rounds")
+        with build.loop(segments, "round") as done:
             first = build.let((segments - 1 - done) * length, "first")
             for buffer, checkpoint in checkpoints.items():
                 self.sweep.transfer(buffer.whole(), checkpoint.whole())

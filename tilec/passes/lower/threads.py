@@ -10,6 +10,7 @@ from tilec.canonicalize.simplify import remove_dead_code
 from tilec.passes.lower import loops, mbarriers, mma, pipelines, thread_groups, wgmma
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import lower_elements, with_plain_division
+from tilec.passes.lower.outlining import with_outlined_functions
 from tilec.passes.lower.peepholes import polish
 from tilec.passes.lower.signs import with_exact_signs
 from tilec.targets.target import WARPGROUP, Target
@@ -21,6 +22,7 @@ def lower_to_threads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     body = lower_elements(context.build.finish(), context)
     body = with_exact_signs(remove_dead_code(thread_groups.branch_by_role(body, kernel.threads, kernel)))
     body = polish(pipelines.with_maps_prefetched(body, kernel.threads), context.facts)
+    body = body if ir.find(kernel.body, ir.Gemm) else with_outlined_functions(body)  # a call would wait for wgmma
     return with_plain_division(kernel.with_body(body, context.remarks))
 
 
