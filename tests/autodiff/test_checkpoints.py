@@ -58,7 +58,9 @@ def test_each_thread_has_its_own_states(cramped, steps):
 
 
 def test_the_workspace_is_bounded_whatever_the_grid_and_the_loop():
-    workspaces = backward_of(tile_recurrence(10**6, 10**6)).workspaces
+    k = tile_recurrence(1, 10**6)
+    k.grid = 10**6
+    workspaces = backward_of(k).workspaces
     assert checkpoints.WORKSPACE_BYTES / 2 < sum(array.bytes for array in workspaces) <= checkpoints.WORKSPACE_BYTES
 
 

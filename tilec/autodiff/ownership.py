@@ -3,7 +3,7 @@
 With 4 x 8 iterations `(i, j)`, the accesses `t[row + i, j, 0]` and `t[row + i, j, 1]` agree on their first two indices.
 Those are a constant plus `(i, j)`, which differs for every iteration: each has its own elements.
 
-Only such indices count here, though the analysis could use more, as recordings know a backward kernel by its atomics.
+Only such indices count here, though the analysis could use more: old recordings know a kernel by its atomics.
 """
 
 from __future__ import annotations

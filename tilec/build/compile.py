@@ -82,9 +82,7 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, co
         kernel = with_checked_indices(kernel) if sanitized else kernel
         suffix = "_backward" * (program.direction == "backward") + f"_{number}" * (len(program.kernels) > 1)
         symbol = identifier(f"{program.name}{suffix}_kernel")
-        ranking = (
-            None if ADDED in kernel.annotations else dict(enumerate(compiled.rankings)).get(compiled.origins[number])
-        )
+        ranking = None if ADDED in kernel.annotations else compiled.rankings[compiled.origins[number]]
         tiling = explain_tiling(kernel, ranking, compiled.request)
         source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target, tiling["text"] * tiling["retiled"])
         launch = _launch(kernel, symbol, source.params, symbols) | {"tiling": tiling}

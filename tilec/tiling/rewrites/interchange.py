@@ -96,9 +96,10 @@ class _Slice:
                 count, clamped = inner, count
             case _:
                 clamped = count
-        self.body = ir.rewrite(facts.expand(self.body), lambda node: count if node == clamped else node)
-        used = dict.fromkeys(ir.find(self.body, ir.Leaf))
         outer = ir.defined_in(kernel.body) - ir.defined_in((loop,))
+        self.body = ir.substitute(self.body, {var: value for var, value in facts.values.items() if var in outer})
+        self.body = ir.rewrite(self.body, lambda node: count if node == clamped else node)
+        used = dict.fromkeys(ir.find(self.body, ir.Leaf))
         self.needed = [leaf for leaf in used if leaf in outer]
 
         changed = {access.buffer for access in loop.accesses() if access.writes and access.buffer in outer}
@@ -110,11 +111,11 @@ class _Slice:
         counters = {**dict(zip(kernel.blocks, kernel.grid, strict=True)), loop.var: count}
         computed = ir.defined_in(kernel.body) | set(kernel.blocks)
         require(is_launch_size(counters[loop.var], kernel), "its blocks make different numbers of iterations")
-        place = _atomic(self.body[-1]).target  # type: ignore[arg-type]
+        place = _atomic(self.body[-1]).target
         moving = dict.fromkeys(ir.find(place.indices[::-1], ir.Var))
         is_fixed = computed.intersection(ir.find(place, ir.Leaf)) <= {*counters, *nest.axes}
         require(is_fixed and not ir.find(place, ir.Load), "the place of a sum depends on memory")
-        self.followed = {var: counters[var] for var in moving if var in counters}  # type: ignore[index]
+        self.followed = {var: counters[var] for var in moving if var in counters}
         self.ignored = {var: count for var, count in counters.items() if var not in self.followed}
 
     def kernel(self, inputs: _Inputs, requires: tuple[ir.Expr, ...]) -> ir.Kernel:
@@ -199,7 +200,7 @@ class _Inputs:
         self.kernel, self.location, self.workspaces = kernel, loop.location, list[ir.Buffer]()
         self.needed = dict.fromkeys(leaf for item in slices for leaf in item.needed)
         copies = _copies(kernel.body[: kernel.body.index(loop)], ir.defined_in(kernel.body))
-        self.sources: dict[Any, ir.View] = {leaf: copies[leaf] for leaf in self.needed if leaf in copies}  # type: ignore[index]
+        self.sources: dict[Any, ir.View] = {leaf: copies[leaf] for leaf in self.needed if leaf in copies}
 
     def saved(self, spoilt: Any) -> list[Nest]:
         """The nests that store those that are no copy of an array, or a copy of one in `spoilt`."""
@@ -218,12 +219,15 @@ class _Inputs:
 
     def restored(self, leaves: Sequence[Any]) -> Iterator[ir.Op]:
         for leaf in leaves:
-            source = self.sources[leaf]
             if isinstance(leaf, ir.Var):
-                yield ir.Let(leaf, source.load(), location=self.location)
-                continue
-            yield ir.Alloc(leaf)
-            yield nest_over(leaf.shape, lambda at, t=leaf, s=source: ir.Store(t[at], ir.cast(s[at].load(), t.dtype)))
+                yield ir.Let(leaf, self.sources[leaf].load(), location=self.location)
+            else:
+                yield from (ir.Alloc(leaf), self._loading(leaf, self.sources[leaf]))
+
+    def _loading(self, tile: ir.Buffer, place: ir.View) -> Nest:
+        return nest_over(
+            tile.shape, lambda at: ir.Store(tile[at], ir.cast(place[at].load(), tile.dtype)), self.location
+        )
 
     def _place(self, leaf: Any) -> ir.View:
         """Each block's tile lies beside its neighbours' as it would in an array, so that tiles can be merged."""
