@@ -217,9 +217,9 @@ def _check_bits(forward, arguments, before, dim, rng):
         if "float" in arguments[name].dtype:
             inexact[name] = np.where(rng.random(len(values)) < INFINITE, np.inf, values + rng.normal(size=len(values)))
     results = []
-    for mode in ("ordered", "written"):
+    for mode, compiled in (("ordered", forward), ("written", JitKernel(forward.program))):
         os.environ["TILEC_TILING"], memory = mode, _Memory(arguments, inexact)
-        forward(*memory.arguments.values(), dim=dim)
+        compiled(*memory.arguments.values(), dim=dim)
         results.append({name: array.numpy().astype(np.float64) for name, array in memory.storages.items()})
     for name in before:
         np.testing.assert_array_equal(results[0][name], results[1][name], f"bits of {name}")

@@ -26,11 +26,12 @@ compared = check(kernel, {"x": Array((8,), "int32"), "y": Array((8,), "int32"), 
 WITH_A_SUM = """
 def kernel(x: T.Tensor((16, 8), "float32"), y: T.Tensor((8,), "float32")):
     with T.Kernel(1, 1, threads=32) as (bx, by):
-        total = T.alloc_fragment((8,), "float32")
+        row, total = T.alloc_fragment((8,), "float32"), T.alloc_fragment((8,), "float32")
         T.clear(total)
         for k in T.serial(16):
+            T.copy(x[k, 0], row)
             for j in T.Parallel(8):
-                total[j] += x[k, j]
+                total[j] += row[j]
         T.copy(total, y)
 compared = check(kernel, {"x": Array((16, 8)), "y": Array((8,))}, ordered=True, tiling=0)
 """

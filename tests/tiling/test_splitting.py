@@ -99,28 +99,30 @@ def running(step, dtype="float32"):
     def kernel(X: T.Tensor((64, 8), dtype), Y: T.Tensor((64, 8), dtype)):
         with T.Kernel(1, threads=32):
             total, other = T.alloc_fragment((8,), dtype), T.alloc_fragment((8,), dtype)
+            x = T.alloc_fragment((8,), dtype)
             T.clear(total)
             T.clear(other)
             for k in T.serial(32):
+                T.copy(X[k, 0], x)
                 for j in T.Parallel(8):
                     if step == "compensated":
-                        term = X[k, j] - other[j]
+                        term = x[j] - other[j]
                         new = total[j] + term
                         other[j] = (new - total[j]) - term
                         total[j] = new
                     elif step == "decaying":
-                        total[j] = total[j] * 0.5 + X[k, j]
+                        total[j] = total[j] * 0.5 + x[j]
                     elif step == "stale":
                         total[j] += other[j]
-                        other[j] = X[k, j]
+                        other[j] = x[j]
                     elif step == "recurrent":
-                        Y[k + 1, j] = Y[k, j] + X[k, j]
+                        Y[k + 1, j] = Y[k, j] + x[j]
                     elif step == "last":
-                        Y[1, j] = X[k, j]
+                        Y[1, j] = x[j]
                     elif step == "capped":
-                        total[j] = T.if_then_else(total[j] < 9, total[j] + X[k, j], total[j])
+                        total[j] = T.if_then_else(total[j] < 9, total[j] + x[j], total[j])
                     else:
-                        total[j] += X[k, j]
+                        total[j] += x[j]
                     if step == "observed":
                         Y[k, j] = total[j]
             T.copy(total, Y[0, 0])

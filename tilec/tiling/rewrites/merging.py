@@ -10,6 +10,8 @@ Either is right for any nest and any tile, so the choice between them decides on
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from tilec import ir
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import evaluate
 from tilec.analysis.visits import is_arithmetic
-from tilec.tiling.nests import Nest, require
+from tilec.tiling.nests import Nest, is_array, require
 from tilec.tiling.rewrites.dimensions import Dimensions, extended_axes, extends, unwrapped
 from tilec.tiling.rewrites.groups import Across, Group
 
@@ -36,6 +38,7 @@ class _Merger:
         folded = (axis for nest in nests if not isinstance(nest, Across) for axis in nest.folded)
         wanted = (axis for nest in nests for axis in self._wanted(nest))
         self.wide = set(map(self.dimensions.of, wanted)) - set(map(self.dimensions.of, folded))
+        self.trails = _runs_along_rows(nests, group.counter)  # a dimension that is gained comes last
         used = {tile for nest in nests for tile in nest.tiles()}
         self.tiles = {tile: self._widened(tile) for tile in used & group.varying}
 
@@ -64,7 +67,10 @@ class _Merger:
         for position in self.dimensions.positions(tile, self.wide):
             shape = (size * self.group.factor if at == position else size for at, size in enumerate(tile.shape))
             return tile.replace(shape=tuple(shape)), position
-        return tile.replace(shape=(self.group.factor, *(size for size in tile.shape if size > 1))), None
+        return tile.replace(shape=self._gained(self.group.factor, [size for size in tile.shape if size > 1])), None
+
+    def _gained(self, new: Any, old: Iterable[Any]) -> tuple[Any, ...]:
+        return (*old, new) if self.trails else (new, *old)
 
     def _nest(self, nest: Nest) -> ir.Op:
         factor, is_gemm, is_across = self.group.factor, isinstance(nest.fold, ir.Gemm), isinstance(nest, Across)
@@ -79,7 +85,8 @@ class _Merger:
         elif is_gemm:  # the members have no operand in common, so they take turns
             return ir.For(wide, ir.const(0), ir.const(factor), ir.const(1), (nest.replace(body=body),))
         else:
-            axes, shape, folded = (wide, *nest.axes), (factor, *nest.shape), (wide,) * is_across + nest.folded
+            axes, shape = self._gained(wide, nest.axes), self._gained(factor, nest.shape)
+            folded = (wide,) if is_across else nest.folded
         marks = {"location": nest.location, "annotations": nest.annotations, "partly_written": nest.partly_written}
         return Nest(axes, shape, body, folded=folded, **marks)  # type: ignore[arg-type]
 
@@ -108,7 +115,7 @@ class _Merger:
         require(view.padding is None, "a tile on the chip is read past its end")
         if position is None:
             kept = (index for index, size in zip(view.indices, view.buffer.shape, strict=True) if size > 1)
-            return tile[(part, *kept)]
+            return tile[self._gained(part, kept)]
         index, size = view.indices[position], view.buffer.shape[position]
         carries_on = False  # as `j // 2` does, from one member's elements to the next's
         if not isinstance(index, ir.Const) and is_arithmetic(index, {axis}):
@@ -116,6 +123,17 @@ class _Merger:
             carries_on = (reached == reached[0] + size * np.arange(factor)[:, None]).all()
         index = ir.substitute(index, {axis: wide}) if carries_on else part * size + index
         return tile[(*view.indices[:position], index, *view.indices[position + 1 :])]
+
+
+def _runs_along_rows(nests: list[Nest], counter: ir.Var) -> bool:
+    """Whether most of the elements that these nests move have the next member's beside them, as in `x[i, counter]`."""
+    votes = 0
+    for nest in nests:
+        for view in (access.view for access in nest.accesses() if is_array(access.buffer)):
+            last = unwrapped(view.indices[-1]).terms if view.indices else {}
+            is_beside = any(last.get(ir.cast(counter, dtype)) == 1 for dtype in (ir.i32, ir.i64))
+            votes += math.prod(nest.shape) * (1 if is_beside else -1) * (counter in ir.find(view, ir.Var))
+    return votes > 0 and not ir.find(tuple(nests), ir.Gemm)
 
 
 def _settings(fold: ir.Gemm | ir.Reduce | ir.Scan) -> tuple[Any, ...]:
