@@ -5,7 +5,7 @@ from goldens import BLOCK, after, array, golden, kernel_of, remarks
 
 from tilec import ir
 from tilec.canonicalize.axes import split_grid, straighten_axes
-from tilec.canonicalize.copies import inline_gathers, raise_copies
+from tilec.canonicalize.copies import inline_gathers, raise_copies, stage_transposes
 from tilec.canonicalize.flat_arrays import unflatten_arrays
 from tilec.canonicalize.guards import drop_true_guards, turn_guards_into_limits
 from tilec.canonicalize.loops import raise_serial_loops
@@ -168,6 +168,40 @@ def test_axes_are_fused_and_split_and_then_a_loop_is_two_copies(build):
     """)  # fmt: skip
 
 
+def test_a_row_that_is_masked_is_copied_from_outside_the_array(build):
+    tile = build.alloc("s", ir.f32, (16, 64), ir.Scope.SHARED)
+    end = build.let(array("ends", (4,), ir.i32)[0].load(), "end")
+    with build.parallel(tile.shape) as (i, j):
+        build.store(tile[i, j], ir.select(i < end, X[i, j].load(), 0.0))
+    golden(raise_copies(kernel_of(build)), """
+        alloc s: shared float32[16, 64]
+        let end = ends[0]?
+        copy src=x[select(_0 < end, _0, -1), _1]:16x64?, dst=s
+    """)  # fmt: skip
+
+
+def test_a_transposing_loop_goes_through_a_shared_tile(build):
+    with build.parallel((32, 16)) as (i, j):
+        build.store(Y[j, i], X[i, j].load() + LONG[j].load())
+    golden(stage_transposes(kernel_of(build)), """
+        alloc x_staged: shared float32[32, 16]
+        parallel i, j in 32x16
+          x_staged[i, j] = x[i, j]?
+        parallel j%1, i%1 in 16x32
+          y[j%1, i%1]? = x_staged[i%1, j%1] + long[j%1]?
+    """)  # fmt: skip
+
+
+def test_a_loop_that_starts_at_each_iterations_own_place_becomes_an_axis(build):
+    with build.parallel((64,)) as (t,), build.loop(200, "j", start=t, step=64) as j:
+        build.store(OUT[j], 0.0)
+    golden(raise_serial_loops(kernel_of(build)), """
+        parallel j, i in 4x64
+          if i < (200 - j * 64)
+            out[j * 64 + i]? = 0.0
+    """)  # fmt: skip
+
+
 def test_a_gather_loads_its_row_number_in_place(build):
     with build.parallel((64, 64)) as (i, j):
         build.store(Y[i, j], X[build.let(array("ids", (64,), ir.i32)[i].load(), "row"), j].load())
@@ -214,19 +248,19 @@ def rewritten(rewrite, kernel):
 def test_a_sum_of_each_threads_own_is_spread_over_the_block(build):
     with build.parallel((64,)) as (i,):
         total = build.variable("total", ir.const(0.0))
-        with build.loop(64, "k") as k:
-            build.store(total, total.load() + X[i, k].load())
+        with build.loop(128, "k") as k:
+            build.store(total, total.load() + array("x", (64, 128))[i, k].load())
         build.store(OUT[i], total.load())
-    golden(rewritten(SpreadLoops(0, 2), kernel_of(build)), """
+    golden(rewritten(SpreadLoops(0, 4), kernel_of(build)), """
         alloc total: fragment float32[64]
         parallel i in 64
           total[i] = 0.0
-        alloc total_terms: fragment float32[64, 32]
-        parallel i%1, j in 64x32
+        alloc total_terms: fragment float32[64, 64]
+        parallel i%1, j in 64x64
           total_terms[i%1, j] = 0.0
         for chunk in range(0, 2, 1)
-          parallel i%2, k in 64x32
-            total_terms[i%2, k] = total_terms[i%2, k] + x[i%2, chunk * 32 + k]?
+          parallel i%2, k in 64x64
+            total_terms[i%2, k] = total_terms[i%2, k] + x[i%2, chunk * 64 + k]?
         alloc total_part: fragment float32[64]
         reduce srcs=[total_terms], dsts=[total_part], axes=[1], combiner=add
         parallel i%3 in 64

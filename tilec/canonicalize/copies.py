@@ -1,4 +1,4 @@
-"""Loops that move data: those that fill tiles become copies, which can be loaded ahead, and gathers show their rows."""
+"""Loops that move data between arrays and tiles, put in the forms that load ahead, coalesce and make vectors."""
 
 from __future__ import annotations
 
@@ -8,7 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tilec import ir
-from tilec.canonicalize.conditions import known_in
+from tilec.analysis.linear import Linear
+from tilec.analysis.ranges import Facts
+from tilec.canonicalize.conditions import LONGEST_INLINED, known_in
+
+SHORTEST_STAGED, LARGEST_STAGED = 8, 4096  # elements: along each axis of a tile that is transposed, and in all
 
 
 def raise_copies(kernel: ir.Kernel) -> ir.Kernel:
@@ -25,37 +29,117 @@ def raise_copies(kernel: ir.Kernel) -> ir.Kernel:
     def fills(op: ir.Op) -> bool:
         return isinstance(op, ir.Store) and (op.target.buffer.scope is ir.Scope.SHARED or op.target.buffer in operands)
 
-    def copy_for(store: ir.Op, loop: ir.Parallel, values: dict[ir.Var, ir.Expr]) -> ir.Copy | None:
-        match ir.substitute(store, values):
-            case ir.Store(target, ir.Load(source) | ir.Call("cast", (ir.Load(source),)) as value) if is_constant(value):
-                extents = {axis: extent for axis, extent in zip(loop.axes, loop.shape, strict=True) if extent > 1}
-                target, source = (known.facts.simplify_view(view) for view in (target, source))
-                order = [var for var in ir.find(target.indices, ir.Var) if var in extents]
-                is_direct = Counter(order) == Counter(extents.keys()) and set(order) <= set(target.indices)
-                own = ir.defined_in(loop.body)
-                is_plain = not ir.find(target, ir.Load) and own.isdisjoint(ir.find((target, source), ir.Leaf))
-                if is_direct and is_plain and isinstance(source.padding, ir.Const | None):
-                    places = dict.fromkeys(loop.axes, ir.const(0)) | dict(zip(order, ir.AXES, strict=False))
-                    shape = tuple(extents[axis] for axis in order)
-                    src, dst = (ir.substitute(view, places).replace(shape=shape) for view in (source, target))
-                    return ir.Copy(src, dst, location=store.location or loop.location)
-        return None
-
     def raised(op: Any) -> Any:
-        if not isinstance(op, ir.Parallel) or op.layout or math.prod(op.shape) == 1 or not any(map(fills, op.body)):
+        if not isinstance(op, ir.Parallel) or op.layout or math.prod(op.shape) == 1:
+            return op
+        if not any(map(fills, map(_as_store, op.body))):
             return op
         loop, values = known.inlined(op), dict[ir.Var, ir.Expr]()
         for let in loop.body:
-            if isinstance(let, ir.Let) and let.value.length < 40 and is_constant(let.value):
+            if isinstance(let, ir.Let) and let.value.length <= LONGEST_INLINED and is_constant(let.value):
                 values[let.var] = ir.substitute(let.value, values)
-        uses = Counter(access.buffer for access in loop.accesses())
-        stores = (store for store in loop.body if fills(store) and uses[store.target.buffer] == 1)
-        copies = {store: copy for store in stores if (copy := copy_for(store, loop, values))}
+        copies = {}
+        for inner in loop.body:
+            store = ir.substitute(_as_store(inner), values)
+            if isinstance(store, ir.Store) and fills(store) and is_constant(store):
+                others = ir.accesses_in(tuple(other for other in loop.body if other is not inner))
+                is_alone = all(access.buffer is not store.target.buffer for access in others)
+                if is_alone and (copy := _as_copy(store, loop, known.facts)):
+                    copies[inner] = copy
         rest = [inner for inner in loop.body if inner not in copies]
         is_spent = all(isinstance(inner, ir.Let) for inner in rest)
         return [*copies.values(), *[loop.replace(body=tuple(rest))] * (not is_spent)] if copies else op
 
     return kernel.with_body(ir.rewrite_ops(kernel.body, raised))
+
+
+def _as_store(op: ir.Op) -> ir.Op:
+    match op:
+        case ir.If(test, (ir.Store(target, value) as store,), (ir.Store(place, other),)) if target == place:
+            return store.replace(value=ir.select(test, value, other))
+    return op
+
+
+def _as_copy(store: ir.Store, loop: ir.Parallel, facts: Facts) -> ir.Copy | None:
+    if (source := _source_of(store.value, loop)) is None or not isinstance(source.padding, ir.Const | None):
+        return None
+    extents = {axis: extent for axis, extent in zip(loop.axes, loop.shape, strict=True) if extent > 1}
+    target, source = (facts.simplify_view(view) for view in (store.target, source))
+    order = [var for var in ir.find(target.indices, ir.Var) if var in extents]
+    is_direct = Counter(order) == Counter(extents.keys()) and set(order) <= set(target.indices)
+    if not is_direct or not ir.defined_in(loop.body).isdisjoint(ir.find((target, source), ir.Leaf)):
+        return None
+    places = dict.fromkeys(loop.axes, ir.const(0)) | dict(zip(order, ir.AXES, strict=False))
+    shape = tuple(extents[axis] for axis in order)
+    src, dst = (ir.substitute(view, places).replace(shape=shape) for view in (source, target))
+    return ir.Copy(src, dst, location=store.location or loop.location)
+
+
+def _source_of(value: ir.Expr, loop: ir.Parallel) -> ir.View | None:
+    """A row that a mask leaves out is read from before the array's start, and so is all padding."""
+    match value:
+        case ir.Load(source) | ir.Call("cast", (ir.Load(source),)):
+            return source
+        case ir.Call("select", (test, inner, ir.Const() as other)) if (view := _source_of(inner, loop)) is not None:
+            along_row = set(loop.axes).intersection(ir.find(view.indices[-1:], ir.Var))
+            is_padding = view.padding is not None and ir.cast(view.padding, other.dtype) == other
+            if is_padding and len(view.indices) > 1 and along_row.isdisjoint(ir.find(test, ir.Var)):
+                *outer, row, column = view.indices
+                return view.replace(indices=(*outer, ir.select(test, row, -1), column))
+    return None
+
+
+def stage_transposes(kernel: ir.Kernel) -> ir.Kernel:
+    """A loop that reads along one axis and writes along another goes through a shared tile, so that both coalesce.
+
+    parallel i, j in 32x32                      parallel i, j in 32x32: staged[i, j] = x[i, j]
+      y[j, i] = x[i, j] * 2.0           =>      parallel j, i in 32x32: y[j, i] = staged[i, j] * 2.0
+    """
+    known, is_constant = known_in(kernel), _constancy(kernel)
+
+    def stage(op: Any) -> Any:
+        if not isinstance(op, ir.Parallel) or op.layout or len(op.axes) < 2:
+            return op
+        loop = known.inlined(op)
+        match loop.body:
+            case (ir.If(guard, body, ()),) if not ir.find(guard, ir.Load):
+                pass
+            case body:
+                guard = ir.TRUE
+        extents, own = dict(zip(loop.axes, loop.shape, strict=True)), ir.defined_in(loop.body)
+        is_plain = all(isinstance(inner, ir.Let | ir.Store) for inner in body)
+        is_plain &= all(access.buffer.scope is ir.Scope.GLOBAL for access in loop.accesses())
+        along = {_contiguous_axis(store.target, loop) for store in ir.find(body, ir.Store)}
+        if not is_plain or len(along) != 1 or (down := along.pop()) is None:
+            return op
+        is_lazy = any(call.name in ("select", "and", "or") for call in ir.find(body, ir.Call))
+        build, staged = ir.Builder(loop.location), dict[ir.Expr, ir.Expr]()
+        for load in dict.fromkeys(ir.find(body, ir.Load)):
+            across, used = _contiguous_axis(load.source, loop), set(ir.find(load, ir.Var))
+            is_safe = load.source.padding is not None or not is_lazy
+            is_safe &= is_constant(load) and own.isdisjoint(used) and not ir.find(load.source, ir.Load)
+            if across is not None and across is not down and is_safe and used >= extents.keys():
+                order = sorted(extents, key=lambda axis, across=across: axis is across)  # type: ignore[misc]
+                shape = [extents[axis] for axis in order]
+                if min(extents[across], extents[down]) >= SHORTEST_STAGED and math.prod(shape) <= LARGEST_STAGED:
+                    tile = build.alloc(f"{load.source.buffer.name}_staged", load.dtype, shape, ir.Scope.SHARED)
+                    staged[load] = tile[tuple(order)].load()
+                    build.emit(_loop_along(across, loop, guard, (ir.Store(tile[tuple(order)], load),)))
+        body = ir.rewrite(body, lambda node: staged.get(node, node) if isinstance(node, ir.Load) else node)
+        return [*build.finish(), _loop_along(down, loop, guard, body)] if staged else op
+
+    return kernel.with_body(ir.rewrite_ops(kernel.body, stage))
+
+
+def _contiguous_axis(element: ir.View, loop: ir.Parallel) -> ir.Var | None:
+    steps = Linear.of(element.indices[-1]).terms if element.indices else {}
+    return next((axis for axis in loop.axes if steps.get(axis) == 1), None)
+
+
+def _loop_along(last: ir.Var, loop: ir.Parallel, guard: ir.Expr, body: ir.Block) -> ir.Op:
+    extents = dict(sorted(zip(loop.axes, loop.shape, strict=True), key=lambda item: item[0] is last))
+    body = body if guard == ir.TRUE else (ir.If(guard, body, location=loop.location),)
+    return ir.clone((loop.replace(axes=tuple(extents), shape=tuple(extents.values()), body=body),))[0]
 
 
 def inline_gathers(kernel: ir.Kernel) -> ir.Kernel:

@@ -132,27 +132,31 @@ def _unguarded(node: Any, known: Known, written: Set[Any]) -> Any:
             return known.holds(_inside(view))
         return implies(view, test) or (view.padding is not None and view.buffer.memory not in written)
 
+    def needed(test: ir.Expr, views: list[ir.View], loads: list[ir.Load]) -> list[ir.Expr]:
+        """The parts of the test that are more than the views' own checks, or that protect one of the loads."""
+        return [
+            part
+            for part in conjuncts(test)
+            if not all(implies(view, part) for view in views) or not all(is_harmless(load, part) for load in loads)
+        ]
+
     match node:
         case ir.Call("select", (test, ir.Const() as other, value)) if not isinstance(value, ir.Const):
             plain = _unguarded(flipped := ir.select(negated(test), value, other), known, written)
             return node if plain is flipped else plain
         case ir.Call("select", (test, ir.Load(view) | ir.Call("cast", (ir.Load(view),)) as value, ir.Const() as other)):
-            padding = ir.cast(other, view.dtype)
-            is_alike = ir.cast(padding, other.dtype) == other and implies(view, test)
-            is_alike = is_alike and (padding == view.padding or known.assuming(test).holds(_inside(view)))
-            arrays = all(load.source.buffer.scope is ir.Scope.GLOBAL for load in ir.find(view, ir.Load))
-            if is_alike and arrays and all(is_harmless(load, test) for load in ir.find(view, ir.Load)):
-                return ir.cast(view.replace(padding=padding).load(), value.dtype)
+            padding, inner = ir.cast(other, view.dtype), ir.find(view, ir.Load)
+            is_alike = padding == view.padding or known.assuming(test).holds(_inside(view))
+            if is_alike and ir.cast(padding, other.dtype) == other and not ir.find(test, ir.Load):
+                arrays = all(load.source.buffer.scope is ir.Scope.GLOBAL for load in inner)
+                kept = needed(test, [view], inner) if arrays else conjuncts(test)
+                if len(kept) < len(conjuncts(test)):
+                    return ir.select(ir.all_of(kept), ir.cast(view.replace(padding=padding).load(), value.dtype), other)
         case ir.If(test, (ir.Store(target, value) as store,), (ir.Store(place, other),)) if target == place:
             choice = ir.select(test, value, other)
             return node if (plain := _unguarded(choice, known, written)) is choice else store.replace(value=plain)
         case ir.If(test, then, ()) if all(isinstance(op, ir.Let | ir.Store) for op in then):
-            targets, loads = [op.target for op in ir.find(then, ir.Store)], ir.find(then, ir.Load)
-            kept = [
-                part
-                for part in conjuncts(test)
-                if not (all(implies(view, part) for view in targets) and all(is_harmless(load, part) for load in loads))
-            ]
+            kept = needed(test, [op.target for op in ir.find(then, ir.Store)], ir.find(then, ir.Load))
             if len(kept) < len(conjuncts(test)) and not ir.find(test, ir.Load):
                 return node.replace(condition=ir.all_of(kept)) if kept else list(then)
     return node

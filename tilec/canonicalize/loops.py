@@ -9,6 +9,7 @@ from typing import Any
 from tilec import ir
 from tilec.analysis.accesses import Pattern, outside
 from tilec.analysis.boxes import VECTOR_BYTES
+from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.uniformity import Uniformity
 from tilec.canonicalize.conditions import known_in
@@ -71,12 +72,19 @@ def moves_memory(loop: ir.For) -> bool:
     return loop.var in ir.find(_views(loop, ir.Scope.GLOBAL, ir.Scope.SHARED, ir.Scope.FRAGMENT), ir.Var)
 
 
+def runs_along_rows(loop: ir.Parallel, inner: ir.For) -> bool:
+    """Whether the inner loop's iterations are nearer to each other in memory than the parallel ones are."""
+    for view in _views(inner, ir.Scope.GLOBAL, ir.Scope.SHARED):
+        if inner.var in ir.find(view.indices[-1:], ir.Var):
+            steps = Linear.of(view.indices[-1]).terms
+            return 1 not in map(steps.get, loop.axes)
+    return False
+
+
 def with_axis(loop: ir.Parallel, inner: ir.For, axis: ir.Var, extent: int) -> dict[ir.Var, int]:
-    """The extents once an axis stands for the inner loop. It comes last if that runs along rows."""
-    views = _views(inner, ir.Scope.GLOBAL, ir.Scope.SHARED)
+    """The extents once an axis stands for the inner loop."""
     extents = dict(zip(loop.axes, loop.shape, strict=True))
-    along_rows = inner.var in ir.find(tuple(view.indices[-1:] for view in views), ir.Var)
-    return extents | {axis: extent} if along_rows else {axis: extent} | extents
+    return extents | {axis: extent} if runs_along_rows(loop, inner) else {axis: extent} | extents
 
 
 class _Raiser:
@@ -137,7 +145,9 @@ class _Raiser:
         return bool(sizes) and math.prod(loop.shape) * min(sizes) < self.threads * VECTOR_BYTES
 
     def _absorbed(self, loop: ir.Parallel) -> list[ir.Op]:
-        plain = self.known.inlined(loop) if ir.find(loop, ir.For) else loop
+        plain = inlined = self.known.inlined(loop) if ir.find(loop, ir.For) else loop
+        plain = plain.replace(body=body) if (body := ir.rewrite_ops(plain.body, self._in_step)) != plain.body else plain
+        loop = loop if plain is inlined else plain
         room = MOST_PER_THREAD * self.threads // math.prod(plain.shape)
         maps = tuple(op for op in inner_loops(plain) if 0 < trips(op) <= room and is_independent(op, self.facts))
         if not any(map(moves_memory, maps)):
@@ -147,6 +157,22 @@ class _Raiser:
         left = ir.rewrite_ops(plain.body, lambda op: [] if op in maps else op)
         is_shared_out = arrays.isdisjoint(access.buffer for access in ir.accesses_in(left))
         return distributed(plain, maps, self._with_axis) if is_shared_out else [loop]
+
+    def _in_step(self, op: Any) -> Any:
+        """`for j in range(t, n, 256)` counts alike in every iteration as `j = k * 256 + t`, under a guard."""
+        if not isinstance(op, ir.For) or isinstance(op.start, ir.Const) or ir.find(op.operands, ir.Load):
+            return op
+        (low, high), step = self.facts.bounds(op.start), ir.constant_of(op.step) or 0
+        if op.var.dtype is not ir.i32 or not 0 <= low <= high < step or not self.known.is_fixed(op.stop):
+            return op
+        count = ir.Var(op.var.name)
+        body = ir.substitute(op.body, {op.var: count * step + op.start})
+        guarded = ir.If(op.start < op.stop - count * step, body, location=op.location)
+        stop = self.facts.simplify((ir.call("max", op.stop, 0) - 1) // step + 1)
+        self.facts.learn(
+            (new := op.replace(var=count, start=ir.const(0), stop=stop, step=ir.const(1), body=(guarded,)),)
+        )
+        return new
 
     def _with_axis(self, loop: ir.Parallel, inner: ir.For) -> list[ir.Op]:
         axis = ir.Var(inner.var.name)

@@ -117,6 +117,8 @@ class _Settler:
                 return expr.rebuild({"args": (index < 0, index + extent, index)})
             case ir.Call("floordiv") if (tiling := ir.as_ceil_div(expr)) and self.reaches.is_size(tiling[0]):
                 return ir.ceil_div(self._value(tiling[0], steers), tiling[1])  # `tc::ceil_div` never overflows
+            case ir.Call("wrap", (inner,)) if ir.is_modular(inner):  # a rewrite may have made it fit
+                return self._narrow(inner, steers)
             case ir.Call() if ir.is_modular(expr):
                 return self._sum(expr, steers)
             case ir.Call(name, args):

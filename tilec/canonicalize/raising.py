@@ -9,7 +9,7 @@ from tilec.analysis.replication import observes_threads
 from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.axes import split_grid, straighten_axes
-from tilec.canonicalize.copies import inline_gathers, raise_copies
+from tilec.canonicalize.copies import inline_gathers, raise_copies, stage_transposes
 from tilec.canonicalize.flat_arrays import unflatten_arrays
 from tilec.canonicalize.guards import drop_true_guards, turn_guards_into_limits
 from tilec.canonicalize.loops import raise_serial_loops
@@ -25,10 +25,12 @@ STEPS = (
     unflatten_arrays,  # so that `y[i * n + j]` shows its iterations to be independent
     raise_serial_loops,
     straighten_axes,
+    drop_true_guards,
     unflatten_arrays,
     turn_guards_into_limits,
     inline_gathers,
     raise_copies,
+    stage_transposes,
     hoist_first_fills,
 )
 
@@ -59,6 +61,11 @@ def raise_to_tiles(kernel: ir.Kernel, assumptions: Assumptions) -> Raised:
     lifted = lift_threads(privatise_variables(kernel))
     for_tiler = raised(lifted)
     untiled = for_tiler if lifted.body == kernel.body else raised(kernel)
-    deals_loops = len(ir.find(for_tiler.body, ir.For)) < len(ir.find(untiled.body, ir.For))
-    copies = len(ir.find(for_tiler.body, ir.Copy)) > len(ir.find(untiled.body, ir.Copy))
-    return Raised(for_tiler, for_tiler if deals_loops or copies else untiled)
+    gains = (new > old for new, old in zip(_merits(for_tiler), _merits(untiled), strict=True))
+    return Raised(for_tiler, for_tiler if any(gains) else untiled)
+
+
+def _merits(kernel: ir.Kernel) -> tuple[int, int, int]:
+    """Fewer serial loops, more copies, and more tiles that are staged."""
+    staged = [op for op in ir.find(kernel.body, ir.Alloc) if op.buffer.scope is ir.Scope.SHARED]
+    return -len(ir.find(kernel.body, ir.For)), len(ir.find(kernel.body, ir.Copy)), len(staged)

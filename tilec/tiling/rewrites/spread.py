@@ -11,11 +11,12 @@ from tilec import ir
 from tilec.analysis.liveness import fold_of
 from tilec.analysis.ranges import Facts
 from tilec.canonicalize.distribution import distributed, inner_loops
-from tilec.canonicalize.loops import is_independent, trip_count, trips, with_axis
+from tilec.canonicalize.loops import is_independent, runs_along_rows, trip_count, trips, with_axis
 from tilec.tiling.nests import Nest, fill, is_array, require
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite
 
 SHORTEST = 16  # iterations of a loop that is worth spreading
+SHORTEST_ROW = 64  # elements of a tile's row: whole cache lines, and enough loads in flight
 POINTS = 1024  # of a nest, for each unit of the factor
 
 
@@ -33,7 +34,7 @@ class SpreadLoops(Rewrite):
     @classmethod
     def choices(cls, kernel: ir.Kernel) -> Iterator[tuple[int, Sequence[int]]]:
         if any(_spreadable(nest, kernel) for nest in ir.find(kernel.body, Nest)):
-            yield 0, (8, 16, 32)
+            yield 0, (2, 4, 8, 16, 32)
 
     def apply(self, draft: Draft) -> Draft:
         def spread(op: Any) -> Any:
@@ -45,10 +46,8 @@ class SpreadLoops(Rewrite):
         return draft.resized(draft.kernel.with_body(body))
 
     def _spread(self, nest: Nest, loop: ir.For) -> list[ir.Op]:
-        count, length = (
-            trip_count(loop),
-            max(SHORTEST, self.factor * POINTS >> (math.prod(nest.shape) - 1).bit_length()),
-        )
+        count, least = trip_count(loop), SHORTEST_ROW if runs_along_rows(nest, loop) else 1
+        length = max(least, self.factor * POINTS >> (math.prod(nest.shape) - 1).bit_length())
         length = min(length, trips(loop) or length)
         chunk, axis, guard, body = ir.Var("chunk"), ir.Var(loop.var.name), ir.as_expr(True), loop.body
         match body:

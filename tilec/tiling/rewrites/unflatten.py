@@ -9,10 +9,12 @@ from tilec import ir
 from tilec.analysis.linear import Linear
 from tilec.canonicalize.axes import QUOTIENTS, REMAINDERS, quotient
 from tilec.canonicalize.conditions import conjuncts, gap_of
+from tilec.canonicalize.copies import stage_transposes
 from tilec.tiling.nests import Nest, Unsuitable, is_array, require
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite
 
 NARROWEST = 16  # columns, of a launch that such tiles serve
+TRANSPOSED_ROWS = 32  # of a tile whose columns become an array's rows
 POSITION = ir.Var("position")
 
 
@@ -50,7 +52,8 @@ class UnflattenGrid(Rewrite):
         requires += [width >= NARROWEST, height >= 0]
         require(ir.FALSE not in requires, "the rows are too short")
 
-        band, i, j, rows = ir.Var(f"{block.name}_y"), ir.Var("i"), ir.Var("j"), threads // self.factor
+        band, i, j = ir.Var(f"{block.name}_y"), ir.Var("i"), ir.Var("j")
+        rows = TRANSPOSED_ROWS if _runs_down_columns(body, width) else threads // self.factor
         row, column = band * rows + i, block * self.factor + j
 
         def divided(node: Any) -> Any:
@@ -72,7 +75,7 @@ class UnflattenGrid(Rewrite):
             body=(*kernel.body[:-1], nest.replace(axes=tuple(extents), shape=tuple(extents.values()), body=body)),
             requires=(*kernel.requires, *(need for need in requires if need != ir.TRUE)),
         )
-        return draft.resized(kernel)
+        return draft.resized(stage_transposes(kernel))
 
     def describe(self, kernel: ir.Kernel) -> str:
         return f"the flat grid cut into tiles of {self.factor} columns"
@@ -108,6 +111,13 @@ def _by_position(kernel: ir.Kernel) -> tuple[Nest, ir.Block, ir.Expr]:
         if is_column and own.isdisjoint(ir.find(call.args[1], ir.Leaf)) and not ir.find(call.args[1], ir.Load):
             return nest, body, call.args[1]
     raise Unsuitable("no column is a remainder of the position")
+
+
+def _runs_down_columns(body: ir.Block, width: ir.Expr) -> bool:
+    """Whether some array's neighbouring elements are in neighbouring rows of the launch."""
+    views = [access.view for access in ir.accesses_in(body) if is_array(access.buffer) and len(access.view.indices) > 1]
+    rows = [ir.call(name, POSITION, width) for name in QUOTIENTS]
+    return any(row in Linear.of(view.indices[-1]).terms for view in views for row in rows)
 
 
 def _end_of(test: ir.Expr) -> ir.Expr | None:
