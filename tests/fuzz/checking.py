@@ -28,18 +28,20 @@ from tilec import runtime
 from tilec.autodiff import differentiate
 from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
-from tilec.canonicalize import masks
+from tilec.canonicalize import masks, specialise
 from tilec.diagnostics import CompileError
 from tilec.passes.grid import uneven_tiles
 from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.targets import generations
 from tilec.tiling import stages
+from tilec.tiling.rewrites import clusters, stream
 from tilec.toolchain.nvrtc import compile_cuda
 
 STEP = 2.0**-600  # of the imaginary part: f(x + i h) is f(x) + i h f'(x), to the last bit, as h squared is zero
 INFINITE = 1e-4  # the share of inexact floats
 LAYOUTS = ("dense", "offset", "padded", "transposed", "strided", "reversed")
 MULTIPROCESSORS, SLOWER = 3, 1 << 20  # with fewer, a wave is one row of tiles, and none are grouped
+SHORT_ROW = 16  # elements, from which a row counts as long
 SETTINGS = ("TILEC_ARCH", "TILEC_SANITIZE", "TILEC_THREAD_ORDER", "TILEC_TILING")
 
 _with_nvrtc = contextvars.ContextVar("with_nvrtc", default=False)
@@ -125,13 +127,16 @@ _MINIATURES = {card.name: _miniature(card) for card in (generations.AMPERE, gene
 def rigged():
     """The cards are scaled down, so that small grids are rasterised and multicast.
 
-    So is what no card decides: stages, tails and the cost of a test, for short loops, a dozen tiles and small masks.
+    So is what no card decides: stages, tails the cost of a test and the length of a long row.
     """
     with (
         mock.patch.multiple(generations, _GENERATIONS=_MINIATURES, AMPERE=_MINIATURES["sm_80"]),
         mock.patch.object(stages, "MOST_STAGES", 3),
         mock.patch.object(uneven_tiles, "tail_tiles", return_value=2),
         mock.patch.object(masks, "TEST_COST", 0),
+        mock.patch.object(clusters, "SHORTEST_PIECE", SHORT_ROW),
+        mock.patch.object(stream, "SHORTEST_CHUNK", SHORT_ROW),
+        mock.patch.object(specialise, "SHORTEST_PEELED", 2 * SHORT_ROW),
         mock.patch.object(tilec.emulator, "load", _load_and_compile),
         mock.patch.object(JitKernel, "most_derived", property(lambda _: _most_derived.get())),
         hints.deletable(),

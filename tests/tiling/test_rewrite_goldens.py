@@ -183,7 +183,7 @@ def test_a_split_loop_leaves_its_epilogue_to_a_second_launch():
         alloc c_partial: fragment float32[16, 16]
         parallel i%1, j%1 in 16x16
           c_partial[i%1, j%1] = 0.0
-        for part in range(0, 2, 1)  # unroll=2
+        for part in range(0, 2, 1)  # unroll=2 split=False
           parallel i%2, j%2 in 16x16
             c_partial[i%2, j%2] = c_partial[i%2, j%2] + c_parts[(part * 3 + block) * 16 + i%2, j%2]?
         parallel i%3, j%3 in 16x16 partly_written

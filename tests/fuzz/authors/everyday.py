@@ -14,7 +14,7 @@ from authors.tiles import Tile, Writer, listed
 KINDS = {  # each with its share, and the tiles and counts of its rows and of its columns
     "plain": (45, ((1, 1, 1, 2, 3, 8, 16), (2, 3, 3, 4, 5, 9)), ((5, 8, 32, 64), (1, 1, 2, 3))),
     "columns": (5, ((4, 8, 33), (1, 2)), ((1,), (3, 8, 12))),
-    "long rows": (12, ((1, 1, 2), (1, 2, 3)), ((2048, 2500, 4096, 4099), (1,))),
+    "long rows": (12, ((1, 1, 2), (1, 2, 3)), ((64, 100, 256, 515, 2048), (1,))),
     "gemm": (33, ((16, 16, 32), (1, 2, 3, 4)), ((16, 16, 32), (1, 2, 3))),
     "large gemm": (10, ((64,), (4, 5, 6)), ((16, 32), (2, 3))),  # its GEMMs are asynchronous, and its grid has waves
 }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from tilec import ir
 from tilec.analysis.linear import Linear
@@ -13,7 +12,8 @@ from tilec.analysis.liveness import carried
 from tilec.analysis.ranges import Facts
 from tilec.canonicalize.simplify import remove_dead_code
 from tilec.tiling.nests import Nest, as_nest, holds_nests, is_array, is_counted, require, simplified
-from tilec.tiling.rewrites.dimensions import Dimensions, Member, extended_axes
+from tilec.tiling.rewrites.cutting import Cut
+from tilec.tiling.rewrites.dimensions import extended_axes
 from tilec.tiling.rewrites.independence import require_apart, require_repeatable, written_arrays
 from tilec.tiling.rewrites.partials import At, Partial, plain_accumulators
 from tilec.tiling.rewrites.rewrite import (
@@ -51,8 +51,8 @@ class SplitTile(Rewrite):
         kernel, result = draft.kernel, _result(draft.kernel)
         require(self.site < len(result.axes) and result.shape[self.site] % self.factor == 0, "its parts are unequal")
         require_repeatable(kernel.body)
-        axis, extent, part = result.axes[self.site], result.shape[self.site], ir.Var("part")
-        body = narrowed(kernel.body, axis, extent // self.factor, part)
+        axis, part = result.axes[self.site], ir.Var("part")
+        body = _narrowed(Cut(kernel.body, [axis], self.factor), part)
         facts = Facts(kernel.with_body(body)).within([part], [self.factor])
         regroups = require_apart(body, part, facts, used_once(body))
         for position, block in enumerate(kernel.blocks):
@@ -99,64 +99,23 @@ def _requiring(kernel: ir.Kernel, factors: Sequence[ir.Operand], dtype: ir.DType
     return kernel if fits == ir.TRUE else kernel.replace(requires=(*kernel.requires, fits))
 
 
-def narrowed(block: ir.Block, member: ir.Var, extent: int, part: ir.Expr, may_fold: bool = False) -> ir.Block:
-    """The block for just one part, of `extent`, of the dimension that `member` belongs to."""
-    dimensions, nests = Dimensions(block), ir.find(block, Nest)
-    among: set[Member] = {dimensions.of(member)}
-    whole = next(nest.extents[member] for nest in nests if member in nest.axes)
-    positions = {
-        op.buffer: found for op in ir.find(block, ir.Alloc) if (found := dimensions.positions(op.buffer, among))
-    }
-    require(all([tile.shape[at] for at in found] == [whole] for tile, found in positions.items()), _TANGLED)
-    tiles = {
-        tile: tile.replace(shape=tuple(extent if at in found else size for at, size in enumerate(tile.shape)))
-        for tile, found in positions.items()
-    }
-
-    def narrow(nest: Nest, axis: ir.Var) -> Nest:
-        within = ir.Var(axis.name)
-
-        def element(node: Any) -> Any:
-            if not (isinstance(node, ir.View) and node.buffer in tiles):
-                return node
-            (position,) = positions[node.buffer]
-            require(node.indices[position] is axis, _TANGLED)
-            indices = (*node.indices[:position], within, *node.indices[position + 1 :])
-            return node.replace(buffer=tiles[node.buffer], indices=indices)
-
-        if axis in nest.folded:
-            require(may_fold, "a sum runs along it")
-        else:
-            require(tiles.keys() >= set(nest.tiles(written=True)), _TANGLED)
-        body = ir.substitute(ir.rewrite(nest.body, element), {axis: part * extent + within})
-        axes, folded = ir.substitute((nest.axes, nest.folded), {axis: within})
-        return nest.replace(
-            axes=axes,
-            shape=tuple(extent if own is axis else size for own, size in nest.extents.items()),
-            folded=folded,
-            body=body,
-        )
+def _narrowed(cut: Cut, part: ir.Expr) -> ir.Block:
+    """The block for just one part. What has no such dimension is computed by all, and only the first lets it show."""
+    require(not any(map(cut.folds_along, cut.axes)), "a sum runs along it")
 
     def visit(op: ir.Op) -> ir.Op:
         if isinstance(op, ir.Alloc):
-            return op.replace(buffer=tiles.get(op.buffer, op.buffer))
-        if isinstance(op, Nest) and (axes := dimensions.axes(op, among)):
-            require([op.extents[axis] for axis in axes] == [whole], _TANGLED)
-            return narrow(op, axes[0])
+            return op.replace(buffer=cut.tiles.get(op.buffer, op.buffer))
+        if isinstance(op, Nest) and op in cut.axes:
+            return cut.piece_of(op, part)
         if holds_nests(op):
-            require(tiles.keys().isdisjoint(ir.find(op.operands, ir.Buffer)), _TANGLED)
             return op.map_blocks(lambda inner: map(visit, inner))
-        nest = as_nest(op)
-        require(tiles.keys().isdisjoint(nest.tiles()), _TANGLED)
-        if not nest.has_effects:
+        if not (nest := as_nest(op)).has_effects:
             return op
         require(not nest.fold and not nest.tiles(written=True), "work that every part needs also writes an array")
         return nest.replace(body=(ir.If(ir.call("eq", part, 0), nest.body),))
 
-    return tuple(map(visit, block))
-
-
-_TANGLED = "its elements depend on one another"
+    return tuple(map(visit, cut.block))
 
 
 def _without_idle_blocks(kernel: ir.Kernel, axis: int) -> ir.Kernel:
@@ -194,7 +153,8 @@ class SplitLoop(Rewrite):
     def choices(cls, kernel: ir.Kernel) -> Iterator[tuple[int, Sequence[int]]]:
         for site, loop in enumerate(tile_loops(kernel)):
             is_plain = all(fold or is_array(buffer) for buffer, fold in carried(loop).items())
-            if is_plain and is_counted(loop) and ending_with(kernel.body, loop) is not None:
+            is_outermost = ending_with(kernel.body, loop) is not None
+            if is_plain and is_counted(loop) and is_outermost and loop.annotations.get("split", True):
                 known = ir.constant_of(loop.stop)
                 yield site, [parts for parts in PARTS if known is None or 2 * parts <= known]
 
@@ -272,6 +232,6 @@ class _Parts:
     def gather(self) -> list[ir.Op]:
         partial, part = self.partial, ir.Var("part")
         each = partial.folded(partial.own, lambda at: self._saved(part, at))
-        hints = {"unroll": min(self.parts, 8)}
+        hints = {"unroll": min(self.parts, 8), "split": False}  # a third launch would cost more than it saves
         loop = ir.For(part, ir.const(0), ir.const(self.parts), ir.const(1), (each,), annotations=hints)
         return [*partial.start(), loop, partial.folded(partial.tile, partial.own.__getitem__)]
