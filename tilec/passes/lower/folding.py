@@ -129,6 +129,7 @@ class Folder:
             left, right = self.hold(left), self.hold(right)
         count = len(self.combiner.left)
         ops, results = self.combiner.apply(left[:count], right[:count])
+        results = ir.rewrite(results, _without_branches)
         if not self.is_flagged:
             self.build.emit(*ops)
             return results
@@ -138,3 +139,11 @@ class Folder:
             self.build.emit(*ops)
             self.put(result[:count], (), results)
         return self.get(result, ())
+
+
+def _without_branches(node: Any) -> Any:
+    """Lanes disagree on a combiner's tests, so a short circuit past a few comparisons only costs branches."""
+    if isinstance(node, ir.Call) and node.name in ("and", "or") and not ir.find(node, ir.Load):
+        is_plain = all(call.dtype is ir.boolean for call in ir.find(node.args[1:], ir.Call))
+        return ir.call(f"bit{node.name}", *node.args) if is_plain else node
+    return node
