@@ -204,8 +204,10 @@ PROBLEMS = [
     (softmax, 64, 32768),
     (add, 4096, 4096, 64, 1, "float32"),
     (sums, 1 << 20, 64, 4, 64, 1),
-    (linear, 2048, 2048, 2048, 16, 16, 16, "float32", False),
-    (linear, 512, 4096, 1024, 32, 32, 8, "float32", False),
     (gate, 8192, 14336),
     (matrix_vector, 16384, 8192),
+]
+EXACT_PROBLEMS = [  # with their GEMMs in full float32, as Warp's are
+    (linear, 2048, 2048, 2048, 16, 16, 16, "float32", False),
+    (linear, 512, 4096, 1024, 32, 32, 8, "float32", False),
 ]

@@ -5,7 +5,6 @@ tilec.export(row_sum, example={"x": (4096, 1024), "out": (4096,)}, dim=4096)
 
 from __future__ import annotations
 
-import dataclasses
 import numbers
 import sys
 from collections.abc import Iterator, Mapping
@@ -30,7 +29,7 @@ from tilec.runtime.manifest.entries import Entry
 from tilec.runtime.manifest.expressions import Scope, describe, fold, symbols_in
 from tilec.targets.target import Target
 from tilec.tiling.choose import is_offered
-from tilec.tiling.search import REWRITES, Mode, Tiling
+from tilec.tiling.search import Mode, Tiling
 
 
 class BadExample(TilecError):
@@ -117,10 +116,7 @@ def label_of(program: ir.Program, arch: str) -> str:
 
 
 def save_tilings(path: Path, program: ir.Program, sizes: Entry, tilings: Tilings, trial: Trial, device: Device) -> None:
-    kernels = [
-        vars(tiling) | {"rewrites": [[type(item).__name__, *dataclasses.astuple(item)] for item in tiling.rewrites]}
-        for tiling in tilings
-    ]
+    kernels = [tiling.saved() for tiling in tilings]
     entry = {"text": trial.config["tiling"], "kernels": kernels, "sizes": sizes, "fingerprint": fingerprint(program)}
     save_entry(path, "tilings", label_of(program, device.arch), entry, trial, device.name)
 
@@ -143,15 +139,9 @@ def typical_call(
 
 def _still_offered(saved: Mapping[str, Any], program: ir.Program, target: Target, mode: Mode) -> Tilings:
     """The file may be another release's, or edited."""
-    kinds, kernels = (
-        {kind.__name__: kind for kind in REWRITES},
-        ladder_of(program, target).specialised().pipeline.tileable(mode),
-    )
+    kernels = ladder_of(program, target).specialised().pipeline.tileable(mode)
     try:
-        tilings = tuple(
-            Tiling(**entry | {"rewrites": tuple(kinds[name](*fields) for name, *fields in entry["rewrites"])})
-            for entry in saved["kernels"]
-        )
+        tilings = tuple(map(Tiling.from_saved, saved["kernels"]))
         pairs = zip(kernels, tilings, strict=True)
         return tilings if all(is_offered(kernel, tiling, target, mode) for kernel, tiling in pairs) else ()
     except (LookupError, TypeError, ValueError):

@@ -13,7 +13,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tilec.targets.target import WARP, WARPGROUP, Target
+from tilec.targets.generations import Generation
+from tilec.targets.target import WARP, WARPGROUP
 from tilec.tiling.features import Features
 from tilec.tiling.work import Work
 
@@ -128,8 +129,8 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     return Prediction(seconds, max(limits, key=limits.__getitem__), least, not block.spilt, block.resident)
 
 
-def helper_seconds(work: Work, target: Target, fit: Calibration = FITTED) -> float:
+def helper_seconds(work: Work, generation: Generation, fit: Calibration = FITTED) -> float:
     """A kernel that a rewrite adds only moves memory, and gets a tiling of its own later."""
-    generation, steps = target.generation, sum(work.trips.values()) / LOADS_IN_FLIGHT
+    steps = sum(work.trips.values()) / LOADS_IN_FLIGHT
     moving = work.dram_bytes / (generation.top_dram_rate * fit.workspace_share)
     return (fit.second_launch + steps * fit.load_latency) / generation.clock + moving

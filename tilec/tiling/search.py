@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, dataclass, replace
+from typing import Any, Literal
 
 from tilec import ir
 from tilec.analysis.loads import plan_loads
@@ -71,6 +71,17 @@ class Tiling:
         others = [rewrite for rewrite in self.rewrites if (type(rewrite), rewrite.site) != (kind, site)]
         rewrites = others + [kind(site, factor)] * bool(factor)
         return replace(self, rewrites=tuple(sorted(rewrites, key=lambda r: (REWRITES.index(type(r)), r.site))))
+
+    def saved(self) -> dict[str, Any]:
+        """As JSON."""
+        return vars(self) | {"rewrites": [[type(rewrite).__name__, *astuple(rewrite)] for rewrite in self.rewrites]}
+
+    @classmethod
+    def from_saved(cls, saved: Mapping[str, Any]) -> Tiling:
+        kinds = {kind.__name__: kind for kind in REWRITES}
+        return cls(
+            tuple(kinds[name](*fields) for name, *fields in saved["rewrites"]), saved["threads"], saved["stages"]
+        )
 
 
 WRITTEN = Tiling()
@@ -234,7 +245,7 @@ class Search:
 
     def _helper_seconds(self, nested: ir.Kernel) -> float:
         if not is_peer(nested):
-            return helper_seconds(self._work(nested), self.tiler.target)
+            return helper_seconds(self._work(nested), self.tiler.target.generation)
         return peer_ranking(nested, self.tiler.target, tuple(self.sizes.items()))[0].seconds
 
 
