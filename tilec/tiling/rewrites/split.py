@@ -52,7 +52,7 @@ class SplitTile(Rewrite):
         require(self.site < len(result.axes) and result.shape[self.site] % self.factor == 0, "its parts are unequal")
         require_repeatable(kernel.body)
         axis, part = result.axes[self.site], ir.Var("part")
-        body = _narrowed(Cut(kernel.body, [axis], self.factor), part)
+        body = narrowed(kernel.body, axis, result.shape[self.site] // self.factor, part)
         facts = Facts(kernel.with_body(body)).within([part], [self.factor])
         regroups = require_apart(body, part, facts, used_once(body))
         for position, block in enumerate(kernel.blocks):
@@ -99,9 +99,11 @@ def _requiring(kernel: ir.Kernel, factors: Sequence[ir.Operand], dtype: ir.DType
     return kernel if fits == ir.TRUE else kernel.replace(requires=(*kernel.requires, fits))
 
 
-def _narrowed(cut: Cut, part: ir.Expr) -> ir.Block:
-    """The block for just one part. What has no such dimension is computed by all, and only the first lets it show."""
-    require(not any(map(cut.folds_along, cut.axes)), "a sum runs along it")
+def narrowed(block: ir.Block, axis: ir.Var, extent: int, part: ir.Expr, may_fold: bool = False) -> ir.Block:
+    """The block for one part of the axis's dimension. All parts compute what lacks it, and the first lets that show."""
+    whole = next(nest.extents[axis] for nest in ir.find(block, Nest) if axis in nest.axes)
+    cut = Cut(block, [axis], whole // extent)
+    require(may_fold or not any(map(cut.folds_along, cut.axes)), "a sum runs along it")
 
     def visit(op: ir.Op) -> ir.Op:
         if isinstance(op, ir.Alloc):
