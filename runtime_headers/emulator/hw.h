@@ -152,6 +152,10 @@ TC_DEVICE void tma_load(u32 dst, const TensorMap& map, u32 bar, Coordinates... c
   emulator::tma_load(dst, map, bar, sizeof...(Coordinates), at);
 }
 template <class... Coordinates>
+TC_DEVICE void tma_prefetch(const TensorMap& map, Coordinates...) {
+  emulator::tma_prefetch_map(map);  // There is no cache to fill, but the map is checked.
+}
+template <class... Coordinates>
 TC_DEVICE void tma_multicast(u32 dst, const TensorMap& map, u32 bar, Coordinates... coordinates) {
   const int at[] = {int(coordinates)...};
   emulator::tma_multicast(dst, map, bar, sizeof...(Coordinates), at);

@@ -59,6 +59,16 @@ TC_DEVICE void tma_store(const TensorMap& map, u32 src, Coordinates... coordinat
 #undef TC_STORE
 #undef TC_WRITE
 }
+
+// Brings the box into L2. That cache is coherent, so this may come before the writes that a later load must see.
+template <class... Coordinates>
+TC_DEVICE void tma_prefetch(const TensorMap& map, Coordinates... coordinates) {
+#define TC_PREFETCH(rank, list)                                                   \
+  asm volatile("cp.async.bulk.prefetch.tensor." rank ".L2.global [%5, " list "];" \
+               ::TC_COORDINATES, "l"(&map) : "memory")
+  TC_BY_RANK(TC_PREFETCH)
+#undef TC_PREFETCH
+}
 #undef TC_BY_RANK
 #undef TC_COORDINATES
 

@@ -38,7 +38,7 @@ def test_nothing_touches_global_memory_ahead_of_the_wait(column_step):
     kernel = layer(256, column_step=column_step)
     assert launch_of(kernel, "sm_90a")["starts_early"]
     before, after = compile_cuda(source_of(kernel, "sm_90a"), "linear", "sm_90a").ptx.split("griddepcontrol.wait")
-    assert "mbarrier.init" in before and not re.search(r"st\.global|cp\.async", before)
+    assert "mbarrier.init" in before and not re.search(r"st\.global|cp\.async(?!\.bulk\.prefetch)", before)
     assert "cp.async.bulk" in after and "ld.global" not in before + after
 
 

@@ -1,6 +1,7 @@
 """The order of a grid's tiles, multicast and dependent launch."""
 
 import pytest
+from gemm_kernels import gemm_loop, stages_of
 from goldens import AMPERE, HOPPER, after, array, golden, kernel_of, remarks
 
 from tilec import ir
@@ -151,3 +152,10 @@ def test_a_kernel_without_tma_is_launched_as_usual():
 def test_a_kernel_says_why_it_has_no_dependent_launch():
     kernel = after(gemm(epilogue=lambda build: build.let(array("bias")[0, 0].load())), allow_dependent_launch)
     assert remarks(kernel) == ["it has no programmatic dependent launch, because threads load `bias`"]
+
+
+def test_the_first_tiles_go_to_the_cache_before_the_wait_through_the_maps_that_load_them():
+    kernel = stages_of(gemm_loop((64, 128, 64), store=True))["lower_to_threads"]
+    calls = [op.function.split("::")[-1] for op in ir.find(kernel.body, ir.Intrinsic)]
+    assert calls[: calls.index("await_earlier_kernels")].count("tma_prefetch") == 2
+    assert len(set(ir.find(kernel.body, ir.TensorMap))) == 3

@@ -100,6 +100,7 @@ INTRINSICS = {
     "tc::hw::mbarrier_expect": _call(THREAD, UPDATE),
     "tc::hw::mbarrier_wait": _sync(THREAD, READ),
     "tc::hw::tma_prefetch_map": _call(THREAD),
+    "tc::hw::tma_prefetch": _call(THREAD),
     "tc::hw::tma_load": _call(THREAD, WRITE, READ, UPDATE, async_proxy=True),
     # hw/mma.cuh and hw/wgmma.cuh
     "tc::hw::ldmatrix": _call(WARP, WRITE, READ),
