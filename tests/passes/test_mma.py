@@ -3,6 +3,7 @@ from gemm_kernels import gemm_loop, outline, stages_of
 from goldens import AMPERE, HOPPER, after, array, golden, kernel_of, remarks
 
 from tilec import ir
+from tilec.passes.mma.async_waits import sink_gemm_waits
 from tilec.passes.mma.epilogue import drop_manual_staging, stage_stores
 from tilec.passes.mma.hoisting import hoist_gemm_operands
 from tilec.passes.mma.instructions import choose_gemm_instructions
@@ -151,3 +152,25 @@ def test_an_unchanging_operand_leaves_the_registers_if_another_of_its_width_coul
     kernel = kernel_of(build, 128).with_schedule(compute_threads=128)
     kernel = after(kernel, choose_gemm_instructions, place_gemm_operands, hoist_gemm_operands)
     assert [gemm.a.buffer.scope for gemm in ir.find(kernel.body, ir.Gemm)] == [scope, ir.Scope.FRAGMENT]
+
+
+@pytest.mark.parametrize(
+    ("value", "outlined"), [(0.0, "for (gemm await_gemms)"), (1.0, "for (parallel gemm await_gemms)")]
+)
+def test_a_gemm_overwrites_a_result_in_place_of_clearing_it(value, outlined):
+    kernel, build = after(gemm_loop(), choose_gemm_instructions), ir.Builder()
+    (gemm,) = ir.find(kernel.body, ir.Gemm)
+    with build.loop(4):
+        build.fill(gemm.c, value)
+        build.emit(gemm)
+    kernel = after(kernel.with_body(build.finish()), sink_gemm_waits)
+    assert (outline(kernel), ir.find(kernel.body, ir.Gemm)[0].accumulate) == (outlined, ir.as_expr(bool(value)))
+
+
+@pytest.mark.parametrize(("size", "name"), [(64, "b_operand"), (16, "b")])
+def test_ordinary_arithmetic_turns_a_large_right_operand_that_runs_along_k(size, name):
+    build = ir.Builder()
+    a, b = (build.alloc(name, ir.f32, (size, 16), ir.Scope.SHARED).whole() for name in "ab")
+    build.emit(ir.Gemm(a, b.T, build.alloc("c", ir.f32, (size, size), ir.Scope.FRAGMENT).whole()))
+    kernel = after(kernel_of(build, 128), choose_gemm_instructions, place_gemm_operands)
+    assert ir.find(kernel.body, ir.Gemm)[0].b.buffer.name == name

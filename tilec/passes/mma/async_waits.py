@@ -35,6 +35,7 @@ def sink_gemm_waits(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     def sink(loop: Any) -> Any:
         if not isinstance(loop, ir.For) or not any(isinstance(op, ir.Gemm) for op in loop.body):
             return loop
+        loop = loop.replace(body=_without_clearing(loop.body))
         parts = _parts(loop)
         if any(part.gemms for part in parts) and ir.find(loop, ir.Wait):
             if (reason := _obstacle(loop, parts, kernel, facts)) is None:
@@ -43,6 +44,27 @@ def sink_gemm_waits(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         return loop.replace(body=tuple(op for part in parts for op in part.completed()))
 
     return kernel.with_body(ir.rewrite_ops(kernel.body, sink), remarks)
+
+
+def _without_clearing(block: ir.Block) -> ir.Block:
+    """Let each GEMM overwrite a result that was just cleared. ptxas may write the zeros while the batch before runs,
+    and then serialises every GEMM.
+    """
+    ops = list(block)
+    for at, gemm in enumerate(block):
+        if isinstance(gemm, ir.Gemm) and gemm.planned.instruction.is_async:
+            earlier = [op for op in block[:at] if any(access.buffer is gemm.c.buffer for access in op.accesses())]
+            if earlier and _clears(earlier[-1], gemm.c.buffer):
+                ops[ops.index(gemm)] = gemm.replace(accumulate=ir.FALSE)
+                ops.remove(earlier[-1])
+    return tuple(ops)
+
+
+def _clears(op: ir.Op, tile: ir.Buffer) -> bool:
+    match op:
+        case ir.Parallel(axes, tile.shape, (ir.Store(target, value),)):
+            return target.buffer is tile and target.indices == axes and value == ir.const(0, tile.dtype)
+    return False
 
 
 @dataclasses.dataclass

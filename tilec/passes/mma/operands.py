@@ -11,7 +11,7 @@ from tilec.analysis.boxes import box_of, is_whole
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.passes.layout.placement import move_to_shared, why_shared
-from tilec.targets.target import NARROWEST_SWIZZLE, WIDEST_SWIZZLE, Target
+from tilec.targets.target import NARROWEST_SWIZZLE, WARP, WIDEST_SWIZZLE, Target
 
 
 def place_gemm_operands(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -131,7 +131,8 @@ def _with_usable_operands(gemm: ir.Gemm, facts: Facts, at_risk: list[ir.Buffer])
         return tile
 
     if gemm.planned.instruction.is_scalar:
-        a, b = (view if view.buffer.scope is ir.Scope.SHARED else copied(view) for view in (gemm.a, gemm.b))
+        a = gemm.a if gemm.a.buffer.scope is ir.Scope.SHARED else copied(gemm.a)
+        b = gemm.b if gemm.b.buffer.scope is ir.Scope.SHARED and not _is_worth_turning(gemm, facts) else copied(gemm.b)
     else:
         left, right = tensor_operands(gemm)
         stays = _suits_registers(gemm, facts) and gemm.a.buffer not in (gemm.c.buffer, *at_risk)
@@ -139,6 +140,12 @@ def _with_usable_operands(gemm: ir.Gemm, facts: Facts, at_risk: list[ir.Buffer])
         b = gemm.b if right.swizzle(facts) else copied(gemm.b.T).T
     build.emit(gemm.replace(a=a, b=b))
     return list(build.finish())
+
+
+def _is_worth_turning(gemm: ir.Gemm, facts: Facts) -> bool:
+    """A warp's threads take neighbouring columns of B, which share their banks if B's memory runs along K."""
+    box = box_of(gemm.b, facts)
+    return box is not None and box.axes[0] == len(box.origin) - 1 and min(gemm.c.shape) >= WARP
 
 
 def _is_usable_accumulator(gemm: ir.Gemm, facts: Facts) -> bool:
