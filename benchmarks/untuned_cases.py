@@ -84,8 +84,10 @@ def attention_backward(batch, heads, length, depth, *tiling):
             return torch.autograd.grad(out, leaves, seed, retain_graph=True)
 
         arguments, work = [*inputs, out.detach().contiguous(), dq, dk, dv, dout], 5 * batch * heads * length**2 * depth
-        options = {"summed": [dq, dk, dv], "prepare": partial(dout.copy_, seed)}
-        return Problem([arguments], baseline(), 2**-3, "cuDNN", baseline, "TFLOP/s", work, **options)
+        # By heads, since either side's rounding is large beside a row whose gradient nearly cancels.
+        summed, expected = ([tensor.flatten(2) for tensor in group] for group in ((dq, dk, dv), baseline()))
+        options = {"summed": summed, "prepare": partial(dout.copy_, seed)}
+        return Problem([arguments], expected, 2**-5, "cuDNN", baseline, "TFLOP/s", work, **options)
 
     return case(problem, partial(kernels.causal_attention, batch, heads, length, depth, *tiling), backward=True)
 

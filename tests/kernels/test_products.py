@@ -3,7 +3,7 @@
 import ml_dtypes  # noqa: F401  (lets NumPy know bfloat16 and the 8-bit floats by name)
 import numpy as np
 import pytest
-from running import launch_of, poisoned, run, sample, source_of, whole_numbers
+from running import launch_of, poisoned, program_of, run, sample, source_of, whole_numbers
 
 import tilec.tilelang.language as T
 import tilec.warp as wp
@@ -11,6 +11,7 @@ from tilec.build.compile import plan_variants
 from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
 from tilec.passes.grid import multicast
+from tilec.tiling.choose import AS_WRITTEN
 from tilec.toolchain.nvrtc import compile_cuda
 
 
@@ -58,6 +59,10 @@ def multiply(dialect, a, b, c):
         run(warp_gemm(), a, b, c, dim=(-(-c.shape[0] // 128), -(-c.shape[1] // 128)))
     else:
         run(tilelang_gemm(*c.shape, a.shape[1]), a, b, c)
+
+
+def written_source(kernel):
+    return next(plan_variants(program_of(kernel), "sm_90a", request=AS_WRITTEN)).sources[0]
 
 
 def product(a, b):
@@ -294,12 +299,12 @@ def test_a_plain_loop_takes_the_tuned_path(dialect, target, instructions):
         ((128, 128, 32), 4096, 3, 6),  # a single warpgroup leaves room for a second block
         ((128, 128, 64), 4096, 2, 3),
         ((128, 128, 64), 4096, 4, 6),  # unless it has asked for too much for that
-        ((64, 128, 64), 4096, 1, 1),
+        ((64, 128, 64), 4096, 1, 2),
     ],
 )
 def test_a_lone_product_gets_the_stages_that_are_spare(tile, k, asked, given):
     kernel = tilelang_gemm(4096, 4096, k, tile, out="float16", stages=asked)
-    assert f"kStages = {given};" in source_of(kernel, "sm_90a")
+    assert f"kStages = {given};" in written_source(kernel)
 
 
 def test_spare_stages_leave_room_for_what_the_rest_of_the_kernel_needs():
@@ -318,7 +323,7 @@ def test_spare_stages_leave_room_for_what_the_rest_of_the_kernel_needs():
                 T.gemm(a, b, c)
             T.copy(c, C[y * 128, x * 128])
 
-    source = source_of(with_residual, "sm_90a")
+    source = written_source(with_residual)
     assert "kAStages = 4;" in source and "kRStages = 2;" in source
 
 

@@ -7,6 +7,7 @@ from tilec.passes.pipelining.explicit_loads import choose_explicit_loads
 from tilec.passes.pipelining.multi_buffering import multi_buffer_loads
 from tilec.passes.pipelining.register_reallocation import reallocate_registers
 from tilec.passes.pipelining.stages import add_spare_stages
+from tilec.tiling.schedule import propose_schedule
 
 LOADS = "acquire fetch fetch commit"
 
@@ -80,8 +81,8 @@ def test_the_fetches_move_to_a_producer():
 
 @pytest.mark.parametrize(("threads", "stages", "reason"), [(256, 2, None), (256, 1, "only one stage"), (128, 2, "")])
 def test_warpgroups_ping_pong_round_their_arithmetic(threads, stages, reason):
-    kernel = stages_of(gemm_loop((128, 64, 64), threads, gemms=2, between=True, num_stages=stages))
-    kernel = kernel["ping_pong_warpgroups"]
+    kernel = propose_schedule(gemm_loop((128, 64, 64), threads, gemms=2, between=True), HOPPER, stages=stages)
+    kernel = stages_of(kernel)["ping_pong_warpgroups"]
     assert (f"ping_pong_wait for ({LOADS} wait gemm ping_pong_arrive" in outline(kernel)) == (reason is None)
     assert [gemm.plan.awaits_ping_pong for gemm in ir.find(kernel.body, ir.Gemm)] == [False, reason is None]
     assert [reason in text for text in remarks(kernel) if "ping-pong" in text] == [True] * bool(reason)

@@ -66,7 +66,8 @@ def test_chained_gemms_that_must_spill_are_synchronous(gemms, is_async):
         ((128, 128, 64), 128, {"num_stages": 2}, 3),  # a second block is worth more
         ((128, 64, 64), 256, {"num_stages": 2, "gemms": 2}, 8),
         ((128, 64, 64), 256, {"num_stages": 2, "gemms": 2, "between": True}, 2),
-        ((128, 128, 64), 256, {"num_stages": 1}, 1),
+        ((128, 128, 64), 256, {"num_stages": 1}, 2),
+        ((128, 128, 128), 128, {"num_stages": 1}, 1),  # a second would crowd out a block
         ((128, 128, 64), 256, {"num_stages": 5, "gemms": 2}, 5),  # these cover the latency
     ],
 )

@@ -14,7 +14,7 @@ has its words inverted, so every step ascends.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from tilec import ir
@@ -51,7 +51,7 @@ class Network:
     def set_aside(self, tile: ir.Buffer, window: int = 0) -> None:
         """Put a fragment where `passed` finds it."""
         with self.each_word() as at:
-            self.build.store(self.passed(self._place(*at, window)), ir.bitcast(tile[at].load(), ir.i32))
+            self.build.store(self.passed(self._place(at, window)), ir.bitcast(tile[at].load(), ir.i32))
 
     def sort(self) -> None:
         build, width = self.build, self.width
@@ -72,7 +72,7 @@ class Network:
         """Take the words that a window brings together, and do its steps. Only the lowest keeps them."""
         build, first = self.build, window * self.width
         with self.each_word() as at:
-            build.store(self.words[at], ir.bitcast(self.passed(self._place(*at, window)).load(), ir.u32))
+            build.store(self.words[at], ir.bitcast(self.passed(self._place(at, window)).load(), ir.u32))
         for bit in reversed(range(first, min(first + self.width, self.bits))):
             with build.when(merge >= bit if window and bit > first else ir.TRUE):
                 self._step(bit - min(first, self.bits - self.width))
@@ -100,6 +100,6 @@ class Network:
                 for place, which in zip(places, ("min", "max"), strict=True):
                     build.store(place, ir.call(which, one, other))
 
-    def _place(self, owner: ir.Expr, register: ir.Expr, window: int) -> ir.Expr:
-        below = 1 << min(window * self.width, self.bits - self.width)
+    def _place(self, at: Sequence[ir.Expr], window: int) -> ir.Expr:
+        (owner, register), below = at, 1 << min(window * self.width, self.bits - self.width)
         return (owner // below * self.shape[1] + register) * below + owner % below

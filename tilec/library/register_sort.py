@@ -117,11 +117,11 @@ def _mend(network: Network, ranks: ir.Buffer, order: ir.Buffer, is_unsorted: ir.
             for first in (1, 0):
                 with (
                     network.each_thread() as (thread,),
-                    build.loop(held - 1, "n", start=first, step=2, unroll=True) as n,
-                    build.when(ranks[thread, n + 1].load() < ranks[thread, n].load()),
+                    build.loop(held - 1, "low", start=first, step=2, unroll=True) as low,
+                    build.when(ranks[thread, low + 1].load() < ranks[thread, low].load()),
                 ):
                     for tile in tiles:
-                        swap(build, tile[thread, n], tile[thread, n + 1])
+                        swap(build, tile[thread, low], tile[thread, low + 1])
 
 
 def _fold(build: ir.Builder, tile: ir.Buffer, which: str) -> ir.Expr:

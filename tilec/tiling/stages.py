@@ -2,6 +2,7 @@
 
 A load that starts when a stage is freed must land before the stages ahead of it are used up. On an H100 an iteration
 of a 128x128x64 GEMM takes 280 ns and a load twice that or more, so a loop that asks for 3 stages waits, and gets 6.
+A loop with one stage, whose loads can't overlap its GEMMs at all, gets a second if that crowds out no block.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import itertools
 
 from tilec import ir
 from tilec.analysis.ranges import Facts
-from tilec.analysis.resources import registers_holding
+from tilec.analysis.resources import estimate_resources, registers_holding
 from tilec.ir.schedule import MOST_STAGES
 from tilec.targets.target import THREAD_REGISTERS, Target
 
@@ -31,12 +32,19 @@ def choose_stages(kernel: ir.Kernel, target: Target) -> tuple[int, ...]:
     # In a persistent block, a tile that is loaded once for each of its tiles can be loaded ahead too.
     once = [op for op in produced if op not in looped]
     stages |= dict.fromkeys(once, 2) if kernel.schedule.is_persistent else {}
-    if kernel.schedule.loop_stages is not None or not _waits_for_loads(kernel, looped, target):
+    if kernel.schedule.loop_stages is not None:
         return tuple(stages.values())
 
     tiles = [op.buffer for op in ir.find(kernel.body, ir.Alloc) if op.buffer.scope is ir.Scope.SHARED]
     tiles += [view.buffer for op in once for view in op.tiles + op.barriers]
     taken = SLACK + sum(tile.bytes for tile in tiles)
+    if not _waits_for_loads(kernel, looped, target):
+        single = [op for op in looped if op.pipeline.depth == 1 < kernel.schedule.most_stages]
+        doubled = taken + sum(view.buffer.bytes for op in single for view in op.tiles)
+        if single and _blocks(kernel, target, doubled) == _blocks(kernel, target, taken) > 0:
+            stages |= dict.fromkeys(single, 2)
+        return tuple(stages.values())
+
     stage = sum(view.buffer.bytes // op.pipeline.depth for op in looped for view in op.tiles)
     blocks = 2 if _leaves_gaps(kernel, stage, target) and taken <= target.shared_share(2) else 1
     spare, facts = (min(target.shared_share(blocks), target.shared_limit) - taken) // stage, Facts(kernel)
@@ -46,10 +54,14 @@ def choose_stages(kernel: ir.Kernel, target: Target) -> tuple[int, ...]:
     return tuple(stages.values())
 
 
+def _blocks(kernel: ir.Kernel, target: Target, shared_bytes: int) -> int:
+    return estimate_resources(kernel, target, shared_bytes).blocks_per_sm
+
+
 def _waits_for_loads(kernel: ir.Kernel, looped: dict[ir.Open, ir.For], target: Target) -> bool:
     """Whether the kernel's GEMMs would go through their stages faster than loads arrive, and wait for nothing else.
 
-    One stage means that nothing should run ahead. Threads that fill an operand, or work between GEMMs, set the pace.
+    A loop of one stage has asked to save memory. Threads that fill an operand, or work between GEMMs, set the pace.
     """
     fetched = {fetch.dst.buffer for fetch in ir.find(kernel.body, ir.Fetch)}
     generation, paced = target.generation, set[ir.Gemm]()
