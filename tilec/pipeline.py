@@ -25,7 +25,7 @@ from tilec.passes.grid.tile_scheduler import schedule_tiles
 from tilec.passes.layout.conversions import convert_layouts
 from tilec.passes.layout.expand import expand_tile_ops
 from tilec.passes.layout.fragment_owners import give_fragments_owners
-from tilec.passes.layout.inference import infer_layouts
+from tilec.passes.layout.inference import ANY_ORDER, infer_layouts
 from tilec.passes.layout.padding import pad_shared_rows
 from tilec.passes.layout.placement import place_fragments
 from tilec.passes.lower.reductions import lower_reductions
@@ -145,7 +145,7 @@ class Pipeline(Generic[Result]):
         self.program, self.assumptions, self.target, self._finish = program, assumptions, target, finish
         self.stages = [canonicalize(kernel, assumptions) for kernel in program.kernels]
         self.rank, self.run = functools.cache(self._rank), functools.cache(self._run)
-        self._raise = functools.cache(lambda kernel: raise_to_tiles(kernel, assumptions))
+        self._raise = functools.cache(lambda kernel: raise_to_tiles(_in_any_order(kernel), assumptions))
         self.raised = functools.cache(self._raised)
         self.canonical = self.tileable("auto")
         self._outcomes: dict[Hashable, Result | _Refusal] = {}
@@ -241,6 +241,11 @@ class Pipeline(Generic[Result]):
             return "written"
         keeps_bits = all(ranking.keeps_bits for ranking in rankings) and starts(mode) == starts("ordered")
         return "ordered" if keeps_bits else "auto"
+
+
+def _in_any_order(kernel: ir.Kernel) -> ir.Kernel:
+    """Where layouts may change anyway, a reduction's may follow the alignment of its arrays."""
+    return kernel.replace(annotations={**kernel.annotations, ANY_ORDER: True}) if has_ordered_fold(kernel) else kernel
 
 
 def _named_apart(buffers: Sequence[ir.Buffer], others: Sequence[Any]) -> dict[ir.Buffer, ir.Buffer]:

@@ -137,7 +137,7 @@ def test_exports_budgets_and_relative_imports(tilec, write):
     exports = "small = tilec.export(doubling, constants={'width': 64})\nlarge = doubling(1000)\n"
     exports += "still_open = tilec.export(doubling)\nflat = tilec.export(large, launch='flat')\n"
     write("project/kernels.py", "import tilec\nfrom .factories import doubling\n" + exports)
-    report = tilec("build", "project/kernels.py", "--max-smem", "1K", status=1).stderr
+    report = tilec("build", "project/kernels.py", "--max-smem", "1K", "--tiling", "written", status=1).stderr
     assert "staged" in report and "failed: large" in report and "skipped" not in report
     assert "kernels.py:5:" in report and "kernels.py:6:" in report
     assert "Wrote 1 kernel " in tilec("build", "project/kernels.py", "--max-smem", "1K", "-k", "small").stdout
@@ -200,7 +200,9 @@ def test_a_serialised_product_leaves_a_remark(write, tilec):
                     T.gemm(a, b, c)
                 T.copy(c, C)
     """)  # fmt: skip
-    assert "one at a time" in " ".join(tilec("report", "wide.py", "--arch", "sm_90a").stdout.split())
+    assert "one at a time" in " ".join(
+        tilec("report", "wide.py", "--arch", "sm_90a", "--tiling", "written").stdout.split()
+    )
 
 
 def test_a_wrong_call_names_the_kernel_and_counts_its_arguments(tilec, python, write):
@@ -231,7 +233,7 @@ def test_a_wrong_call_names_the_kernel_and_counts_its_arguments(tilec, python, w
 
 def test_only_a_factory_with_no_instance_is_called_skipped(tilec, write):
     write("kernels.py", DOUBLING + DOUBLING.replace("doubling", "unused") + "double = doubling(1000)\n")
-    report = tilec("build", "kernels.py", "--arch", "sm_80", "--max-smem", "1K", status=1).stderr
+    report = tilec("build", "kernels.py", "--arch", "sm_80", "--max-smem", "1K", "--tiling", "written", status=1).stderr
     assert "skipped unused" in report and "tilec.export(unused" in report and "skipped doubling" not in report
     assert "`double` needs 4,000 bytes" in report and "1 of 1 kernel(s) failed" in report
 
@@ -247,4 +249,6 @@ def test_sm_90_gets_hoppers_code_and_ptx_for_later_gpus(tilec, write, tmp_path):
 @pytest.mark.parametrize(("arch", "status"), [("sm_110", 0), ("sm_87", 0), ("sm_88", 1), ("sm_120a", 1)])
 def test_each_architecture_has_its_own_shared_memory(tilec, write, arch, status):
     write("kernels.py", DOUBLING + "double = doubling(32768)")
-    tilec("show", "kernels.py", "--arch", arch, "--after", "allocate_shared_memory", status=status)
+    tilec(
+        "show", "kernels.py", "--arch", arch, "--tiling", "written", "--after", "allocate_shared_memory", status=status
+    )

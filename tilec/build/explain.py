@@ -122,7 +122,10 @@ def _instructions(kernel: ir.Kernel, lowered: ir.Kernel) -> Iterator[Note]:
                 yield op.location, f"{op.engine} loads `{op.src.buffer.name}`{stages}{multicast}"
             case ir.StagedStore():
                 verb = "adds to" if op.adds else "stores"
-                yield op.location, f"TMA {verb} `{op.dst.buffer.name}`, through `{op.staging.name}`"
+                yield (
+                    op.location,
+                    f"{'TMA' if op.by_tma else 'each warp'} {verb} `{op.dst.buffer.name}`, through `{op.staging.name}`",
+                )
             case ir.Barrier() if op.location:
                 yield op.location, "a barrier"
     if kernel.is_dependent_launch:
