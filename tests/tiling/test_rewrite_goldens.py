@@ -1,11 +1,12 @@
 """What each rewrite makes of a few lines of IR."""
 
 # ruff: noqa: E501
+import pytest
 from goldens import BLOCK, array, golden, kernel_of
 
 from tilec import ir
 from tilec.tiling.nests import as_nests, as_tile_ops
-from tilec.tiling.rewrites.accumulate import DeferReduction, GatherAtomics
+from tilec.tiling.rewrites.accumulate import AccumulateGemm, DeferReduction, GatherAtomics
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
 from tilec.tiling.rewrites.rewrite import Draft
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
@@ -238,5 +239,29 @@ def test_blocks_take_turns_and_add_once():
             y_terms[i%3] = y_terms[i%3] + total[i%3]
         parallel i%4 in 8
           atomic kind='add', target=y[0, i%4]?, values=[y_terms[i%4]]
+        """,
+    )
+
+
+@pytest.mark.parametrize("dtype", [ir.f16, ir.e4m3])
+def test_a_gemm_goes_straight_into_its_accumulator_unless_that_promotes_it(dtype):
+    build = ir.Builder()
+    a = build.alloc("a", dtype, (32, 32), ir.Scope.SHARED).whole()
+    total, new = (build.alloc(name, ir.f32, (32, 32), FRAGMENT) for name in ("total", "new"))
+    with build.loop(4, "k"):
+        build.emit(ir.Gemm(a, a, new.whole(), accumulate=ir.FALSE))
+        with build.parallel((32, 32)) as at:
+            build.store(total[at], total[at].load() + new[at].load())
+    if dtype is ir.e4m3:
+        assert not list(AccumulateGemm.choices(as_nests(kernel_of(build))))
+        return
+    (kernel,) = rewritten(kernel_of(build), AccumulateGemm(0, 1))
+    golden(
+        kernel,
+        """
+        alloc a: shared float16[32, 32]
+        alloc total: fragment float32[32, 32]
+        for k in range(0, 4, 1)
+          gemm a=a, b=a, c=total
         """,
     )

@@ -10,8 +10,8 @@ import tilec.warp as wp
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.pipeline import canonicalize
 from tilec.tiling.nests import Unsuitable
-from tilec.tiling.rewrites.accumulate import DeferReduction, GatherAtomics
-from tilec.tiling.rewrites.coarsen import VectoriseLoop
+from tilec.tiling.rewrites.accumulate import AccumulateGemm, DeferReduction, GatherAtomics
+from tilec.tiling.rewrites.coarsen import CoarsenGrid, VectoriseLoop
 from tilec.tiling.rewrites.independence import blocks_may_meet
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
 
@@ -92,6 +92,24 @@ def test_gathered_atomics_leave_alone_what_no_block_reached(rng):
     equal(sums, np.minimum(x[:5], 0).sum(0))
     equal(top, [-1])
     assert np.signbit(sums[3])
+
+
+def test_a_sum_of_products_that_is_spelt_with_new_tiles_is_a_plain_one(rng):
+    @wp.kernel(enable_backward=False)
+    def kernel(a: wp.array2d(dtype=float), c: wp.array2d(dtype=float)):
+        row = wp.tid()
+        total = wp.tile_ones(shape=(16, 16), dtype=float)
+        if row != 1:
+            for k in range(0, a.shape[1], 16):
+                left = wp.tile_load(a, shape=(16, 16), offset=(row * 16, k))
+                total = total + wp.tile_matmul(left, wp.tile_transpose(wp.tile_load(a, (16, 16), (0, k))))
+        wp.tile_store(c, total, offset=(row * 16, 0))
+
+    a, c, options = whole_numbers(rng, (64, 72)), np.zeros((64, 16), "float32"), {"rank": 1, "launch": "tiled"}
+    a[16:32] = np.inf
+    forced(kernel, AccumulateGemm(0, 1), CoarsenGrid(0, 2), SplitLoop(0, 2), **options)(a, c, dim=(3,))
+    equal(c, np.vstack([1 + a[:16] @ a[:16].T, np.ones((16, 16)), 1 + a[32:48] @ a[:16].T, np.zeros((16, 16))]))
+    assert draft_of(kernel, AccumulateGemm(0, 1), **options).regroups
 
 
 def running(step, dtype="float32"):

@@ -84,9 +84,17 @@ def fill(tile: ir.Buffer, value: ir.Operand, location: Location | None = None) -
     return nest_over(tile.shape, lambda at: ir.Store(tile[at], ir.cast(value, tile.dtype)), location)
 
 
+def constant_in(op: ir.Op, tile: ir.Buffer) -> ir.Const | None:
+    """What it fills the whole tile with, if that is all it does."""
+    match op:
+        case Nest(body=(ir.Store(target, ir.Const() as value),)) if target.buffer is tile and not is_live((op,), tile):
+            return value
+    return None
+
+
 def as_nests(kernel: ir.Kernel) -> ir.Kernel:
     """For a kernel that does not observe its threads. Its barriers then order nothing that program order does not."""
-    facts = Facts(kernel)
+    facts, uses = Facts(kernel), _uses(kernel.body)
 
     def expand(node: Any) -> Any:
         return node.replace(indices=facts.expand(node.indices)) if isinstance(node, ir.View) else node
@@ -98,7 +106,7 @@ def as_nests(kernel: ir.Kernel) -> ir.Kernel:
                 ops += [] if isinstance(op, ir.Barrier) and op.vote is None else [_nest(op)]
             elif holds_nests(op := op.map_blocks(visit)) and isinstance(op, ir.For):
                 *bounds, loop = _counted(op, facts)
-                ops += [*bounds, *_cleared_ahead(loop, facts)]
+                ops += [*bounds, *_cleared_ahead(_updating_in_place(loop, uses), facts)]
             else:
                 ops.append(op)
         return ops
@@ -133,6 +141,22 @@ def _counted(loop: ir.For, facts: Facts) -> tuple[*tuple[ir.Op, ...], ir.For]:
 def _fits(expr: ir.Expr, facts: Facts) -> bool:
     (low, high), (lowest, highest) = facts.bounds(expr), expr.dtype.limits
     return lowest < low and high < highest
+
+
+def _updating_in_place(loop: ir.For, uses: Counter[ir.Buffer]) -> ir.For:
+    """`total = total + x` makes a new tile and copies it over the old one. It may as well write the old one."""
+    body: list[ir.Op] = []
+    for op in loop.body:
+        match body[-1:], op:
+            case [Nest(body=(ir.Store(new, value),)) as first], Nest(body=(ir.Store(old, ir.Load(copied)),)):
+                copied, old = ir.substitute((copied, old), dict(zip(op.axes, first.axes, strict=False)))
+                is_temporary = new.buffer.scope is ir.Scope.FRAGMENT and uses[new.buffer] == 2
+                is_copy = first.shape == op.shape and copied == new and new.indices == old.indices
+                read = {access.view for access in first.accesses() if access.buffer.memory == old.buffer.memory}
+                if is_temporary and is_copy and read == {old} and set(first.axes) <= set(old.indices):
+                    op = body.pop().replace(body=(ir.Store(old, value, location=first.location),))
+        body.append(op)
+    return loop.replace(body=tuple(body))
 
 
 def _cleared_ahead(loop: ir.For, facts: Facts) -> list[ir.Op]:

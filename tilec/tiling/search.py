@@ -20,7 +20,7 @@ from tilec.targets.target import Target
 from tilec.tiling.cost import NEVER, Prediction, helper_seconds, predict
 from tilec.tiling.features import Features, planned_gemms
 from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, require
-from tilec.tiling.rewrites.accumulate import DeferReduction, GatherAtomics
+from tilec.tiling.rewrites.accumulate import AccumulateGemm, DeferReduction, GatherAtomics
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
 from tilec.tiling.rewrites.depth import SplitDepth
 from tilec.tiling.rewrites.independence import blocks_may_meet
@@ -37,6 +37,7 @@ Mode = Literal["auto", "ordered", "written"]
 REWRITES: tuple[type[Rewrite], ...] = (
     Interchange,
     UnflattenGrid,
+    AccumulateGemm,
     SplitTile,
     SplitDepth,
     CoarsenGrid,

@@ -158,7 +158,10 @@ class Everyday(Writer):
 
     def product(self):
         total, dtype = self.zeros(self.shape), self.pick(("float16",) * (2 + 4 * self.is_large) + ("float32",))
-        with self.steps((32,) if self.is_large else self.pick([(16, 16, 32)] * 9 + [(128,)])) as k:
+        with (
+            self.guarded(0.15, *self.grid),
+            self.steps((32,) if self.is_large else self.pick([(16, 16, 32)] * 9 + [(128,)])) as k,
+        ):
             for _ in range(1 + self.chance(0.15)):
                 left, is_turned = self.loaded(self.rows, k, dtype=dtype, is_operand=True), self.chance(0.5)
                 axes = [self.cols, k][:: 1 if is_turned else -1]
@@ -168,7 +171,9 @@ class Everyday(Writer):
                 right = self.load(self.array([*experts, *axes], dtype), [*experts, *axes], 2, is_operand=True)
                 if self.chance(0.15):
                     right = self.combine("+", right, right, is_operand=True)
-                self.gemm(left, right, total, is_turned, k)
+                self.gemm(left, right, new := self.zeros(self.shape) if self.chance(0.2) else total, is_turned, k)
+                if new is not total:
+                    self.accumulate("+", total, new)
         return total
 
     def summed(self):

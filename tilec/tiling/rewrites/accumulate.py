@@ -10,7 +10,7 @@ from typing import Any
 from tilec import ir
 from tilec.analysis.liveness import FOLDS, carried
 from tilec.analysis.ranges import Facts
-from tilec.tiling.nests import Nest, fill, is_array, require
+from tilec.tiling.nests import Nest, constant_in, fill, is_array, require
 from tilec.tiling.rewrites.independence import common_atomic, written_arrays
 from tilec.tiling.rewrites.partials import identity, is_narrow
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite, axis_name, loop_name, tile_loops, with_axis, with_op
@@ -155,16 +155,74 @@ class DeferReduction(Rewrite):
 def _deferrable(loop: ir.For) -> Iterator[tuple[ir.Alloc, Nest, ir.Reduce, Nest]]:
     """The reductions whose results are only folded into an accumulator, and the nests that do that."""
     folds = {tile: fold for tile, fold in carried(loop).items() if not is_array(tile)}
-    for alloc in (op for op in loop.body if isinstance(op, ir.Alloc)):
-        match [op for op in loop.body if any(access.buffer is alloc.buffer for access in op.accesses())]:
+    for alloc, users in _own_tiles(loop):
+        match users:
             case [
                 Nest(body=(ir.Reduce(_, (result,)) as reduction,)) as nest,
                 Nest(body=(ir.Store(total, value),)) as update,
             ] if result.buffer is alloc.buffer and (fold := reduction.combiner.name) == folds.get(total.buffer):
-                terms = value.args[0] if ir.is_wrap(value) else value
-                read = [arg.source for arg in getattr(terms, "args", ()) if isinstance(arg, ir.Load)]
+                read = _terms(value, fold)
                 is_plain = {view.buffer for view in read} == {total.buffer, result.buffer}
                 is_fixed = {*ir.find(tuple(v.indices for v in (*read, result)), ir.Leaf)} <= {*nest.axes, *update.axes}
                 is_exact = reduction.combiner.dtypes == [total.dtype] and not (fold == "add" and is_narrow(total.dtype))
-                if is_plain and is_fixed and is_exact and getattr(terms, "name", "") == fold:
+                if is_plain and is_fixed and is_exact:
                     yield alloc, nest, reduction, update
+
+
+class AccumulateGemm(Rewrite):
+    """A GEMM whose result is only added to an accumulator goes straight into that, and so needs half the registers.
+
+    for k in range(n)                                   for k in range(n)
+      gemm a, b, new, accumulate=False          =>        gemm a, b, total
+      nest i, j: total[i, j] += new[i, j]
+
+    Not for 8-bit floats: tensor cores sum those to fewer bits, and this is how one makes up for it.
+    """
+
+    @classmethod
+    def choices(cls, kernel: ir.Kernel) -> Iterator[tuple[int, Sequence[int]]]:
+        return ((site, (1,)) for site, loop in enumerate(tile_loops(kernel)) if any(_added_gemms(loop)))
+
+    def apply(self, draft: Draft) -> Draft:
+        require(self.site < len(loops := tile_loops(draft.kernel)), "there is no such loop")
+        loop, body = loops[self.site], {op: op for op in loops[self.site].body}
+        require(found := list(_added_gemms(loop)), "the loop does more with a GEMM's result than add it up")
+        for nest, gemm, total, others in found:
+            body[nest] = nest.replace(body=(gemm.replace(c=gemm.c.replace(buffer=total), accumulate=ir.TRUE),))
+            body = {old: new for old, new in body.items() if old not in others}
+        regroups = any(total.dtype.is_float for _, _, total, _ in found)
+        return draft.resized(with_op(draft.kernel, loop, loop.replace(body=tuple(body.values()))), regroups)
+
+    def describe(self, kernel: ir.Kernel) -> str:
+        return f"GEMMs accumulated in place in {loop_name(kernel, self.site)}"
+
+
+def _added_gemms(loop: ir.For) -> Iterator[tuple[Nest, ir.Gemm, ir.Buffer, list[ir.Op]]]:
+    """Each with its nest, the accumulator, and the ops that are then not needed."""
+    folds = carried(loop)
+    for alloc, users in _own_tiles(loop):
+        match users:
+            case [*clears, Nest(body=(ir.Gemm() as gemm,)) as nest, Nest(body=(ir.Store(total, value),)) as update]:
+                new, shape = alloc.buffer, nest.shape[:2]
+                if is_array(total.buffer) or not new.shape == total.buffer.shape == update.shape == shape:
+                    continue
+                is_plain = folds.get(total.buffer) == "add" and total.indices == update.axes
+                is_plain &= {*_terms(value, "add")} == {total, new[update.axes]} and gemm.c == new[nest.axes[:2]]
+                is_fresh = [constant_in(op, new) for op in clears] == [ir.const(0, new.dtype)]
+                is_fresh |= not clears and gemm.accumulate == ir.FALSE
+                if is_plain and is_fresh and not any(v.dtype.is_float and v.dtype.bits < 16 for v in (gemm.a, gemm.b)):
+                    yield nest, gemm, total.buffer, [alloc, *clears, update]
+
+
+def _own_tiles(loop: ir.For) -> Iterator[tuple[ir.Alloc, list[ir.Op]]]:
+    """The tiles of one iteration, each with the ops that use it."""
+    for alloc in (op for op in loop.body if isinstance(op, ir.Alloc)):
+        yield alloc, [op for op in loop.body if any(access.buffer is alloc.buffer for access in op.accesses())]
+
+
+def _terms(value: ir.Expr, fold: str) -> list[ir.View]:
+    """The two elements, if it is just the fold of those."""
+    match value.args[0] if ir.is_wrap(value) else value:
+        case ir.Call(name, (ir.Load(left), ir.Load(right))) if name == fold:
+            return [left, right]
+    return []

@@ -13,7 +13,7 @@ import functools
 from typing import Any
 
 from tilec import ir
-from tilec.tiling.nests import Unsuitable, as_nest, holds_nests, is_array
+from tilec.tiling.nests import Unsuitable, as_nest, constant_in, holds_nests, is_array, nest_over
 from tilec.tiling.rewrites.groups import Group, across
 from tilec.tiling.rewrites.tails import Predication
 
@@ -55,13 +55,19 @@ class _Flattener:
         return tuple(ops)
 
     def _branch(self, block: ir.Block, taken: ir.Expr, reached: ir.Expr, origin: ir.Op, ops: list[ir.Op]) -> None:
-        reached = ir.call("and", reached, taken)
-        predication = Predication(self.block(block, reached), taken, self.group)
-        if predication.may_run_for_none and not ir.find(block, ir.Gemm):
+        """Members that don't take it may spoil an accumulator that held a constant, which they then get back."""
+        reached, results = ir.call("and", reached, taken), {gemm.c.buffer for gemm in ir.find(block, ir.Gemm)}
+        last = {access.buffer: op for op in ops for access in op.accesses() if access.writes}
+        fills = {
+            tile: value for tile, op in last.items() if tile in results and (value := constant_in(op, tile)) is not None
+        }
+        predication = Predication(self.block(block, reached), taken, self.group, spoilt=fills.keys())
+        if predication.may_run_for_none and not results:
             ops += predication.block
-        else:
-            any_takes = self._largest(ir.cast(reached, ir.i32), origin, ops) > 0
-            ops.append(ir.If(any_takes, predication.block, location=origin.location))
+            return
+        any_takes = self._largest(ir.cast(reached, ir.i32), origin, ops) > 0
+        ops.append(ir.If(any_takes, predication.block, location=origin.location))
+        ops += [_restored(tile, value, taken, origin) for tile, value in fills.items()]
 
     def _loop(self, loop: ir.For, reached: ir.Expr, ops: list[ir.Op]) -> None:
         longest, goes_on = self._largest(ir.select(reached, loop.stop, 0), loop, ops), loop.var < loop.stop
@@ -100,3 +106,9 @@ class _Flattener:
             largest = result[()].load()
         ops.append(ir.Let(var := ir.Var("largest", value.dtype), largest, location=origin.location))
         return var
+
+
+def _restored(tile: ir.Buffer, value: ir.Expr, taken: ir.Expr, origin: ir.Op) -> ir.Op:
+    return nest_over(
+        tile.shape, lambda at: ir.Store(tile[at], ir.select(taken, tile[at].load(), value)), origin.location
+    )

@@ -75,12 +75,20 @@ def _least(extent: ir.Expr, count: ir.Expr, step: int, group: Group) -> int | ir
 class Predication:
     """Makes a block harmless in the members where `active` fails, without a branch around any nest.
 
-    Their accesses to `clipped` arrays miss. A GEMM across the group gets zeros from them in both operands, as 0 times
-    infinity is not 0. What is common to all members is left alone, on the understanding that one of them is active.
+    Their accesses to `clipped` arrays miss, and they may leave anything in the block's own tiles and the `spoilt` ones.
+    A GEMM across the group gets zeros from them in both operands, as 0 times infinity is not 0. What is common to all
+    members is left alone, on the understanding that one of them is active.
     """
 
-    def __init__(self, block: ir.Block, active: ir.Expr, group: Group, clipped: Set[ir.Buffer] = frozenset()) -> None:
-        self.active, self.group, self.clipped, self.private = active, group, clipped, ir.defined_in(block)
+    def __init__(
+        self,
+        block: ir.Block,
+        active: ir.Expr,
+        group: Group,
+        clipped: Set[ir.Buffer] = frozenset(),
+        spoilt: Set[ir.Buffer] = frozenset(),
+    ) -> None:
+        self.active, self.group, self.clipped, self.private = active, group, clipped, ir.defined_in(block) | spoilt
         gemms = [nest.fold for nest in ir.find(block, Across) if isinstance(nest.fold, ir.Gemm)]
         self.zeroed = {view.buffer for gemm in gemms for view in (gemm.a, gemm.b)}
         require(self.zeroed <= self.private, "an operand of a GEMM is not a tile of the loop's own")
