@@ -221,7 +221,7 @@ class Pipeline(Generic[Result]):
                     kernels = [
                         _last(canonicalize(kernel, assumptions)) for kernel in ir.substitute(tuple(kernels), own)
                     ]
-                lowered = run_passes(program.replace(kernels=tuple(kernels)), self.target)
+                lowered = run_passes(program.replace(kernels=tuple(kernels)), self.target) if kernels else []
             except CompileError as error:
                 return _Refusal(position, error)
             program = program.replace(kernels=(*program.kernels, *kernels))

@@ -23,6 +23,7 @@ from dataclasses import dataclass, field
 from tilec import runtime
 from tilec.diagnostics import TilecError
 from tilec.warp.host.tape.regions import Backing, Region
+from tilec.warp.host.tape.slabs import Slabs
 from tilec.warp.host.tape.spans import Span, SpanMap
 from tilec.warp.host.tape.steps import Step
 from tilec.warp.host.tape.uses import Needs, Use
@@ -95,6 +96,7 @@ class Recorder:
         self._overwritten: SpanMap[tuple[int, Region]] = SpanMap()  # when, for what a step has used
         self._mirrors: SpanMap[_Mirror] = SpanMap()
         self._spare: dict[Span, Region] = {}  # copies that are free to be used again
+        self._slabs = Slabs()
         self._time = 0
         self._fault: TilecError | None = None  # why there is no gradient
         self._fault_on_return: TilecError | None = None  # why there will be none, if more is recorded
@@ -222,7 +224,7 @@ class Recorder:
 
     def _save(self, region: Region, stream: int | None) -> Saved:
         spare = self._spare.pop(region.span, None)
-        copy = spare or Region.empty(region.device, region.dtype, region.span.shape, stream)
+        copy = spare or Region.empty(region.device, region.dtype, region.span.shape, stream, self._slabs)
         copy.assign(region, stream)
         return Saved(region, copy, is_late=not self.is_recording and not region.capture)
 

@@ -16,6 +16,7 @@ from tilec.runtime import pytorch
 from tilec.runtime.arrays.views import dense_strides
 from tilec.runtime.dtypes import ITEMSIZES
 from tilec.warp.host.devices import Device
+from tilec.warp.host.tape.slabs import Slabs
 from tilec.warp.host.tape.spans import Span
 
 
@@ -49,10 +50,16 @@ class Region:
     owner: object
 
     @staticmethod
-    def empty(device: Device, dtype: str, shape: tuple[int, ...], stream: int | None = None) -> Region:
+    def empty(
+        device: Device, dtype: str, shape: tuple[int, ...], stream: int | None = None, slabs: Slabs | None = None
+    ) -> Region:
+        """A graph must keep its own memory, and the sanitizer know where each region ends: they get none of a slab."""
         size = ITEMSIZES[dtype]
         span = Span(0, size, shape, tuple(size * stride for stride in dense_strides(shape)))
-        memory = device.native.allocate(span.bytes, _stream(device, stream))
+        if slabs and not device.native.is_emulator and device.can_wait(stream):
+            memory = slabs.take(device.native, span.bytes, _stream(device, stream))
+        else:
+            memory = device.native.allocate(span.bytes, _stream(device, stream))
         return Region(span._replace(address=memory.address), dtype, device, Backing(), memory)
 
     def within(self, box: Sequence[range] | None) -> Region:
