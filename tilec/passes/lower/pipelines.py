@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from tilec import ir
 from tilec.analysis import tma
+from tilec.analysis.boxes import box_of, in_bounds
 from tilec.analysis.loads import fetch_width
 from tilec.passes.layout.striping import striped
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.loops import each_vector
 from tilec.passes.lower.vectors import vector_in_bounds
-from tilec.passes.mma.epilogue import warp_width
+from tilec.passes.mma.epilogue import ROWS_AT_A_TIME, SUBTILE_ROWS, warp_width
 from tilec.passes.sync.proxy_fences import threads_read_tma_tiles
 from tilec.targets.target import WARP
 
@@ -120,16 +121,42 @@ def fetch_by_threads(context: Context, op: ir.Fetch) -> None:
 
 
 def lower_staged_store(context: Context, op: ir.StagedStore) -> None:
-    layout, staging, build = op.src.buffer.layout, op.staging, context.build
+    layout, staging, build, warp = op.src.buffer.layout, op.staging, context.build, context.warp
     assert layout is not None
-    _, buffers, rows, columns = staging.shape
-    tensor_map = tma.tensor_map(op.dst, rows, columns, staging.swizzle, context.facts).replace(adds=op.adds)
-    warp = context.warp
-    count, registers = rows * columns // WARP, context.storage(op.src.buffer)
+    columns, adds = staging.shape[-1] - staging.gap, ["/*adds*/ true"] * op.adds
+    count, registers = SUBTILE_ROWS * columns // WARP, context.storage(op.src.buffer)
     across = warp_width(layout) // columns
     with context.count(layout.register_count // count, "subtile") as subtile:
         higher = ir.digit_values(subtile // across, [digit.extent for digit in layout.registers[3:]])
         corner = layout.coordinates(warp * WARP, [ir.const(0), ir.const(0), subtile % across * (columns // 8), *higher])
-        place = ir.Apply(".part", (staging, warp, subtile % buffers))
-        operands = tensor_map, place, ir.Address(registers[subtile * count]), *_coordinates(context, op.dst, *corner)
-        build.intrinsic("tc::store_subtile", *operands, template=(buffers, *["/*adds*/ true"] * op.adds))
+        if op.by_tma:
+            buffers = staging.shape[1]
+            tensor_map = tma.tensor_map(op.dst, SUBTILE_ROWS, columns, staging.swizzle, context.facts)
+            place, values = (
+                ir.Apply(".part", (staging, warp, subtile % buffers)),
+                ir.Address(registers[subtile * count]),
+            )
+            operands = tensor_map.replace(adds=op.adds), place, values, *_coordinates(context, op.dst, *corner)
+            build.intrinsic("tc::store_subtile", *operands, template=(buffers, *adds))
+            return
+        with context.count(2, "half") as half:
+            rows = op.dst.window((corner[0] + half * ROWS_AT_A_TIME, corner[1]), (ROWS_AT_A_TIME, columns))
+            places = rows[0, 0].unchecked(), staging[warp, 0, 0], registers[subtile * count + half * 2]
+            operands = *map(ir.Address, places), *_stride_and_extents(context, rows)
+            build.intrinsic("tc::store_rows", *operands, template=(columns, staging.shape[-1], *adds))
+
+
+def _stride_and_extents(context: Context, rows: ir.View) -> tuple[ir.Expr, ...]:
+    """The distance between a matrix's rows, and how many of its rows and columns are within its array."""
+    facts, array, box = context.facts, rows.buffer, box_of(rows, context.facts)
+    assert box is not None
+    axes = [axis for axis in box.axes if axis is not None]
+    height, width = map(ir.as_expr, rows.shape)
+    if rows.padding is not None:
+        left = (
+            ir.call("min", array.shape[axis] - box.origin[axis], size)
+            for axis, size in zip(axes, rows.shape, strict=True)
+        )
+        height, width = (ir.cast(facts.simplify(size), ir.i32) for size in left)
+        height = ir.select(in_bounds(rows[0, 0], facts), height, 0)
+    return array.strides[axes[0]], height, width

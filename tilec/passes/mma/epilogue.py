@@ -1,8 +1,8 @@
-"""The epilogue: store accumulators by TMA, or add them to an array.
+"""The epilogue: store accumulators through shared memory, or add them to an array.
 
 A tensor-core layout leaves each thread with pairs of elements from many rows, which make poor global stores, and the
 block would wait for them. So each warp passes its rows through a subtile of shared memory, and TMA writes that out
-while the warp goes on.
+while the warp goes on. TMA can't reach rows that are misaligned, so the warp stores those itself, a row at a time.
 """
 
 from __future__ import annotations
@@ -23,7 +23,10 @@ from tilec.passes.layout.expand import copy_loop
 from tilec.passes.layout.striping import striped
 from tilec.targets.target import NARROWEST_SWIZZLE, WARP, WIDEST_SWIZZLE, Target
 
-SUBTILE_ROWS = 16
+SUBTILE_ROWS, ROWS_AT_A_TIME = 16, 8
+ROW_BYTES = 512  # that a warp stores at a time, of a misaligned row
+MISALIGNED = f"its rows are not known to start and end on {VECTOR_BYTES}-byte boundaries"  # TMA clips only to those
+ROW_GAP = 8  # elements, so that the rows of a piece fall in different banks
 
 
 def drop_manual_staging(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -32,7 +35,7 @@ def drop_manual_staging(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     copy acc -> c: shared                copy acc -> c: fragment
     copy c -> C[row + _0, _1]     =>     copy c -> C[row + _0, _1]
     """
-    if not _is_possible(kernel, target):
+    if not _is_possible(kernel):
         return kernel
     facts, copies, users = Facts(kernel), ir.find(kernel.body, ir.Copy), users_of(kernel)
     filled = {c.dst.buffer for c in copies if c.src.buffer.scope is ir.Scope.FRAGMENT and is_whole(c.dst, facts)}
@@ -43,7 +46,9 @@ def drop_manual_staging(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         and len(users[copy.src.buffer]) == 1
         and copy.dst.buffer.scope is ir.Scope.GLOBAL
         and is_whole(copy.src, facts)
-        and not tma.obstacle(copy.dst, facts)
+        and (
+            _has_misaligned_rows(copy.dst, facts) or (tma.engine(kernel, target) and not tma.obstacle(copy.dst, facts))
+        )
         and sum(access.buffer is copy.src.buffer for access in ir.accesses_in(kernel.body)) == 2
     ]
     return kernel.with_body(ir.substitute(kernel.body, {tile: tile.replace(scope=ir.Scope.FRAGMENT) for tile in tiles}))
@@ -55,19 +60,21 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
       C[row + i, col + j] = f(acc[i, j])   =>      C_tile[i, j] = f(acc[i, j])
                                                  staged_store C_tile -> C[row + _0, col + _1]
     """
-    if not _is_possible(kernel, target):
-        return _through_dead_stages(kernel) if kernel.schedule.padding and kernel.schedule.staged_epilogue else kernel
-    facts = Facts(kernel)
+    if not _is_possible(kernel):
+        return kernel
+    facts, no_tma = Facts(kernel), None if tma.engine(kernel, target) else "there is none"
     counts = Counter(access.buffer.memory for access in ir.accesses_in(kernel.body))
     additions = Counter(op.target.buffer for op in ir.find(kernel.body, ir.Atomic) if _is_float_addition(op))
     staged: list[ir.StagedStore] = []
     remarks: list[ir.Remark] = []
 
     def destination(op: ir.Store | ir.Atomic, loop: ir.Parallel, around: list[ir.Op]) -> ir.View | str:
-        """Nothing orders what TMA writes, so the array may have just this store, or else only additions."""
+        """Nothing orders a staged store, so the array may have just this store, or else only additions."""
         array, dst = op.target.buffer, _destination(op, loop, facts)
         if isinstance(dst, str):
             return dst
+        if not _has_misaligned_rows(dst, facts) and (reason := no_tma or _tma_obstacle(dst, loop, facts)):
+            return reason
         if isinstance(op, ir.Atomic):
             only_added = additions[array] == counts[array.memory]
             return dst if only_added else "the kernel does more to it than add floats, or another array may overlap it"
@@ -89,7 +96,13 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
             value, adds = (op.value, False) if isinstance(op, ir.Store) else (op.values[0], True)
             body[position] = ir.Store(tile[loop.axes], value, location=op.location)
             before.append(ir.Alloc(tile, location=loop.location))
-            staged.append(ir.StagedStore(tile.whole(), dst, _staging(dst, loop), adds, location=loop.location))
+            by_tma = not _has_misaligned_rows(dst, facts)
+            staging = _staging(dst, loop) if by_tma else _row_staging(dst, loop)
+            staged.append(ir.StagedStore(tile.whole(), dst, staging, adds, by_tma, location=loop.location))
+            if not by_tma:
+                remarks.append(
+                    ir.Remark(op.location, f"`{dst.buffer.name}` is not stored by TMA, because {MISALIGNED}")
+                )
             after.append(staged[-1])
         for store in (store for op in loop.body for inner in op.blocks for store in ir.find(inner, ir.Store)):
             if _stores_accumulator(store, loop):
@@ -110,9 +123,12 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         return ops
 
     body = visit(kernel.body, [])
-    needs = [need for op in staged for need in tma.requirements(op.dst.buffer)]
+    needs = [need for op in staged if op.by_tma for need in tma.requirements(op.dst.buffer)]
     subtiles = [ir.Alloc(op.staging) for op in staged]
-    return kernel.replace(requires=(*kernel.requires, *needs)).with_body((*subtiles, *body), remarks)
+    kernel = kernel.replace(requires=(*kernel.requires, *needs)).with_body(
+        (*subtiles, *body), [] if no_tma else remarks
+    )
+    return _through_dead_stages(kernel) if no_tma and kernel.schedule.padding else kernel
 
 
 def _through_dead_stages(kernel: ir.Kernel) -> ir.Kernel:
@@ -124,12 +140,12 @@ def _through_dead_stages(kernel: ir.Kernel) -> ir.Kernel:
             return [loop]
         dst = _destination(store, loop, facts)
         accesses = sum(access.buffer.memory == store.target.buffer.memory for access in loop.accesses())
-        if isinstance(dst, str) or 2 * dst.size >= room or accesses > 1:
+        if isinstance(dst, str) or _tma_obstacle(dst, loop, facts) or 2 * dst.size >= room or accesses > 1:
             return [loop]
         tile = ir.Buffer(f"{dst.buffer.name}_tile", dst.dtype, loop.shape, ir.Scope.SHARED, loop.location)
         filling = loop.replace(body=(*loop.body[:-1], store.replace(target=tile[loop.axes])))
         layout = striped(loop.shape, kernel.compute_threads, VECTOR_BYTES // 2)
-        emptying = copy_loop(tile.whole(), dst.replace(padding=store.target.padding), loop, layout)
+        emptying = copy_loop(tile.whole(), dst, loop, layout)
         return [ir.Alloc(tile), filling, *emptying]
 
     body: list[ir.Op] = []
@@ -151,9 +167,9 @@ def warp_width(layout: ir.Layout) -> int:
     return 8 * layout.registers[2].extent if layout.registers[2][1:] == ir.Digit(0, 1, 8)[1:] and not is_padded else 0
 
 
-def _is_possible(kernel: ir.Kernel, target: Target) -> bool:
+def _is_possible(kernel: ir.Kernel) -> bool:
     has_accumulators = any(not gemm.planned.instruction.is_scalar for gemm in ir.find(kernel.body, ir.Gemm))
-    return bool(has_accumulators and kernel.schedule.staged_epilogue and tma.engine(kernel, target))
+    return has_accumulators and kernel.schedule.staged_epilogue
 
 
 def _is_float_addition(op: ir.Atomic) -> bool:
@@ -169,21 +185,35 @@ def _stores_accumulator(store: ir.Store | ir.Atomic, loop: ir.Parallel) -> bool:
 
 
 def _destination(store: ir.Store | ir.Atomic, loop: ir.Parallel, facts: Facts) -> ir.View | str:
-    """The tile of global memory that the store covers, or why TMA can't write it."""
-    array, inner = store.target.buffer, ir.defined_in(loop.body)
+    """The tile of global memory that the store covers, or why it is none."""
+    inner = ir.defined_in(loop.body)
     indices = ir.substitute(store.target.indices, {var: value for var, value in facts.values.items() if var in inner})
     if inner.intersection(ir.find(indices, ir.Leaf)) or ir.find(indices, ir.Load):
         return "its indices are read from memory"
-    dst = ir.View(array, loop.shape, ir.substitute(indices, dict(zip(loop.axes, ir.AXES, strict=False))))
-    if reason := tma.obstacle(dst, facts):
-        return reason
-    if _subtile_width(dst, loop.layout) * dst.dtype.size < NARROWEST_SWIZZLE:
-        return f"each warp's part can't be cut into rows of {NARROWEST_SWIZZLE} bytes"
-    # TMA clips the end of a row only to 16 bytes, and refuses to store at negative coordinates.
-    if not facts.is_multiple(array.shape[-1], tma.ALIGNMENT // dst.dtype.size):
-        return f"the array's rows may not end on a {tma.ALIGNMENT}-byte boundary"
-    box = box_of(dst, facts)
-    return dst if box and all(facts.bounds(start)[0] >= 0 for start in box.origin) else "its offset may be negative"
+    dst = store.target.replace(
+        shape=loop.shape, indices=ir.substitute(indices, dict(zip(loop.axes, ir.AXES, strict=False)))
+    )
+    if (box := box_of(dst, facts)) is None:
+        return "it is not a matrix whose rows are contiguous"
+    return dst if all(facts.bounds(start)[0] >= 0 for start in box.origin) else "its offset may be negative"
+
+
+def _has_misaligned_rows(dst: ir.View, facts: Facts) -> bool:
+    """Whether it is a matrix with contiguous rows, of which some may start or end within a vector."""
+    array, box, unit = dst.buffer, box_of(dst, facts), dst.dtype.count_in(VECTOR_BYTES)
+    if box is None or len(box.axes) != 2 or None in box.axes or box.axes[1] != len(array.shape) - 1:
+        return False
+    sizes = (*array.strides[:-1], box.origin[-1], array.shape[-1])
+    is_aligned = array.alignment >= VECTOR_BYTES and all(facts.is_multiple(size, unit) for size in sizes)
+    return ir.constant_of(array.strides[-1]) == 1 and not is_aligned
+
+
+def _tma_obstacle(dst: ir.View, loop: ir.Parallel, facts: Facts) -> str | None:
+    if _has_misaligned_rows(dst, facts):
+        return MISALIGNED
+    is_narrow = _subtile_width(dst, loop.layout) * dst.dtype.size < NARROWEST_SWIZZLE
+    narrow = f"each warp's part can't be cut into rows of {NARROWEST_SWIZZLE} bytes"
+    return tma.obstacle(dst.unchecked(), facts) or (narrow if is_narrow else None)
 
 
 def _never_repeats(dst: ir.View, loops: list[ir.Op], facts: Facts) -> bool:
@@ -200,3 +230,10 @@ def _staging(dst: ir.View, loop: ir.Parallel) -> ir.Buffer:
     shape = (loop.layout.thread_count // WARP, 2 - subtiles % 2, SUBTILE_ROWS, width)
     name = f"{dst.buffer.name}_subtiles"
     return ir.Buffer(name, dst.dtype, shape, ir.Scope.SHARED, loop.location, swizzle=width * dst.dtype.size)
+
+
+def _row_staging(dst: ir.View, loop: ir.Parallel) -> ir.Buffer:
+    assert loop.layout is not None
+    width = math.gcd(warp_width(loop.layout), dst.dtype.count_in(ROW_BYTES))
+    shape = (loop.layout.thread_count // WARP, ROWS_AT_A_TIME, width + ROW_GAP)
+    return ir.Buffer(f"{dst.buffer.name}_rows", dst.dtype, shape, ir.Scope.SHARED, loop.location, gap=ROW_GAP)
