@@ -26,6 +26,6 @@ TC_DEVICE u16 pack_bytes(float low, float high) {
   return u16(narrow<T>(low).bits | narrow<T>(high).bits << 8);
 }
 
-TC_DEVICE u32 and_or(u32 bits, u32 mask, u32 set) { return (bits & mask) | set; }
+TC_DEVICE u32 and_xor(u32 bits, u32 mask, u32 flips) { return (bits & mask) ^ flips; }
 
 }  // namespace tc::hw

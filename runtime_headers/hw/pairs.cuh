@@ -37,9 +37,9 @@ TC_DEVICE u16 pack_bytes(float low, float high) {
   return u16(narrow<T>(low).bits | narrow<T>(high).bits << 8);
 }
 
-// `bits & mask | set`. With constants, that expression takes two instructions.
-TC_DEVICE u32 and_or(u32 bits, u32 mask, u32 set) {
-  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(set));
+// `bits & mask ^ flips`. With constants, that expression takes two instructions.
+TC_DEVICE u32 and_xor(u32 bits, u32 mask, u32 flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(bits) : "r"(mask), "r"(flips));
   return bits;
 }
 

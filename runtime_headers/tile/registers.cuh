@@ -42,9 +42,9 @@ TC_DEVICE u32 multiply_pairs(u32 a, u32 b) {
   return hw::fma_pair<T>(a, b, SIGN_BIT<T> * 0x10001u);
 }
 
-// Converts two integers `(word >> shift & Mask) + Offset`, exactly. Each field stays where it is in its byte if it can,
-// and becomes the fraction of a power of two, which is then taken away: in f16, 0x5400 | 0x70 is 64 + 7.
-template <class T, u32 Mask, int Offset>
+// Converts two integers `(word >> shift & Mask ^ Flip) + Offset`, exactly. Each field stays where it is in its byte if
+// it can, and becomes the fraction of a power of two, which is then taken away: in f16, 0x5400 | 0x70 is 64 + 7.
+template <class T, u32 Mask, int Offset, u32 Flip = 0>
 TC_DEVICE u32 field_pair(u32 low, int low_shift, u32 high, int high_shift) {
   constexpr int FRACTION = Format<T>::FRACTION;
   const auto place = [](int shift) { return Mask << shift % 8 >> FRACTION ? 0 : shift % 8; };
@@ -55,7 +55,8 @@ TC_DEVICE u32 field_pair(u32 low, int low_shift, u32 high, int high_shift) {
   };
   const int a = place(low_shift), b = place(high_shift);
   const u32 both = u16(low >> (low_shift - a)) + (high >> (high_shift - b) << 16);
-  const u32 raised = hw::and_or(both, Mask << a | Mask << b << 16, power(a) | power(b) << 16);
+  const u32 flips = power(a) | Flip << a | (power(b) | Flip << b) << 16;
+  const u32 raised = hw::and_xor(both, Mask << a | Mask << b << 16, flips);
   return add_pairs<T>(raised, rest(a) | rest(b) << 16);
 }
 

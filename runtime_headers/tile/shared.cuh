@@ -88,7 +88,12 @@ struct SwizzledTile : detail::Tile<T, Extents...> {
 
   template <class... Indices>
   TC_DEVICE T& operator()(Indices... indices) const {
-    return this->data[locate<true>(indices...)];
+    // The optimiser sees through neither the permutation nor the sum, so the place within a chunk is added apart.
+    const int at[] = {int(indices)...};
+    const u32 row = check::index(at[Base::RANK - 2], ROWS, this->name, Base::RANK - 2);
+    const u32 column = check::index(at[Base::RANK - 1], COLUMNS, this->name, Base::RANK - 1);
+    T* const matrix = this->data + this->template position<Base::RANK - 2>(indices...) * (ROWS * COLUMNS);
+    return (matrix + in_matrix<true>(row % 8, column / CHUNK * CHUNK) + row / 8 * 8 * PANEL)[column % CHUNK];
   }
 
   // The address of (start..., + rows, + columns), for a loop in which the thread keeps its start and the steps are

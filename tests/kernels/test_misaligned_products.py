@@ -13,6 +13,8 @@ from tilec.tiling.choose import Request
 from tilec.tiling.nests import Unsuitable
 from tilec.tiling.rewrites.coarsen import CoarsenGrid
 from tilec.tiling.rewrites.repack import Repack
+from tilec.tiling.rewrites.split import SplitLoop
+from tilec.tiling.rewrites.transpose import TransposeGemm
 from tilec.tiling.search import Tiling
 
 BOTH = (Repack(0, 1), Repack(1, 1))
@@ -84,3 +86,37 @@ def test_an_operand_that_the_kernel_writes_is_not_repacked():
 
     with pytest.raises(Unsuitable, match="may write to it"):
         next(plan_variants(program_of(chain), "sm_90a", request=Request(tilings=(Tiling(BOTH[:1]),))))
+
+
+@pytest.mark.parametrize(("kind", "split"), [("nibbles", ()), ("bytes", (SplitLoop(0, 2),))])
+def test_unpacked_weights_feed_a_transposed_gemm_from_registers(kind, split, arch, rng, monkeypatch):
+    is_packed, m, n, k = kind == "nibbles", 11, 80, 512
+    shape, tile = ((n, k // 2), (64, 64)) if is_packed else ((k, n), (128, 64))
+
+    @T.prim_func
+    def linear(X: T.Tensor((m, k), "float16"), W: T.Tensor(shape, "int8"), Y: T.Tensor((m, n), "float32")):
+        with T.Kernel(2, threads=128) as col:
+            x, packed = T.alloc_shared((16, 128), "float16"), T.alloc_shared(tile, "int8")
+            w = T.alloc_shared((64, 128) if is_packed else tile, "float16")
+            acc = T.alloc_fragment((16, 64), "float32")
+            T.fill(acc, 1)
+            for step in T.Pipelined(k // 128, num_stages=3):
+                T.copy(X[0, step * 128], x)
+                if is_packed:
+                    T.copy(W[col * 64, step * 64], packed)
+                    for i, j in T.Parallel(64, 128):
+                        field = (packed[i, j // 2] >> (j % 2 * 4)) & 15
+                        w[i, j] = (T.cast(field, "float16") - 8) * 2
+                else:
+                    T.copy(W[step * 128, col * 64], packed)
+                    T.copy(packed, w)
+                T.gemm(x, w, acc, transpose_B=is_packed)
+            T.copy(acc, Y[0, col * 64])
+
+    monkeypatch.setattr(JitKernel, "tilings", tilings := (Tiling((*split, TransposeGemm(0, 1))),))
+    x, w, y = whole_numbers(rng, (m, k), "float16"), rng.integers(-128, 128, shape, np.int8), poisoned((m, n))
+    run(linear, x, w, y)
+    weights = (np.stack([w & 15, w >> 4 & 15], -1).reshape(n, k).T - 8) * 2 if is_packed else w
+    np.testing.assert_array_equal(y, 1 + x.astype("float32") @ weights.astype("float32"))
+    source = next(plan_variants(program_of(linear), arch, request=Request(tilings=tilings))).sources[0]
+    assert "tc::field_pair" in source and "smem::w," not in source

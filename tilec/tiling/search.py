@@ -29,6 +29,7 @@ from tilec.tiling.rewrites.repack import Repack
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite, has_ordered_fold, tile_loops
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
 from tilec.tiling.rewrites.spread import SpreadLoops
+from tilec.tiling.rewrites.transpose import TransposeGemm
 from tilec.tiling.rewrites.unflatten import UnflattenGrid
 from tilec.tiling.schedule import propose_schedule
 from tilec.tiling.work import Sizes, Work
@@ -47,6 +48,7 @@ REWRITES: tuple[type[Rewrite], ...] = (
     VectoriseLoop,
     SpreadLoops,
     GatherAtomics,
+    TransposeGemm,
     Repack,
 )
 THREADS = (128, 256, 512, 1024)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES, vector_width
 from tilec.analysis.ranges import Facts, evaluate
-from tilec.targets.target import WARP, Target
+from tilec.analysis.tma import SWIZZLED_ROWS, box_for
+from tilec.targets.target import NARROWEST_SWIZZLE, WARP, WIDEST_SWIZZLE, Target
 
 BANKS, WORD = 32, 4
 WORTHWHILE = 1.5  # how many times fewer wavefronts the padding must take
@@ -19,7 +21,7 @@ MOST_GROWTH = 1.25
 def pad_shared_rows(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """Shared memory serves one word from each of its 32 banks at a time, in a wavefront. A column of a 64x64 float32
     tile lies in one bank, so a warp reads it in 32 wavefronts. With rows of 65 there are no bank conflicts, and it
-    takes one. Each padding is tried on every loop's first warp.
+    takes one. Each padding is tried on every loop's first warp. A pipeline can't fill padded rows, but swizzled ones.
     """
     facts = Facts(kernel)
     accesses: dict[ir.Buffer, list[tuple[ir.Parallel, ir.View]]] = defaultdict(list)
@@ -32,16 +34,29 @@ def pad_shared_rows(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     for tile, loops in accesses.items():
         extras = (0, tile.dtype.count_in(VECTOR_BYTES), max(1, tile.dtype.count_in(WORD)))
         choices = [tile.replace(shape=(*tile.shape[:-1], tile.shape[-1] + extra), gap=extra) for extra in extras]
+        if span := _swizzle_for(tile, kernel):
+            choices[1:] = [tile.replace(swizzle=span)]
         costs = [sum(_wavefronts(loop, view.replace(buffer=c), facts) for loop, view in loops) for c in choices]
         best = choices[costs.index(min(costs))]
-        if not best.gap or min(costs) * WORTHWHILE > costs[0]:
+        if best is choices[0] or min(costs) * WORTHWHILE > costs[0]:
             continue
-        if reason := _obstacle(tile, best, kernel):
+        if best.gap and (reason := _obstacle(tile, best, kernel)):
             text = f"{tile.described} has bank conflicts, and its rows are not padded because {reason}"
             remarks.append(ir.Remark(tile.location or kernel.location, text))
         else:
             padded[tile] = best
     return kernel.with_body(ir.substitute(kernel.body, padded), remarks)
+
+
+def _swizzle_for(tile: ir.Buffer, kernel: ir.Kernel) -> int:
+    """If the compiler's own pipeline fills whole matrices of it, and only loops read it; else 0."""
+    users = [op for op in ir.ops_in(kernel.body) if any(access.buffer is tile for access in op.own_accesses())]
+    fetches = [op for op in users if isinstance(op, ir.Fetch) and not op.pipeline.is_explicit]
+    is_plain = all(isinstance(op, ir.Open | ir.Signal | ir.Let | ir.Store) for op in users)
+    span = math.gcd(WIDEST_SWIZZLE, tile.shape[-1] * tile.dtype.size)
+    fits = span >= NARROWEST_SWIZZLE and len(tile.shape) == 3 and tile.shape[-2] % SWIZZLED_ROWS == 0
+    is_boxed = fits and (box := box_for(tile.replace(swizzle=span), *tile.shape[-2:])) and box[0] % SWIZZLED_ROWS == 0
+    return span if fetches and is_plain and is_boxed else 0
 
 
 def _obstacle(tile: ir.Buffer, padded: ir.Buffer, kernel: ir.Kernel) -> str | None:
@@ -56,7 +71,7 @@ def _obstacle(tile: ir.Buffer, padded: ir.Buffer, kernel: ir.Kernel) -> str | No
 
 def _wavefronts(loop: ir.Parallel, element: ir.View, facts: Facts) -> int:
     """How many wavefronts one warp takes for this access, in the whole loop."""
-    layout, position = loop.layout, facts.expand(ir.flatten(element.indices, element.buffer.shape))
+    layout, position = loop.layout, facts.expand(_position(element))
     if layout is None or ir.find(position, ir.Load):
         return 0
     lowest, width = layout.registers[0] if layout.registers else None, 1
@@ -67,3 +82,13 @@ def _wavefronts(loop: ir.Parallel, element: ir.View, facts: Facts) -> int:
     starts = np.atleast_1d(evaluate(position, values)) * element.dtype.size
     words = np.unique((starts[:, None] + np.arange(0, element.dtype.bytes_of(width), WORD)) // WORD)
     return int(np.bincount(words % BANKS).max()) * layout.register_count // width
+
+
+def _position(element: ir.View) -> ir.Expr:
+    """Where it lies in its tile, as far as banks can tell. See `SwizzledTile`."""
+    tile = element.buffer
+    if not tile.swizzle:
+        return ir.flatten(element.indices, tile.shape)
+    (*_, row, column), panel = element.indices, tile.dtype.count_in(tile.swizzle)
+    permutation = row % SWIZZLED_ROWS // (WIDEST_SWIZZLE // tile.swizzle) * tile.dtype.count_in(VECTOR_BYTES)
+    return row * panel + (column % panel ^ permutation)

@@ -25,6 +25,8 @@ def lower_elements(block: ir.Block, context: Context) -> ir.Block:
             return facts.simplify_view(node)
         if isinstance(node, ir.Load) and node.source.padding is not None:
             return ir.select(in_bounds(node.source, facts), ir.Load(node.source.unchecked()), node.source.padding)
+        if isinstance(node, ir.Load) and node.source.buffer.swizzle:
+            return ir.rewrite(node, _masked)
         if isinstance(node, ir.Store | ir.Atomic) and node.target.padding is not None:
             return _guarded(node, in_bounds(node.target, facts))
         return node
@@ -40,6 +42,14 @@ def _without_multiples(remainder: ir.Expr, facts: Facts) -> ir.Expr:
                 is_exact = facts.bounds(start)[1] + facts.bounds(rest)[1] <= ir.i32.limits[1]
                 return rest % modulus if is_exact else remainder
     return remainder
+
+
+def _masked(node: Any) -> Any:
+    """The C++ compiler doubts the sign of `thread % 4`, and would then work out each swizzled address afresh."""
+    match node:
+        case ir.Call("floormod", (ir.THREAD, ir.Const(modulus))) if modulus > 0 and modulus.bit_count() == 1:
+            return ir.THREAD & (modulus - 1)
+    return node
 
 
 def _guarded(op: ir.Store | ir.Atomic, inside: ir.Expr) -> list[ir.Op]:

@@ -14,12 +14,13 @@ LONGEST = 200  # parts of an expression, beyond which it is not written twice
 
 
 class Field(NamedTuple):
-    """The integer `(word >> shift & mask) + offset`."""
+    """The integer `(word >> shift & mask ^ flip) + offset`."""
 
     word: ir.Expr
     shift: ir.Expr
     mask: int
     offset: int
+    flip: int = 0
 
 
 def in_pairs(block: ir.Block, facts: Facts) -> ir.Block:
@@ -36,7 +37,7 @@ def in_pairs(block: ir.Block, facts: Facts) -> ir.Block:
         match loop:
             case ir.For(var, ir.Const(0), ir.Const(count), ir.Const(1), (*lets, ir.Store(target, value) as store)):
                 array = target.buffer
-                is_own = array.scope is ir.Scope.LOCAL and [*map(Linear.of, target.indices)] == [Linear.of(var)]
+                is_own = array.scope is ir.Scope.LOCAL and _start_of(target, var, facts) is not None
                 is_read = any(access.reads and access.buffer is array for access in loop.accesses())
                 if not is_own or is_read or count % 2 or not all(isinstance(op, ir.Let) for op in lets):
                     return loop
@@ -52,6 +53,14 @@ def in_pairs(block: ir.Block, facts: Facts) -> ir.Block:
     return ir.rewrite_ops(block, paired)
 
 
+def _start_of(target: ir.View, var: ir.Var, facts: Facts) -> ir.Expr | None:
+    """If the loop counts up through whole pairs of its registers, the first."""
+    if len(target.indices) != 1:
+        return None
+    start = (Linear.of(target.indices[0]) - Linear.of(var)).expr()
+    return start if facts.is_multiple(start, 2) and var not in ir.find(start, ir.Var) else None
+
+
 class _Pairs:
     def __init__(self, build: ir.Builder, var: ir.Var, facts: Facts) -> None:
         self.build, self.var, self.facts = build, var, facts
@@ -63,14 +72,16 @@ class _Pairs:
         """It emits nothing if pairs would be no quicker."""
         match value:
             case ir.Call("cast", (wide,)) if wide.dtype is ir.f32 and value.dtype in (*FRACTION_BITS, ir.e4m3):
-                self.build.intrinsic("tc::round_pair", ir.Address(target), *self.both(wide))
+                # In the nested loops of an accumulator's layout, the C++ compiler finds these by itself.
+                if target.indices == (self.var,):
+                    self.build.intrinsic("tc::round_pair", ir.Address(target), *self.both(wide))
             case ir.Call(name) if value.dtype in FRACTION_BITS and (name in ARITHMETIC or self.field(value)):
                 self.build.intrinsic("tc::set_pair", ir.Address(target), self.pair(value))
 
     def pair(self, value: ir.Expr) -> ir.Expr:
         dtype, evaluate = value.dtype, self.build.evaluate
         if field := self.field(value):
-            operands, template = self.both(field.word, field.shift), (dtype, field.mask, field.offset)
+            operands, template = self.both(field.word, field.shift), (dtype, *field[2 : 5 if field.flip else 4])
             return evaluate("tc::field_pair", ir.u32, *operands, name="fields", template=template)
         match value:
             case ir.Call(name, operands) if name in ARITHMETIC:
@@ -95,6 +106,10 @@ class _Pairs:
                 return Field(ir.cast(masked, ir.i32), ir.const(0), mask, line.offset)
         low, high = self.facts.bounds(number)
         is_small = high - low < room >= abs(low)
+        if is_small and number.dtype is ir.i8:
+            return (
+                Field(ir.cast(ir.bitcast(number, ir.u8), ir.i32), ir.const(0), 255, -128, 128) if room > 255 else None
+            )
         return Field(ir.cast(number, ir.i32) - low, ir.const(0), room - 1, low) if is_small else None
 
     def plain(self, number: ir.Expr) -> ir.Expr:
