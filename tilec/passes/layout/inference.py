@@ -146,6 +146,9 @@ class _Inference:
         axis, lengths = domain.axes[inner], run_lengths(domain.shape[inner])
         accesses = [access for access in domain.op.accesses() if access.buffer.scope is scope]
         moving = [access for access in accesses if axis in ir.find(self.facts.expand(access.view.indices), ir.Var)]
+        looped = (access.view for loop in ir.find(domain.op, ir.For) for access in loop.accesses())
+        if {access.view for access in moving}.intersection(looped):
+            return 1  # an inner loop moves no vectors, so neighbouring threads should be neighbours in memory
         effort, length = min((effort_of(moving, axis, length, self.facts), length) for length in lengths)
         return length if effort.instructions else None
 
