@@ -12,9 +12,8 @@ from tilec.build.jit import JitKernel
 from tilec.tiling.choose import Request
 from tilec.tiling.nests import Unsuitable
 from tilec.tiling.rewrites.coarsen import CoarsenGrid
-from tilec.tiling.rewrites.repack import Repack
+from tilec.tiling.rewrites.operands import Repack, TransposeGemm
 from tilec.tiling.rewrites.split import SplitLoop
-from tilec.tiling.rewrites.transpose import TransposeGemm
 from tilec.tiling.search import Tiling
 
 BOTH = (Repack(0, 1), Repack(1, 1))

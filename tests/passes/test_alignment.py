@@ -12,9 +12,8 @@ from tilec.analysis.windows import windows_of
 from tilec.passes.layout.inference import ANY_ORDER, infer_layouts
 from tilec.passes.layout.striping import striped
 from tilec.tiling.nests import as_nests, as_tile_ops
-from tilec.tiling.rewrites.repack import Repack
+from tilec.tiling.rewrites.operands import Repack, TransposeGemm
 from tilec.tiling.rewrites.rewrite import Draft
-from tilec.tiling.rewrites.transpose import TransposeGemm
 
 
 @pytest.mark.parametrize(

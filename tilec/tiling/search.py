@@ -25,11 +25,10 @@ from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoo
 from tilec.tiling.rewrites.depth import SplitDepth
 from tilec.tiling.rewrites.independence import blocks_may_meet
 from tilec.tiling.rewrites.interchange import Interchange
-from tilec.tiling.rewrites.repack import Repack
+from tilec.tiling.rewrites.operands import Repack, TransposeGemm
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite, has_ordered_fold, tile_loops
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
 from tilec.tiling.rewrites.spread import SpreadLoops
-from tilec.tiling.rewrites.transpose import TransposeGemm
 from tilec.tiling.rewrites.unflatten import UnflattenGrid
 from tilec.tiling.schedule import propose_schedule
 from tilec.tiling.work import Sizes, Work
