@@ -56,7 +56,7 @@ def softmax(rows, width):
 
 @pytest.mark.parametrize(
     ("rewrites", "width"),
-    [([SplitRow(0, 8)], 2048), (SPLIT, 1027), (STREAMED, 1029), (BOTH, 1031)],
+    [([SplitRow(0, 8)], 2048), ([SplitRow(0, 1)], 1025), (SPLIT, 1027), (STREAMED, 1029), (BOTH, 1031)],
 )
 def test_a_softmax_in_place(rewrites, width, tiled, rng):
     x = rng.normal(size=(4, width)).astype(np.float32) - 50  # so that a stray zero would win

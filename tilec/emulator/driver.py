@@ -134,7 +134,7 @@ class Emulator(Device):
 
 
 @functools.cache
-def _emulator(arch: str, sanitize: str | None) -> Emulator:
+def _emulator(arch: str, *settings: str | None) -> Emulator:
     """Loaded code is remembered by device, so each setting that changes the code has a device of its own."""
     try:
         return Emulator(arch)
@@ -144,4 +144,5 @@ def _emulator(arch: str, sanitize: str | None) -> Emulator:
 
 def emulator() -> Emulator:
     """The emulator for the present settings. Built packages call this, so it must keep its name."""
-    return _emulator(with_all_features(os.environ.get("TILEC_ARCH") or DEFAULT_ARCH), os.environ.get("TILEC_SANITIZE"))
+    arch = with_all_features(os.environ.get("TILEC_ARCH") or DEFAULT_ARCH)
+    return _emulator(arch, os.environ.get("TILEC_SANITIZE"), os.environ.get("TILEC_TILING"))

@@ -40,7 +40,7 @@ class Cut:
         require(all([nest.extents[axis] for axis in found] == [whole] for nest, found in axes.items()), TANGLED)
         self.axes = {nest: axis for nest, (axis,) in axes.items()}
         tiles = (op.buffer for op in ir.find(block, ir.Alloc))
-        positions = {tile: found for tile in tiles if (found := dimensions.positions(tile, among))}
+        positions = {tile: places for tile in tiles if (places := dimensions.positions(tile, among))}
         require(all([tile.shape[at] for at in found] == [whole] for tile, found in positions.items()), TANGLED)
         self.positions = {tile: position for tile, (position,) in positions.items()}
         self.tiles, self.edges = self._resized(self.extent), self._resized(self.edge, "_edge") if self.edge else {}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from tilec import ir
@@ -50,23 +51,20 @@ class _Streamer:
         self.cut, self.ops = cut, list[ir.Op]()
         self.history: list[Nest] = []  # all the nests over the row so far
         self.due: list[Nest] = []
-        self.loops = 0  # every other one runs backwards, and so starts with what is still in the cache
         self.stale: set[Nest] = set()  # something that they read has been written since
+        self.backwards = False  # every other loop is, and so starts with what is still in the cache
         for op in block:
             if isinstance(op, Nest) and op in cut.axes:
                 if any(self._clash(op, other) for other in self.due):
                     self._flush()
                 self.history.append(op)
-                self.due += [op] * (op.has_effects or self.cut.folds_along(op))
+                self.due += [op] * (op.has_effects or cut.folds_along(op))
             elif cut.tiles.keys().isdisjoint(op.defined):
-                require(
-                    cut.axes.keys().isdisjoint(ir.find(op, Nest)),
-                    "only some of the row's work is in a loop or a branch",
-                )
+                require(cut.axes.keys().isdisjoint(ir.find(op, Nest)), "only some of its row's work is in a loop")
                 if any(self._clash(op, other) for other in self._needed()):
                     self._flush()
                 self.ops.append(op)
-                self._outdate(op, self.history)
+                self._outdate(op)
         self._flush()
 
     def _memories(self, op: ir.Op, written: bool = False) -> set[Hashable]:
@@ -75,20 +73,15 @@ class _Streamer:
 
     def _clash(self, op: ir.Op, nest: Nest) -> bool:
         """Whether the op must wait until the nest is through with all its chunks."""
+        cut = self.cut
         met = self._memories(op, True) & self._memories(nest) | self._memories(op) & self._memories(nest, True)
-        if (
-            isinstance(op, Nest)
-            and op in self.cut.axes
-            and not (self.cut.folds_along(op) or self.cut.folds_along(nest))
-        ):
-            met = {memory for memory in met if not self.cut.keeps_apart((op, nest), memory)}
+        if isinstance(op, Nest) and op in cut.axes and not (cut.folds_along(op) or cut.folds_along(nest)):
+            met = {memory for memory in met if not cut.keeps_apart((op, nest), memory)}
         return bool(met) or (_is_observed(op) and _is_observed(nest))
 
-    def _outdate(self, op: ir.Op, nests: Iterable[Nest]) -> None:
+    def _outdate(self, op: ir.Op) -> None:
         written = self._memories(op, True)
-        self.stale.update(
-            nest for nest in nests if any(a.reads and a.buffer.memory in written for a in nest.accesses())
-        )
+        self.stale |= {nest for nest in self.history for a in nest.accesses() if a.reads and a.buffer.memory in written}
 
     def _needed(self) -> list[Nest]:
         """The due nests, and those that lead to their tiles."""
@@ -102,30 +95,34 @@ class _Streamer:
     def _flush(self) -> None:
         if not (needed := self._needed()):
             return
-        cut, chunk, location = self.cut, ir.Var("chunk"), self.due[0].location
         require(self.stale.isdisjoint(needed), "the row can't be computed again, as what it came from is overwritten")
-        for position, nest in enumerate(needed):
-            others = (other for other in needed[:position] if nest in self.due or other in self.due)
-            require(not any(self._clash(nest, other) for other in others), "one chunk might write what another reads")
-        used = {tile for nest in needed for tile in nest.tiles()}
+        pairs = (pair for pair in itertools.combinations(needed, 2) if not {*pair}.isdisjoint(self.due))
+        require(not any(self._clash(*pair) for pair in pairs), "one chunk might write what another reads")
+        self._loop(needed)
+        for nest in self.due:
+            self._outdate(nest)
+        self.due, self.backwards = [], not self.backwards
+
+    def _loop(self, nests: list[Nest]) -> None:
+        """The edge, then the chunks, and then what finishes their reductions."""
+        cut, chunk, used = self.cut, ir.Var("chunk"), {tile for nest in nests for tile in nest.tiles()}
         body: list[ir.Op] = [ir.Alloc(tile) for whole, tile in cut.tiles.items() if whole in used]
         edge: list[ir.Op] = [ir.Alloc(tile) for whole, tile in cut.edges.items() if whole in used]
         after: list[ir.Op] = []
-        piece = cut.pieces - 1 - chunk if self.loops % 2 else chunk
-        for nest in needed:
-            own, edges = cut.piece_of(nest, piece), [cut.edge_of(nest)] if cut.edge else []
+        for nest in nests:
+            own = cut.piece_of(nest, cut.pieces - 1 - chunk if self.backwards else chunk)
+            edges = [cut.edge_of(nest)] if cut.edge else []
             if cut.folds_along(nest):
                 own, total = self._accumulating(own, chunk)
-                edges, total = self._with_edge(edges[0], total) if edges else ([], [total])
-                after += total
+                edges, finish = self._with_edge(edges[0], total) if edges else ([], [total])
+                after += finish
             body.append(own if nest in self.due else _without_effects(own))
             edge += edges if nest in self.due else map(_without_effects, edges)
-        bounds, hints = map(ir.const, (0, cut.pieces, 1)), {"unroll": min(UNROLLED, cut.pieces)}
-        loop = ir.For(chunk, *bounds, tuple(body), annotations=hints, location=location)
+        count, hints = ir.const(cut.pieces), {"unroll": min(UNROLLED, cut.pieces)}
+        loop = ir.For(
+            chunk, ir.const(0), count, ir.const(1), tuple(body), annotations=hints, location=nests[0].location
+        )
         self.ops += [*ir.clone((*edge, loop)), *after]
-        for nest in self.due:
-            self._outdate(nest, self.history)
-        self.due, self.loops = [], self.loops + 1
 
     def _accumulating(self, nest: Nest, chunk: ir.Var) -> tuple[Nest, Nest]:
         """Each place in a chunk keeps a running result, so threads meet once, in the second nest."""
