@@ -12,6 +12,7 @@ from tilec.build.compile import plan_variants
 from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
 from tilec.runtime import Array, get_device
+from tilec.tiling.choose import AUTO
 
 
 @cache
@@ -24,8 +25,8 @@ def program_of(kernel, **options):
     return next(iter(kernel.__tilec_programs__(ExportOptions(**options))))
 
 
-def source_of(kernel, arch, **options):
-    return next(plan_variants(program_of(kernel, **options), arch)).sources[0]
+def source_of(kernel, arch, request=AUTO, **options):
+    return next(plan_variants(program_of(kernel, **options), arch, request=request)).sources[0]
 
 
 def launch_of(kernel, arch, **options):

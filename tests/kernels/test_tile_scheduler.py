@@ -6,6 +6,7 @@ from running import launch_of, poisoned, run, source_of, whole_numbers
 
 import tilec.tilelang.language as T
 from tilec.passes.grid import uneven_tiles
+from tilec.tiling.choose import AS_WRITTEN
 
 ANY_GRID = tuple(map(T.dynamic, ("samples", "heads", "columns")))
 
@@ -81,7 +82,7 @@ def test_pairs_cope_with_any_grid(span, axis, rng, sanitized, short_tail):
 
 
 def test_a_loop_that_is_empty_in_the_first_column_still_makes_pairs():
-    assert "PairedScheduler" in source_of(triangle(8, 32, 8, lambda x, columns: (0, x)), "sm_90a")
+    assert "PairedScheduler" in source_of(triangle(8, 32, 8, lambda x, columns: (0, x)), "sm_90a", AS_WRITTEN)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """The tiler as the commands show it: its modes, its report, and `tilec tune`."""
 
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -20,6 +22,14 @@ def sums(x: wp.array2d[float], out: wp.array[float]):
     wp.tile_store(out, total, offset=wp.tid() * 32)
 
 sums = tilec.export(sums, block_dim=32, {options})
+"""
+USE = """import sys, numpy as np, warp as wp
+from k import sums
+
+x, out = np.random.default_rng(0).standard_normal((int(sys.argv[1]), 64), np.float32), wp.zeros(64)
+wp.launch_tiled(sums.kernel, dim=[2], inputs=[wp.array(x), out], block_dim=32)
+np.testing.assert_allclose(out.numpy(), x.sum(0, dtype=float), atol=1e-2)
+print(out.numpy().tobytes())
 """
 EXAMPLE = 'example={"x": (1024, 64), "out": (64,)}, dim=2'
 
@@ -91,3 +101,17 @@ def test_tune_keeps_the_fastest_right_tiling_for_a_build(tilec, write, tmp_path,
     assert "`ordered` allows" in shown(tilec, arch, "--tiling", "ordered").stderr
     write(EXAMPLE.replace("1024", "2048"))
     assert "its example has changed" in shown(tilec, arch).stderr
+
+
+def test_a_recording_serves_new_sizes_in_the_mode_of_each_run(write, tmp_path):
+    write("")
+    (tmp_path / "use.py").write_text(USE)
+
+    def run(*arguments, **settings):
+        command = [sys.executable, "-m", "tilec", "run", *arguments]
+        return subprocess.run(command, cwd=tmp_path, env=os.environ | settings, check=True, capture_output=True).stdout
+
+    run("--record", "--arch", "sm_80", "use.py", "8")
+    recorded = {"TILEC_PREBUILT": "build/use_cuda"}
+    written = run("use.py", "4096", TILEC_TILING="written")
+    assert run("use.py", "4096", TILEC_TILING="ordered", **recorded) == written != run("use.py", "4096", **recorded)

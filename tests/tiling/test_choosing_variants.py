@@ -122,7 +122,7 @@ def test_a_tiling_that_overflows_gives_way_to_the_runner_up(monkeypatch):
     assert tiling["retiled"] and "did not fit" in tiling["reason"] and len(seen) == 2
 
 
-def test_a_kernel_that_fits_only_retiled_runs(rng):
+def test_a_kernel_that_fits_only_retiled_runs_even_under_the_sanitizer(rng, monkeypatch):
     @T.prim_func
     def main(X: T.Tensor((512, 128), "float32"), Y: T.Tensor((128, 512), "float32")):
         with T.Kernel(1, threads=128):
@@ -135,9 +135,8 @@ def test_a_kernel_that_fits_only_retiled_runs(rng):
         next(plan_variants(program_of(main), "sm_90a", request=AS_WRITTEN))
     assert all(variant.entry["tiling_mode"] != "written" for variant in plan_variants(program_of(main), "sm_90a"))
     x, y = rng.standard_normal((512, 128), np.float32), on_device(np.zeros((128, 512), np.float32))
-    kernel = jit.JitKernel(program_of(main))
-    kernel.mode = "ordered"
-    kernel(on_device(x, 1), y)
+    monkeypatch.setenv("TILEC_SANITIZE", "1")
+    jit.JitKernel(program_of(main))(on_device(x, 1), y)
     np.testing.assert_array_equal(y.numpy(), x.T)
 
 
@@ -146,8 +145,8 @@ def test_a_build_tiles_for_large_and_small_grids_and_for_its_example():
     variants = list(plan_variants(program, "sm_90a", typical=Typical({"m": 16})))
     purposes = [variant.entry["purpose"] for variant in variants]
     assert any(purpose.endswith("blocks") for purpose in purposes) and purposes[-1] == "the fallback"
-    assert len({tuple(variant.sources) for variant in variants}) == len(variants) <= 6
-    assert any("'within', 'm', 13, 16" in str(variant.entry["requires"]) for variant in variants)
+    assert 3 <= len({tuple(variant.sources) for variant in variants}) <= 6
+    assert variants[0].entry["requires"][0] == ["within", "m", 13, 16]
 
 
 def test_portable_code_has_a_fast_variant_for_99_kib():

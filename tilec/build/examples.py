@@ -115,10 +115,12 @@ def label_of(program: ir.Program, arch: str) -> str:
     return f"{program.name}{'.backward' * (program.direction == 'backward')} on {arch}"
 
 
-def save_tilings(path: Path, program: ir.Program, sizes: Entry, tilings: Tilings, trial: Trial, device: Device) -> None:
+def save_tilings(
+    path: Path, label: str, program: ir.Program, sizes: Entry, tilings: Tilings, trial: Trial, device: str
+) -> None:
     kernels = [tiling.saved() for tiling in tilings]
     entry = {"text": trial.config["tiling"], "kernels": kernels, "sizes": sizes, "fingerprint": fingerprint(program)}
-    save_entry(path, "tilings", label_of(program, device.arch), entry, trial, device.name)
+    save_entry(path, "tilings", label, entry, trial, device)
 
 
 def typical_call(
@@ -126,7 +128,7 @@ def typical_call(
 ) -> Typical | None:
     """`tuned` is the file of `tilec tune`. A winner counts only for the code and the sizes that it was timed on."""
     sizes, label = ExampleCall(program, example).sizes if example else {}, label_of(program, target.arch)
-    if tuned and mode != "written" and (saved := read_section(tuned, "tilings").get(label)):
+    if tuned and mode != "written" and (saved := _saved_for(program, target, read_section(tuned, "tilings"))):
         if saved.get("fingerprint") != fingerprint(program) or (example and saved.get("sizes") != sizes):
             why = "the kernel or its example has changed"
         elif tilings := _still_offered(saved, program, target, mode):
@@ -135,6 +137,14 @@ def typical_call(
             why = f"it is not among the tilings that `{mode}` allows"
         print(f"note: {label} does not take its tuned tiling, as {why}; see `tilec tune`", file=sys.stderr)
     return Typical(sizes) if example else None
+
+
+def _saved_for(program: ir.Program, target: Target, saved: Mapping[str, Entry]) -> Entry | None:
+    """A card runs older code of its generation, so a winner from an A10, on sm_86, also serves sm_80."""
+    start = label_of(program, "")
+    archs = [label.removeprefix(start) for label in saved if label.startswith(start)]
+    alike = [arch for arch in archs if Target(arch).generation is target.generation]
+    return saved.get(start + target.arch) or (saved[start + alike[0]] if alike else None)
 
 
 def _still_offered(saved: Mapping[str, Any], program: ir.Program, target: Target, mode: Mode) -> Tilings:

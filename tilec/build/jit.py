@@ -11,16 +11,18 @@ from tilec.build.compile import describe_params, ladder_of
 from tilec.build.ladder import Ladder, PlannedVariant
 from tilec.build.symbols import Symbols
 from tilec.ir import Program
+from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.runtime import Call, Device, Kernel, Variant, get_device
 from tilec.runtime.calls.plan import describe_code
 from tilec.runtime.cuda import libcuda
 from tilec.runtime.device import binary_kind
 from tilec.runtime.manifest.checks import describe_form, with_variant_checks
-from tilec.runtime.manifest.entries import Entry, form_of_rank, is_allowed
-from tilec.runtime.selection import device_for_dialect, is_sanitized, setting, tiling_setting
+from tilec.runtime.manifest.entries import Entry, form_of_rank
+from tilec.runtime.package import allowed_variants
+from tilec.runtime.selection import device_for_dialect, is_sanitized, is_written_to_sanitize, setting, tiling_setting
 from tilec.targets.architectures import with_all_features
 from tilec.targets.target import Target
-from tilec.tiling.choose import Request
+from tilec.tiling.choose import AUTO, Request
 from tilec.tiling.search import Mode, Tiling
 from tilec.toolchain.nvrtc import compile_cuda
 
@@ -71,27 +73,37 @@ class JitKernel(Kernel):
     def _variants_for(self, call: Call) -> Iterator[Variant]:
         if os.environ.get(recording.PREBUILT_VARIABLE):
             recorded = recording.prebuilt_variants(self.program, call.device, call.rank)
-            yield from (variant for variant in recorded if is_allowed(variant.entry, tiling_setting(call.device)))
+            yield from allowed_variants(self.name, recorded, call.device)
             return
         recording.record(self.program)
-        for planned in self._ladder(call.device).for_call(call, self._request(call.device), self.most_derived):
+        for planned in self._planned_for(call):
             if call.accepts(planned.entry):
                 self.latest = planned
                 yield self._runnable(planned, call.device)
         yield self._runnable(planned, call.device)  # what the last one requires is why the call is refused
+
+    def _planned_for(self, call: Call) -> Iterator[PlannedVariant]:
+        ladder = self._ladder(call.device)
+        try:
+            yield from ladder.for_call(call, self._request(call.device), self.most_derived)
+        except SharedMemoryError:
+            if self.mode or not is_written_to_sanitize(call.device):
+                raise
+            yield from ladder.for_call(call, AUTO, self.most_derived)
 
     def _request(self, device: Device) -> Request:
         mode = self.mode or tiling_setting(device)
         return Request("auto" if self.tilings and mode == "written" else mode, tilings=self.tilings)
 
     def _ladder(self, device: Device) -> Ladder:
-        return self._ladders(Target(_arch(device), device.max_shared_bytes), is_sanitized(device))
+        return self._ladders(target_of(device), is_sanitized(device))
 
 
-def _arch(device: Device) -> str:
+def target_of(device: Device) -> Target:
     """TILEC_ARCH also lets a GPU run the code meant for an older one, which is how that code gets tested."""
     wanted = with_all_features(os.environ.get("TILEC_ARCH", ""))
-    return wanted if wanted and not device.is_emulator and binary_kind(wanted, device.capability) else device.arch
+    is_wanted = wanted and not device.is_emulator and binary_kind(wanted, device.capability)
+    return Target(wanted if is_wanted else device.arch, device.max_shared_bytes)
 
 
 def _runnable(params: Sequence[Entry], planned: PlannedVariant, device: Device) -> Variant:

@@ -263,13 +263,7 @@ class Ladder:
         if not buckets.keys() & varies:
             return [_Rung(example)]
         is_like = all_of([["within", name, buckets[name][0], buckets[name][-1]] for name in varies if name in buckets])
-        rungs, tilings = self._by_size(usual, request), usual.choice(example)
-        same = next((at for at, rung in enumerate(rungs) if usual.choice(rung.request) == tilings), None)
-        if same is None:
-            return [_Rung(example, [is_like], "for sizes like the example's"), *rungs]
-        conditions = [["or", is_like, all_of([*rungs[same].conditions])]] * bool(rungs[same].conditions)
-        above = [rung._replace(conditions=[*rung.conditions, ["not", is_like]]) for rung in rungs[:same]]
-        return [*above, _Rung(example, conditions, rungs[same].purpose), *rungs[same + 1 :]]
+        return [_Rung(example, [is_like], "for sizes like the example's"), *self._by_size(usual, request)]
 
     def _by_size(self, usual: Specialisation, request: Request) -> list[_Rung]:
         """The best tiling for each size of grid, unless its neighbour is nearly as good; and where each takes over."""

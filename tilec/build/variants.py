@@ -81,7 +81,9 @@ def promised(call: Call, symbols: Symbols, usage: Usage) -> Iterator[Assumptions
         name, shape = workspace["name"], tuple(map(call.value, workspace["shape"]))
         if name in usage.alignments:
             layouts[name], addresses[name] = Layout(workspace["dtype"], shape, dense_strides(shape), None), 0
-    laid_out = (_as_laid_out(assumptions.of(name), layouts[name], addresses[name], usage) for name in layouts)
+    params = (param for param in symbols.program.params if isinstance(param, ir.ArrayParam))
+    fixed = {param.name for param in params if not ir.find(param.buffer.shape, ir.Var)}
+    laid_out = (_as_laid_out(assumptions.of(n), layouts[n], addresses[n], usage, n in fixed) for n in layouts)
     yield (assumptions := assumptions.with_arrays(laid_out))
 
     # A tensor map can't describe an array that is empty, reversed or broadcast. With less alignment, none is made.
@@ -91,11 +93,14 @@ def promised(call: Call, symbols: Symbols, usage: Usage) -> Iterator[Assumptions
     yield replace(assumptions, sizes_fit=False)
 
 
-def _as_laid_out(array: ArrayAssumptions, layout: Layout, address: int, usage: Usage) -> ArrayAssumptions:
+def _as_laid_out(
+    array: ArrayAssumptions, layout: Layout, address: int, usage: Usage, is_fixed: bool
+) -> ArrayAssumptions:
     """Alignment that the kernel has no use for tells no two calls apart."""
     shape, strides, itemsize = layout.shape, layout.strides, ITEMSIZES[layout.dtype]
     unit_axis = max((axis for axis, stride in enumerate(strides) if stride == 1), default=None)
-    row_ends = [size * itemsize for size in (*strides[:-1], shape[-1])] if len(shape) > 1 else []
+    are_known = is_fixed and array.dense and strides == dense_strides(shape)  # the compiler sees where its rows end
+    row_ends = [size * itemsize for size in (*strides[:-1], shape[-1])] if len(shape) > 1 and not are_known else []
     alignment = math.gcd(array.alignment, address, *row_ends) if unit_axis == array.unit_axis else 0
     start, end = layout.byte_range()
     return replace(

@@ -103,10 +103,12 @@ def _cache() -> str:
 
 
 def _settings() -> str:
+    from tilec.runtime.manifest.entries import TILING_MODES
     from tilec.runtime.selection import device_setting, setting
 
     device_setting()
     setting("TILEC_DRIVER", "pycuda", "libcuda")
+    setting("TILEC_TILING", *TILING_MODES)
     setting("TILEC_LINEINFO", "0", "1")
     if (arch := os.environ.get("TILEC_ARCH")) and not re.fullmatch(r"sm_([89]|1\d)\d[af]?", arch):
         raise TilecError(f"TILEC_ARCH is {arch!r}, but must be sm_80 or later, such as sm_90a")

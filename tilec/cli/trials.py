@@ -11,14 +11,13 @@ import numpy as np
 from tilec import ir
 from tilec.build.compile import ladder_of
 from tilec.build.examples import ExampleCall
-from tilec.build.jit import JitKernel
+from tilec.build.jit import JitKernel, target_of
 from tilec.build.ladder import PlannedVariant, Tilings
 from tilec.build.tuning import Trial
 from tilec.diagnostics import TilecError
 from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.runtime import Array, Device, view_of
 from tilec.runtime.dtypes import is_float
-from tilec.targets.target import Target
 from tilec.tiling.choose import Request, rank_tilings
 from tilec.tiling.search import WRITTEN, Mode
 
@@ -32,7 +31,7 @@ class Trials:
 
     def __init__(self, program: ir.Program, call: ExampleCall, mode: Mode, device: Device, timer: Timer) -> None:
         self.program, self.call, self.mode, self.device, self.timer = program, call, mode, device, timer
-        target = Target(device.arch, device.max_shared_bytes)
+        target = target_of(device)
         kernels = ladder_of(program, target).specialised().pipeline.tileable(mode)
         request = Request(mode, tuple(call.sizes.items()))
         self.rankings = [rank_tilings(kernel, target, request, thorough=True) for kernel in kernels]

@@ -94,6 +94,7 @@ def tune_file(
 
 def _tune_tilings(source: Path, kernel: Exportable, program: Program, mode: Mode, tuning: Tuning) -> None:
     from tilec.build.examples import BadExample, ExampleCall, label_of, save_tilings
+    from tilec.build.jit import target_of
     from tilec.build.tuning import file_for
     from tilec.cli.trials import Trials
     from tilec.runtime import get_device
@@ -101,7 +102,7 @@ def _tune_tilings(source: Path, kernel: Exportable, program: Program, mode: Mode
     if not tuning.tiling_timer:
         return
     device, example = get_device(), example_of(kernel)
-    label = label_of(program, device.arch)
+    label = label_of(program, target_of(device).arch)
     try:
         call = ExampleCall(program, example or Example({}))
         search = Trials(program, call, mode, device, tuning.tiling_timer)
@@ -115,7 +116,7 @@ def _tune_tilings(source: Path, kernel: Exportable, program: Program, mode: Mode
     tilings, best = min(trials.items(), key=lambda item: item[1].rank)
     if best.failure:
         raise best.failure
-    save_tilings(file_for(str(source)), program, call.sizes, tilings, best, device)
+    save_tilings(file_for(str(source)), label, program, call.sizes, tilings, best, device.name)
     tuning.calls.append(label)
     tuning.on_result(label, list(trials.values()), file_for(str(source)))
 

@@ -12,7 +12,7 @@ from .calls.plan import Variant, describe_code
 from .device import Device, DeviceError, best_arch
 from .manifest.entries import Entry, form_of_rank, is_allowed, rank_of, shared_bytes
 from .manifest.formats import read_manifest
-from .selection import device_for_package, is_sanitized, tiling_setting
+from .selection import device_for_package, is_sanitized, is_written_to_sanitize, tiling_setting
 
 
 class Package:
@@ -27,8 +27,8 @@ class Package:
         built = functools.cache(functools.partial(self.variants, entry))
 
         def variants(call: Call) -> list[Variant]:
-            mode = tiling_setting(call.device) if is_sanitized(call.device) else "auto"
-            return [item for item in built(call.device, call.direction, call.rank) if is_allowed(item.entry, mode)]
+            offered = built(call.device, call.direction, call.rank)
+            return allowed_variants(name, offered, call.device) if is_sanitized(call.device) else offered
 
         return Kernel(name, entry["params"], form, variants, device_for_package)
 
@@ -70,6 +70,15 @@ class Package:
         if (self.folder / "manifest.json").read_bytes() != self._manifest_text:
             raise DeviceError(f"{self.folder} was built again after it was imported\nhint: restart the program")
         return (self.folder / name).read_bytes()
+
+
+def allowed_variants(name: str, variants: list[Variant], device: Device) -> list[Variant]:
+    """Those that the present mode of tiling allows."""
+    mode = tiling_setting(device)
+    allowed = [variant for variant in variants if is_allowed(variant.entry, mode)]
+    if not allowed and not is_written_to_sanitize(device):
+        raise DeviceError(f"{name} was built with no variant that TILEC_TILING={mode} allows")
+    return allowed or variants
 
 
 class BuiltKernel:

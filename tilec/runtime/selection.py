@@ -37,6 +37,11 @@ def tiling_setting(device: Device) -> TilingMode:
     return cast(TilingMode, setting("TILEC_TILING", *TILING_MODES) or ("written" if is_sanitized(device) else "auto"))
 
 
+def is_written_to_sanitize(device: Device) -> bool:
+    """Nobody asked for `written`, so a kernel that fits only when retiled is checked as it would run."""
+    return is_sanitized(device) and not os.environ.get("TILEC_TILING")
+
+
 def is_sanitized(device: Device) -> bool:
     return device.is_emulator and os.environ.get("TILEC_SANITIZE", "0") not in ("", "0")
 
