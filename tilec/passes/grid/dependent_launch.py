@@ -22,7 +22,7 @@ def allow_dependent_launch(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     above the wait, and doing without that qualifier costs as much as is gained. So is a kernel that may spin: the next
     one's blocks, waiting early, could take the room of the kernel that it spins for.
     """
-    by_tma = {*loads_by_tma(kernel.body), *ir.find(kernel.body, ir.StagedStore)}
+    by_tma = {*loads_by_tma(kernel.body), *(op for op in ir.find(kernel.body, ir.StagedStore) if op.by_tma)}
     by_threads = [access for op in ir.ops_in(kernel.body) if op not in by_tma for access in op.own_accesses()]
     loaded = [access.buffer for access in by_threads if access.reads and access.buffer.scope is ir.Scope.GLOBAL]
     if not by_tma:
