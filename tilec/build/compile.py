@@ -61,7 +61,7 @@ def show(
     if after is None:
         return str(program)
     ladder = ladder_of(program, Target(arch))
-    program = ladder.branches[0].program
+    program = ladder.symbols.program
     pipeline = Pipeline(program, Assumptions.specialised(program), Target(arch), lambda compiled: compiled)
     if after in pipeline.stages[0]:
         return str(program.replace(kernels=tuple(stages[after] for stages in pipeline.stages)))

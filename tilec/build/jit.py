@@ -5,12 +5,16 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from tilec import ir
 from tilec.build import recording
 from tilec.build.compile import describe_params, ladder_of
-from tilec.build.ladder import Ladder, PlannedVariant
+from tilec.build.ladder import Ladder, PlannedVariant, Specialisation
+from tilec.build.sizes import bucket_of, end_of
 from tilec.build.symbols import Symbols
-from tilec.ir import Program
+from tilec.build.variants import Usage, in_place, promised
+from tilec.canonicalize.assumptions import FALLBACK, Assumptions
 from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.runtime import Call, Device, Kernel, Variant, get_device
 from tilec.runtime.calls.plan import describe_code
@@ -22,9 +26,11 @@ from tilec.runtime.package import allowed_variants
 from tilec.runtime.selection import device_for_dialect, is_sanitized, is_written_to_sanitize, setting, tiling_setting
 from tilec.targets.architectures import with_all_features
 from tilec.targets.target import Target
-from tilec.tiling.choose import AUTO, Request
+from tilec.tiling.choose import AS_WRITTEN, AUTO, Request
 from tilec.tiling.search import Mode, Tiling
 from tilec.toolchain.nvrtc import compile_cuda
+
+FEW_ODD_ARRAYS = 3  # a call with more keeps the written bits, so that there is a limit to its kinds of variant
 
 
 class JitKernel(Kernel):
@@ -35,11 +41,12 @@ class JitKernel(Kernel):
     latest: PlannedVariant | None = None  # the last that a call needed and had not had before
     most_derived = 16  # sets of assumptions that it makes to suit its calls, where a build's give the same bits
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ir.Program) -> None:
         super().__init__(program.name, describe_params(program), self._form, self._variants_for, device_for_dialect)
         self.program = program
         self._ladders = functools.cache(functools.partial(ladder_of, program))
         self._runnable = functools.cache(functools.partial(_runnable, self.params))
+        self._derived: set[Assumptions] = set()
 
     def source(self, device: Device | None = None) -> str:
         """The CUDA text of its specialised variant. Run-time sizes are taken to be large."""
@@ -83,13 +90,38 @@ class JitKernel(Kernel):
         yield self._runnable(planned, call.device)  # what the last one requires is why the call is refused
 
     def _planned_for(self, call: Call) -> Iterator[PlannedVariant]:
-        ladder = self._ladder(call.device)
         try:
-            yield from ladder.for_call(call, self._request(call.device), self.most_derived)
+            yield from self._in_order(call, self._request(call.device))
         except SharedMemoryError:
             if self.mode or not is_written_to_sanitize(call.device):
                 raise
-            yield from ladder.for_call(call, AUTO, self.most_derived)
+            yield from self._in_order(call, AUTO)
+
+    def _in_order(self, call: Call, request: Request) -> Iterator[PlannedVariant]:
+        """What most calls promise, what this one does, a build's variant in place, and the fallback.
+
+        The bits of the first that accepts the call depend on nothing else. So `most_derived`, which does depend on
+        earlier calls, withholds only variants that have the written bits, as those after them do.
+        """
+        ladder = self._ladder(call.device)
+        usual, keeping_bits = (
+            ladder.specialised(),
+            replace(request, mode="ordered") if request.mode == "auto" else request,
+        )
+        yield from _serving(call, usual, request, is_optional=False)
+        if (specialised := usual.pipeline.assumptions) != FALLBACK:
+            may_regroup = request.mode == "auto" and _has_sums(usual.pipeline.canonical)
+            for assumptions in promised(call, ladder.symbols, Usage.of(usual.pipeline.canonical)):
+                if may_regroup and len({*assumptions.arrays} - {*specialised.arrays}) <= FEW_ODD_ARRAYS:
+                    yield from _serving(call, ladder.under(assumptions), request)
+                elif assumptions in self._derived or len(self._derived) < self.most_derived:
+                    self._derived.add(assumptions)
+                    yield from _serving(call, ladder.under(assumptions), keeping_bits)
+            for variant in usual.variant(AS_WRITTEN, is_optional=True):
+                for assumptions in in_place(ladder.symbols, variant.usage):
+                    yield from _serving(call, ladder.under(assumptions), keeping_bits)
+        variants, last = ladder.last_resort(keeping_bits)
+        yield from variants.variant(_for_sizes_of(call, variants, last))
 
     def _request(self, device: Device) -> Request:
         mode = self.mode or tiling_setting(device)
@@ -97,6 +129,25 @@ class JitKernel(Kernel):
 
     def _ladder(self, device: Device) -> Ladder:
         return self._ladders(target_of(device), is_sanitized(device))
+
+
+def _serving(
+    call: Call, variants: Specialisation, request: Request, is_optional: bool = True
+) -> Iterator[PlannedVariant]:
+    """A tiling may require more than its assumptions do, so the written one follows it."""
+    if call.accepts(variants.conditions):
+        yield from variants.variant(_for_sizes_of(call, variants, request), is_optional)
+        yield from variants.variant(AS_WRITTEN, is_optional=True)
+
+
+def _for_sizes_of(call: Call, variants: Specialisation, request: Request) -> Request:
+    if request.mode == "written":
+        return request
+    return replace(request, sizes=tuple((name, end_of(call.bucket(name, bucket_of))) for name in variants.sizes.all))
+
+
+def _has_sums(kernels: Sequence[ir.Kernel]) -> bool:
+    return any(ir.find(tuple(kernels), kind) for kind in (ir.Reduce, ir.Scan, ir.Gemm, ir.Atomic, ir.For))
 
 
 def target_of(device: Device) -> Target:

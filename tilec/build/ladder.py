@@ -1,15 +1,15 @@
-"""Which variants a program has, and the order in which a call tries them. A variant is (assumptions, tiling).
+"""A program's variants, and the order in which a build has a call try them. A variant is (assumptions, tiling).
 
 A build can't see the calls. For a GEMM of run-time shapes its ladder may be:
 
     specialised, 128x256 tiles       for at least 4096 blocks
     the same, with fewer stages      for at least 4096 blocks, on GPUs with 99 KiB of shared memory
     specialised, split along K       for loops of at least 1024
-    specialised, as written
+    specialised, as written          for the smallest calls
     in place; unaligned              where they are of use
     the fallback, as written
 
-The JIT has the call. It tries what that promises, tiled for its sizes and then as written, and then the fallback.
+The JIT has the call, and `jit.py` takes from here only the variants that it needs.
 """
 
 from __future__ import annotations
@@ -25,11 +25,10 @@ from typing import Any, NamedTuple
 from tilec import ir
 from tilec.build.sizes import USUAL, SizeSymbols, bucket_of, end_of
 from tilec.build.symbols import Symbols
-from tilec.build.variants import Usage, in_place, promised, unaligned
+from tilec.build.variants import Usage, in_place, unaligned
 from tilec.canonicalize.assumptions import FALLBACK, Assumptions
 from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.pipeline import Pipeline
-from tilec.runtime import Call
 from tilec.runtime.manifest.checks import MAX_GRID
 from tilec.runtime.manifest.entries import shared_bytes
 from tilec.runtime.manifest.expressions import Expression, all_of
@@ -41,7 +40,6 @@ Tilings = tuple[Tiling, ...]  # one for each kernel that was written
 SMALLEST_GPU = Target("sm_86").shared_capacity  # 99 KiB, as on every A10, L4 and RTX card
 WAVES = (4096, 8, 0.125)  # of written blocks, in the large, medium and small grids that a build tiles for
 WORTH_A_VARIANT = 1.15  # how much faster than its neighbour on the ladder a tiling must be
-FEW_ODD_ARRAYS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,69 +105,29 @@ class Ladder:
     def __init__(
         self, program: ir.Program, target: Target, specialise: Callable[[Symbols, Assumptions, Target], Specialisation]
     ) -> None:
-        programs = [program]
-        for branch in programs:
-            ir.verify(branch)
-        self.branches, self.target = [Symbols(branch) for branch in programs], target
-        self._specialise = functools.cache(specialise)
-        self._derived: set[Assumptions] = set()
+        ir.verify(program)
+        self.symbols, self.target = Symbols(program), target
+        self._specialise = functools.cache(functools.partial(specialise, self.symbols))
+        # Code for a target with no suffix also runs on later GPUs, and many of those have less shared memory.
+        is_portable = target.arch[-1].isdigit() and target.shared_limit > SMALLEST_GPU
+        self._smallest = replace(target, budget=SMALLEST_GPU) if is_portable else target
 
-    def specialised(self, symbols: Symbols | None = None) -> Specialisation:
-        symbols = symbols or self.branches[0]
-        return self._specialise(symbols, Assumptions.specialised(symbols.program), self.target)
+    def under(self, assumptions: Assumptions) -> Specialisation:
+        return self._specialise(assumptions, self.target)
 
-    def _under(self, assumptions: Assumptions) -> Specialisation:
-        return self._specialise(self.branches[-1], assumptions, self.target)
+    def specialised(self) -> Specialisation:
+        return self.under(Assumptions.specialised(self.symbols.program))
 
-    def _last_resort(self, request: Request) -> Iterator[tuple[Specialisation, Request, str]]:
+    def last_resort(self, request: Request) -> tuple[Specialisation, Request]:
         """The fallback is never retiled. If it doesn't fit, the tiler may still serve any arrays that are apart."""
-        if self._under(FALLBACK).variant(AS_WRITTEN, is_optional=True):
-            yield self._under(FALLBACK), AS_WRITTEN, "the fallback"
-        else:
-            loose = unaligned(self.branches[-1].program, keeps_unit_strides=False)
-            yield self._under(loose), replace(request, tilings=()), "for any arrays that are apart"
-
-    # The JIT's.
-
-    def for_call(self, call: Call, request: Request, most_derived: int) -> Iterator[PlannedVariant]:
-        """Those that may accept the call. The bits of the first that does depend on nothing but the call."""
-
-        def serving(variants: Specialisation, request: Request, is_optional: bool = True) -> Iterator[PlannedVariant]:
-            if call.accepts(variants.conditions):
-                yield from variants.variant(_for_sizes_of(call, variants, request), is_optional)
-                yield from variants.variant(AS_WRITTEN, is_optional=True)
-
-        for symbols in self.branches:
-            yield from serving(usual := self.specialised(symbols), request, symbols is not self.branches[-1])
-            request = request if symbols is self.branches[-1] else replace(request, tilings=())
-        keeping_bits = replace(request, mode="ordered") if request.mode == "auto" else request
-        may_regroup = request.mode == "auto" and _has_sums(usual.pipeline.canonical)
-        if usual.pipeline.assumptions != FALLBACK:
-            for assumptions in promised(call, symbols, Usage.of(usual.pipeline.canonical)):
-                # Only a variant with the written bits may be left out for the calls that came before.
-                if may_regroup and len({*assumptions.arrays} - {*usual.pipeline.assumptions.arrays}) <= FEW_ODD_ARRAYS:
-                    yield from serving(self._under(assumptions), request)
-                elif assumptions in self._derived or len(self._derived) < most_derived:
-                    self._derived.add(assumptions)
-                    yield from serving(self._under(assumptions), keeping_bits)
-            for variant in usual.variant(AS_WRITTEN, is_optional=True):
-                for assumptions in in_place(symbols, variant.usage):
-                    yield from serving(self._under(assumptions), keeping_bits)
-        for variants, last, _ in self._last_resort(_for_sizes_of(call, usual, keeping_bits)):
-            yield from variants.variant(last)
+        if self.under(FALLBACK).variant(AS_WRITTEN, is_optional=True):
+            return self.under(FALLBACK), AS_WRITTEN
+        return self.under(unaligned(self.symbols.program, keeps_unit_strides=False)), replace(request, tilings=())
 
     def fastest(self, request: Request, is_large: bool = True) -> PlannedVariant:
         """The specialised variant, tiled for a large launch or for the least."""
-        for symbols in self.branches:
-            usual = self.specialised(symbols)
-            sized = (
-                self._at(usual, request, WAVES[0]) if is_large else replace(request, sizes=usual.sizes.supposed(1, 1))
-            )
-            if found := usual.variant(sized, is_optional=symbols is not self.branches[-1]):
-                break
-        return found[0]
-
-    # A build's.
+        usual = self.specialised()
+        return usual.variant(self._at(usual, request, WAVES[0]) if is_large else _least_of(usual, request))[0]
 
     def for_build(self, request: Request, typical: Typical | None) -> Iterator[PlannedVariant]:
         """A variant that no call could reach is left out."""
@@ -183,44 +141,32 @@ class Ladder:
         return self._rungs(self.specialised(), request, typical)[0].request
 
     def _all_for_build(self, request: Request, typical: Typical | None) -> Iterator[PlannedVariant]:
-        for symbols in self.branches:
-            usual, is_optional = self.specialised(symbols), symbols is not self.branches[-1]
-            for rung in self._rungs(usual, request, typical):
-                yield from self._with_smaller(usual, rung, is_optional)
-            request, typical = replace(request, tilings=()), typical and Typical(typical.sizes)
-            yield from self._with_smaller(usual, _Rung(AS_WRITTEN, purpose="where no other tiling applies"))
+        usual = self.specialised()
+        for rung in self._rungs(usual, request, typical):
+            yield from self._with_smaller(usual, rung, is_optional=False)
+        yield from self._with_smaller(usual, _Rung(AS_WRITTEN, purpose="where no other tiling applies"))
         if usual.pipeline.assumptions == FALLBACK:
             return
-        medium = self._at(usual, request, WAVES[1])
-        (usage,) = (variant.usage for variant in usual.variant(rung.request))
-        for assumptions in in_place(symbols, usage):
-            variants = self._specialise(symbols, assumptions, self._smallest)
+        medium = self._at(usual, replace(request, tilings=()), WAVES[1])
+        for assumptions in in_place(self.symbols, usual.variant(rung.request)[0].usage):
+            variants = self._specialise(assumptions, self._smallest)
             yield from (variant.kept_for(["in place"]) for variant in variants.variant(medium, is_optional=True))
         yield from self._repacking(usual, medium)
-        for variants, last, purpose in self._last_resort(medium):
-            yield from self._with_smaller(variants, _Rung(last, purpose=purpose), is_optional=last != AS_WRITTEN)
+        variants, last = self.last_resort(medium)
+        purpose = "the fallback" if variants.pipeline.assumptions == FALLBACK else "for any arrays that are apart"
+        yield from self._with_smaller(variants, _Rung(last, purpose=purpose))
 
     def _repacking(self, usual: Specialisation, request: Request) -> Iterator[PlannedVariant]:
         """A GEMM on rows of an odd length is several times faster if the tiler first copies them to aligned ones."""
         program = usual.symbols.program
         gemms = ir.find(program.kernels, ir.Gemm)
         if gemms and request.mode != "written" and usual.sizes.varying:
-            variants = self._specialise(usual.symbols, unaligned(program), self._smallest)
+            variants = self._specialise(unaligned(program), self._smallest)
             written, choice = (WRITTEN,) * len(program.kernels), variants.choice(request)
             if 2 * variants.seconds(choice, request) < variants.seconds(written, request):
                 for variant in variants.variant(request, is_optional=True):
                     if len(variant.entry["workspaces"]) > len(program.workspaces):
                         yield variant.kept_for(["for unaligned rows"])
-
-    @functools.cached_property
-    def _smallest(self) -> Target:
-        """Code for a target with no suffix also runs on later GPUs, and many of those have less shared memory."""
-        is_portable = self.target.arch[-1].isdigit()
-        return (
-            replace(self.target, budget=SMALLEST_GPU)
-            if is_portable and self.target.shared_limit > SMALLEST_GPU
-            else self.target
-        )
 
     def _with_smaller(
         self, variants: Specialisation, rung: _Rung, is_optional: bool = True
@@ -228,7 +174,7 @@ class Ladder:
         for variant in variants.variant(rung.request, is_optional):
             yield variant.kept_for([rung.purpose], rung.conditions)
             if shared_bytes(variant.entry) > self._smallest.shared_limit:
-                smaller = self._specialise(variants.symbols, variants.pipeline.assumptions, self._smallest)
+                smaller = self._specialise(variants.pipeline.assumptions, self._smallest)
                 for fitted in smaller.variant(replace(rung.request, tilings=()), is_optional=True):
                     yield fitted.kept_for([rung.purpose, f"within {SMALLEST_GPU >> 10} KiB"], rung.conditions)
 
@@ -301,7 +247,7 @@ class Ladder:
                 if least > 1:
                     conditions[f"for loops of at least {least}"] = [">=", _joined("max", sizes.of_loops), least]
             rungs.append(_Rung(sized, list(conditions.values()), ", ".join(conditions)))
-        return rungs
+        return rungs + [_Rung(_least_of(usual, request), purpose="for the smallest calls")] * bool(conditions)
 
 
 def _is_limit(condition: Expression) -> bool:
@@ -329,11 +275,5 @@ def _joined(operator: str, operands: Iterable[Expression]) -> Expression:
     return functools.reduce(lambda left, right: [operator, left, right], operands)
 
 
-def _for_sizes_of(call: Call, variants: Specialisation, request: Request) -> Request:
-    if request.mode == "written":
-        return request
-    return replace(request, sizes=tuple((name, end_of(call.bucket(name, bucket_of))) for name in variants.sizes.all))
-
-
-def _has_sums(kernels: Sequence[ir.Kernel]) -> bool:
-    return any(ir.find(tuple(kernels), kind) for kind in (ir.Reduce, ir.Scan, ir.Gemm, ir.Atomic, ir.For))
+def _least_of(variants: Specialisation, request: Request) -> Request:
+    return replace(request, sizes=variants.sizes.supposed(1, 1))
