@@ -48,7 +48,7 @@ class Everyday(Writer):
         self.rows, self.cols = self.axis("row", *rows), self.axis("col", *cols)
         self.batch = [Axis(1, 2, 2 + self.chance(0.3), "b")] * self.chance(0.15)
         self.shape, self.grid = (self.rows.tile, self.cols.tile), [*self.batch, self.rows, self.cols]
-        self.dtype = "float32" if self.has_gemm or self.chance(0.85) else "int32"
+        self.dtype = "float32" if self.chance(0.85) else "float16" if self.has_gemm else "int32"
 
     def axis(self, name, tiles, counts):
         tile, count = self.pick(tiles), self.pick(counts)
@@ -157,7 +157,7 @@ class Everyday(Writer):
         return self.gathered(self.array([self.rows, self.cols]), index)
 
     def product(self):
-        total, dtype = self.zeros(self.shape), self.pick(("float16",) * (2 + 4 * self.is_large) + ("float32",))
+        total, dtype = self.zeros(self.shape), self.pick(("float16",) * (2 + 4 * self.is_large) + (self.dtype,))
         with (
             self.guarded(0.15, *self.grid),
             self.steps((32,) if self.is_large else self.pick([(16, 16, 32)] * 9 + [(128,)])) as k,
@@ -360,7 +360,9 @@ class EverydayWarp(Everyday):
         dim = tuple(axis.count for axis in self.grid)
         options = [f"dim={dim}", f"threads={self.pick((32, 64, 128, 128))}", *['launch="flat"'] * is_flat]
         inputs = [name for name in self.inputs if self.arrays[name].dtype == "float32"]
-        options += [f"gradients={inputs}"] * (not self.ordered and not self.is_large and self.chance(0.6))
+        options += [f"gradients={inputs}"] * (
+            bool(inputs) and not self.ordered and not self.is_large and self.chance(0.6)
+        )
         return [
             f"def kernel({listed([*arrays, *(f'{name}: int' for name in self.scalars)])}):",
             f"    {listed(axis.place for axis in self.grid)}{', thread' * (not is_flat)} = wp.tid()",

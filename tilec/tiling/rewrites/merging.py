@@ -23,6 +23,7 @@ from tilec.analysis.visits import is_arithmetic
 from tilec.tiling.nests import Nest, is_array, require
 from tilec.tiling.rewrites.dimensions import Dimensions, extended_axes, extends, unwrapped
 from tilec.tiling.rewrites.groups import Across, Group
+from tilec.tiling.rewrites.partials import is_narrow
 
 
 def merged(block: ir.Block, group: Group) -> ir.Block:
@@ -60,6 +61,7 @@ class _Merger:
         if isinstance(nest, Across):
             require(left and right, "an operand of a GEMM is the same in every iteration")
             return [k]
+        require(not (left and right and is_narrow(gemm.c.dtype)), "its GEMMs would be rounded to 16 bits at every step")
         return [] if left and right else [n if right else m]
 
     def _widened(self, tile: ir.Buffer) -> tuple[ir.Buffer, int | None]:
