@@ -123,6 +123,22 @@ def test_tables_guards_and_loops_of_their_own(rng, factor):
     equal(y, want)
 
 
+def test_a_tile_that_one_guard_fills_for_another(rng):
+    @T.prim_func
+    def kernel(X: T.Tensor((4, 8), "float32"), Y: T.Tensor((4,), "float32")):
+        with T.Kernel(4, threads=32) as row:
+            x, total = T.alloc_fragment((8,), "float32"), T.alloc_fragment((1,), "float32")
+            if row > 0:
+                T.copy(X[row, 0], x)
+            if row > 1:
+                T.reduce_sum(x, total, dim=0)
+                Y[row] = total[0]
+
+    x, y = whole_numbers(rng, (4, 8)), poisoned(4)
+    forced(kernel, CoarsenGrid(0, 4))(x, y)
+    equal(y, [np.nan, np.nan, *x[2:].sum(1)])
+
+
 def test_a_bin_chosen_by_the_data_is_not_chosen_in_the_tail(rng):
     @T.prim_func
     def kernel(X: T.Tensor((M, 16), "int32"), Y: T.Tensor((N, 4), "int32"), n: T.int32):

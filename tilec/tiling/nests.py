@@ -140,7 +140,7 @@ def _counted(loop: ir.For, facts: Facts) -> tuple[*tuple[ir.Op, ...], ir.For]:
 
 def _fits(expr: ir.Expr, facts: Facts) -> bool:
     (low, high), (lowest, highest) = facts.bounds(expr), expr.dtype.limits
-    return lowest < low and high < highest
+    return bool(lowest < low and high < highest)
 
 
 def _updating_in_place(loop: ir.For, uses: Counter[ir.Buffer]) -> ir.For:

@@ -70,6 +70,7 @@ class _Gatherer:
     def block(self, block: ir.Block, outer: tuple[ir.Op, ...]) -> list[ir.Op]:
         ops: list[ir.Op] = []
         for op in block:
+            new: ir.Op
             if isinstance(op, Nest):
                 new = op.replace(body=ir.rewrite_ops(op.body, functools.partial(self._gather, op, (*outer, op))))
             else:

@@ -43,10 +43,11 @@ class Group:
         self.merged, self.part = ir.Var(counter.name, counter.dtype), ir.Var("part")
         self.facts, self.written = Facts(kernel), set(written_arrays(kernel.body))
         loops, nests = ir.find(kernel.body, ir.For), ir.find(kernel.body, Nest)
-        self.counters: set[ir.Leaf] = {loop.var for loop in loops} - {counter} | {a for n in nests for a in n.axes}
+        self.counters = {loop.var for loop in loops} - {counter} | {a for n in nests for a in n.axes}
         self.symbols: set[ir.Leaf] = {*ir.find(kernel, ir.Var)} - ir.defined_in(kernel.body) - {*kernel.blocks}
         self.is_ragged = not self.facts.is_multiple(count, factor)  # the last group may lack members
         self.varying: set[ir.Leaf] = {counter, self.part, *private}
+        self.tested: set[ir.Buffer] = set()  # the tiles that are written under a test, once it is predicated
         known = 0
         while known < (known := len(self.varying)):
             self._spread(block)

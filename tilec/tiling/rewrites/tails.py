@@ -14,7 +14,8 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis.linear import Linear
-from tilec.tiling.nests import Nest, copy_in, fill, is_array, require
+from tilec.analysis.liveness import is_live
+from tilec.tiling.nests import Nest, copy_in, fill, holds_nests, is_array, require
 from tilec.tiling.rewrites.groups import Across, Group
 
 FARTHEST = 1 << 30  # that a group's index may run on: if it overflows, it is then negative, and still misses
@@ -24,12 +25,22 @@ SIZE_ARITHMETIC = ("add", "sub", "mul", "floordiv", "floormod", "div", "min", "m
 def with_tail(block: ir.Block, group: Group, others: Set[ir.Buffer] = frozenset()) -> ir.Block:
     """The block, made harmless in members beyond the count. `others` are the arrays that the kernel uses elsewhere."""
     if not group.is_ragged:
-        return block
+        return _cleared(block, group)
     clipped = clipped_arrays(block, group, others)
     members, left = ir.Var("members"), ir.call("min", group.count - group.merged * group.factor, group.factor)
     block = Predication(ir.substitute(block, clipped), group.part < members, group, {*clipped.values()}).block
     is_tested = members in ir.find(block, ir.Var)
-    return (*[ir.Let(members, ir.cast(left, ir.i32), bounds=(1, group.factor))] * is_tested, *block)
+    return (*[ir.Let(members, ir.cast(left, ir.i32), bounds=(1, group.factor))] * is_tested, *_cleared(block, group))
+
+
+def _cleared(block: ir.Block, group: Group) -> ir.Block:
+    """A tile that only some members write starts as zeros, since the others read it too."""
+    ops: list[ir.Op] = []
+    for at, op in enumerate(block):
+        ops.append(op.map_blocks(lambda inner: _cleared(inner, group)) if holds_nests(op) else op)
+        if isinstance(op, ir.Alloc) and op.buffer in group.tested and is_live(block[at + 1 :], op.buffer):
+            ops.append(fill(op.buffer, 0, op.location))
+    return tuple(ops)
 
 
 def clipped_arrays(block: ir.Block, group: Group, others: Set[ir.Buffer] = frozenset()) -> dict[ir.Buffer, ir.Buffer]:
@@ -93,15 +104,11 @@ class Predication:
         self.zeroed = {view.buffer for gemm in gemms for view in (gemm.a, gemm.b)}
         require(self.zeroed <= self.private, "an operand of a GEMM is not a tile of the loop's own")
         self.may_run_for_none = True  # nothing in it needs an active member
-        self.tested: set[ir.Buffer] = set()  # tiles that inactive members leave unwritten
-        self.block = ir.rewrite_ops(self._block(block), self._cleared)
+        self.block = self._block(block)
 
     def _block(self, block: ir.Block) -> ir.Block:
         self.may_run_for_none &= all(isinstance(op, Nest | ir.Alloc) for op in block)
         return tuple(self._nest(op) if isinstance(op, Nest) else op.map_blocks(self._block) for op in block)
-
-    def _cleared(self, op: ir.Op) -> ir.Op | list[ir.Op]:
-        return [op, fill(op.buffer, 0, op.location)] if isinstance(op, ir.Alloc) and op.buffer in self.tested else op
 
     def _nest(self, nest: Nest) -> Nest:
         if isinstance(nest, Across):
@@ -112,10 +119,10 @@ class Predication:
             self.may_run_for_none = False
             return nest
         require(not nest.fold, "a GEMM, a reduction or a scan would have to stand under a test")
+        self.group.tested.update(nest.tiles(written=True))
         selects = [self._as_select(op, nest) for op in _unpromised(nest).body]
         if None not in selects and all(a.view.padding is not None for a in nest.accesses() if is_array(a.buffer)):
             return nest.replace(body=tuple(selects))
-        self.tested.update(nest.tiles(written=True))
         return nest.replace(body=(ir.If(self.active, nest.body, location=nest.location),))
 
     def _as_select(self, op: ir.Op, nest: Nest) -> ir.Op | None:
