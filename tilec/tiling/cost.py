@@ -11,6 +11,7 @@ Units never overlap perfectly, so each "whichever is longer" is a norm, to which
 from __future__ import annotations
 
 import math
+import statistics
 from dataclasses import dataclass
 
 from tilec.targets.generations import Generation
@@ -26,32 +27,34 @@ class Calibration:
     """Fitted by `benchmarks/calibrate.py`. Times are in cycles."""
 
     overlap: float = 4  # the power of the norms
-    launch: float = 9000
+    launch: float = 9400
     dispatch: float = 1.1  # between the starts of any two blocks
-    block_start: float = 320
-    thread_start: float = 16  # instructions
-    tail: float = 0.18  # of one block's time by itself, for which the last wave runs part empty
+    block_start: float = 300
+    thread_start: float = 17  # instructions
+    tail: float = 0.19  # of one block's time by itself, for which the last wave runs part empty
 
     dram_share: float = 0.92  # of the published rate
-    own_dram: float = 0.24  # a block's transfers by themselves, against its share of DRAM's time
-    load_latency: float = 490
-    prefetch_latency: float = 720
+    own_dram: float = 0.23  # a block's transfers by themselves, against its share of DRAM's time
+    load_latency: float = 400
+    prefetch_latency: float = 550
+    serial_latency: float = 120  # of each load in a loop, where several are in flight
+    transfer: float = 0.62  # a stage's time in the port, which adds to its latency
     line: float = 0.58  # of the port, for each request
     sector: float = 0.25
-    atomic_sector: float = 1.4
-    same_line: float = 5.7  # for each sector that atomics add to one line
+    atomic_sector: float = 1.3
+    same_line: float = 5.2  # for each sector that atomics add to one line
 
-    async_mma: float = 1.1  # times the peak's
-    sync_mma: float = 1.6
+    async_mma: float = 1.2  # times the peak's
+    sync_mma: float = 1.5
     fma: float = 1.2
     mma_step: float = 17
-    gemm_wait: float = 37
+    gemm_wait: float = 32
 
     instruction: float = 1.4
     access: float = 3  # instructions, of one access to an array
     shuffle: float = 1.5  # instructions
-    exchange: float = 1.6
-    dependent_fma: float = 1.8
+    exchange: float = 1.5
+    dependent_fma: float = 1.9
     dependent: float = 1.2  # between two instructions of one thread
     shared: float = 1
     shuffle_step: float = 18
@@ -59,8 +62,8 @@ class Calibration:
     unhidden: float = 0.8  # of the time of a block's less busy units
     spill: float = 0.03  # of its time, for each register too many
 
-    second_launch: float = 5500
-    workspace_share: float = 0.88  # of DRAM's rate, as much of a workspace stays in L2
+    second_launch: float = 5000
+    workspace_share: float = 0.8  # of DRAM's rate, as much of a workspace stays in L2
 
 
 FITTED = Calibration()
@@ -106,16 +109,22 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     working = max(busy, *in_turn) + fit.unhidden * (sum(in_turn) - max(in_turn)) / block.warpgroups**2
     waits = block.barriers * fit.barrier + block.shuffle_steps * fit.shuffle_step + block.mma_steps * fit.mma_step
     waits = (waits + block.gemms * fit.gemm_wait) / block.warpgroups
-    starting = fit.block_start + block.loads * fit.load_latency
-    alone = norm(working + waits, block.prefetched_loads * fit.prefetch_latency) + starting
+    starting = fit.block_start + block.loads * fit.load_latency + block.serial_loads * fit.serial_latency
+    fetching = block.prefetched_loads * fit.prefetch_latency + fit.transfer * port / block.stages_ahead
+    alone = norm(working + waits, fetching) + starting
+
+    def wave(blocks: int) -> float:
+        return norm(norm(blocks * busy, alone) if blocks > 1 else alone * blocks, dram * blocks / max(each, 1))
 
     resident = min(block.resident, each) or 1
-    running = each * (norm(busy, alone / resident) if resident > 1 else alone)
+    # Without a GEMM, the estimate of registers is rough, and a block fewer may be resident.
+    counts = (resident, min(resident, block.resident - 1)) if block.resident > 2 and not block.gemms else (resident,)
+    running = statistics.fmean(each // count * wave(count) + wave(each % count) for count in counts)
     queues = block.blocks * fit.dispatch
     atomics = block.contention * fit.same_line  # which hold up the other accesses to their part of L2
     total = (
         fit.launch
-        + math.hypot(norm(running, dram, queues), atomics)
+        + math.hypot(norm(running, queues), atomics)
         + fit.tail * alone * (resident > 1 and not block.has_producer)
     )
 

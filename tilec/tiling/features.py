@@ -62,6 +62,8 @@ class Features:
     atomic_sectors: float = 0
     loads: float = 0  # times that it waits for memory
     prefetched_loads: float = 0  # the same in pipelines, each shared by the stages in flight
+    stages_ahead: float = math.inf  # of the pipeline that has the fewest in flight
+    serial_loads: float = 0  # in loops within a nest
 
     @staticmethod
     def of(kernel: ir.Kernel, work: Work, target: Target) -> Features:
@@ -117,11 +119,14 @@ class _Counter:
             if item.nest.fold:
                 self._fold(item)
         unrolled = 1 if features.barriers or features.shuffles or self.plans else LOADS_TOGETHER
+        operands = [{gemm.a.buffer, gemm.b.buffer} & self.stages.keys() for gemm in planned_gemms(kernel, target)]
+        take_turns = len(self.plans) > 1 and not set.intersection(*operands)
         for loop, count in stages.items():
-            # With several GEMMs, one's buffer is refilled while the other runs. One alone holds a stage or two.
-            ahead = count if len(self.plans) > 1 else count - 1 - (count > 2) / 2
+            # Of GEMMs that take turns, one's buffers are refilled while another runs. One alone holds a stage or two.
+            ahead = count if take_turns else count - 1 - (count > 2) / 2
             if loop and ahead > 0:
                 features.prefetched_loads += work.trips[loop] / ahead
+                features.stages_ahead = min(features.stages_ahead, ahead)
             if loop and ahead <= 0:
                 features.loads += max(work.trips[loop] / unrolled, accesses[loop] / LOADS_TOGETHER)
             else:
@@ -140,7 +145,7 @@ class _Counter:
                 counts.accesses += (
                     accesses := item.runs * max(1, traffic.elements / vector / min(item.points, self.threads))
                 )
-                counts.loads += accesses / LOADS_TOGETHER * (traffic.is_serial and not traffic.access.writes)
+                counts.serial_loads += accesses * (traffic.is_serial and not traffic.access.writes)
                 # The first cache serves a line in a cycle, and is the same memory as the shared.
                 served = min(traffic.side_by_side, BANK_BYTES, WARP * vector * traffic.access.buffer.dtype.size)
                 counts.shared_cycles += item.runs * traffic.elements * traffic.access.buffer.dtype.size / served

@@ -16,10 +16,10 @@ from tilec import ir
 from tilec.analysis.loads import plan_loads
 from tilec.analysis.replication import observes_threads
 from tilec.analysis.thread_groups import has_explicit_schedule
-from tilec.targets.target import Target
+from tilec.targets.target import WARPGROUP, Target
 from tilec.tiling.cost import NEVER, Prediction, helper_seconds, predict
 from tilec.tiling.features import Features, planned_gemms
-from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, require
+from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, is_array, require
 from tilec.tiling.rewrites.accumulate import AccumulateGemm, DeferReduction, GatherAtomics
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
 from tilec.tiling.rewrites.depth import SplitDepth
@@ -50,7 +50,7 @@ REWRITES: tuple[type[Rewrite], ...] = (
     TransposeGemm,
     Repack,
 )
-THREADS = (128, 256, 512, 1024)
+THREADS = (32, 64, 128, 256, 512, 1024)
 STAGES = (2, 3, 4, 6, 8)
 WORTHWHILE = 1.10  # how much faster than the written tiling another must be
 EXACT_ENOUGH = 1.05  # how much slower than the best a tiling may be, and win because it keeps the bits
@@ -204,7 +204,7 @@ class Search:
                 if factor > now and kind is CoarsenGrid and not self.rate(turned).prediction.fits:
                     yield from (replace(turned, threads=count) for count in more)
         yield from self._refilled(tiling)
-        yield from (replace(tiling, threads=count) for count in more + fewer or THREADS[:1])
+        yield from (replace(tiling, threads=count) for count in more + fewer or [WARPGROUP])
         if ir.find(tuple(tile_loops(tiler.nested)), ir.Gemm):
             now = max((load.stages for load in plan_loads(kernel, tiler.target).loads), default=1)
             counts = [n for n in STAGES if n < now][-1:] + [n for n in STAGES if n > now][:1]
@@ -237,6 +237,9 @@ class Search:
         tiler, draft = self.tiler, self.tiler.draft(tiling.rewrites)
         keeps_bits = tiling == WRITTEN or tiler.keeps_bits(tiling)
         require(keeps_bits or self.mode == "auto", "it changes the order of a sum")
+        require(
+            tiling == WRITTEN or not _loops_over_batches(draft.kernel), "its accumulators would leave their registers"
+        )
         prediction = predict(Features.of(tiler.proposed(tiling), self._work(draft.kernel), tiler.target))
         others = sum(map(self._helper_seconds, draft.before + draft.after))
         return Candidate(
@@ -251,9 +254,16 @@ class Search:
         return peer_ranking(nested, self.tiler.target, tuple(self.sizes.items()))[0].seconds
 
 
+def _loops_over_batches(nested: ir.Kernel) -> bool:
+    """A GEMM on a slice of a batch goes through shared memory each time."""
+    loops = (loop for loop in tile_loops(nested) if any(isinstance(op, ir.For) for op in loop.body))
+    return any(len(gemm.c.buffer.shape) > 2 for gemm in ir.find(tuple(loops), ir.Gemm))
+
+
 def is_peer(nested: ir.Kernel) -> bool:
-    """Whether a kernel that a rewrite adds does a share of the GEMMs, and so needs a whole search of its own."""
-    return bool(ir.find(nested.body, ir.Gemm))
+    """Whether a kernel that a rewrite adds does a share of the real work, and so needs a whole search of its own."""
+    stores = (access for access in ir.accesses_in(tuple(tile_loops(nested))) if access.writes)
+    return bool(ir.find(nested.body, ir.Gemm)) or any(is_array(access.buffer) for access in stores)
 
 
 @functools.lru_cache(16)

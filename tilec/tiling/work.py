@@ -115,9 +115,9 @@ class Work:
         self, work: NestWork, block: ir.Block, repeats: float, extents: Extents, is_guarded: bool
     ) -> list[_Site]:
         """The accesses to arrays. The rest is added to `work`."""
-        sites = []
+        sites, varying = [], {*extents, *(op.var for op in ir.find(work.nest.body, ir.Let))}
         for op in block:
-            work.instructions += repeats * _instructions(op.operands)
+            work.instructions += repeats * _instructions(op.operands, varying)
             for access in op.own_accesses():
                 sites += [_Site(access, extents, is_guarded)] * is_array(access.buffer)
                 work.shared_bytes += repeats * access.buffer.dtype.size * (access.buffer.scope is ir.Scope.SHARED)
@@ -171,13 +171,15 @@ class Work:
         return abs(total)
 
 
-def _instructions(tree: Any) -> float:
+def _instructions(tree: Any, varying: set[ir.Var]) -> float:
     """Indices and masks are left out: those of a thread's elements mostly differ by constants."""
     if isinstance(tree, tuple):
-        return sum(map(_instructions, tree))
+        return sum(_instructions(item, varying) for item in tree)
     if not isinstance(tree, ir.Call) or not (tree.dtype.is_float or ir.find(tree, ir.Load)):
+        return 0
+    if varying and varying.isdisjoint(ir.find(tree, ir.Var)):  # it is hoisted
         return 0
     own = INSTRUCTIONS.get(tree.name)
     if own is None:
         own = 1 if ir.PRIMITIVES[tree.name].exact else FAST_FUNCTION if tree.name.startswith("fast_") else FUNCTION
-    return own + _instructions(tree.args)
+    return own + _instructions(tree.args, varying)
