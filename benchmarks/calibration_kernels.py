@@ -206,6 +206,9 @@ PROBLEMS = [
     (sums, 1 << 20, 64, 4, 64, 1),
     (gate, 8192, 14336),
     (matrix_vector, 16384, 8192),
+    (softmax, 512, 131072),
+    (softmax, 1024, 50257),
+    (softmax, 16384, 4099),
 ]
 EXACT_PROBLEMS = [  # with their GEMMs in full float32, as Warp's are
     (linear, 2048, 2048, 2048, 16, 16, 16, "float32", False),

@@ -117,7 +117,13 @@ def _miniature(card):
     share = MULTIPROCESSORS / card.multiprocessors
     rates = {name: getattr(card, name) * share / SLOWER for name in ("dram_rate", "tensor_rate", "fma_rate")}
     rates |= {"port_rate": card.port_rate / SLOWER, "dram_latency": card.dram_latency * SLOWER}
-    return replace(card, multiprocessors=MULTIPROCESSORS, l2_bytes=int(card.l2_bytes * share), **rates)
+    return replace(
+        card,
+        multiprocessors=MULTIPROCESSORS,
+        clustered_multiprocessors=MULTIPROCESSORS,
+        l2_bytes=int(card.l2_bytes * share),
+        **rates,
+    )
 
 
 _MINIATURES = {card.name: _miniature(card) for card in (generations.AMPERE, generations.HOPPER)}

@@ -42,7 +42,7 @@ class Calibration:
     line: float = 0.58  # of the port, for each request
     sector: float = 0.25
     atomic_sector: float = 1.3
-    same_line: float = 5.2  # for each sector that atomics add to one line
+    same_line: float = 4  # for each sector that atomics add to one line
 
     async_mma: float = 1.2  # times the peak's
     sync_mma: float = 1.5
@@ -61,6 +61,10 @@ class Calibration:
     barrier: float = 43
     unhidden: float = 0.8  # of the time of a block's less busy units
     spill: float = 0.03  # of its time, for each register too many
+
+    meeting: float = 800  # of a cluster's blocks, which also wait for the slowest
+    sent_byte: float = 0.04
+    l2_share: float = 0.4  # in which what is read again is still found
 
     second_launch: float = 5000
     workspace_share: float = 0.8  # of DRAM's rate, as much of a workspace stays in L2
@@ -91,7 +95,10 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     def norm(*times: float) -> float:
         return math.pow(sum(time**fit.overlap for time in times), 1 / fit.overlap)
 
-    generation, each = block.generation, math.ceil(block.blocks / block.generation.multiprocessors)
+    generation = block.generation
+    usable = generation.multiprocessors if block.cluster <= 2 else generation.clustered_multiprocessors
+    each = math.ceil(block.blocks / usable)
+    resident = min(block.resident, each) or 1
     instructions = fit.thread_start + block.instructions * fit.instruction
     instructions += block.accesses * fit.access + block.shuffles * fit.shuffle + block.exchanges * fit.exchange
     tensor = block.async_mma * fit.async_mma + block.sync_mma * fit.sync_mma
@@ -102,7 +109,9 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     port = block.lines * fit.line + block.sectors * fit.sector + block.atomic_sectors * fit.atomic_sector
     busy = norm(tensor, arithmetic, shared, port)
 
-    dram = block.dram_bytes * generation.clock / (generation.top_dram_rate * fit.dram_share)
+    held = block.bytes_read_again * min(block.blocks, resident * usable)
+    missed = block.bytes_read_again * block.blocks * max(0, 1 - fit.l2_share * generation.l2_bytes / max(1, held))
+    dram = (block.dram_bytes + missed) * generation.clock / (generation.top_dram_rate * fit.dram_share)
     moving = max(port, fit.own_dram * dram * generation.multiprocessors / max(block.blocks, generation.multiprocessors))
     serial = instructions * fit.dependent + block.fma * fit.dependent_fma * WARPGROUP / block.threads
     in_turn = (tensor, max(arithmetic, serial), moving * (not block.prefetched_loads))
@@ -110,31 +119,31 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     waits = block.barriers * fit.barrier + block.shuffle_steps * fit.shuffle_step + block.mma_steps * fit.mma_step
     waits = (waits + block.gemms * fit.gemm_wait) / block.warpgroups
     starting = fit.block_start + block.loads * fit.load_latency + block.serial_loads * fit.serial_latency
+    starting += block.meetings * fit.meeting + block.sent_bytes * fit.sent_byte
     fetching = block.prefetched_loads * fit.prefetch_latency + fit.transfer * port / block.stages_ahead
     alone = norm(working + waits, fetching) + starting
 
     def wave(blocks: int) -> float:
         return norm(norm(blocks * busy, alone) if blocks > 1 else alone * blocks, dram * blocks / max(each, 1))
 
-    resident = min(block.resident, each) or 1
     # Without a GEMM, the estimate of registers is rough, and a block fewer may be resident.
     counts = (resident, min(resident, block.resident - 1)) if block.resident > 2 and not block.gemms else (resident,)
     running = statistics.fmean(each // count * wave(count) + wave(each % count) for count in counts)
     queues = block.blocks * fit.dispatch
     atomics = block.contention * fit.same_line  # which hold up the other accesses to their part of L2
-    total = (
-        fit.launch
-        + math.hypot(norm(running, queues), atomics)
-        + fit.tail * alone * (resident > 1 and not block.has_producer)
-    )
+    total = fit.launch + norm(running, queues) + atomics + fit.tail * alone * (resident > 1 and not block.has_producer)
 
+    total += alone * (block.cluster > 2 and each > resident > 1)  # a late cluster waits for room in one GPC
     total *= 1 + fit.spill * block.spilt
 
     limits = {"tensor cores": tensor, "arithmetic": arithmetic, "shared memory": shared, "L2": port}
     limits = {unit: each * time for unit, time in limits.items()} | {"memory": dram}
     limits["latency"] = max(queues, atomics, each * (alone - busy) / resident)
     peak = block.useful_mma * (fit.fma if block.fma else fit.async_mma) * block.blocks / generation.multiprocessors
-    seconds, least = (cycles / generation.clock for cycles in (total, fit.launch + max(dram, peak)))
+    seconds, least = (
+        cycles / generation.clock
+        for cycles in (total, fit.launch + max(dram * block.dram_bytes / max(1, block.dram_bytes + missed), peak))
+    )
     return Prediction(seconds, max(limits, key=limits.__getitem__), least, not block.spilt, block.resident)
 
 

@@ -25,6 +25,8 @@ from tilec.tiling.work import NestWork, Work
 
 SUBTILE_BYTES = 4096  # of each warp
 LOADS_TOGETHER = 4  # that ptxas keeps in flight in a loop, as it saves registers where it can
+PLAIN_OVERHEAD = 15  # registers beside its fragments, of a kernel with no GEMM
+LONGEST_SIDE = 256  # of an exact GEMM, beyond which it was measured to lose a quarter for each doubling
 BANK_BYTES = 128  # that shared memory moves in a cycle
 
 
@@ -42,6 +44,11 @@ class Features:
     has_producer: bool = False
     warpgroups: int = 1  # whose GEMMs and arithmetic can hide each other
     spilt: int = 0  # registers of a thread
+
+    cluster: int = 1  # blocks that send to each other
+    meetings: float = 0  # times that it waits for them
+    sent_bytes: float = 0
+    bytes_read_again: float = 0
 
     useful_mma: float = 0  # cycles at the peak rate
     async_mma: float = 0  # the same, with those that threads repeat
@@ -70,12 +77,15 @@ class Features:
         """For a kernel of tile ops, and the work of its nests."""
         resources, threads = estimate_resources(kernel, target), kernel.compute_threads
         features = Features(target.generation, resources, threads, work.blocks, work.dram_bytes, work.contention)
+        features.bytes_read_again = work.bytes_read_again
         _Counter(features, kernel, work, target)
-        needed = resources.registers - WORKING_REGISTERS + LEAST_OVERHEAD
+        needed = resources.registers - WORKING_REGISTERS + (LEAST_OVERHEAD if features.gemms else PLAIN_OVERHEAD)
         most = consumer_registers(threads) if features.has_producer else launch_registers(threads, 1)
         features.spilt = max(0, needed - min(most, THREAD_REGISTERS))
         features.resident = resources.blocks_per_sm
-        if features.has_producer:
+        if features.has_producer and features.cluster > 2 and kernel.schedule.loop_stages is None:
+            features.resident = min(features.resident, 1)  # spare stages may take the room that a second block needs
+        elif features.has_producer:
             shared = resources.shared_bytes + features.scratch_bytes
             while features.resident > 1 and shared > target.shared_share(features.resident):
                 features.resident -= 1
@@ -107,6 +117,12 @@ class _Counter:
         stages: dict[ir.For | None, int] = defaultdict(lambda: MOST_STAGES)  # the fewest of any load in a loop
         accesses: dict[ir.For | None, float] = defaultdict(float)
         for item in work.nests:
+            if isinstance(first := item.nest.body[0], ir.ClusterReduce | ir.Send):
+                features.cluster, features.meetings = ir.constant_of(kernel.grid[0]), features.meetings + item.runs
+                copies = features.cluster if isinstance(first, ir.ClusterReduce) else 1
+                features.sent_bytes += item.runs * item.points * copies * ir.f32.size
+                features.exchanges += item.runs * copies
+                continue
             if isinstance(gemm := item.nest.fold, ir.Gemm):
                 self._gemm(item, gemm)
                 continue
@@ -188,7 +204,8 @@ class _Counter:
         counts.useful_mma += useful
         counts.gemms += item.runs
         if instruction.is_scalar:  # the lanes of a warp read the same few words
-            counts.fma += cycles * (1 + (height + width) / (height * width) / 2)
+            lopsided = max(1, max(item.nest.shape[:2]) / LONGEST_SIDE) ** 0.3
+            counts.fma += cycles * (1 + (height + width) / (height * width) / 2) * lopsided
             counts.barriers += item.runs
             counts.shared_cycles += read * 0.6
             return

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from tilec.tiling.cost import NEVER, Prediction, helper_seconds, predict
 from tilec.tiling.features import Features, planned_gemms
 from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, is_array, require
 from tilec.tiling.rewrites.accumulate import AccumulateGemm, DeferReduction, GatherAtomics
+from tilec.tiling.rewrites.clusters import SplitLoopInCluster, SplitRow
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
 from tilec.tiling.rewrites.depth import SplitDepth
 from tilec.tiling.rewrites.independence import blocks_may_meet
@@ -29,6 +30,7 @@ from tilec.tiling.rewrites.operands import Repack, TransposeGemm
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite, has_ordered_fold, tile_loops
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
 from tilec.tiling.rewrites.spread import SpreadLoops
+from tilec.tiling.rewrites.stream import StreamRow
 from tilec.tiling.rewrites.unflatten import UnflattenGrid
 from tilec.tiling.schedule import propose_schedule
 from tilec.tiling.work import Sizes, Work
@@ -48,11 +50,14 @@ REWRITES: tuple[type[Rewrite], ...] = (
     SpreadLoops,
     GatherAtomics,
     TransposeGemm,
+    SplitLoopInCluster,
+    SplitRow,
+    StreamRow,
     Repack,
 )
 THREADS = (32, 64, 128, 256, 512, 1024)
 STAGES = (2, 3, 4, 6, 8)
-WORTHWHILE = 1.10  # how much faster than the written tiling another must be
+WORTHWHILE = 1.07  # how much faster than the written tiling another must be
 EXACT_ENOUGH = 1.05  # how much slower than the best a tiling may be, and win because it keeps the bits
 NOTICEABLE = 1.01
 CLOSE_ENOUGH = 1.05  # to the least time that the work could take
@@ -115,7 +120,9 @@ class Tiler:
     def draft(self, rewrites: tuple[Rewrite, ...]) -> Draft:
         if rewrites not in self._drafts:
             try:
-                self._drafts[rewrites] = rewrites[-1].apply(self.draft(rewrites[:-1]))
+                last, most = rewrites[-1], self.target.generation.largest_cluster
+                require(not last.needs_cluster or last.factor <= most, "the target has no such clusters")
+                self._drafts[rewrites] = last.apply(self.draft(rewrites[:-1]))
             except Unsuitable as error:
                 self._drafts[rewrites] = error
         if isinstance(draft := self._drafts[rewrites], Unsuitable):
@@ -136,6 +143,8 @@ class Tiler:
         # Tensor cores sum 8-bit floats to fewer bits than they do the same values widened.
         narrow = [any(dtype.is_float and dtype.bits < 16 for _, dtype in used) for used in instructions]
         require(narrow[0] <= narrow[1], "its sums would lose precision")
+        scalar = [sum(instruction.is_scalar for instruction, _ in used) for used in instructions]
+        require(not scalar[0] or bool(scalar[1]), "it would leave the tensor cores")
         moves_sums = new.compute_threads != old.compute_threads and has_ordered_fold(old)
         return not (self.draft(tiling.rewrites).regroups or moves_sums or instructions[0] != instructions[1])
 
@@ -158,20 +167,10 @@ class Search:
 
     def ranked(self, thorough: bool = False) -> list[Candidate]:
         """The choice, and then the others that fit, fastest first."""
-        written = best = self.rate(WRITTEN)
-        explored: set[Tiling] = set()
-        # Most kernels that were tuned by hand have no better neighbour, and that is all that their search costs.
-        patience = 2 * PATIENCE if thorough else 1 if written.prediction.fits else PATIENCE
-        while patience and (thorough or best.seconds > CLOSE_ENOUGH * written.prediction.least):
-            unexplored = (item for item in self._fitting() or [written] if item.tiling not in explored)
-            if (start := next(unexplored, None)) is None:
-                break
-            explored.add(start.tiling)
-            found = min(map(self.rate, self._neighbours(start)), key=_rank, default=best)
-            if found.seconds * NOTICEABLE < best.seconds:
-                best, patience = found, max(patience, PATIENCE if found.seconds * EXACT_ENOUGH < written.seconds else 1)
-            else:
-                patience -= 1
+        written = self.rate(WRITTEN)
+        best = self._descend(thorough, lambda _: True)
+        if self._adds_kernels(best):  # they gain so much at once that slower ways to a better tiling go unexplored
+            best = min(best, self._descend(thorough, lambda item: not self._adds_kernels(item)), key=_rank)
         fitting = self._fitting()
         exact = (item for item in fitting if item.keeps_bits and item.seconds <= EXACT_ENOUGH * best.seconds)
         choice = best if best.keeps_bits else next(exact, best)
@@ -180,6 +179,25 @@ class Search:
                 (item for item in fitting if _is_safe(item, written)), key=lambda item: item.seconds, default=written
             )
         return [choice, *(item for item in fitting if item is not choice)]
+
+    def _descend(self, thorough: bool, is_wanted: Callable[[Candidate], bool]) -> Candidate:
+        written = best = self.rate(WRITTEN)
+        # Most kernels that were tuned by hand have no better neighbour, and that is all that their search costs.
+        patience, explored = 2 * PATIENCE if thorough else 1 if written.prediction.fits else PATIENCE, set[Tiling]()
+        while patience and (thorough or best.seconds > CLOSE_ENOUGH * written.prediction.least):
+            unexplored = (item for item in self._fitting() or [written] if item.tiling not in explored)
+            if (start := next(filter(is_wanted, unexplored), None)) is None:
+                break
+            explored.add(start.tiling)
+            found = min(filter(is_wanted, [start, *map(self.rate, self._neighbours(start))]), key=_rank)
+            if found.seconds * NOTICEABLE < best.seconds:
+                best, patience = found, max(patience, PATIENCE if found.seconds * EXACT_ENOUGH < written.seconds else 1)
+            else:
+                patience -= 1
+        return best
+
+    def _adds_kernels(self, candidate: Candidate) -> bool:
+        return bool(self.tiler.draft(candidate.tiling.rewrites).workspaces)
 
     def _fitting(self) -> list[Candidate]:
         return sorted((item for item in self.seen.values() if item.prediction != NEVER), key=_rank)
@@ -194,7 +212,7 @@ class Search:
         for kind, site, choices in tiler.knobs:
             now = factors.get((kind, site), 0)
             lower, higher = [0, *(n for n in choices if n < now)], [n for n in choices if n > now]
-            if kind.spreads and waves >= MANY_WAVES and candidate.prediction.fits:
+            if kind.spreads and waves >= MANY_WAVES and candidate.prediction.fits and kind is not SplitRow:
                 higher = []
             doubled = [n for n in higher if n >= max(2, 2 * now)][:1]
             for factor in {*lower[-1:], *higher[:1], *doubled} - {now}:
@@ -204,6 +222,10 @@ class Search:
                 if factor > now and kind is CoarsenGrid and not self.rate(turned).prediction.fits:
                     yield from (replace(turned, threads=count) for count in more)
         yield from self._refilled(tiling)
+        for rewrite in (rewrite for rewrite in tiling.rewrites if isinstance(rewrite, SplitLoopInCluster)):
+            without = tiling.with_rewrite(SplitLoopInCluster, rewrite.site, 0)  # a workspace allows any factor
+            yield (swapped := without.with_rewrite(SplitLoop, rewrite.site, rewrite.factor))
+            yield from self._refilled(swapped)
         yield from (replace(tiling, threads=count) for count in more + fewer or [WARPGROUP])
         if ir.find(tuple(tile_loops(tiler.nested)), ir.Gemm):
             now = max((load.stages for load in plan_loads(kernel, tiler.target).loads), default=1)

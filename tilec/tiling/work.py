@@ -61,11 +61,12 @@ class Work:
         self._loaded = {op.var for op in ir.find(kernel.body, ir.Let)}  # if expanding leaves one, it reads memory
         self.counts = {block: self.value(extent) or 0 for block, extent in zip(kernel.blocks, kernel.grid, strict=True)}
         self.middles = {block: (count - 1) / 2 for block, count in self.counts.items()}
-        self.blocks = math.prod(self.counts.values())
+        self._grid, self.blocks = dict(self.counts), math.prod(self.counts.values())
         self.nests: list[NestWork] = []
         self.trips: dict[ir.For, float] = {}  # of all its runs in a block
         self.contention = 0.0  # the most sectors that atomics add to one cache line
         self._footprints: dict[tuple[ir.Buffer, bool], float] = defaultdict(float)
+        self._sweeps: dict[ir.Buffer, dict[ir.For, float]] = defaultdict(dict)  # the bytes that each loop reads
         self._block(kernel.body, 1, None)
 
     @property
@@ -73,6 +74,12 @@ class Work:
         """Each element that is read comes once, and each that is written goes once."""
         whole = {b: math.prod(self.value(ir.as_expr(n)) or 0 for n in b.shape) for b, _ in self._footprints}
         return sum(min(count, whole[b]) * b.dtype.size for (b, _), count in self._footprints.items())
+
+    @property
+    def bytes_read_again(self) -> float:
+        """Of each block, from its own part of an array. What several blocks read is taken to stay in L2."""
+        sweeps = [found for found in self._sweeps.values() if len(found) > 1]
+        return sum(sum(found.values()) - max(found.values()) for found in sweeps)
 
     def value(self, expr: ir.Expr, at: Mapping[ir.Var, float] | None = None) -> float | None:
         """In the middle of the grid and of the loops around it."""
@@ -147,6 +154,9 @@ class Work:
         outer = math.prod(count for var, count in self.counts.items() if var in used and var not in extents)
         self._footprints[view.buffer, False] += points * width * outer * access.reads
         self._footprints[view.buffer, True] += points * width * outer * access.writes
+        is_own = all(block in used or count <= 1 for block, count in self._grid.items())
+        if access.mode is ir.Mode.READ and is_own and work.loop and work.loop.var in used:
+            self._sweeps[view.buffer][work.loop] = points * width * size * work.runs
         if access.mode & ir.Mode.ATOMIC:  # no cache merges them
             repeats = math.prod(extents.values()) * work.runs * self.blocks / max(1, points * outer)
             self.contention = max(self.contention, repeats * math.ceil(min(span(order), CACHE_LINE) / SECTOR))
