@@ -58,16 +58,15 @@ def _random_ranking(kernel, target, request, *options):
 
 
 @contextlib.contextmanager
-def _never_refused(kernel):
+def _never_refused(*kernels):
     """The pipeline would go on to another tiling, and hide the fault."""
     try:
         yield
     except CompileError as error:
-        if isinstance(error, SharedMemoryError) or choose.DESCRIBED not in kernel.annotations:
+        described = [k.annotations[choose.DESCRIBED] for k in kernels if choose.DESCRIBED in k.annotations]
+        if isinstance(error, SharedMemoryError) or not described:
             raise
-        raise AssertionError(
-            f"a tiling is refused: {error.message} ({kernel.annotations[choose.DESCRIBED]})"
-        ) from error
+        raise AssertionError(f"a tiling is refused: {error.message} {described}") from error
 
 
 def _verified(kernel, assumptions):
@@ -80,7 +79,7 @@ def _verified(kernel, assumptions):
 
 
 def _watched(program, target):
-    with _never_refused(max(program.kernels, key=lambda kernel: choose.DESCRIBED in kernel.annotations)):
+    with _never_refused(*program.kernels):
         stages = _run_passes(program, target)
     schedules = [list(kernel.values())[-1].schedule for kernel in stages]
     reached.get(set()).update(name for name, has in SCHEDULES.items() if any(map(has, schedules)))

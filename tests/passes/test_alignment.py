@@ -11,7 +11,8 @@ from tilec.analysis.ranges import Facts
 from tilec.analysis.windows import windows_of
 from tilec.passes.layout.inference import ANY_ORDER, infer_layouts
 from tilec.passes.layout.striping import striped
-from tilec.tiling.nests import as_nests, as_tile_ops
+from tilec.tiling.nesting import as_nests
+from tilec.tiling.nests import as_tile_ops
 from tilec.tiling.rewrites.operands import Repack, TransposeGemm
 from tilec.tiling.rewrites.rewrite import Draft
 

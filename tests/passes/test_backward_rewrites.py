@@ -5,7 +5,8 @@ from goldens import BLOCK, after, array, golden, kernel_of
 
 from tilec import ir
 from tilec.passes.sync.clears import clear_after_loading
-from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops
+from tilec.tiling.nesting import as_nests
+from tilec.tiling.nests import Unsuitable, as_tile_ops
 from tilec.tiling.rewrites.depth import SplitDepth
 from tilec.tiling.rewrites.interchange import Interchange
 from tilec.tiling.rewrites.rewrite import Draft

@@ -12,7 +12,8 @@ from tilec.canonicalize.loops import raise_serial_loops
 from tilec.canonicalize.masks import skip_idle_masks
 from tilec.canonicalize.peeling import hoist_first_fills
 from tilec.canonicalize.threads import lift_threads, privatise_variables
-from tilec.tiling.nests import as_nests, as_tile_ops
+from tilec.tiling.nesting import as_nests
+from tilec.tiling.nests import as_tile_ops
 from tilec.tiling.rewrites.rewrite import Draft
 from tilec.tiling.rewrites.spread import SpreadLoops
 from tilec.tiling.rewrites.unflatten import UnflattenGrid

@@ -8,7 +8,8 @@ from tilec.passes.grid.inboxes import connect_inboxes
 from tilec.passes.grid.planning import plan_grid
 from tilec.passes.layout.expand import expand_tile_ops
 from tilec.passes.layout.inference import infer_layouts
-from tilec.tiling.nests import as_nests, as_tile_ops
+from tilec.tiling.nesting import as_nests
+from tilec.tiling.nests import as_tile_ops
 from tilec.tiling.rewrites.clusters import SplitLoopInCluster, SplitRow
 from tilec.tiling.rewrites.rewrite import Draft
 from tilec.tiling.rewrites.stream import StreamRow

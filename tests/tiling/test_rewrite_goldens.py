@@ -5,7 +5,8 @@ import pytest
 from goldens import BLOCK, array, golden, kernel_of
 
 from tilec import ir
-from tilec.tiling.nests import as_nests, as_tile_ops
+from tilec.tiling.nesting import as_nests
+from tilec.tiling.nests import as_tile_ops
 from tilec.tiling.rewrites.accumulate import AccumulateGemm, DeferReduction, GatherAtomics
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
 from tilec.tiling.rewrites.rewrite import Draft

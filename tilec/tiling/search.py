@@ -19,7 +19,8 @@ from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.targets.target import WARPGROUP, Target
 from tilec.tiling.cost import NEVER, Prediction, helper_seconds, predict
 from tilec.tiling.features import Features, planned_gemms
-from tilec.tiling.nests import Unsuitable, as_nests, as_tile_ops, is_array, require
+from tilec.tiling.nesting import as_nests
+from tilec.tiling.nests import Unsuitable, as_tile_ops, is_array, require
 from tilec.tiling.rewrites.accumulate import AccumulateGemm, DeferReduction, GatherAtomics
 from tilec.tiling.rewrites.clusters import SplitLoopInCluster, SplitRow
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop

@@ -58,9 +58,8 @@ class _Flattener:
         """Members that don't take it may spoil an accumulator that held a constant, which they then get back."""
         reached, results = ir.call("and", reached, taken), {gemm.c.buffer for gemm in ir.find(block, ir.Gemm)}
         last = {access.buffer: op for op in ops for access in op.accesses() if access.writes}
-        fills = {
-            tile: value for tile, op in last.items() if tile in results and (value := constant_in(op, tile)) is not None
-        }
+        held = {tile: constant_in(op, tile) for tile, op in last.items() if tile in results}
+        fills = {tile: value for tile, value in held.items() if value is not None}
         predication = Predication(self.block(block, reached), taken, self.group, spoilt=fills.keys())
         if predication.may_run_for_none and not results:
             ops += predication.block
@@ -109,6 +108,7 @@ class _Flattener:
 
 
 def _restored(tile: ir.Buffer, value: ir.Expr, taken: ir.Expr, origin: ir.Op) -> ir.Op:
-    return nest_over(
-        tile.shape, lambda at: ir.Store(tile[at], ir.select(taken, tile[at].load(), value)), origin.location
-    )
+    def restore(at: tuple[ir.Var, ...]) -> ir.Op:
+        return ir.Store(tile[at], ir.select(taken, tile[at].load(), value))
+
+    return nest_over(tile.shape, restore, origin.location)

@@ -165,8 +165,8 @@ class Predication:
 
 def _unpromised(nest: Nest) -> Nest:
     """The bounds that come with a variable hold only for real members."""
-    return nest.replace(
-        body=ir.rewrite_ops(
-            nest.body, lambda op: op.replace(bounds=None) if isinstance(op, ir.Let) and op.bounds else op
-        )
-    )
+
+    def plain(op: ir.Op) -> ir.Op:
+        return op.replace(bounds=None) if isinstance(op, ir.Let) and op.bounds else op
+
+    return nest.replace(body=ir.rewrite_ops(nest.body, plain))
