@@ -117,3 +117,10 @@ def test_an_overflow_names_the_tiles_at_the_peak():
     message = r"(?s)needs 32,768 bytes.*budget is 20,000.*`t0` \(16,384 bytes\), `t1`"
     with pytest.raises(SharedMemoryError, match=message):
         stages_of(chain_of_tiles(3), Target("sm_80", budget=20_000))
+
+
+def test_a_narrow_accumulator_takes_the_registers_of_its_stand_in():
+    wide = propose_schedule(gemm_loop((128, 256, 64), 256), HOPPER)
+    result = ir.find(wide.body, ir.Gemm)[0].c.buffer
+    narrow = wide.with_body(ir.substitute(wide.body, {result: result.replace(dtype=ir.f16)}))
+    assert estimate_resources(narrow, HOPPER).registers == estimate_resources(wide, HOPPER).registers == 184

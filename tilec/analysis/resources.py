@@ -97,10 +97,14 @@ def _fragment_registers(kernel: ir.Kernel, loads: list[TileLoad]) -> int:
     for loop in loops:
         held |= {access.buffer for access in loop.accesses()} - {op.buffer for op in ir.find(loop, ir.Alloc)}
     held -= {load.copy.dst.buffer for load in loads}
-    if len(set(loops)) < 2:
-        return registers_holding(held, kernel.compute_threads)
-    fragments = (tile for tile in held if tile.scope is ir.Scope.FRAGMENT)
-    return most_at_once({tile: registers_holding([tile], kernel.compute_threads) for tile in fragments}, kernel.body)
+    # A narrow result is summed in a stand-in of 32 bits.
+    narrow = {gemm.c.buffer for gemm in gemms if gemm.c.dtype.size < ir.f32.size}
+    sizes = {
+        tile: registers_holding([tile.replace(dtype=ir.f32) if tile in narrow else tile], kernel.compute_threads)
+        for tile in held
+        if tile.scope is ir.Scope.FRAGMENT
+    }
+    return sum(sizes.values()) if len(set(loops)) < 2 else most_at_once(sizes, kernel.body)
 
 
 def least_shared_bytes(body: ir.Block, loads: list[TileLoad]) -> int:
