@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
+from collections import Counter
 from typing import Any
 
 from tilec import ir
 from tilec.analysis.linear import Linear
+from tilec.analysis.ranges import Facts
 from tilec.canonicalize.conditions import Known, known_in
 from tilec.canonicalize.simplify import remove_dead_code
 
 QUOTIENTS, REMAINDERS = ("floordiv", "div"), ("floormod", "rem")
+LOWEST, HIGHEST = ir.i32.limits
 MOST_CHANGES = 6  # to one loop
 SHORTEST_ROW = 8  # that is split off an axis which also runs along an array by itself
 
@@ -29,7 +33,7 @@ def straighten_axes(kernel: ir.Kernel) -> ir.Kernel:
             return op
         loop = plain = known.inlined(op)
         for _ in range(MOST_CHANGES):
-            if (new := _without_unit_axes(loop) or _fused(loop) or _split(loop)) is None:
+            if (new := _fused(loop) or _split(loop)) is None:
                 break
             known.facts.learn((new,))
             loop = new.replace(body=ir.rewrite(new.body, lambda node: _simpler(node, known)))
@@ -50,13 +54,6 @@ def _with_axes(loop: ir.Parallel, extents: dict[ir.Var, int], body: ir.Block) ->
 
 def _extents(loop: ir.Parallel) -> dict[ir.Var, int]:
     return dict(zip(loop.axes, loop.shape, strict=True))
-
-
-def _without_unit_axes(loop: ir.Parallel) -> ir.Parallel | None:
-    """Only those that nothing uses, which lifting leaves."""
-    used = ir.find(loop.body, ir.Var)
-    kept = {axis: extent for axis, extent in _extents(loop).items() if extent > 1 or axis in used}
-    return _with_axes(loop, kept, loop.body) if 0 < len(kept) < len(loop.axes) else None
 
 
 def _fused(loop: ir.Parallel) -> ir.Parallel | None:
@@ -155,3 +152,67 @@ def quotient(whole: ir.Expr, factor: ir.Expr) -> ir.Expr | None:
                 if (rest := quotient(first, factor)) is not None:
                     return rest * other
     return None
+
+
+def narrow_positions(kernel: ir.Kernel) -> ir.Kernel:
+    """Number a flat launch's threads in 32 bits, so that indices are plain sums. The launcher checks that they fit.
+
+    grid [(int64(m) * int64(n) + 255) // 256]                   grid [(m * n + 255) // 256], requires m * n < 2**31
+      x[int32((int64(block) * 256 + int64(t)) % int64(n))]  =>    x[(block * 256 + t) % n]
+    """
+    tiling = ir.as_ceil_div(kernel.grid[0]) if len(kernel.grid) == 1 else None
+    if not tiling or tiling[0].dtype is not ir.i64 or not (sizes := _sizes_in(tiling[0])):
+        return kernel
+    (total, unit), facts, products = tiling, Facts(kernel), dict[ir.Var, ir.Expr]()
+    if any(facts.bounds(size)[0] < 0 for size in sizes):
+        return kernel
+    facts.ranges[kernel.blocks[0]] = (0, (HIGHEST - 1) // unit)
+
+    def fitting(node: ir.Expr) -> ir.Var | None:
+        """Any part of the product fits, in a launch that has a block."""
+        if isinstance(node, ir.Call) and (own := _sizes_in(node)) and Counter(own) <= Counter(sizes):
+            products[product := ir.Var()] = math.prod(own[1:], start=own[0])
+            facts.ranges[product] = (0, HIGHEST)
+            return product
+        return None
+
+    def narrowed(expr: ir.Expr) -> tuple[ir.Expr, ir.Expr] | None:
+        """As an int32; and as an int64 whose bounds are known."""
+        match expr:
+            case _ if (product := fitting(expr)) is not None:
+                return products[product], ir.cast(product, ir.i64)
+            case ir.Call("wrap", (inner,)):
+                return narrowed(inner)
+            case ir.Const(value) if LOWEST <= value <= HIGHEST:
+                return ir.cast(expr, ir.i32), expr
+            case ir.Call("cast", (ir.Expr(dtype=ir.i32) as word,)):
+                return word, expr
+            case ir.Call("add" | "sub" | "mul" | "min" | "max" | "floordiv" | "floormod" as name, (left, right)):
+                if (first := narrowed(left)) and (second := narrowed(right)):
+                    low, high = facts.bounds(wide := ir.call(name, first[1], second[1]))
+                    return (ir.call(name, first[0], second[0]), wide) if low >= LOWEST and high <= HIGHEST else None
+        return None
+
+    def narrow(node: Any) -> Any:
+        match node:
+            case ir.Call("cast", (ir.Expr(dtype=ir.i64) as wide,), ir.i32) if found := narrowed(wide):
+                return found[0]
+        return node
+
+    return kernel.replace(
+        grid=(ir.ceil_div(math.prod(sizes[1:], start=sizes[0]), unit),),
+        body=ir.rewrite(kernel.body, narrow),
+        requires=(*kernel.requires, *[total <= HIGHEST] * (len(sizes) > 1)),
+    )
+
+
+def _sizes_in(product: ir.Expr) -> list[ir.Expr]:
+    """The int32 symbols that it is the int64 product of. Empty, if it is anything else."""
+    match product:
+        case ir.Call("cast", (ir.Var(dtype=ir.i32) as size,), ir.i64):
+            return [size]
+        case ir.Call("wrap", (inner,)):
+            return _sizes_in(inner)
+        case ir.Call("mul", (left, right)) if _sizes_in(left) and _sizes_in(right):
+            return _sizes_in(left) + _sizes_in(right)
+    return []

@@ -144,11 +144,11 @@ class Known:
         return rule(_rebuilt(tree, new), self)
 
     def rewrite_loops(self, block: ir.Block, rule: Callable[[Any, Known], Any]) -> ir.Block:
-        """Only in parallel loops, with their indices inlined. One that the rule does not change stays as written."""
+        """Only in parallel loops that choose, with their indices inlined. One that the rule leaves stays as written."""
 
         def visit(op: ir.Op) -> Any:
-            if isinstance(op, ir.Parallel):
-                new = self.rewrite(plain := self.inlined(op), rule) if op.layout is None else (plain := op)
+            if isinstance(op, ir.Parallel) and op.layout is None and _chooses(op):
+                new = self.rewrite(plain := self.inlined(op), rule)
                 return op if new is plain else new
             known = self.assuming(self.inlined(op.condition)) if isinstance(op, ir.If) and not op.otherwise else self
             return op if op.collective else op.map_blocks(lambda inner: known.rewrite_loops(inner, rule))
@@ -165,6 +165,10 @@ class Known:
 def known_in(kernel: ir.Kernel) -> Known:
     """Most steps leave a kernel as it is, so the next one asks about the same."""
     return Known(kernel)
+
+
+def _chooses(loop: ir.Parallel) -> bool:
+    return bool(ir.find(loop, ir.If)) or any(call.name in ("select", "min", "max") for call in ir.find(loop, ir.Call))
 
 
 def _rebuilt(node: ir.Node, parts: dict[str, Any]) -> ir.Node:

@@ -33,6 +33,8 @@ def _settled(node: Any, known: Known) -> Any:
     match node:
         case ir.If(ir.Const(taken), then, otherwise):
             return list(then if taken else otherwise)
+        case ir.Store(target, ir.Load(source)) if source == target and target.buffer.scope is ir.Scope.FRAGMENT:
+            return []  # all that is left of a mask
         case ir.Call("min" | "max" as name, (left, right)) if left.dtype.is_integer:
             for least, most in ((left, right), (right, left)):
                 if known.holds(least <= most):

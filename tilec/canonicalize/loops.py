@@ -10,11 +10,13 @@ from tilec import ir
 from tilec.analysis.accesses import Pattern, outside
 from tilec.analysis.boxes import VECTOR_BYTES
 from tilec.analysis.linear import Linear
+from tilec.analysis.liveness import fold_of
 from tilec.analysis.ranges import Facts
 from tilec.analysis.uniformity import Uniformity
 from tilec.canonicalize.conditions import known_in
 from tilec.canonicalize.distribution import counts_up, distributed, inner_loops
 
+LONGEST_INNER_SUM = 1024  # iterations. A longer one may be worth splitting over blocks.
 MOST_PER_THREAD = 128  # iterations of a loop that this makes. Longer ones are for the tiler to cut up.
 
 
@@ -27,7 +29,8 @@ def raise_serial_loops(kernel: ir.Kernel) -> ir.Kernel:
     for k in range(n)                                   parallel i in 128
       parallel i in 128: t[i] += x[i, k]                  for k in range(n): t[i] += x[i, k]
 
-    The last is a sum, and only changes places. The tiler's `SpreadLoops` may then regroup it.
+    A sum only changes places, since it is for the tiler to regroup: along rows it goes inside, for `SpreadLoops`, and
+    a long one down columns goes outside, where it can also be split over blocks.
     """
     if not ir.find(kernel.body, ir.For):
         return kernel
@@ -87,6 +90,23 @@ def with_axis(loop: ir.Parallel, inner: ir.For, axis: ir.Var, extent: int) -> di
     return extents | {axis: extent} if runs_along_rows(loop, inner) else {axis: extent} | extents
 
 
+def _is_long_column_sum(loop: ir.Parallel, inner: ir.For) -> bool:
+    """Whether it only accumulates in registers, from rows that the parallel loop already reads side by side."""
+    own = ir.defined_in(inner.body)
+    writes = [
+        (op, a.buffer) for op in ir.ops_in(inner.body) for a in op.own_accesses() if a.writes and a.buffer not in own
+    ]
+    are_sums = all(buffer.scope in (ir.Scope.LOCAL, ir.Scope.FRAGMENT) and fold_of(op, buffer) for op, buffer in writes)
+    is_long = not isinstance(trip_count(inner), ir.Const) or trips(inner) > LONGEST_INNER_SUM
+    rows = (Linear.of(view.indices[-1]).terms for view in _views(inner, ir.Scope.GLOBAL) if view.indices)
+    is_coalesced = any(steps.get(axis) == 1 for steps in rows for axis in loop.axes)
+    return are_sums and is_long and is_coalesced and not runs_along_rows(loop, inner)
+
+
+def _hoisted(loop: ir.Parallel, inner: ir.For) -> list[ir.Op]:
+    return [inner.replace(body=(loop.replace(body=inner.body),))]
+
+
 class _Raiser:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.known, self.threads = known_in(kernel), max(kernel.block_dim, 128)
@@ -136,8 +156,10 @@ class _Raiser:
                 is_plain = not any(op.observable or isinstance(op, ir.While | ir.For) for op in ir.ops_in(inner.body))
                 is_plain &= not ir.find(loop.operands, ir.Load) and moves_memory(plain)
                 in_registers = loop.var not in ir.find(fragments, ir.Var) or 0 < trips(loop) <= MOST_PER_THREAD
-                if is_plain and in_registers and _keeps_apart(plain, inner.axes, self.facts):
-                    return self._absorbed(inner.replace(body=(loop.replace(body=inner.body),)))
+                sunk = loop.replace(body=inner.body)
+                is_plain &= in_registers and not _is_long_column_sum(inner, sunk)
+                if is_plain and _keeps_apart(plain, inner.axes, self.facts):
+                    return self._absorbed(inner.replace(body=(sunk,)))
         return [loop]
 
     def _is_small(self, loop: ir.Parallel) -> bool:
@@ -151,7 +173,8 @@ class _Raiser:
         room = MOST_PER_THREAD * self.threads // math.prod(plain.shape)
         maps = tuple(op for op in inner_loops(plain) if 0 < trips(op) <= room and is_independent(op, self.facts))
         if not any(map(moves_memory, maps)):
-            return [loop]
+            sums = [op for op in inner_loops(plain) if _is_long_column_sum(plain, op)]
+            return distributed(plain, sums, _hoisted) if sums else [loop]
         # A local array becomes a fragment, so every loop that goes through it must become parallel.
         arrays = {view.buffer for op in maps for view in _views(op, ir.Scope.LOCAL) if view.buffer.size > 1}
         left = ir.rewrite_ops(plain.body, lambda op: [] if op in maps else op)

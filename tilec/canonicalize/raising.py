@@ -1,4 +1,7 @@
-"""Raise a kernel to tile ops over plain axes, so that its spelling does not decide its speed."""
+"""Raise a kernel to tile ops over plain axes, so that its spelling does not decide its speed.
+
+No step regroups a sum, and each leaves as written the loops that it has no use for.
+"""
 
 from __future__ import annotations
 
@@ -47,10 +50,8 @@ def raise_to_tiles(kernel: ir.Kernel, assumptions: Assumptions) -> Raised:
         return Raised(kernel, kernel)
 
     def raised(form: ir.Kernel) -> ir.Kernel:
-        is_thread_code = not any(op.collective for op in ir.ops_in(form.body)) and ir.THREAD in ir.find(
-            form.body, ir.Var
-        )
-        for step in () if is_thread_code else STEPS:
+        has_tile_ops = any(op.collective for op in ir.ops_in(form.body))
+        for step in STEPS if has_tile_ops or ir.THREAD not in ir.find(form.body, ir.Var) else ():
             form = step(form)
         if form.body == kernel.body:
             return form

@@ -10,11 +10,11 @@ from tilec import ir
 from tilec.analysis.accesses import Pattern, dependents, outside
 from tilec.analysis.replication import observes_threads
 from tilec.analysis.uniformity import Uniformity
+from tilec.canonicalize.axes import narrow_positions
 from tilec.canonicalize.conditions import known_in
 from tilec.canonicalize.distribution import MOST_KEPT, carried, with_fragments
-from tilec.canonicalize.positions import narrow_positions
 
-LONGEST_LIFTED = 2500  # nodes; a thread with more to do gains nothing from the work of a second
+LONGEST_LIFTED = 1000  # nodes; a thread with more to do gains nothing from the work of a second
 ON_CHIP = (ir.Scope.SHARED, ir.Scope.FRAGMENT)
 
 

@@ -57,17 +57,20 @@ class SpreadLoops(Rewrite):
         wide = nest.replace(axes=tuple(extents), shape=tuple(extents.values()))
         before, after, steps = list[ir.Op](), list[ir.Op](), dict[ir.Op, ir.Op]()
         for op, fold in _folds(loop.replace(body=body)).items():
-            name, dtype, place = op.target.buffer.name, op.target.dtype, {"location": op.location}
+            name, dtype = op.target.buffer.name, op.target.dtype
             terms = ir.Buffer(f"{name}_terms", dtype, wide.shape, ir.Scope.FRAGMENT, op.location)[wide.axes]
             part = ir.Buffer(f"{name}_part", dtype, nest.shape, ir.Scope.FRAGMENT, op.location)[nest.axes]
             combiner = ir.Combiner.of(fold, dtype)
+            last: ir.Op
             if isinstance(op, ir.Atomic):
                 value, last = ir.call(fold, terms.load(), *op.values), op.replace(values=(part.load(),))
             else:
                 value = ir.rewrite(op.value, lambda n, old=op.target, new=terms: new if n == old else n)  # type: ignore[misc]
                 last = op.replace(value=ir.call(fold, op.target.load(), part.load()))
-            steps[op] = ir.Store(terms, value, **place)
-            reduction = wide.replace(body=(ir.Reduce((terms,), (part,), (), combiner, **place),), folded=(axis,))
+            steps[op] = ir.Store(terms, value, location=op.location)
+            reduction = wide.replace(
+                body=(ir.Reduce((terms,), (part,), (), combiner, location=op.location),), folded=(axis,)
+            )
             update = nest.replace(body=_under(ir.call("and", count > 0, guard), (last,)))
             before += [ir.Alloc(terms.buffer), fill(terms.buffer, (combiner.identity or ())[0], op.location)]
             after += [ir.Alloc(part.buffer), *ir.clone((reduction,)), *ir.clone((update,))]
