@@ -65,12 +65,15 @@ TC_DEVICE u32 field_pair(u32 low, int low_shift, u32 high, int high_shift) {
 // (Markstein's method). That needs every step to stay clear of the ends of the range.
 template <int N>
 TC_DEVICE void divide(float (&values)[N], float divisor) {
-  bool is_moderate = divisor >= 0x1p-40f && divisor <= 0x1p40f;
+  float total = 0;
+  u32 least = ~0u;  // twice the magnitude, less one, so that zero wraps round
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    const bool is_tiny = bit_cast<u32>(values[i]) * 2 - 1 < bit_cast<u32>(0x1p-60f) * 2;  // zero wraps round
-    is_moderate &= !is_tiny & (abs(values[i]) <= 0x1p60f);
+    total += abs(values[i]);
+    least = min(least, bit_cast<u32>(values[i]) * 2 - 1);
   }
+  const bool is_moderate =
+      (divisor >= 0x1p-40f) & (divisor <= 0x1p40f) & (total <= 0x1p60f) & (least >= bit_cast<u32>(0x1p-60f) * 2);
   const float reciprocal = 1.0f / divisor;
   if (is_moderate) {
 #pragma unroll

@@ -4,25 +4,29 @@
 
 namespace tc {
 
+// For a vector that is wholly inside its array or wholly outside.
+template <int N, class T>
+TC_DEVICE void load_if(bool inside, T* registers, const T* memory, T padding) {
+  // A bf16 that is shifted out of its word widens in one instruction, and otherwise in two.
+  using Word = Choose<is_same<T, bf16>, u32, Bits<T>>;
+  constexpr int EACH = sizeof(Word) / sizeof(T);
+  Word words[N / EACH];
+#pragma unroll
+  for (int i = 0; i < N / EACH; ++i) words[i] = Word(bit_cast<Bits<T>>(padding) * (EACH == 2 ? 0x10001u : 1));
+  if (inside) hw::load_vector<N * sizeof(T)>(words, memory);
+#pragma unroll
+  for (int i = 0; i < N; ++i) registers[i] = bit_cast<T>(Bits<T>(words[i / EACH] >> i % EACH * 16));
+}
+
 template <int N, class T>
 TC_DEVICE void load(T* registers, const T* memory) {
-  hw::load_vector<N * sizeof(T)>(registers, memory);
+  if constexpr (is_same<T, bf16>) load_if<N>(true, registers, memory, T{});
+  else hw::load_vector<N * sizeof(T)>(registers, memory);
 }
 
 template <int N, class T>
 TC_DEVICE void store(T* memory, const T* registers) {
   hw::store_vector<N * sizeof(T)>(memory, registers);
-}
-
-// For a vector that is wholly inside its array or wholly outside.
-template <int N, class T>
-TC_DEVICE void load_if(bool inside, T* registers, const T* memory, T padding) {
-  Bits<T> bits[N];
-#pragma unroll
-  for (int i = 0; i < N; ++i) bits[i] = bit_cast<Bits<T>>(padding);
-  if (inside) hw::load_vector<N * sizeof(T)>(bits, memory);
-#pragma unroll
-  for (int i = 0; i < N; ++i) registers[i] = bit_cast<T>(bits[i]);
 }
 
 template <int N, class T>

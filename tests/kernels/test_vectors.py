@@ -129,3 +129,23 @@ def test_loads_of_odd_rows_go_ahead_of_the_stores(tile, rng):
     run(add, x, b)
     np.testing.assert_array_equal(x, want)
     assert "X_early" in source_of(add, "sm_80")
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float16", 4096), ("bfloat16", 4096), ("bfloat16", 4095)])
+def test_narrow_arithmetic_rounds_every_step_singly_or_in_pairs(dtype, count, rng):
+    @T.prim_func
+    def combine(A: T.Tensor((count,), dtype), B: T.Tensor((count,), dtype), Y: T.Tensor((count,), dtype)):
+        with T.Kernel(1, threads=128):
+            for j in T.Parallel(count):
+                Y[j] = A[j] * B[j] + A[j] - B[j]
+
+    a, b = (rng.integers(0, 1 << 16, count, np.uint16) for _ in range(2))
+    a[:512] &= 0x81FF  # subnormals, and zeros of either sign
+    a[:32] &= 0x8000
+    b[16:256] &= 0x80FF * (np.arange(240) > 32).astype(np.uint16) | 0x8000
+    a, b, y = a.view(dtype), b.view(dtype), poisoned(count, dtype)
+    with np.errstate(all="ignore"):
+        want = (a * b + a - b).astype("float32")
+    run(combine, a, b, y)
+    np.testing.assert_array_equal(y.astype("float32"), want)
+    np.testing.assert_array_equal(np.signbit(y)[want == 0], np.signbit(want)[want == 0])
