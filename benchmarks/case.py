@@ -87,14 +87,14 @@ class Candidate:
         kernel = JitKernel(self.program())
 
         def launch(*arguments: torch.Tensor) -> None:
-            with mock.patch.dict(os.environ, TILEC_ARCH=self.arch):
-                if self.backward:
-                    count = len(kernel.params)
-                    kernel.backward(*arguments[:count], grads=arguments[count:], dim=self.dim)
-                else:
-                    kernel(*arguments, dim=self.dim)
+            if self.backward:
+                count = len(kernel.params)
+                kernel.backward(*arguments[:count], grads=arguments[count:], dim=self.dim)
+            else:
+                kernel(*arguments, dim=self.dim)
 
-        return launch
+        # Setting the environment takes longer than a short kernel, which only a graph would hide.
+        return launch if self.arch == "sm_90a" else mock.patch.dict(os.environ, TILEC_ARCH=self.arch)(launch)
 
 
 @dataclass
