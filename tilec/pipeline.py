@@ -44,6 +44,7 @@ from tilec.passes.pipelining.prefetch import prefetch_loads
 from tilec.passes.pipelining.register_reallocation import reallocate_registers
 from tilec.passes.pipelining.stages import add_spare_stages
 from tilec.passes.pipelining.warp_specialisation import specialise_warps
+from tilec.passes.pipelining.widening import widen_fetches
 from tilec.passes.sync.allocation import SharedMemoryError, allocate_shared_memory
 from tilec.passes.sync.barriers import insert_barriers
 from tilec.passes.sync.clears import clear_after_loading
@@ -81,6 +82,7 @@ LAYOUT: list[Pass] = [
     # When each load happens.
     choose_explicit_loads,
     multi_buffer_loads,
+    widen_fetches,
     prefetch_loads,
     # Which thread does what.
     skip_idle_masks,

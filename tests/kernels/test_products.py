@@ -363,3 +363,11 @@ def test_split_products_add_up_atomically_in_runs(dtype, arch, rng, monkeypatch)
     np.testing.assert_array_equal(d.astype(np.float64), [24] * 70 + [0] * 2)
     assert ("/*adds*/ true>(C_map" if arch == "sm_90a" else "tc::add_if<2>") in source_of(split, arch)
     assert compile_cuda(source_of(split, arch), "split", arch).spill_bytes == 0
+
+
+@pytest.mark.parametrize("tile", [(128, 224, 64), (64, 112, 32), (128, 176, 64)])
+def test_columns_that_are_loaded_only_to_fill_a_line_are_not_multiplied(tile, rng, monkeypatch):
+    monkeypatch.setenv("TILEC_TILING", "written")
+    a, b = whole_numbers(rng, (200, 136), "float16"), whole_numbers(rng, (136, 456), "float16")
+    run(tilelang_gemm(200, 456, 136, tile), a, b, c := poisoned((200, 456)))
+    np.testing.assert_array_equal(c, product(a, b))

@@ -112,3 +112,10 @@ def test_registers_move_only_if_the_block_has_them(asked, granted, reasons):
     kernel = after(kernel_of(build, 384).with_schedule(blocks_per_sm=1), reallocate_registers)
     assert [role.registers for role in ir.find(kernel.body, ir.Role)] == granted
     assert ["ask for more than the block has" in text for text in remarks(kernel)] == [True] * reasons
+
+
+@pytest.mark.parametrize(("columns", "loaded", "swizzle"), [(224, 256, 128), (112, 128, 128), (160, 160, 64)])
+def test_a_right_operand_is_loaded_in_whole_lines_if_little_of_them_is_unused(columns, loaded, swizzle):
+    stages = stages_of(gemm_loop((64, columns, 64)))
+    (_, fetch), (gemm,) = (ir.find(stages["widen_fetches"].body, kind) for kind in (ir.Fetch, ir.Gemm))
+    assert (fetch.src.shape, fetch.dst.buffer.swizzle, gemm.b.shape) == ((64, loaded), swizzle, (64, columns))
