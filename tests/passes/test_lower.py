@@ -109,12 +109,19 @@ def read_back(build, x, y, i):
     build.store(y[i], x[i].load())
 
 
+def published(build, x, y, i):
+    build.store(x[i], 1.0)
+    build.intrinsic("tc::thread_fence")
+    build.store(y[i], 1.0)
+
+
 @pytest.mark.parametrize(
     ("body", "reasons"),
     [
         (strided, ["neighbouring iterations are not neighbours in memory"]),
         (shifted, ["its rows or its offset are not known to be aligned"]),
         (conditional, ["the access is conditional, or in an inner loop"]),
+        (published, ["it would cross a fence or a wait"]),
         (read_back, ["the iteration goes on to use that memory", "the iteration has already written to that memory"]),
     ],
 )

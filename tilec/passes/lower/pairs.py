@@ -35,11 +35,11 @@ def in_pairs(block: ir.Block, facts: Facts) -> ir.Block:
 
     def paired(loop: Any) -> Any:
         match loop:
-            case ir.For(var, ir.Const(0), ir.Const(count), ir.Const(1), (*lets, ir.Store(target, value) as store)):
-                array = target.buffer
+            case ir.For(var, ir.Const(0), ir.Const(count), ir.Const(1), (*others, ir.Store(target, value) as store)):
+                array, lets = target.buffer, [op for op in others if isinstance(op, ir.Let)]
                 is_own = array.scope is ir.Scope.LOCAL and _start_of(target, var, facts) is not None
                 is_read = any(access.reads and access.buffer is array for access in loop.accesses())
-                if not is_own or is_read or count % 2 or not all(isinstance(op, ir.Let) for op in lets):
+                if not is_own or is_read or count % 2 or lets != others:
                     return loop
                 for let in reversed(lets):
                     value = ir.substitute(value, {let.var: let.value}) if value.length < LONGEST else value

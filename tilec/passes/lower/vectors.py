@@ -98,6 +98,8 @@ class Vectors:
                 return "its address depends on what the loop computes"
             if op.blocks or not (access.writes or ir.Load(access.view) in _certain_loads(op.operands)):
                 return "the access is conditional, or in an inner loop"
+            if _is_array(view) and _synchronises(body[at + 1 :] if access.writes else body[:at]):
+                return "it would cross a fence or a wait"
             if meets(access, (earlier for earlier in ir.accesses_in(body[:at]) if earlier.writes)):
                 return "the iteration has already written to that memory"
             if access.writes and not _may_wait(op):
@@ -166,8 +168,8 @@ class Vectors:
         for carrier in self.arrays:
             if isinstance(window := carrier.source, Window):
                 for strand in window.strands:
-                    position = self.context.facts.simplify(strand.position - window.offsets[0])
-                    registers[Use(carrier.verb, strand.view)] = self._register(carrier, position)
+                    place = self.context.facts.simplify(strand.position - window.offsets[0])
+                    registers[Use(carrier.verb, strand.view)] = self._register(carrier, place)
             else:
                 registers[Use("load", window)] = self._register(carrier, LANE if carrier.size > 1 else 0)
         ops = []
@@ -266,6 +268,11 @@ def _widths(carriers: list[Carrier]) -> dict[Use, int]:
 
 def _is_array(view: ir.View) -> bool:
     return view.buffer.scope is ir.Scope.GLOBAL
+
+
+def _synchronises(block: ir.Block) -> bool:
+    spins = any(_is_array(access.view) for loop in ir.find(block, ir.While) for access in loop.accesses())
+    return spins or any(op.effects.orders_memory for op in ir.find(block, ir.Intrinsic))
 
 
 def _move_vector(context: Context, verb: str, registers: ir.View, first: ir.View, width: int, axis: int) -> None:
