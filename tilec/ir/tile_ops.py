@@ -12,11 +12,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tilec.ir.dtypes import DType, boolean
-from tilec.ir.expr import TRUE, Expr, Var, call, const
+from tilec.ir.expr import TRUE, Call, Expr, Var, call, const
 from tilec.ir.instructions import GemmPlan
 from tilec.ir.layout import Layout
-from tilec.ir.memory import View
-from tilec.ir.node import substitute
+from tilec.ir.memory import Load, View
+from tilec.ir.node import find, rewrite, substitute
 from tilec.ir.ops import Access, Block, Body, Defines, Mode, Op, Reads, Updates, Writes, clone, ops_in
 
 
@@ -84,6 +84,17 @@ class Combiner(Op):
     @property
     def dtypes(self) -> list[DType]:
         return [var.dtype for var in self.left]
+
+    def without_branches(self) -> Combiner:
+        """Lanes disagree on its tests, so a short circuit past a few comparisons only costs branches."""
+
+        def eager(node: Any) -> Any:
+            if isinstance(node, Call) and node.name in ("and", "or") and not find(node, Load):
+                is_plain = all(inner.dtype is boolean for inner in find(node.args[1:], Call))
+                return call(f"bit{node.name}", *node.args) if is_plain else node
+            return node
+
+        return self if self.name else self.replace(results=rewrite(self.results, eager))
 
     def apply(self, left: Sequence[Expr], right: Sequence[Expr]) -> tuple[Block, tuple[Expr, ...]]:
         """The ops to run for these operands, and the results after them."""

@@ -75,7 +75,7 @@ class Folder:
     """Emits the combining steps. A combiner with no identity gets one, from a further component: "is a value"."""
 
     def __init__(self, combiner: ir.Combiner, build: ir.Builder) -> None:
-        self.combiner, self.build = combiner, build
+        self.combiner, self.build = combiner.without_branches(), build
         self.is_flagged = combiner.identity is None
         self.dtypes = combiner.dtypes + [ir.boolean] * self.is_flagged
         self.identity: Value = combiner.identity or [*(ir.const(0, dtype) for dtype in combiner.dtypes), ir.FALSE]
@@ -129,7 +129,6 @@ class Folder:
             left, right = self.hold(left), self.hold(right)
         count = len(self.combiner.left)
         ops, results = self.combiner.apply(left[:count], right[:count])
-        results = ir.rewrite(results, _without_branches)
         if not self.is_flagged:
             self.build.emit(*ops)
             return results
@@ -139,11 +138,3 @@ class Folder:
             self.build.emit(*ops)
             self.put(result[:count], (), results)
         return self.get(result, ())
-
-
-def _without_branches(node: Any) -> Any:
-    """Lanes disagree on a combiner's tests, so a short circuit past a few comparisons only costs branches."""
-    if isinstance(node, ir.Call) and node.name in ("and", "or") and not ir.find(node, ir.Load):
-        is_plain = all(call.dtype is ir.boolean for call in ir.find(node.args[1:], ir.Call))
-        return ir.call(f"bit{node.name}", *node.args) if is_plain else node
-    return node

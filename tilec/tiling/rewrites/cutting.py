@@ -179,7 +179,7 @@ def combined(combiner: ir.Combiner, targets: Sequence[ir.View], *sources: Sequen
     """Ops that store in the targets what the combiner makes of two elements."""
     build = ir.Builder()
     left, right = ([*map(build.let, map(ir.cast, (v.load() for v in views), combiner.dtypes))] for views in sources)
-    ops, results = combiner.apply(left, right)
+    ops, results = combiner.without_branches().apply(left, right)
     build.emit(*ops)
     for target, result in zip(targets, [*map(build.let, results)], strict=True):
         build.store(target, result)
