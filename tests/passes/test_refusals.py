@@ -68,3 +68,14 @@ def test_limits(threads, elements, iterations, message):
         build.store(Y[0, 0], 1.0)
     with refused(message):
         check_limits(kernel_of(build, threads))
+
+
+def test_an_index_is_not_refused_where_a_run_time_guard_may_spare_a_whole_role():
+    build = ir.Builder()
+    tile = build.alloc("s", f32, (12,), Scope.SHARED)
+    with build.when(ir.cast(THREAD + 32, f32) < X[0, 0].load()):
+        build.store(tile[THREAD + 32], 1.0)
+    kernel = kernel_of(build)
+    allocation, guarded = kernel.body
+    kernel = kernel.with_body((allocation, ir.Role("late", 32, 32, (guarded,))))
+    assert check_bounds(kernel, Assumptions()) is kernel

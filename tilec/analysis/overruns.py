@@ -34,11 +34,11 @@ def overruns(kernel: ir.Kernel, scopes: tuple[ir.Scope, ...]) -> Iterator[Overru
         if view.buffer.scope in scopes and view.padding is None:
             for axis, size in enumerate(view.buffer.shape):
                 low, high = facts.within(ir.AXES, view.shape).bounds(view.indices[axis])
-                if not 0 <= low <= high < size and (overrun := _try_all(visit, axis, changing)):
+                if not 0 <= low <= high < size and (overrun := _try_all(visit, axis, changing, kernel.block_dim)):
                     yield overrun
 
 
-def _try_all(visit: Visit, axis: int, changing: set[ir.Leaf]) -> Overrun | None:
+def _try_all(visit: Visit, axis: int, changing: set[ir.Leaf], threads: int) -> Overrun | None:
     counters, index = visit.context.counters, visit.indices[axis]
     few = {counter for counter, count in counters.items() if count <= MOST_POINTS}
     if not is_arithmetic(index, few):
@@ -59,6 +59,7 @@ def _try_all(visit: Visit, axis: int, changing: set[ir.Leaf]) -> Overrun | None:
     others = evaluate(ir.all_of(guard for guard in known if spared.isdisjoint(ir.find(guard, ir.Var))), values)
     wider = np.broadcast_to(others, at.shape)
     is_certain = all(np.array_equal((points & is_outside).any(free), points.any(free)) for points in (reached, wider))
+    is_certain &= ir.THREAD not in spared or counters[ir.THREAD] == threads  # a role narrows them too
     return Overrun(visit, axis, int(at[reached].min()), int(at[reached].max()), is_certain)
 
 

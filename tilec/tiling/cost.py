@@ -28,45 +28,47 @@ class Calibration:
 
     overlap: float = 4  # the power of the norms
     launch: float = 9400
-    dispatch: float = 1.1  # between the starts of any two blocks
-    block_start: float = 300
-    thread_start: float = 17  # instructions
-    tail: float = 0.19  # of one block's time by itself, for which the last wave runs part empty
+    dispatch: float = 1  # between the starts of any two blocks
+    block_start: float = 320
+    thread_start: float = 19  # instructions
+    tail: float = 0.16  # of one block's time by itself, for which the last wave runs part empty
 
-    dram_share: float = 0.92  # of the published rate
-    own_dram: float = 0.23  # a block's transfers by themselves, against its share of DRAM's time
+    dram_share: float = 0.96  # of the published rate
+    own_dram: float = 0.22  # a block's transfers by themselves, against its share of DRAM's time
+    lockstep: float = 0.17  # of DRAM's time, left unused by a lone block whose threads all load and then all compute
     load_latency: float = 400
-    prefetch_latency: float = 550
+    prefetch_latency: float = 540
     serial_latency: float = 120  # of each load in a loop, where several are in flight
-    transfer: float = 0.62  # a stage's time in the port, which adds to its latency
+    transfer: float = 0.56  # a stage's time in the port, which adds to its latency
     line: float = 0.58  # of the port, for each request
     sector: float = 0.25
-    atomic_sector: float = 1.3
-    same_line: float = 4  # for each sector that atomics add to one line
+    atomic_sector: float = 1.4
+    same_line: float = 4.4  # for each sector that atomics add to one line
 
     async_mma: float = 1.2  # times the peak's
-    sync_mma: float = 1.5
+    sync_mma: float = 1.7
     fma: float = 1.2
-    mma_step: float = 17
+    mma_step: float = 19
     gemm_wait: float = 32
 
-    instruction: float = 1.4
-    access: float = 3  # instructions, of one access to an array
+    instruction: float = 1.3
+    access: float = 3.2  # instructions, of one access to an array
     shuffle: float = 1.5  # instructions
-    exchange: float = 1.5
-    dependent_fma: float = 1.9
-    dependent: float = 1.2  # between two instructions of one thread
-    shared: float = 1
-    shuffle_step: float = 18
-    barrier: float = 43
-    unhidden: float = 0.8  # of the time of a block's less busy units
+    exchange: float = 1.1
+    dependent_fma: float = 1.8
+    dependent: float = 1  # between two instructions of one thread
+    shared: float = 1.1
+    shuffle_step: float = 19
+    barrier: float = 39
+    unhidden: float = 0.88  # of the time of a block's less busy units
     spill: float = 0.03  # of its time, for each register too many
 
-    meeting: float = 800  # of a cluster's blocks, which also wait for the slowest
-    sent_byte: float = 0.04
-    l2_share: float = 0.4  # in which what is read again is still found
+    meeting: float = 760  # of a cluster's blocks, which also wait for the slowest
+    late_cluster: float = 0.51  # of a block's time by itself
+    sent_byte: float = 0.045
+    l2_share: float = 0.5  # in which what is read again is still found
 
-    second_launch: float = 5000
+    second_launch: float = 4500
     workspace_share: float = 0.8  # of DRAM's rate, as much of a workspace stays in L2
 
 
@@ -133,7 +135,10 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     atomics = block.contention * fit.same_line  # which hold up the other accesses to their part of L2
     total = fit.launch + norm(running, queues) + atomics + fit.tail * alone * (resident > 1 and not block.has_producer)
 
-    total += alone * (block.cluster > 2 and each > resident > 1)  # a late cluster waits for room in one GPC
+    total += (
+        fit.late_cluster * alone * (block.cluster > 2 and each > resident > 1)
+    )  # a late cluster waits for room in one GPC
+    total += fit.lockstep * dram / resident * (block.barriers > 0 and not block.prefetched_loads)
     total *= 1 + fit.spill * block.spilt
 
     limits = {"tensor cores": tensor, "arithmetic": arithmetic, "shared memory": shared, "L2": port}

@@ -26,7 +26,7 @@ from tilec.tiling.work import NestWork, Work
 SUBTILE_BYTES = 4096  # of each warp
 LOADS_TOGETHER = 4  # that ptxas keeps in flight in a loop, as it saves registers where it can
 PLAIN_OVERHEAD = 15  # registers beside its fragments, of a kernel with no GEMM
-LONGEST_SIDE = 256  # of an exact GEMM, beyond which it was measured to lose a quarter for each doubling
+LONGEST_SIDE = 256  # of a GEMM, beyond which it was measured to lose about a fifth for each doubling
 BANK_BYTES = 128  # that shared memory moves in a cycle
 
 
@@ -197,15 +197,14 @@ class _Counter:
         rate = generation.fma_rate if instruction.is_scalar else generation.tensor_rate * 16 / plan.dtype.bits
         useful = item.runs * 2 * item.points * generation.multiprocessors * generation.clock / rate
         workers = self.threads // instruction.threads
-        cycles = useful * workers / (plan.rows * plan.columns)
+        cycles = useful * workers / (plan.rows * plan.columns) * max(1, max(item.nest.shape[:2]) / LONGEST_SIDE) ** 0.3
         is_in_registers = gemm.a.buffer.scope is ir.Scope.FRAGMENT and gemm.a.buffer not in self.stages
         read = width * (math.ceil(height / instruction.rows) if instruction.is_async else 1)
         read = item.runs * workers * (read + height * (not is_in_registers)) * depth * plan.dtype.size / BANK_BYTES
         counts.useful_mma += useful
         counts.gemms += item.runs
         if instruction.is_scalar:  # the lanes of a warp read the same few words
-            lopsided = max(1, max(item.nest.shape[:2]) / LONGEST_SIDE) ** 0.3
-            counts.fma += cycles * (1 + (height + width) / (height * width) / 2) * lopsided
+            counts.fma += cycles * (1 + (height + width) / (height * width) / 2)
             counts.barriers += item.runs
             counts.shared_cycles += read * 0.6
             return

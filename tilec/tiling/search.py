@@ -206,9 +206,10 @@ class Search:
     def _neighbours(self, candidate: Candidate) -> Iterator[Tiling]:
         tiling, tiler = candidate.tiling, self.tiler
         kernel, factors = tiler.proposed(tiling), {(type(r), r.site): r.factor for r in tiling.rewrites}
-        waves = self._waves(tiling)
+        waves, has_gemms = self._waves(tiling), bool(ir.find(kernel.body, ir.Gemm))
+        allowed = THREADS if has_gemms else THREADS[2:]  # less than a warpgroup pays only for tiny GEMMs
         more, fewer = (
-            [count] if count in THREADS else [] for count in (2 * kernel.compute_threads, kernel.compute_threads // 2)
+            [count] if count in allowed else [] for count in (2 * kernel.compute_threads, kernel.compute_threads // 2)
         )
         for kind, site, choices in tiler.knobs:
             now = factors.get((kind, site), 0)
@@ -272,7 +273,7 @@ class Search:
         )
 
     def _helper_seconds(self, nested: ir.Kernel) -> float:
-        if not is_peer(nested):
+        if not ir.find(nested.body, ir.Gemm):
             return helper_seconds(self._work(nested), self.tiler.target.generation)
         return peer_ranking(nested, self.tiler.target, tuple(self.sizes.items()))[0].seconds
 
@@ -310,7 +311,7 @@ def _rank(candidate: Candidate) -> float:
     """Of two that are as fast, the plainer."""
     tiling = candidate.tiling
     changes = sum(1 + math.log2(rewrite.factor) / 4 for rewrite in tiling.rewrites)
-    return candidate.seconds * math.pow(NOTICEABLE, changes + (bool(tiling.threads) + bool(tiling.stages)) / 2)
+    return candidate.seconds * math.pow(NOTICEABLE, changes + bool(tiling.threads) + bool(tiling.stages) / 2)
 
 
 _ILLEGAL = Candidate(WRITTEN, NEVER, False)
