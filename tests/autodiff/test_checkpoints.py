@@ -6,6 +6,7 @@ from gradient_checks import Sketch, backward_of, check_gradients, count, sin
 
 from tilec import ir
 from tilec.autodiff import checkpoints
+from tilec.autodiff.rules import loops
 from tilec.build.compile import plan_variants
 from tilec.ir import THREAD
 
@@ -52,9 +53,14 @@ def test_blocks_share_slots_and_outrun_their_tapes(cramped, steps):
     check_gradients(tile_recurrence(5, steps))
 
 
-@pytest.mark.parametrize("steps", [-3, 301])
-def test_each_thread_has_its_own_states(cramped, steps):
-    check_gradients(thread_recurrence(steps))
+@pytest.mark.parametrize(("local_bytes", "is_on_chip"), [(8, False), (512, True)])
+def test_each_thread_has_its_own_states(cramped, monkeypatch, local_bytes, is_on_chip):
+    """On the chip there are 5 marks, each for 5 iterations."""
+    monkeypatch.setattr(loops, "LOCAL_TAPE_BYTES", local_bytes)
+    monkeypatch.setattr(loops, "LONGEST_TAPE", 5)
+    for steps in (-3, 301):
+        assert (not backward_of(thread_recurrence(steps)).workspaces) == is_on_chip
+        check_gradients(thread_recurrence(steps))
 
 
 def test_the_workspace_is_bounded_whatever_the_grid_and_the_loop():

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from gradient_checks import Sketch, backward_of
 
 import tilec.warp as wp
+from tilec import ir
 from tilec.autodiff import differentiate
 from tilec.build.exports import ExportOptions
 from tilec.build.jit import JitKernel
@@ -153,3 +155,14 @@ def test_a_pass_adds_its_rounded_sum_to_what_was_there(launches):
     bias.grad.fill_(0.25)
     tape.backward(grads={y: wp.full(y.size, 0.5, dtype=Half)})
     assert bias.grad.numpy()[0] == np.float16(2049) + np.float16(0.25)
+
+
+@pytest.mark.parametrize(("gain", "is_scaled"), [(None, False), (2.0**-20, True)])
+def test_a_float16_seed_needs_no_scale_after_a_bias_and_a_choice(gain, is_scaled):
+    k = Sketch()
+    a, b, bias, y = (k.array(name, 16, 16, dtype=ir.f16).window((0, 0), (16, 16)) for name in ("a", "b", "bias", "y"))
+    total = k.tile((16, 16), ir.f32, fill=0)
+    k.emit(ir.Gemm(k.load(a), k.load(b), total))
+    k.map(lambda value, shift: value + ir.cast(shift, ir.f32), total, bias, into=total)
+    k.copy(k.map(lambda value: ir.call("max", value * gain if gain else value, 0), total), y)
+    assert ("inverse" in str(backward_of(k))) == is_scaled

@@ -9,9 +9,10 @@ running product does, the states go on a tape. The loop is cut into checkpoint s
         for i in the segment:               tape[i] = state; body
         for i in reversed(the segment):     state = tape[i]; body and back
 
-A short loop has a tape on the chip. A longer one has it in global memory (`checkpoints.py`), where it is nearly always
-one segment, which is filled on the way forward. The names of the on-chip form's variables are part of the keys of old
-recordings (`build/old_recordings.py`).
+A short loop has a tape on the chip. So has a thread's small state, with a second one for the segments' starts. Any
+other is in global memory (`checkpoints.py`), is nearly always one segment, and is filled on the way forward.
+
+The names of the variables in `in_segments` are part of the keys of old recordings (`build/old_recordings.py`).
 """
 
 from __future__ import annotations
@@ -136,6 +137,8 @@ class _Loop:
     def outgrows_chip(self, tape: Tape, needed: list[ir.Buffer]) -> ir.Expr | None:
         """The iterations to make room for, unless a tape on the chip will do."""
         most, length = tape.tapes.guess(self.count), _tape_length(needed)
+        if all(map(is_local, tape.rows)) and _tape_length(list(tape.rows)) >= LONGEST_TAPE // 2:
+            return None  # two levels of tape on the chip are quicker than so many trips to global memory
         if most is None:
             return ir.const(LONGEST_TAPE) if length < SHORTEST_TAPE else None
         return None if (most <= length) == ir.TRUE else most
@@ -171,6 +174,9 @@ class _Loop:
             self.segment(needed, self.zero, self.trip_count, known)
             return
         checkpoints = {buffer: self.sweep.copy_of(buffer) for buffer in carried}
+        marks = _tape_length(carried) if self.sweep.tapes and all(map(is_local, carried)) else 1
+        marks = marks if known is None else min(marks, -(-known // length))
+        step, length = length, length * marks
         segments = build.let(ir.ceil_div(self.trip_count, length), "rounds")
         with build.loop(segments, "round") as done:
             first = build.let((segments - 1 - done) * length, "first")
@@ -179,7 +185,28 @@ class _Loop:
             with self.in_order(self.zero, first):
                 pass
             end = build.let(ir.call("min", first + length, self.trip_count), "end")
-            self.segment(needed, first, end, length)
+            if marks > 1:
+                self.in_steps(carried, needed, first, end, step, marks)
+            else:
+                self.segment(needed, first, end, length)
+
+    def in_steps(
+        self, carried: list[ir.Buffer], needed: list[ir.Buffer], first: ir.Expr, end: ir.Expr, step: int, most: int
+    ) -> None:
+        """Undo up to `most` segments of `step` iterations, with a second tape for the state that each starts with."""
+        build, marks = self.build, {buffer: self.tape(buffer, most) for buffer in carried}
+        last = build.let((end - 1 - first) // step, "last")
+        with build.loop(last, "mark") as mark:
+            for buffer, tape in marks.items():
+                self.sweep.transfer(tape[mark], buffer.whole())
+            with self.in_order(first + mark * step, first + (mark + 1) * step):
+                pass
+        with build.loop(last + 1, "unmarked") as unmarked:
+            with build.when(unmarked > 0):
+                for buffer, tape in marks.items():
+                    self.sweep.transfer(buffer.whole(), tape[last - unmarked])
+            start = build.let(first + (last - unmarked) * step, "start")
+            self.segment(needed, start, build.let(start + ir.call("min", end - start, step), "stop"), step)
 
     def segment(self, needed: list[ir.Buffer], first: ir.Expr, end: ir.Expr, length: int) -> None:
         """Undo up to `length` iterations, given the state before the first of them."""
