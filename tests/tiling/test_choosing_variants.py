@@ -144,8 +144,8 @@ def test_a_build_tiles_for_large_and_small_grids_and_for_its_example():
     program = linear(T.dynamic("m"), 1024, 4096)
     variants = list(plan_variants(program, "sm_90a", typical=Typical({"m": 16})))
     purposes = [variant.entry["purpose"] for variant in variants]
-    assert any(purpose.endswith("blocks") for purpose in purposes) and purposes[-1] == "the fallback"
-    assert 3 <= len({tuple(variant.sources) for variant in variants}) <= 6
+    assert any(purpose.startswith("for m over") for purpose in purposes) and purposes[-1] == "the fallback"
+    assert 3 <= len({tuple(variant.sources) for variant in variants}) <= 8
     assert variants[0].entry["requires"][0] == ["within", "m", 13, 16]
 
 

@@ -2,8 +2,8 @@
 
 A build can't see the calls. For a GEMM of run-time shapes its ladder may be:
 
-    specialised, 128x256 tiles       for at least 4096 blocks
-    the same, with fewer stages      for at least 4096 blocks, on GPUs with 99 KiB of shared memory
+    specialised, 128x256 tiles       for over 2048 blocks
+    the same, with fewer stages      for over 2048 blocks, on GPUs with 99 KiB of shared memory
     specialised, split along K       for loops of at least 1024
     specialised, as written          for the smallest calls
     in place; unaligned              where they are of use
@@ -34,12 +34,15 @@ from tilec.runtime.manifest.entries import shared_bytes
 from tilec.runtime.manifest.expressions import Expression, all_of
 from tilec.targets.target import Target
 from tilec.tiling.choose import AS_WRITTEN, Request, rank_only
+from tilec.tiling.cost import Prediction
 from tilec.tiling.search import WRITTEN, Tiling
 
 Tilings = tuple[Tiling, ...]  # one for each kernel that was written
 SMALLEST_GPU = Target("sm_86").shared_capacity  # 99 KiB, as on every A10, L4 and RTX card
-WAVES = (4096, 8, 0.125)  # of written blocks, in the large, medium and small grids that a build tiles for
-WORTH_A_VARIANT = 1.15  # how much faster than its neighbour on the ladder a tiling must be
+WAVES = (4096, 8, 2, 0.5, 0.125)  # of written blocks, in the grids that a build tiles for
+FEW_ROWS = 16  # the least value of a grid's only symbol that it tiles for
+WORTH_A_VARIANT = 1.25  # how much faster than the rung above it a tiling must be
+NEARLY_AS_GOOD = 1.07  # how much slower on the largest grid, to serve that too
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +91,12 @@ class Specialisation:
         return tuple(ranking.choice for ranking in self.pipeline.rank(request))
 
     def seconds(self, tilings: Tilings, request: Request) -> float:
+        return sum(prediction.seconds for prediction in self.predictions(tilings, request))
+
+    def predictions(self, tilings: Tilings, request: Request) -> list[Prediction]:
         pairs = zip(self.pipeline.tileable(request.mode), tilings, strict=True)
         rankings = (rank_only(kernel, tiling, self.pipeline.target, request) for kernel, tiling in pairs)
-        return sum(candidate.seconds for ranking in rankings for candidate in ranking.candidates)
+        return [candidate.prediction for ranking in rankings for candidate in ranking.candidates]
 
 
 class _Rung(NamedTuple):
@@ -160,7 +166,7 @@ class Ladder:
         """A GEMM on rows of an odd length is several times faster if the tiler first copies them to aligned ones."""
         program = usual.symbols.program
         gemms = ir.find(program.kernels, ir.Gemm)
-        if gemms and request.mode != "written" and usual.sizes.varying:
+        if gemms and request.mode != "written" and any(map(_is_about_rows, usual.conditions["requires"])):
             variants = self._specialise(unaligned(program), self._smallest)
             written, choice = (WRITTEN,) * len(program.kernels), variants.choice(request)
             if 2 * variants.seconds(choice, request) < variants.seconds(written, request):
@@ -191,7 +197,7 @@ class Ladder:
 
     def _scale(self, variants: Specialisation, waves: float) -> int:
         scales, wanted = dict(variants.sizes.scales()), waves * self.target.generation.multiprocessors
-        return min(scales, key=lambda scale: abs(math.log(max(scales[scale], 1) / wanted)))
+        return min(reversed(scales), key=lambda scale: abs(math.log(max(scales[scale], 1) / wanted)))
 
     def _at(self, variants: Specialisation, request: Request, waves: float) -> Request:
         return (
@@ -213,41 +219,53 @@ class Ladder:
 
     def _by_size(self, usual: Specialisation, request: Request) -> list[_Rung]:
         """The best tiling for each size of grid, unless its neighbour is nearly as good; and where each takes over."""
-        sizes, blocks = usual.sizes, dict(usual.sizes.scales())
+        sizes, written = usual.sizes, (WRITTEN,) * len(usual.pipeline.canonical)
 
         def gain(tilings: Tilings, other: Tilings, scale: int, length: int = USUAL) -> float:
             sized = replace(request, sizes=sizes.supposed(scale, length))
             ours, theirs = usual.seconds(tilings, sized), usual.seconds(other, sized)
             return 1 if ours == theirs else theirs / ours
 
+        scales = {self._scale(usual, waves) for waves in WAVES}
+        if len(sizes.of_grid) == 1:  # its value tells apart calls whose grids are alike
+            scales.add(min(FEW_ROWS, *scales))
         chosen: list[tuple[int, Request, Tilings]] = []
-        for scale in dict.fromkeys(self._scale(usual, waves) for waves in WAVES):
-            tilings = usual.choice(sized := replace(request, sizes=sizes.supposed(scale)))
-            if not chosen or gain(tilings, chosen[-1][2], scale) > WORTH_A_VARIANT:
-                if (
-                    chosen
-                    and not _spreads(tilings)
-                    and gain(chosen[-1][2], tilings, chosen[-1][0]) < WORTH_A_VARIANT**0.5
-                ):
-                    chosen.pop()
-                chosen.append((scale, sized, tilings))
+        for scale in sorted(scales, reverse=True):
+            sized = replace(request, sizes=sizes.supposed(scale))
+            if chosen and all(p.seconds < WORTH_A_VARIANT * p.least for p in usual.predictions(chosen[-1][2], sized)):
+                continue  # with no search
+            tilings = usual.choice(sized)
+            if chosen and gain(tilings, chosen[-1][2], scale) <= WORTH_A_VARIANT:
+                continue
+            if (
+                len(chosen) == 1
+                and not _spreads(tilings)
+                and gain(chosen[0][2], tilings, chosen[0][0]) < NEARLY_AS_GOOD
+            ):
+                chosen.pop()
+            chosen.append((scale, sized, tilings))
 
-        rungs, written = [], (WRITTEN,) * len(usual.pipeline.canonical)
+        rungs = []
         for (scale, sized, tilings), below in itertools.zip_longest(chosen, chosen[1:]):
             conditions: dict[str, Expression] = {}
             if below:
-                least = blocks[_least(scale, lambda at: gain(tilings, below[2], at) > 1)]  # noqa: B023
-                if sizes.of_grid:
-                    grids = [_joined("*", map(usual.symbols.expression, grid)) for grid in sizes.blocks()]
-                    conditions[f"for at least {least} blocks"] = [">=", _joined("+", grids), least]
-                else:
-                    conditions[f"for loops of at least {least}"] = [">=", _joined("+", sizes.of_loops), least]
+                conditions |= _from_scale(usual, _least(scale, functools.partial(gain, tilings, below[2])))
             if sizes.of_grid and sizes.of_loops and _spreads(tilings):
-                least = _least(USUAL, lambda at: gain(tilings, written, scale, at) > 1)  # noqa: B023
+                least = _least(USUAL, functools.partial(gain, tilings, written, scale))
                 if least > 1:
                     conditions[f"for loops of at least {least}"] = [">=", _joined("max", sizes.of_loops), least]
             rungs.append(_Rung(sized, list(conditions.values()), ", ".join(conditions)))
         return rungs + [_Rung(_least_of(usual, request), purpose="for the smallest calls")] * bool(conditions)
+
+
+def _from_scale(variants: Specialisation, scale: int) -> dict[str, Expression]:
+    """The condition that a call is over half as large as one of that scale, by its words."""
+    sizes = variants.sizes
+    if len(symbols := sizes.of_grid or sizes.of_loops) == 1 or not sizes.of_grid:
+        return {f"for {' or '.join(symbols)} over {scale // 2}": [">", _joined("max", symbols), scale // 2]}
+    blocks = _joined("+", (_joined("*", map(variants.symbols.expression, grid)) for grid in sizes.grids))
+    half = dict(sizes.scales())[scale] // 2
+    return {f"for over {half} blocks": [">", blocks, half]}
 
 
 def _is_limit(condition: Expression) -> bool:
@@ -260,13 +278,20 @@ def _is_limit(condition: Expression) -> bool:
     return False
 
 
+def _is_about_rows(condition: Expression) -> bool:
+    match condition:
+        case ["==", ["%", str(), _], 0]:
+            return True
+    return False
+
+
 def _spreads(tilings: Tilings) -> bool:
     return any(rewrite.spreads for tiling in tilings for rewrite in tiling.rewrites)
 
 
-def _least(start: int, holds: Callable[[int], bool]) -> int:
-    """Halve a power of two for as long as the half holds."""
-    while start > 1 and holds(start // 2):
+def _least(start: int, gain: Callable[[int], float]) -> int:
+    """Halve a power of two for as long as there is a gain at the half."""
+    while start > 1 and gain(start // 2) > 1:
         start //= 2
     return start
 

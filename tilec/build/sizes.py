@@ -61,21 +61,17 @@ class SizeSymbols:
             if array.gradient_of in arrays
             for extents in zip(array.buffer.shape, arrays[array.gradient_of].buffer.shape, strict=False)
         ]
-        self._grids = [kernel.grid for kernel in canonical if names(kernel.grid)]
-
-    def blocks(self) -> list[Sequence[ir.Expr]]:
-        """The written grids that depend on the call."""
-        return list(self._grids)
+        self.grids = [kernel.grid for kernel in canonical if names(kernel.grid)]  # that depend on the call
 
     def scales(self) -> Iterator[tuple[int, int]]:
         """Each power of two as the value of the grid's symbols, with the blocks that it gives.
 
-        A fixed grid has the symbols of its loops scaled in their place, and their sum counts as its blocks do.
+        A fixed grid has the symbols of its loops scaled in their place, and their value counts as its blocks do.
         """
         for scale in (1 << power for power in range(LARGEST_SCALE.bit_length())):
             known = dict.fromkeys(self.of_grid, scale)
-            blocks = sum(math.prod(_value(extent, known) or 0 for extent in grid) for grid in self._grids)
-            yield scale, blocks if self._grids else scale * len(self.of_loops)
+            blocks = sum(math.prod(_value(extent, known) or 0 for extent in grid) for grid in self.grids)
+            yield scale, blocks if self.grids else scale
 
     def supposed(self, scale: int, length: int = USUAL) -> Sizes:
         """A launch at that scale, with loops of that length, whose arrays are as large as it covers."""
