@@ -11,6 +11,7 @@ from tilec import ir, pipeline
 from tilec.diagnostics import CompileError
 from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.tiling import choose, search
+from tilec.tiling.features import planned_gemms
 from tilec.tiling.nests import Unsuitable
 
 seed = contextvars.ContextVar("seed", default=None)
@@ -38,6 +39,12 @@ def _changes(tiler, rng):
             yield functools.partial(replace, **{field: rng.choice(values)})
 
 
+def _suits_schedulers(tiler, tiling):
+    """Persistent blocks need asynchronous GEMMs, and tiles that cost the same."""
+    is_async = any(gemm.planned.instruction.is_async for gemm in planned_gemms(tiler.proposed(tiling), tiler.target))
+    return is_async and not any(rewrite.spreads for rewrite in tiling.rewrites)
+
+
 def _random_ranking(kernel, target, request, *options):
     """Of the kernels that a rewrite adds, a third get one too."""
     if seed.get() is None or request.mode == "written":
@@ -50,8 +57,9 @@ def _random_ranking(kernel, target, request, *options):
     except Unsuitable as error:
         return choose.Ranking(obstacle=str(error))
     rate, tiling = search.Search(tiler, dict(request.sizes), request.mode).rate, search.WRITTEN
+    is_free = not _suits_schedulers(tiler, tiling) or rng.random() < 0.4
     for change in _changes(tiler, rng):
-        if rate(changed := change(tiling)).prediction.fits:
+        if rate(changed := change(tiling)).prediction.fits and (is_free or _suits_schedulers(tiler, changed)):
             tiling = changed
     reached.get(set()).update(type(rewrite).__name__ for rewrite in tiling.rewrites)
     return choose.Ranking([rate(tiling)], [tiler.describe(tiling)])

@@ -16,7 +16,7 @@ KINDS = {  # each with its share, and the tiles and counts of its rows and of it
     "columns": (5, ((4, 8, 33), (1, 2)), ((1,), (3, 8, 12))),
     "long rows": (12, ((1, 1, 2), (1, 2, 3)), ((64, 100, 256, 515, 2048), (1,))),
     "gemm": (33, ((16, 16, 32), (1, 2, 3, 4)), ((16, 16, 32), (1, 2, 3))),
-    "large gemm": (10, ((64,), (4, 5, 6)), ((16, 32), (2, 3))),  # its GEMMs are asynchronous, and its grid has waves
+    "large gemm": (12, ((64,), (4, 5, 6)), ((16, 32), (2, 3))),  # its GEMMs are asynchronous, and its grid has waves
 }
 
 
@@ -49,6 +49,10 @@ class Everyday(Writer):
         self.batch = [Axis(1, 2, 2 + self.chance(0.3), "b")] * self.chance(0.15)
         self.shape, self.grid = (self.rows.tile, self.cols.tile), [*self.batch, self.rows, self.cols]
         self.dtype = "float32" if self.chance(0.85) else "float16" if self.has_gemm else "int32"
+
+    def oddly(self, probability):
+        """Tile schedulers need kernels without surprises, so the large ones have few."""
+        return self.chance(probability / (1 + 5 * self.is_large))
 
     def axis(self, name, tiles, counts):
         tile, count = self.pick(tiles), self.pick(counts)
@@ -83,7 +87,7 @@ class Everyday(Writer):
 
     def moved(self, axis):
         """Now and then, the tiles along it are taken in another order."""
-        if self.chance(0.88):
+        if not self.oddly(0.12):
             return axis
         if self.chance(0.3):
             return replace(axis, shift=self.entry(self.pick([*self.batch, Axis(1, 1, 1, "0")]), 0, 0))
@@ -110,14 +114,14 @@ class Everyday(Writer):
         return f"({' + '.join(axis.place for axis in axes)}) % 3 != 1"
 
     def guarded(self, probability, *axes):
-        return self.under(f"if {self.condition(*axes)}") if self.chance(probability) else contextlib.nullcontext()
+        return self.under(f"if {self.condition(*axes)}") if self.oddly(probability) else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def steps(self, tiles):
         axis = self.axis(
             self.name("k"), tiles, (1, 2, 3, 4, 4, 5, 7)[: 3 if self.is_large or max(tiles) > 64 else None]
         )
-        start, stop = 0, self.pick([axis.count, "shape"] * 3 + ["scalar", "table", "causal"])
+        start, stop = 0, self.pick([axis.count, "shape"] * 3 + ["scalar", "table", "causal"] * (not self.is_large))
         if stop == "causal" or (self.is_large and self.chance(0.4)):
             axis.count, axis.extent, stop = self.rows.count, self.rows.count * axis.tile, "row + 1"
         elif stop == "shape":
@@ -166,7 +170,7 @@ class Everyday(Writer):
                 left, is_turned = self.loaded(self.rows, k, dtype=dtype, is_operand=True), self.chance(0.5)
                 axes = [self.cols, k][:: 1 if is_turned else -1]
                 experts = (
-                    [Axis(1, 3, 3, self.entry(self.rows, 0, 2))] if self.chance(0.1) else self.batch[: self.chance(0.5)]
+                    [Axis(1, 3, 3, self.entry(self.rows, 0, 2))] if self.oddly(0.1) else self.batch[: self.chance(0.5)]
                 )
                 right = self.load(self.array([*experts, *axes], dtype), [*experts, *axes], 2, is_operand=True)
                 if self.chance(0.15):
@@ -281,7 +285,7 @@ class EverydayTileLang(Everyday):
 
     def load(self, array, axes, rank, is_operand=False):
         tile = self.allocated([axis.tile for axis in axes[-rank:]], self.arrays[array].dtype, is_operand)
-        if self.chance(0.85 if is_operand else 0.5):
+        if not self.oddly(0.15 if is_operand else 0.5):
             self.say(f"T.copy({array}[{listed(self.places(axes))}], {tile})")
         else:
             self.each(tile.shape, lambda at: f"{tile}[{listed(at)}] = {self.element(array, self.places(axes), at)}")
