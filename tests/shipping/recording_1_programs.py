@@ -75,6 +75,15 @@ def running(X: T.Tensor((4, 90, 32, 32), "float32"), Y: T.Tensor((4, 32), "float
         T.copy(top, Y[b, 0])
 
 
+@wp.kernel
+def scatter(x: wp.array[wp.vec3], slots: wp.array[int], y: wp.array[wp.vec3]):
+    i = wp.tid()
+    ticket = wp.atomic_add(slots, 0, 1)
+    slots[i + 1] = ticket
+    if x[i][0] > 0.0:
+        y[0] += x[i] * x[i][1]
+
+
 FLAT, TILED = {"launch": "flat", "rank": 1}, {"launch": "tiled", "block_dim": 32}
 KERNELS = {
     "decay": (recurrence(0.5), FLAT),
@@ -82,6 +91,8 @@ KERNELS = {
     "branches": (branches, FLAT),
     "clipped": (with_gradient(1.0), {**TILED, "rank": 1}),
     "steeper": (with_gradient(2.0), {**TILED, "rank": 1}),
+    "clipped in a partial block": (with_gradient(3.0), FLAT),
+    "scatter": (scatter, FLAT),
     "product": (product, {**TILED, "rank": 2}),
     "running": (running, {}),
 }

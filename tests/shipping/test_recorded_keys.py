@@ -28,7 +28,8 @@ def programs(name):
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_keys_of_the_first_release_are_still_found(name):
     recorded = json.loads((HERE / "recording_1_programs.json").read_text())
-    assert list(map(first_fingerprint, programs(name))) == recorded[name]
+    kernels = {key: key for keys in recorded.values() for key in keys}
+    assert [find_in_old(program, kernels) for program in programs(name)] == recorded[name]
 
 
 def test_a_backward_key_ignores_what_autodiff_emits():
