@@ -38,7 +38,7 @@ BY_NAME = {f"{make.__name__}{tuple(sizes)}": (make, *sizes) for make, *sizes in 
 FAVOURITES, RIVALS = 3, 5  # of each problem in a round: the best by the model, and others within `NEAR` of them
 NEAR = 1.6
 STEPS = (1.5, 1.5, 1.25, 1.25, 1.1, 1.1, 1.04, 1.04)  # factors by which a constant is tried up and down
-HELD = ("overlap", "spill", "load_latency")  # too few timings depend on them
+HELD = ("overlap", "spill", "step_latency")  # too few timings depend on them
 PULL = 1.5  # towards the present constants, which began as physical values
 OPTIMISM = 1.8  # how much worse it is to underestimate a tiling, which may then be chosen
 

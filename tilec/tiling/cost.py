@@ -28,15 +28,16 @@ class Calibration:
 
     overlap: float = 4  # the power of the norms
     launch: float = 9400
-    dispatch: float = 1  # between the starts of any two blocks
-    block_start: float = 320
-    thread_start: float = 19  # instructions
-    tail: float = 0.16  # of one block's time by itself, for which the last wave runs part empty
+    dispatch: float = 0.96  # between the starts of any two blocks
+    block_start: float = 330
+    thread_start: float = 21  # instructions
+    tail: float = 0.15  # of one block's time by itself, for which the last wave runs part empty
 
     dram_share: float = 0.96  # of the published rate
-    own_dram: float = 0.22  # a block's transfers by themselves, against its share of DRAM's time
-    lockstep: float = 0.17  # of DRAM's time, left unused by a lone block whose threads all load and then all compute
-    load_latency: float = 400
+    own_dram: float = 0.21  # a block's transfers by themselves, against its share of DRAM's time
+    lockstep: float = 0.16  # of DRAM's time, left unused by a lone block whose threads all load and then all compute
+    load_latency: float = 270
+    step_latency: float = 700
     prefetch_latency: float = 540
     serial_latency: float = 120  # of each load in a loop, where several are in flight
     transfer: float = 0.56  # a stage's time in the port, which adds to its latency
@@ -52,21 +53,21 @@ class Calibration:
     gemm_wait: float = 32
 
     instruction: float = 1.3
-    access: float = 3.2  # instructions, of one access to an array
+    access: float = 3.5  # instructions, of one access to an array
     shuffle: float = 1.5  # instructions
     exchange: float = 1.1
     dependent_fma: float = 1.8
-    dependent: float = 1  # between two instructions of one thread
+    dependent: float = 0.91  # between two instructions of one thread
     shared: float = 1.1
     shuffle_step: float = 19
-    barrier: float = 39
+    barrier: float = 37
     unhidden: float = 0.88  # of the time of a block's less busy units
     spill: float = 0.03  # of its time, for each register too many
 
-    meeting: float = 760  # of a cluster's blocks, which also wait for the slowest
+    meeting: float = 730  # of a cluster's blocks, which also wait for the slowest
     late_cluster: float = 0.51  # of a block's time by itself
-    sent_byte: float = 0.045
-    l2_share: float = 0.5  # in which what is read again is still found
+    sent_byte: float = 0.051
+    l2_share: float = 0.57  # in which what is read again is still found
 
     second_launch: float = 4500
     workspace_share: float = 0.8  # of DRAM's rate, as much of a workspace stays in L2
@@ -121,7 +122,7 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     waits = block.barriers * fit.barrier + block.shuffle_steps * fit.shuffle_step + block.mma_steps * fit.mma_step
     waits = (waits + block.gemms * fit.gemm_wait) / block.warpgroups
     starting = fit.block_start + block.loads * fit.load_latency + block.serial_loads * fit.serial_latency
-    starting += block.meetings * fit.meeting + block.sent_bytes * fit.sent_byte
+    starting += block.steps * fit.step_latency + block.meetings * fit.meeting + block.sent_bytes * fit.sent_byte
     fetching = block.prefetched_loads * fit.prefetch_latency + fit.transfer * port / block.stages_ahead
     alone = norm(working + waits, fetching) + starting
 

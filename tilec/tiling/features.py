@@ -68,6 +68,7 @@ class Features:
     sectors: float = 0
     atomic_sectors: float = 0
     loads: float = 0  # times that it waits for memory
+    steps: float = 0  # the same, at iterations that can ask for nothing ahead
     prefetched_loads: float = 0  # the same in pipelines, each shared by the stages in flight
     stages_ahead: float = math.inf  # of the pipeline that has the fewest in flight
     serial_loads: float = 0  # in loops within a nest
@@ -144,7 +145,9 @@ class _Counter:
                 features.prefetched_loads += work.trips[loop] / ahead
                 features.stages_ahead = min(features.stages_ahead, ahead)
             if loop and ahead <= 0:
-                features.loads += max(work.trips[loop] / unrolled, accesses[loop] / LOADS_TOGETHER)
+                steps = work.trips[loop] / (unrolled if isinstance(loop.stop, ir.Const) else 1)
+                features.steps += steps
+                features.loads += max(0, accesses[loop] / LOADS_TOGETHER - steps)
             else:
                 features.loads += 1
 

@@ -173,6 +173,10 @@ class Work:
         total, last = 0.0, max(1, min(extent - 1, 2))
         for index, stride in zip(self.facts.expand(view.indices), view.buffer.strides, strict=True):
             for term, scale in Linear.of(index).terms.items():
+                match term:  # a flat position that is cut into long rows runs along them
+                    case ir.Call("floordiv" | "floormod" as name, (whole, width)) if (self.value(width) or 0) >= 16:
+                        if Linear.of(whole).terms.get(var) == 1:
+                            term = var if name == "floormod" else ir.const(0)
                 if var in ir.find(term, ir.Var):
                     first, then = (0, last) if term is var else (self.value(term, {var: at}) for at in (0, last))
                     if first is None or then is None:
