@@ -119,3 +119,12 @@ def test_a_right_operand_is_loaded_in_whole_lines_if_little_of_them_is_unused(co
     stages = stages_of(gemm_loop((64, columns, 64)))
     (_, fetch), (gemm,) = (ir.find(stages["widen_fetches"].body, kind) for kind in (ir.Fetch, ir.Gemm))
     assert (fetch.src.shape, fetch.dst.buffer.swizzle, gemm.b.shape) == ((64, loaded), swizzle, (64, columns))
+
+
+def test_threads_load_both_operands_ahead_where_tma_could_load_only_one():
+    kernel = gemm_loop()
+    copy = ir.find(kernel.body, ir.Copy)[0]
+    rows = array("rows", (64,), ir.i32)
+    gather = copy.replace(src=copy.src.replace(indices=(rows[ir.AXES[0]].load(), copy.src.indices[1])))
+    kernel = kernel.with_body(ir.rewrite_ops(kernel.body, lambda op: gather if op is copy else op))
+    assert [fetch.engine.is_bulk for fetch in ir.find(after(kernel, multi_buffer_loads).body, ir.Fetch)] == [False] * 2

@@ -41,7 +41,7 @@ class LoadPlan(NamedTuple):
 
 @functools.lru_cache(4)
 def plan_loads(kernel: ir.Kernel, target: Target) -> LoadPlan:
-    """A kernel's pipelines have one engine: the bulk one, if that can serve any load in a loop."""
+    """A kernel's pipelines have one engine: the bulk one, if it serves any load in a loop and threads do no better."""
     bulk, by_threads = tma.engine(kernel, target), target.generation.thread_copy
     repeats_copies = any(ir.find(loop, ir.Copy) for loop in ir.find(kernel.body, ir.For))
     if not repeats_copies or not kernel.schedule.most_stages or has_explicit_schedule(kernel.body):
@@ -50,7 +50,8 @@ def plan_loads(kernel: ir.Kernel, target: Target) -> LoadPlan:
     loads = [load for load in search.loads(kernel.body) if load.stages]
     obstacles = {load: load.obstacle or search.bulk_obstacle(load.copy) for load in loads} if bulk else {}
     engine, remarks = by_threads, []
-    if bulk and any(load.loop and not obstacle for load, obstacle in obstacles.items()):
+    by_bulk = {load for load, obstacle in obstacles.items() if load.loop and not obstacle}
+    if bulk and by_bulk and not _threads_do_more(kernel, loads, by_bulk, by_threads, search.facts):
         engine = bulk
     else:
         for load in loads:
@@ -64,6 +65,19 @@ def plan_loads(kernel: ir.Kernel, target: Target) -> LoadPlan:
             remarks.append(ir.Remark(load.copy.location, text))
     chosen = [load for load in loads if not obstacles[load]]
     return LoadPlan(engine, sorted(chosen, key=lambda load: load.loop is None), remarks)
+
+
+def _threads_do_more(
+    kernel: ir.Kernel, loads: list[TileLoad], by_bulk: set[TileLoad], engine: ir.CopyEngine, facts: Facts
+) -> bool:
+    """Whether they can also load ahead an operand that bulk copies can't, such as gathered rows."""
+    operands = {view.buffer for gemm in ir.find(kernel.body, ir.Gemm) for view in (gemm.a, gemm.b)}
+
+    def can_prefetch(load: TileLoad) -> bool:
+        return not (load.obstacle or _prefetch_obstacle(load, engine, facts))
+
+    left_out = (load for load in loads if load not in by_bulk and load.copy.dst.buffer in operands)
+    return any(map(can_prefetch, left_out)) and all(map(can_prefetch, by_bulk))
 
 
 def fetch_width(src: ir.View, dst: ir.View, facts: Facts) -> int:
