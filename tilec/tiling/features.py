@@ -27,6 +27,7 @@ SUBTILE_BYTES = 4096  # of each warp
 LOADS_TOGETHER = 4  # that ptxas keeps in flight in a loop, as it saves registers where it can
 PLAIN_OVERHEAD = 15  # registers beside its fragments, of a kernel with no GEMM
 LONGEST_SIDE = 256  # of a GEMM, beyond which it was measured to lose about a fifth for each doubling
+CHAINED = 5  # steps of a thread's own fold, each waiting for the last, that take as long as a shuffle
 BANK_BYTES = 128  # that shared memory moves in a cycle
 
 
@@ -191,7 +192,7 @@ class _Counter:
         counts.instructions += item.runs * each
         counts.shuffles += item.runs * held * steps
         counts.exchanges += item.runs * held * parts * (parts > 1)
-        counts.shuffle_steps += item.runs * steps
+        counts.shuffle_steps += item.runs * (steps + each / held / CHAINED)
         counts.barriers += item.runs * 2 * (parts > 1)
 
     def _gemm(self, item: NestWork, gemm: ir.Gemm) -> None:
