@@ -4,6 +4,10 @@
 namespace tc::hw {
 
 template <class T>
+TC_DEVICE u32 pair_at(const T* halves) {
+  return bit_cast<u16>(halves[0]) | u32(bit_cast<u16>(halves[1])) << 16;
+}
+template <class T>
 TC_DEVICE void set_pair(T* halves, u32 pair) {
   halves[0] = T{Bits<T>(pair)};
   halves[1] = T{Bits<T>(pair >> 8 * sizeof(T))};

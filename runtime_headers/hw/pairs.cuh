@@ -3,7 +3,13 @@
 
 namespace tc::hw {
 
-// Part of a local array. If it were set half by half, the pair would be taken apart and put together again.
+// Both are for part of a local array. Half by half, the pair would be taken apart and put together again.
+template <class T>
+TC_DEVICE u32 pair_at(const T* halves) {
+  u32 pair;
+  memcpy(&pair, halves, sizeof(pair));
+  return pair;
+}
 template <class T>
 TC_DEVICE void set_pair(T* halves, u32 pair) {
   memcpy(halves, &pair, 2 * sizeof(T));

@@ -17,7 +17,7 @@ TC_DEVICE void store_subtile(const TensorMap& map, const SwizzledTile<T, Span, 1
     for (int column = 0; column < Columns; column += 16) {
       u32 pairs[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) pairs[i] = pair(values[column / 2 + 2 * i], values[column / 2 + 2 * i + 1]);
+      for (int i = 0; i < 4; ++i) pairs[i] = hw::pair_at(values + column / 2 + 2 * i);
       hw::stmatrix<4, false>(&buffer(lane % 16, column + lane / 16 * 8), pairs);
     }
   } else {

@@ -90,7 +90,7 @@ TC_DEVICE void divide(float (&values)[N], float divisor) {
 template <class T, int N>
 TC_DEVICE void pack_pairs(u32 (&pairs)[N], const T (&halves)[2 * N]) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) pairs[i] = pair(halves[2 * i], halves[2 * i + 1]);
+  for (int i = 0; i < N; ++i) pairs[i] = hw::pair_at(halves + 2 * i);
 }
 
 }  // namespace tc
