@@ -19,7 +19,7 @@ def clear_after_loading(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 def _block(block: ir.Block) -> ir.Block:
     loaded: dict[ir.View, ir.View | ir.Var] = {}  # parts of arrays, and the fragments and variables that hold them
-    ops = []
+    ops: list[ir.Op] = []
     for op in block:
         match op:
             case ir.Store(element, ir.Const()) if isinstance(old := loaded.get(element), ir.Var):

@@ -111,7 +111,7 @@ class _Slice:
         counters = {**dict(zip(kernel.blocks, kernel.grid, strict=True)), loop.var: count}
         computed = ir.defined_in(kernel.body) | set(kernel.blocks)
         require(is_launch_size(counters[loop.var], kernel), "its blocks make different numbers of iterations")
-        place = _atomic(self.body[-1]).target
+        place = ir.find(self.body[-1], ir.Atomic)[0].target
         moving = dict.fromkeys(ir.find(place.indices[::-1], ir.Var))
         is_fixed = computed.intersection(ir.find(place, ir.Leaf)) <= {*counters, *nest.axes}
         require(is_fixed and not ir.find(place, ir.Load), "the place of a sum depends on memory")
