@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import math
 import random
 from dataclasses import replace
 from unittest import mock
@@ -22,7 +23,7 @@ SCHEDULES = {
     "paired": lambda schedule: schedule.order.tail,
 }
 FEATURES = [*(kind.__name__ for kind in search.REWRITES), *SCHEDULES]
-LARGEST_FACTOR = 8
+LARGEST_FACTOR, LARGEST_PRODUCT = 8, 64  # beyond which the emulator spends its time on idle parts
 
 _ranked, _run_passes, _canonicalize = choose._ranked, pipeline.run_passes, pipeline.canonicalize
 
@@ -59,7 +60,9 @@ def _random_ranking(kernel, target, request, *options):
     rate, tiling = search.Search(tiler, dict(request.sizes), request.mode).rate, search.WRITTEN
     is_free = not _suits_schedulers(tiler, tiling) or rng.random() < 0.4
     for change in _changes(tiler, rng):
-        if rate(changed := change(tiling)).prediction.fits and (is_free or _suits_schedulers(tiler, changed)):
+        changed = change(tiling)
+        is_modest = math.prod(min(rewrite.factor, LARGEST_FACTOR) for rewrite in changed.rewrites) <= LARGEST_PRODUCT
+        if is_modest and rate(changed).prediction.fits and (is_free or _suits_schedulers(tiler, changed)):
             tiling = changed
     reached.get(set()).update(type(rewrite).__name__ for rewrite in tiling.rewrites)
     return choose.Ranking([rate(tiling)], [tiler.describe(tiling)])
