@@ -61,8 +61,8 @@ def multiply(dialect, a, b, c):
         run(tilelang_gemm(*c.shape, a.shape[1]), a, b, c)
 
 
-def written_source(kernel):
-    return next(plan_variants(program_of(kernel), "sm_90a", request=AS_WRITTEN)).sources[0]
+def written_source(kernel, **options):
+    return next(plan_variants(program_of(kernel, **options), "sm_90a", request=AS_WRITTEN)).sources[0]
 
 
 def product(a, b):
@@ -168,7 +168,7 @@ def test_blocks_with_aligned_rows_form_no_clusters():
 
 @pytest.mark.parametrize(("tile", "multicasts"), [((128, 128, 64), True), ((64, 128, 64), False)], ids=str)
 def test_rows_of_unknown_alignment_are_shared_only_by_large_tiles(tile, multicasts):
-    assert ("cluster" in source_of(warp_gemm(tile), "sm_90a", rank=2)) == multicasts
+    assert ("cluster" in written_source(warp_gemm(tile), rank=2)) == multicasts
 
 
 @pytest.mark.parametrize("shape", [(100, 120, 64), (100, 600, 200), (3000, 3016, 72)], ids=str)
