@@ -141,3 +141,16 @@ def test_a_gemm_of_flat_arrays_and_guarded_loops_loads_by_tma(rng):
     blank[:70] = a[:70].astype(np.float32) @ b[:92].T
     np.testing.assert_array_equal(c.reshape(80, 92), blank)
     assert "A_map" in source and "B_map" in source
+
+
+def test_a_gather_from_a_flat_array_is_not_parsed_as_a_declaration(rng):
+    @T.prim_func
+    def pick(X: T.Tensor((360,), "float32"), Ids: T.Tensor((3,), "int32"), Y: T.Tensor((3, 8), "float32")):
+        with T.Kernel(3, threads=32) as b:
+            k = T.get_thread_binding()
+            Y[b, k] = X[Ids[b] * 72 + k] + 1
+
+    x, ids = whole(rng, 360), np.int32([4, 0, 2])
+    (*_, y), source = run(pick, [], x, ids, np.full((3, 8), np.nan, np.float32))
+    np.testing.assert_array_equal(y, x.reshape(5, 72)[ids, :8] + 1)
+    assert "static_cast<int>(" in source

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ FRAGMENTS = {
     ir.call("remainder", ir.call("quotient", ir.THREAD, 4), 8): "tc::fragment_row",
     ir.call("remainder", ir.THREAD, 4) * 2: "tc::fragment_column",
 }
+LIKE_A_PARAMETER = re.compile(r"[\w:]+\(\w+\[")  # g++ takes `(int(u32(ids[b])` for the start of a function's type
 
 
 class Expressions:
@@ -77,7 +79,9 @@ class Expressions:
             case ir.Call("cast" | "bitcast", (value,), dtype) if dtype is ir.i16 and value.dtype.is_integer:
                 return self.call("tc::wrap16", (value,)), ATOM
             case ir.Call("cast", (value,), dtype):
-                return self.call(_cast_function(value.dtype, dtype), (value,)), ATOM
+                function, operand = _cast_function(value.dtype, dtype), self(value)
+                is_ambiguous = function == dtype.cuda and LIKE_A_PARAMETER.match(operand)
+                return f"{f'static_cast<{function}>' if is_ambiguous else function}({operand})", ATOM
             case ir.Call("wrap", (value,), dtype):
                 return self._text(ir.cast(_unsigned(value), dtype) if ir.is_modular(value) else value)
             case ir.Call("mul", args, dtype) if dtype is ir.u16:  # C++ would multiply them as ints, which may overflow
