@@ -115,6 +115,9 @@ def _widest_vectors(kernel: ir.Kernel) -> dict[ir.Buffer, int]:
             if array.scope is ir.Scope.GLOBAL and view.indices:
                 extents = dict(zip(op.axes, op.shape, strict=True)) if isinstance(op, ir.Parallel) else {}
                 extents |= zip(ir.AXES, view.shape, strict=False)
+                # An iteration may take a whole short row at once, such as a vec4's.
+                if len(array.shape) > 1 and isinstance(row := array.shape[-1], int) and row * array.dtype.size <= 64:
+                    widths[array] = max(math.gcd(row, VECTOR_BYTES // array.dtype.size), widths.get(array, 1))
                 for var in ir.find(facts.expand(view.indices[-1]), ir.Var):
                     width = math.gcd(extents.get(var, 1), VECTOR_BYTES // array.dtype.size)
                     widths[array] = max(width, widths.get(array, 1))
