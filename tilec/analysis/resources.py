@@ -76,11 +76,16 @@ def widest_fitting(instruction: ir.MmaInstruction, registers: int) -> int:
     return min(instruction.widest, 2 * (registers - LEAST_OVERHEAD))
 
 
+def can_issue(gemms: Iterable[ir.Gemm], threads: int, blocks: int) -> bool:
+    """Whether those that are planned fit, with so many blocks of so many compute threads and a producer."""
+    at_launch = launch_registers(threads + WARPGROUP, blocks)
+    plans = [gemm.plan for gemm in gemms if gemm.plan and gemm.plan.instruction.is_async]
+    return all(plan.width <= widest_fitting(plan.instruction, at_launch) for plan in plans)
+
+
 def _consumers_fit(kernel: ir.Kernel, registers: int, blocks: int) -> bool:
-    at_launch = launch_registers(kernel.compute_threads + WARPGROUP, blocks)
-    plans = [gemm.plan for gemm in ir.find(kernel.body, ir.Gemm) if gemm.plan and gemm.plan.instruction.is_async]
-    can_issue = all(plan.width <= widest_fitting(plan.instruction, at_launch) for plan in plans)
-    return can_issue and registers <= consumer_registers(kernel.compute_threads, blocks)
+    issues = can_issue(ir.find(kernel.body, ir.Gemm), kernel.compute_threads, blocks)
+    return issues and registers <= consumer_registers(kernel.compute_threads, blocks)
 
 
 def _fragment_registers(kernel: ir.Kernel, loads: list[TileLoad]) -> int:

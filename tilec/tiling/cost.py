@@ -47,6 +47,7 @@ class Calibration:
     same_line: float = 4.4  # for each sector that atomics add to one line
 
     async_mma: float = 1.2  # times the peak's
+    two_stages: float = 0.03  # with which each iteration waits for its GEMMs
     sync_mma: float = 1.7
     fma: float = 1.2
     mma_step: float = 19
@@ -105,6 +106,7 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     instructions = fit.thread_start + block.instructions * fit.instruction
     instructions += block.accesses * fit.access + block.shuffles * fit.shuffle + block.exchanges * fit.exchange
     tensor = block.async_mma * fit.async_mma + block.sync_mma * fit.sync_mma
+    tensor *= 1 + fit.two_stages * (block.stages_ahead <= 1 and resident == 1)
     arithmetic = instructions * block.threads / WARPGROUP + block.fma * fit.fma
     shared = (
         block.shared_cycles + (block.shuffles + block.exchanges * fit.exchange) * block.threads / WARP
@@ -136,9 +138,8 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     atomics = block.contention * fit.same_line  # which hold up the other accesses to their part of L2
     total = fit.launch + norm(running, queues) + atomics + fit.tail * alone * (resident > 1 and not block.has_producer)
 
-    total += (
-        fit.late_cluster * alone * (block.cluster > 2 and each > resident > 1)
-    )  # a late cluster waits for room in one GPC
+    # A late cluster waits for room in one GPC.
+    total += fit.late_cluster * alone * (block.cluster > 2 and each > resident > 1)
     total += fit.lockstep * dram / resident * (block.barriers > 0 and not block.prefetched_loads)
     total *= 1 + fit.spill * block.spilt
 

@@ -13,6 +13,7 @@ from tilec.analysis.resources import (
     LEAST_OVERHEAD,
     WORKING_REGISTERS,
     Resources,
+    can_issue,
     consumer_registers,
     estimate_resources,
 )
@@ -88,9 +89,10 @@ class Features:
         if features.has_producer and features.cluster > 2 and kernel.schedule.loop_stages is None:
             features.resident = min(features.resident, 1)  # spare stages may take the room that a second block needs
         elif features.has_producer:
-            shared = resources.shared_bytes + features.scratch_bytes
-            while features.resident > 1 and shared > target.shared_share(features.resident):
-                features.resident -= 1
+            shared, gemms = resources.shared_bytes + features.scratch_bytes, planned_gemms(kernel, target)
+            counts = range(2, features.resident + 1)
+            fitting = (n for n in counts if shared <= target.shared_share(n) and can_issue(gemms, threads, n))
+            features.resident = max(fitting, default=min(features.resident, 1))
         elif features.resident and not features.gemms:
             granted = min(needed - features.spilt, THREAD_REGISTERS)
             features.resident = max(1, occupancy(target.arch, threads, granted, resources.shared_bytes).blocks_per_sm)
@@ -203,8 +205,8 @@ class _Counter:
         workers = self.threads // instruction.threads
         cycles = useful * workers / (plan.rows * plan.columns) * max(1, max(item.nest.shape[:2]) / LONGEST_SIDE) ** 0.3
         is_in_registers = gemm.a.buffer.scope is ir.Scope.FRAGMENT and gemm.a.buffer not in self.stages
-        read = width * (math.ceil(height / instruction.rows) if instruction.is_async else 1)
-        read = item.runs * workers * (read + height * (not is_in_registers)) * depth * plan.dtype.size / BANK_BYTES
+        right = width * (math.ceil(height / instruction.rows) if instruction.is_async else 1)
+        read = item.runs * workers * (right + height * (not is_in_registers)) * depth * plan.dtype.size / BANK_BYTES
         counts.useful_mma += useful
         counts.gemms += item.runs
         if instruction.is_scalar:  # the lanes of a warp read the same few words

@@ -63,6 +63,7 @@ EXACT_ENOUGH = 1.05  # how much slower than the best a tiling may be, and win be
 NOTICEABLE = 1.01
 CLOSE_ENOUGH = 1.05  # to the least time that the work could take
 PATIENCE = 3  # candidates whose neighbours are no better, before the search ends
+DOUBTFUL_REGISTERS = 24  # by which the estimate may be too high. The written tiling gets the benefit of the doubt.
 MANY_WAVES = 16  # blocks for each multiprocessor, beyond which more are of no use
 
 
@@ -264,7 +265,10 @@ class Search:
         require(
             tiling == WRITTEN or not _loops_over_batches(draft.kernel), "its accumulators would leave their registers"
         )
-        prediction = predict(Features.of(tiler.proposed(tiling), self._work(draft.kernel), tiler.target))
+        features = Features.of(tiler.proposed(tiling), self._work(draft.kernel), tiler.target)
+        if tiling == WRITTEN:
+            features.spilt = max(0, features.spilt - DOUBTFUL_REGISTERS)
+        prediction = predict(features)
         others = sum(map(self._helper_seconds, draft.before + draft.after))
         return Candidate(
             tiling,

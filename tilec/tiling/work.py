@@ -14,6 +14,7 @@ from tilec import ir
 from tilec.analysis.boxes import vector_width
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts, evaluate
+from tilec.analysis.visits import MOST_POINTS, grid
 from tilec.targets.target import CACHE_LINE, SECTOR
 from tilec.tiling.nests import Nest, is_array
 
@@ -144,11 +145,13 @@ class Work:
         order = sorted(steps, key=steps.__getitem__)
         width = min(len(sites), steps[order[0]]) if order else len(sites)  # of each point, as a stencil's overlap
 
+        permuted = self._permuted_run(view, {axis: int(extents[axis]) for axis in axes if axis in used})
+
         def span(variables: list[ir.Var]) -> float:
             elements = width
             for var in variables:
                 elements *= extents[var] if steps[var] <= max(elements, 1) else 1
-            return max(elements, 1) * size
+            return max(elements, permuted) * size
 
         points = math.prod(extents[var] for var in steps)
         outer = math.prod(count for var, count in self.counts.items() if var in used and var not in extents)
@@ -167,6 +170,24 @@ class Work:
         beside = span([var for var in order if var in axes])
         is_serial = any(extents[var] > len(sites) for var in steps if var not in axes)
         return Traffic(access, points * len(sites), points * width * size, span(order), beside, vector, axis, is_serial)
+
+    def _permuted_run(self, view: ir.View, axes: Mapping[ir.Var, int]) -> float:
+        """The average run of neighbouring elements, where steps say nothing of it, as under a swizzle. Otherwise 1."""
+        indices = self.facts.expand(view.indices)
+        terms = (term for index in indices for term in Linear.of(index).terms if not isinstance(term, ir.Var))
+        variables = ir.find(indices, ir.Var)
+        is_known = not ir.find(indices, ir.Load) and self._loaded.isdisjoint(variables)
+        if (
+            axes.keys().isdisjoint(ir.find(tuple(terms), ir.Var))
+            or not is_known
+            or math.prod(axes.values()) > MOST_POINTS
+        ):
+            return 1
+        values = {var: np.int64(self.middles.get(var, self.sizes.get(var.name, LARGE))) for var in variables}
+        places = values | grid({axis: np.arange(extent) for axis, extent in axes.items()})
+        strides = (self.value(stride) or 0 for stride in view.buffer.strides)
+        offsets = np.unique(sum(evaluate(index, places) * step for index, step in zip(indices, strides, strict=True)))
+        return len(offsets) / (1 + int(np.count_nonzero(np.diff(offsets) > 1)))
 
     def _step(self, view: ir.View, var: ir.Var, extent: float) -> float:
         """In elements, on average over its first values. One that depends on memory may be anything."""

@@ -44,7 +44,8 @@ class Group:
         self.facts, self.written = Facts(kernel), set(written_arrays(kernel.body))
         loops, nests = ir.find(kernel.body, ir.For), ir.find(kernel.body, Nest)
         self.counters = {loop.var for loop in loops} - {counter} | {a for n in nests for a in n.axes}
-        self.symbols: set[ir.Leaf] = {*ir.find(kernel, ir.Var)} - ir.defined_in(kernel.body) - {*kernel.blocks}
+        self.symbols: set[ir.Leaf] = {*ir.find(kernel, ir.Var)}
+        self.symbols -= {*ir.defined_in(kernel.body), *kernel.blocks}
         self.is_ragged = not self.facts.is_multiple(count, factor)  # the last group may lack members
         self.varying: set[ir.Leaf] = {counter, self.part, *private}
         self.tested: set[ir.Buffer] = set()  # the tiles that are written under a test, once it is predicated
