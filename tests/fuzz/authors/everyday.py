@@ -15,7 +15,8 @@ KINDS = {  # each with its share, and the tiles and counts of its rows and of it
     "plain": (45, ((1, 1, 1, 2, 3, 8, 16), (2, 3, 3, 4, 5, 9)), ((5, 8, 32, 64), (1, 1, 2, 3))),
     "columns": (5, ((4, 8, 33), (1, 2)), ((1,), (3, 8, 12))),
     "long rows": (12, ((1, 1, 2), (1, 2, 3)), ((64, 100, 256, 515, 2048), (1,))),
-    "gemm": (33, ((16, 16, 32), (1, 2, 3, 4)), ((16, 16, 32), (1, 2, 3))),
+    "derived gemm": (14, ((16, 32), (2, 3)), ((16, 32), (1, 2, 3))),  # in float32, and Warp's with its gradient
+    "gemm": (24, ((16, 16, 32), (1, 2, 3, 4)), ((16, 16, 32), (1, 2, 3))),
     "large gemm": (12, ((64,), (4, 5, 6)), ((16, 32), (2, 3))),  # its GEMMs are asynchronous, and its grid has waves
 }
 
@@ -43,16 +44,20 @@ class Everyday(Writer):
         self.depth, self.arrays, self.inputs, self.scalars = 1, {}, [], {}
         self.kind = rng.choices(list(KINDS), [share for share, *_ in KINDS.values()])[0]
         self.has_gemm, self.is_large = "gemm" in self.kind, self.kind == "large gemm"
-        self.ordered, self.is_tidy = self.chance(0.25), self.chance(0.9 if self.is_large else 0.6)
+        self.is_derived = self.kind == "derived gemm"
+        self.ordered, self.is_tidy = (
+            self.chance(0.3) and not self.is_derived,
+            self.chance(0.9 if self.is_large else 0.6),
+        )
         _, rows, cols = KINDS[self.kind]
         self.rows, self.cols = self.axis("row", *rows), self.axis("col", *cols)
         self.batch = [Axis(1, 2, 2 + self.chance(0.3), "b")] * self.chance(0.15)
         self.shape, self.grid = (self.rows.tile, self.cols.tile), [*self.batch, self.rows, self.cols]
-        self.dtype = "float32" if self.chance(0.85) else "float16" if self.has_gemm else "int32"
+        self.dtype = "float32" if not self.oddly(0.15) else "float16" if self.has_gemm else "int32"
 
     def oddly(self, probability):
-        """Tile schedulers need kernels without surprises, so the large ones have few."""
-        return self.chance(probability / (1 + 5 * self.is_large))
+        """Tile schedulers and interchange need kernels without surprises."""
+        return self.chance(probability / (1 + 5 * (self.is_large or self.is_derived)))
 
     def axis(self, name, tiles, counts):
         tile, count = self.pick(tiles), self.pick(counts)
@@ -121,7 +126,7 @@ class Everyday(Writer):
         axis = self.axis(
             self.name("k"), tiles, (1, 2, 3, 4, 4, 5, 7)[: 3 if self.is_large or max(tiles) > 64 else None]
         )
-        start, stop = 0, self.pick([axis.count, "shape"] * 3 + ["scalar", "table", "causal"] * (not self.is_large))
+        start, stop = 0, self.pick([axis.count, "shape"] * 3 + ["scalar", "table", "causal"] * self.oddly(1))
         if stop == "causal" or (self.is_large and self.chance(0.4)):
             axis.count, axis.extent, stop = self.rows.count, self.rows.count * axis.tile, "row + 1"
         elif stop == "shape":
@@ -161,7 +166,10 @@ class Everyday(Writer):
         return self.gathered(self.array([self.rows, self.cols]), index)
 
     def product(self):
-        total, dtype = self.zeros(self.shape), self.pick(("float16",) * (2 + 4 * self.is_large) + (self.dtype,))
+        total, dtype = (
+            self.zeros(self.shape),
+            self.pick(("float16",) * (2 + 4 * self.is_large) * (not self.is_derived) + (self.dtype,)),
+        )
         with (
             self.guarded(0.15, *self.grid),
             self.steps((32,) if self.is_large else self.pick([(16, 16, 32)] * 9 + [(128,)])) as k,
@@ -365,7 +373,7 @@ class EverydayWarp(Everyday):
         options = [f"dim={dim}", f"threads={self.pick((32, 64, 128, 128))}", *['launch="flat"'] * is_flat]
         inputs = [name for name in self.inputs if self.arrays[name].dtype == "float32"]
         options += [f"gradients={inputs}"] * (
-            bool(inputs) and not self.ordered and not self.is_large and self.chance(0.6)
+            bool(inputs) and not self.ordered and not self.is_large and not self.oddly(0.4)
         )
         return [
             f"def kernel({listed([*arrays, *(f'{name}: int' for name in self.scalars)])}):",
