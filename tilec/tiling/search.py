@@ -59,12 +59,13 @@ REWRITES: tuple[type[Rewrite], ...] = (
 THREADS = (32, 64, 128, 256, 512, 1024)
 STAGES = (2, 3, 4, 6, 8)
 WORTHWHILE = 1.07  # how much faster than the written tiling another must be
+WORTHWHILE_FOR_GEMM = 1.04  # for which the model errs least
 EXACT_ENOUGH = 1.05  # how much slower than the best a tiling may be, and win because it keeps the bits
 NOTICEABLE = 1.01
 CLOSE_ENOUGH = 1.05  # to the least time that the work could take
 PATIENCE = 3  # candidates whose neighbours are no better, before the search ends
 DOUBTFUL_REGISTERS = 24  # by which the estimate may be too high. The written tiling gets the benefit of the doubt.
-MANY_WAVES = 16  # blocks for each multiprocessor, beyond which more are of no use
+MANY_BLOCKS, MANY_WAVES = 16, 8  # for each multiprocessor. Beyond either, more blocks are of no use.
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,8 @@ class Search:
         fitting = self._fitting()
         exact = (item for item in fitting if item.keeps_bits and item.seconds <= EXACT_ENOUGH * best.seconds)
         choice = best if best.keeps_bits else next(exact, best)
-        if choice.seconds * WORTHWHILE >= written.seconds:
+        is_well_known = choice.keeps_bits and len(ir.find(self.tiler.kernel.body, ir.Gemm)) == 1
+        if choice.seconds * (WORTHWHILE_FOR_GEMM if is_well_known else WORTHWHILE) >= written.seconds:
             choice = min(
                 (item for item in fitting if _is_safe(item, written)), key=lambda item: item.seconds, default=written
             )
@@ -205,35 +207,39 @@ class Search:
         return sorted((item for item in self.seen.values() if item.prediction != NEVER), key=_rank)
 
     def _neighbours(self, candidate: Candidate) -> Iterator[Tiling]:
-        tiling, tiler = candidate.tiling, self.tiler
-        kernel, factors = tiler.proposed(tiling), {(type(r), r.site): r.factor for r in tiling.rewrites}
-        waves, has_gemms = self._waves(tiling), bool(ir.find(kernel.body, ir.Gemm))
-        allowed = THREADS if has_gemms else THREADS[2:]  # less than a warpgroup pays only for tiny GEMMs
-        more, fewer = (
-            [count] if count in allowed else [] for count in (2 * kernel.compute_threads, kernel.compute_threads // 2)
-        )
-        for kind, site, choices in tiler.knobs:
-            now = factors.get((kind, site), 0)
-            lower, higher = [0, *(n for n in choices if n < now)], [n for n in choices if n > now]
-            if kind.spreads and waves >= MANY_WAVES and candidate.prediction.fits and kind is not SplitRow:
-                higher = []
-            doubled = [n for n in higher if n >= max(2, 2 * now)][:1]
-            for factor in {*lower[-1:], *higher[:1], *doubled} - {now}:
-                yield (turned := tiling.with_rewrite(kind, site, factor))
-                if factor > now and kind is CoarsenGrid:
-                    yield from self._refilled(turned)
-                if factor > now and kind is CoarsenGrid and not self.rate(turned).prediction.fits:
-                    yield from (replace(turned, threads=count) for count in more)
+        tiling, kernel = candidate.tiling, self.tiler.proposed(candidate.tiling)
+        # Less than a warpgroup pays only for tiny GEMMs.
+        allowed = [count for count in THREADS if count >= WARPGROUP or ir.find(kernel.body, ir.Gemm)]
+        more = [count for count in allowed if count == 2 * kernel.compute_threads]
+        fewer = [count for count in allowed if 2 * count == kernel.compute_threads]
+        for turned, is_coarser in self._turned(candidate):
+            yield turned
+            if is_coarser and (rated := self.rate(turned)) is not _ILLEGAL:
+                yield from self._refilled(turned)
+                yield from (replace(turned, threads=count) for count in more if not rated.prediction.fits)
         yield from self._refilled(tiling)
         for rewrite in (rewrite for rewrite in tiling.rewrites if isinstance(rewrite, SplitLoopInCluster)):
             without = tiling.with_rewrite(SplitLoopInCluster, rewrite.site, 0)  # a workspace allows any factor
             yield (swapped := without.with_rewrite(SplitLoop, rewrite.site, rewrite.factor))
             yield from self._refilled(swapped)
         yield from (replace(tiling, threads=count) for count in more + fewer or [WARPGROUP])
-        if ir.find(tuple(tile_loops(tiler.nested)), ir.Gemm):
-            now = max((load.stages for load in plan_loads(kernel, tiler.target).loads), default=1)
+        if ir.find(tuple(tile_loops(self.tiler.nested)), ir.Gemm):
+            now = max((load.stages for load in plan_loads(kernel, self.tiler.target).loads), default=1)
             counts = [n for n in STAGES if n < now][-1:] + [n for n in STAGES if n > now][:1]
             yield from (replace(tiling, stages=count) for count in counts)
+
+    def _turned(self, candidate: Candidate) -> Iterator[tuple[Tiling, bool]]:
+        """With one factor a notch lower, a notch higher or doubled; and whether that merges more blocks."""
+        tiling, prediction = candidate.tiling, candidate.prediction
+        factors = {(type(rewrite), rewrite.site): rewrite.factor for rewrite in tiling.rewrites}
+        is_full = prediction.fits and self._waves(tiling) >= min(MANY_BLOCKS, MANY_WAVES * prediction.resident)
+        for kind, site, choices in self.tiler.knobs:
+            now = factors.get((kind, site), 0)
+            is_futile = is_full and kind.spreads and kind is not SplitRow  # shorter rows hide each other's waits
+            lower, higher = [0, *(n for n in choices if n < now)], [n for n in choices if n > now and not is_futile]
+            doubled = [n for n in higher if n >= max(2, 2 * now)][:1]
+            for factor in {*lower[-1:], *higher[:1], *doubled} - {now}:
+                yield tiling.with_rewrite(kind, site, factor), kind is CoarsenGrid and factor > now
 
     def _waves(self, tiling: Tiling) -> float:
         return (
