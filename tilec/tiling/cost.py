@@ -48,7 +48,7 @@ class Calibration:
 
     async_mma: float = 1.2  # times the peak's
     two_stages: float = 0.03  # with which each iteration waits for its GEMMs
-    sync_mma: float = 1.7
+    sync_mma: float = 1.3
     fma: float = 1.2
     mma_step: float = 19
     gemm_wait: float = 32

@@ -29,6 +29,7 @@ LOADS_TOGETHER = 4  # that ptxas keeps in flight in a loop, as it saves register
 PLAIN_OVERHEAD = 15  # registers beside its fragments, of a kernel with no GEMM
 LONGEST_SIDE = 256  # of a GEMM, beyond which it was measured to lose about a fifth for each doubling
 CHAINED = 5  # steps of a thread's own fold, each waiting for the last, that take as long as a shuffle
+ENOUGH_ACCUMULATORS = 1024  # elements of a warp's result, whose mma.syncs take as long as one must wait
 BANK_BYTES = 128  # that shared memory moves in a cycle
 
 
@@ -219,8 +220,10 @@ class _Counter:
         if instruction.is_async:
             counts.async_mma, counts.warpgroups = counts.async_mma + cycles, workers
         else:
-            counts.sync_mma += cycles * max(1, WARPGROUP / self.threads) ** 0.5
-            counts.mma_steps += item.runs * depth / plan.step
+            counts.sync_mma += cycles * max(1, WARPGROUP / self.threads) ** 0.5 + read / 4  # ldmatrix competes with it
+            # A warp's other accumulators fill the wait, and so do the scheduler's other warps.
+            counts.mma_steps += item.runs * depth / plan.step / max(1, height * width / ENOUGH_ACCUMULATORS)
+            counts.warpgroups = max(1, self.threads // WARPGROUP) if counts.gemms == item.runs else counts.warpgroups
             counts.instructions += read * WARP / self.threads / 4 + item.runs * height * width * depth / plan.step / 128
         if is_in_registers and plan.columns > 1:  # each worker needs whole rows, which are spread over them all
             counts.shared_cycles += 2 * item.runs * (1 + plan.columns) * item.nest.shape[0] * depth * 4 / BANK_BYTES
