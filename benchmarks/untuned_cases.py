@@ -1,5 +1,6 @@
 """The untuned kernels, each against the best that the card does for the same job, and with a floor for that ratio."""
 
+import itertools
 from dataclasses import replace
 from functools import partial
 
@@ -84,10 +85,18 @@ def attention_backward(batch, heads, length, depth, *tiling):
             return torch.autograd.grad(out, leaves, seed, retain_graph=True)
 
         arguments, work = [*inputs, out.detach().contiguous(), dq, dk, dv, dout], 5 * batch * heads * length**2 * depth
-        # By heads, since either side's rounding is large beside a row whose gradient nearly cancels.
-        summed, expected = ([tensor.flatten(2) for tensor in group] for group in ((dq, dk, dv), baseline()))
+        expected = [torch.empty_like(dq, dtype=torch.float32) for _ in inputs]
+        for at in itertools.product(range(batch), range(heads)):
+            exact = [tensor[at][None].float().requires_grad_() for tensor in inputs]
+            result = F.scaled_dot_product_attention(*exact, is_causal=True)
+            for wanted, gradient in zip(
+                expected, torch.autograd.grad(result, exact, seed[at][None].float()), strict=True
+            ):
+                wanted[at] = gradient[0]
+        # By heads, since rounding is large beside a row whose gradient nearly cancels.
+        summed, expected = ([tensor.flatten(2) for tensor in group] for group in ((dq, dk, dv), expected))
         options = {"summed": summed, "prepare": partial(dout.copy_, seed)}
-        return Problem([arguments], expected, 2**-5, "cuDNN", baseline, "TFLOP/s", work, **options)
+        return Problem([arguments], expected, TOLERANCE, "cuDNN", baseline, "TFLOP/s", work, **options)
 
     return case(problem, partial(kernels.causal_attention, batch, heads, length, depth, *tiling), backward=True)
 
