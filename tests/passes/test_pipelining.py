@@ -128,3 +128,8 @@ def test_threads_load_both_operands_ahead_where_tma_could_load_only_one():
     gather = copy.replace(src=copy.src.replace(indices=(rows[ir.AXES[0]].load(), copy.src.indices[1])))
     kernel = kernel.with_body(ir.rewrite_ops(kernel.body, lambda op: gather if op is copy else op))
     assert [fetch.engine.is_bulk for fetch in ir.find(after(kernel, multi_buffer_loads).body, ir.Fetch)] == [False] * 2
+
+
+def test_the_threads_fetch_while_an_asynchronous_gemm_runs():
+    kernel = propose_schedule(gemm_loop(num_stages=3), HOPPER).with_schedule(bulk_loads=False)
+    assert outline(stages_of(kernel)["sink_gemm_waits"]).endswith(f"for (wait gemm {LOADS} await_gemms)")

@@ -109,6 +109,10 @@ def fetch_by_threads(context: Context, op: ir.Fetch) -> None:
         each_vector(context, layout, names, width, None) as (start, register),
     ):
         source = op.src[tuple(start)]
+        if ir.find(source, ir.Load):  # read once, so that the tests of its bounds need no branches
+            source = source.replace(
+                indices=tuple(build.let(index, "gathered") for index in source.indices[:-1]) + source.indices[-1:]
+            )
         inside, count = vector_in_bounds(source, width, context)
         available = ir.select(inside, width * size, 0) if count is None else count * size
         sizes = () if inside == ir.TRUE and count is None else (ir.cast(available, ir.i32),)

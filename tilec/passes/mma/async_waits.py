@@ -98,7 +98,11 @@ def _only_issues(op: ir.Op, loop: ir.For) -> bool:
         # In the user's own schedule a late release could deadlock, unless the loop waits for nothing but that pipeline.
         return [type(other) for other in ir.ops_in(loop.body) if is_explicit_sync(other)] == [ir.Wait, ir.Release]
     if isinstance(op, ir.Signal):
-        return op.pipeline.has_producer
+        return op.pipeline.has_producer or isinstance(op, ir.Acquire | ir.Fetch | ir.Commit)
+    if isinstance(op, ir.If) and (signals := ir.find(op, ir.Signal)):
+        only_fetches = all(isinstance(inner, ir.Let | ir.Acquire | ir.Fetch) for inner in op.then + op.otherwise)
+        reads_arrays = all(load.source.buffer.scope is ir.Scope.GLOBAL for load in ir.find(op, ir.Load))
+        return only_fetches and reads_arrays and all(signal.pipeline.is_self_filled for signal in signals)
     return isinstance(op, ir.Let) and all(access.buffer.scope is ir.Scope.GLOBAL for access in op.accesses())
 
 

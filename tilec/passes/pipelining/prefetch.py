@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from tilec import ir
@@ -53,12 +54,22 @@ def _software_pipelined(loop: ir.For, wait: ir.Wait, facts: Facts) -> list[ir.Op
     with build.collect() as body:
         rest = using_half(loop.body, [pipeline])
         work = [op for op in rest if not (isinstance(op, ir.Wait | ir.Release) and op.pipeline is pipeline)]
-        early, late = _split_first_gemm(work) if pipeline.depth > 2 else ([], work)
+        early, late = _after_first_batch(work) or _split_first_gemm(work) if pipeline.depth > 2 else ([], work)
         build.emit(wait, *early)
         fetch(loop.var + lead * step)
         build.emit(*late)
     build.emit(loop.replace(body=tuple(body)))
     return list(build.finish())
+
+
+def _after_first_batch(work: list[ir.Op]) -> tuple[list[ir.Op], list[ir.Op]] | None:
+    """Cut after the leading asynchronous GEMMs, which then run while the threads work out their addresses."""
+    count = sum(1 for _ in itertools.takewhile(lambda op: isinstance(op, ir.Let | ir.Alloc) or _is_async(op), work))
+    return (work[:count], work[count:]) if any(map(_is_async, work[:count])) else None
+
+
+def _is_async(op: ir.Op) -> bool:
+    return isinstance(op, ir.Gemm) and op.planned.instruction.is_async
 
 
 def _split_first_gemm(work: list[ir.Op]) -> tuple[list[ir.Op], list[ir.Op]]:
