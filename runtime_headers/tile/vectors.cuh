@@ -37,9 +37,19 @@ TC_DEVICE void store_if(bool inside, T* memory, const T* registers) {
 // For a vector of which only the first `count` elements are inside.
 template <int N, class T>
 TC_DEVICE void load_some(int count, T* registers, const T* memory, T padding) {
-  if (count == N) return load<N>(registers, memory);
+  // Narrow elements leave the branch still packed. To take them apart within it would wait for the load there.
+  using Word = Choose<N * sizeof(T) % 4 == 0 && sizeof(T) < 4, u32, Bits<T>>;
+  constexpr int EACH = sizeof(Word) / sizeof(T), BITS = 8 * sizeof(T);
+  Word words[N / EACH] = {};
+  if (count == N) {
+    hw::load_vector<N * sizeof(T)>(words, memory);
+  } else {
 #pragma unroll
-  for (int i = 0; i < N; ++i) registers[i] = i < count ? memory[i] : padding;
+    for (int i = 0; i < N; ++i)
+      words[i / EACH] |= Word(bit_cast<Bits<T>>(i < count ? memory[i] : padding)) << i % EACH * BITS;
+  }
+#pragma unroll
+  for (int i = 0; i < N; ++i) registers[i] = bit_cast<T>(Bits<T>(words[i / EACH] >> i % EACH * BITS));
 }
 
 template <int N, class T>
