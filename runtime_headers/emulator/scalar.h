@@ -58,6 +58,7 @@ TC_DEVICE T max(T a, T b) {
 
 template <class T> TC_DEVICE T exp10(T x) { return T(__builtin_pow(10, x)); }
 template <class T> TC_DEVICE T rsqrt(T x) { return T(1 / __builtin_sqrt(x)); }
+TC_DEVICE float moderate_reciprocal(float x) { return 1.0f / x; }
 
 // The twins of hw/rounding.cuh.
 #define TC_ROUNDED(name, kind, direction)                                                              \

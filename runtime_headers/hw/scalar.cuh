@@ -94,6 +94,13 @@ TC_DEVICE double max(double a, double b) { return ::fmax(a, b); }
 TC_DEVICE double exp10(double x) { return ::exp10(x); }
 TC_DEVICE double rsqrt(double x) { return ::rsqrt(x); }
 
+// Rounded to the nearest, for magnitudes from 2^-120 to 2^120: the steps that ptxas makes of `1.0f / x` in that range.
+TC_DEVICE float moderate_reciprocal(float x) {
+  float estimate;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(x));
+  return __fmaf_rn(estimate, __fmaf_rn(-x, estimate, 1.0f), estimate);
+}
+
 // Subnormal results of exp2, and subnormal arguments of log2, count as zero.
 namespace approximate {
 

@@ -87,6 +87,24 @@ TC_DEVICE void divide(float (&values)[N], float divisor) {
   }
 }
 
+// Replaces each value by its reciprocal, to the same bits as `1.0f / value`, which would test the range each time.
+template <int N>
+TC_DEVICE void invert(float (&values)[N]) {
+  float total = abs(values[0]), least = total;
+#pragma unroll
+  for (int i = 1; i < N; ++i) {
+    total += abs(values[i]);
+    least = hw::min(least, abs(values[i]));
+  }
+  if ((least >= 0x1p-120f) & (total <= 0x1p120f)) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = hw::moderate_reciprocal(values[i]);
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = 1.0f / values[i];
+  }
+}
+
 template <class T, int N>
 TC_DEVICE void pack_pairs(u32 (&pairs)[N], const T (&halves)[2 * N]) {
 #pragma unroll

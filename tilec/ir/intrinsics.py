@@ -143,6 +143,7 @@ INTRINSICS = {
     "tc::multiply_pairs": _private(),
     "tc::field_pair": _private(),
     "tc::divide": _private(UPDATE),
+    "tc::invert": _private(UPDATE),
     "tc::pack_pairs": _private(WRITE, READ),
     # tile/reductions.cuh
     "tc::lane_reduce": _call(WARP, UPDATE, shuffles=True),

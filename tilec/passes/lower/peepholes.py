@@ -15,7 +15,7 @@ ZERO_AS_FRACTION = 1.5 * 2**23  # the float32 whose last bit counts 1, with room
 
 
 def polish(block: ir.Block, facts: Facts) -> ir.Block:
-    for rule in (_without_single_iteration, _with_common_divisor, _as_helper):
+    for rule in (_without_single_iteration, _with_joint_divisions, _as_helper):
         block = ir.rewrite_ops(block, rule)
     return _with_scalars(_without_conversions(in_pairs(block, facts)))
 
@@ -77,35 +77,39 @@ def _with_scalars(block: ir.Block) -> ir.Block:
     return ir.rewrite(ir.substitute(block, scalars), unindexed) if scalars else block
 
 
-def _with_common_divisor(loop: Any) -> Any:
+def _with_joint_divisions(loop: Any) -> Any:
     """An exact division takes a dozen instructions and a branch, most of which depend only on the divisor.
 
     for e in range(8)                       for e in range(8): quotients[e] = x[e]
       y[e] = x[e] / scale * w[e]    =>      tc::divide(quotients, scale)
                                             for e in range(8): y[e] = quotients[e] * w[e]
+
+    Reciprocals, as in a sigmoid, share only the branch, in `tc::invert`.
     """
     match loop:
         case ir.For(var, ir.Const(0), ir.Const(count), ir.Const(1), body) if count in DIVIDED_TOGETHER:
             is_straight = all(isinstance(op, ir.Let | ir.Store) for op in body)
-            found = _common_division(var, body) if is_straight and loop.annotations.get("unroll") is True else None
+            found = _joint_division(var, body) if is_straight and loop.annotations.get("unroll") is True else None
         case _:
             return loop
     if found is None:
         return loop
     position, division, lets = found
     quotients, location = ir.Buffer("quotients", ir.f32, (count,), ir.Scope.LOCAL), body[position].location
-    numerators = ir.clone((*lets, ir.Store(quotients[var], division.args[0], location=location)))
+    is_reciprocal = _is_reciprocal(division)
+    operands = ir.clone((*lets, ir.Store(quotients[var], division.args[is_reciprocal], location=location)))
+    name, shared = ("tc::invert", ()) if is_reciprocal else ("tc::divide", division.args[1:])
     divided = ir.rewrite(body[position], lambda node: quotients[var].load() if node == division else node)
-    rest = _with_common_divisor(loop.replace(body=(*body[:position], divided, *body[position + 1 :])))
+    rest = _with_joint_divisions(loop.replace(body=(*body[:position], divided, *body[position + 1 :])))
     return [
         ir.Alloc(quotients, location=location),
-        *ir.clone((loop.replace(body=numerators),)),
-        ir.Intrinsic("tc::divide", (quotients, division.args[1]), location=location),
+        *ir.clone((loop.replace(body=operands),)),
+        ir.Intrinsic(name, (quotients, *shared), location=location),
         *(rest if isinstance(rest, list) else [rest]),
     ]
 
 
-def _common_division(var: ir.Var, body: ir.Block) -> tuple[int, ir.Call, ir.Block] | None:
+def _joint_division(var: ir.Var, body: ir.Block) -> tuple[int, ir.Call, ir.Block] | None:
     """One whose operands can be had before the loop, with its op's position and the definitions that it needs."""
     written = [access.view for access in ir.accesses_in(body) if access.writes]
 
@@ -122,16 +126,22 @@ def _common_division(var: ir.Var, body: ir.Block) -> tuple[int, ir.Call, ir.Bloc
     varying = dependents([var], body) | ir.defined_in(body)
     for position, op in enumerate(body):
         for call in _certain_calls(getattr(op, "value", None)):
-            if call.name != "div" or call.dtype is not ir.f32 or not varying.isdisjoint(ir.find(call.args[1], ir.Leaf)):
+            if call.name != "div" or call.dtype is not ir.f32:
+                continue
+            if not (_is_reciprocal(call) or varying.isdisjoint(ir.find(call.args[1], ir.Leaf))):
                 continue
             lets: ir.Block = ()
             for earlier in reversed(body[:position]):
                 if isinstance(earlier, ir.Let) and earlier.var in ir.find((call, *lets), ir.Var):
                     lets = (earlier, *lets)
-            needed = (call.args[0], *lets)
+            needed = (call.args[_is_reciprocal(call)], *lets)
             if var in ir.find(needed, ir.Var) and all(is_early(load, position) for load in ir.find(needed, ir.Load)):
                 return position, call, lets
     return None
+
+
+def _is_reciprocal(division: ir.Call) -> bool:
+    return division.args[0] == ir.const(1.0, ir.f32)
 
 
 def _certain_calls(expr: Any) -> Iterator[ir.Call]:
