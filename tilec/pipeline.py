@@ -25,6 +25,7 @@ from tilec.passes.grid.inboxes import connect_inboxes
 from tilec.passes.grid.tile_scheduler import schedule_tiles
 from tilec.passes.layout.conversions import convert_layouts
 from tilec.passes.layout.expand import expand_tile_ops
+from tilec.passes.layout.exposure import expose_accesses
 from tilec.passes.layout.fragment_owners import give_fragments_owners
 from tilec.passes.layout.inference import ANY_ORDER, infer_layouts
 from tilec.passes.layout.padding import pad_shared_rows
@@ -86,6 +87,7 @@ LAYOUT: list[Pass] = [
     widen_fetches,
     prefetch_loads,
     # Which thread does what.
+    expose_accesses,
     skip_idle_masks,
     expand_tile_ops,
     infer_layouts,

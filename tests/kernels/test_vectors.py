@@ -6,6 +6,7 @@ import pytest
 from running import poisoned, run, source_of, whole_numbers
 
 import tilec.tilelang.language as T
+from tilec.tiling.choose import AS_WRITTEN
 
 
 @pytest.fixture(autouse=True)
@@ -149,3 +150,89 @@ def test_narrow_arithmetic_rounds_every_step_singly_or_in_pairs(dtype, count, rn
     run(combine, a, b, y)
     np.testing.assert_array_equal(y.astype("float32"), want)
     np.testing.assert_array_equal(np.signbit(y)[want == 0], np.signbit(want)[want == 0])
+
+
+def test_reciprocals_of_a_vector_have_the_bits_of_separate_divisions(rng):
+    @T.prim_func
+    def invert(X: T.Tensor((64, 1024), "float32")):
+        with T.Kernel(64, threads=32) as row:
+            for j in T.Parallel(1024):
+                X[row, j] = 1.0 / X[row, j]
+
+    x = (rng.uniform(-2, 2, (64, 1024)) * 2.0 ** rng.integers(-130, 127, (64, 1024))).astype("float32")
+    x[0, :60:10] = [0, -0.0, np.inf, np.nan, 1e-45, np.nextafter(np.float32(2), 0)]
+    with np.errstate(all="ignore"):
+        want = 1 / x
+    run(invert, x)
+    np.testing.assert_array_equal(x, want)
+    assert "tc::invert" in source_of(invert, "sm_80")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_what_an_iteration_has_stored_is_not_loaded_again(dtype, rng):
+    n, m = T.dynamic("n"), T.dynamic("m")
+
+    @T.prim_func
+    def step(M: T.Tensor((m,), dtype), P: T.Tensor((n,), dtype), G: T.Tensor((n,), dtype)):
+        with T.Kernel(T.ceildiv(n, 256), threads=32) as block:
+            for j in T.Parallel(256):
+                i = block * 256 + j
+                M[i] = M[i] + G[i]
+                M[i] = M[i] + M[i]
+                P[i] = P[i] - M[i]
+
+    mean, p, g = (whole_numbers(rng, count, dtype) for count in (299, 301, 301))
+    want = (mean + g[:299]) + (mean + g[:299])
+    rest = np.append(p[:299] - want, p[299:])  # past its end, `M` reads as zero whatever was stored
+    run(step, mean, p, g)
+    assert (mean.tolist(), p.tolist()) == (want.tolist(), rest.tolist())
+    assert source_of(step, "sm_80").count("tc::store_some") == 2
+
+
+def test_a_store_is_not_forwarded_past_one_that_may_meet_it(rng):
+    @T.prim_func
+    def mark(X: T.Tensor((64, 2), "float32"), K: T.Tensor((64,), "int32"), Y: T.Tensor((64,), "float32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(64):
+                X[i, 0] = 1.0
+                Y[i] = X[i, K[i]]
+                X[i, 0] = 2.0
+                X[i, K[i]] = 3.0
+                Y[i] += 10 * X[i, 0]
+
+    x, k, y = np.zeros((64, 2), "float32"), rng.integers(0, 2, 64).astype("int32"), poisoned(64)
+    run(mark, x, k, y)
+    np.testing.assert_array_equal(y, np.where(k, 20, 31))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "tile", "dilation"),
+    [(50, 128, (32, 64), 1), (37, 72, (24, 64), 2), (19, 67, (7, 40), 1), (40, 256, (16, 256), 1)],
+)
+def test_a_filter_down_columns_skips_its_taps_off_the_edge(rows, columns, tile, dilation, rng):
+    height, width = tile
+
+    @T.prim_func
+    def convolve(
+        X: T.Tensor((rows, columns), "float16"),
+        W: T.Tensor((columns, 4), "float16"),
+        Y: T.Tensor((rows, columns), "float32"),
+    ):
+        with T.Kernel(T.ceildiv(columns, width), T.ceildiv(rows, height), threads=32) as (x, y):
+            total = T.alloc_fragment(tile, "float32")
+            T.clear(total)
+            for i, j in T.Parallel(height, width):
+                for tap in T.serial(4):
+                    row = y * height + i - tap * dilation
+                    if row >= 0:
+                        total[i, j] += T.cast(X[row, x * width + j], "float32") * W[x * width + j, tap]
+            T.copy(total, Y[y * height, x * width])
+
+    x, w = whole_numbers(rng, (rows, columns), "float16"), whole_numbers(rng, (columns, 4), "float16")
+    x[:, 5], w[5, 3] = 1, np.inf  # times the padding, it would be NaN
+    y, want = poisoned((rows, columns)), np.zeros((rows, columns), "float32")
+    for tap in range(4):
+        want[tap * dilation :] += x[: rows - tap * dilation] * w[:, tap]
+    run(convolve, x, w, y)
+    np.testing.assert_array_equal(y, want)
+    assert ("tc::load_if<8>" in source_of(convolve, "sm_80", AS_WRITTEN)) == (columns % 8 == 0)

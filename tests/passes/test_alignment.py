@@ -9,6 +9,7 @@ from test_lower import cuda, loop, lowered
 from tilec import ir
 from tilec.analysis.ranges import Facts
 from tilec.analysis.windows import windows_of
+from tilec.passes.layout.exposure import expose_accesses
 from tilec.passes.layout.inference import ANY_ORDER, infer_layouts
 from tilec.passes.layout.striping import striped
 from tilec.tiling.nesting import as_nests
@@ -33,6 +34,31 @@ def test_windows_are_covered_by_aligned_vectors(shape, indices, vectors):
     x, j = array("x", shape), ir.Var("j")
     windows = windows_of((x[index] for index in indices(j)), j, 4, Facts().within([j], [64]))
     assert [window.vectors for window in windows] == vectors
+
+
+@pytest.mark.parametrize("taps", [2, 100])
+def test_a_short_sum_in_an_array_is_unrolled_and_stored_once(taps):
+    build, x, y = ir.Builder(), array("x", (200, 64)), array("y")
+    with build.parallel((64, 64), ("i", "j")) as (i, j):
+        build.store(y[i, j], 0.0)
+        with build.loop(taps, "k") as k:
+            build.store(y[i, j], y[i, j].load() + x[i + k, j].load())
+    kernel = kernel_of(build)
+    unrolled = """
+        parallel i, j in 64x64
+          let new_y = 0.0
+          let new_y%1 = new_y + x[i, j]?
+          y[i, j]? = new_y%1 + x[i + 1, j]?
+        """
+    golden(after(kernel, expose_accesses), unrolled if taps == 2 else ir.show(kernel.body))
+
+
+def test_a_thread_takes_neighbouring_rows_that_share_their_loads():
+    build, x, y = ir.Builder(), array("x", (17, 64)), array("y", (16, 64))
+    with build.parallel((16, 64)) as (i, j):
+        build.store(y[i, j], x[i, j].load() + x[i + 1, j].load())
+    (laid_out,) = after(kernel_of(build), infer_layouts).body
+    assert list(laid_out.layout.registers) == [ir.Digit(4, 1, 1), ir.Digit(4, 0, 1)]
 
 
 def test_loads_in_place_go_before_the_stores():

@@ -18,7 +18,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -33,6 +33,7 @@ from tilec.analysis.ranges import Facts, evaluate
 from tilec.targets.target import CACHE_LINE, WARP
 
 RUN, LANE = ir.Var("run"), ir.Var("lane")  # an iteration is `RUN * length + LANE`
+SLIDING_ROWS = 4  # that a thread takes together, where each loads much of what the last did
 SHORT_ROW = 64  # elements; a vector may go on from one such row into the next
 
 
@@ -152,6 +153,28 @@ def _by_runs(index: ir.Expr, axis: ir.Var, length: int, facts: Facts) -> Linear:
 
 def _of_runs(axis: ir.Var, length: int, facts: Facts) -> Facts:
     return facts.within((RUN, LANE), (facts.bounds(axis)[1] // length + 1, length))
+
+
+def successors(windows: Sequence[Window], axis: ir.Var, facts: Facts) -> dict[Window, Window]:
+    """For each that has one, the window that holds now what it will hold one step further along another axis.
+
+    That of `x[i - 1, j]` is `x[i, j]`, and `w[j]` is its own.
+    """
+
+    def elements(window: Window, step: int) -> Hashable:
+        views = (facts.expand(strand.view) for strand in window.strands)
+        moved = (ir.substitute(view, {axis: axis + step}) for view in views)
+        return frozenset(
+            (
+                view.buffer,
+                view.padding,
+                *((frozenset(at.terms.items()), at.offset) for at in map(Linear.of, view.indices)),
+            )
+            for view in moved
+        )
+
+    now = {elements(window, 0): window for window in windows}
+    return {window: now[later] for window in windows if (later := elements(window, 1)) in now}
 
 
 class Effort(NamedTuple):

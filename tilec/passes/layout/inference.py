@@ -9,9 +9,9 @@ from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES, vector_width
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import groups_of, users_of
-from tilec.analysis.windows import effort_of, run_lengths
+from tilec.analysis.windows import SLIDING_ROWS, effort_of, run_lengths, successors, windows_of
 from tilec.passes.layout.domains import Domain, domains_of
-from tilec.passes.layout.striping import striped
+from tilec.passes.layout.striping import striped, with_adjacent
 from tilec.targets.target import Target
 
 SMALLEST_CONVERTED = 1024  # elements
@@ -133,12 +133,26 @@ class _Inference:
         inner = max((axis for view, axis in moves if view is moves[0][0]), default=None)
         along = [view for view, axis in moves if axis == inner]
         vector = min((view.dtype.count_in(VECTOR_BYTES) for view in along), default=1)
+        threads = len(self.groups[domain.op])
         if transposing := self.transposing(domain, moves):
             return transposing
         # Where the order of a sum is at stake, fragments are laid out alike whatever the alignment.
         if isinstance(domain.op, ir.Parallel) and domain.shape and not (domain.accesses and self.keeps_order):
             vector = self.best_run(domain, -1 if inner is None else inner) or (vector if domain.accesses else 1)
-        return striped(domain.shape, len(self.groups[domain.op]), vector, inner)
+            if inner is not None and (down := self.sliding_axis(domain, inner, vector)) is not None:
+                return with_adjacent(striped(domain.shape, threads, vector, inner), down, SLIDING_ROWS)
+        return striped(domain.shape, threads, vector, inner)
+
+    def sliding_axis(self, domain: Domain, inner: int, vector: int) -> int | None:
+        """One along which an iteration loads vectors that the one before it has loaded, as in a filter down columns."""
+        loaded = [a.view for a in domain.op.accesses() if a.buffer.scope is ir.Scope.GLOBAL and not a.writes]
+        if vector == 1 or len({view.buffer for view in loaded}) == len(set(loaded)):
+            return None
+        windows = windows_of(loaded, domain.axes[inner], vector, self.facts)
+        for place, axis in reversed(list(enumerate(domain.axes))):
+            if place != inner and any(one != other for one, other in successors(windows, axis, self.facts).items()):
+                return place
+        return None
 
     def best_run(self, domain: Domain, inner: int) -> int | None:
         """How many neighbouring iterations each thread should take, if that makes any difference to memory."""
@@ -149,8 +163,20 @@ class _Inference:
         looped = (access.view for loop in ir.find(domain.op, ir.For) for access in loop.accesses())
         if {access.view for access in moving}.intersection(looped):
             return 1  # an inner loop moves no vectors, so neighbouring threads should be neighbours in memory
+        moving = self.without_tables(moving, domain, axis)
         effort, length = min((effort_of(moving, axis, length, self.facts), length) for length in lengths)
         return length if effort.instructions else None
+
+    def without_tables(self, accesses: list[ir.Access], domain: Domain, axis: ir.Var) -> list[ir.Access]:
+        """A filter's `w[j, tap]` would ask for shorter runs than `x[i, j]`, but a thread keeps it for all its rows."""
+        long = {other for other, extent in zip(domain.axes, domain.shape, strict=True) if extent > 1}
+        whole = [a for a in accesses if a.writes or long.issubset(ir.find(self.facts.expand(a.view.indices), ir.Var))]
+
+        def step(access: ir.Access) -> int:
+            return sum(abs(window.strands[0].step) for window in windows_of([access.view], axis, 1, self.facts))
+
+        widest = max(map(step, whole)) if 0 < len(whole) < len(accesses) else 0
+        return [access for access in accesses if not widest or step(access) <= widest]
 
     def transposing(self, domain: Domain, moves: list[tuple[ir.View, int]]) -> ir.Layout | None:
         """To transpose a shared tile into a swizzled one, threads read side by side and each writes whole vectors.

@@ -43,6 +43,18 @@ def striped(
     return ir.Layout.of(shape, [*thread_digits, replicas], [ir.Digit(vector, inner, 1), *register_digits])
 
 
+def with_adjacent(layout: ir.Layout, axis: int, most: int) -> ir.Layout:
+    """A striped layout, in which each thread's vectors follow each other along a second axis, up to `most` together."""
+    count = math.gcd(most, math.prod(digit.extent for digit in layout.registers if digit.axis == axis))
+    if count == 1 or layout.registers[0].axis == axis:
+        return layout
+    threads = [d._replace(stride=d.stride * count) if d.axis == axis else d for d in layout.threads]
+    vector, *rest = (
+        ir.Digit(d.extent // count, axis, d.stride * count) if d.axis == axis else d for d in layout.registers
+    )
+    return ir.Layout.of(layout.shape, threads, [vector, ir.Digit(count, axis, 1), *rest])
+
+
 def _splits(extents: Sequence[int], threads: int) -> Iterator[tuple[int, ...]]:
     """The ways to deal threads to the axes, giving none more than it takes to cover it."""
     if not extents:

@@ -10,7 +10,7 @@ from tilec import ir
 from tilec.analysis.accesses import Pattern
 from tilec.analysis.boxes import in_bounds
 from tilec.analysis.linear import Linear
-from tilec.analysis.windows import LANE, Window, run_lengths, windows_of
+from tilec.analysis.windows import LANE, SLIDING_ROWS, Window, run_lengths, successors, windows_of
 from tilec.passes.lower.context import Context
 
 MEMBER = ir.Var("member")  # stands for the position of a run within its batch, until the loop over it exists
@@ -66,6 +66,9 @@ class Vectors:
         if self.layout.register_count > 1 and self._stores_hold_up_loads(uses):
             carriers += self._early_loads(uses, carriers)
             self.batch = self._batch(sum(carrier.registers for carrier in carriers if carrier.verb == "load"))
+        self.handed_on = self._handed_on(carriers)
+        if self.handed_on:
+            self.batch = math.gcd(self.layout.registers[1].extent, SLIDING_ROWS)
         self.arrays = {carrier: self._array(carrier) for carrier in carriers}
         self.body = self._lifted(movable)
 
@@ -150,6 +153,21 @@ class Vectors:
             if not used.isdisjoint(self.loop.axes)
         ]
 
+    def _handed_on(self, carriers: list[Carrier]) -> dict[Carrier, Carrier]:
+        """If a thread's runs go down a column: the loads that take what another loaded for the run before."""
+        match self.layout.registers:
+            case (_, ir.Digit(extent, int(down), 1), *_) if self.length == self.limit > 1 and extent % 2 == 0:
+                written = {access.buffer.memory for access in self.loop.accesses() if access.writes}
+                loads = {
+                    carrier.source: carrier
+                    for carrier in carriers
+                    if isinstance(carrier.source, Window) and carrier.views[0].buffer.memory not in written
+                }
+                pairs = successors(list(loads), self.loop.axes[down], self.context.facts).items()
+                if any(one != other for one, other in pairs):
+                    return {loads[one]: loads[other] for one, other in pairs}
+        return {}
+
     def _batch(self, registers: int) -> int:
         most = 1 << (max(1, BATCH_REGISTERS // registers).bit_length() - 1) if registers else 1
         return min(most, self.layout.register_count // self.length)
@@ -214,9 +232,15 @@ class Vectors:
         self.context.build.emit(*(ir.Alloc(array) for carrier, array in self.arrays.items() if carrier.verb == "load"))
 
     def load(self, start: Start, member: ir.Expr) -> None:
-        for carrier in self.arrays:
-            if carrier.verb == "load":
+        build = self.context.build
+        for carrier in (carrier for carrier in self.arrays if carrier.verb == "load"):
+            giver = self.handed_on.get(carrier)
+            with build.when(ir.call("eq", member, 0) if giver else ir.TRUE):
                 self._move(carrier, ir.substitute(self._register(carrier, 0), {MEMBER: member}), start)
+            if giver:
+                with build.when(member > 0), self.context.count(carrier.size, "e") as lane:
+                    kept = ir.substitute(self._register(giver, lane), {MEMBER: member - 1})
+                    build.store(ir.substitute(self._register(carrier, lane), {MEMBER: member}), kept.load())
 
     def emit(self, body: ir.Block, lane: ir.Var, start: Start, member: ir.Expr) -> None:
         """One run: its loads unless they came with the batch's, `body` for each lane, and its stores."""
