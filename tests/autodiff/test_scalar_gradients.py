@@ -39,6 +39,26 @@ def test_a_choice_not_taken_leaks_no_nan():
     np.testing.assert_allclose(gradients["w"], [3])
 
 
+@pytest.mark.parametrize("steps", [1, 5])
+def test_a_long_choice_is_made_and_undone_only_where_it_is_taken(steps):
+    k = Sketch(blocks=2)
+    x, y, i = k.array("x", 64), k.array("y", 64), k.let(k.block * 32 + THREAD)
+    carried = k.variable("carried", x[63 - i].load())
+    with k.loop(k.number("steps", steps)):
+        shared = x[i].load() * carried.load() - 1.0  # the test and both choices use it
+        long = ir.call("sqrt", shared)  # NaN where it is not taken
+        for _ in range(3):
+            long = sin(long) * shared + 1.0
+        inner = ir.select(shared > 0.3, long, sin(shared))
+        k.store(carried, ir.select(shared > 0, inner, shared * shared + 1.0))
+    k.store(y[i], carried.load())
+    check_gradients(k)
+    body = backward_of(k).kernels[0].body
+    roots = [call for call in ir.find(body, ir.Call) if call.name == "sqrt"]
+    chosen = [call for op in ir.find(body, ir.If) for call in ir.find(op, ir.Call)]
+    assert roots and all(root in chosen for root in roots)
+
+
 def test_divergent_branches():
     k = Sketch(blocks=2)
     x, y, i = k.array("x", 64), k.array("y", 64), k.let(k.block * 32 + THREAD)

@@ -24,15 +24,17 @@ from tilec.autodiff.ownership import one_per_point
 
 LAZY = ("select", "and", "or")
 DIVISIONS = ("div", "rem", "floordiv", "floormod")
+LONGEST_CHOICE = 8  # float operations that are done whether or not they are chosen
 
 
-def normalise(block: ir.Block, threads: int, before: ir.Block = ()) -> ir.Block:
-    return _Normaliser(before + block, threads).block(block)
+def normalise(block: ir.Block, threads: int, before: ir.Block = (), lazy: bool = False) -> ir.Block:
+    """If `lazy`, a long choice gets a branch, so that neither it nor its adjoint runs unless it is taken."""
+    return _Normaliser(before + block, threads, lazy).block(block)
 
 
 class _Normaliser:
-    def __init__(self, whole: ir.Block, threads: int) -> None:
-        self.build, self.threads = ir.Builder(), threads
+    def __init__(self, whole: ir.Block, threads: int, lazy: bool) -> None:
+        self.build, self.threads, self.lazy = ir.Builder(), threads, lazy
         self.facts, self.uniformity = Facts(), Uniformity(whole)
         self.facts.learn(whole)
         self.known: dict[ir.Expr, ir.Expr] = {}  # what the current statement has evaluated already
@@ -115,6 +117,11 @@ class _Normaliser:
             case ir.Call(name, (test, *rest)) if name in LAZY and _may_fault(rest):
                 choices = {"select": rest, "and": [rest[0], ir.FALSE], "or": [ir.TRUE, rest[0]]}[name]
                 return self.branch(self.operand(test), choices)
+            case ir.Call("select", (test, *choices)) if self.lazy and not self.parallel:
+                test = self.operand(test)
+                if any(len(self.pending(choice, set())) > LONGEST_CHOICE for choice in choices):
+                    return self.long_choice(test, choices)
+                return expr.replace(args=(test, *map(self.operand, choices)))
             case ir.Call(args=args):
                 return expr.replace(args=tuple(map(self.operand, args)))
         return expr
@@ -126,6 +133,28 @@ class _Normaliser:
         then, otherwise = (self.block((ir.Store(result, choice, location=location),)) for choice in choices)
         self.known = known
         self.build.emit(ir.If(test, then, otherwise))
+        return result.load()
+
+    def pending(self, expr: ir.Expr, found: set[ir.Expr]) -> set[ir.Expr]:
+        """The float operations in it that have not been done yet, as far as it takes to see that they are many."""
+        is_new = isinstance(expr, ir.Call) and expr.dtype.is_float and expr not in self.known and expr not in found
+        if isinstance(expr, ir.Call) and is_new and len(found) <= LONGEST_CHOICE:
+            found.add(expr)
+            for operand in expr.args:
+                self.pending(operand, found)
+        return found
+
+    def long_choice(self, test: ir.Expr, choices: list[ir.Expr]) -> ir.Expr:
+        """Like `branch`, but the choices use what the statement has evaluated already."""
+        result = self.build.alloc("chosen", choices[0].dtype, (), ir.Scope.LOCAL)[()]
+        known, blocks = self.known, []
+        for choice in choices:
+            self.known = dict(known)
+            with self.build.collect() as ops:
+                self.build.store(result, self.operand(choice))
+            blocks.append(tuple(ops))
+        self.known = known
+        self.build.emit(ir.If(test, *blocks))
         return result.load()
 
     def is_same_for_all_iterations(self, element: ir.View) -> bool:

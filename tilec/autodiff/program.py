@@ -90,7 +90,7 @@ def _backward(
     sums = {gradient: _workspace_like(gradient, gradient.name, ir.f32) for gradient in summed}
     buffers = {primal: sums.get(param.buffer, param.buffer) for primal, param in params.items()}
     buffers |= {buffer: buffers[other] for buffer, other in stand_for.items() if other in buffers}
-    forward = [kernel.replace(body=normalise(kernel.body, kernel.block_dim)) for kernel in program.kernels]
+    forward = [k.replace(body=normalise(k.body, k.block_dim, lazy=not plain)) for k in program.kernels]
     active = active_leaves(_joined(forward), buffers, program.workspaces)
     scratch_gradients = {
         buffer: _workspace_like(buffer, gradient_name(buffer.name), gradient_type(buffer.dtype))
