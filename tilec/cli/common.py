@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -78,10 +79,21 @@ def compile_kernels(
     from tilec.build.tuning import file_for
 
     problems = Problems()
-    with progress_bar(f"Compiling {source}") as progress:
+    with progress_bar(f"Compiling {source}") as progress, _collecting_seldom():
         compiled = build_kernels(kernels, options, targets, problems, progress, file_for(str(path)))
     report_problems(problems, kernels, were_named=were_named)
     return compiled
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The passes keep most of what they make, and searching it for cycles took a quarter of a long kernel's time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def report_problems(problems: Problems, kernels: dict[str, Exportable], *, were_named: bool) -> None:
