@@ -28,6 +28,7 @@ TC_DEVICE void sync_named(int id, int threads) { emulator::sync_named(id, thread
 TC_DEVICE bool sync_named_or(int id, int threads, bool vote) { return emulator::sync_named(id, threads, vote) > 0; }
 TC_DEVICE void wait_for_earlier_grids() {}  // Here a launch ends before the next one starts.
 TC_DEVICE void admit_later_grids() {}
+TC_DEVICE bool is_whole_warp() { return false; }  // Here each lane runs by itself.
 TC_DEVICE u32 ballot(bool vote, u32 mask = ~0u) { return emulator::ballot(vote, mask); }
 
 #define TC_SHUFFLE(name, kind)                                                                                \
@@ -95,6 +96,11 @@ TC_DEVICE void cp_async_wait() {
 }
 
 // ---- atomic.cuh
+
+template <class T>
+TC_DEVICE T* global_pointer(u64 address) {
+  return reinterpret_cast<T*>(address);
+}
 
 template <class Word>
 TC_DEVICE Word relaxed_load(const Word* p) {

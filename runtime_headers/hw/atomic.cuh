@@ -15,6 +15,12 @@ namespace tc::hw {
 
 TC_DEVICE void thread_fence() { __threadfence(); }
 
+// An atomic on a pointer that may be to shared memory tests which it is, and waits for its result.
+template <class T>
+TC_DEVICE T* global_pointer(u64 address) {
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
 template <class Word>
 TC_DEVICE Word relaxed_load(const Word* p) {
   return *static_cast<const volatile Word*>(p);

@@ -44,6 +44,9 @@ TC_SHUFFLE(shuffle_down, __shfl_down_sync)
 
 TC_DEVICE u32 ballot(bool vote, u32 mask = ~0u) { return __ballot_sync(mask, vote); }
 
+// Whether all 32 lanes happen to be here together. They all get the same answer if so, but nothing promises it.
+TC_DEVICE bool is_whole_warp() { return __activemask() == ~0u; }
+
 // The whole warp calls. The shuffle proves to ptxas that the index is uniform, so what derives from it can stay
 // in uniform registers.
 TC_DEVICE int warp_index() { return shuffle(int(threadIdx.x / 32), 0); }

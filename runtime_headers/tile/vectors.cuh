@@ -79,4 +79,33 @@ TC_DEVICE void add_some(int count, T* memory, const T* registers) {
     if (i < count) atomic_add(memory + i, registers[i]);
 }
 
+// Adds to N neighbours at any alignment, each atomically. A term of -0.0, or an integer's 0, is not added, and its
+// element need not exist. Any threads may call.
+template <int N, class T>
+TC_DEVICE void add_row(T* memory, const T* terms) {
+  const auto add_term = [](T* element, T term) {
+    if (bit_cast<Bits<T>>(term) != bit_cast<Bits<T>>(T(-0.0))) atomic_add(element, term);
+  };
+  if (!hw::is_whole_warp()) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) add_term(memory + i, terms[i]);
+    return;
+  }
+  // The warp's 32 rows are laid end to end, and each instruction takes the next 32 elements. The barriers keep a
+  // thread's terms in order with its other accesses, though other lanes add them.
+  hw::sync_warp();
+#pragma unroll(N <= 4 ? N : 1)
+  for (int step = 0; step < N; ++step) {
+    const u32 element = step * 32 + threadIdx.x % 32, owner = element / N, place = element % N;
+    T term = hw::shuffle(terms[0], owner);
+#pragma unroll
+    for (int i = 1; i < N; ++i) {
+      const T other = hw::shuffle(terms[i], owner);
+      if (place == i) term = other;
+    }
+    add_term(hw::global_pointer<T>(hw::shuffle(u64(memory), owner)) + place, term);
+  }
+  hw::sync_warp();
+}
+
 }  // namespace tc

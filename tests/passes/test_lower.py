@@ -34,6 +34,25 @@ def fragment(build, name, layout, dtype=f32):
     return build.alloc(name, dtype, layout.shape, Scope.FRAGMENT, layout=layout)
 
 
+def test_additions_to_a_row_are_made_together():
+    build, x, f = ir.Builder(), array("x"), array("f", (64, 3))
+    row = build.let(ir.cast(x[0, THREAD].load(), ir.i32), "row")
+    for place in (1, 0):
+        build.emit(ir.Atomic("add", f[row, place].unchecked(), (x[place, THREAD].load(),)))
+    build.emit(ir.Atomic("add", f[row, 1].unchecked(), (ir.const(1.0),)))
+    cuda(
+        lowered(build),
+        """
+        const int row = tc::cast<int>(x[thread]);
+        float terms[2];
+        terms[1] = x[64 + thread];
+        terms[0] = x[thread];
+        tc::add_row<2>(&f[row * 3], terms);
+        tc::atomic_add(&f[row * 3 + 1], 1.0f);
+        """,
+    )
+
+
 def test_a_loop_goes_through_the_threads_registers_by_vectors():
     build, x, y = ir.Builder(), array("x"), array("y")
     with loop(build, (8, 64)) as (i, j):

@@ -131,6 +131,7 @@ INTRINSICS = {
     "tc::add": _private(ADD, READ, vector=True, guarded=False),
     "tc::add_if": _private(None, ADD, READ, vector=True),
     "tc::add_some": _private(None, ADD, READ, vector=True),
+    "tc::add_row": _private(ADD, READ),
     # tile/registers.cuh
     "tc::fill": _private(WRITE),
     "tc::copy": _private(WRITE, READ),

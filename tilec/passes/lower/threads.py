@@ -12,6 +12,7 @@ from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import lower_elements, with_plain_division
 from tilec.passes.lower.outlining import with_outlined_functions
 from tilec.passes.lower.peepholes import polish
+from tilec.passes.lower.scatters import with_rows_added_together
 from tilec.passes.lower.signs import with_exact_signs
 from tilec.targets.target import WARPGROUP, Target
 
@@ -19,7 +20,7 @@ from tilec.targets.target import WARPGROUP, Target
 def lower_to_threads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     context = Context(kernel)
     _group_body(context, kernel.body)
-    body = lower_elements(context.build.finish(), context)
+    body = lower_elements(with_rows_added_together(context.build.finish(), context.facts), context)
     body = with_exact_signs(remove_dead_code(thread_groups.branch_by_role(body, kernel.threads, kernel)))
     body = polish(pipelines.with_maps_prefetched(body, kernel.threads), context.facts)
     body = body if ir.find(kernel.body, ir.Gemm) else with_outlined_functions(body)  # a call would wait for wgmma
