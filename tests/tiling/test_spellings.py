@@ -154,3 +154,17 @@ def test_a_gather_from_a_flat_array_is_not_parsed_as_a_declaration(rng):
     (*_, y), source = run(pick, [], x, ids, np.full((3, 8), np.nan, np.float32))
     np.testing.assert_array_equal(y, x.reshape(5, 72)[ids, :8] + 1)
     assert "static_cast<int>(" in source
+
+
+def test_a_stencil_gets_tiles_of_several_planes(rng):
+    @wp.kernel
+    def slopes(u: wp.array3d[float], out: wp.array3d[float]):
+        i, j, k = wp.tid()
+        out[i, j, k] = u[wp.min(i + 1, u.shape[0] - 1), j, k] - u[i - 1, j, k] + float(i * 100 + j)
+
+    u, blank = whole(rng, 11, 7, 72), np.full((11, 7, 72), np.nan, np.float32)
+    (_, out), source = run(slopes, [UnflattenGrid(0, 32)], u, blank, dim=(11, 5, 70))
+    i, j, _ = np.indices(u.shape)
+    blank[:, :5, :70] = (u[np.minimum(np.arange(11) + 1, 10)] - np.roll(u, 1, 0) + i * 100 + j)[:, :5, :70]
+    np.testing.assert_array_equal(out, blank)
+    assert "block_z" in source

@@ -35,6 +35,13 @@ def _settled(node: Any, known: Known) -> Any:
             return list(then if taken else otherwise)
         case ir.Store(target, ir.Load(source)) if source == target and target.buffer.scope is ir.Scope.FRAGMENT:
             return []  # all that is left of a mask
+        case ir.Call("select", (ir.Call("lt", (index, ir.Const(0))), from_end, last)) if index == last:
+            # An index that is clamped below the array's end is negative only if there is nothing to count back from.
+            length = (
+                (Linear.of(from_end) - Linear.of(index)).expr() if index.dtype is from_end.dtype is ir.i32 else index
+            )
+            if length is not index and known.holds(length >= 0) and known.assuming(length > 0).holds(index >= 0):
+                return index
         case ir.Call("min" | "max" as name, (left, right)) if left.dtype.is_integer:
             for least, most in ((left, right), (right, left)):
                 if known.holds(least <= most):

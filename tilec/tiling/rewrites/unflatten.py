@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilec import ir
 from tilec.analysis.linear import Linear
@@ -15,6 +15,7 @@ from tilec.tiling.rewrites.rewrite import Draft, Rewrite
 
 NARROWEST = 16  # columns, of a launch that such tiles serve
 TRANSPOSED_ROWS = 32  # of a tile whose columns become an array's rows
+PLANES = 4  # of a stencil's tile
 POSITION = ir.Var("position")
 
 
@@ -49,29 +50,27 @@ class UnflattenGrid(Rewrite):
         height = quotient(total, width)
         if height is None:
             raise Unsuitable("the positions are not whole rows")
-        requires += [width >= NARROWEST, height >= 0]
+        requires.append(width >= NARROWEST)
         require(ir.FALSE not in requires, "the rows are too short")
 
-        band, i, j = ir.Var(f"{block.name}_y"), ir.Var("i"), ir.Var("j")
         rows = TRANSPOSED_ROWS if _runs_down_columns(body, width) else threads // self.factor
-        row, column = band * rows + i, block * self.factor + j
-
-        def divided(node: Any) -> Any:
-            if isinstance(node, ir.Call) and node.name in QUOTIENTS + REMAINDERS and node.args[0] is POSITION:
-                if node.name in REMAINDERS:
-                    return column if node.args[1] == width else node
-                if (rest := quotient(node.args[1], width)) is not None and quotient(height, rest) is not None:
-                    requires.append(rest >= 0)
-                    return row // rest
-            return node
-
-        body = ir.substitute(ir.rewrite(body, divided), {POSITION: row * width + column})
-        inside = ir.If(ir.call("and", row < height, column < width), body, location=nest.location)
-        extents = {i: rows, j: self.factor} if rows > 1 else {j: self.factor}
-        body = ir.substitute((inside,), {} if rows > 1 else {i: ir.const(0)})
+        body, column = _cut(body, width, height, requires)
+        axes = [_Axis(block, ir.Var("j"), self.factor, width, column)]
+        if (planes := _planes(body, height)) is not None:
+            length, height = planes
+            body, row = _cut(body, length, height, requires)
+            axes.append(_Axis(ir.Var(f"{block.name}_y"), ir.Var("i"), rows, length, row))
+            rows = PLANES
+        axes.append(
+            _Axis(ir.Var(f"{block.name}_{'xyz'[len(axes)]}"), ir.Var("h" if planes else "i"), rows, height, POSITION)
+        )
+        places = {axis.place: axis.block * axis.tile + (axis.within if axis.tile > 1 else 0) for axis in axes}
+        guard = ir.all_of(axis.place < axis.length for axis in reversed(axes))
+        body = ir.substitute((ir.If(guard, body, location=nest.location),), places)
+        extents = {axis.within: axis.tile for axis in reversed(axes) if axis.tile > 1}
         kernel = kernel.replace(
-            grid=(ir.ceil_div(width, self.factor), ir.ceil_div(height, rows)),
-            blocks=(block, band),
+            grid=tuple(ir.ceil_div(axis.length, axis.tile) for axis in axes),
+            blocks=tuple(axis.block for axis in axes),
             body=(*kernel.body[:-1], nest.replace(axes=tuple(extents), shape=tuple(extents.values()), body=body)),
             requires=(*kernel.requires, *(need for need in requires if need != ir.TRUE)),
         )
@@ -79,6 +78,48 @@ class UnflattenGrid(Rewrite):
 
     def describe(self, kernel: ir.Kernel) -> str:
         return f"the flat grid cut into tiles of {self.factor} columns"
+
+
+class _Axis(NamedTuple):
+    block: ir.Var
+    within: ir.Var
+    tile: int
+    length: ir.Expr
+    place: ir.Var  # as the body has it
+
+
+def _cut(body: ir.Block, width: ir.Expr, height: ir.Expr, requires: list[ir.Expr]) -> tuple[ir.Block, ir.Var]:
+    """The body with `POSITION` counting rows of that width, and the place within a row."""
+    row, column = ir.Var("row"), ir.Var("column")
+
+    def divided(node: Any) -> Any:
+        if isinstance(node, ir.Call) and node.name in QUOTIENTS + REMAINDERS and node.args[0] is POSITION:
+            if node.name in REMAINDERS:
+                return column if node.args[1] == width else node
+            if (rest := quotient(node.args[1], width)) is not None and quotient(height, rest) is not None:
+                requires.append(rest >= 0)
+                return row // rest
+        return node
+
+    requires += [width >= 0, height >= 0]
+    return ir.substitute(ir.rewrite(body, divided), {POSITION: POSITION * width + column, row: POSITION}), column
+
+
+def _planes(body: ir.Block, height: ir.Expr) -> tuple[ir.Expr, ir.Expr] | None:
+    """The rows of a plane, and the planes, if an array is read in several: a tile of a few shares those reads."""
+    views = {access.view for access in ir.accesses_in(body) if is_array(access.buffer) and access.reads}
+    for call in ir.find(body, ir.Call):
+        if (
+            call.name in QUOTIENTS
+            and call.args[0] is POSITION
+            and (count := quotient(height, call.args[1])) is not None
+        ):
+            reads = {
+                (view.buffer, index) for view in views for index in view.indices if call in ir.find(index, ir.Call)
+            }
+            if len(reads) > len(dict(reads)):
+                return call.args[1], count
+    return None
 
 
 def _by_position(kernel: ir.Kernel) -> tuple[Nest, ir.Block, ir.Expr]:
