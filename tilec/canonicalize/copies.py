@@ -13,6 +13,7 @@ from tilec.analysis.ranges import Facts
 from tilec.canonicalize.conditions import LONGEST_INLINED, known_in
 
 SHORTEST_STAGED, LARGEST_STAGED = 8, 4096  # elements: along each axis of a tile that is transposed, and in all
+LONGEST_MASK = 4 * LONGEST_INLINED  # nodes: it may test both ends of two indices that were inlined
 
 
 def raise_copies(kernel: ir.Kernel) -> ir.Kernel:
@@ -36,7 +37,7 @@ def raise_copies(kernel: ir.Kernel) -> ir.Kernel:
             return op
         loop, values = known.inlined(op), dict[ir.Var, ir.Expr]()
         for let in loop.body:
-            if isinstance(let, ir.Let) and let.value.length <= LONGEST_INLINED and is_constant(let.value):
+            if isinstance(let, ir.Let) and let.value.length <= LONGEST_MASK and is_constant(let.value):
                 values[let.var] = ir.substitute(let.value, values)
         copies = {}
         for inner in loop.body:
@@ -61,7 +62,9 @@ def _as_store(op: ir.Op) -> ir.Op:
 
 
 def _as_copy(store: ir.Store, loop: ir.Parallel, facts: Facts) -> ir.Copy | None:
-    if (source := _source_of(store.value, loop)) is None or not isinstance(source.padding, ir.Const | None):
+    if (source := _source_of(facts.simplify(store.value), loop)) is None or not isinstance(
+        source.padding, ir.Const | None
+    ):
         return None
     extents = {axis: extent for axis, extent in zip(loop.axes, loop.shape, strict=True) if extent > 1}
     target, source = (facts.simplify_view(view) for view in (store.target, source))
