@@ -110,15 +110,28 @@ def _across_blocks(fold: Folder, partial: Tiles, name: str, result: ir.Layout, o
     build, blocks = fold.build, op.blocks_in_cluster
     words = [dtype if dtype.size >= 4 else ir.f32 if dtype.is_float else ir.i32 for dtype in fold.dtypes]
     inboxes = [build.alloc(f"{name}_inbox", dtype, (blocks, *result.shape), ir.Scope.SHARED) for dtype in words]
+    senders, turns = _senders(result, blocks)
     for inbox, value in zip(inboxes, fold.get(partial, ir.REGISTER), strict=True):
-        with build.parallel(result.shape, layout=result) as at, build.unrolled(blocks, "rank") as rank:
-            build.emit(ir.Send(inbox[(op.rank, *at)], ir.cast(value, inbox.dtype), rank))
+        with build.parallel(senders.shape, layout=senders) as (*at, rank), build.unrolled(turns, "turn") as turn:
+            build.emit(ir.Send(inbox[(op.rank, *at)], ir.cast(value, inbox.dtype), rank + turn))
     build.emit(*(ir.Receive(inbox.whole()) for inbox in inboxes))
 
     def received(at: tuple[ir.Var, ...], part: ir.Operand) -> Value:
         return list(map(ir.cast, fold.get(inboxes, (part, *at)), fold.dtypes))
 
     _fold_in_order(fold, partial, result, blocks, received)
+
+
+def _senders(result: ir.Layout, blocks: int) -> tuple[ir.Layout, int]:
+    """With a last axis for the ranks, and how many each thread sends to. Each address takes two registers, so threads
+    that hold copies of a result take a rank each, if there are enough of them.
+    """
+    threads = list(result.threads)
+    at = next((at for at, digit in enumerate(threads) if digit.axis is None and digit.extent >= blocks), None)
+    if at is None:
+        return ir.Layout.of((*result.shape, 1), threads, result.registers), blocks
+    threads[at] = ir.Digit(threads[at].extent, len(result.shape), 1)
+    return ir.Layout.of((*result.shape, blocks), threads, result.registers), 1
 
 
 def _fold_in_order(fold: Folder, partial: Tiles, result: ir.Layout, parts: int, read: Callable[..., Value]) -> None:
