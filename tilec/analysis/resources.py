@@ -22,6 +22,7 @@ from tilec.targets.target import REGISTER_UNIT, THREAD_REGISTERS, WARPGROUP, Tar
 # Beside its fragments, a thread needs registers for addresses, counters and values on their way.
 LEAST_OVERHEAD = 32  # round one GEMM: with fewer, ptxas can't issue it
 WORKING_REGISTERS = 56  # in a whole loop, if nothing is to spill
+PLAIN_OVERHEAD = 15  # in a kernel with no GEMM
 PRODUCER_REGISTERS, CONSUMER_REGISTERS = 24, 240  # what a producer keeps, and the most that a consumer takes
 MOST_BLOCKS = 3  # with a producer each, on one multiprocessor
 
@@ -53,6 +54,13 @@ def estimate_resources(kernel: ir.Kernel, target: Target, allocated: int | None 
     granted = min(registers, THREAD_REGISTERS, launch_registers(kernel.compute_threads, 1))
     blocks = occupancy(target.arch, kernel.compute_threads, granted, shared).blocks_per_sm
     return Resources(shared, registers, max(blocks, 1))
+
+
+def plain_blocks_per_sm(kernel: ir.Kernel, resources: Resources, target: Target) -> int:
+    """Of a kernel with no GEMM, which needs fewer registers beside its fragments than the estimate allows for."""
+    threads, needed = kernel.compute_threads, resources.registers - WORKING_REGISTERS + PLAIN_OVERHEAD
+    granted = min(needed, THREAD_REGISTERS, launch_registers(threads, 1))
+    return max(1, occupancy(target.arch, threads, granted, resources.shared_bytes).blocks_per_sm)
 
 
 def registers_holding(tiles: Iterable[ir.Buffer], threads: int) -> int:

@@ -11,22 +11,22 @@ from tilec import ir
 from tilec.analysis.loads import plan_loads
 from tilec.analysis.resources import (
     LEAST_OVERHEAD,
+    PLAIN_OVERHEAD,
     WORKING_REGISTERS,
     Resources,
     can_issue,
     consumer_registers,
     estimate_resources,
+    plain_blocks_per_sm,
 )
 from tilec.ir.schedule import MOST_STAGES
 from tilec.passes.mma.instructions import choose_gemm_instructions
 from tilec.targets.generations import Generation
-from tilec.targets.occupancy import occupancy
 from tilec.targets.target import CACHE_LINE, SECTOR, THREAD_REGISTERS, WARP, WARPGROUP, Target, launch_registers
 from tilec.tiling.work import NestWork, Work
 
 SUBTILE_BYTES = 4096  # of each warp
 LOADS_TOGETHER = 4  # that ptxas keeps in flight in a loop, as it saves registers where it can
-PLAIN_OVERHEAD = 15  # registers beside its fragments, of a kernel with no GEMM
 LONGEST_SIDE = 256  # of a GEMM, beyond which it was measured to lose about a fifth for each doubling
 CHAINED = 5  # steps of a thread's own fold, each waiting for the last, that take as long as a shuffle
 ENOUGH_ACCUMULATORS = 1024  # elements of a warp's result, whose mma.syncs take as long as one must wait
@@ -95,8 +95,7 @@ class Features:
             fitting = (n for n in counts if shared <= target.shared_share(n) and can_issue(gemms, threads, n))
             features.resident = max(fitting, default=min(features.resident, 1))
         elif features.resident and not features.gemms:
-            granted = min(needed - features.spilt, THREAD_REGISTERS)
-            features.resident = max(1, occupancy(target.arch, threads, granted, resources.shared_bytes).blocks_per_sm)
+            features.resident = plain_blocks_per_sm(kernel, resources, target)
         return features
 
 

@@ -19,7 +19,7 @@ from typing import Protocol
 
 from tilec import ir
 from tilec.analysis.loads import plan_loads
-from tilec.analysis.resources import consumer_registers, estimate_resources, least_shared_bytes
+from tilec.analysis.resources import consumer_registers, estimate_resources, least_shared_bytes, plain_blocks_per_sm
 from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.passes.grid.planning import plan_grid
 from tilec.passes.mma.async_waits import SHALLOWEST
@@ -28,6 +28,8 @@ from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes
 from tilec.targets.target import WARP, WARPGROUP, Target, launch_registers
 from tilec.tiling.stages import choose_stages
 from tilec.tiling.threads import choose_threads
+
+FEW_BLOCKS = range(2, 5)  # on a multiprocessor: one fewer would show
 
 
 class Rehearsal(Protocol):
@@ -114,6 +116,10 @@ def _economising(kernel: ir.Kernel, schedule: ir.Schedule) -> ir.Kernel:
 def _with_launch(placed: ir.Kernel, target: Target) -> ir.Schedule:
     """Registers can only move between whole warpgroups, so the producer warp comes with one where that is of use."""
     schedule, threads = placed.schedule, placed.compute_threads
+    if schedule.is_clustered and not ir.find(placed.body, ir.Gemm) + ir.find(placed.body, ir.Open):
+        # While a cluster meets, only other blocks load. Left alone, ptxas may give one up for a few registers.
+        blocks = plain_blocks_per_sm(placed, estimate_resources(placed, target, shared_bytes(placed.body)), target)
+        return replace(schedule, blocks_per_sm=blocks if blocks in FEW_BLOCKS else 0)
     if not any(op.pipeline.has_producer for op in ir.find(placed.body, ir.Open)):
         return replace(schedule, blocks_per_sm=int(moves_registers(placed, target)))
     if threads % WARPGROUP:
