@@ -19,6 +19,7 @@ from tilec.targets.target import WARP, WARPGROUP
 from tilec.tiling.features import Features
 from tilec.tiling.work import Work
 
+FEW_RESIDENT = 16  # blocks. More are held back by the slots for them, and not by registers
 LOADS_IN_FLIGHT = 8  # of an unrolled loop
 
 
@@ -132,7 +133,8 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
         return norm(norm(blocks * busy, alone) if blocks > 1 else alone * blocks, dram * blocks / max(each, 1))
 
     # Without a GEMM, the estimate of registers is rough, and a block fewer may be resident.
-    counts = (resident, min(resident, block.resident - 1)) if block.resident > 2 and not block.gemms else (resident,)
+    is_rough = 2 < block.resident <= FEW_RESIDENT and not block.gemms
+    counts = (resident, min(resident, block.resident - 1)) if is_rough else (resident,)
     running = statistics.fmean(each // count * wave(count) + wave(each % count) for count in counts)
     queues = block.blocks * fit.dispatch
     atomics = block.contention * fit.same_line  # which hold up the other accesses to their part of L2

@@ -22,7 +22,18 @@ Sizes = Mapping[str, int]  # the values of a launch's symbols, by name
 Extents = Mapping[ir.Var, float]  # of a nest's axes, and of the loops within it
 LARGE = 4096  # stands for a size that is not given
 UNKNOWN_TRIPS = 8  # of a loop whose end depends on memory
-INSTRUCTIONS = {"wrap": 0, "bitcast": 0, "neg": 0, "abs": 0, "cast": 1, "select": 1, "fma": 1, "div": 8, "fast_div": 2}
+INSTRUCTIONS = {
+    "wrap": 0,
+    "bitcast": 0,
+    "neg": 0,
+    "abs": 0,
+    "cast": 1,
+    "select": 1,
+    "fma": 1,
+    "div": 8,
+    "exp": 8,
+    "fast_div": 2,
+}
 FUNCTION, FAST_FUNCTION = 16, 3  # instructions
 
 
