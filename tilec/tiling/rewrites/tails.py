@@ -122,7 +122,7 @@ class Predication:
         self.group.tested.update(nest.tiles(written=True))
         selects = [self._as_select(op, nest) for op in _unpromised(nest).body]
         if None not in selects and all(a.view.padding is not None for a in nest.accesses() if is_array(a.buffer)):
-            return nest.replace(body=tuple(selects))
+            return nest.replace(body=tuple(new for op in selects if op for new in self._gathering_first(op)))
         return nest.replace(body=(ir.If(self.active, nest.body, location=nest.location),))
 
     def _as_select(self, op: ir.Op, nest: Nest) -> ir.Op | None:
@@ -135,6 +135,20 @@ class Predication:
                 idle = ir.const(0, op.target.dtype) if is_private else op.target.load()
                 return op.replace(value=ir.select(self.active, op.value, idle))
         return None
+
+    def _gathering_first(self, op: ir.Op) -> list[ir.Op]:
+        """Unless its index is a load too. Such a load goes ahead of the select, if it may run for nothing."""
+        lets: list[ir.Op] = []
+
+        def hoist(node: Any) -> Any:
+            reads = [ir.Access(load.source, ir.Mode.READ) for load in ir.find(node, ir.Load)]
+            if isinstance(node, ir.Load) and len(reads) > 1 and all(map(self._is_harmless, reads)):
+                lets.append(ir.Let(var := ir.Var("gathered", node.dtype), node, location=op.location))
+                return var
+            return node
+
+        op = ir.rewrite(op, hoist)
+        return [*lets, op]
 
     def _may_run_anyway(self, nest: Nest) -> bool:
         if not self.zeroed.isdisjoint(nest.tiles(written=True)):
