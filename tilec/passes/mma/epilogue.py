@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
+from collections.abc import Hashable
 from typing import Any
 
 from tilec import ir
@@ -63,7 +64,7 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     if not _is_possible(kernel):
         return kernel
     facts, no_tma = Facts(kernel), None if tma.engine(kernel, target) else "there is none"
-    counts = Counter(access.buffer.memory for access in ir.accesses_in(kernel.body))
+    counts, on_one_path = Counter(a.buffer.memory for a in ir.accesses_in(kernel.body)), _on_one_path(kernel.body)
     additions = Counter(op.target.buffer for op in ir.find(kernel.body, ir.Atomic) if _is_float_addition(op))
     staged: list[ir.StagedStore] = []
     remarks: list[ir.Remark] = []
@@ -78,13 +79,14 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         if isinstance(op, ir.Atomic):
             only_added = additions[array] == counts[array.memory]
             return dst if only_added else "the kernel does more to it than add floats, or another array may overlap it"
-        if counts[array.memory] > 1:
+        if on_one_path[array.memory] > 1:
             return "the kernel accesses it elsewhere too, or another array may overlap it"
         return dst if _never_repeats(dst, around, facts) else "two iterations may store to the same place"
 
     def stage(loop: ir.Parallel, around: list[ir.Op]) -> list[ir.Op]:
         before: list[ir.Op] = []
         after: list[ir.Op] = []
+        tests: list[ir.Expr] = []
         body = list(loop.body)
         for position, op in enumerate(loop.body):
             if not isinstance(op, ir.Store | ir.Atomic) or not _stores_accumulator(op, loop):
@@ -104,13 +106,15 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
                     ir.Remark(op.location, f"`{dst.buffer.name}` is not stored by TMA, because {MISALIGNED}")
                 )
             after.append(staged[-1])
+            tests += _starts_within(dst, facts)
         for store in (store for op in loop.body for inner in op.blocks for store in ir.find(inner, ir.Store)):
             if _stores_accumulator(store, loop):
                 text = (
                     f"`{store.target.buffer.name}` is not stored by TMA, because the store is conditional or repeated"
                 )
                 remarks.append(ir.Remark(store.location, text))
-        return [*before, loop.replace(body=tuple(body)), *after]
+        ops = (*before, loop.replace(body=tuple(body)), *after)
+        return [ir.If(ir.all_of(tests), ops, ir.clone((loop,)), location=loop.location)] if tests else list(ops)
 
     def visit(block: ir.Block, around: list[ir.Op]) -> list[ir.Op]:
         ops: list[ir.Op] = []
@@ -193,9 +197,25 @@ def _destination(store: ir.Store | ir.Atomic, loop: ir.Parallel, facts: Facts) -
     dst = store.target.replace(
         shape=loop.shape, indices=ir.substitute(indices, dict(zip(loop.axes, ir.AXES, strict=False)))
     )
-    if (box := box_of(dst, facts)) is None:
-        return "it is not a matrix whose rows are contiguous"
-    return dst if all(facts.bounds(start)[0] >= 0 for start in box.origin) else "its offset may be negative"
+    return "it is not a matrix whose rows are contiguous" if box_of(dst, facts) is None else dst
+
+
+def _starts_within(dst: ir.View, facts: Facts) -> list[ir.Expr]:
+    """A staged store is clipped only at the far ends, so an offset that may be negative, as in a table, is tested."""
+    box = box_of(dst, facts)
+    starts = zip(box.origin if box else (), dst.buffer.shape, strict=True)
+    return [ir.call("and", start >= 0, start < size) for start, size in starts if facts.bounds(start)[0] < 0]
+
+
+def _on_one_path(block: ir.Block) -> Counter[Hashable]:
+    """The most accesses to each memory that one run may make. Outside loops, it takes one side of a branch."""
+    counts = Counter[Hashable]()
+    for op in block:
+        is_branch = isinstance(op, ir.If)
+        counts.update(access.buffer.memory for access in (op.own_accesses() if is_branch else op.accesses()))
+        if is_branch:
+            counts += _on_one_path(op.blocks[0]) | _on_one_path(op.blocks[1])
+    return counts
 
 
 def _has_misaligned_rows(dst: ir.View, facts: Facts) -> bool:
