@@ -49,6 +49,7 @@ class Calibration:
 
     async_mma: float = 1.2  # times the peak's
     two_stages: float = 0.03  # with which each iteration waits for its GEMMs
+    throttling: float = 0.3  # the share of idle multiprocessors that the busy ones regain, within the limit on power
     sync_mma: float = 1.3
     fma: float = 1.2
     mma_step: float = 19
@@ -108,6 +109,7 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     instructions += block.accesses * fit.access + block.shuffles * fit.shuffle + block.exchanges * fit.exchange
     tensor = block.async_mma * fit.async_mma + block.sync_mma * fit.sync_mma
     tensor *= 1 + fit.two_stages * (block.stages_ahead <= 1 and resident == 1)
+    tensor *= 1 - fit.throttling * min(0.5, 1 - block.blocks / max(1, each * generation.multiprocessors))
     arithmetic = instructions * block.threads / WARPGROUP + block.fma * fit.fma
     shared = (
         block.shared_cycles + (block.shuffles + block.exchanges * fit.exchange) * block.threads / WARP
@@ -140,8 +142,9 @@ def predict(block: Features, fit: Calibration = FITTED) -> Prediction:
     atomics = block.contention * fit.same_line  # which hold up the other accesses to their part of L2
     total = fit.launch + norm(running, queues) + atomics + fit.tail * alone * (resident > 1 and not block.has_producer)
 
-    # A late cluster waits for room in one GPC.
-    total += fit.late_cluster * alone * (block.cluster > 2 and each > resident > 1)
+    # A late cluster waits for room in one GPC, and starts its pipelines empty.
+    is_late = each > resident and ((block.cluster > 2 and resident > 1) or (block.cluster > 1 and block.has_producer))
+    total += fit.late_cluster * alone * is_late
     total += fit.lockstep * dram / resident * (block.barriers > 0 and not block.prefetched_loads)
     total *= 1 + fit.spill * block.spilt
 
