@@ -85,3 +85,25 @@ def test_choices_by_data_and_small_tiles_are_left_alone():
 
     for kernel in (looped(relu), masked(lambda row, column: column <= row, shape=(8, 8))):
         assert not ir.find(kernel.body, ir.If) and not kernel.remarks
+
+
+@pytest.mark.parametrize("width", [10001, 10000])
+def test_an_arrays_end_is_a_mask_where_its_rows_move_one_element_at_a_time(width):
+    build, x = ir.Builder(), array("x", (4, width))
+    tile = build.alloc("tile", ir.f32, (1024,), ir.Scope.FRAGMENT)
+    with build.loop(10, "k") as k:
+        build.copy(x.window((BLOCK, k * 1024), (1024,)), tile.whole())
+    kernel = kernel_of(build)
+    if width % 4 == 0:
+        assert after(kernel, skip_idle_masks) is kernel
+        return
+    golden(after(kernel, skip_idle_masks), """
+        alloc tile: fragment float32[1024]
+        for k in range(0, 10, 1)
+          if not((k * 1024 - 8978) < 0)
+            parallel i in 1024
+              tile[i] = x[block, k * 1024 + i]?
+          otherwise
+            parallel i%1 in 1024
+              tile[i%1] = x[block, k * 1024 + i%1]
+    """)  # fmt: skip

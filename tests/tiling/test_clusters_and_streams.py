@@ -228,3 +228,19 @@ def test_a_loop_of_run_time_length_with_a_reduction_in_its_epilogue(tiled, rng):
     a, b, out = whole_numbers(rng, (24, 30)), whole_numbers(rng, (30, 12)), poisoned(24)
     tiled([SplitLoopInCluster(0, 4)], kernel, a, b, out, dim=(2,), block_dim=64)
     np.testing.assert_array_equal(out, [*((a[:16, :28] @ b[:28]) ** 2).sum(1), *poisoned(8)])
+
+
+def test_a_row_that_is_walked_by_hand_is_checked_only_at_its_ends(tiled, rng):
+    @T.prim_func
+    def kernel(X: T.Tensor((3, 1203), "float16"), Y: T.Tensor((3, 1), "float32")):
+        with T.Kernel(3, threads=32) as row:
+            x, total = T.alloc_fragment((256,), "float32"), T.alloc_fragment((1,), "float32")
+            T.clear(total)
+            for step in T.serial(6):
+                T.copy(X[row, step * 256 - 7], x)
+                T.reduce_sum(x, total, dim=0, clear=False)
+            T.copy(total, Y[row, :])
+
+    x, y = whole_numbers(rng, (3, 1203), "float16"), poisoned((3, 1))
+    tiled([], kernel, x, y)
+    np.testing.assert_array_equal(y[:, 0], x.astype(np.float32).sum(1))

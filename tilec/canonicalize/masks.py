@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from tilec import ir
+from tilec.analysis.boxes import in_bounds, vector_width
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.sampling import share
@@ -28,17 +29,29 @@ def skip_idle_masks(kernel: ir.Kernel, target: Target) -> ir.Kernel:
                                                          parallel i, j in 64x64: p[i, j] = exp(s[i, j])
 
     A guard such as `if i < n` round accesses to arrays is worth a second version anywhere: without it they are vectors.
+    An array's own bounds are a mask too, where a loop reads it one element at a time.
     """
     facts = Facts(kernel)
     remarks: list[ir.Remark] = []
 
     def visit(op: ir.Op, around: tuple[ir.For, ...]) -> ir.Op:
+        if isinstance(op, ir.Copy) and around and op.src.buffer.scope is ir.Scope.GLOBAL:
+            facts.learn((loop := _as_loop(op),))
+            versioned = visit(loop, around)
+            return op if versioned is loop else versioned
         if isinstance(op, ir.Parallel):
             return _Versioner(kernel, facts, op, around, remarks).versioned() if op.layout is None else op
         inside = (*around, op) if isinstance(op, ir.For) else around
         return op.map_blocks(lambda block: [visit(inner, inside) for inner in block])
 
     return kernel.with_body([visit(op, ()) for op in kernel.body], remarks)
+
+
+def _as_loop(copy: ir.Copy) -> ir.Op:
+    build = ir.Builder(copy.location)
+    with build.parallel(copy.src.shape, partly_written=copy.partly_written) as at:
+        build.store(copy.dst[at], copy.src[at].load())
+    return build.finish()[0]
 
 
 class _Versioner:
@@ -82,7 +95,21 @@ class _Versioner:
                 if (side := self.likely_side(condition, if_true, if_false)) is not None:
                     self.saved += _work(if_false if side else if_true)
                     return if_true if side else if_false
+            case ir.Load(source) if self.checks_each_element(source):
+                test = self.facts.simplify(self.everywhere(in_bounds(self.facts.expand(source), self.facts), True))
+                if test != ir.TRUE and self.share(test) >= LEAST_SHARE:
+                    self.tests[test] = None
+                    self.saved += MASK_COST + 1  # and the padding
+                    return source.unchecked().load()
         return node
+
+    def checks_each_element(self, view: ir.View) -> bool:
+        if not self.is_repeated or view.padding is None or self.elements * MASK_COST < TEST_COST:
+            return False
+        if bool(ir.find(self.kernel.body, ir.Gemm)) or ir.find(self.facts.expand(view.indices), ir.Load):
+            return False
+        widths = (vector_width(view, *axis, self.facts) for axis in zip(self.loop.axes, self.loop.shape, strict=True))
+        return max(widths) == 1
 
     @functools.cached_property
     def is_epilogue(self) -> bool:

@@ -209,8 +209,8 @@ class Search:
     def _neighbours(self, candidate: Candidate) -> Iterator[Tiling]:
         tiling, kernel = candidate.tiling, self.tiler.proposed(candidate.tiling)
         # Less than a warpgroup pays only for tiny GEMMs, and where threads meet in every iteration of a loop.
-        may_be_few = ir.find(kernel.body, ir.Gemm) or ir.find(tuple(ir.find(kernel.body, ir.For)), ir.Combiner)
-        allowed = [count for count in THREADS if count >= WARPGROUP or may_be_few]
+        meets_often = bool(ir.find(tuple(ir.find(kernel.body, ir.For)), ir.Combiner))
+        allowed = [count for count in THREADS if count >= WARPGROUP or meets_often or ir.find(kernel.body, ir.Gemm)]
         more = [count for count in allowed if count == 2 * kernel.compute_threads]
         fewer = [count for count in allowed if 2 * count == kernel.compute_threads]
         for turned, is_coarser in self._turned(candidate):
