@@ -44,10 +44,11 @@ def through_a_variable(**options):
     [
         (lambda: through_tiles(lambda value, scale: value + scale), True),
         (lambda: through_tiles(lambda value, scale: T.max(value, 0) + scale), False),
+        (lambda: through_tiles(lambda value, scale: T.__log(value) + scale), True),
         (through_a_variable, True),
         (lambda: through_a_variable(fuse_fp=False), False),
     ],
-    ids=["through tiles", "through a maximum", "through a variable", "with fusing off"],
+    ids=["through tiles", "through a maximum", "a fast logarithm", "through a variable", "with fusing off"],
 )
 def test_ordered_leaves_as_written_what_another_tiling_might_fuse_differently(make, may_fuse):
     program, sizes = make(), tuple((name, ROWS * 128) for name in ("dim0", "x_shape0", "y_shape0"))

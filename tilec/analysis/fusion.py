@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from tilec import ir
 
+PRODUCTS = ("mul", "fast_div", "fast_log", "fast_log10", "fast_tan")  # the approximations end with one
+
 
 def may_fuse(kernel: ir.Kernel) -> bool:
     """Whether some product of floats may reach a sum unchanged, through any variables, tiles and arrays."""
@@ -18,7 +20,7 @@ def may_fuse(kernel: ir.Kernel) -> bool:
             case ir.Call("select" | "neg" | "abs", args):
                 return any(map(is_product, args))
             case ir.Call(name):
-                return name == "mul" and value.dtype.is_float
+                return name in PRODUCTS and value.dtype.is_float
             case ir.Load(source):
                 return source.buffer.memory in holders
         return value in holders
