@@ -27,7 +27,7 @@ from tilec.passes.layout.conversions import convert_layouts
 from tilec.passes.layout.expand import expand_tile_ops
 from tilec.passes.layout.exposure import expose_accesses
 from tilec.passes.layout.fragment_owners import give_fragments_owners
-from tilec.passes.layout.inference import ANY_ORDER, infer_layouts
+from tilec.passes.layout.inference import ANY_ORDER, has_ordered_fold, infer_layouts
 from tilec.passes.layout.padding import pad_shared_rows
 from tilec.passes.layout.placement import place_fragments
 from tilec.passes.lower.reductions import lower_reductions
@@ -53,7 +53,6 @@ from tilec.passes.sync.clears import clear_after_loading
 from tilec.targets.target import Target
 from tilec.tiling import choose_schedule
 from tilec.tiling.choose import AS_WRITTEN, DESCRIBED, Ranking, Request, rank_only, rank_tilings, retile, second_choices
-from tilec.tiling.rewrites.rewrite import has_ordered_fold
 from tilec.tiling.search import WRITTEN, Mode
 from tilec.tiling.sums import without_spare_sums, without_unused_sums
 

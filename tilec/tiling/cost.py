@@ -25,7 +25,7 @@ LOADS_IN_FLIGHT = 8  # of an unrolled loop
 
 @dataclass(frozen=True)
 class Calibration:
-    """Fitted by `benchmarks/calibrate.py`. Times are in cycles."""
+    """Fitted by `benchmarks/cost_model/calibrate.py`. Times are in cycles."""
 
     overlap: float = 4  # the power of the norms
     launch: float = 9400

@@ -16,6 +16,7 @@ from tilec import ir
 from tilec.analysis.loads import plan_loads
 from tilec.analysis.replication import observes_threads
 from tilec.analysis.thread_groups import has_explicit_schedule
+from tilec.passes.layout.inference import has_ordered_fold
 from tilec.targets.target import WARPGROUP, Target
 from tilec.tiling.cost import NEVER, Prediction, helper_seconds, predict
 from tilec.tiling.features import Features, planned_gemms
@@ -28,7 +29,7 @@ from tilec.tiling.rewrites.depth import SplitDepth
 from tilec.tiling.rewrites.independence import blocks_may_meet
 from tilec.tiling.rewrites.interchange import Interchange
 from tilec.tiling.rewrites.operands import Repack, TransposeGemm
-from tilec.tiling.rewrites.rewrite import Draft, Rewrite, has_ordered_fold, tile_loops
+from tilec.tiling.rewrites.rewrite import Draft, Rewrite, tile_loops
 from tilec.tiling.rewrites.split import SplitLoop, SplitTile
 from tilec.tiling.rewrites.spread import SpreadLoops
 from tilec.tiling.rewrites.stream import StreamRow

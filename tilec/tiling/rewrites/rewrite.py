@@ -10,6 +10,7 @@ from typing import ClassVar
 from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES
 from tilec.analysis.ranges import Facts
+from tilec.passes.layout.inference import has_ordered_fold
 from tilec.tiling.nests import Nest, is_counted, require
 
 
@@ -26,11 +27,6 @@ class Draft:
     def resized(self, kernel: ir.Kernel, regroups: bool = False) -> Draft:
         """With tiles of other shapes, and so other layouts, on which the order of a reduction depends."""
         return replace(self, kernel=kernel, regroups=self.regroups or regroups or has_ordered_fold(kernel))
-
-
-def has_ordered_fold(kernel: ir.Kernel) -> bool:
-    combiners = ir.find(kernel.body, ir.Combiner)
-    return any(not fold.name or (fold.name in ("add", "mul") and fold.dtypes[0].is_float) for fold in combiners)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tilec.analysis.linear import Linear
 from tilec.analysis.liveness import carried
 from tilec.analysis.ranges import Facts
 from tilec.canonicalize.simplify import remove_dead_code
+from tilec.passes.layout.inference import has_ordered_fold
 from tilec.tiling.nests import Nest, as_nest, holds_nests, is_array, is_counted, require, simplified
 from tilec.tiling.rewrites.cutting import Cut
 from tilec.tiling.rewrites.dimensions import extended_axes
@@ -21,7 +22,6 @@ from tilec.tiling.rewrites.rewrite import (
     Rewrite,
     ceil_div,
     counted_loop,
-    has_ordered_fold,
     loop_name,
     scratch,
     tile_loops,

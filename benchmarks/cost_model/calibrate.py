@@ -1,7 +1,7 @@
 """Fit the cost model's constants to a card.
 
-    python benchmarks/calibrate.py time timings.jsonl     on a GPU: time tilings of calibration_kernels.py, and append
-    python benchmarks/calibrate.py fit timings.jsonl      anywhere: print the constants, and how well they choose
+    python benchmarks/cost_model/calibrate.py time timings.jsonl    on a GPU: time some tilings, and append them
+    python benchmarks/cost_model/calibrate.py fit timings.jsonl     anywhere: print the fitted constants
 
 Time and fit in turns: each round times the tilings that the constants in `tilec/tiling/cost.py` favour.
 """
@@ -14,6 +14,7 @@ import json
 import math
 import random
 import statistics
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -153,6 +154,7 @@ def main() -> None:
     parser.add_argument("timings", type=Path)
     parser.add_argument("--only", default="", help="time the problems whose names hold this")
     options = parser.parse_args()
+    sys.path.append(str(Path(__file__).parent.parent))  # for `timing`
     if options.command == "fit":
         return print_fit(options.timings)
     with options.timings.open("a") as file:
