@@ -181,10 +181,10 @@ class Pipeline(Generic[Result]):
         return [rank_only(kernel, tiling, self.target, request, "it was asked for") for kernel, tiling in pairs]
 
     def _run(self, request: Request) -> Result:
-        """What was raised may need scratch that does not fit, where the kernel as written does."""
+        """What was raised may pass a limit, such as shared memory's, that the kernel as written keeps."""
         try:
             return self._tiled(request)
-        except SharedMemoryError:
+        except CompileError:
             if [form.untiled for form in self.raised(request.mode)] == [*map(_last, self.stages)]:
                 raise
             return self._tiled(AS_WRITTEN)

@@ -38,7 +38,8 @@ def raise_copies(kernel: ir.Kernel) -> ir.Kernel:
         loop, values = known.inlined(op), dict[ir.Var, ir.Expr]()
         for let in loop.body:
             if isinstance(let, ir.Let) and let.value.length <= LONGEST_MASK and is_constant(let.value):
-                values[let.var] = ir.substitute(let.value, values)
+                value = ir.substitute(let.value, values)
+                values |= {let.var: value} if value.length <= 4 * LONGEST_MASK else {}
         copies = {}
         for inner in loop.body:
             store = ir.substitute(_as_store(inner), values)

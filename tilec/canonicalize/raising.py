@@ -20,6 +20,7 @@ from tilec.canonicalize.peeling import hoist_first_fills
 from tilec.canonicalize.simplify import simplify
 from tilec.canonicalize.specialise import specialise
 from tilec.canonicalize.threads import lift_threads, privatise_variables
+from tilec.diagnostics import CompileError
 from tilec.targets.target import WARP, WARPGROUP
 
 STEPS = (
@@ -59,9 +60,12 @@ def raise_to_tiles(kernel: ir.Kernel, assumptions: Assumptions) -> Raised:
             form = form.replace(block_dim=WARPGROUP, asked_block_dim=form.asked_block_dim or form.block_dim)
         return specialise(simplify(form, assumptions), assumptions)
 
-    lifted = lift_threads(privatise_variables(kernel))
-    for_tiler = raised(lifted)
-    untiled = for_tiler if lifted.body == kernel.body else raised(kernel)
+    try:
+        lifted = lift_threads(privatise_variables(kernel))
+        for_tiler = raised(lifted)
+        untiled = for_tiler if lifted.body == kernel.body else raised(kernel)
+    except CompileError as error:  # such as an expression that grew too long
+        return Raised(*[kernel.declined(f"it is not raised to tile ops, because then {error.message}")] * 2)
     gains = (new > old for new, old in zip(_merits(for_tiler), _merits(untiled), strict=True))
     return Raised(for_tiler, for_tiler if any(gains) else untiled)
 

@@ -16,6 +16,7 @@ from tilec import ir
 from tilec.analysis.loads import plan_loads
 from tilec.analysis.replication import observes_threads
 from tilec.analysis.thread_groups import has_explicit_schedule
+from tilec.diagnostics import CompileError
 from tilec.passes.layout.inference import has_ordered_fold
 from tilec.targets.target import WARPGROUP, Target
 from tilec.tiling.cost import NEVER, Prediction, helper_seconds, predict
@@ -127,8 +128,8 @@ class Tiler:
                 last, most = rewrites[-1], self.target.generation.largest_cluster
                 require(not last.needs_cluster or last.factor <= most, "the target has no such clusters")
                 self._drafts[rewrites] = last.apply(self.draft(rewrites[:-1]))
-            except Unsuitable as error:
-                self._drafts[rewrites] = error
+            except (Unsuitable, CompileError) as error:  # a rewrite may pass a limit that the kernel keeps
+                self._drafts[rewrites] = Unsuitable(str(error))
         if isinstance(draft := self._drafts[rewrites], Unsuitable):
             raise draft
         return draft
@@ -262,7 +263,7 @@ class Search:
         if tiling not in self.seen:
             try:
                 self.seen[tiling] = self._rated(tiling)
-            except Unsuitable:
+            except (Unsuitable, CompileError):
                 self.seen[tiling] = _ILLEGAL
         return self.seen[tiling]
 
