@@ -6,6 +6,7 @@
     replay.py       forward code without its global writes, and the values that it can't recover
     sweep.py        forward over a block and back, by the rule that rules/ has for each op
     gradients.py    where gradients are kept, and how one is added to or consumed without a race
+    coordinates.py  the arrays that a flat launch writes only at each thread's own place
     prune.py        drop what no gradient needs, and refuse if what is left can't be had
     checkpoints.py  tapes in global memory, for long loops
     zeros.py        write a gradient that is known to be zero, and don't add to it; seeds.py loads seeds early

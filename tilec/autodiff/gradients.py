@@ -10,7 +10,7 @@ Every thread has its own, and what counts is their sum. Gradients of narrow floa
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from tilec import ir
@@ -67,9 +67,11 @@ class Gradients:
         arrays: Mapping[ir.Buffer, ir.Buffer],
         symbols: set[ir.Leaf],
         longest_sum: float = LONGEST_SUM,
+        private: Container[ir.Buffer] = (),
     ) -> None:
         self.build, self.kernel, self.active, self.symbols = build, kernel, active, symbols
         self.longest_sum = longest_sum
+        self.private = private  # arrays of which each element is known to have one writer
         self.facts = Facts()
         self.facts.learn(kernel.body)
         self.buffers = dict(arrays)
@@ -132,6 +134,8 @@ class Gradients:
         target = self.of(element)
         if self.owned is not None:
             alone = element.buffer in self.owned
+        elif element.buffer in self.private:
+            alone = True
         else:
             alone = is_global(target.buffer) and self.has_one_writer(element, {ir.THREAD: self.kernel.block_dim})
         if not alone and not is_local(target.buffer):

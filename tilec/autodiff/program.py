@@ -14,6 +14,7 @@ from collections.abc import Collection, Mapping, Sequence
 from tilec import ir
 from tilec.autodiff.activity import active_leaves
 from tilec.autodiff.checkpoints import Tapes
+from tilec.autodiff.coordinates import arrays_written_by_owners
 from tilec.autodiff.effects import is_global
 from tilec.autodiff.elementwise import clearing
 from tilec.autodiff.gradients import LONGEST_SUM, Gradients, gradient_name, gradient_type
@@ -169,7 +170,8 @@ def _adjoints(
     writes, adjoints, all_tapes = _global_writes(_joined(kernels)), list[ir.Kernel](), list[Tapes]()
     for kernel in reversed(kernels):
         build, tapes = ir.Builder(kernel.location), Tapes(kernel, symbols)
-        gradients = Gradients(build, kernel, active, buffers, symbols, math.inf if plain else LONGEST_SUM)
+        private = set() if plain else arrays_written_by_owners(kernel)
+        gradients = Gradients(build, kernel, active, buffers, symbols, math.inf if plain else LONGEST_SUM, private)
         Sweep(RULES, gradients, writes, None if plain else tapes).both_ways(kernel.body)
         block = build.finish()
         wanted = set(filter(is_global, ir.find(block, ir.Buffer))) - tapes.buffers
