@@ -200,13 +200,13 @@ TC_DIRECTIONS(add) TC_DIRECTIONS(mul) TC_DIRECTIONS(div) TC_DIRECTIONS(sqrt) TC_
 
 }  // namespace ieee
 
-// The same functions as calls. Inlined, each has several branches, and most have hundreds of instructions.
+// The same functions as calls. Inlined, each is hundreds of instructions and several branches.
 namespace outlined {
 
 #define TC_OUTLINED(name)                                                  \
   template <class T, class... Rest>                                        \
   TC_OUT_OF_LINE T name(T x, Rest... rest) { return tc::name(x, rest...); }
-TC_OUTLINED(sin) TC_OUTLINED(cos) TC_OUTLINED(tan) TC_OUTLINED(pow) TC_OUTLINED(atan2) TC_OUTLINED(div)
+TC_OUTLINED(sin) TC_OUTLINED(cos) TC_OUTLINED(tan) TC_OUTLINED(pow) TC_OUTLINED(atan2)
 #undef TC_OUTLINED
 
 }  // namespace outlined

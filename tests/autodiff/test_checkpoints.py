@@ -94,18 +94,6 @@ def straight_line(lines):
     return backward_of(k)
 
 
-def test_hundreds_of_divisions_are_calls():
-    k = Sketch()
-    x, y = k.array("x", 32), k.array("y", 32)
-    value = first = k.let(x[THREAD].load())
-    for _ in range(90):
-        value = k.let((value + 1.0) / (value * 0.5 + first))
-    k.store(y[THREAD], value)
-    sources = [next(plan_variants(program, "sm_80")).sources[0] for program in (k.program(), backward_of(k))]
-    assert ["tc::outlined::div(" in source for source in sources] == [False, True]
-    check_gradients(k)
-
-
 def test_a_long_kernel_has_short_statements_and_calls_its_sines():
     short, long = straight_line(10), straight_line(100)
     longest = [max(expr.length for expr in ir.find(program, ir.Expr)) for program in (short, long)]

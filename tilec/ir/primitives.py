@@ -166,7 +166,7 @@ PRIMITIVES["pow"] = Primitive("pow", "tc::pow", _power, 2, NUMBER, None, _power_
 PRIMITIVES["fast_div"] = Primitive("fast_div", "tc::fast::div", np.divide, 2, FLOAT, None, PRIMITIVES["div"].partials)
 
 # `outlined_sin` and its kin are the same functions, called and not inlined.
-for _plain in map(PRIMITIVES.__getitem__, ("sin", "cos", "tan", "pow", "atan2", "div")):
+for _plain in map(PRIMITIVES.__getitem__, ("sin", "cos", "tan", "pow", "atan2")):
     _name = f"outlined_{_plain.name}"
     PRIMITIVES[_name] = replace(_plain, name=_name, cuda=f"tc::outlined::{_plain.name}", kinds=FLOAT)
 
