@@ -236,7 +236,14 @@ def test_exact_float32_is_not_rounded_to_tf32(arch, rng):
 
 @pytest.mark.parametrize(
     ("causal", "tile"),
-    [(True, (128, 128)), (False, (128, 48)), (False, (192, 128)), (True, (64, 128)), (True, (128, 64))],
+    [
+        (True, (128, 128)),
+        (False, (128, 48)),
+        (False, (192, 128)),
+        (True, (64, 128)),
+        (True, (128, 64)),
+        (True, (64, 64)),
+    ],
 )
 def test_chained_products_stay_in_registers(causal, tile, arch, rng):
     kernel = sample("attention").flash_attention(2, 4, 2, 300, 64, causal, *tile, dtype="float16")
@@ -371,3 +378,35 @@ def test_columns_that_are_loaded_only_to_fill_a_line_are_not_multiplied(tile, rn
     a, b = whole_numbers(rng, (200, 136), "float16"), whole_numbers(rng, (136, 456), "float16")
     run(tilelang_gemm(200, 456, 136, tile), a, b, c := poisoned((200, 456)))
     np.testing.assert_array_equal(c, product(a, b))
+
+
+@pytest.mark.parametrize(("side", "stages"), [(7, 3), (5, 2)])
+def test_a_convolution_loads_its_masked_rows_ahead(side, stages, arch, rng):
+    pixels = 3 * side * side
+
+    @T.prim_func
+    def main(
+        X: T.Tensor((3, side, side, 64), "float16"),
+        W: T.Tensor((576, 64), "float16"),
+        Y: T.Tensor((pixels, 64), "float32"),
+    ):
+        with T.Kernel(T.ceildiv(pixels, 64), threads=128) as band:
+            x, w = T.alloc_shared((64, 32), "float16"), T.alloc_shared((32, 64), "float16")
+            sums = T.alloc_fragment((64, 64), "float32")
+            T.clear(sums)
+            for step in T.Pipelined(18, num_stages=stages):
+                for i, j in T.Parallel(64, 32):
+                    pixel, tap = band * 64 + i, step * 32 + j
+                    row, column = pixel // side % side + tap // 192 - 1, pixel % side + tap // 64 % 3 - 1
+                    is_used = row >= 1 and row < side and column >= 0 and column < side
+                    x[i, j] = T.if_then_else(is_used, X[pixel // (side * side), row, column, tap % 64], 0)
+                T.copy(W[step * 32, 0], w)
+                T.gemm(x, w, sums)
+            T.copy(sums, Y[band * 64, 0])
+
+    x, w = (rng.integers(-3, 4, shape).astype("float16") for shape in ((3, side, side, 64), (576, 64)))
+    run(main, x, w, y := poisoned((pixels, 64)))
+    padded = np.pad(x[:, 1:], ((0, 0), (2, 1), (1, 1), (0, 0)))
+    windows = [padded[:, r : r + side, c : c + side] for r in range(3) for c in range(3)]
+    np.testing.assert_array_equal(y, product(np.concatenate(windows, -1).reshape(pixels, 576), w))
+    assert "X by cp.async" in source_of(main, arch)

@@ -174,3 +174,27 @@ def test_ordinary_arithmetic_turns_a_large_right_operand_that_runs_along_k(size,
     build.emit(ir.Gemm(a, b.T, build.alloc("c", ir.f32, (size, size), ir.Scope.FRAGMENT).whole()))
     kernel = after(kernel_of(build, 128), choose_gemm_instructions, place_gemm_operands)
     assert ir.find(kernel.body, ir.Gemm)[0].b.buffer.name == name
+
+
+@pytest.mark.parametrize("threads", [128, 256])
+def test_a_lone_warpgroup_does_its_arithmetic_under_the_second_gemm_of_the_iteration_before(threads):
+    build, rows = ir.Builder(), threads // 2
+    q, k, v = (
+        build.alloc(name, ir.f16, (n, 64), ir.Scope.SHARED).whole()
+        for name, n in zip("qkv", (rows, 64, 64), strict=True)
+    )
+    s, out = (build.alloc(name, ir.f32, (rows, 64), ir.Scope.FRAGMENT).whole() for name in ("s", "out"))
+    p, keys = build.alloc("p", ir.f16, (rows, 64), ir.Scope.FRAGMENT).whole(), array("K", (256, 64), ir.f16).whole()
+    with build.loop(4, "step", num_stages=2) as step:
+        build.copy(keys.window((step * 64, 0), k.shape), k)
+        build.emit(ir.Gemm(q, k, s, accumulate=ir.FALSE))
+        with build.parallel(s.shape) as at:
+            build.store(s[at], s[at].load() * 0.5)
+        build.copy(s, p)
+        build.copy(keys.window((step * 64, 0), v.shape), v)
+        build.emit(ir.Gemm(p, v, out))
+    text = outline(stages_of(kernel_of(build, threads))["sink_gemm_waits"])
+    lagging = (
+        "wait gemm wait gemm await_gemms release parallel await_gemms release parallel acquire fetch commit) wait gemm"
+    )
+    assert (lagging in text) == (threads == 128)

@@ -49,7 +49,8 @@ def _warming(producer: ir.Block, kernel: ir.Kernel) -> ir.Block:
         build = ir.Builder()
         for op in ops:
             if isinstance(op, ir.For):
-                depth = min((inner.pipeline.depth for inner in op.body if isinstance(inner, ir.Fetch)), default=1)
+                fetches = [] if ir.find(op.body, ir.For) else ir.find(op.body, ir.Fetch)
+                depth = min((fetch.pipeline.depth for fetch in fetches), default=1)
                 build.emit(ir.Let(op.var, op.start + op.step * ir.cast(turn % depth, op.var.dtype)))
                 build.emit(ir.If(op.var < op.stop, tuple(warm(op.body))))
             elif isinstance(op, ir.Fetch):

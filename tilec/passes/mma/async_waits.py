@@ -11,7 +11,7 @@ from tilec import ir
 from tilec.analysis.ranges import Facts
 from tilec.analysis.resources import LEAST_OVERHEAD, consumer_registers, registers_holding
 from tilec.analysis.thread_groups import has_explicit_schedule, is_explicit_sync
-from tilec.targets.target import Target
+from tilec.targets.target import WARPGROUP, Target
 
 SHALLOWEST = 3  # in a loop of GEMMs alone, the one in flight holds a stage that a shallower pipeline can't spare
 MOST_IN_FLIGHT = 200  # registers that running GEMMs may hold in each thread
@@ -39,7 +39,7 @@ def sink_gemm_waits(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         parts = _parts(loop)
         if any(part.gemms for part in parts) and ir.find(loop, ir.Wait):
             if (reason := _obstacle(loop, parts, kernel, facts)) is None:
-                return _running_on(loop, parts)
+                return (_is_alone(kernel) and _lagging(loop, parts)) or _running_on(loop, parts)
             remarks.append(ir.Remark(loop.location, f"each iteration waits for its GEMMs to end, because {reason}"))
         return loop.replace(body=tuple(op for part in parts for op in part.completed()))
 
@@ -174,4 +174,61 @@ def _running_on(loop: ir.For, parts: list[Part]) -> list[ir.Op]:
     stop = build.let(loop.stop, "steps")
     with build.when(stop > loop.start):
         build.emit(loop.replace(stop=stop, body=tuple(body)), _await(last.gemms), *last.releases)
+    return list(build.finish())
+
+
+def _is_alone(kernel: ir.Kernel) -> bool:
+    """A lone warpgroup has no other to ping-pong with."""
+    is_plain = not has_explicit_schedule(kernel.body) and not kernel.schedule.is_clustered
+    return is_plain and kernel.compute_threads == WARPGROUP
+
+
+def _lagging(loop: ir.For, parts: list[Part]) -> list[ir.Op] | None:
+    """Of two batches, issue the second an iteration late, so that it runs under the arithmetic between them.
+
+                            gemm 1;  await;  early;  late
+    for k in range(n)       for k in range(1, n)
+      gemm 1                  gemm 1;  gemm 2, of k - 1;  await gemm 1
+      early           =>      early
+      late                    await gemm 2;  late
+      gemm 2                gemm 2;  await
+
+    `late` starts at the first op that needs the second's result, or changes its operand.
+    """
+    batches = [at for at, part in enumerate(parts) if part.gemms]
+    if len(batches) != 2:
+        return None
+    first, last = parts[batches[0]], parts[-1]
+    before = [op for part in parts[: batches[0]] for op in part.ops] + first.issued()
+    rest = [op for part in parts[batches[0] + 1 : -1] for op in part.ops] + last.issued()
+    ending = [*itertools.takewhile(lambda op: _only_issues(op, loop), reversed(rest))]
+    second = tuple(op for op in reversed(ending) if isinstance(op, ir.Wait | ir.Gemm))
+    between = [op for op in rest if op not in second]
+    results, used = {gemm.c.buffer for gemm in last.gemms}, {access.buffer for access in ir.accesses_in(second)}
+
+    carried = [op for op in before + between if isinstance(op, ir.Alloc) and op.buffer in used]
+    before, between = ([op for op in ops if op not in carried] for ops in (before, between))
+
+    def is_independent(op: ir.Op) -> bool:
+        fetches = isinstance(op, ir.Fetch)  # into another stage
+        return fetches or not any(a.buffer in results or (a.writes and a.buffer in used) for a in op.accesses())
+
+    early = list(itertools.takewhile(is_independent, between))
+    is_movable = (ir.defined_in((loop,)) - ir.defined_in((*carried, *second))).isdisjoint(ir.find(second, ir.Leaf))
+    stages = ir.defined_in(second).intersection(ir.find(tuple(between), ir.Leaf))
+    if not is_movable or stages or ir.find(second, ir.Load) or not all(map(is_independent, before)):
+        return None
+    # ptxas shares registers between the left operands of equally wide GEMMs: see `operands_at_risk`.
+    held = [{g.planned.width for g in part.gemms if g.a.buffer.scope is ir.Scope.FRAGMENT} for part in (first, last)]
+    if set.intersection(*held) or not ir.find(tuple(early), ir.Parallel):
+        return None
+    awaited, finish = [_await(first.gemms), *first.releases], [_await(last.gemms), *last.releases]
+    opening = ir.clone((*before, *awaited, *between), {loop.var: loop.start})
+    awaited[0] = awaited[0].replace(pending=len(last.gemms))
+    body = (*before, *second, *awaited, *early, *finish, *between[len(early) :])
+    build = ir.Builder(loop.location)
+    stop = build.let(loop.stop, "steps")
+    with build.when(stop > loop.start):
+        build.emit(*carried, *opening, loop.replace(start=loop.start + loop.step, stop=stop, body=body))
+        build.emit(*ir.clone((*second, *finish)))
     return list(build.finish())
