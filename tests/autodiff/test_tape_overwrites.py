@@ -5,7 +5,7 @@ import pytest
 
 import tilec.warp as wp
 from tilec.diagnostics import CompileError, TilecError
-from tilec.warp.host.tape import regions
+from tilec.warp.host.tape import regions, slabs
 
 Line, Grid = wp.array[float], wp.array2d[float]
 X = np.array([0.5, 1.0, 1.25, 1.5], np.float32)
@@ -574,8 +574,9 @@ def bytes_taken(step, is_time_last, steps, monkeypatch):
 @pytest.mark.parametrize("spelling", TRAJECTORIES)
 def test_a_trajectory_is_not_copied(spelling, monkeypatch):
     few, many = (bytes_taken(*TRAJECTORIES[spelling], steps, monkeypatch) for steps in (20, 200))
-    assert few <= 4 * WIDTH + 20 * 4
-    assert many - few <= 180 * 4  # the counter
+    counter = 2 * slabs.ALIGNMENT * (spelling == "counter")  # saved at each step, in slabs that are half full or more
+    assert few <= 4 * WIDTH + 20 * counter + 4
+    assert many <= 4 * WIDTH + 200 * counter + 4
 
 
 def test_only_what_the_backward_pass_reads_is_kept():

@@ -29,8 +29,8 @@ def source_of(kernel, arch, request=AUTO, **options):
     return next(plan_variants(program_of(kernel, **options), arch, request=request)).sources[0]
 
 
-def launch_of(kernel, arch, **options):
-    return next(plan_variants(program_of(kernel, **options), arch)).entry["launches"][0]
+def launch_of(kernel, arch, request=AUTO, **options):
+    return next(plan_variants(program_of(kernel, **options), arch, request=request)).entry["launches"][0]
 
 
 def run(kernel, *args, dim=None, **options):

@@ -90,7 +90,8 @@ def test_product_of_transposed_offset_views_is_exact(dialect, arch, rng):
 
 
 @pytest.mark.parametrize("most_derived", [0, 1])
-def test_all_variants_give_the_same_bits(most_derived, arch, rng, monkeypatch):
+def test_all_ordered_variants_give_the_same_bits(most_derived, arch, rng, monkeypatch):
+    monkeypatch.setenv("TILEC_TILING", "ordered")
     monkeypatch.setattr(JitKernel, "most_derived", most_derived)
     a, b = rng.normal(size=(128, 192)).astype("float16"), rng.normal(size=(192, 128)).astype("float16")
     usual, general = poisoned((128, 128)), poisoned((128, 128))
@@ -337,9 +338,9 @@ def test_spare_stages_leave_room_for_what_the_rest_of_the_kernel_needs():
 def test_stages_are_given_up_to_fit_a_budget():
     kernel = tilelang_gemm(512, 512, 512, stages=4)
     (program,) = kernel.__tilec_programs__(ExportOptions())
-    assert launch_of(kernel, "sm_80")["shared_memory"]["dynamic_bytes"] == 4 * 32768
+    assert launch_of(kernel, "sm_80", AS_WRITTEN)["shared_memory"]["dynamic_bytes"] == 4 * 32768
     for arch in ("sm_80", "sm_90a"):
-        memory = next(plan_variants(program, arch, 70_000)).entry["launches"][0]["shared_memory"]
+        memory = next(plan_variants(program, arch, 70_000, request=AS_WRITTEN)).entry["launches"][0]["shared_memory"]
         assert 2 * 32768 <= memory["dynamic_bytes"] <= 70_000
 
 

@@ -76,7 +76,7 @@ def test_uneven_tiles_are_dealt_in_pairs(rng):
 @pytest.mark.parametrize(("span", "axis"), [(growing, 0), (shrinking, 0), (growing, 1), (shrinking, 2)])
 def test_pairs_cope_with_any_grid(span, axis, rng, sanitized, short_tail):
     kernel = triangle(*ANY_GRID, span, axis)
-    assert "PairedScheduler" in source_of(kernel, "sm_90a")
+    assert "PairedScheduler" in source_of(kernel, "sm_90a", AS_WRITTEN)
     for grid in [(1, 1, 1), (1, 9, 1), (1, 2, 5), (1, 3, 4), (3, 3, 2), (2, 5, 3), (2, 0, 3), (2, 3, 0)]:
         check_triangle(kernel, grid, rng, span)
 

@@ -78,7 +78,8 @@ def chosen(monkeypatch):
     return variants
 
 
-def test_an_odd_argument_loses_only_its_own_vectors_and_no_bits(chosen, rng):
+def test_an_odd_argument_loses_only_its_own_vectors_and_no_bits(chosen, rng, monkeypatch):
+    monkeypatch.setenv("TILEC_TILING", "ordered")
     kernel, (x, r) = jit.JitKernel(add_norm()), rng.standard_normal((2, ROWS, WIDTH), np.float32)
     kernel(placed(x), placed(r), usual := placed(poisoned(x.shape)))
     np.testing.assert_allclose(usual.numpy(), (x + r) / np.sqrt(((x + r) ** 2).mean(1, keepdims=True)), 1e-5)

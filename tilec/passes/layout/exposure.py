@@ -56,7 +56,7 @@ def _arrays(block: ir.Block) -> Iterator[ir.View]:
 def _unrolled(loop: ir.Parallel, facts: Facts) -> ir.Block:
     """All of its inner loops or none, since one that stays keeps the whole loop from vectors."""
     inner = ir.find(loop.body, ir.For)
-    if not inner or _unrolled_accesses(loop.body) > MOST_UNROLLED:
+    if not inner or not loop.axes or _unrolled_accesses(loop.body) > MOST_UNROLLED:
         return loop.body
     counters = {op.var for op in inner}
     places = facts.expand(tuple(view.indices for view in _arrays(tuple(inner))))
