@@ -53,8 +53,8 @@ from tilec.passes.sync.clears import clear_after_loading
 from tilec.targets.target import Target
 from tilec.tiling import choose_schedule
 from tilec.tiling.choose import AS_WRITTEN, DESCRIBED, Ranking, Request, rank_only, rank_tilings, retile, second_choices
-from tilec.tiling.search import WRITTEN, Mode
 from tilec.tiling.sums import without_spare_sums, without_unused_sums
+from tilec.tiling.tilings import WRITTEN, Mode
 
 Stages = dict[str, ir.Kernel]  # a kernel after each step, by the step's name
 Pass = Callable[[ir.Kernel, Target], ir.Kernel]

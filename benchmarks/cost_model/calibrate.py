@@ -31,7 +31,8 @@ from tilec.pipeline import Pipeline
 from tilec.targets.target import Target
 from tilec.tiling.cost import FITTED, NEVER, Calibration, helper_seconds, predict
 from tilec.tiling.features import Features
-from tilec.tiling.search import WRITTEN, Search, Tiler, Tiling
+from tilec.tiling.search import Search
+from tilec.tiling.tilings import WRITTEN, Tiler, Tiling
 from tilec.tiling.work import Work
 
 TARGET = Target("sm_90a")

@@ -12,8 +12,8 @@ from shrinking import shrink
 
 from tilec import ir, pipeline
 from tilec.codegen import expressions
-from tilec.tiling import search
 from tilec.tiling.rewrites.coarsen import VectoriseLoop
+from tilec.tiling.tilings import Tiler
 
 WITH_AN_ABS = """
 def kernel(x: T.Tensor((8,), "int32"), y: T.Tensor((8,), "int32"), z: T.Tensor((8,), "int32")):
@@ -87,7 +87,7 @@ def test_hints_are_deleted_from_the_program_and_after_each_pass(hinted):
 
 
 def test_a_tiling_that_changes_bits_is_noticed(monkeypatch):
-    monkeypatch.setattr(search.Tiler, "keeps_bits", lambda *_: True)
+    monkeypatch.setattr(Tiler, "keeps_bits", lambda *_: True)
     monkeypatch.setattr(tilings, "_changes", lambda *_: [lambda tiling: tiling.with_rewrite(VectoriseLoop, 0, 4)])
     with pytest.raises(AssertionError, match="bits of y"):
         programs.run(programs.IMPORTS + WITH_A_SUM)

@@ -14,6 +14,7 @@ from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.tiling import choose, search
 from tilec.tiling.features import planned_gemms
 from tilec.tiling.nests import Unsuitable
+from tilec.tiling.tilings import REWRITES, STAGES, THREADS, WRITTEN, Tiling
 
 seed = contextvars.ContextVar("seed", default=None)
 reached = contextvars.ContextVar("reached")  # those of the features below that a program's kernels have
@@ -22,7 +23,7 @@ SCHEDULES = {
     "multicast": lambda schedule: schedule.order.multicasts,
     "paired": lambda schedule: schedule.order.tail,
 }
-FEATURES = [*(kind.__name__ for kind in search.REWRITES), *SCHEDULES]
+FEATURES = [*(kind.__name__ for kind in REWRITES), *SCHEDULES]
 LARGEST_FACTOR, LARGEST_PRODUCT = 8, 64  # beyond which the emulator spends its time on idle parts
 
 _ranked, _run_passes, _canonicalize = choose._ranked, pipeline.run_passes, pipeline.canonicalize
@@ -30,12 +31,12 @@ _ranked, _run_passes, _canonicalize = choose._ranked, pipeline.run_passes, pipel
 
 def _changes(tiler, rng):
     """Each kind of rewrite is as likely to come first, however many sites it has."""
-    kinds, knobs = (rng.sample(items, len(items)) for items in (search.REWRITES, tiler.knobs))
+    kinds, knobs = (rng.sample(items, len(items)) for items in (REWRITES, tiler.knobs))
     for kind, site, factors in sorted(knobs, key=lambda knob: kinds.index(knob[0])):
         if factors and rng.random() < 0.55:
             factor = rng.choice([factors[0], *(factor for factor in factors if factor <= LARGEST_FACTOR)])
-            yield functools.partial(search.Tiling.with_rewrite, kind=kind, site=site, factor=factor)
-    for field, values in (("threads", search.THREADS[:2]), ("stages", search.STAGES)):
+            yield functools.partial(Tiling.with_rewrite, kind=kind, site=site, factor=factor)
+    for field, values in (("threads", THREADS[:2]), ("stages", STAGES)):
         if rng.random() < 0.4:
             yield functools.partial(replace, **{field: rng.choice(values)})
 
@@ -57,7 +58,7 @@ def _random_ranking(kernel, target, request, *options):
         tiler = choose._tiler(kernel, target)
     except Unsuitable as error:
         return choose.Ranking(obstacle=str(error))
-    rate, tiling = search.Search(tiler, dict(request.sizes), request.mode).rate, search.WRITTEN
+    rate, tiling = search.Search(tiler, dict(request.sizes), request.mode).rate, WRITTEN
     is_free = not _suits_schedulers(tiler, tiling) or rng.random() < 0.4
     for change in _changes(tiler, rng):
         changed = change(tiling)

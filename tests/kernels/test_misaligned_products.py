@@ -14,7 +14,7 @@ from tilec.tiling.nests import Unsuitable
 from tilec.tiling.rewrites.coarsen import CoarsenGrid
 from tilec.tiling.rewrites.operands import Repack, TransposeGemm
 from tilec.tiling.rewrites.split import SplitLoop
-from tilec.tiling.search import Tiling
+from tilec.tiling.tilings import Tiling
 
 BOTH = (Repack(0, 1), Repack(1, 1))
 

@@ -12,7 +12,7 @@ from tilec.build.jit import JitKernel
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.runtime import Array, get_device
 from tilec.tiling import choose
-from tilec.tiling.search import Tiler, Tiling
+from tilec.tiling.tilings import Tiler, Tiling
 
 
 def forced(kernel, *rewrites, **options):

@@ -19,7 +19,7 @@ from tilec.targets.target import Target
 from tilec.tiling import choose
 from tilec.tiling.choose import AS_WRITTEN, Request
 from tilec.tiling.rewrites.coarsen import CoarsenGrid
-from tilec.tiling.search import WRITTEN, Tiling
+from tilec.tiling.tilings import WRITTEN, Tiling
 
 
 def program_of(kernel, **options):

@@ -16,7 +16,7 @@ from tilec.tiling.choose import Request
 from tilec.tiling.nests import Unsuitable
 from tilec.tiling.rewrites.clusters import SplitLoopInCluster, SplitRow
 from tilec.tiling.rewrites.stream import StreamRow
-from tilec.tiling.search import Tiling
+from tilec.tiling.tilings import Tiling
 
 SPLIT, STREAMED, BOTH = [SplitRow(0, 3)], [StreamRow(0, 4)], [SplitRow(0, 2), StreamRow(0, 4)]
 

@@ -11,7 +11,7 @@ import tilec.tilelang.language as T
 import tilec.warp as wp
 from tilec.tiling.nests import Unsuitable
 from tilec.tiling.rewrites.coarsen import CoarsenGrid, CoarsenLoop, VectoriseLoop
-from tilec.tiling.search import Tiling
+from tilec.tiling.tilings import Tiling
 
 equal = np.testing.assert_array_equal
 M, N, K, L = map(T.dynamic, "mnkl")

@@ -11,7 +11,7 @@ from tilec.canonicalize.assumptions import Assumptions
 from tilec.pipeline import run_pipeline
 from tilec.tiling.choose import Request
 from tilec.tiling.rewrites.coarsen import CoarsenGrid
-from tilec.tiling.search import WRITTEN, Tiling
+from tilec.tiling.tilings import WRITTEN, Tiling
 
 ROWS = 1 << 16
 

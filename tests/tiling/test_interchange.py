@@ -11,7 +11,7 @@ from tilec.build.jit import JitKernel
 from tilec.tiling import choose, search
 from tilec.tiling.rewrites.depth import SplitDepth
 from tilec.tiling.rewrites.interchange import Interchange
-from tilec.tiling.search import WRITTEN, Tiling
+from tilec.tiling.tilings import WRITTEN, Tiling
 
 Half = wp.float16
 

@@ -15,7 +15,7 @@ from tilec.tiling.rewrites.coarsen import CoarsenGrid
 from tilec.tiling.rewrites.split import SplitTile
 from tilec.tiling.rewrites.spread import SpreadLoops
 from tilec.tiling.rewrites.unflatten import UnflattenGrid
-from tilec.tiling.search import Tiling
+from tilec.tiling.tilings import Tiling
 
 
 def program_of(kernel, **options):

@@ -23,7 +23,7 @@ from tilec.runtime.manifest.checks import with_variant_checks
 from tilec.runtime.manifest.expressions import symbols_in
 from tilec.targets.target import Target
 from tilec.tiling.choose import ADDED, AUTO, DESCRIBED, Request
-from tilec.tiling.search import WRITTEN, Mode
+from tilec.tiling.tilings import WRITTEN, Mode
 
 
 def describe_params(program: ir.Program) -> list[dict[str, Any]]:

@@ -29,7 +29,7 @@ from tilec.runtime.manifest.entries import Entry
 from tilec.runtime.manifest.expressions import Scope, describe, fold, symbols_in
 from tilec.targets.target import Target
 from tilec.tiling.choose import is_offered
-from tilec.tiling.search import Mode, Tiling
+from tilec.tiling.tilings import Mode, Tiling
 
 
 class BadExample(TilecError):

@@ -27,7 +27,7 @@ from tilec.runtime.selection import device_for_dialect, is_sanitized, is_written
 from tilec.targets.architectures import with_all_features
 from tilec.targets.target import Target
 from tilec.tiling.choose import AS_WRITTEN, AUTO, Request
-from tilec.tiling.search import Mode, Tiling
+from tilec.tiling.tilings import Mode, Tiling
 from tilec.toolchain.nvrtc import compile_cuda
 
 FEW_ODD_ARRAYS = 3  # a call with more keeps the written bits, so that there is a limit to its kinds of variant

@@ -35,7 +35,7 @@ from tilec.runtime.manifest.expressions import Expression, all_of
 from tilec.targets.target import Target
 from tilec.tiling.choose import AS_WRITTEN, Request, rank_only
 from tilec.tiling.cost import Prediction
-from tilec.tiling.search import WRITTEN, Tiling
+from tilec.tiling.tilings import WRITTEN, Tiling
 
 Tilings = tuple[Tiling, ...]  # one for each kernel that was written
 SMALLEST_GPU = Target("sm_86").shared_capacity  # 99 KiB, as on every A10, L4 and RTX card

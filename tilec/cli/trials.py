@@ -19,7 +19,7 @@ from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.runtime import Array, Device, view_of
 from tilec.runtime.dtypes import is_float
 from tilec.tiling.choose import Request, rank_tilings
-from tilec.tiling.search import WRITTEN, Mode
+from tilec.tiling.tilings import WRITTEN, Mode
 
 Timer = Callable[[Callable[[], Any], str], float]  # the milliseconds of a run, given the tiling's description too
 BEST_FEW = 8

@@ -11,19 +11,8 @@ from tilec import ir
 from tilec.analysis.fusion import may_fuse
 from tilec.targets.target import Target
 from tilec.tiling.nests import Unsuitable, as_tile_ops
-from tilec.tiling.search import (
-    STAGES,
-    THREADS,
-    WORTHWHILE,
-    WRITTEN,
-    Candidate,
-    Mode,
-    Search,
-    Tiler,
-    Tiling,
-    is_peer,
-    peer_ranking,
-)
+from tilec.tiling.search import WORTHWHILE, Candidate, Search, is_peer, peer_ranking
+from tilec.tiling.tilings import STAGES, THREADS, WRITTEN, Mode, Tiler, Tiling
 
 DESCRIBED, ADDED = (
     "tiling",
