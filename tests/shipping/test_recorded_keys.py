@@ -52,7 +52,7 @@ def test_the_key_of_a_kernel_that_checks_agreement_ignores_its_place(tmp_path):
     assert fingerprint(moved) == fingerprint(forward) and first_fingerprint(moved) != first_fingerprint(forward)
 
 
-def test_a_backward_pass_whose_rules_have_changed_is_found_if_it_has_no_rival():
+def test_a_backward_pass_whose_rules_have_changed_is_not_taken_for_its_namesake():
     @wp.kernel
     def square(x: wp.array[float], y: wp.array[float]):
         i = wp.tid()
@@ -64,11 +64,5 @@ def test_a_backward_pass_whose_rules_have_changed_is_found_if_it_has_no_rival():
     kernels = {kernel["fingerprint"]: kernel for kernel in Package(HERE / "recording_1").manifest["kernels"]}
     found = find_in_old(backward, kernels)
     assert found["name"] == "square_gradient"
-    with pytest.warns(UserWarning, match="record it again"):
-        assert find_in_old(changed, kernels) is found
-
-    own = kernels[first_fingerprint(forward)]
-    assert find_in_old(changed, kernels | {"rival": {**own, "name": "square_2"}}) is None
-    assert find_in_old(changed, kernels | {"rival": {**found, "name": "square_gradient_2"}}) is None
-    assert find_in_old(changed, {key: kernel for key, kernel in kernels.items() if kernel is not own}) is None
+    assert find_in_old(changed, kernels) is None
     assert find_in_old(differentiate(forward, ["y"]), kernels) is None
