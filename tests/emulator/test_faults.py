@@ -14,6 +14,7 @@ from sketches import fault, lines, run, source_of
 
 from tilec import emulator
 from tilec.diagnostics import InternalError, TilecError
+from tilec.emulator import native
 from tilec.toolchain.paths import HEADERS
 
 PRODUCT = "float d[4] = {}; u64 x = make_descriptor(base, 0, 0, 0); wgmma_ss<f16, 8, false, false>(d, x, x, true);"
@@ -88,6 +89,21 @@ def test_ctrl_c_stops_an_endless_kernel(loop):
     finally:
         signal.signal(signal.SIGINT, earlier)
     assert run("a[t] = 5;")[0] == 5
+
+
+def test_ctrl_c_as_a_kernel_starts_stops_it(monkeypatch):
+    count, start = np.zeros(1, np.int32), native.runtime().tc_start
+
+    def interrupted(request):
+        start(request)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(native.runtime(), "tc_start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(f"for (;;) ++*(volatile int*){count.ctypes.data}ull;")
+    last = count[0]
+    time.sleep(0.05)
+    assert count[0] == last
 
 
 def test_work_that_is_not_waited_for_has_not_happened():

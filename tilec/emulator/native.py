@@ -82,9 +82,8 @@ def _loaded_runtime() -> ctypes.CDLL:
     library = host.open_library(
         host.compile_library(runtime_source(), RUNTIME_FLAGS, tile_headers=None), ctypes.RTLD_GLOBAL
     )
-    library.tc_start.argtypes, library.tc_start.restype = [ctypes.POINTER(Request)], ctypes.c_void_p
-    library.tc_wait.argtypes, library.tc_wait.restype = [ctypes.c_void_p, ctypes.c_bool], ctypes.c_bool
-    library.tc_finish.argtypes, library.tc_finish.restype = [ctypes.c_void_p], ctypes.c_char_p
+    library.tc_start.argtypes, library.tc_start.restype = [ctypes.POINTER(Request)], None
+    library.tc_wait.restype, library.tc_finish.restype = ctypes.c_bool, ctypes.c_char_p
     return library
 
 
@@ -95,14 +94,12 @@ def run(request: Request) -> str:
     """
     library = runtime()
     with _turn:
-        launch = library.tc_start(request)
         try:
-            while not library.tc_wait(launch, False):
+            library.tc_start(request)
+            while not library.tc_wait():
                 pass
         finally:
-            while not library.tc_wait(launch, True):
-                pass
-            reports: bytes = library.tc_finish(launch)
+            reports: bytes = library.tc_finish()
     return reports.decode(errors="replace")
 
 

@@ -227,25 +227,26 @@ void Launch::add(const Report& report) {
 
 #define TC_EXPORT extern "C" __attribute__((visibility("default")))
 
-TC_EXPORT Launch* tc_start(const Request* request) {
+// Python may be interrupted before it could store a handle, so the launch stays here.
+static Launch* launch;
+
+TC_EXPORT void tc_start(const Request* request) {
   struct sigaction action = {};
   action.sa_sigaction = on_signal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
   for (int signal : SIGNALS) sigaction(signal, &action, &earlier_actions[signal]);
 
-  Launch* const launch = new Launch(*request);
+  launch = new Launch(*request);
   for (u64 i = 0; i < std::min<u64>(launch->cores, launch->block_count() / launch->cluster); ++i) {
     launch->add_worker();
   }
   if (launch->next_block == 0 && launch->workers.empty())
     stop(*launch, {{nullptr, "the emulator cannot start a thread"}});
-  return launch;
 }
 
 // Waits a short while, and says whether the launch is over.
-TC_EXPORT bool tc_wait(Launch* launch, bool cancel) {
+TC_EXPORT bool tc_wait() {
   std::unique_lock lock(launch->mutex);
-  if (cancel) launch->stopping = true;
   if (launch->stopping) {
     for (pthread_t worker : launch->running) pthread_kill(worker, STOP_SIGNAL);
   }
@@ -253,13 +254,15 @@ TC_EXPORT bool tc_wait(Launch* launch, bool cancel) {
   return launch->running.empty();
 }
 
-// Frees a launch that is over. Its reports stay valid until the next call.
-TC_EXPORT const char* tc_finish(Launch* launch) {
+// Stops the launch, if there is one, and frees it. Its reports stay valid until the next call.
+TC_EXPORT const char* tc_finish() {
   static std::string reports;
+  if (!launch) return "";
+  for (launch->stopping = true; !tc_wait();) continue;
   for (pthread_t worker : launch->workers) pthread_join(worker, nullptr);
   for (int signal : SIGNALS) sigaction(signal, &earlier_actions[signal], nullptr);
   reports = std::move(launch->reports);
-  delete launch;
+  delete std::exchange(launch, nullptr);
   return reports.c_str();
 }
 
