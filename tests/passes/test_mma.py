@@ -198,3 +198,24 @@ def test_a_lone_warpgroup_does_its_arithmetic_under_the_second_gemm_of_the_itera
         "wait gemm wait gemm await_gemms release parallel await_gemms release parallel acquire fetch commit) wait gemm"
     )
     assert (lagging in text) == (threads == 128)
+
+
+@pytest.mark.parametrize(("first", "scope"), [(128, ir.Scope.FRAGMENT), (0, ir.Scope.SHARED)])
+def test_an_operand_stays_in_registers_if_only_other_threads_could_overwrite_it(first, scope):
+    def role(first):
+        inner = ir.Builder()
+        q, k = (
+            inner.alloc(n, ir.f16, (64, 64), s).whole() for n, s in (("q", ir.Scope.FRAGMENT), ("k", ir.Scope.SHARED))
+        )
+        s = inner.alloc("s", ir.f32, (64, 64), ir.Scope.FRAGMENT).whole()
+        inner.fill(q, 1)
+        with inner.loop(4, "step"):
+            inner.emit(ir.Gemm(q, k, s))
+        return ir.Role("consumer", first, 128, inner.finish())
+
+    build = ir.Builder()
+    build.emit(role(0), role(first))
+    kernel = after(
+        kernel_of(build, 256).with_schedule(compute_threads=256), choose_gemm_instructions, place_gemm_operands
+    )
+    assert [gemm.a.buffer.scope for gemm in ir.find(kernel.body, ir.Gemm)] == [scope] * 2

@@ -52,11 +52,23 @@ def operands_at_risk(body: ir.Block) -> list[ir.Buffer]:
     held = [gemm for gemm in gemms if gemm.a.buffer.scope is ir.Scope.FRAGMENT]
     at_risk = []
     for gemm in held:
-        if any(other.planned.width == gemm.planned.width and other.a != gemm.a for other in held):
+        rivals = (other for other in held if other.planned.width == gemm.planned.width and other.a != gemm.a)
+        if not all(_no_thread_runs_both(body, gemm, other) for other in rivals):
             loops = [op for op in ir.ops_in(body) if isinstance(op, ir.For | ir.While) and gemm in ir.find(op, ir.Gemm)]
             if gemm.a.buffer not in _renewed(loops[-1].body if loops else body):
                 at_risk.append(gemm.a.buffer)
     return list(dict.fromkeys(at_risk))
+
+
+def _no_thread_runs_both(block: ir.Block, first: ir.Gemm, second: ir.Gemm) -> bool:
+    """Whether they stand in roles of different threads, or on either side of a branch that no loop repeats."""
+    one, other = (next(op for op in block if gemm in ir.find(op, ir.Gemm)) for gemm in (first, second))
+    if isinstance(one, ir.Role) and isinstance(other, ir.Role) and one is not other:
+        return one.first + one.count <= other.first or other.first + other.count <= one.first
+    if one is not other or not isinstance(one, ir.If | ir.Role):
+        return False
+    inner = next(inner for inner in one.blocks if first in ir.find(inner, ir.Gemm))
+    return second not in ir.find(inner, ir.Gemm) or _no_thread_runs_both(inner, first, second)
 
 
 def _renewed(block: ir.Block) -> set[ir.Buffer]:
