@@ -7,6 +7,7 @@ from running import program_of, whole_numbers
 
 import tilec.tilelang.language as T
 import tilec.warp as wp
+from tilec import ir
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.pipeline import canonicalize
 from tilec.tiling.nests import Unsuitable
@@ -216,3 +217,21 @@ def test_blocks_that_wait_for_each_other_are_found(how, meets):
     program = program_of(kernel)
     *_, canonical = canonicalize(program.kernels[0], Assumptions.specialised(program)).values()
     assert blocks_may_meet(canonical) == meets
+
+
+def test_a_block_that_skips_a_split_loop_still_writes_its_parts():
+    @T.prim_func
+    def kernel(X: T.Tensor((32, 24), "float32"), Y: T.Tensor((24,), "float32")):
+        with T.Kernel(3, threads=32) as part:
+            x, total = T.alloc_fragment((4, 8), "float32"), T.alloc_fragment((8,), "float32")
+            if part != 1:
+                T.clear(total)
+                for row in T.serial(8):
+                    T.copy(X[row * 4, part * 8], x)
+                    T.reduce_sum(x, total, dim=0, clear=False)
+                T.copy(total, Y[part * 8])
+
+    draft = draft_of(kernel, SplitLoop(0, 2))
+    (branch,) = ir.find(draft.kernel.body, ir.If)
+    for side in branch.blocks:
+        assert draft.workspaces[0] in {access.buffer for access in ir.accesses_in(side) if access.writes}

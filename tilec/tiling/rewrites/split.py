@@ -174,7 +174,9 @@ class SplitLoop(Rewrite):
 
         part = ir.Var("part")
         shorter = share_of(loop, part, self.factor, [item.partial for item in sums], facts)
-        work = remove_dead_code(ending_with(kernel.body, loop, *shorter, *(item.save(part) for item in sums)) or ())
+        # Merged blocks of the second launch read the parts of those that skip the loop too, and then discard them.
+        saves, blanks = [item.save(part) for item in sums], tuple(item.blank(part) for item in sums)
+        work = remove_dead_code(ending_with(kernel.body, loop, *shorter, *saves, instead=blanks) or ())
         rest = remove_dead_code(with_op(kernel, loop, *(op for item in sums for op in item.gather())).body)
 
         last = [kernel.replace(name=f"{kernel.name}_combine", body=ir.clone(rest))] * Nest((), (), rest).has_effects
@@ -199,15 +201,21 @@ def share_of(loop: ir.For, part: ir.Var, parts: int, partials: Sequence[Partial]
     return [*(op for item in partials for op in item.start()), loop.replace(var=iteration, stop=count, body=body)]
 
 
-def ending_with(block: ir.Block, loop: ir.For, *last: ir.Op) -> ir.Block | None:
-    """What runs on the way to a loop, with these ops in its place. None if more than branches are around it."""
+def ending_with(block: ir.Block, loop: ir.For, *last: ir.Op, instead: ir.Block = ()) -> ir.Block | None:
+    """What runs on the way to a loop, with these ops in its place, and `instead` in the branches that miss it.
+
+    None if more than branches are around it.
+    """
     for at, op in enumerate(block):
         if op is loop:
             return (*block[:at], *last)
         if isinstance(op, ir.If):
-            then, otherwise = (ending_with(inner, loop, *last) for inner in op.blocks)
+            then, otherwise = (ending_with(inner, loop, *last, instead=instead) for inner in op.blocks)
             if then is not None or otherwise is not None:
-                return (*block[:at], op.replace(then=then or (), otherwise=otherwise or ()))
+                return (
+                    *block[:at],
+                    op.replace(then=then or ir.clone(instead), otherwise=otherwise or ir.clone(instead)),
+                )
     return None
 
 
@@ -230,6 +238,10 @@ class _Parts:
     def save(self, part: ir.Expr) -> ir.Op:
         own = self.partial.own
         return self.partial.each(own, lambda at: ir.Store(self._saved(part, at), own[at].load()))
+
+    def blank(self, part: ir.Expr) -> ir.Op:
+        own = self.partial.own
+        return self.partial.each(own, lambda at: ir.Store(self._saved(part, at), ir.const(0, own.dtype)))
 
     def gather(self) -> list[ir.Op]:
         partial, part = self.partial, ir.Var("part")
