@@ -574,9 +574,13 @@ def bytes_taken(step, is_time_last, steps, monkeypatch):
 @pytest.mark.parametrize("spelling", TRAJECTORIES)
 def test_a_trajectory_is_not_copied(spelling, monkeypatch):
     few, many = (bytes_taken(*TRAJECTORIES[spelling], steps, monkeypatch) for steps in (20, 200))
-    counter = 2 * slabs.ALIGNMENT * (spelling == "counter")  # saved at each step, in slabs that are half full or more
-    assert few <= 4 * WIDTH + 20 * counter + 4
-    assert many <= 4 * WIDTH + 200 * counter + 4
+    if spelling == "counter" and not wp.get_device().native.is_emulator:
+        counter = 2 * slabs.ALIGNMENT  # a GPU saves it in slabs that are half full or more
+        assert few <= 4 * WIDTH + 20 * counter
+        assert many <= 4 * WIDTH + 200 * counter
+    else:
+        assert few <= 4 * WIDTH + 20 * 4
+        assert many - few <= 180 * 4  # the counter
 
 
 def test_only_what_the_backward_pass_reads_is_kept():
