@@ -38,6 +38,8 @@ class Effects:
     guarded: bool = True  # it may be given an address that it does not use
 
     ends_kernel: bool = False
+    awaits_kernels: bool = False  # those before it on its stream
+    admits_kernels: bool = False  # it lets the next one on its stream start
     vector: bool = False  # it moves neighbouring elements in one access, as many as its first template argument says
     shuffles: bool = False  # it passes registers between the lanes of a warp
     multiplies: bool = False  # on the tensor cores
@@ -77,6 +79,8 @@ INTRINSICS = {
     "tc::hw::sync_block": _sync(BLOCK),
     "tc::hw::sync_block_or": _sync(BLOCK),
     "tc::hw::sync_block_count": _sync(BLOCK),
+    "tc::hw::wait_for_earlier_grids": _sync(THREAD, awaits_kernels=True),
+    "tc::hw::admit_later_grids": _call(THREAD, admits_kernels=True),
     "tc::hw::shuffle": _SHUFFLE,
     "tc::hw::shuffle_up": _SHUFFLE,
     "tc::hw::shuffle_down": _SHUFFLE,
@@ -161,7 +165,7 @@ INTRINSICS = {
     ".release": _sync(WARP),
     ".close": _sync(THREAD),
     "tc::finish_copies": _call(THREAD),
-    "tc::await_earlier_kernels": _sync(THREAD),
+    "tc::await_earlier_kernels": _sync(THREAD, awaits_kernels=True, admits_kernels=True),
     "tc::ping_pong_wait": _sync(WARPGROUP),
     "tc::ping_pong_arrive": _sync(WARPGROUP),
     # tile/inbox.cuh

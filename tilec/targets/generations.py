@@ -28,6 +28,7 @@ class Generation:
     thread_copy: ir.CopyEngine
     largest_cluster: int  # in blocks
     reallocates_registers: bool  # between the warpgroups of a running block
+    overlaps_launches: bool  # it has programmatic dependent launch
 
     multiprocessors: int
     clustered_multiprocessors: int  # that clusters of more than two can use, as an H200's GPCs differ in size
@@ -53,13 +54,13 @@ class Generation:
 
 
 AMPERE = Generation(
-    "sm_80", (MMA_SYNC,), None, CP_ASYNC, largest_cluster=1, reallocates_registers=False,
+    "sm_80", (MMA_SYNC,), None, CP_ASYNC, largest_cluster=1, reallocates_registers=False, overlaps_launches=False,
     multiprocessors=108, clustered_multiprocessors=0,
     clock=1.41e9, l2_bytes=40 << 20, dram_rate=2.04e12, top_dram_rate=2.04e12,
     dram_latency=650e-9, port_rate=90e9, tensor_rate=312e12, fma_rate=19.5e12,
 )  # fmt: skip
 HOPPER = Generation(
-    "sm_90a", (WGMMA, MMA_SYNC), TMA, CP_ASYNC, largest_cluster=8, reallocates_registers=True,
+    "sm_90a", (WGMMA, MMA_SYNC), TMA, CP_ASYNC, largest_cluster=8, reallocates_registers=True, overlaps_launches=True,
     multiprocessors=132, clustered_multiprocessors=120,
     clock=1.755e9, l2_bytes=50 << 20, dram_rate=3.35e12, top_dram_rate=4.8e12,
     dram_latency=650e-9, port_rate=112e9, tensor_rate=989e12, fma_rate=67e12,

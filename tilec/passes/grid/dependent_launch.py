@@ -8,6 +8,17 @@ from tilec.analysis.ranges import Facts
 from tilec.passes.sync.proxy_fences import loads_by_tma
 from tilec.targets.target import Target
 
+STARTS_EARLY = "starts_early"  # a kernel's hint: its author asks for such a launch
+ADMITS_LAST = "admits_last"  # a kernel's hint: at its end it lets the next one start
+
+
+def waits(op: ir.Op) -> bool:
+    return isinstance(op, ir.Intrinsic) and op.effects.awaits_kernels
+
+
+def admits(op: ir.Op) -> bool:
+    return isinstance(op, ir.Intrinsic) and op.effects.admits_kernels
+
 
 def allow_dependent_launch(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """Starting blocks and setting up their barriers takes a microsecond, and needs nothing from earlier kernels.
@@ -18,24 +29,48 @@ def allow_dependent_launch(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     role consumer: ...              role producer: ...
                                     role consumer: ...
 
-    A kernel whose threads load from global memory is left alone. ptxas may move a load from a `__restrict__` array
-    above the wait, and doing without that qualifier costs as much as is gained. So is a kernel that may spin: the next
-    one's blocks, waiting early, could take the room of the kernel that it spins for.
+    Waits that the author has placed are enough, unless a pipeline has moved loads from where they were written.
     """
-    by_tma = {*loads_by_tma(kernel.body), *(op for op in ir.find(kernel.body, ir.StagedStore) if op.by_tma)}
-    by_threads = [access for op in ir.ops_in(kernel.body) if op not in by_tma for access in op.own_accesses()]
-    loaded = [access.buffer for access in by_threads if access.reads and access.buffer.scope is ir.Scope.GLOBAL]
-    if not by_tma:
-        return kernel
-    may_spin = bool(ir.find(kernel.body, ir.While))
-    if loaded or may_spin:
-        reason = f"threads load `{loaded[0].name}`" if loaded else "a `while` loop may wait for another kernel"
-        return kernel.declined(f"it has no programmatic dependent launch, because {reason}")
-    first = next(position for position, op in enumerate(kernel.body) if not _only_sets_up(op))
+    if not target.generation.overlaps_launches:
+        return kernel.with_body(ir.rewrite_ops(kernel.body, lambda op: [] if waits(op) or admits(op) else op))
+    if kernel.annotations.get(ADMITS_LAST):
+        kernel = kernel.with_body((*kernel.body, ir.Intrinsic("tc::hw::admit_later_grids")))
+    ops, is_asked = list(ir.ops_in(kernel.body)), kernel.annotations.get(STARTS_EARLY)
+    if is_asked and any(map(waits, ops)) and not ir.find(kernel.body, ir.Fetch):
+        return kernel.replace(is_dependent_launch=True)
+    if not is_asked and (reason := _obstacle(kernel)) is not None:
+        return kernel.declined(f"it has no programmatic dependent launch, because {reason}") if reason else kernel
+    first = next((position for position, op in enumerate(kernel.body) if not _only_sets_up(op)), 0)
     producers = [role for role in ir.find(kernel.body, ir.Role) if role.first == kernel.compute_threads]
-    warming = _warming(ir.clone(producers[0].body), kernel) if producers and not kernel.schedule.is_clustered else ()
-    body = (*kernel.body[:first], *warming, ir.Intrinsic("tc::await_earlier_kernels"), *kernel.body[first:])
-    return kernel.replace(body=body, is_dependent_launch=True)
+    is_warmed = producers and not kernel.schedule.is_clustered and not _loaded(producers[0].body)
+    warming = _warming(ir.clone(producers[0].body), kernel) if is_warmed else ()
+    is_by_hand = is_asked or any(map(admits, ops))
+    wait = ir.Intrinsic("tc::hw::wait_for_earlier_grids") if is_by_hand else ir.Intrinsic("tc::await_earlier_kernels")
+    return kernel.replace(body=(*kernel.body[:first], *warming, wait, *kernel.body[first:]), is_dependent_launch=True)
+
+
+def _obstacle(kernel: ir.Kernel) -> str | None:
+    """Why a kernel that does not ask for it is left alone. The reason is empty if it has no use for TMA anyway.
+
+    ptxas may move a thread's load from a `__restrict__` array above the wait, and doing without that qualifier costs as
+    much as is gained. And while a kernel spins, the next one's blocks could take the room of the one that it waits for.
+    """
+    if not _by_tma(kernel.body):
+        return ""
+    if loaded := _loaded(kernel.body):
+        return f"threads load `{loaded[0].name}`"
+    return "a `while` loop may wait for another kernel" if ir.find(kernel.body, ir.While) else None
+
+
+def _by_tma(body: ir.Block) -> set[ir.Op]:
+    return {*loads_by_tma(body), *(op for op in ir.find(body, ir.StagedStore) if op.by_tma)}
+
+
+def _loaded(body: ir.Block) -> list[ir.Buffer]:
+    """The arrays that threads load."""
+    by_tma = _by_tma(body)
+    by_threads = [access for op in ir.ops_in(body) if op not in by_tma for access in op.own_accesses()]
+    return [access.buffer for access in by_threads if access.reads and access.buffer.scope is ir.Scope.GLOBAL]
 
 
 def _warming(producer: ir.Block, kernel: ir.Kernel) -> ir.Block:
@@ -73,6 +108,8 @@ def _prefetch(build: ir.Builder, fetch: ir.Fetch, facts: Facts) -> None:
 
 
 def _only_sets_up(op: ir.Op) -> bool:
+    if _loaded((op,)):
+        return False
     if isinstance(op, ir.Intrinsic):
         return op.effects.convergence is ir.Convergence.CLUSTER
     return isinstance(op, ir.Alloc | ir.Let | ir.Declare | ir.Open | ir.InitMbarriers | ir.Barrier)

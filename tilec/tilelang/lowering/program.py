@@ -20,6 +20,7 @@ from tilec.tilelang.language.values.parameters import Argument, Pointer, declare
 from tilec.tilelang.language.values.scalars import Symbol, describe
 from tilec.tilelang.language.values.trace import Trace
 from tilec.tilelang.lowering.outputs import with_cleared_outputs
+from tilec.tilelang.lowering.overlap import with_early_starts
 from tilec.tilelang.lowering.reads import ReadKeeper
 from tilec.tilelang.lowering.script import script
 from tilec.tilelang.transform import configured
@@ -115,7 +116,7 @@ class PrimFunc(PicklesByName):
         program = ir.Program(
             self.__name__, "tilelang", params, kernels, None, workspaces, doc=doc, location=self.location
         )
-        program = self._solve_sizes(with_cleared_outputs(program))
+        program = self._solve_sizes(with_early_starts(with_cleared_outputs(program)))
         try:
             ir.verify(program)
         except InternalError as error:

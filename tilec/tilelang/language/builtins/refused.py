@@ -3,7 +3,7 @@
 from tilec.frontend.registry import Refused
 from tilec.tilelang.language.registry import LANGUAGE
 
-PREFIXES = "ptx_ tvm_ ldg stg lds sts tcgen05 rng_ pdl_ clc_ cluster_ initialize_ warpgroup_"
+PREFIXES = "ptx_ tvm_ ldg stg lds sts tcgen05 rng_ clc_ cluster_ initialize_ warpgroup_"
 
 LANGUAGE.refuse(
     "Other GPUs and hardware features",
