@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tilec import ir
-from tilec.analysis.fusion import may_fuse
 from tilec.analysis.replication import observes_threads
 from tilec.canonicalize.aliases import merge_identical_arrays, stage_overlapping_copies
 from tilec.canonicalize.assumptions import Assumptions
@@ -161,7 +160,7 @@ class Pipeline(Generic[Result]):
             if mode != "ordered":
                 return mode == "auto"
             has_threaded_gemm = ir.find(kernel.body, ir.Gemm) and observes_threads(kernel.body)
-            return not (has_ordered_fold(kernel) or may_fuse(kernel) or has_threaded_gemm)
+            return not (has_ordered_fold(kernel) or has_threaded_gemm)
 
         kernels, fit = map(_last, self.stages), self.assumptions.sizes_fit
         return [self._raise(kernel) if fit and may_change(kernel) else Raised(kernel, kernel) for kernel in kernels]
@@ -246,8 +245,7 @@ class Pipeline(Generic[Result]):
         if all(ranking.choice == WRITTEN for ranking in rankings) and starts(mode) == starts("written"):
             return "written"
         keeps_bits = all(ranking.keeps_bits for ranking in rankings) and starts(mode) == starts("ordered")
-        retiled = (kernel for kernel, r in zip(starts(mode), rankings, strict=True) if r.choice != WRITTEN)
-        return "ordered" if keeps_bits and not any(map(may_fuse, retiled)) else "auto"
+        return "ordered" if keeps_bits else "auto"
 
 
 def _in_any_order(kernel: ir.Kernel) -> ir.Kernel:

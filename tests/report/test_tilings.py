@@ -103,7 +103,7 @@ def test_tune_keeps_the_fastest_right_tiling_for_a_build(tilec, write, tmp_path,
     assert "its example has changed" in shown(tilec, arch).stderr
 
 
-def test_a_recording_serves_new_sizes_in_the_mode_of_each_run(write, tmp_path):
+def test_a_recording_serves_new_sizes_and_no_stricter_mode(write, tmp_path):
     write("")
     (tmp_path / "use.py").write_text(USE)
 
@@ -114,4 +114,9 @@ def test_a_recording_serves_new_sizes_in_the_mode_of_each_run(write, tmp_path):
     run("--record", "--arch", "sm_80", "use.py", "8")
     recorded = {"TILEC_PREBUILT": "build/use_cuda"}
     written = run("use.py", "4096", TILEC_TILING="written")
-    assert run("use.py", "4096", TILEC_TILING="ordered", **recorded) == written != run("use.py", "4096", **recorded)
+    assert run("use.py", "4096", **recorded) != written
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        run("use.py", "4096", TILEC_TILING="ordered", **recorded)
+    assert b"record it with that setting" in refusal.value.stderr
+    run("--record", "--arch", "sm_80", "use.py", "8", TILEC_TILING="ordered")
+    assert run("use.py", "4096", TILEC_TILING="ordered", **recorded) == written

@@ -16,6 +16,7 @@ from tilec.codegen.checks import with_checked_indices
 from tilec.codegen.names import identifier
 from tilec.codegen.source import emit
 from tilec.diagnostics import CompileError, Location
+from tilec.frontend.fusing import with_explicit_fusing
 from tilec.passes.sync.allocation import shared_bytes, shared_tiles
 from tilec.pipeline import PASS_NAMES, Compiled, Pipeline
 from tilec.runtime.cuda.parameters import MAX_PARAMETER_BYTES, parameter_bytes
@@ -41,16 +42,21 @@ def plan_variants(
     typical: Typical | None = None,
 ) -> Iterator[PlannedVariant]:
     """The variants that a build makes, in the order in which a call tries them. Each is planned when it is reached."""
-    return ladder_of(program, Target(arch, max_shared_bytes), sanitized, explained).for_build(request, typical)
+    ladder = ladder_of(program, Target(arch, max_shared_bytes), request.mode, sanitized, explained)
+    return ladder.for_build(request, typical)
 
 
-def ladder_of(program: ir.Program, target: Target, sanitized: bool = False, explained: bool = False) -> Ladder:
+def ladder_of(
+    program: ir.Program, target: Target, mode: Mode = "auto", sanitized: bool = False, explained: bool = False
+) -> Ladder:
+    """Every mode but `auto` promises the same bits from all its variants."""
+
     def specialise(symbols: Symbols, assumptions: Assumptions, target: Target) -> Specialisation:
         finish = functools.partial(_plan, symbols, target, sanitized, explained)
         pipeline = Pipeline(symbols.program, assumptions, target, finish)
         return Specialisation(symbols, pipeline, _conditions(symbols, symbols.program, pipeline.canonical))
 
-    return Ladder(program, target, specialise)
+    return Ladder(program if mode == "auto" else with_explicit_fusing(program), target, specialise)
 
 
 def show(
@@ -60,7 +66,7 @@ def show(
     ir.verify(program)
     if after is None:
         return str(program)
-    ladder = ladder_of(program, Target(arch))
+    ladder = ladder_of(program, Target(arch), mode)
     program = ladder.symbols.program
     pipeline = Pipeline(program, Assumptions.specialised(program), Target(arch), lambda compiled: compiled)
     if after in pipeline.stages[0]:
@@ -95,6 +101,7 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, co
         "direction": program.direction,
         "dim": symbols.dim(),
         "tiling_mode": compiled.mode,
+        "contracts": program.contracts,
         **_conditions(symbols, program, [stages[PASS_NAMES[-1]] for stages in compiled.stages]),
         "gradients": symbols.gradients(),
         **({"apart": [[first.name, second.name] for first, second in program.apart]} if program.apart else {}),

@@ -149,7 +149,7 @@ def _saved_for(program: ir.Program, target: Target, saved: Mapping[str, Entry]) 
 
 def _still_offered(saved: Mapping[str, Any], program: ir.Program, target: Target, mode: Mode) -> Tilings:
     """The file may be another release's, or edited."""
-    kernels = ladder_of(program, target).specialised().pipeline.tileable(mode)
+    kernels = ladder_of(program, target, mode).specialised().pipeline.tileable(mode)
     try:
         tilings = tuple(map(Tiling.from_saved, saved["kernels"]))
         pairs = zip(kernels, tilings, strict=True)

@@ -88,7 +88,7 @@ def _fields(value: Any) -> list[Any]:
             return [value.name, value.kind, value.size, value.cuda]
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, ir.Program):
-        del fields["apart"], fields["sums"], fields["derivation"]  # the first two follow from its kernels
+        del fields["apart"], fields["sums"], fields["derivation"], fields["contracts"]  # not the front end's
         fields["doc"] = ""
     if isinstance(value, ir.Op):
         fields = {name: held for name, held in fields.items() if name not in value.marks}

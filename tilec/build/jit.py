@@ -30,7 +30,7 @@ from tilec.tiling.choose import AS_WRITTEN, AUTO, Request
 from tilec.tiling.tilings import Mode, Tiling
 from tilec.toolchain.nvrtc import compile_cuda
 
-FEW_ODD_ARRAYS = 3  # a call with more keeps the written bits, so that there is a limit to its kinds of variant
+FEW_ODD_ARRAYS = 3  # a call with more has the bits of `ordered`, so that there is a limit to its kinds of variant
 
 
 class JitKernel(Kernel):
@@ -101,34 +101,34 @@ class JitKernel(Kernel):
         """What most calls promise, what this one does, a build's variant in place, and the fallback.
 
         The bits of the first that accepts the call depend on nothing else. So `most_derived`, which does depend on
-        earlier calls, withholds only variants that have the written bits, as those after them do.
+        earlier calls, withholds only variants that have the bits of `ordered`, as those after them do.
         """
-        ladder = self._ladder(call.device)
+        ladder = self._ladder(call.device, request.mode)
         usual, keeping_bits = (
             ladder.specialised(),
             replace(request, mode="ordered") if request.mode == "auto" else request,
         )
         yield from _serving(call, usual, request, is_optional=False)
+        exact = functools.partial(self._ladder, call.device, keeping_bits.mode)
         if (specialised := usual.pipeline.assumptions) != FALLBACK:
-            may_regroup = request.mode == "auto" and _has_sums(usual.pipeline.canonical)
             for assumptions in promised(call, ladder.symbols, Usage.of(usual.pipeline.canonical)):
-                if may_regroup and len({*assumptions.arrays} - {*specialised.arrays}) <= FEW_ODD_ARRAYS:
+                if request.mode == "auto" and len({*assumptions.arrays} - {*specialised.arrays}) <= FEW_ODD_ARRAYS:
                     yield from _serving(call, ladder.under(assumptions), request)
                 elif assumptions in self._derived or len(self._derived) < self.most_derived:
                     self._derived.add(assumptions)
-                    yield from _serving(call, ladder.under(assumptions), keeping_bits)
+                    yield from _serving(call, exact().under(assumptions), keeping_bits)
             for variant in usual.variant(AS_WRITTEN, is_optional=True):
                 for assumptions in in_place(ladder.symbols, variant.usage):
-                    yield from _serving(call, ladder.under(assumptions), keeping_bits)
-        variants, last = ladder.last_resort(keeping_bits)
+                    yield from _serving(call, exact().under(assumptions), keeping_bits)
+        variants, last = exact().last_resort(keeping_bits)
         yield from variants.variant(_for_sizes_of(call, variants, last))
 
     def _request(self, device: Device) -> Request:
         mode = self.mode or tiling_setting(device)
         return Request("auto" if self.tilings and mode == "written" else mode, tilings=self.tilings)
 
-    def _ladder(self, device: Device) -> Ladder:
-        return self._ladders(target_of(device), is_sanitized(device))
+    def _ladder(self, device: Device, mode: Mode | None = None) -> Ladder:
+        return self._ladders(target_of(device), mode or self._request(device).mode, is_sanitized(device))
 
 
 def _serving(
@@ -144,10 +144,6 @@ def _for_sizes_of(call: Call, variants: Specialisation, request: Request) -> Req
     if request.mode == "written":
         return request
     return replace(request, sizes=tuple((name, end_of(call.bucket(name, bucket_of))) for name in variants.sizes.all))
-
-
-def _has_sums(kernels: Sequence[ir.Kernel]) -> bool:
-    return any(ir.find(tuple(kernels), kind) for kind in (ir.Reduce, ir.Scan, ir.Gemm, ir.Atomic, ir.For))
 
 
 def target_of(device: Device) -> Target:

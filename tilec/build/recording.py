@@ -22,6 +22,7 @@ from tilec.diagnostics import TilecError
 from tilec.ir import Program
 from tilec.runtime import Device, Package, Variant
 from tilec.runtime.manifest.entries import Entry
+from tilec.runtime.selection import is_written_to_sanitize, tiling_setting
 
 SPOOL_VARIABLE, PREBUILT_VARIABLE = "_TILEC_RECORD", "TILEC_PREBUILT"
 
@@ -71,7 +72,15 @@ def prebuilt_form(program: Program, rank: int | None) -> Entry:
 
 def prebuilt_variants(program: Program, device: Device, rank: int | None) -> list[Variant]:
     package, kernel = _prebuilt(program)
-    return package.variants(kernel, device, program.direction, rank)
+    variants = package.variants(kernel, device, program.direction, rank)
+    is_exact = tiling_setting(device) != "auto" and not is_written_to_sanitize(device)
+    if is_exact and any(variant.entry.get("contracts") for variant in variants):
+        raise TilecError(
+            f"`{program.name}` was recorded as `auto`, and so can't give the bits that TILEC_TILING asks for",
+            program.location,
+            hint="record it with that setting",
+        )
+    return variants
 
 
 def _prebuilt(program: Program) -> tuple[Package, Entry]:

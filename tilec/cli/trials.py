@@ -32,7 +32,7 @@ class Trials:
     def __init__(self, program: ir.Program, call: ExampleCall, mode: Mode, device: Device, timer: Timer) -> None:
         self.program, self.call, self.mode, self.device, self.timer = program, call, mode, device, timer
         target = target_of(device)
-        kernels = ladder_of(program, target).specialised().pipeline.tileable(mode)
+        kernels = ladder_of(program, target, mode).specialised().pipeline.tileable(mode)
         request = Request(mode, tuple(call.sizes.items()))
         self.rankings = [rank_tilings(kernel, target, request, thorough=True) for kernel in kernels]
         self._is_repeatable = not any(op.target.dtype.is_float for op in ir.find(program.kernels, ir.Atomic))
@@ -66,7 +66,7 @@ class Trials:
             variant, run, found = self._launch(self.mode, tilings)
             if variant.tilings != tilings:
                 raise TilecError("it does not fit in shared memory, or does not accept these sizes")
-            is_exact = self._is_repeatable and variant.entry["tiling_mode"] != "auto"
+            is_exact = self._is_repeatable and self.mode != "auto"
             for name in expected:
                 if not _agree(found[name], expected[name], 0 if is_exact else TOLERANCE):
                     raise TilecError(f"its `{name}` differs from that of the written tiling")
@@ -78,7 +78,7 @@ class Trials:
     def _launch(self, mode: Mode, tilings: Tilings) -> tuple[PlannedVariant, Callable[[], Any], dict[str, Any]]:
         """Run it once, on new arguments. Gives the variant, a way to run it again, and the arrays that it wrote."""
         kernel, made_up = JitKernel(self.program), list(self.call.made_up(self.device))
-        kernel.mode, kernel.tilings = mode, tilings
+        kernel.mode, kernel.tilings = mode, () if mode == "written" else tilings
         arguments = [argument for param, argument, _ in made_up if "of" not in param]
         grads = {param["of"]: argument for param, argument, _ in made_up if "of" in param}
         start = functools.partial(kernel.backward, grads=grads) if self.program.direction == "backward" else kernel

@@ -44,6 +44,7 @@ def emit(
     )
     text = _template().render(
         notes=[comment(note).rstrip() for note in preamble.notes(program, tiled, target, tiling)],
+        contracts=program.contracts,
         constants=constants,
         shared_bytes=shared_bytes(body),
         shared_tiles=sorted(statements.offsets.items(), key=lambda entry: entry[1].offset),

@@ -123,6 +123,7 @@ class Program(Node):
     doc: str = ""
     location: Location | None = None
     derivation: Derivation | None = None
+    contracts: bool = True  # the C++ compiler may fuse products with sums
 
 
 def global_buffer(

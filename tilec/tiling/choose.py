@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilec import ir
-from tilec.analysis.fusion import may_fuse
 from tilec.targets.target import Target
 from tilec.tiling.nests import Unsuitable, as_tile_ops
 from tilec.tiling.search import WORTHWHILE, Candidate, Search, is_peer, peer_ranking
@@ -68,8 +67,6 @@ def _tiler(kernel: ir.Kernel, target: Target) -> Tiler:
 
 def rank_tilings(kernel: ir.Kernel, target: Target, request: Request, thorough: bool = False) -> Ranking:
     """For a canonical kernel. Unless `thorough`, the search ends once a tiling is near the hardware's limit."""
-    if request.mode == "ordered" and may_fuse(kernel):
-        return Ranking(obstacle="the tiling is `ordered`, and another might fuse its products and sums differently")
     return _ranked(kernel, target, request, thorough, 0 if thorough else LEAST_GAIN)
 
 
@@ -106,8 +103,6 @@ def rank_only(kernel: ir.Kernel, tiling: Tiling, target: Target, request: Reques
 
 def is_offered(kernel: ir.Kernel, tiling: Tiling, target: Target, mode: Mode) -> bool:
     """Whether a search could have come to it."""
-    if mode == "ordered" and may_fuse(kernel):
-        return tiling == WRITTEN
     try:
         tiler = _tiler(kernel, target)
     except Unsuitable:

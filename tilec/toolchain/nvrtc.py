@@ -51,7 +51,7 @@ def compile_cuda(
 
     Given the paths of the `python_files` that the source quotes, the code records each instruction's line.
     """
-    flags = list(FLAGS)
+    flags = [*FLAGS, *["--fmad=false"] * ("\n#define TC_EXPLICIT_FMA" in source)]
     if python_files is not None:
         source = _with_line_directives(source, python_files)
         flags += ["--generate-line-info", f"--include-path={HEADERS}"]  # the headers' place becomes part of the result

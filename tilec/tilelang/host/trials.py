@@ -136,7 +136,7 @@ def _fill_cache(program: ir.Program, arch: str, max_shared_bytes: int, mode: Mod
     from tilec.targets.target import Target
     from tilec.tiling.choose import Request
 
-    fastest = ladder_of(program, Target(arch, max_shared_bytes)).fastest(Request(mode))
+    fastest = ladder_of(program, Target(arch, max_shared_bytes), mode).fastest(Request(mode))
     for launch, source in zip(fastest.entry["launches"], fastest.sources, strict=True):
         compile_cuda(source, launch["symbol"], arch)
 
