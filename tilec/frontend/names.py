@@ -93,7 +93,9 @@ class Liveness:
             case ast.For() | ast.While():
                 return self._before_loop(node, live | self._block(node.orelse, live, at_jump))
             case ast.With():
-                return read_in(*node.items) | self._block(node.body, live, at_jump).difference(assigned_in(node.items))
+                # Its body may be conditional, and so may any jump there.
+                needed = self._block(node.body, live, at_jump) | (live if has_jump(node.body) else frozenset())
+                return read_in(*node.items) | needed.difference(assigned_in(node.items))
             case ast.Break() | ast.Continue():
                 return at_jump
             case ast.Return():

@@ -75,6 +75,7 @@ INTRINSICS = {
     # hw/threads.cuh
     "tc::hw::sync_warp": _sync(WARP),
     "tc::hw::sync_named": _sync(WARP),
+    "tc::hw::arrive_named": _sync(WARP),
     "tc::hw::sync_named_or": _sync(WARP),
     "tc::hw::sync_block": _sync(BLOCK),
     "tc::hw::sync_block_or": _sync(BLOCK),

@@ -12,7 +12,7 @@ Whatever a thread did before it arrived is visible to those that have waited for
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tilec.ir.expr import Expr
 from tilec.ir.memory import View
@@ -70,5 +70,6 @@ class NamedBarrier(Op):
 
     number: Expr
     threads: Expr
+    only_arrives: bool = field(default=False, kw_only=True)  # it counts among them, and goes on at once
 
     observable = True

@@ -92,6 +92,12 @@ class Jumps(Joins):
         self.dialect.finish_iteration(is_last=True)
         self.jump(end)
 
+    def continue_loop(self) -> NoReturn:
+        if not self.loops or self.in_operand:
+            raise CompileError("there is no loop here to continue")
+        self.dialect.finish_iteration(is_last=False)
+        self.jump(self.loops[-1].next_iteration)
+
     def not_jumped(self, labels: Iterable[Label]) -> ir.Expr:
         flags = {label.flag: label.name for label in labels if label.flag}
         for flag, name in flags.items():

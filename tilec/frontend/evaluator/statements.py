@@ -166,8 +166,7 @@ class Frame(Control):
         self.break_loop()
 
     def _continue_statement(self, node: ast.Continue) -> None:
-        self.dialect.finish_iteration(is_last=False)
-        self.jump(self.loops[-1].next_iteration)
+        self.continue_loop()
 
     def _return_statement(self, node: ast.Return) -> None:
         value = self.evaluate(node.value) if node.value else None
@@ -187,12 +186,14 @@ class Frame(Control):
         self.jump(self.end)
 
     def _with_statement(self, node: ast.With) -> None:
+        level = self.level
         with ExitStack() as stack:
             for item in node.items:
                 value = stack.enter_context(self.evaluate(item.context_expr))
                 if item.optional_vars:
                     self.assign(item.optional_vars, value, afresh=True)
             exits = self.stretch(lambda: self.block(node.body), self.function.liveness.after[node])
+            exits.always &= self.level == level  # or else the body may not run
             self.at(node)
         self.go_on(exits)
 

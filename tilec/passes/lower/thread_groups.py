@@ -41,7 +41,7 @@ def lower_named_barrier(context: Context, op: ir.NamedBarrier) -> None:
     number = ir.const(_barrier_number(context, 0, op)) if op.number == ir.const(0) else op.number
     if context.needs_proxy_fence:
         context.build.intrinsic("tc::hw::fence_async_proxy")
-    context.build.intrinsic("tc::hw::sync_named", number, op.threads)
+    context.build.intrinsic("tc::hw::arrive_named" if op.only_arrives else "tc::hw::sync_named", number, op.threads)
 
 
 def _barrier_number(context: Context, owner: range | int, op: ir.Op) -> int:

@@ -63,7 +63,7 @@ def as_role(name: str, threads: range, body: ir.Block, outer: dict[ir.Var, ir.Ex
     body = ir.substitute(body, {ir.THREAD: ir.THREAD + threads.start})
 
     def own(node: Any) -> Any:
-        if isinstance(node, ir.Call) and (values := _by_thread(node, len(threads))) is not None:
+        if isinstance(node, ir.Call) and (values := in_each_thread(node, len(threads))) is not None:
             return ir.const(values[0].item(), node.dtype) if np.all(values == values[0]) else node
         return node.replace() if isinstance(node, ir.Op) else node  # no op may stand in two roles
 
@@ -71,7 +71,7 @@ def as_role(name: str, threads: range, body: ir.Block, outer: dict[ir.Var, ir.Ex
     return ir.Role(name, threads.start, len(threads), ir.rewrite(body, own), hints[0].count if len(hints) == 1 else 0)
 
 
-def _by_thread(expr: ir.Expr, threads: int) -> NDArray[Any] | None:
+def in_each_thread(expr: ir.Expr, threads: int) -> NDArray[Any] | None:
     """Its value in each thread, if it is index arithmetic on nothing but THREAD."""
     parts = ir.find(expr, ir.Expr)
     is_arithmetic = all(isinstance(part, ir.Call | ir.Const) or part is ir.THREAD for part in parts)
@@ -122,7 +122,7 @@ class _Former:
         parts = _conjuncts(ir.substitute(op.condition, self.bindings))
         common = [part for part in parts if not self.uniformity.varies(part)]
         test = ir.all_of(part for part in parts if self.uniformity.varies(part))
-        taken = _by_thread(test, len(group))
+        taken = in_each_thread(test, len(group))
         if taken is None or (common and (op.otherwise or len(common) == len(parts))):
             return None
         then = self.arm(op, op.then, test, taken, group)

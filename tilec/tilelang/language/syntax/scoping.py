@@ -70,7 +70,7 @@ class Plan:
     """What earlier evaluations of a function have found that it needs."""
 
     types: dict[Junction, Types] = field(default_factory=dict)  # of the variables
-    threads: dict[int, int] = field(default_factory=dict)  # of each kernel that has a schedule, by its number
+    threads: dict[int, dict[int, int]] = field(default_factory=dict)  # that a kernel's body sets, by number and axis
 
     def extend(self, junctions: Sequence[Junction], values: Sequence[Any]) -> bool:
         """Make room for these values, and say if that changed anything."""

@@ -38,6 +38,7 @@ class Launch:
     safe_values: dict[ir.Buffer, ir.Expr] = field(default_factory=dict)
     layouts: dict[ir.Buffer, Callable[[ir.View], ir.View]] = field(default_factory=dict)
     reducers: set[ir.Buffer] = field(default_factory=set)
+    bound_axes: set[int] = field(default_factory=set)  # of its threads, whose extents a `T.thread_binding` has stated
 
 
 @dataclass
@@ -55,6 +56,8 @@ class Trace:
     pass_configs: dict[str, Any] = field(default_factory=dict)
     algebra: Algebra = field(default_factory=Algebra)
     launch: Launch | None = None
+    branches: list[dict[str, ir.Block]] = field(default_factory=list)  # the arms so far of each open `T.If`
+    attributes: dict[str, Any] = field(default_factory=dict)  # of the open `T.attr`s
 
     def restart(self) -> None:
         """Forget what an abandoned evaluation has learnt."""

@@ -17,6 +17,7 @@ from tilec.tilelang.language.syntax.scoping import Plan, end_bindings
 from tilec.tilelang.language.values.parameters import Argument
 from tilec.tilelang.language.values.scalars import as_constant, as_index, wrap
 from tilec.tilelang.language.values.trace import Launch, ReachedKernel, builder, trace
+from tilec.tilelang.lowering.exits import without_exits
 from tilec.tilelang.lowering.folds import gather_folds
 from tilec.tilelang.lowering.fragments import lengthen_fragments, settle_thread_stores
 from tilec.tilelang.lowering.grid_folds import settle_grid_folds
@@ -43,7 +44,8 @@ def kernel(*blocks: Any, threads: Any = None, name: str | None = None, **unsuppo
     if state.launch or len(build.blocks) > 1:
         raise CompileError("a T.Kernel can't stand inside another, or under run-time control flow")
     grid = _grid(blocks[0] if len(blocks) == 1 and isinstance(blocks[0], Sequence) else blocks)
-    extents = _threads(plan().threads.get(len(state.kernels), threads))
+    planned = plan().threads.get(len(state.kernels), {})
+    extents = _threads([planned.get(axis, extent) for axis, extent in enumerate(_threads(threads))])
     opened = state.launch = Launch(grid, tuple(ir.Var() for _ in grid), extents)
     for index, extent in zip(opened.blocks, grid, strict=True):
         state.algebra.learn_range(index, 0, extent)
@@ -59,7 +61,8 @@ def kernel(*blocks: Any, threads: Any = None, name: str | None = None, **unsuppo
         index.name = index.name if index.name.strip("_") else default
     name = name or (f"{state.name}_{len(state.kernels)}" if state.kernels else state.name)
     block_dim = math.prod(opened.threads)
-    ops = gather_folds(form_roles(apply_schedule(_apply_annotations(tuple(body), opened)), block_dim))
+    ops = _apply_annotations(without_exits(tuple(body)), opened)
+    ops = gather_folds(form_roles(apply_schedule(ops), block_dim))
     refuse_shares(ops)
     ops = settle_thread_stores(share_with_the_block(ops, block_dim), block_dim)
     facts: dict[str, Any] = {"declared_bytes": opened.shared_bytes, "annotations": opened.annotations}

@@ -205,7 +205,7 @@ def _fuse(loop: ir.Parallel) -> ir.Parallel:
     return _fuse(loop.replace(axes=(*loop.axes, inner.var), shape=(*loop.shape, extent), body=(*bindings, *inner.body)))
 
 
-@builtin(GROUP)
+@builtin(GROUP, "break_loop")
 def loop_break() -> NoReturn:
     """The same as `break`."""
     trace()

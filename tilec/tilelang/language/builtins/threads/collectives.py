@@ -6,8 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tilec import ir
 from tilec.targets.target import WARP
+from tilec.tilelang.language.builtins.threads.indices import by_thread
 from tilec.tilelang.language.builtins.tiles.reductions import combine, combiner
 from tilec.tilelang.language.registry import LANGUAGE, builtin
 from tilec.tilelang.language.values.scalars import Scalar, as_constant, as_ir, convert, truth, wrap
@@ -30,14 +33,33 @@ def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
     number = convert(0 if barrier_id is None else barrier_id, ir.i32)
     if arrive_count is None and number == ir.const(0):
         return builder().emit(ir.Barrier())
-    everyone = -(-math.prod(launch("T.sync_threads").threads) // WARP) * WARP
+    builder().emit(_named_barrier(number, arrive_count))
+
+
+@builtin(GROUP)
+def named_barrier_arrive(barrier_id: Any, thread_count: Any) -> None:
+    """Count towards a named barrier, and do not wait for it."""
+    require_block("T.named_barrier_arrive")
+    builder().emit(_named_barrier(convert(barrier_id, ir.i32), thread_count).replace(only_arrives=True))
+
+
+def _named_barrier(number: ir.Expr, arrive_count: Any) -> ir.NamedBarrier:
+    everyone = -(-math.prod(launch("a named barrier").threads) // WARP) * WARP
     threads = convert(everyone if arrive_count is None else arrive_count, ir.i32)
     if ir.constant_of(number) not in (None, *range(BARRIERS)):
         raise ValueError(f"`barrier_id` must be 0 to {BARRIERS - 1}, not {number}")
     if ir.constant_of(threads) not in (None, *range(WARP, everyone + 1, WARP)):
         limit = f"at most the block's {everyone} threads"
         raise ValueError(f"`arrive_count` must be whole warps, and {limit}, not {threads}")
-    builder().emit(ir.NamedBarrier(number, threads))
+    return ir.NamedBarrier(number, threads)
+
+
+@builtin(GROUP)
+def tvm_storage_sync(storage_scope: str) -> None:
+    """`T.sync_threads` for "shared" or "shared.dyn", and `T.sync_warp` for "warp"."""
+    if storage_scope not in ("shared", "shared.dyn", "warp"):
+        raise ValueError(f"there is no barrier for the scope {storage_scope!r}; for the whole grid use T.sync_grid")
+    (sync_warp if storage_scope == "warp" else sync_threads)()
 
 
 @builtin(GROUP)
@@ -75,6 +97,8 @@ def _shuffle(function: str, value: Any, lane: Any, width: Any, mask: Any) -> Sca
 @builtin(GROUP)
 def shfl_sync(value: Any, srcLane: Any, width: Any = 32, mask: Any = ALL_LANES) -> Scalar:
     """The value that another lane holds."""
+    if (own := by_thread(value)) is not None and (own == own[np.arange(len(own)) // WARP * WARP]).all():
+        return wrap(as_ir(value))  # as with a warp's index, which branches may then test to form thread groups
     return _shuffle("shuffle", value, srcLane, width, mask)
 
 
@@ -94,6 +118,18 @@ def shfl_up(value: Any, delta: Any, width: Any = 32, mask: Any = ALL_LANES) -> S
 def shfl_down(value: Any, delta: Any, width: Any = 32, mask: Any = ALL_LANES) -> Scalar:
     """The value held `delta` lanes above, or this lane's own if there is none."""
     return _shuffle("shuffle_down", value, delta, width, mask)
+
+
+def _mask_first(shuffle: Callable[..., Scalar]) -> Callable[..., Scalar]:
+    def reordered(mask: Any, value: Any, lane: Any, width: Any, warp_size: Any) -> Scalar:
+        return shuffle(value, lane, width, mask)
+
+    reordered.__doc__ = f"`T.{shuffle.__name__}`, with the mask first."
+    return reordered
+
+
+for _suffix, _plain in (("", shfl_sync), ("_up", shfl_up), ("_down", shfl_down)):
+    LANGUAGE.builtin(GROUP, name=f"tvm_warp_shuffle{_suffix}")(_mask_first(_plain))
 
 
 @builtin(GROUP, "ballot")

@@ -46,7 +46,7 @@ def annotate_ws_schedule(schedule: description.WSSchedule) -> None:
         raise CompileError(f"a schedule needs a block with one axis of threads, but this one is {opened.threads}")
     planned, number, threads = plan().threads, len(trace().kernels), schedule.num_warps * WARP
     if opened.threads[0] != threads and number not in planned:  # what stands above was evaluated for another block
-        planned[number] = threads
+        planned[number] = {0: threads}
         message = f"this schedule has {threads} threads, but the kernel was opened with {opened.threads[0]}"
         raise Again(CompileError(message, builder().location, hint=f"write `T.Kernel(..., threads={threads})`"))
     builder().emit(Attach(schedule))

@@ -1,0 +1,178 @@
+"""Control flow that is spelt with frames, threads that end early, and what threads do together by hand."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilec.tilelang as tilelang
+import tilec.tilelang.language as T
+from tilec.diagnostics import CompileError
+
+
+def test_frames_branch_loop_and_jump(run, whole):
+    def halve_if_even(out, at, value):  # a plain helper
+        with T.If(value % 2 == 0):
+            with T.Then():
+                out[at] = value // 2
+            with T.Else():
+                out[at] = value
+
+    @T.prim_func
+    def main(X: T.Tensor((64,), "int32"), Y: T.Tensor((4, 64), "int32")):
+        with T.Kernel(1, threads=128):
+            me = T.thread_binding(0, 64, thread="threadIdx.x")
+            halve_if_even(Y, (0, me), X[me])
+            steps = T.alloc_var("int32")
+            with T.While(steps < X[me]):
+                steps += 3
+            Y[1, me] = steps
+            total = 0
+            for i in range(8):
+                with T.If(i == X[me]):
+                    with T.Then():
+                        T.continue_loop()
+                    with T.Else(), T.If(i == 2 - X[me]), T.Then():
+                        break
+                total += i
+            Y[2, me] = total
+            for again in T.thread_binding(64, "threadIdx.x"):
+                T.atomic_add(Y[3, again], T.launch_thread("blockIdx.x", 1) + 1)
+
+    x = whole(64, dtype=np.int32)
+    totals = [sum(i for i in range(2 - v if v <= 2 and v != 1 else 8) if i != v) for v in x]
+    expected = [np.where(x % 2, x, x // 2), np.maximum(0, -(-x // 3) * 3), totals, [100] * 64]
+    assert_array_equal(run(main, x), expected)
+
+
+def test_threads_end_early(run, whole):
+    @T.macro
+    def leave_if(condition):
+        if condition:
+            T.thread_return()
+
+    @T.prim_func
+    def main(X: T.Tensor((128,), "int32"), Y: T.Tensor((3, 3, 128), "int32")):
+        with T.Kernel(3, threads=128) as block:
+            me, tile = T.get_thread_binding(), T.alloc_shared(128, "int32")
+            leave_if(block == 2)
+            T.copy(X, tile)
+            leave_if(me >= 96)
+            for i in T.Parallel(128):
+                Y[block, 0, i] = tile[127 - i]
+            for i in range(4):
+                leave_if(X[me] == i)
+                Y[block, 1, me] = i
+            tile[me] = me
+            T.sync_threads()
+            Y[block, 2, me] = tile[95 - me]
+
+    x, me = whole(128, dtype=np.int32), np.arange(128)
+    stays = (me < 96) & ((x < 0) | (x > 3))
+    last = np.where(stays, 3, np.where((me < 96) & (x > 0), x - 1, 99))
+    expected = [x[::-1], last, np.where(stays, np.where(stays, me, x)[95 - me], 99)]
+    assert_array_equal(run(main, x), [expected, expected, np.full((3, 128), 99)])
+
+
+@pytest.mark.parametrize("threads", [(8, 3, 2), (96, 2, 1), (3, 5, 2)])
+def test_all_reduce_over_any_axes(run, rng, threads):
+    shape, choices = threads[::-1], [(0,), (1,), (0, 1), (2, 0)]
+    best = T.comm_reducer(lambda v, i, w, j: (T.max(v, w), T.Select(v > w, i, j)), [-1, -1])
+
+    @T.prim_func
+    def main(X: T.Tensor(shape, "int32"), Y: T.Tensor((5, *shape), "int32")):
+        with T.Kernel(1, threads=threads):
+            x, y, z = indices = T.get_thread_bindings()
+            total, where = T.alloc_local(1, "int32"), T.alloc_var("int32")
+            for row, axes in enumerate(choices):
+                with T.attr(
+                    T.comm_reducer(lambda a, b: a + b, [0]), "reduce_scope", T.reinterpret(T.uint64(0), "handle")
+                ):
+                    T.tvm_thread_allreduce(T.uint32(1), X[z, y, x], x != 1, total[0], *[indices[axis] for axis in axes])
+                Y[row, z, y, x] = total[0]
+            with T.attr(best, "reduce_scope", 0):
+                T.tvm_thread_allreduce(2, X[z, y, x], x, True, total[0], where, x, dtype="handle")
+            Y[4, z, y, x] = where
+
+    x = rng.permutation(np.prod(shape)).reshape(shape).astype(np.int32)
+    counted = x * (np.arange(threads[0]) != 1)
+    expected = [counted.sum(tuple(2 - axis for axis in axes), keepdims=True) for axes in choices]
+    assert_array_equal(run(main, x), np.broadcast_arrays(x, *expected, x.argmax(2)[..., None])[1:])
+
+
+def test_a_group_arrives_at_a_named_barrier_and_goes_on(run, whole):
+    @T.prim_func
+    def main(X: T.Tensor((4, 64)), Y: T.Tensor((4, 64))):
+        with T.Kernel(1, threads=128):
+            tile, me = T.alloc_shared(64, "float32"), T.get_thread_binding()
+            if T.tvm_warp_shuffle(T.uint32(0xFFFFFFFF), me // 64, 0, 32, 32) == 0:
+                for k in range(4):
+                    T.copy(X[k, :], tile)
+                    T.named_barrier_arrive(1, 128)
+                    T.sync_threads(2, 128)
+            else:
+                for k in range(4):
+                    T.sync_threads(1, 128)
+                    Y[k, me - 64] = T.tvm_warp_shuffle_up(0xFFFFFFFF, tile[127 - me], 1, 32, 32)
+                    T.named_barrier_arrive(2, 128)
+
+    x, lane = whole(4, 64), np.arange(64)
+    assert_array_equal(run(main, x), x[:, ::-1][:, lane - (lane % 32 > 0)])
+
+
+def rebinds(X):
+    scale = 1
+    with T.If(X[0] > 0), T.Then():
+        scale = 2
+    X[1] = scale
+
+
+def has_a_stray(X):
+    with T.If(X[0] > 0):
+        X[0] = 1
+
+
+def has_a_lone_else(X):
+    with T.If(X[0] > 0), T.Else():
+        X[0] = 1
+
+
+def returns_from_parallel(X):
+    for _ in T.Parallel(8):
+        T.thread_return()
+
+
+def binds_twice(X):
+    X[T.thread_binding(8, thread="threadIdx.x")] = T.thread_binding(16, thread="threadIdx.x")
+
+
+def reduces_without_a_combiner(X):
+    T.tvm_thread_allreduce(1, X[0], True, X[1], T.get_thread_binding())
+
+
+def breaks_out_of_a_frame(X):
+    for _ in range(4):
+        with T.While(X[0] > 0):
+            break
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (rebinds, "`scale` was rebound under T.Then"),
+        (has_a_stray, "must stand under `with T.Then"),
+        (has_a_lone_else, "T.Else must follow a T.Then"),
+        (returns_from_parallel, "can't stand inside T.Parallel"),
+        (binds_twice, "has 16 threads along threadIdx.x, not 8"),
+        (reduces_without_a_combiner, "how to combine"),
+        (breaks_out_of_a_frame, "can't stand under T.While"),
+    ],
+)
+def test_what_has_no_one_meaning_is_refused(body, message):
+    with pytest.raises(CompileError, match=message):
+
+        @T.prim_func
+        def main(X: T.Tensor((8,), "int32")):
+            with T.Kernel(1):
+                T.macro(body)(X)
+
+        tilelang.compile(main).get_kernel_source()
