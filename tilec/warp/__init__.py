@@ -5,15 +5,17 @@ lowering/    the program for each form of launch
 host/        arrays, devices, launches, the tape and graphs
 """
 
-# ruff: noqa: F401
+# ruff: noqa: F401, F403
 
 from __future__ import annotations
 
+from importlib import import_module as _import_module
 from typing import Any
 
-from tilec.frontend.registry import refuse_module as _refuse_module
 from tilec.warp import config, types
+from tilec.warp import libraries as _libraries
 from tilec.warp.config import DeterministicMode
+from tilec.warp.constants import *
 from tilec.warp.host.ahead_of_time import compile_aot_module, get_cuda_supported_archs
 from tilec.warp.host.arrays import array, array1d, array2d, array3d, array4d
 from tilec.warp.host.copying import copy
@@ -48,7 +50,7 @@ from tilec.warp.host.devices import (
     synchronize_device,
     synchronize_stream,
 )
-from tilec.warp.host.graphs import ScopedCapture, ScopedTimer, capture_begin, capture_end, capture_launch
+from tilec.warp.host.graphs import Graph, ScopedCapture, ScopedTimer, capture_begin, capture_end, capture_launch
 from tilec.warp.host.indexed_arrays import indexedarray, indexedarray1d, indexedarray2d, indexedarray3d, indexedarray4d
 from tilec.warp.host.interop import (
     device_from_torch,
@@ -65,7 +67,7 @@ from tilec.warp.host.launching import Launch, launch, launch_tiled
 from tilec.warp.host.modules import Module, get_module, get_module_options, load_module, set_module_options
 from tilec.warp.host.tape.tape import Tape
 from tilec.warp.language.builtins import BUILTINS as _BUILTINS
-from tilec.warp.language.builtins.unsupported import LIBRARIES as _LIBRARIES
+from tilec.warp.language.builtins.unsupported import absent as _absent
 from tilec.warp.language.builtins.vectors import SUFFIXED_TYPES as _SUFFIXED_TYPES
 from tilec.warp.language.syntax.derivatives import grad
 from tilec.warp.language.syntax.functions import UserFunction as Function
@@ -74,11 +76,14 @@ from tilec.warp.language.syntax.subscripts import Adjoints as _Adjoints
 from tilec.warp.language.values.structs import struct
 from tilec.warp.types import dtype_from_numpy, dtype_to_numpy
 
-LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR = 10, 20, 30, 40
+__version__ = config.version
+DeviceLike = Device | str | None
 adjoint = _Adjoints()
 Scalar = Float = Int = Any  # for generic parameters
-for _name in _LIBRARIES:
-    _refuse_module(f"{__name__}.{_name}", _BUILTINS.entries[_name].value)
+_libraries.install()
+_ON_DEMAND = ("_src",)  # submodules that most programs never use
+_COMING = """Event ScopedMempool handle ref fixedarray capture_if capture_while utils optim erfc lower_bound argmax argmin
+svd3 eig3 qr3 spatial_top spatial_bottom"""
 
 
 def init() -> None:
@@ -95,6 +100,10 @@ def __getattr__(name: str) -> Any:
         return _SUFFIXED_TYPES[name]
     if name in _BUILTINS.entries:
         return _BUILTINS.entries[name].value
+    if name in _ON_DEMAND:
+        return _import_module(f"{__name__}.{name}")
+    if name in _COMING.split():
+        return _absent(f"wp.{name}", "")
     raise AttributeError(f"module 'warp' has no attribute '{name}'")
 
 

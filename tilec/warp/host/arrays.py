@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, ClassVar
 
 from tilec.warp.host.base_arrays import BaseArray, checked_rank
 from tilec.warp.host.conversion import element_bytes
 from tilec.warp.host.copying import copy, copy_by_kernel
-from tilec.warp.host.devices import get_device
+from tilec.warp.host.devices import Device, get_device
+from tilec.warp.host.tape.regions import Backing
 from tilec.warp.language.values.annotations import MAX_RANK, ArrayType, open_element_type
 
 
@@ -22,12 +24,12 @@ class array(BaseArray):
 
     def __new__(cls, data: Any = None, dtype: Any = Any, shape: Any = None, *rest: Any, **options: Any) -> array:
         if data is None and shape is None:
-            return cls.__class_getitem__((dtype, cls._rank or options.get("ndim") or 1))  # type: ignore[return-value]
+            return DeclaredArray.of(cls.__class_getitem__((dtype, cls._rank or options.get("ndim") or 1)))
         return super().__new__(array) if cls is array else array(data, dtype, shape, *rest, **options)
 
     def __class_getitem__(cls, arguments: Any) -> ArrayType:
         dtype, rank = arguments if isinstance(arguments, tuple) else (arguments, cls._rank or 1)
-        return ArrayType(open_element_type(dtype), checked_rank(getattr(rank, "__args__", [rank])[0]))
+        return _ArrayAnnotation(open_element_type(dtype), checked_rank(getattr(rank, "__args__", [rank])[0]))
 
     def zero_(self) -> None:
         self._fill(bytes(self.dtype._layout_.itemsize))
@@ -62,6 +64,37 @@ class array(BaseArray):
         one = array(dtype=self.dtype, shape=1, device=self.device)
         one._fill_dense(pattern)
         copy_by_kernel(self, one._alias(self.shape, (0,) * self.ndim), clears=not any(pattern))
+
+
+class _ArrayAnnotation(ArrayType):
+    """`wp.array[T]`. Libraries tell it from other annotations by the name of this class."""
+
+
+class DeclaredArray(array, ArrayType):  # type: ignore[misc]
+    """`wp.array(dtype=T)`: a type, and also an array with no elements and no memory, on which attributes can be set."""
+
+    ndim = 1  # an attribute, as libraries put names in `shape`
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        """Python calls this on what `array.__new__` returns, which is complete."""
+
+    @classmethod
+    def of(cls, kind: ArrayType) -> DeclaredArray:
+        made = object.__new__(cls)
+        zeros = (0,) * kind.ndim
+        vars(made).update(dtype=kind.dtype, ndim=kind.ndim, shape=zeros, strides=zeros, size=0, address=0)
+        vars(made).update(backing=Backing(), owner=None, retain_grad=False, _grad=None, _origin=None)
+        return made
+
+    @functools.cached_property
+    def device(self) -> Device:  # type: ignore[override]
+        """Looked up only if it is used as an array, so that declaring a kernel starts no device."""
+        return get_device()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DeclaredArray.of, (self.type,), {"shape": self.shape}
+
+    __str__ = __repr__ = ArrayType.__str__  # type: ignore[assignment]
 
 
 array1d, array2d, array3d, array4d = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from tilec.runtime import Graph
+from tilec.runtime import Graph as Graph
 from tilec.warp.host.devices import Device, get_device, synchronize
 from tilec.warp.host.tape import writes
 

@@ -72,13 +72,24 @@ class Compiled(Traced):
 
 
 class Kernel(PicklesByName):
-    """What `@wp.kernel` makes of a function. An instance of a generic kernel is a kernel too."""
+    """What `@wp.kernel` makes of a function. An instance of a generic kernel is a kernel too, with fixed `types`."""
 
     def __init__(
-        self, function: Function, key: str, module: Module, options: dict[str, Any], types: dict[str, Any] | None = None
+        self,
+        func: Callable[..., Any] | Function,
+        key: str | None = None,
+        module: Any = None,
+        options: Mapping[str, Any] | None = None,
+        *,
+        types: dict[str, Any] | None = None,
     ) -> None:
-        self.function, self.key, self.module, self.options = function, key, module, options
-        self.__name__, self.__doc__ = key, function.doc
+        self.function = func if isinstance(func, Function) else captured(func)
+        self.func, self.key, self.options = self.function.python, key or self.function.name, dict(options or {})
+        self.module = as_module(module or self.func.__module__)
+        self.__name__ = self.__qualname__ = self.key
+        self.__doc__ = self.function.doc
+        if types is None:
+            self.module.kernels[self.key] = self
         self.overloads: dict[tuple[Any, ...], Kernel] = {}
         self._fixed_types = types
         self._memo = Memo(copy_constant)  # so that all its programs, and its instances', see one value of each global
@@ -144,7 +155,7 @@ class Kernel(PicklesByName):
                 if is_open(kind) or isinstance(kind, TileType) or not fits:
                     subject = f"{self.key}: `{name}`, declared as {type_name(declared)}"
                     raise TypeError(f"{subject}, cannot be {type_name(kind)}")
-            self.overloads[key] = Kernel(self.function, self.key, self.module, self.options, chosen)
+            self.overloads[key] = Kernel(self.function, self.key, self.module, self.options, types=chosen)
             self.overloads[key]._memo = self._memo
         return self.overloads[key]
 
@@ -222,8 +233,10 @@ def kernel(
     name: str | None = None,
     launch_bounds: Any = None,
     grid_stride: bool | None = None,
+    cuda_max_registers: int | None = None,
+    enable_cuda_smem_spilling: bool | None = None,
 ) -> Any:
-    """Make a kernel. `module="unique"` gives it a module of its own. Launch bounds follow from `block_dim`."""
+    """Make a kernel. `module="unique"` gives it a module of its own. tilec chooses bounds and registers."""
 
     def decorate(python_function: Callable[..., Any]) -> Kernel:
         function = captured(python_function)
@@ -233,8 +246,7 @@ def kernel(
         home = Module(key) if module == "unique" else as_module(module or python_function.__module__)
         home.options.update(module_options or {})
         options = {} if enable_backward is None else {"enable_backward": enable_backward}
-        made = home.kernels[key] = Kernel(function, key, home, options)
-        return made
+        return Kernel(function, key, home, options)
 
     return decorate if f is None else decorate(f)
 

@@ -69,14 +69,14 @@ class Module:
         return LoadedModule(block_dim)
 
 
-_modules: dict[str, Module] = {}
+MODULES: dict[str, Module] = {}
 
 
 def get_module(name: str) -> Module:
     """The module of this name, made on first use. A kernel's is by default that of the Python module it stands in."""
-    if name not in _modules:
-        _modules[name] = Module(name)
-    return _modules[name]
+    if name not in MODULES:
+        MODULES[name] = Module(name)
+    return MODULES[name]
 
 
 def as_module(module: Any) -> Module:
@@ -103,6 +103,6 @@ def get_module_options(module: Any = None) -> dict[str, Any]:
 def load_module(module: Any = None, device: Any = None, recursive: bool = False, block_dim: int | None = None) -> None:
     """Check the kernels of a module without launching them, and with `recursive` those of its submodules."""
     root = as_module(module)
-    below = [other for name, other in _modules.items() if recursive and name.startswith(f"{root.name}.")]
+    below = [other for name, other in MODULES.items() if recursive and name.startswith(f"{root.name}.")]
     for each in (root, *below):
         each.load(device, block_dim)

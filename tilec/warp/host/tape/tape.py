@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import ClassVar
 
 from tilec import ir
 from tilec.diagnostics import TilecError
@@ -29,18 +30,20 @@ from tilec.warp.host.tape.uses import Needs, Use, gradients_of
 class Tape:
     """Records the launches made inside `with tape:`."""
 
+    current: ClassVar[Tape | None] = None  # the one whose `with` is open
+
     def __init__(self) -> None:
         self._recorder = Recorder()
 
     def __enter__(self) -> Tape:
         if writes.recording is not None:
             raise RuntimeError("another tape is recording; tapes cannot be nested")
-        writes.recording = self._recorder
+        Tape.current, writes.recording = self, self._recorder
         self._recorder.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        writes.recording = None
+        Tape.current = writes.recording = None
         self._recorder.stop()
 
     @property

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Union
 
 from tilec.warp.language.values.scalars import element_type
 
 MAX_RANK = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ArrayType:
     dtype: Any
     ndim: int
@@ -19,8 +19,23 @@ class ArrayType:
     def __str__(self) -> str:
         return f"{'indexed' * self.is_indexed}array{self.ndim}d[{self.dtype.__name__}]"
 
+    def __eq__(self, other: object) -> bool:
+        """Each spelling of an array's type is a subclass."""
+        if not isinstance(other, ArrayType):
+            return NotImplemented
+        return self.dtype == other.dtype and self.ndim == other.ndim and self.is_indexed == other.is_indexed
+
+    def __hash__(self) -> int:
+        return hash((self.dtype, self.ndim, self.is_indexed))
+
+    def __or__(self, other: Any) -> Any:
+        return Union[self, other]  # noqa: UP007
+
+    def __ror__(self, other: Any) -> Any:
+        return Union[other, self]  # noqa: UP007
+
     def admits(self, given: Any) -> bool:
-        return isinstance(given, ArrayType) and self in (given, replace(given, dtype=Any))
+        return isinstance(given, ArrayType) and self in (given, ArrayType(Any, given.ndim, given.is_indexed))
 
 
 @dataclass(frozen=True)
