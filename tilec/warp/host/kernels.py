@@ -7,6 +7,7 @@ import inspect
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 from tilec import ir
@@ -126,6 +127,12 @@ class Kernel(PicklesByName):
         if isinstance(kind, TileType):
             raise fault(TypeError, "a kernel cannot take a tile", hint="pass an array, and load it", location=location)
         return kind
+
+    @property
+    def adj(self) -> SimpleNamespace:
+        """Where libraries look for the parameters: `adj.args`, each with a `label` and a `type`."""
+        args = [SimpleNamespace(label=name, type=kind) for name, kind in self.types.items()]
+        return SimpleNamespace(args=args, arg_types=self.types)
 
     @functools.cached_property
     def is_generic(self) -> bool:

@@ -112,4 +112,4 @@ refuse(
     "time work with wp.Event or wp.ScopedTimer",
 )
 refuse("Forward derivatives", "JetSpace JetSpace2", "use wp.grad, or a wp.Tape")
-refuse("Native code", "func_native func_replay", "write the function in Python, with @wp.func", absent_decorator)
+refuse("Native code", "func_native", "write the function in Python, with @wp.func", absent_decorator)

@@ -110,7 +110,9 @@ class UserFunction:
         return self.overloads[0] if len(self.overloads) == 1 else self.resolve(args, kwargs)
 
 
-def func(f: Callable[..., Any] | None = None, *, name: str | None = None, module: Any = None) -> Any:
+def func(
+    f: Callable[..., Any] | None = None, *, name: str | None = None, module: Any = None, inline: bool | None = None
+) -> Any:
     """Make a function that kernels can call. It may take and return tiles, and its result type is inferred."""
     scope = sys._getframe(1).f_locals
 
@@ -146,6 +148,13 @@ def func_grad(forward_fn: UserFunction) -> Callable[[Callable[..., Any]], None]:
         raise TypeError(f"the first parameters of {gradient.function.name} must be those of {forward_fn.key}")
 
     return decorate
+
+
+def func_replay(forward_fn: Any) -> Callable[[Callable[..., Any]], None]:
+    """Warp's backward pass calls this in place of a function that it can't run again. tilec's never calls it: it
+    restores what the function read, or refuses the kernel.
+    """
+    return lambda python_function: None
 
 
 def _signature(overload: Overload) -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Union
+from typing import Any, TypeVar, Union
 
 from tilec.warp.language.values.scalars import element_type
 
@@ -56,7 +56,7 @@ class TileType:
 
 
 def open_element_type(dtype: Any) -> Any:
-    return Any if dtype is Any else element_type(dtype)
+    return Any if dtype is Any or isinstance(dtype, TypeVar) else element_type(dtype)
 
 
 def parameter_type(annotation: Any) -> Any:
