@@ -9,7 +9,12 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-DIALECTS = ("warp", "tilelang")
+DIALECTS = {"warp": "tilec.warp", "tilelang": "tilec.tilelang", "tvm": "tilec.tilelang.tvm"}  # TileLang brings a `tvm`
+
+
+def _real_name(name: str) -> str:
+    root, dot, rest = name.partition(".")
+    return DIALECTS[root] + dot + rest
 
 
 class _DialectAliases:
@@ -19,7 +24,7 @@ class _DialectAliases:
     def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name.partition(".")[0] not in DIALECTS:
             return None
-        if f"tilec.{name}" not in sys.modules and importlib.util.find_spec(f"tilec.{name}") is None:
+        if "." in name and _real_name(name) not in sys.modules and importlib.util.find_spec(_real_name(name)) is None:
             return None
         return ModuleSpec(name, cls)  # type: ignore[arg-type]  # the class has a loader's methods
 
@@ -30,16 +35,16 @@ class _DialectAliases:
     @staticmethod
     def exec_module(module: ModuleType) -> None:
         """An import yields whatever is in sys.modules afterwards, so the real module keeps its own name and spec."""
-        real_name = f"tilec.{module.__name__}"
+        real_name = _real_name(module.__name__)
         importlib.import_module(real_name)
         # Its loaded submodules too: importing `tilelang.jit` anew would put that module in place of the function.
         for name, real in list(sys.modules.items()):
             if f"{name}.".startswith(f"{real_name}."):
-                sys.modules[name.removeprefix("tilec.")] = real
+                sys.modules[module.__name__ + name.removeprefix(real_name)] = real
 
 
 def install() -> None:
-    """Make `import warp` and `import tilelang`, with their submodules, give tilec's dialects from now on."""
+    """Make `import warp`, `import tilelang` and `import tvm`, with their submodules, give tilec's own from now on."""
     if _DialectAliases in sys.meta_path:
         return
     for name in list(sys.modules):

@@ -64,7 +64,7 @@ class Registry:
 
 
 class Refused:
-    """An unsupported name. Its attributes are unsupported too, and only a call or a subscript raises."""
+    """An unsupported name. It may be named, derived from or patched, and raises when it is used."""
 
     def __init__(self, name: str, hint: str = "") -> None:
         self._name, self._hint = name, hint
@@ -72,10 +72,18 @@ class Refused:
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(f"`{self._name}` is not supported by tilec", hint=self._hint)
 
-    __getitem__ = __call__
+    __getitem__ = __instancecheck__ = __call__
+
+    def __or__(self, other: Any) -> Refused:
+        return self  # in an annotation
+
+    __ror__ = __or__
+
+    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
+        return (type(self._name, (), {"__new__": self}),)
 
     def __getattr__(self, attribute: str) -> Refused:
-        if attribute.startswith("_"):
+        if attribute.startswith("__") or attribute in ("_name", "_hint"):
             raise AttributeError(attribute)
         return Refused(f"{self._name}.{attribute}", self._hint)
 

@@ -191,3 +191,6 @@ def _text(value: Any) -> str:
         layout = view_of(value).layout
         return f"{layout.dtype}{list(layout.shape)}"
     return str(getattr(value, "__qualname__", value))
+
+
+AutoTuneImpl = Tuned

@@ -2,37 +2,27 @@
 
 from __future__ import annotations
 
-import importlib
 import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from enum import Enum
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from tilec import ir
 from tilec.runtime import get_device
 from tilec.tilelang.language.values.parameters import Argument
 from tilec.tilelang.language.values.scalars import Symbol
 from tilec.tilelang.lowering.program import PrimFunc
-from tilec.tilelang.utils.tensor import assert_values_close, torch_assert_close
+from tilec.tilelang.utils.device import device_synchronize as device_synchronize
+from tilec.tilelang.utils.tensor import KernelParam, assert_values_close, get_tensor_supply, torch_assert_close
+from tilec.tilelang.utils.tensor import TensorSupplyType as TensorSupplyType
+from tilec.tilelang.utils.tensor import is_float8_dtype as is_float8_dtype
 
-CACHE_BYTES = 256 << 20  # overwriting this much empties the L2 cache
 SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "mean": statistics.fmean, "median": statistics.median, "min": min, "max": max,
 }  # fmt: skip
-
-
-class TensorSupplyType(Enum):
-    Integer = 1
-    Uniform = 2
-    Normal = 3
-    Randn = 4
-    Zero = 5
-    One = 6
-    Auto = 7
 
 
 def do_bench(
@@ -45,17 +35,21 @@ def do_bench(
     fast_flush: bool = True,
     backend: str = "event",
     return_mode: str = "mean",
+    device: Any = None,
+    cache_size: int = 256,
+    early_stop_baseline: float | None = None,
 ) -> Any:
     """The milliseconds that a call takes, with a cold cache. `warmup` and `rep` are the milliseconds to spend.
 
-    Every `backend` times with events. On the emulator it times a single call, which says nothing about a GPU.
+    Overwriting `cache_size` MiB empties the cache. Every `backend` times with events. On the emulator it times a
+    single call, which says nothing about a GPU.
     """
     if return_mode not in SUMMARIES:
         raise ValueError(f"`return_mode` must be one of {', '.join(SUMMARIES)}, not {return_mode!r}")
     if get_device().is_emulator:
         times = _time_on_host(fn, 1)
     else:
-        measure = _time_on_gpu if "torch" in sys.modules else _time_on_host
+        measure = partial(_time_on_gpu, device, cache_size << 20) if "torch" in sys.modules else _time_on_host
         fn()
         estimate = max(statistics.fmean(_time_on_host(fn, 3)), 0.05)
         measure(fn, _n_warmup or max(1, int(warmup / estimate)))
@@ -77,36 +71,18 @@ def _time_on_host(fn: Callable[[], Any], count: int) -> list[float]:
     return times
 
 
-def _time_on_gpu(fn: Callable[[], Any], count: int) -> list[float]:
+def _time_on_gpu(device: Any, cache_bytes: int, fn: Callable[[], Any], count: int) -> list[float]:
     torch = sys.modules["torch"]
-    cache = torch.empty(CACHE_BYTES // 4, dtype=torch.int32, device="cuda")
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
-    for start, end in events:
-        cache.zero_()
-        start.record()
-        fn()
-        end.record()
-    torch.cuda.synchronize()
+    with torch.cuda.device(device):
+        cache = torch.empty(cache_bytes // 4, dtype=torch.int32, device="cuda")
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+        for start, end in events:
+            cache.zero_()
+            start.record()
+            fn()
+            end.record()
+        torch.cuda.synchronize()
     return [start.elapsed_time(end) for start, end in events]
-
-
-def supply(param: Argument, kind: TensorSupplyType, sizes: Mapping[str, int] | None = None) -> Any:
-    """A torch tensor for a parameter."""
-    torch, stored = importlib.import_module("torch"), param.buffer.dtype
-    symbols = {var: ir.const(sizes[var.name]) for var in ir.find(param.extents, ir.Var) if sizes and var.name in sizes}
-    shape = [ir.constant_of(extent) for extent in ir.substitute(param.extents, symbols)]
-    if None in shape:
-        raise ValueError(f"`{param.name}` has a dynamic shape, so the profiler needs `input_tensors`")
-    values = torch.empty(shape, device="cpu" if get_device().is_emulator else "cuda")
-    if kind in (TensorSupplyType.Zero, TensorSupplyType.One):
-        values.fill_(kind is TensorSupplyType.One)
-    elif kind is TensorSupplyType.Integer or not stored.is_float:
-        values.random_(-2 if stored.kind in ("int", "float") else 0, 2 if stored is ir.boolean else 3)
-    elif kind in (TensorSupplyType.Normal, TensorSupplyType.Randn):
-        values.normal_(-1.0 if kind is TensorSupplyType.Normal else 0.0)
-    else:
-        values.uniform_(-1.0, 1.0)
-    return values.to(param.dtype.as_torch())
 
 
 def _as_list(outputs: Any) -> list[Any]:
@@ -128,7 +104,8 @@ class Profiler:
         params, sizes = self.func.prim_func.params if with_output else self.func.inputs, sizes or {}
         if scalars := [p.name for p in params if not isinstance(p, Argument) and p.name not in sizes]:
             raise ValueError(f"`{scalars[0]}` is a scalar, so the profiler needs `input_tensors`")
-        return [supply(p, self.supply_type, sizes) if isinstance(p, Argument) else sizes[p.name] for p in params]
+        supply = get_tensor_supply(self.supply_type)
+        return [sizes[p.name] if p.name in sizes else supply(KernelParam.of(p, sizes)) for p in params]
 
     def run_once(self, func: Callable[..., Any] | None = None) -> Any:
         return (func or self.func)(*self._get_inputs())
@@ -180,8 +157,10 @@ class Profiler:
         quantiles: Sequence[float] | None = None,
         return_mode: str = "mean",
         dynamic_symbolic_constraints: Mapping[str, int] | None = None,
+        device: Any = None,
+        early_stop_baseline: float | None = None,
     ) -> Any:
         """The milliseconds that the kernel takes, or that `func` takes on the same inputs."""
         inputs = self._get_inputs(sizes=dynamic_symbolic_constraints) if input_tensors is None else input_tensors
-        timed = func or self.func
-        return do_bench(lambda: timed(*inputs), warmup, rep, n_warmup, n_repeat, quantiles, return_mode=return_mode)
+        timed = partial(func or self.func, *inputs)
+        return do_bench(timed, warmup, rep, n_warmup, n_repeat, quantiles, return_mode=return_mode, device=device)

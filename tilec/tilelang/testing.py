@@ -8,6 +8,7 @@ import inspect
 import operator
 import random
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -32,6 +33,16 @@ requires_cuda = requires_cuda_or_cdna = requires_gpu = _Requirement(True, "needs
 requires_rocm = requires_cdna = requires_rdna = requires_gfx950 = _Requirement(False, "needs an AMD GPU")
 requires_metal = _Requirement(False, "needs Metal")
 requires_llvm = _Requirement(False, "needs TileLang's LLVM back end")
+requires_ascend = _Requirement(False, "needs an Ascend NPU")
+requires_cutedsl = _Requirement(False, "needs TileLang's CuTe DSL back end")
+_TIMINGS: list[tuple[str, float]] = []
+
+
+def default_target_is_cutedsl() -> bool:
+    return False
+
+
+ascend_backend_compiled = default_target_is_cutedsl
 
 
 def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mode: str = "ge") -> _Requirement:
@@ -67,3 +78,17 @@ def without_kernel_cache() -> AbstractContextManager[None]:
 def main() -> None:
     """Run pytest on the calling file."""
     sys.exit(importlib.import_module("pytest").main([inspect.stack()[1].filename, *sys.argv[1:]]))
+
+
+def process_func(func: Callable[..., float], name: str | None = None, /, **kwargs: Any) -> None:
+    """Call a function that returns a latency, and keep that for `regression`."""
+    _TIMINGS.append((name or func.__module__, float(func(**kwargs))))
+
+
+def regression(prefixes: Sequence[str] = ("regression_",), verbose: bool = True) -> None:
+    """Run the calling file's functions whose names start so, and print a table of the latencies that they kept."""
+    _TIMINGS.clear()
+    for name, function in sorted(inspect.stack()[1].frame.f_globals.items()):
+        if name.startswith(tuple(prefixes)) and callable(function):
+            function()
+    print("| Name | Latency |", "|---|---|", *(f"| {name} | {latency:g} |" for name, latency in _TIMINGS), sep="\n")

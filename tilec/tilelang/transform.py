@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from typing import Any
 
@@ -74,3 +74,8 @@ def configured(kernel: ir.Kernel, pass_configs: Mapping[str, Any]) -> ir.Kernel:
     asked = {name: value for key, (name, value) in _ANNOTATIONS.items() if configs.get(key)}
     body = without_fusing(kernel.body) if configs.get(NO_FUSING) else kernel.body
     return kernel.replace(body=body, annotations={**kernel.annotations, **asked})
+
+
+def simplify_prim_func(func: Callable[..., Any]) -> Callable[..., Any]:
+    """A decorator for a factory of programs. tilec simplifies every program."""
+    return func

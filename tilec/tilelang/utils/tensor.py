@@ -1,9 +1,96 @@
-"""Comparing torch tensors."""
+"""Making up torch tensors, and comparing them."""
 
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
+
+from tilec import ir
+from tilec.runtime import get_device
+from tilec.tilelang.language.values.parameters import Argument
+from tilec.tilelang.language.values.scalars import DataType, Symbol, for_user
+
+
+class TensorSupplyType(Enum):
+    Integer = 1
+    Uniform = 2
+    Normal = 3
+    Randn = 4
+    Zero = 5
+    One = 6
+    Auto = 7
+
+
+@dataclass
+class KernelParam:
+    """What a supplier of inputs is told of a parameter. A scalar has no shape."""
+
+    dtype: DataType
+    shape: list[Any]
+    name: str = field(default="", compare=False)
+
+    @classmethod
+    def of(cls, param: Argument | Symbol, sizes: Mapping[str, int] | None = None) -> KernelParam:
+        """`sizes` has values for dynamic sizes."""
+        extents, sizes = getattr(param, "extents", ()), sizes or {}
+        values = {var: ir.const(sizes[var.name]) for var in ir.find(extents, ir.Var) if var.name in sizes}
+        return cls(param.dtype, [for_user(extent) for extent in ir.substitute(extents, values)], param.name)
+
+    from_buffer = from_var = of
+
+    def tilelang_dtype(self) -> DataType:
+        return DataType(self.dtype)
+
+    def torch_dtype(self) -> Any:
+        return self.tilelang_dtype().as_torch()
+
+    def is_scalar(self) -> bool:
+        return not self.shape
+
+    def is_unsigned(self) -> bool:
+        return self.tilelang_dtype().startswith("uint")
+
+    def is_boolean(self) -> bool:
+        return self.tilelang_dtype().startswith("bool")
+
+    def is_float8(self) -> bool:
+        return self.tilelang_dtype().startswith("float8")
+
+    def is_float4(self) -> bool:
+        return self.tilelang_dtype().startswith("float4")
+
+
+def get_tensor_supply(supply_type: TensorSupplyType = TensorSupplyType.Integer) -> Callable[[KernelParam], Any]:
+    """A function that makes up a torch tensor for a parameter."""
+
+    def supply(param: KernelParam) -> Any:
+        torch, stored = importlib.import_module("torch"), param.tilelang_dtype().stored
+        if not all(isinstance(extent, int) for extent in param.shape):
+            raise ValueError(f"`{param.name}` has a dynamic shape, so the profiler needs `input_tensors`")
+        values = torch.empty(param.shape, device="cpu" if get_device().is_emulator else "cuda")
+        if supply_type in (TensorSupplyType.Zero, TensorSupplyType.One):
+            values.fill_(supply_type is TensorSupplyType.One)
+        elif supply_type is TensorSupplyType.Integer or not stored.is_float:
+            values.random_(-2 if stored.kind in ("int", "float") else 0, 2 if stored is ir.boolean else 3)
+        elif supply_type in (TensorSupplyType.Normal, TensorSupplyType.Randn):
+            values.normal_(-1.0 if supply_type is TensorSupplyType.Normal else 0.0)
+        else:
+            values.uniform_(-1.0, 1.0)
+        return values.to(param.torch_dtype())
+
+    return supply
+
+
+def is_float8_dtype(dtype: Any) -> bool:
+    return "float8" in str(dtype)
+
+
+def fp8_remove_negative_zeros_(tensor: Any) -> None:
+    if is_float8_dtype(tensor.dtype):
+        tensor.view(importlib.import_module("torch").uint8)[tensor.float() == 0] = 0
 
 
 def torch_assert_close(
