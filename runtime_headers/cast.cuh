@@ -34,6 +34,14 @@ TC_DEVICE To cast(From x) {
     return x;
   } else if constexpr (is_narrow_float<From>) {
     return cast<To>(hw::widen(x));
+  } else if constexpr (is_one_of<From, i4, u4>) {
+    return cast<To>(is_same<From, i4> ? i8(int(u32(x.bits) << 28) >> 28) : i8(x.bits));
+  } else if constexpr (is_one_of<To, i4, u4> && is_float<From>) {
+    constexpr int LOWEST = is_same<To, i4> ? -8 : 0, HIGHEST = LOWEST + 15;
+    const int wide = cast<int>(x);
+    return cast<To>(wide < LOWEST ? LOWEST : wide > HIGHEST ? HIGHEST : wide);
+  } else if constexpr (is_one_of<To, i4, u4>) {
+    return To{u8(x & 15)};
   } else if constexpr (is_narrow_float<To>) {
     // Any integer that a float can't hold is past the range of those with a short exponent.
     if constexpr (is_float<From> || Format<To>::BIAS >= 24) return hw::narrow<To>(detail::round_to_odd(x));

@@ -42,4 +42,34 @@ TC_DEVICE float widen(T x) {
   return bit_cast<float>(sign | wide);
 }
 
+// The codes 0 to 7 stand for 0, 0.5, 1, 1.5, 2, 3, 4 and 6, and so lie on the least of three lines. Adding 2^23 rounds
+// each line to a whole number, which is then its last bits. It saturates, and NaN becomes 6, as in CUDA.
+template <>
+TC_DEVICE e2m1 narrow<e2m1>(float x) {
+  const u32 capped = bit_cast<u32>(x < 6.0f ? x : 6.0f);
+  const float size = bit_cast<float>(capped & 0x7FFFFFFF);
+  const auto least = [](u32 code, float line) { return bit_cast<u32>(line) < code ? bit_cast<u32>(line) : code; };
+  u32 code = least(bit_cast<u32>(0x1p23f + 7), size * 2 + 0x1p23f);
+  code = least(least(code, size + (0x1p23f + 2)), size * 0.5f + (0x1p23f + 4));
+  return {u8((code & 7) | (capped >> 28 & 8))};
+}
+
+// Put where a float has its last two bits of exponent and first of fraction, the code lacks only the bias.
+template <>
+TC_DEVICE float widen<e2m1>(e2m1 x) {
+  return bit_cast<float>(int(u32(x.bits) << 28) >> 6 & 0x81C00000) * 0x1p126f;
+}
+
+// The magnitude is rounded up, and saturates, as in CUDA: what is divided by such a scale can't overflow.
+template <>
+TC_DEVICE e8m0 narrow<e8m0>(float x) {
+  const u32 magnitude = bit_cast<u32>(x) & 0x7FFFFFFF, code = magnitude <= 1 << 22 ? 0 : (magnitude + 0x7FFFFF) >> 23;
+  return {u8(magnitude > 0x7F800000 ? 0xFF : code < 0xFE ? code : 0xFE)};
+}
+
+template <>
+TC_DEVICE float widen<e8m0>(e8m0 x) {
+  return bit_cast<float>(x.bits == 0xFF ? 0x7FFFFFFFu : x.bits ? u32(x.bits) << 23 : 1u << 22);
+}
+
 }  // namespace tc::software

@@ -40,6 +40,14 @@ template <> struct Format<e4m3> : FloatFormat<3, 7, 0x7E, false> {};
 struct e5m2 { u8 bits; };
 template <> struct Format<e5m2> : FloatFormat<2, 15, 0x7B> {};
 
+// These have only conversions. e8m0 is a power of two, with no sign; the others use the low half of their byte.
+struct e8m0 { u8 bits; };
+template <> struct Format<e8m0> : FloatFormat<0, 127, 0xFE, false> {};
+struct e2m1 { u8 bits; };
+template <> struct Format<e2m1> : FloatFormat<1, 1, 0x7, false> {};
+struct i4 { u8 bits; };
+struct u4 { u8 bits; };
+
 // Names the matrix instructions that read a float and ignore the low 13 bits of its fraction.
 struct tf32;
 
@@ -97,7 +105,7 @@ TC_DEVICE T infinity() {
 
 template <class T>
 TC_DEVICE T nan() {
-  return bit_cast<T>(Bits<T>((Format<T>::LARGEST + 1) | 1ull << (Format<T>::FRACTION - 1)));
+  return bit_cast<T>(Bits<T>((Format<T>::LARGEST + 1) | 1ull << Format<T>::FRACTION >> 1));
 }
 
 }  // namespace tc

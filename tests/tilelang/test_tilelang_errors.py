@@ -48,7 +48,7 @@ def failure(body, kind=CompileError):
         (lambda X, s, f: T.fill(s), TypeError, "fill() missing 1 required positional argument"),
         (lambda X, s, f: T.const("N"), CompileError, "belongs in a function under `tilelang.jit`"),
         (lambda X, s, f: T.fill(X, T.dynamic("n")), CompileError, "must be in some tensor's shape"),
-        (lambda X, s, f: T.alloc_shared(4, T.int4), UnsupportedError, "`int4` is not supported"),
+        (lambda X, s, f: T.alloc_shared(4, "int2"), UnsupportedError, "`int2` is not supported"),
         (lambda X, s, f: T.call_extern("int32", "f"), UnsupportedError, "`T.call_extern` is not supported"),
         (lambda X, s, f: T.ptx_mma(), UnsupportedError, "`T.ptx_mma` is not supported"),
     ],

@@ -143,7 +143,7 @@ class Facts:
             case "select", (_, *choices):
                 return math.gcd(*map(self.divisor, choices))
             case "cast" | "wrap", (value,) if value.dtype.is_integer:
-                return math.gcd(self.divisor(value), 2 ** (8 * expr.dtype.size))
+                return math.gcd(self.divisor(value), 2**expr.dtype.bits)
         return 1
 
     def is_multiple(self, expr: ir.Expr | int, divisor: int) -> bool:

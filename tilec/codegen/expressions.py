@@ -148,7 +148,7 @@ def literal(constant: ir.Const) -> Text:
     if dtype is ir.boolean:
         return str(value).lower(), ATOM
     if dtype.is_integer and dtype not in SUFFIXES:
-        return f"{dtype.cuda}({value})", ATOM
+        return f"{_cast_function(ir.i32, dtype)}({value})", ATOM
     if dtype.is_integer:
         is_lowest = value < 0 and value == dtype.limits[0]
         text = f"({value + 1}{SUFFIXES[dtype]} - 1)" if is_lowest else f"{value}{SUFFIXES[dtype]}"
@@ -181,5 +181,5 @@ def _operator(call: ir.Call) -> str | None:
 
 
 def _cast_function(source: ir.DType, result: ir.DType) -> str:
-    is_narrow = any(dtype.is_float and dtype.size < 4 for dtype in (source, result))
+    is_narrow = any((dtype.is_float and dtype.size < 4) or dtype.bits < 8 for dtype in (source, result))
     return f"tc::cast<{result.cuda}>" if is_narrow or (source.is_float and result.is_integer) else result.cuda

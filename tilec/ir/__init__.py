@@ -5,7 +5,7 @@
 from tilec.ir.adjoint import AdjointOperands, WithAdjoint
 from tilec.ir.builder import AXIS_NAMES, CHUNK, Builder
 from tilec.ir.dtypes import (
-    DTYPES, DType, bf16, boolean, e4m3, e5m2, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64,
+    DTYPES, DType, bf16, boolean, e2m1, e4m3, e5m2, e8m0, f16, f32, f64, i4, i8, i16, i32, i64, u4, u8, u16, u32, u64,
 )
 from tilec.ir.expr import (
     FALSE, PRIMITIVES, THREAD, TRUE, Call, Const, Expr, Operand, Var, all_of, as_ceil_div, as_expr, bitcast, call, cast,

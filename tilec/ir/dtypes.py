@@ -1,15 +1,17 @@
-"""The scalar types. Vectors, matrices and structs are taken apart before they reach the IR."""
+"""The scalar types. Vectors, matrices and structs are taken apart before they reach the IR.
+
+A 4-bit value takes the low half of a byte, as in ml_dtypes. Memory that holds two to a byte is an array of bytes.
+"""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
-
-from tilec.diagnostics import InternalError
 
 Kind = Literal["bool", "int", "uint", "float"]
 
@@ -18,23 +20,21 @@ Kind = Literal["bool", "int", "uint", "float"]
 class DType:
     name: str  # NumPy's, and the manifest's
     kind: Kind
-    bits: int  # that an element takes in memory
+    bits: int
     cuda: str
+    computed_in: DType | None = None  # if it has casts, but no arithmetic of its own
 
     @cached_property
     def size(self) -> int:
-        """The bytes of one element, for what addresses elements one by one."""
-        return self.bytes_of(1)
+        """The bytes of one element."""
+        return -(-self.bits // 8)
 
     def bytes_of(self, count: int) -> int:
-        """The bytes of `count` packed elements, which must fill them."""
-        if count * self.bits % 8:
-            raise InternalError(f"{count} x {self.name} is not a whole number of bytes")
-        return count * self.bits // 8
+        return count * self.size
 
     def count_in(self, size: int) -> int:
         """How many elements fit in `size` bytes."""
-        return 8 * size // self.bits
+        return size // self.size
 
     @cached_property
     def is_float(self) -> bool:
@@ -65,9 +65,11 @@ class DType:
         """The value that a cast to this type gives: integers wrap, floats round, and float to integer saturates."""
         if self.kind == "bool":
             return bool(value)
+        if self is e8m0:
+            return _power_above(abs(float(value)), *self.limits)
         if self.is_float:
-            if not self.has_infinity:  # it saturates
-                value = np.clip(np.float64(value), *self.limits)
+            if not self.has_infinity:  # it saturates, and so does NaN in a type that has none
+                value = np.clip(np.fmin(value, np.inf) if self is e2m1 else np.float64(value), *self.limits)
             with np.errstate(all="ignore"):
                 return float(np.float64(value).astype(self.numpy))
         low, high = self.limits
@@ -84,11 +86,19 @@ class DType:
         return dtype_named, (self.name,)
 
 
+def _power_above(magnitude: float, least: float, most: float) -> float:
+    """The least power of two that is no smaller, within these bounds."""
+    if math.isnan(magnitude):
+        return magnitude
+    fraction, exponent = math.frexp(min(max(magnitude, least), most))
+    return math.ldexp(1, exponent - (fraction == 0.5))
+
+
 DTYPES: dict[str, DType] = {}
 
 
-def _define(name: str, kind: Kind, bits: int, cuda: str) -> DType:
-    return DTYPES.setdefault(name, DType(name, kind, bits, cuda))
+def _define(name: str, kind: Kind, bits: int, cuda: str, computed_in: DType | None = None) -> DType:
+    return DTYPES.setdefault(name, DType(name, kind, bits, cuda, computed_in))
 
 
 boolean = _define("bool", "bool", 8, "bool")
@@ -106,6 +116,10 @@ f16 = _define("float16", "float", 16, "tc::f16")
 bf16 = _define("bfloat16", "float", 16, "tc::bf16")
 f32 = _define("float32", "float", 32, "float")
 f64 = _define("float64", "float", 64, "double")
+i4 = _define("int4", "int", 4, "tc::i4", computed_in=i8)
+u4 = _define("uint4", "uint", 4, "tc::u4", computed_in=u8)
+e2m1 = _define("float4_e2m1fn", "float", 4, "tc::e2m1", computed_in=f32)
+e8m0 = _define("float8_e8m0fnu", "float", 8, "tc::e8m0", computed_in=f32)
 
 
 def dtype_named(name: str) -> DType:

@@ -224,6 +224,8 @@ def call(name: str, *operands: Operand) -> Expr:
         raise InternalError(f"`{name}` does not take ({', '.join(arg.dtype.name for arg in args)})")
     dtype = primitive.result or args[0].dtype
     first, last = args[0], args[-1]
+    if wide := first.dtype.computed_in:
+        return cast(call(name, *(cast(arg, wide) for arg in args)), dtype)
     if isinstance(first, Const) or isinstance(last, Const):
         known = [constant_of(arg) for arg in args]
         if primitive.exact and None not in known and not _is_undefined(name, first.dtype, known):

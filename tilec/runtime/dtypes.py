@@ -23,6 +23,9 @@ DLPACK_TYPES = {  # the type code, and the bits
 }
 ITEMSIZES = {dtype: bits // 8 for dtype, (_, bits) in DLPACK_TYPES.items()}
 
+# A parameter that packs two 4-bit elements to a byte takes any of these arrays, and gives torch the one for its type.
+PAIRS_OF = {"float4_e2m1fn": "float4_e2m1fn_x2", "int4": "int8", "uint4": "uint8"}
+
 # The floats that `struct` and C lack travel as their bits. These are laid out as IEEE's, and so can be encoded from
 # their exponent bits, their mantissa bits and whether they have an infinity. The others can only be in arrays.
 NARROW_FLOATS = {"float16": (5, 10, True), "bfloat16": (8, 7, True)} | {

@@ -106,6 +106,9 @@ class PrimFunc(PicklesByName):
         if self._strays:
             hint = "the launcher only starts kernels; move this inside one"
             raise UnsupportedError("this runs outside any T.Kernel", self._strays[0].location, hint=hint)
+        for buffer in ir.find((*self._trace.kernels, *(getattr(p, "buffer", ()) for p in self.params)), ir.Buffer):
+            if buffer.dtype.bits < 8 and buffer.scope is ir.Scope.GLOBAL:
+                raise UnsupportedError(f"a tensor can't hold {buffer.dtype}", buffer.location)
         configs = {**self._trace.pass_configs, **(pass_configs or {})}
         buffers = [param.buffer for param in self.params if isinstance(param, Argument)]
         symbols = ir.find(tuple((buffer.shape, buffer.strides) for buffer in buffers), ir.Var)

@@ -13,8 +13,8 @@ from tilec.tilelang.language.values.scalars import DataType, Scalar, as_ir, conv
 
 GROUP = "Casts and limits"
 ONLY_NAMED = """
-    int4 uint4 float4_e2m1fnx2 float32x2 float16x2 bfloat16x2
-    float4_e2m1fn float6_e2m3fn float6_e3m2fn float8_e8m0fnu float8_e4m3fnuz float8_e5m2fnuz
+    float4_e2m1_unpacked float6_e2m3fn float6_e3m2fn float8_e3m4 float8_e4m3b11fnuz float8_e4m3fnuz float8_e5m2fnuz
+    float4_e2m1fnx2 float32x2 float16x2 bfloat16x2
 """
 
 LANGUAGE.add("dtype", DataType, "Types")
@@ -59,17 +59,17 @@ def typed_constant(dtype: Any, value: Any) -> Scalar:
 
 @builtin(GROUP)
 def reinterpret(value: Any, dtype: Any) -> Scalar:
-    """The same bits as another dtype of the same size. The dtype may come first."""
+    """The same bits as another dtype of the same size; 4 bits are the low half of a byte. The dtype may come first."""
     value, dtype = (value, dtype) if is_scalar(value) else (dtype, value)
     expr, wanted = as_ir(value), DataType(dtype).stored
     if expr.dtype.size != wanted.size:
         raise TypeError(f"cannot reinterpret {expr.dtype} as {wanted}, which differs in size")
-    return wrap(ir.bitcast(expr, wanted))
+    return wrap(ir.bitcast(ir.bitcast(expr, ir.u8) & 15 if wanted.bits < expr.dtype.bits else expr, wanted))
 
 
 @builtin(GROUP)
 def infinity(dtype: Any) -> Scalar:
-    """Positive infinity; in float8_e4m3, which has none, the highest value."""
+    """Positive infinity; in a type that has none, the highest value."""
     stored = DataType(dtype).stored
     if not stored.is_float:
         raise TypeError(f"{stored} has no infinity; use T.max_value")

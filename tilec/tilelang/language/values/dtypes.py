@@ -11,13 +11,15 @@ import numpy as np
 from tilec import ir
 from tilec.diagnostics import UnsupportedError
 from tilec.frontend import fault, suggest
+from tilec.runtime.dtypes import PAIRS_OF
 
 STORED_AS = ir.DTYPES | {"tfloat32": ir.f32, "float8_e4m3": ir.e4m3, "ptr": ir.i64}
 ALIASES = {
     "float": "float32", "half": "float16", "double": "float64", "int": "int32", "uint": "uint32", "short": "int16",
     "long": "int64", "handle": "ptr",
 }  # fmt: skip
-EXOTIC = re.compile(r"u?int[124](x\d+)?|float[468]_e\dm\d\w*|(bool|u?int\d+|b?float\d+)x\d+")
+ONLY_NAMED = re.compile(r"u?int[12]|float[468]_e\dm\d(b11)?(fn|fnuz|_unpacked)?")
+VECTOR = re.compile(r"(\w+?)_?x([1-9]\d*)")  # with an underscore, as torch spells it
 
 
 class TypeName(str):
@@ -35,29 +37,53 @@ class TypeName(str):
         else:
             raise TypeError(f"expected a dtype, but got {given!r}")
         name = ALIASES.get(name, name)
-        if name not in STORED_AS and not EXOTIC.fullmatch(name):
+        element, lanes = spelt.groups() if (spelt := VECTOR.fullmatch(name)) else (name, "1")
+        if element not in STORED_AS and not ONLY_NAMED.fullmatch(element):
             raise fault(ValueError, f"there is no dtype `{name}`", hint=suggest(name, STORED_AS))
-        return super().__new__(cls, name)
+        return super().__new__(cls, element if lanes == "1" else f"{element}x{lanes}")
+
+    @property
+    def lanes(self) -> int:
+        return int(spelt[2]) if (spelt := VECTOR.fullmatch(self)) else 1
+
+    def with_lanes(self, lanes: int) -> Self:
+        return type(self)(f"{self.removesuffix(f'x{self.lanes}')}x{lanes}")
 
     @property
     def stored(self) -> ir.DType:
+        if self.lanes > 1:
+            hint = "vectors serve for loads, stores, casts and arithmetic; use a view of single elements"
+            raise UnsupportedError(f"this does not take the vector dtype `{self}`", hint=hint)
         if self not in STORED_AS:
             raise UnsupportedError(f"the dtype `{self}` is not supported by tilec")
         return STORED_AS[self]
 
     @property
     def bits(self) -> int:
-        """Known even of the types that have only a name, as files ask this while they are imported."""
-        if self in STORED_AS:
-            return self.stored.bits
-        return int(width[0]) if (width := re.search(r"(?<![x\d])\d+", self)) else 8
+        """Of one lane. Known even of the types that have only a name, as files ask this while they are imported."""
+        element = self.with_lanes(1)
+        return element.stored.bits if element in STORED_AS else int(re.findall(r"\d+", element)[0])
 
     @property
     def bytes(self) -> int:
-        return self.stored.size
+        return -(-self.bits * self.lanes // 8)
+
+    itemsize = bytes
+
+    def is_float4(self) -> bool:
+        return self.startswith("float4_")
+
+    def is_float4_e2m1fn(self) -> bool:
+        return self.with_lanes(1) == "float4_e2m1fn"
+
+    def is_float4_e2m1_unpacked(self) -> bool:
+        return self.with_lanes(1) == "float4_e2m1_unpacked"
 
     def as_torch(self) -> Any:
-        return getattr(importlib.import_module("torch"), self.stored.name)
+        """That of the tensors that are passed for it: of a vector's elements, or of pairs of 4-bit ones."""
+        element = self.with_lanes(1)
+        name = element.stored.name if element in STORED_AS else element
+        return getattr(importlib.import_module("torch"), PAIRS_OF.get(name, name))
 
     def __repr__(self) -> str:
         return f"T.{self}"

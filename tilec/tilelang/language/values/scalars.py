@@ -68,9 +68,10 @@ class Symbol(Scalar):
 
 def promote(dtypes: Sequence[ir.DType]) -> ir.DType:
     """A float beats any integer, and otherwise the wider type wins. Two floats of one width meet in float32."""
-    best = max(dtypes, key=lambda dtype: (dtype.is_float, dtype.size, dtype.kind != "bool", dtype.kind == "uint"))
-    rivals = [dtype for dtype in dtypes if dtype.is_float and dtype.size == best.size and dtype is not best]
-    return ir.f32 if rivals else best
+    dtypes = [ir.f32 if dtype is ir.e8m0 else dtype for dtype in dtypes]  # no narrower type is sure to have its range
+    best = max(dtypes, key=lambda dtype: (dtype.is_float, dtype.kind != "bool", dtype.bits, dtype.kind == "uint"))
+    rivals = [dtype for dtype in dtypes if dtype.is_float and dtype.bits == best.bits and dtype is not best]
+    return ir.f32 if rivals else best.computed_in or best
 
 
 class Arithmetic(Dialect):
@@ -97,11 +98,13 @@ class Arithmetic(Dialect):
         return [self.convert(operand, dtype) for operand in operands]
 
     def _common_dtype(self, name: str, operands: Sequence[Any]) -> ir.DType:
-        dtype = promote([self.expr(operand).dtype for operand in operands])
-        if dtype is ir.boolean:
+        dtypes = [self.expr(operand).dtype for operand in operands]
+        if name == "select" and dtypes[0] is dtypes[1] and dtypes[0].computed_in:
+            return dtypes[0]
+        if (dtype := promote(dtypes)) is ir.boolean:
             return dtype if name in (*BITWISE, *COMPARISONS, "select") else ir.i32
         literals = [known(x) for x in operands if not isinstance(x, Value) and isinstance(known(x), int)]
-        typed = [operand.expr.dtype for operand in operands if isinstance(operand, Value)]
+        typed = [promote([operand.expr.dtype]) for operand in operands if isinstance(operand, Value)]
         if not typed or not literals:
             return dtype
         if name in SHIFTS and typed[0].is_integer:
@@ -182,7 +185,7 @@ def _shifted_dtype(name: str, operands: Sequence[Any], promoted: ir.DType) -> ir
     if not isinstance(shifted, Value):
         own = count.expr.dtype
         return own if own.size >= 4 and own.limits[0] <= shifted <= own.limits[1] else promoted
-    dtype = shifted.expr.dtype
+    dtype = promote([shifted.expr.dtype])
     if count < 0:
         raise ValueError("negative shift count")
     if name == "shl" and dtype.size < 4 and count >= 8 * dtype.size:
