@@ -4,7 +4,7 @@
     python benchmarks/compile_time.py --peers /tmp/peers/bin/python
 
 Both sides compile the same text from samples/, forward only, in a new process with empty caches. The figure is the
-least of several runs, in CPU seconds with those of child processes. Importing the dialect is not counted.
+least of several runs, in CPU seconds with those of child processes. Importing the compiler is not counted.
 """
 
 import argparse
@@ -87,6 +87,7 @@ def with_peer(kernel, case):
 def measure_here(case, compiler):
     if compiler == "tilec":
         importlib.import_module("tilec").compat.install()
+        importlib.import_module("tilec.build.compile")  # a dialect may put it off, where the peers import all at once
     dialect = importlib.import_module(CASES[case][0])
     if compiler == "peer" and CASES[case][0] == "warp":
         dialect.init()
