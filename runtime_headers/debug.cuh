@@ -74,6 +74,12 @@ TC_DEVICE Index index(Index index, i64 extent, const char* name, int axis = 0) {
 
 }  // namespace check
 
+// Where an element lies. The array is one that the kernel may write to, through what it makes of the address.
+template <class T>
+TC_DEVICE u64 address_of(T* element) {
+  return reinterpret_cast<u64>(element);
+}
+
 // The element at an address that the kernel has computed, which may lie in memory that is none of its arguments.
 template <class T>
 TC_DEVICE T& at_address(i64 address) {

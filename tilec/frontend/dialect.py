@@ -13,7 +13,7 @@ import ast
 import itertools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -157,9 +157,13 @@ class Dialect:
     def call(self, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return callee(*args, **kwargs)
 
-    def changed_parameter(self, callee: Any) -> str:
-        """The name of a callee's first parameter, if it stores to that argument, which is then given as a place."""
-        return ""
+    def changed_parameters(self, callee: Any) -> Collection[int | str]:
+        """The positions and names of the arguments that a callee stores to, which are then given as places."""
+        return ()
+
+    def is_read_in_part(self, held: Any) -> bool:
+        """Whether `name.a[i]` goes by way of places, so that the rest of what the name holds is not loaded."""
+        return False
 
     def evaluating_arguments(self, callee: Any) -> AbstractContextManager[Any]:
         """Surrounds the evaluation of a call's arguments, for a builtin within which other rules hold."""

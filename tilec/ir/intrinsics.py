@@ -71,6 +71,7 @@ INTRINSICS = {
     # debug.cuh and atomic.cuh
     "tc::trap": _call(THREAD, ends_kernel=True),
     "tc::check::allow_unwritten": _call(THREAD),
+    "tc::address_of": _private(UPDATE),
     "tc::thread_fence": _sync(THREAD),
     # hw/threads.cuh
     "tc::hw::sync_warp": _sync(WARP),

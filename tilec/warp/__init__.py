@@ -73,7 +73,6 @@ from tilec.warp.language.syntax.derivatives import grad
 from tilec.warp.language.syntax.functions import UserFunction as Function
 from tilec.warp.language.syntax.functions import func, func_grad, func_replay
 from tilec.warp.language.syntax.subscripts import Adjoints as _Adjoints
-from tilec.warp.language.values.structs import Struct as _Struct
 from tilec.warp.language.values.structs import struct
 from tilec.warp.types import dtype_from_numpy, dtype_to_numpy
 
@@ -82,7 +81,6 @@ DeviceLike = Device | str | None
 adjoint = _Adjoints()
 Scalar = Float = Int = Any  # for generic parameters
 _libraries.install()
-_Struct.cls = _Struct  # type: ignore[attr-defined]
 _ON_DEMAND = ("_src",)  # submodules that most programs never use
 _COMING = """Event Logger ScopedLogLevel ScopedLogger ScopedMempool ScopedMempoolAccess ScopedPeerAccess
 WarpCodegenAttributeError WarpCodegenError WarpCodegenIndexError WarpCodegenKeyError

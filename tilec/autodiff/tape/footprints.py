@@ -125,7 +125,8 @@ class _Evaluator:
         return all(self.values(condition) != Values.exactly(not holds) for condition, holds in guards)
 
     def box(self, view: ir.View, shape: Sequence[int]) -> Box:
-        self.axes = dict(zip(ir.AXES, map(_below, view.shape), strict=False))
+        counts = (self.values(ir.as_expr(extent)).high for extent in view.shape)  # a whole array's are symbols
+        self.axes = dict(zip(ir.AXES, map(_below, counts), strict=False))
         return tuple(_clipped(self.values(index), extent) for index, extent in zip(view.indices, shape, strict=True))
 
     def values(self, expr: ir.Expr) -> Values:

@@ -69,10 +69,15 @@ class Expressions:
     def _constant(self, node: ast.Constant) -> Any:
         return node.value
 
+    def lookup(self, name: str) -> Any:
+        """What a name holds, here or outside the kernel; UNBOUND if nothing."""
+        held = self.scope.lookup(name)
+        if self.memo and (namespace := self.scope.outer_namespace(name)) is not None:
+            held = self.memo.entry(namespace, name, held)
+        return held
+
     def _name(self, node: ast.Name, place: bool) -> Any:
-        held = self.scope.lookup(node.id)
-        if self.memo and (namespace := self.scope.outer_namespace(node.id)) is not None:
-            held = self.memo.entry(namespace, node.id, held)
+        held = self.lookup(node.id)
         if held is UNBOUND:
             held = self.dialect.builtins.get(node.id, vars(builtins).get(node.id, UNBOUND))
         if held is UNBOUND:
@@ -83,14 +88,21 @@ class Expressions:
             raise fault(NameError, held.message, hint=held.hint)
         return self.dialect.read(held, place)
 
+    def _whole(self, part: ast.Attribute | ast.Subscript, place: bool) -> Any:
+        root = part.value
+        while isinstance(root, ast.Attribute | ast.Subscript):
+            root = root.value
+        place = place or (isinstance(root, ast.Name) and self.dialect.is_read_in_part(self.scope.names.get(root.id)))
+        return self.evaluate(part.value, place)
+
     def _attribute(self, node: ast.Attribute, place: bool) -> Any:
-        owner = self.evaluate(node.value, place)
+        owner = self._whole(node, place)
         if self.memo and self.memo.is_python(owner):
             owner = SimpleNamespace(**{node.attr: self.memo.entry(owner, node.attr, getattr(owner, node.attr))})
         return self.dialect.get_attribute(owner, node.attr, place)
 
     def _subscript(self, node: ast.Subscript, place: bool) -> Any:
-        container, index = self.evaluate(node.value, place), self.evaluate(node.slice)
+        container, index = self._whole(node, place), self.evaluate(node.slice)
         self.at(node)
         return self.dialect.get_item(container, index, place)
 
@@ -123,12 +135,14 @@ class Expressions:
     def _call(self, node: ast.Call) -> Any:
         callee = self.evaluate(node.func)
         kwargs: dict[str, Any] = {}
-        changed = self.dialect.changed_parameter(callee)
+        changed = self.dialect.changed_parameters(callee)
         with self.dialect.evaluating_arguments(callee):
-            places = [arg for arg in node.args[:1] if changed and not isinstance(arg, ast.Starred)]
-            args = [*(self.evaluate(arg, place=True) for arg in places), *self.items(node.args[len(places) :])]
+            args: list[Any] = []
+            for arg in node.args:
+                is_place = len(args) in changed and not isinstance(arg, ast.Starred)
+                args += [self.evaluate(arg, place=True)] if is_place else self.items([arg])
             for keyword in node.keywords:
-                value = self.evaluate(keyword.value, place=keyword.arg == changed)
+                value = self.evaluate(keyword.value, place=keyword.arg in changed)
                 more = {keyword.arg: value} if keyword.arg else {**value}
                 if repeated := more.keys() & kwargs.keys():
                     raise TypeError(f"the argument `{min(repeated)}` is given twice")

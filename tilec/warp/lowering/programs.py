@@ -16,13 +16,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tilec import ir
-from tilec.diagnostics import Location, UnsupportedError
+from tilec.diagnostics import Location
 from tilec.frontend import Function, Stage, fault
 from tilec.frontend.fusing import without_fusing
 from tilec.warp.language.syntax import functions
 from tilec.warp.language.syntax.dialect import Options, WarpDialect
 from tilec.warp.language.values.annotations import ArrayType
 from tilec.warp.language.values.arrays import Array
+from tilec.warp.language.values.arrays.indexed import IndexedArray, constituents
 from tilec.warp.language.values.elements import positions
 from tilec.warp.language.values.structs import Struct
 from tilec.warp.language.values.trace import Trace, tracing
@@ -60,10 +61,12 @@ class _Grid(NamedTuple):
     live_threads: ir.Var | None = None  # how many of the block's lie within the grid, if not all may
 
 
-def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: Form, options: Options) -> Traced:
+def trace_kernel(
+    function: Function, name: str, types: Mapping[str, Any], form: Form, options: Options, remembered: Any = None
+) -> Traced:
     build = ir.Builder(function.location)
     dim = tuple(ir.Var(f"dim{axis}") for axis in range(form.rank))
-    launch = Trace(build, form.block_dim, ())
+    launch = Trace(build, form.block_dim, (), remembered=remembered or {})
     grid = (_tiled_grid if form.tiled else _flat_grid)(launch, dim, form)
     params: list[ir.ArrayParam | ir.ScalarParam] = []
     with Stage(WarpDialect(options), build), tracing(launch), build.collect() as body:
@@ -74,6 +77,8 @@ def trace_kernel(function: Function, name: str, types: Mapping[str, Any], form: 
         if functions.call(function, arguments) is not None:
             hint = "store the result in an array"
             raise fault(TypeError, f"the kernel `{name}` cannot return a value", hint=hint, location=function.location)
+    if launch.is_stale:
+        return trace_kernel(function, name, types, form, options, launch.remembered)
     refuse_stale_reads(tuple(body), launch)
     if form.trusted:
         emit_for_present_threads(launch, tuple(body), grid.position, grid.live_threads)
@@ -131,9 +136,8 @@ def _parameter(
     """The value of a parameter inside the kernel. The IR's parameters that it needs are added to `params`."""
     if isinstance(kind, ArrayType):
         if kind.is_indexed:
-            hint = "pass the indices as an array of their own, or use wp.tile_load_indexed"
-            raise UnsupportedError("a kernel cannot take an indexed array", location, hint=hint)
-        array = Array.parameter(name, kind, location)
+            return IndexedArray.of(*(_parameter(*each, location, params, launch) for each in constituents(name, kind)))
+        array = launch.remember(name, Array.parameter(name, kind, location))
         is_packed = len(array.buffers) == 1 and bool(kind.dtype._parts_[0].shape)
         params += [ir.ArrayParam(buffer, dense=is_packed) for buffer in array.buffers]
         launch.naturals.update(ir.find(array.shape, ir.Var))
@@ -155,5 +159,7 @@ def flat_parameters(name: str, kind: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(kind, type) and issubclass(kind, Struct):
         for field, own in _fields(kind):
             yield from flat_parameters(f"{name}.{field}", own)
+    elif isinstance(kind, ArrayType) and kind.is_indexed:
+        yield from constituents(name, kind)
     else:
         yield name, kind

@@ -9,15 +9,29 @@ from typing import Any
 from tilec import ir
 from tilec.frontend import fault
 from tilec.warp.language.builtins.registry import builtin, require_block
+from tilec.warp.language.values.arrays import Array
+from tilec.warp.language.values.arrays.slots import either, has_arrays
 from tilec.warp.language.values.composites import Composite, combine
 from tilec.warp.language.values.places import scalars_of
-from tilec.warp.language.values.scalars import apply, choose, describe, is_scalar, reusable, truth, type_of
+from tilec.warp.language.values.scalars import (
+    apply,
+    choose,
+    converted,
+    describe,
+    fits,
+    is_scalar,
+    lifted,
+    reusable,
+    truth,
+    type_of,
+)
 from tilec.warp.language.values.structs import Struct, combine_fields
 from tilec.warp.language.values.tiles import Tile
 from tilec.warp.language.values.trace import settled, trace
 
 GROUP = "Operators"
 BETWEEN_TILES = ("add", "sub", "bitand", "bitor", "bitxor")  # also those that change a tile in place
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 PRIMITIVE_OF: dict[Any, str] = {}  # for the builtins that are just one
 
 
@@ -34,7 +48,7 @@ def operate(primitive: str, *operands: Any) -> Any:
     is_arithmetic = ir.PRIMITIVES[primitive].result is None
     if is_arithmetic and any(isinstance(operand, Composite) for operand in operands):
         return combine(primitive, *operands)
-    return apply(primitive, *operands)
+    return apply(primitive, *(_comparable(primitive, *operands) if primitive in COMPARISONS else operands))
 
 
 def map_elements(function: Callable[..., Any], operands: tuple[Any, ...]) -> Tile:
@@ -76,6 +90,23 @@ def _on_tiles(primitive: str, operands: tuple[Any, ...]) -> Tile:
     elif primitive not in ("neg", "invert"):
         raise fault(TypeError, f"`{primitive}` cannot be applied to {described}", hint="use wp.tile_map")
     return map_elements(functools.partial(operate, primitive), operands)
+
+
+def _comparable(primitive: str, left: Any, right: Any) -> tuple[Any, Any]:
+    """Comparisons alone convert, and as C does: a float wins, then the wider, then the unsigned."""
+    pair = lifted(left), lifted(right)
+    if not all(map(is_scalar, pair)):
+        return pair
+    dtypes = [ir.as_expr(side).dtype for side in pair]
+    if any(
+        dtype.kind in ir.PRIMITIVES[primitive].kinds and all(fits(side, dtype) for side in pair) for dtype in dtypes
+    ):
+        return pair
+    if not any(isinstance(side, ir.Expr) for side in pair):
+        return +pair[0], +pair[1]
+    promoted = (ir.f32 if dtype.is_float else ir.i32 for dtype in dtypes if dtype.size < 4)
+    common = max((*dtypes, *promoted), key=lambda dtype: (dtype.is_float, dtype.size, dtype.kind == "uint"))
+    return converted(pair[0], common), converted(pair[1], common)
 
 
 def _equal(left: Any, right: Any) -> ir.Expr:
@@ -120,7 +151,8 @@ def where(cond: Any, value_if_true: Any, value_if_false: Any) -> Any:
     if isinstance(value_if_true, Tile) and isinstance(value_if_false, Tile):
         with trace().naming(value_if_true.is_view or value_if_false.is_view):
             return map_elements(where, (test, value_if_true, value_if_false))
-    element = type_of(value_if_true)
+    if isinstance(value_if_true, Array) or has_arrays(element := type_of(value_if_true)):
+        return either(test, value_if_true, value_if_false)
     pairs = zip(scalars_of(value_if_true, element), scalars_of(value_if_false, element), strict=True)
     return element._assemble_(ir.select(test, *pair) for pair in pairs)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -13,12 +13,16 @@ from tilec.frontend import Arm, Loop, Storage, current, fault
 from tilec.frontend.dialect import PRIMITIVE_OF as USUAL_PRIMITIVES
 from tilec.warp.language.builtins.operators import BETWEEN_TILES, operate, update_tile, where
 from tilec.warp.language.syntax import variables
-from tilec.warp.language.syntax.callees import STAND_INS, check_callable_here, is_builtin
-from tilec.warp.language.syntax.states import STATE, as_state, is_draw
+from tilec.warp.language.syntax.callees import BARE_NAMES, check_callable_here, for_each_choice, is_builtin, stand_in
+from tilec.warp.language.syntax.operators import users_operator
+from tilec.warp.language.syntax.references import changed_parameters
+from tilec.warp.language.syntax.states import as_state, is_draw
 from tilec.warp.language.syntax.static import Range, static
 from tilec.warp.language.syntax.subscripts import Subscripts
-from tilec.warp.language.syntax.variables import ElementVariable, TileVariable, Variable
+from tilec.warp.language.syntax.variables import ElementVariable, TileVariable, TupleVariable, Variable
 from tilec.warp.language.values.arrays import Array
+from tilec.warp.language.values.arrays.local import LocalPointer
+from tilec.warp.language.values.arrays.slots import either
 from tilec.warp.language.values.elements import Element
 from tilec.warp.language.values.literals import Integer, counting, is_plain, marked
 from tilec.warp.language.values.scalars import PYTHON_TYPES, describe, is_scalar, lifted, truth, type_of
@@ -41,8 +45,16 @@ def is_kernel_value(value: object) -> bool:
     return is_scalar(value) or isinstance(value, Element | Tile | Array)
 
 
+def _call_builtin(callee: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if is_draw(callee):
+        args, kwargs = list(map(as_state, args)), {name: as_state(value) for name, value in kwargs.items()}
+    return counting(callee, *args, **kwargs)
+
+
 class WarpDialect(Subscripts):
     """Inside `wp.static` nothing is traced, and each hook falls back to Python's own meaning."""
+
+    builtins = BARE_NAMES
 
     def __init__(self, options: Options) -> None:
         super().__init__()
@@ -57,17 +69,16 @@ class WarpDialect(Subscripts):
     def condition(self, value: Any) -> bool | ir.Expr:
         if not is_kernel_value(value) or not (is_tracing() or isinstance(value, ir.Expr)):
             return bool(value)
-        test = truth(value)
+        test = value.exists if isinstance(value, Array) else truth(value)
         return bool(test.value) if isinstance(test, ir.Const) else test
 
     def select(self, condition: ir.Expr, if_true: Any, if_false: Any) -> Any:
         if isinstance(if_true, tuple):
             return tuple(self.select(condition, *pair) for pair in zip(if_true, if_false, strict=True))
-        if isinstance(if_true, Array) and (chosen := variables.allocate("this", if_true)):
-            chosen.store(if_false)
-            with trace().build.when(condition):
-                chosen.store(if_true)
-            return chosen.load()
+        if if_true is None and if_false is None:
+            return None
+        if isinstance(if_true, Array):
+            return either(condition, variables.own_copy(if_true), variables.own_copy(if_false))
         tiles = [choice for choice in (if_true, if_false) if isinstance(choice, Tile)]
         if not tiles or any(tile.is_view for tile in tiles) or not any(tile.is_named for tile in tiles):
             return where(condition, if_true, if_false)
@@ -82,6 +93,14 @@ class WarpDialect(Subscripts):
     def operate(self, name: str, *operands: Any) -> Any:
         if not is_tracing():
             return super().operate(name, *map(static, operands))
+        if any(isinstance(operand, LocalPointer) for operand in operands) and name in ("add", "sub"):
+            return (
+                operands[1] + operands[0]
+                if name == "add" and is_scalar(operands[0])
+                else super().operate(name, *operands)
+            )
+        if overload := users_operator(name, operands):
+            return overload(*operands)
         if not all(map(is_kernel_value, operands)):
             if name in ("eq", "ne"):  # in a kernel, `float` and `wp.float32` are one type
                 operands = tuple(PYTHON_TYPES.get(side, side) if isinstance(side, type) else side for side in operands)
@@ -111,16 +130,16 @@ class WarpDialect(Subscripts):
             return callee(*map(static, args), **kwargs)
         if callee is type and len(args) == 1 and is_scalar(args[0]):
             return type_of(args[0])
+        if callee is type and len(args) == 1 and isinstance(args[0], Array | Tile):
+            return args[0].type
         if not callable(callee):
             raise TypeError(f"{describe(callee)} cannot be called")
-        callee = STAND_INS.get(callee, callee)
+        callee = stand_in(callee)
         check_callable_here(callee, [*args, *kwargs.values()])
-        if is_draw(callee):
-            args, kwargs = list(map(as_state, args)), {name: as_state(value) for name, value in kwargs.items()}
-        return counting(callee, *args, **kwargs) if is_builtin(callee) else callee(*args, **kwargs)
+        return for_each_choice(_call_builtin, callee, args, kwargs) if is_builtin(callee) else callee(*args, **kwargs)
 
-    def changed_parameter(self, callee: Any) -> str:
-        return STATE if is_draw(callee) and is_tracing() else ""
+    def changed_parameters(self, callee: Any) -> Collection[int | str]:
+        return changed_parameters(callee) if is_tracing() else ()
 
     def evaluating_arguments(self, callee: Any) -> AbstractContextManager[Any]:
         return tracing(None) if callee is static else nullcontext()
@@ -136,7 +155,7 @@ class WarpDialect(Subscripts):
 
     def read(self, held: Any, place: bool = False) -> Any:
         if not is_tracing():
-            if isinstance(held, ElementVariable):
+            if isinstance(held, ElementVariable | TupleVariable):
                 raise ValueError(f"`{held.name}` changes at run time, so wp.static() cannot read it")
             return held.value if isinstance(held, ir.Const) else super().read(held)
         return held.place if place and isinstance(held, ElementVariable) else lifted(super().read(held))
@@ -157,7 +176,7 @@ class WarpDialect(Subscripts):
             return variables.unshared(value)
         if type(value) is tuple:
             return tuple(map(self.settle, value))
-        return settled(value, name) if isinstance(value, ir.Expr) else value
+        return settled(value, name) if isinstance(value, ir.Expr) else variables.own_copy(value)
 
     def storage(self, name: str, like: Any) -> Storage | None:
         return variables.allocate(name, like)
@@ -183,8 +202,9 @@ class WarpDialect(Subscripts):
         held = variables.carried(name, held, frame.function, self.open_control[-1]) if rebound else held
         if rebound and isinstance(held, Variable):
             held.level = min(held.level, frame.level)
-        if rebound and loop and isinstance(held, ElementVariable):
-            held.floats = None  # an earlier iteration may have stored anything
+        for variable in getattr(held, "items", [held]) if rebound and loop and isinstance(held, Variable) else ():
+            if isinstance(variable, ElementVariable):
+                variable.floats = None  # an earlier iteration may have stored anything
         return held
 
     def merge(self, name: str, arms: Sequence[Arm]) -> Any:

@@ -8,10 +8,13 @@ from typing import Any
 from tilec import ir
 from tilec.frontend import Dialect, current, fault
 from tilec.warp.language.builtins.tiles.views import tile_assign, tile_slice_indexed
-from tilec.warp.language.syntax import variables
+from tilec.warp.language.syntax.operands import in_variable
+from tilec.warp.language.syntax.operators import users_operator
+from tilec.warp.language.syntax.variables import ElementVariable
 from tilec.warp.language.values import indexing, literals
-from tilec.warp.language.values.addressed import AddressedArray
 from tilec.warp.language.values.arrays import Array
+from tilec.warp.language.values.arrays.array import Shape
+from tilec.warp.language.values.arrays.slots import Record, as_array
 from tilec.warp.language.values.composites import Composite
 from tilec.warp.language.values.conforming import conform
 from tilec.warp.language.values.descriptors import ArrayField
@@ -31,6 +34,7 @@ from tilec.warp.language.values.tiles import Tile
 from tilec.warp.language.values.trace import is_tracing
 
 ATOMIC_UPDATES = ("add", "sub", "and", "or", "xor")
+MOST_PICKED = 256  # components, of which a run-time index picks one in registers. More are indexed in memory.
 
 
 class Adjoints:
@@ -41,7 +45,14 @@ class Subscripts(Dialect):
     def __init__(self) -> None:
         self.adjoints: dict[int, Place | Tile | Array] = {}  # by the identity of a parameter's value
 
+    def is_read_in_part(self, held: Any) -> bool:
+        if isinstance(held, ElementVariable):
+            return isinstance(held.place, Record) or _is_large(held.place.element)
+        return isinstance(held, Array) and _is_large(held.dtype)
+
     def _select(self, container: Any, index: Any) -> Any:
+        if isinstance(container, Composite) and _is_large(type(container)) and _varies(index) and is_tracing():
+            container = in_variable("", container)
         if isinstance(container, Tile):
             is_gather = any(isinstance(entry, Tile) for entry in indexing.as_tuple(index))
             return tile_slice_indexed(container, index) if is_gather else container.select(index)
@@ -92,18 +103,26 @@ class Subscripts(Dialect):
             hint = "give the view a name, and update that"
             raise fault(ValueError, "compound assignment to a tile view is not supported", hint=hint)
         else:
-            self._update(_as_place(target), name, value)
+            self._update(_as_place(target), name, value, is_element=not isinstance(container, Place))
 
     def get_attribute(self, owner: Any, attribute: str, place: bool = False) -> Any:
-        if isinstance(owner, Place):
+        if isinstance(owner, Place) and owner.has(attribute):
             selected = owner.attribute(attribute)
-            return AddressedArray.of(selected.read()) if issubclass(selected.element, ArrayField) else selected
+            return selected if place and not issubclass(selected.element, ArrayField) else as_array(selected.read())
+        if isinstance(owner, Place):
+            return self.get_attribute(owner.read(), attribute)
+        if isinstance(owner, Array) and attribute == "shape":
+            return Shape(owner.shape)
+        if isinstance(owner, Composite) and attribute == "length":
+            return owner._length_
+        if isinstance(owner, type) and issubclass(owner, Composite) and attribute == "dtype":
+            return SCALAR_TYPES[owner._dtype_]
         if isinstance(owner, Composite | ir.Expr) and attribute == "dtype":
             return SCALAR_TYPES[type_of(owner)._parts_[0].dtype]
         if isinstance(owner, ir.Expr):
             raise AttributeError(f"a {describe(owner)} has no attribute `{attribute}`")
         value = lifted(getattr(owner, attribute))
-        return AddressedArray.of(value) if isinstance(value, ArrayField) and is_tracing() else value
+        return as_array(value) if is_tracing() else value
 
     def set_attribute(self, owner: Any, attribute: str, value: Any) -> None:
         _as_place(owner).attribute(attribute).write(value)
@@ -111,19 +130,26 @@ class Subscripts(Dialect):
     def update_attribute(self, owner: Any, attribute: str, name: str, value: Any) -> None:
         self._update(_as_place(owner).attribute(attribute), name, value)
 
-    def _update(self, place: Place, name: str, value: Any) -> None:
-        """In an array or a tile, `+=`, `-=` and the bitwise updates are atomic."""
+    def _update(self, place: Place, name: str, value: Any, is_element: bool = False) -> None:
+        """In an array or a tile, `+=`, `-=` and the bitwise updates are atomic, but for a user's own, on a part."""
         if name in ("and", "or", "xor") and issubclass(place.element, Struct):
             raise TypeError(f"bitwise inplace operators do not apply to the Warp struct {place.element.__name__}")
-        if name in ATOMIC_UPDATES and not place.is_private:
+        is_plain = is_element and not issubclass(place.element, Struct)
+        if name in ATOMIC_UPDATES and not place.is_private and (is_plain or not users_operator(name, (place, value))):
             place.update_atomically(name, value)
         else:
             place.write(self.operate(name, place.read(), value))
 
 
+def _is_large(element: Any) -> bool:
+    return any(part.size > MOST_PICKED for part in element._parts_)
+
+
+def _varies(index: Any) -> bool:
+    return any(isinstance(entry, ir.Expr) and not isinstance(entry, ir.Const) for entry in indexing.as_tuple(index))
+
+
 def _as_place(target: Any) -> Place:
-    if isinstance(target, Struct) and variables.holds_array(target):
-        raise NotImplementedError("a struct that holds an array parameter cannot be changed")
     if not isinstance(target, Place):
         allowed = "a variable, or an element of an array or tile"
         raise TypeError(f"cannot assign to {describe(target)} here: only to {allowed}")

@@ -13,20 +13,21 @@ import functools
 import math
 import operator
 from dataclasses import dataclass, field, replace
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, TypeGuard
 
 from tilec import ir
-from tilec.diagnostics import UnsupportedError
 from tilec.frontend import Function, Storage, current
-from tilec.frontend.names import assigned_in, mutated_in
+from tilec.frontend.names import assigned_in
+from tilec.warp.language.syntax.references import is_changed_in_part, is_lent
 from tilec.warp.language.syntax.states import may_be_drawn_from, with_own_states
-from tilec.warp.language.values.arrays import Array, Span
+from tilec.warp.language.values.arrays import Array
+from tilec.warp.language.values.arrays.local import LocalArray
+from tilec.warp.language.values.arrays.slots import ArraySlot, as_array, own_place
 from tilec.warp.language.values.conforming import conforms
 from tilec.warp.language.values.elements import Element
 from tilec.warp.language.values.literals import choices_of, one_of
 from tilec.warp.language.values.places import Place
-from tilec.warp.language.values.scalars import Scalar, describe, int32, is_scalar, lifted, type_of
+from tilec.warp.language.values.scalars import Scalar, describe, is_scalar, lifted, type_of
 from tilec.warp.language.values.structs import Struct
 from tilec.warp.language.values.tiles import Tile
 from tilec.warp.language.values.trace import settled, trace
@@ -54,11 +55,13 @@ class ElementVariable(Variable):
     place: Place
     floats: list[float] | None = field(default_factory=list)  # all that it may hold, while those are float literals
 
+    is_lent: bool = False  # so a call may change it, even in the middle of an expression
+
     def accepts(self, value: Any) -> bool:
         return conforms(value, self.place.element)
 
     def load(self) -> Any:
-        if not issubclass(self.place.element, Scalar):
+        if self.is_lent or not issubclass(self.place.element, Scalar):
             return self.place.read()
         value = self.place.views[0].load()
         return one_of(value, self.floats) if self.floats and value.dtype is ir.f32 else value
@@ -114,42 +117,83 @@ class TileVariable(Variable):
 
 
 @dataclass(eq=False)
-class SubArrayVariable(Variable):
-    """A row of an array, say. Which row may change at run time, but which array may not."""
-
+class ArrayVariable(Variable):
     like: Array
-    indices: dict[int, ir.View]  # of the axes that are fixed
+    slot: ArraySlot
 
     def accepts(self, value: Any) -> bool:
         return isinstance(value, Array) and value.type == self.like.type
 
-    def load(self) -> Array:
-        fixed = {position: settled(index.load()) for position, index in self.indices.items()}
-        return replace(self.like, axes=tuple(fixed.get(position, axis) for position, axis in enumerate(self.like.axes)))
+    def load(self) -> Any:
+        return as_array(self.slot.read())
 
     def store(self, value: Any) -> None:
         self.require(value, self.like)
-        spans = [[axis if isinstance(axis, Span) else None for axis in array.axes] for array in (value, self.like)]
-        if value.buffers != self.like.buffers or spans[0] != spans[1]:
-            message = f"`{self.name}` would be one of several arrays or slices, chosen at run time"
-            raise UnsupportedError(message, hint="index one array of higher rank, or use each in a branch of its own")
-        for position, index in self.indices.items():
-            current().build.store(index, value.axes[position])
+        self.slot.write(value)
+
+
+@dataclass(eq=False)
+class LocalArrayVariable(Variable):
+    array: LocalArray
+
+    def accepts(self, value: Any) -> bool:
+        return _is_owner(value) and (value.dtype, value.shape) == (self.array.dtype, self.array.shape)
+
+    def load(self) -> LocalArray:
+        return self.array
+
+    def store(self, value: Any) -> None:
+        if not self.accepts(value):
+            raise TypeError(f"`{self.name}` is an array from wp.zeros(), so it can become only another of its shape")
+        if value.buffers != self.array.buffers:
+            self.array.assign(value)
+
+
+@dataclass(eq=False)
+class TupleVariable(Variable):
+    items: list[Variable]
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, tuple) and len(value) == len(self.items)
+
+    def load(self) -> tuple[Any, ...]:
+        return tuple(current().dialect.settle(item.load()) for item in self.items)
+
+    def store(self, value: Any) -> None:
+        self.require(value, tuple(self.items))
+        for item, own in zip(self.items, value, strict=True):
+            item.store(own)
 
 
 def allocate(name: str, like: Any) -> Variable | None:
+    if _is_owner(like):
+        return LocalArrayVariable(name, like.like().name(name))
     if isinstance(like, Array):
-        fixed = [position for position, axis in enumerate(like.axes) if not isinstance(axis, Span)]
-        return SubArrayVariable(name, like, {position: Place.local(name, int32).views[0] for position in fixed})
+        return ArrayVariable(name, like, ArraySlot(name, like.type, like))
     if isinstance(like, Tile):
         return TileVariable(name, Tile.new(like.dtype, like.shape).name(name))
     if is_scalar(like) or isinstance(like, Element):
-        return ElementVariable(name, Place.local(name, type_of(like)))
+        return ElementVariable(name, own_place(name, type_of(like)))
+    if isinstance(like, tuple) and all(is_scalar(item) or isinstance(item, Element) for item in like):
+        return TupleVariable(name, [item for each in like if (item := allocate(name, each))])
     return None
 
 
+def reference(name: str, place: Place) -> ElementVariable:
+    """What a `wp.ref` parameter holds. Every assignment to it goes to the place."""
+    return ElementVariable(name, place, is_lent=True, level=-math.inf)
+
+
+def _is_owner(value: Any) -> TypeGuard[LocalArray]:
+    return isinstance(value, LocalArray) and value.is_owner
+
+
+def own_copy(value: Any) -> Any:
+    """A local array that has a name already is copied."""
+    return value.copy() if _is_owner(value) and value.is_named else value
+
+
 def holds_array(value: Any) -> bool:
-    """A store through such a value goes to the array, so the value itself need not move into memory."""
     return any(map(holds_array, vars(value).values())) if isinstance(value, Struct) else isinstance(value, Array)
 
 
@@ -166,11 +210,16 @@ def holding(name: str, value: Any, function: Function) -> Any:
     value = lifted(value)
     if isinstance(value, Tile):
         return unshared(value).name(name)
-    is_drawn = may_be_drawn_from(name, value, function)
-    if holds_array(value) or (is_drawn and type(value) is tuple):
+    if _is_owner(value):
+        return own_copy(value).name(name)
+    is_drawn, lends = may_be_drawn_from(name, value, function), is_lent(name, value, function)
+    is_changed = lends or (not isinstance(value, tuple) and is_changed_in_part(name, value, function))
+    if not is_changed and (holds_array(value) or (is_drawn and type(value) is tuple)):
         return with_own_states(value, is_drawn)
-    if (is_drawn or name in _changed_in_part(function)) and (variable := allocate(name, value)) is not None:
+    if (is_drawn or is_changed) and (variable := allocate(name, value)) is not None:
         variable.store(value)
+        if isinstance(variable, ElementVariable):
+            variable.is_lent = lends
         return variable
     if isinstance(value, ir.Expr):
         return settled(value, name)
@@ -186,20 +235,12 @@ def carried(name: str, held: Any, function: Function, control: ast.AST) -> Any:
             return held
         if not (held.storage.viewed or name in function.signature.parameters):
             return TileVariable(name, held)
+    if _is_owner(held):
+        return LocalArrayVariable(name, held)
     if isinstance(held, Variable) or (variable := allocate(name, held)) is None:
         return held
     variable.store(held)
     return variable
-
-
-_changed: WeakKeyDictionary[Function, set[str]] = WeakKeyDictionary()
-
-
-def _changed_in_part(function: Function) -> set[str]:
-    """The names that change with no assignment of their own, as `v` does in `v[0] = x`."""
-    if function not in _changed:
-        _changed[function] = set(mutated_in(function.body))
-    return _changed[function]
 
 
 def _rebound_in(control: ast.AST) -> set[str]:

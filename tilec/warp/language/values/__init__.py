@@ -3,7 +3,7 @@
 elements      the types that an array or a tile can hold, and their parts
 scalars       numbers; `composites` has vectors and matrices, `rotations` quaternions, and `structs` the user's records
 places        one element in memory
-arrays        an array parameter, or a piece of one; `descriptors` and `addressed` are for an array in a struct
+arrays/       arrays of each kind; `descriptors` is for an array in a struct in memory
 tiles         a tile, or a view of one
 trace         the kernel that is being compiled
 """

@@ -1,6 +1,6 @@
 """What stands in a struct's memory for a field that is an array: its address, extents and strides, as 64-bit words.
 
-A struct that is itself an argument of a kernel has none of this: there each such field is an array parameter.
+A struct that is an argument of a kernel, or a variable of one, has none of this: there each such field is an array.
 """
 
 from __future__ import annotations
@@ -43,8 +43,30 @@ class ArrayField(Element):
         if getattr(value, "type", None) != cls._kind_:
             raise TypeError(f"a field of type {cls._kind_} cannot hold {describe(value)}")
         if is_tracing():
-            raise NotImplementedError("a struct that holds an array parameter cannot be changed, stored or chosen")
+            return cls._words_in_kernel(value)
         return list(cls._record(value).view(np.uint64))
+
+    @classmethod
+    def _words_in_kernel(cls, array: Any) -> list[ir.Expr]:
+        members = {"strides": array.strides, "shape": array.shape, "data": [array.ptr], "ndim": [array.ndim]}
+        words: list[ir.Expr] = [ir.const(0, ir.u64)] * cls._parts_[0].size
+        for name, numbers in members.items():
+            for axis, number in enumerate(numbers):
+                word, shift, size = cls._position(name, axis)
+                words[word] |= ir.cast(number if size == 8 else ir.cast(number, ir.u32), ir.u64) << shift
+        return words
+
+    @classmethod
+    def _position(cls, name: str, axis: int) -> tuple[int, int, int]:
+        """A number's word, its first bit there, and its size in bytes."""
+        assert cls._layout_.fields is not None
+        member, start = cls._layout_.fields[name][:2]
+        word, byte = divmod(start + axis * member.base.itemsize, 8)
+        return word, 8 * byte, member.base.itemsize
+
+    @property
+    def is_null(self) -> bool:
+        return ir.constant_of(self.words[0]) == 0
 
     @classmethod
     def _record(cls, value: Any) -> Any:
@@ -58,11 +80,9 @@ class ArrayField(Element):
 
     def read(self, name: str, axis: int = 0) -> ir.Expr:
         """In a kernel, one number of the descriptor: an address as int64, and anything else as int32."""
-        assert self._layout_.fields is not None
-        member, start = self._layout_.fields[name][:2]
-        word, byte = divmod(start + axis * member.base.itemsize, 8)
+        word, shift, size = self._position(name, axis)
         bits = ir.cast(lifted(self.words[word]), ir.u64)
-        return settled(ir.cast(bits, ir.i64) if member.base.itemsize == 8 else ir.cast(bits >> 8 * byte, ir.i32))
+        return settled(ir.cast(bits, ir.i64) if size == 8 else ir.cast(bits >> shift, ir.i32))
 
 
 @functools.cache

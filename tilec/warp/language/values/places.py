@@ -66,13 +66,27 @@ class Place:
             raise TypeError(f"there is no atomic `{kind}` for {cell.dtype.name}")
         if kind == "sub":
             kind, scalars = "add", (-scalars[0],)
-        return trace().build.atomic(kind, cell, *scalars)
+        if not self.is_private:
+            return trace().build.atomic(kind, cell, *scalars)
+        old, new = settled(cell.load()), scalars[-1]
+        if kind == "cas":
+            new = ir.select(ir.call("eq", old, scalars[0]), new, old)
+        elif kind != "exchange":
+            new = ir.call(kind if kind in ("add", "min", "max") else f"bit{kind}", old, new)
+        trace().build.store(cell, new)
+        return old
 
     def component(self, key: Any) -> Place:
         if not issubclass(self.element, Composite):
             raise TypeError(f"a {self.element.__name__} cannot be indexed")
         shape, locate = indexing.select(self.element._shape_, key)
         return Place(self.element.piece_type(shape), (self.views[0].remap(shape, locate),))
+
+    def has(self, name: str) -> bool:
+        """Whether it is a field or a component."""
+        if issubclass(self.element, Composite):
+            return self.element.key_of(name) is not None
+        return issubclass(self.element, Struct) and name in self.element._fields_
 
     def attribute(self, name: str) -> Place:
         if issubclass(self.element, Struct) and name in self.element._fields_:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,11 +15,18 @@ from tilec.warp.language.values.composites import Composite
 from tilec.warp.language.values.conforming import conform
 from tilec.warp.language.values.descriptors import ArrayField, field_type
 from tilec.warp.language.values.elements import Element, ElementType, Part
-from tilec.warp.language.values.scalars import apply, element_type
+from tilec.warp.language.values.scalars import apply, describe, element_type, int8, is_scalar
 from tilec.warp.language.values.trace import is_tracing
 
 
+class _OwnClass:
+    def __get__(self, instance: Any, owner: type) -> type:
+        return owner
+
+
 class Struct(Element):
+    cls = _OwnClass()  # in Warp the decorator gives an object, and this is the class of its values
+
     _fields_: ClassVar[dict[str, ElementType]]
     _arrays_: ClassVar[dict[str, ArrayType]]
 
@@ -32,10 +40,14 @@ class Struct(Element):
     def __setattr__(self, name: str, value: Any) -> None:
         if (field := self._fields_.get(name)) is None:
             raise AttributeError(f"{type(self).__name__} has no field `{name}`")
-        if issubclass(field, ArrayField):
-            value = field() if value is None else value
+        if value is None:
+            value = _zero(field)
+        elif issubclass(field, ArrayField):
+            _check_array(field, value)
         elif is_tracing() or issubclass(field, Struct):
             value = conform(value, field)
+        elif issubclass(field, Composite) and is_scalar(value) and not isinstance(value, bool | np.generic):
+            raise TypeError(f"the field `{name}` is {field.__name__}; to fill it, write wp.{field.__name__}({value})")
         else:
             value = field(value)  # type: ignore[call-arg]
         super().__setattr__(name, value)
@@ -48,15 +60,26 @@ class Struct(Element):
     def _scalars_(cls, value: Struct) -> list[Any]:
         return [scalar for name, field in cls._fields_.items() for scalar in field._scalars_(getattr(value, name))]
 
+    def to(self, device: Any) -> Self:
+        """A copy whose arrays are on this device."""
+        fields = vars(self).values()
+        return type(self)(*(field.to(device) if hasattr(type(field), "to") else field for field in fields))
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
-def struct(declaration: type) -> type[Struct]:
-    """Make a record type from a class of annotated fields: scalars, vectors, matrices, arrays and other structs."""
+def struct(declaration: type | None = None, *, module: Any = None) -> Any:
+    """Make a record type from a class of annotated fields: scalars, vectors, matrices, arrays and other structs.
+
+    Its other members, such as a `@wp.func` or a method for the host, are those of the type.
+    """
+    if declaration is None:
+        return struct
+    if issubclass(declaration, Struct):
+        raise RuntimeError(f"the struct {declaration.__name__} cannot inherit from another")
     annotations = inspect.get_annotations(declaration, locals=dict(sys._getframe(1).f_locals), eval_str=True)
-    if not annotations:
-        raise TypeError(f"the struct {declaration.__name__} has no annotated fields")
+    annotations = annotations or {"_padding_": int8}  # as in C++, an empty one takes a byte
     arrays = {name: kind for name, kind in annotations.items() if isinstance(kind, ArrayType)}
     fields = {name: field_type(kind) if name in arrays else element_type(kind) for name, kind in annotations.items()}
     layout = _c_layout(fields)
@@ -67,7 +90,9 @@ def struct(declaration: type) -> type[Struct]:
     )
     members = {"_fields_": fields, "_arrays_": arrays, "_layout_": layout, "_parts_": parts}
     members |= {"__module__": declaration.__module__, "__doc__": declaration.__doc__}
-    return type(declaration.__name__, (Struct,), {**members, "numpy_dtype": staticmethod(lambda: layout)})
+    described = {name: SimpleNamespace(label=name, type=arrays.get(name, field)) for name, field in fields.items()}
+    members |= {"key": declaration.__name__, "vars": described}
+    return type(declaration.__name__, (Struct, declaration), {**members, "numpy_dtype": staticmethod(lambda: layout)})
 
 
 def combine_fields(primitive: str, left: Struct, right: Struct) -> Struct:
@@ -76,6 +101,13 @@ def combine_fields(primitive: str, left: Struct, right: Struct) -> Struct:
     summed = [part.summed for part in kind._parts_ for _ in range(part.size)]
     scalars = zip(summed, kind._scalars_(left), kind._scalars_(conform(right, kind)), strict=True)
     return kind._assemble_(apply(primitive, own, other) if is_summed else own for is_summed, own, other in scalars)
+
+
+def _check_array(field: type[ArrayField], value: Any) -> None:
+    """Another library's array is checked when it is launched."""
+    kind = getattr(value, "type", None)
+    if isinstance(value, list | tuple) or is_scalar(value) or (isinstance(kind, ArrayType) and kind != field._kind_):
+        raise TypeError(f"a field of type {field._kind_} cannot hold {kind or describe(value)}")
 
 
 def _zero(field: Any) -> Any:

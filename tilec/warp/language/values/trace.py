@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 from tilec import ir
 from tilec.diagnostics import CompileError
+from tilec.frontend import current as stage
 from tilec.warp.language.values.gaps import Gaps, Routine
 
 SHARED_TILE_ALIGNMENT = 16
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -71,6 +74,25 @@ class Trace:
     gathers_threads: bool = False  # there is a `wp.tile(x)` of more than a constant
     best_threads: list[tuple[int, ir.Block]] = field(default_factory=list)  # that a routine declares, and its ops
     routines: dict[ir.Op, Routine] = field(default_factory=dict)  # by each of their ops
+    homes: dict[ir.Buffer, list[ir.Op]] = field(default_factory=dict)  # the block that allocates each local array
+    remembered: dict[Any, Any] | None = None  # from one evaluation of the kernel to the next, if it can have another
+    is_stale: bool = False  # it must have another
+    _visits: Counter[Any] = field(default_factory=Counter)
+
+    def remember(self, what: str, fresh: T) -> T:
+        """What the first evaluation of this kernel had at this point."""
+        site = what, self.build.location
+        self._visits[site] += 1
+        return fresh if self.remembered is None else self.remembered.setdefault((site, self._visits[site]), fresh)
+
+    def evaluate_again(self, reason: str) -> None:
+        if self.remembered is None:
+            raise NotImplementedError(f"{reason}, which a hand-written gradient can't choose between")
+        self.is_stale = True
+
+    def require(self, condition: ir.Expr, message: str) -> None:
+        """Stop the kernel otherwise."""
+        stage().dialect.assertion(condition, message)
 
     @property
     def block_dim(self) -> int:
