@@ -136,6 +136,7 @@ def rigged():
     So is what no card decides: stages, tails the cost of a test and the length of a long row.
     """
     with (
+        mock.patch.dict(os.environ, TILEC_WARM="0"),
         mock.patch.multiple(generations, _GENERATIONS=_MINIATURES, AMPERE=_MINIATURES["sm_80"]),
         mock.patch.object(stages, "MOST_STAGES", 3),
         mock.patch.object(uneven_tiles, "tail_tiles", return_value=2),

@@ -56,7 +56,8 @@ def random_program(seed):
 
     for text in programs.drafts(seed):
         try:
-            with mock.patch.object(recording, "record", intercept), contextlib.suppress(Undefined):
+            intercepted = mock.patch.multiple(recording, record=intercept, is_on=lambda: True, create=True)
+            with intercepted, contextlib.suppress(Undefined):
                 programs.run(text)
                 return  # it was refused
         except Launched as launched:

@@ -9,11 +9,13 @@ from dataclasses import replace
 
 from tilec import ir
 from tilec.build import recording
-from tilec.build.compile import describe_params, ladder_of
-from tilec.build.ladder import Ladder, PlannedVariant, Specialisation
+from tilec.build.compile import describe_params
+from tilec.build.ladder import PlannedVariant
 from tilec.build.sizes import bucket_of, end_of
 from tilec.build.symbols import Symbols
-from tilec.build.variants import Usage, in_place, promised
+from tilec.build.variants import in_place, promised
+from tilec.build.warm.plans import Plans, Variants
+from tilec.build.warm.programs import Deferred
 from tilec.canonicalize.assumptions import FALLBACK, Assumptions
 from tilec.passes.sync.allocation import SharedMemoryError
 from tilec.runtime import Call, Device, Kernel, Variant, get_device
@@ -41,12 +43,17 @@ class JitKernel(Kernel):
     latest: PlannedVariant | None = None  # the last that a call needed and had not had before
     most_derived = 16  # sets of assumptions that it makes to suit its calls, where a build's give the same bits
 
-    def __init__(self, program: ir.Program) -> None:
-        super().__init__(program.name, describe_params(program), self._form, self._variants_for, device_for_dialect)
-        self.program = program
-        self._ladders = functools.cache(functools.partial(ladder_of, program))
+    def __init__(self, program: ir.Program | Deferred) -> None:
+        self._source = program if isinstance(program, Deferred) else Deferred(lambda: program)
+        self._outline = outline = self._source.outline
+        super().__init__(outline.name, describe_params(outline), self._form, self._variants_for, device_for_dialect)
+        self._ladders = functools.cache(functools.partial(Plans, self._source))
         self._runnable = functools.cache(functools.partial(_runnable, self.params))
         self._derived: set[Assumptions] = set()
+
+    @property
+    def program(self) -> ir.Program:
+        return self._source.program
 
     def source(self, device: Device | None = None) -> str:
         """The CUDA text of its specialised variant. Run-time sizes are taken to be large."""
@@ -60,34 +67,38 @@ class JitKernel(Kernel):
             rank = None if self.program.dim is None else len(self.program.dim)
             fastest = recording.prebuilt_variants(self.program, device, rank)[0]
         else:
-            recording.record(self.program)
+            self._record()
             fastest = self._runnable(self._ladder(device).fastest(self._request(device), is_large=False), device)
         for code in fastest.codes:
             device.load(code)
 
     def _form(self, direction: str, rank: int | None) -> Entry:
-        if direction != self.program.direction:
-            raise TypeError(f"{self.name} is a {self.program.direction} program, and cannot be run {direction}")
+        if direction != self._outline.direction:
+            raise TypeError(f"{self.name} is a {self._outline.direction} program, and cannot be run {direction}")
         if os.environ.get(recording.PREBUILT_VARIABLE):
             return recording.prebuilt_form(self.program, rank)
         return form_of_rank(self.name, rank, [self._own_form])
 
     @functools.cached_property
     def _own_form(self) -> Entry:
-        symbols = Symbols(self.program)
-        return describe_form(self.params, self.program.direction, symbols.dim(), symbols.gradients())
+        symbols = Symbols(self._outline)
+        return describe_form(self.params, self._outline.direction, symbols.dim(), symbols.gradients())
 
     def _variants_for(self, call: Call) -> Iterator[Variant]:
         if os.environ.get(recording.PREBUILT_VARIABLE):
             recorded = recording.prebuilt_variants(self.program, call.device, call.rank)
             yield from allowed_variants(self.name, recorded, call.device)
             return
-        recording.record(self.program)
+        self._record()
         for planned in self._planned_for(call):
             if call.accepts(planned.entry):
                 self.latest = planned
                 yield self._runnable(planned, call.device)
         yield self._runnable(planned, call.device)  # what the last one requires is why the call is refused
+
+    def _record(self) -> None:
+        if recording.is_on():
+            recording.record(self.program)
 
     def _planned_for(self, call: Call) -> Iterator[PlannedVariant]:
         try:
@@ -110,8 +121,8 @@ class JitKernel(Kernel):
         )
         yield from _serving(call, usual, request, is_optional=False)
         exact = functools.partial(self._ladder, call.device, keeping_bits.mode)
-        if (specialised := usual.pipeline.assumptions) != FALLBACK:
-            for assumptions in promised(call, ladder.symbols, Usage.of(usual.pipeline.canonical)):
+        if (specialised := usual.assumptions) != FALLBACK:
+            for assumptions in promised(call, ladder.symbols, usual.usage):
                 if request.mode == "auto" and len({*assumptions.arrays} - {*specialised.arrays}) <= FEW_ODD_ARRAYS:
                     yield from _serving(call, ladder.under(assumptions), request)
                 elif assumptions in self._derived or len(self._derived) < self.most_derived:
@@ -127,23 +138,21 @@ class JitKernel(Kernel):
         mode = self.mode or tiling_setting(device)
         return Request("auto" if self.tilings and mode == "written" else mode, tilings=self.tilings)
 
-    def _ladder(self, device: Device, mode: Mode | None = None) -> Ladder:
+    def _ladder(self, device: Device, mode: Mode | None = None) -> Plans:
         return self._ladders(target_of(device), mode or self._request(device).mode, is_sanitized(device))
 
 
-def _serving(
-    call: Call, variants: Specialisation, request: Request, is_optional: bool = True
-) -> Iterator[PlannedVariant]:
+def _serving(call: Call, variants: Variants, request: Request, is_optional: bool = True) -> Iterator[PlannedVariant]:
     """A tiling may require more than its assumptions do, so the written one follows it."""
     if call.accepts(variants.conditions):
         yield from variants.variant(_for_sizes_of(call, variants, request), is_optional)
         yield from variants.variant(AS_WRITTEN, is_optional=True)
 
 
-def _for_sizes_of(call: Call, variants: Specialisation, request: Request) -> Request:
+def _for_sizes_of(call: Call, variants: Variants, request: Request) -> Request:
     if request.mode == "written":
         return request
-    return replace(request, sizes=tuple((name, end_of(call.bucket(name, bucket_of))) for name in variants.sizes.all))
+    return replace(request, sizes=tuple((name, end_of(call.bucket(name, bucket_of))) for name in variants.sizes))
 
 
 def target_of(device: Device) -> Target:

@@ -60,6 +60,10 @@ class Spool:
             yield named_files({**kernel, "name": name}, variants)
 
 
+def is_on() -> bool:
+    return bool(os.environ.get(SPOOL_VARIABLE))
+
+
 def record(program: Program) -> None:
     if folder := os.environ.get(SPOOL_VARIABLE):
         Spool(Path(folder)).add(program)

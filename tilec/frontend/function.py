@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -42,10 +42,10 @@ class Function:
         scope, file = Scope(namespaces=namespaces, is_outside=True), function.__code__.co_filename
         return Function(node, file, inspect.signature(function), scope, function.__annotations__, function)
 
-    def snapshot(self) -> Function:
+    def snapshot(self, only: Collection[str] | None = None) -> Function:
         """The same function, with the outer names that are bound by now fixed at their present values."""
-        namespaces = list(self.enclosing.chain())[::-1]
-        present = {name: names[name] for names in namespaces for name in self.mentions if name in names}
+        namespaces, wanted = list(self.enclosing.chain())[::-1], self.mentions if only is None else only
+        present = {name: names[name] for names in namespaces for name in wanted if name in names}
         return replace(self, enclosing=Scope(self.enclosing, names=present, is_outside=True))
 
     @property
@@ -126,8 +126,11 @@ class _Cells(Mapping[str, Any]):
 
 def _defining_locals(function: FunctionType, node: Definition) -> dict[str, Any]:
     """What annotations name in the calls that are defining `function`. Python captures none of it once postponed."""
+    code = function.__code__
+    if "." not in code.co_qualname:
+        return {}
     annotations = [getattr(part, "annotation", None) or getattr(part, "returns", None) for part in ast.walk(node)]
-    wanted, code = read_in(*annotations), function.__code__
+    wanted = read_in(*annotations)
     found: dict[str, Any] = {}
     frame: FrameType | None = sys._getframe(1)
     while frame:

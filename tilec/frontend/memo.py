@@ -20,11 +20,28 @@ _ACTIVE: ContextVar[Memo | None] = ContextVar("memo", default=None)
 _SCALARS = (int, float, complex, str, bytes, type(None), np.generic)
 
 
+class Witness:
+    """Is told of all that an evaluation takes from Python. This one takes no notice; see `reads.py`."""
+
+    lapses = 0  # how often the evaluation has done what it can't vouch for
+
+    def name(self, scope: Any, name: str, value: Any) -> None:
+        """A scope outside the kernel has been asked for a name."""
+
+    def attribute(self, owner: Any, name: str) -> None: ...
+
+    def use(self, value: Any) -> None:
+        """A name's or an attribute's value is wanted for more than its own attributes."""
+
+    def builtin(self, name: str) -> None:
+        """One of Python's own is used."""
+
+
 class Memo:
     """`copy_constant` copies a mutable constant of the dialect's own, and gives None for anything else."""
 
     def __init__(self, copy_constant: Callable[[Any], Any]) -> None:
-        self._copy_constant = copy_constant
+        self._copy_constant, self.witness = copy_constant, Witness()
         self._answers: dict[Hashable, Any] = {}
         self._outside: dict[int, Any] = {}  # the objects that answers hold, which also keeps their ids in use
 
@@ -32,16 +49,24 @@ class Memo:
     def current() -> Memo | None:
         return _ACTIVE.get()
 
+    @staticmethod
+    def lapse() -> None:
+        """Python runs that the evaluator does not see."""
+        if memo := _ACTIVE.get():
+            memo.witness.lapses += 1
+
     @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self, witness: Witness | None = None) -> Iterator[None]:
         """An evaluation that fails leaves nothing behind, so that its cause can be put right."""
         token, earlier = _ACTIVE.set(self), dict(self._answers)
+        outer, self.witness = self.witness, witness or Witness()
         try:
             yield
         except BaseException:
             self._answers = earlier
             raise
         finally:
+            self.witness = outer
             _ACTIVE.reset(token)
 
     def entry(self, owner: Any, name: str, value: Any) -> Any:
@@ -49,6 +74,10 @@ class Memo:
         if (key := (id(owner), name)) not in self._answers:
             self._outside[id(owner)], self._answers[key] = owner, self._copy(value)
         return self._answers[key]
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        value = getattr(owner, name)
+        return self.entry(owner, name, value) if self.is_python(owner) else value
 
     def is_python(self, value: Any) -> bool:
         """Whether it is an object from outside the kernel, and none of the dialect's."""
@@ -100,4 +129,7 @@ def is_ours(value: Any) -> bool:
     if isinstance(value, ModuleType):
         return value.__name__.startswith("tilec.")
     kinds = value.__mro__ if isinstance(value, type) else (value, *type(value).__mro__)
-    return any(str(getattr(kind, "__module__", "")).startswith("tilec.") for kind in kinds)
+    for kind in kinds:  # noqa: SIM110 (it is asked at every call and attribute)
+        if str(getattr(kind, "__module__", "")).startswith("tilec."):
+            return True
+    return False

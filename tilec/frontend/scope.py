@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilec.frontend.memo import Memo
+
 
 class _Unbound:
     def __repr__(self) -> str:
@@ -38,16 +40,21 @@ class Scope:
         yield from self.parent.chain() if self.parent else self.namespaces
 
     def lookup(self, name: str) -> Any:
-        for names in self.chain():
-            if name in names:
-                return names[name]
-        return UNBOUND
+        """What an evaluation sees. Outside the kernel, that is what the memo saw first."""
+        scope = self
+        while not scope.is_outside and scope.parent and name not in scope.names:
+            scope = scope.parent
+        if not scope.is_outside and name in scope.names:
+            return scope.names[name]
+        namespace = scope.namespace_of(name)
+        value = UNBOUND if namespace is None else namespace[name]
+        if scope.is_outside and (memo := Memo.current()):
+            value = value if namespace is None else memo.entry(namespace, name, value)
+            memo.witness.name(scope, name, value)
+        return value
 
-    def outer_namespace(self, name: str) -> Mapping[str, Any] | None:
-        """The one that has this name, unless it is the kernel's own."""
-        if self.is_outside:
-            return next((names for names in self.chain() if name in names), None)
-        return self.parent.outer_namespace(name) if self.parent and name not in self.names else None
+    def namespace_of(self, name: str) -> Mapping[str, Any] | None:
+        return next((names for names in self.chain() if name in names), None)
 
     def owner(self, name: str) -> Scope:
         """The scope that an assignment to `name` changes."""

@@ -88,6 +88,11 @@ def local_names(code: CodeType) -> Names:
     return frozenset(name for each in _nested(code) for name in (*each.co_varnames, *each.co_cellvars))
 
 
+def spelt_names(code: CodeType) -> Names:
+    """Its globals, attributes and closure, which is far quicker to tell than from its text."""
+    return frozenset(name for each in _nested(code) for name in (*each.co_names, *each.co_freevars))
+
+
 def _nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:

@@ -9,14 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 from typing import Any, ClassVar, TypeAlias, TypeGuard
 
 import numpy as np
 
 from tilec.diagnostics import CompileError, InternalError
 from tilec.ir.dtypes import DType, boolean, f32, i32, i64
-from tilec.ir.node import Leaf, Node
+from tilec.ir.node import Leaf, Node, cached_property
 
 Operand: TypeAlias = "Expr | bool | int | float"
 LONGEST_EXPRESSION = 20_000  # operations, written out in full: `x = x + x` doubles them

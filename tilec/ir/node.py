@@ -10,12 +10,27 @@ its children and everything below it, and an op also remembers what was found th
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache, cached_property
-from typing import Any, ClassVar, TypeVar
+from functools import cache
+from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 T = TypeVar("T")
 N = TypeVar("N", bound="Node")
+_class_numbers = itertools.count(1)
+
+
+class cached_property(Generic[T]):
+    """As that of `functools`, which before Python 3.12 takes a lock that costs more than most of these values."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, node: Any, kind: Any = None) -> T:
+        if node is None:
+            return self  # type: ignore[return-value]
+        value = node.__dict__[self._name] = self._compute(node)
+        return value
 
 
 @cache
@@ -25,6 +40,12 @@ def _field_names(kind: Any) -> tuple[str, ...]:
 
 class Node:
     is_landmark: ClassVar[bool] = False  # it remembers which nodes of each kind lie below it
+    _bit: ClassVar[int] = 1  # of its class
+    _bits: ClassVar[int] = 1  # of its class and their bases
+
+    def __init_subclass__(cls) -> None:
+        cls._bit = 1 << next(_class_numbers)
+        cls._bits = sum(base._bit for base in cls.__mro__ if issubclass(base, Node))
 
     def __post_init__(self) -> None:
         pass
@@ -38,6 +59,10 @@ class Node:
         copy.__dict__.update(fields, **changes)
         copy.__post_init__()
         return copy  # type: ignore[no-any-return]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What it remembers holds only in this process."""
+        return {name: value for name, value in self.__dict__.items() if not name.startswith("_")}
 
     def parts(self) -> dict[str, Any]:
         """The fields that hold nodes or tuples."""
@@ -54,6 +79,11 @@ class Node:
         nodes: list[Node] = []
         _collect(self._parts.values(), nodes)
         return nodes
+
+    @cached_property
+    def _kinds(self) -> int:
+        """The bits of every class that is here or below, so that a search passes by what it can't be in."""
+        return self._bits | _kinds_in(self._parts.values())
 
     @cached_property
     def _found(self) -> dict[Any, list[Any]]:
@@ -77,6 +107,16 @@ class Leaf(Node):
 _BRANCHES = (Node, tuple)
 
 
+def _kinds_in(items: Iterable[Any]) -> int:
+    kinds = 0
+    for item in items:
+        if isinstance(item, Node):
+            kinds |= item._kinds
+        elif isinstance(item, tuple):
+            kinds |= _kinds_in(item)
+    return kinds
+
+
 def _collect(items: Iterable[Any], nodes: list[Node]) -> None:
     for item in items:
         if isinstance(item, Node):
@@ -97,30 +137,48 @@ def walk(tree: Any) -> Iterator[Node]:
 def find(tree: Any, kind: type[T]) -> list[T]:
     """The nodes of one kind, in the order of `walk`."""
     nodes: list[Any] = []
-    for item in tree if isinstance(tree, tuple) else (tree,):
-        if isinstance(item, Node):
-            if isinstance(item, kind):
-                nodes.append(item)
-            if not item.is_landmark:
-                nodes += [node for node in item._below if isinstance(node, kind)] if item._parts else ()
-            elif (found := item._found.get(kind)) is not None:
-                nodes += found
-            else:
-                nodes += item._found.setdefault(kind, find(tuple(item._parts.values()), kind))
-        elif isinstance(item, tuple):
-            nodes += find(item, kind)
+    _gather((tree,), _bits_of(kind), nodes)
     return nodes
 
 
-def rewrite(tree: T, rule: Callable[[Any], Any]) -> T:
+@cache
+def _bits_of(kind: Any) -> int:
+    """A class, or a union of them."""
+    return sum(part._bit for part in set(get_args(kind) or (kind,)))
+
+
+def _gather(items: Iterable[Any], bits: int, nodes: list[Node]) -> None:
+    for item in items:
+        if isinstance(item, Node):
+            if not item._kinds & bits:
+                continue
+            if item._bits & bits:
+                nodes.append(item)
+            if not item.is_landmark:
+                if parts := item._parts:
+                    _gather(parts.values(), bits, nodes)
+                continue
+            if (found := item._found.get(bits)) is None:
+                _gather(item._parts.values(), bits, found := [])
+                item._found[bits] = found
+            nodes += found
+        elif isinstance(item, tuple):
+            _gather(item, bits, nodes)
+
+
+def rewrite(tree: T, rule: Callable[[Any], Any], kind: Any = Node) -> T:
     """Apply `rule` to every node, children first. It returns the node or a replacement.
 
     Within a tuple the replacement may be a list, which is spliced in: that is how an op becomes several, or none.
+    If the rule changes only nodes of one `kind`, the parts that hold none are not visited.
     """
+    bits = _bits_of(kind)
 
     def visit(item: Any) -> Any:
         if not isinstance(item, Node):
             return each(item, visit) if isinstance(item, tuple) else item
+        if not item._kinds & bits:
+            return item
         changes: dict[str, Any] = {}
         for name, old in item._parts.items():
             if (new := each(old, visit) if isinstance(old, tuple) else visit(old)) is not old:

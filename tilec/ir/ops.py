@@ -12,14 +12,14 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
-from functools import cache, cached_property
+from functools import cache
 from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, get_type_hints
 
 from tilec.diagnostics import CompileError, InternalError, Location
 from tilec.ir.dtypes import boolean
 from tilec.ir.expr import Expr, Var
 from tilec.ir.memory import Buffer, Load, Scope, View
-from tilec.ir.node import Leaf, Node, each, find, substitute, walk
+from tilec.ir.node import Leaf, Node, cached_property, each, find, substitute, walk
 
 T = TypeVar("T")
 
@@ -175,6 +175,15 @@ def defined_in(block: Block) -> set[Leaf]:
 
 def accesses_in(block: Block) -> list[Access]:
     return [access for op in block for access in op.accesses()]
+
+
+def global_modes(block: Block) -> dict[Buffer, Mode]:
+    """All that it does to each array. That is atomic only if every access is."""
+    modes: dict[Buffer, Mode] = {}
+    for access in accesses_in(block):
+        if access.buffer.scope is Scope.GLOBAL and modes.setdefault(access.buffer, access.mode) is not access.mode:
+            modes[access.buffer] = Mode.UPDATE
+    return modes
 
 
 def clone(block: Block, replacements: Mapping[Any, Any] | None = None) -> Block:

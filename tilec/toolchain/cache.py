@@ -56,20 +56,25 @@ def file_identity(path: Path) -> str:
 
 def fetch(kind: str, inputs: Iterable[str | bytes], build: Callable[[], bytes]) -> bytes:
     """What `build` returns, or returned before for the same inputs. Of several callers at once, only one builds."""
-    key = digest([kind, *inputs])
-    shard = _private_folder(directory() / f"{int(key[:8], 16) % SHARDS:02x}")
-    if shard is None:
+    if (entry := _entry(kind, inputs)) is None:
         return build()
-    entry = shard / f"{key}.{kind}"
     if (result := _read(entry)) is not None:
         return result
-    with _locked(shard / f"{key}.lock"):
+    with _locked(entry.with_suffix(".lock")):
         if (result := _read(entry)) is None:
-            result = build()
-            with contextlib.suppress(OSError):
-                _write(entry, result)
-                _evict(shard, keep=entry)
+            _store(entry, result := build())
     return result
+
+
+def look_up(kind: str, inputs: Iterable[str | bytes]) -> bytes | None:
+    entry = _entry(kind, inputs)
+    return entry and _read(entry)
+
+
+def keep(kind: str, inputs: Iterable[str | bytes], result: bytes) -> None:
+    """In place of any earlier result."""
+    if entry := _entry(kind, inputs):
+        _store(entry, result)
 
 
 def is_usable() -> bool:
@@ -80,6 +85,18 @@ def is_usable() -> bool:
 def size() -> int:
     """In bytes."""
     return sum(path.stat().st_size for path in directory().glob("??/*") if _OUR_FILES.fullmatch(path.name))
+
+
+def _entry(kind: str, inputs: Iterable[str | bytes]) -> Path | None:
+    key = digest([kind, *inputs])
+    shard = _private_folder(directory() / f"{int(key[:8], 16) % SHARDS:02x}")
+    return shard and shard / f"{key}.{kind}"
+
+
+def _store(entry: Path, result: bytes) -> None:
+    with contextlib.suppress(OSError):
+        _write(entry, result)
+        _evict(entry.parent, keep=entry)
 
 
 def _private_folder(folder: Path) -> Path | None:

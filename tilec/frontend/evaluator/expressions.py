@@ -14,6 +14,7 @@ from tilec.frontend.context import Context
 from tilec.frontend.dialect import Dialect
 from tilec.frontend.errors import fault, located, suggest
 from tilec.frontend.function import Function
+from tilec.frontend.memo import Witness
 from tilec.frontend.scope import UNBOUND, Scope, Unavailable
 
 OPERATORS: dict[type[ast.AST], str] = {
@@ -38,7 +39,8 @@ class Expressions:
     def __init__(self, context: Context, dialect: Dialect, function: Function, caller: Location | None) -> None:
         self.context, self.function, self.caller = context, function, caller
         self.dialect, self.build, self.memo = dialect, context.build, context.memo
-        self.scope = Scope(function.enclosing)
+        self.scope, self.witness = Scope(function.enclosing), context.memo.witness if context.memo else Witness()
+        self._owner: ast.expr | None = None  # the last expression of which only an attribute was wanted
         self.in_operand = False  # of `and`, `or` or a conditional, which only some runs evaluate
 
     def at(self, node: ast.AST) -> None:
@@ -71,15 +73,15 @@ class Expressions:
 
     def lookup(self, name: str) -> Any:
         """What a name holds, here or outside the kernel; UNBOUND if nothing."""
-        held = self.scope.lookup(name)
-        if self.memo and (namespace := self.scope.outer_namespace(name)) is not None:
-            held = self.memo.entry(namespace, name, held)
-        return held
+        return self.scope.lookup(name)
 
     def _name(self, node: ast.Name, place: bool) -> Any:
-        held = self.lookup(node.id)
-        if held is UNBOUND:
-            held = self.dialect.builtins.get(node.id, vars(builtins).get(node.id, UNBOUND))
+        held = self.scope.lookup(node.id)
+        if held is UNBOUND and (held := self.dialect.builtins.get(node.id, UNBOUND)) is UNBOUND:
+            held = vars(builtins).get(node.id, UNBOUND)
+            self.witness.builtin(node.id)
+        if node is not self._owner:
+            self.witness.use(held)
         if held is UNBOUND:
             visible = [name for names in (*self.scope.chain(), vars(builtins)) for name in names]
             raise fault(NameError, f"name `{node.id}` is not defined", hint=suggest(node.id, visible))
@@ -96,10 +98,15 @@ class Expressions:
         return self.evaluate(part.value, place)
 
     def _attribute(self, node: ast.Attribute, place: bool) -> Any:
+        is_owner, self._owner = node is self._owner, node.value
         owner = self._whole(node, place)
+        self.witness.attribute(owner, node.attr)
         if self.memo and self.memo.is_python(owner):
-            owner = SimpleNamespace(**{node.attr: self.memo.entry(owner, node.attr, getattr(owner, node.attr))})
-        return self.dialect.get_attribute(owner, node.attr, place)
+            owner = SimpleNamespace(**{node.attr: self.memo.attribute(owner, node.attr)})
+        value = self.dialect.get_attribute(owner, node.attr, place)
+        if not is_owner:
+            self.witness.use(value)
+        return value
 
     def _subscript(self, node: ast.Subscript, place: bool) -> Any:
         container, index = self._whole(node, place), self.evaluate(node.slice)

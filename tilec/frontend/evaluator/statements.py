@@ -14,6 +14,7 @@ from tilec.frontend.errors import fault, located
 from tilec.frontend.evaluator.control import Control
 from tilec.frontend.evaluator.expressions import OPERATORS, unsupported
 from tilec.frontend.function import Function
+from tilec.frontend.memo import Memo
 from tilec.frontend.scope import UNBOUND, Unavailable
 
 
@@ -147,6 +148,7 @@ class Frame(Control):
         self.scope.names[node.name] = function
 
     def _import_statement(self, node: ast.Import | ast.ImportFrom) -> None:
+        Memo.lapse()
         imported: dict[str, Any] = {}
         module = {name: self.scope.lookup(name) for name in ("__name__", "__package__", "__spec__")}
         exec(compile(ast.Module([node], []), "<import>", "exec"), module, imported)

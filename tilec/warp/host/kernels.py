@@ -6,70 +6,23 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
 from tilec import ir
-from tilec.autodiff import differentiate
-from tilec.autodiff.narrow import with_wide_sums
 from tilec.build.exports import ExportOptions, GenericKernel
-from tilec.build.jit import JitKernel
 from tilec.build.pickling import PicklesByName
-from tilec.diagnostics import UnsupportedError
 from tilec.frontend import Function, fault, located
 from tilec.frontend.memo import Memo
+from tilec.warp.host.compiled import Compiled, Subject
 from tilec.warp.host.modules import Module, as_module
-from tilec.warp.host.promises import with_settings
 from tilec.warp.language.syntax.dialect import Options
 from tilec.warp.language.syntax.static import captured, copy_constant
 from tilec.warp.language.values.annotations import MAX_RANK, ArrayType, TileType, is_open, parameter_type, type_name
-from tilec.warp.lowering.programs import Form, Traced, flat_parameters, trace_kernel
+from tilec.warp.lowering.programs import Form, flat_parameters
 
 MAX_TILED_RANK = MAX_RANK - 1
 _code_options = operator.itemgetter(*Options._fields)
-
-
-@dataclass(eq=False)
-class Compiled(Traced):
-    """One program of a kernel, and what runs it."""
-
-    options: Mapping[str, Any]  # of its module
-    memo: Memo  # of its kernel; a `@wp.func_grad` is evaluated only when the backward pass is made
-    tried: set[tuple[int, ...]] = field(default_factory=set)  # the grids on which its threads have been seen to agree
-
-    @functools.cached_property
-    def forward(self) -> JitKernel:
-        return self.runner(self.forward_program)
-
-    @property
-    def forward_program(self) -> ir.Program:
-        return with_wide_sums(self.program, [f"{name}.grad" for name in self.gradients_taken])
-
-    def differentiated(self) -> ir.Program:
-        with self.memo.active():
-            return differentiate(self.program)
-
-    def runner(self, program: ir.Program) -> JitKernel:
-        return JitKernel(with_settings(program, self.options))
-
-    @functools.cached_property
-    def has_tiles(self) -> bool:
-        body = self.program.kernels[0].body
-        is_on_chip = (buffer.scope in (ir.Scope.SHARED, ir.Scope.FRAGMENT) for buffer in ir.find(body, ir.Buffer))
-        return any(is_on_chip) or any(op.collective for op in ir.ops_in(body))
-
-    @functools.cached_property
-    def _stray_floats(self) -> ir.Buffer | None:
-        buffers = ir.find(self.program.kernels, ir.Buffer)
-        return next((buffer for buffer in buffers if buffer.absolute and buffer.dtype.is_float), None)
-
-    def require_differentiable(self) -> None:
-        """Only a parameter has a gradient, and that of any other array must not silently be lost."""
-        if buffer := self._stray_floats:
-            message = "no gradient can pass through an array that is a field of a struct in an array"
-            hint = "pass that array, or its struct, as an argument; or give the kernel enable_backward=False"
-            raise UnsupportedError(message, buffer.location, hint=hint)
 
 
 class Kernel(PicklesByName):
@@ -174,15 +127,14 @@ class Kernel(PicklesByName):
     def compiled(self, form: Form) -> Compiled:
         key = form, _code_options(self.module.options)
         if (compiled := self._compiled.get(key)) is None:
-            with self._memo.active():
-                traced = trace_kernel(self.function, self.key, self.types, form, Options(*key[1]))
-            compiled = self._compiled[key] = Compiled(**vars(traced), options=self.module.options, memo=self._memo)
+            subject = Subject(self.function, self.key, self.types, form, Options(*key[1]))
+            compiled = self._compiled[key] = Compiled(subject, self.module.options, self._memo)
         return compiled
 
     def declared_bytes(self, block_dim: int) -> int:
         if self.is_generic:
             raise TypeError(f"`{self.key}` is generic; ask about an instance from wp.overload")
-        return self.compiled(Form(block_dim, MAX_TILED_RANK, tiled=True)).program.kernels[0].declared_bytes
+        return self.compiled(Form(block_dim, MAX_TILED_RANK, tiled=True)).traced.program.kernels[0].declared_bytes
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterator[ir.Program]:
         if options.constants:
@@ -207,9 +159,9 @@ class Kernel(PicklesByName):
             return Form(options.block_dim, rank, tiled=False, trusted=True, partial=True, huge=True)
 
         probe = self.compiled(Form(options.block_dim, MAX_TILED_RANK, tiled=True))
-        used, is_flat = max(1, probe.coordinates_used), options.launch == "flat"
+        used, is_flat = max(1, probe.traced.coordinates_used), options.launch == "flat"
         is_plain = options.launch is None and (
-            not probe.has_tiles or (probe.gathers_threads and not self.compiled(flat(used)).checks)
+            not probe.has_tiles or (probe.traced.gathers_threads and not self.compiled(flat(used)).traced.checks)
         )
         launch, highest = ("flat", MAX_RANK) if is_flat or is_plain else ("tiled", MAX_TILED_RANK)
         if options.rank is not None and options.rank > highest:

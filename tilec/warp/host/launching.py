@@ -9,12 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilec.build import recording
 from tilec.build.exports import MAX_BLOCK_DIM
 from tilec.runtime.cuda.libcuda import CudaError
 from tilec.runtime.device import stream_handle
 from tilec.warp.host.base_arrays import BaseArray, as_array
+from tilec.warp.host.compiled import Compiled
 from tilec.warp.host.devices import Device, get_device
-from tilec.warp.host.kernels import MAX_TILED_RANK, Compiled, Kernel
+from tilec.warp.host.kernels import MAX_TILED_RANK, Kernel
 from tilec.warp.host.tape import writes
 from tilec.warp.host.tape.launch_steps import LaunchStep, writes_to
 from tilec.warp.host.tape.regions import Region
@@ -48,14 +50,17 @@ class Launch:
         """Run it. A tape that is recording records it, with the arguments that it has now."""
         if self.adjoints is not None:
             return self.backward(self.adjoints, stream)
+        if 0 in self.dim and not recording.is_on():  # libraries launch many kernels that they have no work for
+            self._own_values()
+            return None
         compiled, dim = self._program()
-        if compiled.checks and dim not in compiled.tried:
+        if compiled.summary.has_checks and dim not in compiled.tried:
             return self._try(compiled, dim, stream)
         self._run(compiled, dim, stream)
 
     def _try(self, compiled: Compiled, dim: tuple[int, ...], stream: Any) -> None:
         """A GPU reports a trap at some later call, and not its cause. So a kernel's very first launch is waited for."""
-        refuse_sure_disagreement(compiled.program, compiled.checks, dim)
+        refuse_sure_disagreement(compiled.traced.program, compiled.traced.checks, dim)
         handle = None if (chosen := self._stream(stream)) is None else stream_handle(chosen)
         if waits := not compiled.tried and self.device.can_wait(handle):
             self.device.native.synchronize()  # an earlier kernel's fault is not this one's
@@ -66,7 +71,7 @@ class Launch:
         except CudaError as error:
             if error.status not in TRAPPED:
                 raise
-            raise disagreement(*next(iter(compiled.checks.items()))) from error
+            raise disagreement(*next(iter(compiled.traced.checks.items()))) from error
         compiled.tried.add(dim)
 
     def _run(self, compiled: Compiled, dim: tuple[int, ...], stream: Any) -> None:
@@ -132,7 +137,7 @@ class Launch:
         self, compiled: Compiled, dim: tuple[int, ...], values: list[Any], stream: Any, is_recorded: bool
     ) -> LaunchStep:
         named = dict(zip((name for name, _ in self.kernel.flat_types), map(_by_value, values), strict=False))
-        named |= zip([f"{name}.grad" for name in compiled.gradients_taken], values[len(named) :], strict=True)
+        named |= zip([f"{name}.grad" for name in compiled.summary.gradients_taken], values[len(named) :], strict=True)
         handle = None if stream is None else stream_handle(stream)
         return LaunchStep(self.kernel, compiled, dim, named, self.device, handle, is_recorded)
 
@@ -161,6 +166,12 @@ class Launch:
 
     def _checked_values(self, compiled: Compiled) -> list[Any]:
         """A value for each of the kernel's `flat_types`, and then the gradients that it takes."""
+        values = self._own_values()
+        if taken := compiled.summary.gradients_taken:
+            values += map(self._own_gradients().__getitem__, taken)
+        return values
+
+    def _own_values(self) -> list[Any]:
         values: list[Any] = []
         for (name, kind), value in zip(self.kernel.flat_types, self._flat(self.arguments), strict=True):
             if isinstance(value, BaseArray) and value.type == kind:
@@ -171,8 +182,6 @@ class Launch:
                 raise TypeError(f"{self.kernel.key}: argument `{name}` must be {kind.__name__}, not {describe(value)}")
             else:
                 values.append(kind(value) if issubclass(kind, Composite) else value)
-        if compiled.gradients_taken:
-            values += map(self._own_gradients().__getitem__, compiled.gradients_taken)
         return values
 
     def _own_gradients(self) -> dict[str, BaseArray]:

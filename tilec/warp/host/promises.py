@@ -11,6 +11,10 @@ from tilec.diagnostics import Location
 from tilec.warp import config
 
 
+def has_settings(options: Mapping[str, Any]) -> bool:
+    return bool(options["deterministic"] or config.verify_fp)
+
+
 def with_settings(program: ir.Program, options: Mapping[str, Any]) -> ir.Program:
     if options["deterministic"]:
         atomics = ir.find(program.kernels, ir.Atomic)

@@ -17,8 +17,9 @@ from tilec.build.jit import JitKernel
 from tilec.diagnostics import TilecError
 from tilec.runtime import Borrowed
 from tilec.warp.host.base_arrays import addressed
+from tilec.warp.host.compiled import Compiled
 from tilec.warp.host.devices import Device
-from tilec.warp.host.kernels import Compiled, Kernel
+from tilec.warp.host.kernels import Kernel
 from tilec.warp.host.strided import Strided
 from tilec.warp.host.tape import seeds, writes
 from tilec.warp.host.tape.regions import Region
@@ -37,7 +38,6 @@ class _Analysis:
         self.footprints = Footprints(program.kernels[0])
         reaches = self.footprints.reaches.items()
         self.modes = {name: [*dict.fromkeys(reach.mode for reach in found)] for name, found in reaches}
-        self.is_written = [param.name in self.footprints.written for param in program.params]
         self.read_anywhere = {array.name for op in ir.find(program.kernels, ir.WithAdjoint) for array in op.arrays}
         self.boxes: dict[tuple[int, ...], dict[str, list[tuple[ir.Mode, Box]]]] = {}  # by the integers of a launch
         self.backwards: dict[tuple[frozenset[str], Sharing, bool], _Backward | TilecError] = {}
@@ -45,8 +45,9 @@ class _Analysis:
 
 class _Backward:
     def __init__(self, compiled: Compiled, wrt: frozenset[str], sharing: Sharing, wide: bool) -> None:
+        program = compiled.program
         with compiled.memo.active():
-            derived = differentiate_for_tape(compiled.program, wrt, sharing, wide)
+            derived = differentiate_for_tape(program, wrt, sharing, wide)
         self.program, self.initials, self.logs, self.logging = derived
         accesses = (access for kernel in self.program.kernels for access in ir.accesses_in(kernel.body))
         self.reads = {access.buffer.name for access in accesses if access.buffer.scope is ir.Scope.GLOBAL}
@@ -72,7 +73,7 @@ def _analysis_of(compiled: Compiled) -> _Analysis:
 
 def writes_to(compiled: Compiled, first: int, count: int) -> bool:
     """Whether the program writes to any of these parameters."""
-    return True in _analysis_of(compiled).is_written[first : first + count]
+    return any(param.get("written") for param in compiled.forward.params[first : first + count])
 
 
 class LaunchStep(Step):
@@ -93,7 +94,6 @@ class LaunchStep(Step):
     ) -> None:
         self.kernel, self.compiled, self.dim, self.device, self.stream = kernel, compiled, dim, device, stream
         self.passes_gradients = is_recorded and kernel.option("enable_backward")
-        self.analysis = analysis = _analysis_of(compiled)
         self.scalars = {name: value for name, value in values.items() if not isinstance(value, Strided)}
         self.parts = {
             name + part.path: (value, index)
@@ -104,7 +104,12 @@ class LaunchStep(Step):
         self._logs: dict[str, Region] = {}
         self._logged: tuple[_Backward, Sharing] | None = None
         self.arrays = [value for value in values.values() if isinstance(value, Strided)]
-        self.written = list(dict.fromkeys(self.parts[name][0] for name in analysis.footprints.written))
+        written = (param["name"] for param in compiled.forward.params if param.get("written"))
+        self.written = list(dict.fromkeys(self.parts[name][0] for name in written))
+
+    @property
+    def analysis(self) -> _Analysis:
+        return _analysis_of(self.compiled)
 
     def run(self, natives: list[Any]) -> None:
         runner = self._logged[0].logging_runner if self._logged else self.compiled.forward

@@ -67,6 +67,10 @@ def mark(outputs: Iterable[Output], tape: int) -> None:
         _marks(gradient)[gradient.span] = Leftover(tape, gradient.dtype, output.origin, copy=copy)
 
 
+def has_marks(backing: Backing, capture: object) -> bool:
+    return bool(vars(capture).get("leftovers") if capture else MARKS.get(backing))
+
+
 def note_write(gradient: Region, clears: bool) -> None:
     if MARKS.get(gradient.backing) or gradient.capture:
         marks = _marks(gradient)

@@ -59,7 +59,7 @@ def performing(step: Step, is_recorded: bool = False) -> Iterator[None]:
             effects.has_gradients |= value.grad is not None
             effects.recorders |= {recording} if recording else set()
         value.backing.bump_versions()
-        for use in step.uses if seeds.MARKS.get(value.backing) or capture else ():
+        for use in step.uses if seeds.has_marks(value.backing, capture) else ():
             if use.writes and use.value is value:
                 seeds.note_write(use.region, step.clears)
 

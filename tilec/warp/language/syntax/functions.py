@@ -10,6 +10,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.frontend import Function, current
+from tilec.frontend.memo import Memo
 from tilec.warp.language.syntax import variables
 from tilec.warp.language.syntax.gradients import call_with_gradient
 from tilec.warp.language.syntax.states import has_state
@@ -96,6 +97,7 @@ class UserFunction:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_tracing():
+            Memo.lapse()
             return self._for_host(args, kwargs).python(*args, **kwargs)
         return self.resolve(args, kwargs).inline(args, kwargs)
 

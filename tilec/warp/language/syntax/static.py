@@ -14,7 +14,7 @@ from tilec.frontend import Function
 from tilec.frontend.memo import is_ours
 from tilec.frontend.names import has_jump, read_in
 from tilec.frontend.scope import Scope
-from tilec.frontend.vocabulary import local_names
+from tilec.frontend.vocabulary import local_names, spelt_names
 from tilec.warp.language.builtins.registry import builtin
 from tilec.warp.language.values import indexing, literals
 from tilec.warp.language.values.arrays import Array
@@ -51,9 +51,10 @@ def captured(python_function: Callable[..., Any]) -> Function:
     """Closures, and what `wp.static` reads, are fixed by the decorator. Other globals are read when first compiled."""
     function = Function.of(python_function)
     code = getattr(python_function, "__code__", None)
-    statics = list(calls_in(function.body, ["static"]))
+    may_have_statics = not function.python or "static" in spelt_names(function.python.__code__)
+    statics = list(calls_in(function.body, ["static"])) if may_have_statics else []
     fixed = {*(code.co_freevars if code else ()), *read_in(*statics)}
-    names = {name: value for name, value in function.snapshot().enclosing.names.items() if name in fixed}
+    names = function.snapshot(fixed).enclosing.names
     own = local_names(function.python.__code__) if statics and function.python else frozenset(fixed)
     decided = {arg: value for call in statics for arg in call.args for value in _evaluated(arg, names, own)}
     return replace(function, enclosing=Scope(function.enclosing, names=names, is_outside=True), decided=decided)

@@ -1,0 +1,8 @@
+"""Warm starts: what one process has compiled, a later one finds on disk by everything that went into it.
+
+    what the kernel read of Python  ->  its program's outline and digest      `programs.py`: the front end is not run
+    that digest and the call        ->  the variant's entry and its CUDA      `plans.py`: no pass is run
+    that CUDA                       ->  the cubin, or the emulator's library  `toolchain/`: no compiler is run
+
+Each step stands alone, so a miss in one still leaves the later ones.
+"""
