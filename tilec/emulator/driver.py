@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import os
+import time
 import weakref
 from collections.abc import Callable, Sequence
 
@@ -15,7 +16,21 @@ from numpy.typing import NDArray
 import tilec.emulator
 from tilec.emulator.function import is_sanitizing
 from tilec.runtime.cuda.parameters import argument_size, c_offsets
-from tilec.runtime.device import HOST, Code, Device, DeviceError, Function, Graph, Memory, Stream, parse_arch
+from tilec.runtime.device import (
+    HOST,
+    NESTED_CONDITIONS,
+    NO_CAPTURE,
+    Body,
+    Code,
+    Device,
+    DeviceError,
+    Event,
+    Function,
+    Graph,
+    Memory,
+    Stream,
+    parse_arch,
+)
 from tilec.targets.architectures import multiprocessor, with_all_features
 
 DEFAULT_ARCH = "sm_90a"
@@ -26,13 +41,45 @@ ALIGNMENT = 256
 class Recording(Graph):
     def __init__(self, device: Emulator, stream: int) -> None:
         super().__init__()
-        self.device, self.stream = device, stream
+        self._device, self.streams = device, {0, stream}  # and those that come to wait for one of them
         self.steps: list[Callable[[], object]] = []
 
     def launch(self, stream: int | None = None) -> None:
-        self.device.keep(self)
+        if self.has_conditions and self._device.is_capturing(stream or 0):
+            raise DeviceError(NESTED_CONDITIONS)
+        self._device.keep(self)
         for step in self.steps:
-            self.device.submit(step, stream)
+            self._device.submit(step, stream)
+
+
+class Moment(Event):
+    """Work is done in the order of the calls, so an event only has to read the clock."""
+
+    def __init__(self, device: Emulator, is_timed: bool) -> None:
+        self._device, self._is_timed, self.handle = device, is_timed, id(self)
+        self._capture: weakref.ref[Recording] | None = None  # of its latest record
+        self.seconds: float | None = None
+
+    def record(self, stream: int | None = None, external: bool = False) -> None:
+        capture = self._device.capture if self._device.is_capturing(stream or 0) else None
+        self._capture = capture and weakref.ref(capture)
+        if self._is_timed:
+            self._device.submit(lambda: setattr(self, "seconds", time.perf_counter()), stream)
+
+    def precede(self, stream: int | None = None, external: bool = False) -> None:
+        if not external and self._capture and (capture := self._capture()):
+            capture.streams.add(stream or 0)
+
+    def synchronize(self) -> None:
+        pass
+
+    def is_complete(self) -> bool:
+        return True
+
+    def milliseconds_since(self, start: Event) -> float:
+        if not isinstance(start, Moment) or start.seconds is None or self.seconds is None:
+            raise DeviceError("both events must be timed, and have been recorded")
+        return 1000 * (self.seconds - start.seconds)
 
 
 class Emulator(Device):
@@ -47,10 +94,13 @@ class Emulator(Device):
         self._written: weakref.WeakValueDictionary[int, NDArray[np.uint8]] = weakref.WeakValueDictionary()
 
     def submit(self, step: Callable[[], object], stream: int | None) -> None:
-        if self.capture and stream in (None, 0, self.capture.stream):
+        if self.capture and self.is_capturing(stream or 0):
             self.capture.steps.append(step)
         else:
             step()
+
+    def is_capturing(self, stream: int) -> bool:
+        return self.capture is not None and stream in self.capture.streams
 
     def load(self, code: Code) -> Function:
         source = code.read("cu").decode()
@@ -112,25 +162,65 @@ class Emulator(Device):
         if self.capture:
             raise DeviceError("cannot wait for the device while a graph is being captured")
 
-    def create_stream(self) -> Stream:
+    def is_idle(self, stream: int) -> bool:
+        return True
+
+    def free_and_total_bytes(self) -> tuple[int, int]:
+        page = os.sysconf("SC_PAGE_SIZE")
+        return page * os.sysconf("SC_AVPHYS_PAGES"), page * os.sysconf("SC_PHYS_PAGES")
+
+    def create_stream(self, *, priority: int = 0) -> Stream:
         return Stream(next(self._stream_handles))
+
+    def create_event(self, is_timed: bool = False, handle: int | None = None) -> Event:
+        if handle is not None:
+            raise DeviceError("the emulator cannot use a CUDA event")
+        return Moment(self, is_timed)
 
     def current_stream(self) -> int:
         return 0
 
     def wait(self, stream: int, other: object) -> None:
-        """Work is done in the order of the calls, so every stream is always up to date."""
+        """Work is done in the order of the calls, so every stream is up to date. But one may join a capture."""
+        if self.capture and other in self.capture.streams:
+            self.capture.streams.add(stream)
 
-    def begin_capture(self, stream: int | None = None) -> None:
-        if self.capture:
-            raise DeviceError("a graph is already being captured")
+    def begin_capture(self, stream: int | None = None, external: bool = False) -> None:
+        if self.capture or external:
+            raise DeviceError("a graph is already being captured" if self.capture else NO_CAPTURE)
         self.capture = Recording(self, stream or 0)
 
     def end_capture(self) -> Graph:
         if not (graph := self.capture):
-            raise DeviceError("no graph is being captured")
+            raise DeviceError(NO_CAPTURE)
         self.capture = None
         return graph
+
+    def capture_if(self, flag: int, on_true: Body | None, on_false: Body | None, stream: int | None = None) -> None:
+        word, arms = ctypes.c_int32.from_address(flag), [self._recorded(body, stream) for body in (on_false, on_true)]
+        self.submit(lambda: arms[word.value != 0](), stream)
+
+    def capture_while(self, flag: int, body: Body, stream: int | None = None) -> None:
+        word, iterate = ctypes.c_int32.from_address(flag), self._recorded(body, stream)
+
+        def loop() -> None:
+            while word.value:
+                iterate()
+
+        self.submit(loop, stream)
+
+    def _recorded(self, body: Body | None, stream: int | None) -> Body:
+        """The work that `body` submits, as one step."""
+        if not (graph := self.capture) or not self.is_capturing(stream or 0):
+            raise DeviceError(NO_CAPTURE)
+        graph.has_conditions, first = True, len(graph.steps)
+        try:
+            if body:
+                body()
+            steps = graph.steps[first:]
+        finally:
+            del graph.steps[first:]
+        return lambda: [step() for step in steps]
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from .arrays.views import Layout, View, view_of
 from .calls.call import Call
 from .calls.kernel import Kernel
 from .calls.plan import Variant
-from .device import HOST, Code, Device, DeviceError, Function, Graph, Memory, Stream
+from .device import HOST, Code, Device, DeviceError, Event, Function, Graph, Memory, Stream
 from .hints import ArrayLike, Components, Dim, Gradients, Output
 from .package import BuiltKernel, Package
 from .selection import get_device, gpu_count
@@ -33,6 +33,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "Dim",
+    "Event",
     "Function",
     "Gradients",
     "Graph",

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 HOST = -1  # the place of host memory; a GPU's place is its ordinal
+NO_CAPTURE = "no graph is being captured on that stream"
+NESTED_CONDITIONS = "a graph that has a branch or a loop cannot be a part of another; make its calls again instead"
 
 
 class DeviceError(RuntimeError):
@@ -72,9 +74,35 @@ class Graph(ABC):
 
     def __init__(self) -> None:
         self.kept: list[object] = []
+        self.has_conditions = False
 
     @abstractmethod
     def launch(self, stream: int | None = None) -> None: ...
+
+
+class Event(ABC):
+    """A point in a stream's work. In a graph, an `external` one is seen from outside, at each launch."""
+
+    handle: int
+
+    @abstractmethod
+    def record(self, stream: int | None = None, external: bool = False) -> None: ...
+
+    @abstractmethod
+    def precede(self, stream: int | None = None, external: bool = False) -> None:
+        """Make later work on `stream` wait for the latest record."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def is_complete(self) -> bool: ...
+
+    @abstractmethod
+    def milliseconds_since(self, start: Event) -> float: ...
+
+
+Body = Callable[[], object]  # makes the calls that a branch or a loop records
 
 
 class Device(ABC):
@@ -105,6 +133,10 @@ class Device(ABC):
 
     def is_capturing(self, stream: int) -> bool:
         return self.capture is not None
+
+    def resolve(self, stream: int | None) -> int:
+        """The stream that work for `stream` really goes to."""
+        return stream or 0
 
     @abstractmethod
     def load(self, code: Code) -> Function: ...
@@ -143,8 +175,17 @@ class Device(ABC):
         """Wait for the work on `stream`, or by default for all work."""
 
     @abstractmethod
-    def create_stream(self) -> Stream:
+    def is_idle(self, stream: int) -> bool: ...
+
+    @abstractmethod
+    def free_and_total_bytes(self) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def create_stream(self, *, priority: int = 0) -> Stream:
         """A stream that, like any blocking CUDA stream, keeps its order with the default stream."""
+
+    @abstractmethod
+    def create_event(self, is_timed: bool = False, handle: int | None = None) -> Event: ...
 
     @abstractmethod
     def current_stream(self) -> int: ...
@@ -154,11 +195,22 @@ class Device(ABC):
         """Make later work on `stream` wait for a `mark`, or for the work that is now queued on another stream."""
 
     @abstractmethod
-    def begin_capture(self, stream: int | None = None) -> None:
-        """Record, and do not run, what goes to `stream` or to the default stream from now on."""
+    def begin_capture(self, stream: int | None = None, external: bool = False) -> None:
+        """Record, and do not run, what goes to `stream` or to the default stream from now on.
+
+        With `external`, another library has begun the capture, and will end it and launch the graph.
+        """
 
     @abstractmethod
     def end_capture(self) -> Graph: ...
+
+    @abstractmethod
+    def capture_if(self, flag: int, on_true: Body | None, on_false: Body | None, stream: int | None = None) -> None:
+        """Record a branch on the 32-bit word at the address `flag`."""
+
+    @abstractmethod
+    def capture_while(self, flag: int, body: Body, stream: int | None = None) -> None:
+        """Record a loop that runs until the 32-bit word at the address `flag` is zero."""
 
 
 def place_name(place: int | None) -> str:

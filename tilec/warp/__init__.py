@@ -16,6 +16,7 @@ from tilec.warp import config, types
 from tilec.warp import libraries as _libraries
 from tilec.warp.config import DeterministicMode
 from tilec.warp.constants import *
+from tilec.warp.errors import *
 from tilec.warp.host.ahead_of_time import compile_aot_module, get_cuda_supported_archs
 from tilec.warp.host.arrays import array, array1d, array2d, array3d, array4d
 from tilec.warp.host.copying import copy
@@ -33,24 +34,74 @@ from tilec.warp.host.creation import (
 )
 from tilec.warp.host.devices import (
     Device,
+    Event,
     ScopedDevice,
-    ScopedStream,
     Stream,
+    get_cuda_device,
     get_cuda_device_count,
     get_cuda_devices,
     get_device,
     get_devices,
     get_preferred_device,
-    get_stream,
     is_cpu_available,
     is_cuda_available,
+    is_device_available,
     set_device,
-    set_stream,
     synchronize,
     synchronize_device,
-    synchronize_stream,
 )
-from tilec.warp.host.graphs import Graph, ScopedCapture, ScopedTimer, capture_begin, capture_end, capture_launch
+from tilec.warp.host.execution.graphs import (
+    Graph,
+    ScopedCapture,
+    capture_begin,
+    capture_end,
+    capture_if,
+    capture_launch,
+    capture_while,
+)
+from tilec.warp.host.execution.machine import (
+    ScopedMempool,
+    ScopedMempoolAccess,
+    ScopedPeerAccess,
+    can_access,
+    get_cuda_driver_version,
+    get_cuda_toolkit_version,
+    get_libmathdx_version,
+    get_mempool_release_threshold,
+    get_suggested_block_size,
+    is_conditional_graph_supported,
+    is_cubql_available,
+    is_mempool_access_enabled,
+    is_mempool_access_supported,
+    is_mempool_enabled,
+    is_mempool_supported,
+    is_peer_access_enabled,
+    is_peer_access_supported,
+    print_diagnostics,
+    set_mempool_access_enabled,
+    set_mempool_enabled,
+    set_mempool_release_threshold,
+    set_peer_access_enabled,
+)
+from tilec.warp.host.execution.reporting import (
+    Logger,
+    ScopedLogger,
+    ScopedLogLevel,
+    ScopedTimer,
+    get_logger,
+    set_logger,
+)
+from tilec.warp.host.execution.streams import (
+    ScopedStream,
+    get_event_elapsed_time,
+    get_stream,
+    record_event,
+    set_stream,
+    synchronize_event,
+    synchronize_stream,
+    wait_event,
+    wait_stream,
+)
 from tilec.warp.host.indexed_arrays import indexedarray, indexedarray1d, indexedarray2d, indexedarray3d, indexedarray4d
 from tilec.warp.host.interop import (
     device_from_torch,
@@ -58,13 +109,16 @@ from tilec.warp.host.interop import (
     dtype_from_torch,
     dtype_to_torch,
     from_dlpack,
+    from_ptr,
     from_torch,
     stream_from_torch,
+    stream_to_torch,
+    to_dlpack,
     to_torch,
 )
 from tilec.warp.host.kernels import Kernel, kernel, overload
 from tilec.warp.host.launching import Launch, launch, launch_tiled
-from tilec.warp.host.modules import Module, get_module, get_module_options, load_module, set_module_options
+from tilec.warp.host.modules import Module, force_load, get_module, get_module_options, load_module, set_module_options
 from tilec.warp.host.tape.tape import Tape
 from tilec.warp.language.builtins import BUILTINS as _BUILTINS
 from tilec.warp.language.builtins.unsupported import absent as _absent
@@ -117,6 +171,9 @@ def init() -> None:
 
 def clear_kernel_cache() -> None:
     """Does nothing: the cache is keyed by content, so no entry is ever stale."""
+
+
+clear_lto_cache = clear_kernel_cache
 
 
 def __getattr__(name: str) -> Any:

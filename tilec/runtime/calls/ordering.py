@@ -57,7 +57,7 @@ def _run(
     if stream is None:
         stream = _natural_stream(device, values, [*others, current])
     if device.capture:
-        stream = stream or device.current_stream()
+        stream = device.resolve(stream)
     if is_any_unnamed and not is_chosen:
         others.append(0)
     if plan.allocators and pytorch.module():

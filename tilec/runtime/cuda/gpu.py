@@ -7,18 +7,32 @@ import ctypes
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from ctypes import addressof, byref, c_int, c_uint32, c_uint64, c_void_p
+from ctypes import addressof, byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 from .. import pytorch
-from ..device import Code, Device, DeviceError, Function, Graph, Memory, Stream, binary_kind
-from . import captures, libcuda
+from ..device import (
+    NESTED_CONDITIONS,
+    NO_CAPTURE,
+    Body,
+    Code,
+    Device,
+    DeviceError,
+    Event,
+    Function,
+    Graph,
+    Memory,
+    Stream,
+    binary_kind,
+)
+from . import captures, libcuda, nodes
 from .contexts import Context, Contexts, Resource, made_current
+from .events import DISABLE_TIMING, CudaEvent
 from .launchers import LibcudaLauncher, PycudaLauncher
 from .parameters import TENSOR_MAP_ALIGNMENT, argument_size, c_offsets, cubin_offsets
 
 _SM_COUNT, _MAJOR, _MINOR, _MAX_SHARED_BYTES = 16, 75, 76, 97
-_NON_BLOCKING, _DISABLE_TIMING, _RELAXED_CAPTURE = 1, 2, 2
+_NON_BLOCKING, _RELAXED_CAPTURE = 1, 2
 _POOL_PROPERTY_WORDS, _PINNED, _ON_DEVICE, _RELEASE_THRESHOLD = 22, 1, 1, 4
 POOL_KEEPS = 1 << 30  # bytes, at most, of workspaces that are not in use
 _MEMSETS = {1: "cuMemsetD8Async", 2: "cuMemsetD16Async", 4: "cuMemsetD32Async"}
@@ -62,13 +76,43 @@ class _Scratch:
 
 
 class _CudaGraph(Graph):
-    def __init__(self, gpu: Gpu, stream: Stream) -> None:
+    def __init__(self, gpu: Gpu, stream: Stream, is_external: bool) -> None:
         super().__init__()
-        self.gpu, self.stream, self.executable = gpu, stream, 0
+        self.gpu, self.stream, self.is_external = gpu, stream, is_external
+        self.template = self.executable = 0
+        self.bodies: list[_Body] = []  # that are being captured, innermost last
 
     def launch(self, stream: int | None = None) -> None:
+        if not self.executable:
+            raise DeviceError("this graph's capture has not ended, or belongs to another library")
         with self.gpu.queue(stream) as handle:
-            libcuda.call("cuGraphLaunch", self.executable, handle)
+            if not self.gpu.is_capturing(handle):
+                return libcuda.call("cuGraphLaunch", self.executable, handle)
+            if self.has_conditions:
+                raise DeviceError(NESTED_CONDITIONS)
+            self.gpu.keep_for(handle, self)
+            nodes.append(handle, "cuGraphAddChildGraphNode", self.template)
+
+
+class _Body:
+    """The capture of a branch's or a loop's body. The caller's streams are busy with the capture around it, so a new
+    stream stands in for each: `main` for the one that the node is on, and for any other a fork of `main`.
+    """
+
+    def __init__(self, gpu: Gpu, outer: Sequence[int]) -> None:
+        self._gpu, self.main = gpu, gpu.create_stream(_NON_BLOCKING)
+        self._stand_ins = dict.fromkeys([*outer, self.main.handle], self.main)
+
+    def stand_in(self, stream: int) -> int:
+        if stream not in self._stand_ins:
+            fork = self._gpu.create_stream(_NON_BLOCKING)
+            self._stand_ins[stream] = self._stand_ins[fork.handle] = fork
+            self._gpu.wait(fork.handle, self.main.handle)
+        return self._stand_ins[stream].handle
+
+    def join(self) -> None:
+        for fork in {stream.handle for stream in self._stand_ins.values()}:
+            self._gpu.wait(self.main.handle, fork)
 
 
 class Gpu(Device):
@@ -90,6 +134,7 @@ class Gpu(Device):
         self._contexts = Contexts(ordinal, device)
         self.context = self._contexts.enter
         self.capture = None
+        self._conditions = functools.cache(functools.partial(nodes.Conditions, self._contexts))
         self._functions: dict[tuple[str, int, int, bytes], Function] = {}
 
     @contextlib.contextmanager
@@ -226,21 +271,35 @@ class Gpu(Device):
             else:
                 libcuda.call("cuStreamSynchronize", stream)
 
-    def create_stream(self, flags: int = 0) -> Stream:
+    def is_idle(self, stream: int) -> bool:
+        with self.context(stream):
+            return libcuda.is_ready("cuStreamQuery", stream)
+
+    def free_and_total_bytes(self) -> tuple[int, int]:
+        with self.context():
+            libcuda.call("cuMemGetInfo_v2", byref(free := c_size_t()), byref(total := c_size_t()))
+        return free.value, total.value
+
+    def create_stream(self, flags: int = 0, *, priority: int = 0) -> Stream:
         with self.context() as context:
-            handle = libcuda.get_handle("cuStreamCreate", flags)
+            handle = libcuda.get_handle("cuStreamCreateWithPriority", flags, priority)
         return Stream(handle, Resource(context, "cuStreamDestroy_v2", handle))
 
+    def create_event(self, is_timed: bool = False, handle: int | None = None) -> Event:
+        return CudaEvent(self, self._contexts, is_timed, handle)
+
     def current_stream(self) -> int:
-        return self.capture.stream.handle if self.capture else pytorch.current_stream(self.place)
+        return self.resolve(0) if self.capture else pytorch.current_stream(self.place)
 
     def resolve(self, stream: int | None) -> int:
         """The default stream cannot be captured, so during a capture the capturing stream stands in for it."""
-        return self.current_stream() if stream is None or (not stream and self.capture) else stream
+        if not (graph := self.capture):
+            return pytorch.current_stream(self.place) if stream is None else stream
+        return graph.bodies[-1].stand_in(stream or 0) if graph.bodies else stream or graph.stream.handle
 
     def mark(self, stream: int) -> object:
         with self.context(stream) as context:
-            event = libcuda.get_handle("cuEventCreate", _DISABLE_TIMING)
+            event = libcuda.get_handle("cuEventCreate", DISABLE_TIMING)
             mark = _Mark(event, context, Resource(context, "cuEventDestroy_v2", event))
             libcuda.call("cuEventRecord", event, stream)
         return mark
@@ -253,7 +312,7 @@ class Gpu(Device):
                     libcuda.call("cuStreamWaitEvent", stream, other.event, 0)
         elif stream != (other := self.resolve(other)):
             with self.context(other):
-                event = libcuda.get_handle("cuEventCreate", _DISABLE_TIMING)
+                event = libcuda.get_handle("cuEventCreate", DISABLE_TIMING)
                 try:
                     libcuda.call("cuEventRecord", event, other)
                     libcuda.call("cuStreamWaitEvent", stream, event, 0)
@@ -267,24 +326,78 @@ class Gpu(Device):
             with made_current(self._contexts.primary.handle):
                 return libcuda.is_capturing(stream)
 
-    def begin_capture(self, stream: int | None = None) -> None:
+    def begin_capture(self, stream: int | None = None, external: bool = False) -> None:
         if self.capture:
             raise DeviceError("a graph is already being captured")
-        graph = _CudaGraph(self, Stream(stream) if stream else self.create_stream(_NON_BLOCKING))
-        with self.context(graph.stream.handle):
-            libcuda.call("cuStreamBeginCapture_v2", graph.stream.handle, _RELAXED_CAPTURE)
+        if external and not self.is_capturing(stream := self.resolve(stream)):
+            raise DeviceError("no other library is capturing that stream")
+        graph = _CudaGraph(self, Stream(stream) if stream else self.create_stream(_NON_BLOCKING), external)
+        if not external:
+            with self.context(graph.stream.handle):
+                libcuda.call("cuStreamBeginCapture_v2", graph.stream.handle, _RELAXED_CAPTURE)
         self.capture = graph
 
     def end_capture(self) -> Graph:
-        if not (graph := self.capture):
-            raise DeviceError("no graph is being captured")
+        if not (graph := self.capture) or graph.bodies:
+            raise DeviceError("a capture cannot end inside a branch or a loop" if graph else NO_CAPTURE)
         self.capture = None
-        recording = c_void_p()
+        if graph.is_external:
+            self.keep_for(graph.stream.handle, graph)
+            return graph
         with self.context(graph.stream.handle) as context:
-            libcuda.call("cuStreamEndCapture", graph.stream.handle, byref(recording))
-            try:
-                graph.executable = libcuda.get_handle("cuGraphInstantiateWithFlags", recording, 0)
-            finally:
-                libcuda.call("cuGraphDestroy", recording)
-        graph.kept.append(Resource(context, "cuGraphExecDestroy", graph.executable))
+            graph.template = _end_capture(graph.stream.handle)
+            template = Resource(context, "cuGraphDestroy", graph.template)
+            graph.executable = libcuda.get_handle("cuGraphInstantiateWithFlags", graph.template, 0)
+        graph.kept += template, Resource(context, "cuGraphExecDestroy", graph.executable)
         return graph
+
+    def capture_if(self, flag: int, on_true: Body | None, on_false: Body | None, stream: int | None = None) -> None:
+        """Both conditions are set first, since a body may change the flag."""
+        conditions, handle = self._conditions_on(stream)
+        arms = [(body, conditions.create(handle), bool(arm)) for arm, body in enumerate((on_true, on_false)) if body]
+        for _, condition, is_negated in arms:
+            conditions.set(handle, condition, flag, is_negated)
+        for body, condition, _ in arms:
+            with self._capturing_body(conditions.append_node(handle, condition, repeats=False), stream):
+                body()
+
+    def capture_while(self, flag: int, body: Body, stream: int | None = None) -> None:
+        conditions, handle = self._conditions_on(stream)
+        conditions.set(handle, condition := conditions.create(handle), flag)
+        with self._capturing_body(conditions.append_node(handle, condition, repeats=True), stream) as inner:
+            body()
+            inner.join()
+            conditions.set(inner.main.handle, condition, flag)
+
+    def _conditions_on(self, stream: int | None) -> tuple[nodes.Conditions, int]:
+        if self.cuda < nodes.FIRST_CUDA:
+            raise DeviceError("a graph with branches or loops needs a driver for CUDA 12.4 or later")
+        if not self.capture or not self.is_capturing(handle := self.resolve(stream)):
+            raise DeviceError(NO_CAPTURE)
+        self.capture.has_conditions = True
+        with self.context(handle) as context:
+            return self._conditions(context), handle
+
+    @contextlib.contextmanager
+    def _capturing_body(self, empty: int, stream: int | None) -> Iterator[_Body]:
+        graph, outer = self.capture, self.resolve(stream)
+        assert graph is not None
+        body, before = _Body(self, [0, stream or graph.stream.handle, outer]), nodes.frontier(outer)
+        with self.context(outer):
+            libcuda.call("cuStreamBeginCaptureToGraph", body.main.handle, empty, None, None, 0, _RELAXED_CAPTURE)
+            graph.bodies.append(body)
+            try:
+                yield body
+            finally:
+                try:
+                    body.join()
+                finally:
+                    graph.bodies.pop()
+                    _end_capture(body.main.handle)
+        if nodes.frontier(outer) != before:
+            raise DeviceError("another library's work cannot be captured in the body of a branch or a loop")
+
+
+def _end_capture(stream: int) -> int:
+    libcuda.call("cuStreamEndCapture", stream, byref(graph := c_void_p()))
+    return graph.value or 0

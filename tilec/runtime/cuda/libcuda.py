@@ -9,7 +9,7 @@ from typing import Any
 
 from ..device import DeviceError
 
-INVALID_CONTEXT, INVALID_HANDLE = 201, 400
+INVALID_CONTEXT, INVALID_HANDLE, _NOT_READY = 201, 400, 600
 _CONTEXT, _BUFFER_ID, _DEVICE_ORDINAL = 1, 7, 9  # attributes of a pointer
 
 _POINTER = c_void_p
@@ -42,7 +42,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuMemsetD8Async": (_POINTER, c_ubyte, c_size_t, _POINTER),
     "cuMemsetD16Async": (_POINTER, c_ushort, c_size_t, _POINTER),
     "cuMemsetD32Async": (_POINTER, c_uint, c_size_t, _POINTER),
-    "cuStreamCreate": (_POINTER, c_uint),
+    "cuMemGetInfo_v2": (_POINTER, _POINTER),
+    "cuStreamCreateWithPriority": (_POINTER, c_uint, c_int),
+    "cuStreamQuery": (_POINTER,),
     "cuStreamDestroy_v2": (_POINTER,),
     "cuStreamSynchronize": (_POINTER,),
     "cuStreamWaitEvent": (_POINTER, _POINTER, c_uint),
@@ -50,11 +52,20 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuStreamGetCtx": (_POINTER, _POINTER),
     "cuStreamGetCaptureInfo_v2": (_POINTER,) * 6,
     "cuStreamBeginCapture_v2": (_POINTER, c_int),
+    "cuStreamBeginCaptureToGraph": (_POINTER, _POINTER, _POINTER, _POINTER, c_size_t, c_int),
+    "cuStreamUpdateCaptureDependencies": (_POINTER, _POINTER, c_size_t, c_uint),
     "cuStreamEndCapture": (_POINTER, _POINTER),
     "cuThreadExchangeStreamCaptureMode": (_POINTER,),
     "cuEventCreate": (_POINTER, c_uint),
     "cuEventRecord": (_POINTER, _POINTER),
+    "cuEventRecordWithFlags": (_POINTER, _POINTER, c_uint),
+    "cuEventQuery": (_POINTER,),
+    "cuEventSynchronize": (_POINTER,),
+    "cuEventElapsedTime": (_POINTER, _POINTER, _POINTER),
     "cuEventDestroy_v2": (_POINTER,),
+    "cuGraphAddNode": (_POINTER, _POINTER, _POINTER, c_size_t, _POINTER),
+    "cuGraphAddChildGraphNode": (_POINTER, _POINTER, _POINTER, c_size_t, _POINTER),
+    "cuGraphConditionalHandleCreate": (_POINTER, _POINTER, _POINTER, c_uint, c_uint),
     "cuGraphInstantiateWithFlags": (_POINTER, _POINTER, c_uint64),
     "cuGraphLaunch": (_POINTER, _POINTER),
     "cuGraphDestroy": (_POINTER,),
@@ -107,6 +118,12 @@ def get_int(name: str, *arguments: object) -> int:
     result = c_int()
     call(name, byref(result), *arguments)
     return result.value
+
+
+def is_ready(query: str, handle: int) -> bool:
+    if (status := _function(query)(handle)) not in (0, _NOT_READY):
+        raise CudaError(query, status)
+    return not status
 
 
 @functools.cache

@@ -5,8 +5,8 @@
 from __future__ import annotations
 
 from tilec.diagnostics import UnsupportedError
-from tilec.warp.host.devices import Device, Stream
-from tilec.warp.host.graphs import Graph
+from tilec.warp.host.devices import Device, Event, Stream
+from tilec.warp.host.execution.graphs import Graph
 from tilec.warp.host.kernels import Kernel
 from tilec.warp.host.modules import MODULES as user_modules
 from tilec.warp.host.modules import Module

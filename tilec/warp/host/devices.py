@@ -1,13 +1,15 @@
-"""Devices and streams, and the current one of each. With no GPU the emulator answers to "cuda:0"."""
+"""Devices, streams and events, and the current device and stream. With no GPU the emulator answers to "cuda:0"."""
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from tilec import runtime
+from tilec.diagnostics import UnsupportedError
 from tilec.runtime.device import stream_handle
 
 
@@ -20,6 +22,10 @@ class Device:
         self.ordinal = int(alias.partition(":")[2]) if self.is_cuda else -1
         self.chosen_stream: Stream | None = None
         self._native = runtime.get_device(alias)
+        self.is_mempool_supported = self.is_mempool_enabled = self.is_cuda  # for Warp: a graph may allocate
+        self.is_uva = self.is_primary = self.is_cubin_supported = self.has_context = self.has_stream = self.is_cuda
+        self.is_ipc_supported = False
+        self.mempool_release_threshold: float = 0
 
     @property
     def native(self) -> runtime.Device:
@@ -46,6 +52,14 @@ class Device:
         return self.native.max_shared_bytes
 
     @property
+    def free_memory(self) -> int:
+        return self.native.free_and_total_bytes()[0]
+
+    @property
+    def total_memory(self) -> int:
+        return self.native.free_and_total_bytes()[1]
+
+    @property
     def capture(self) -> runtime.Graph | None:
         """The graph that is being captured. Every write asks, so it does not look the emulator up again."""
         return self._native.capture
@@ -55,8 +69,32 @@ class Device:
         return self.capture is not None
 
     @property
+    def captures(self) -> dict[Stream, runtime.Graph]:
+        """The graph that the current stream is captured into, if there is one."""
+        return {self.stream: self.capture} if self.capture and self.stream.is_capturing else {}
+
+    @functools.cached_property
+    def null_stream(self) -> Stream:
+        return Stream(self, cuda_stream=0)
+
+    @property
     def stream(self) -> Stream:
-        return self.chosen_stream or Stream(self, cuda_stream=0)
+        return self.chosen_stream or self.null_stream
+
+    @stream.setter
+    def stream(self, stream: Stream) -> None:
+        self.set_stream(stream)
+
+    def set_stream(self, stream: Stream | None, sync: bool = True) -> None:
+        if stream is not None and stream.device != self:
+            raise RuntimeError(f"a stream of {stream.device} cannot be the current one of {self}")
+        if sync and stream is not None:
+            stream.wait_stream(self.stream)
+        self.chosen_stream = stream
+
+    def can_access(self, other: Any) -> bool:
+        """A kernel takes only arrays of its own device."""
+        return self == get_device(other)
 
     @property
     def stream_handle(self) -> int | None:
@@ -84,17 +122,67 @@ class Device:
         return repr(self.alias)
 
 
+class Event:
+    """A point in a stream's work, which other streams and the host can wait for."""
+
+    def __init__(
+        self, device: Any = None, cuda_event: int | None = None, enable_timing: bool = False, interprocess: bool = False
+    ) -> None:
+        if interprocess:
+            raise UnsupportedError("an event cannot be shared between processes")
+        self.device, self.enable_timing = get_device(device), enable_timing
+        self.native = self.device.native.create_event(enable_timing, cuda_event)
+        self.cuda_event = self.native.handle
+
+    @property
+    def is_complete(self) -> bool:
+        return self.native.is_complete()
+
+
 class Stream:
-    """A queue of work on one device: a new one, or the one with the handle `cuda_stream`."""
+    """A queue of work on one device: a new one, or the one with the handle `cuda_stream`. -1 is the high priority."""
 
     def __init__(self, device: Any = None, priority: int = 0, *, cuda_stream: Any = None) -> None:
-        self.device = get_device(device)
-        self._owner = self.device.native.create_stream() if cuda_stream is None else cuda_stream
+        self.device, self.priority = get_device(device), -(operator.index(priority) < 0)
+        self._owner = self.device.native.create_stream(priority=self.priority) if cuda_stream is None else cuda_stream
         self.cuda_stream = stream_handle(self._owner)
 
-    def wait_stream(self, other_stream: Stream) -> None:
+    @property
+    def is_capturing(self) -> bool:
+        native = self.device.native
+        return native.is_capturing(native.resolve(self.cuda_stream))
+
+    @property
+    def is_complete(self) -> bool:
+        return self.device.native.is_idle(self.cuda_stream)
+
+    def record_event(self, event: Event | None = None, external: bool = False) -> Event:
+        """Mark the work that is now queued here. In a graph, an `external` event can be waited for from outside."""
+        event = event or Event(self.device)
+        if event.device != self.device:
+            raise RuntimeError(f"an event of {event.device} cannot be recorded on a stream of {self.device}")
+        event.native.record(self.cuda_stream, external)
+        return event
+
+    def wait_event(self, event: Event, external: bool = False) -> None:
+        """Make later work here wait for an event."""
+        if event.device == self.device:
+            event.native.precede(self.cuda_stream, external)
+        else:
+            event.native.synchronize()
+
+    def wait_stream(self, other_stream: Stream, event: Event | None = None, external: bool = False) -> None:
         """Make later work here wait for what is now queued on the other stream."""
-        self.device.native.wait(self.cuda_stream, other_stream.cuda_stream)
+        if event or external or other_stream.device != self.device:
+            self.wait_event(other_stream.record_event(event, external), external)
+        else:
+            self.device.native.wait(self.cuda_stream, other_stream.cuda_stream)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and (self.device, self.cuda_stream) == (other.device, other.cuda_stream)
+
+    def __hash__(self) -> int:
+        return hash(self.cuda_stream)
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.cuda_stream
@@ -149,6 +237,16 @@ def get_cuda_devices() -> list[Device]:
     return [get_device(f"cuda:{ordinal}") for ordinal in range(get_cuda_device_count())]
 
 
+def get_cuda_device(ordinal: int | None = None) -> Device:
+    """A GPU by its number; by default the current one."""
+    return get_device("cuda" if ordinal is None else f"cuda:{ordinal}")
+
+
+def is_device_available(device: Any) -> bool:
+    """Whether a device, or an alias, is one of this machine's."""
+    return device in get_devices()
+
+
 def get_devices() -> list[Device]:
     """Every device, the CPU first."""
     return [get_device("cpu"), *get_cuda_devices()]
@@ -159,28 +257,9 @@ def get_preferred_device() -> Device:
     return get_device("cuda:0" if is_cuda_available() else "cpu")
 
 
-def get_stream(device: Any = None) -> Stream:
-    """The current stream of a device."""
-    return get_device(device).stream
-
-
-def set_stream(stream: Stream | None, device: Any = None, sync: bool = False) -> None:
-    """Make a stream the current one of its device. With `sync` it first waits for the one before."""
-    owner = get_device(device) if stream is None else stream.device
-    if sync and stream is not None:
-        stream.wait_stream(owner.stream)
-    owner.chosen_stream = stream
-
-
 def synchronize_device(device: Any = None) -> None:
     """Wait for all work on a device."""
     get_device(device).native.synchronize()
-
-
-def synchronize_stream(stream_or_device: Any = None) -> None:
-    """Wait for the work on a stream, or on a device's current one."""
-    stream = stream_or_device if isinstance(stream_or_device, Stream) else get_stream(stream_or_device)
-    stream.device.native.synchronize(stream.cuda_stream)
 
 
 def synchronize() -> None:
@@ -198,20 +277,3 @@ def ScopedDevice(device: Any) -> Iterator[Device]:
         yield get_device()
     finally:
         set_device(before)
-
-
-@contextmanager
-def ScopedStream(stream: Stream | None, sync_enter: bool = True, sync_exit: bool = False) -> Iterator[Stream | None]:
-    """Make a stream, and its device, the current ones for a while."""
-    if stream is None:
-        yield None
-        return
-    before = stream.device.chosen_stream
-    set_stream(stream, sync=sync_enter)
-    try:
-        with ScopedDevice(stream.device):
-            yield stream
-    finally:
-        stream.device.chosen_stream = before
-        if sync_exit:
-            stream.device.stream.wait_stream(stream)

@@ -17,9 +17,30 @@ def from_dlpack(source: Any, dtype: Any = None) -> array:
     return as_array(array, source, dtype)
 
 
-def from_torch(t: Any, dtype: Any = None, requires_grad: bool | None = None, grad: Any = None) -> array:
-    """An array over a tensor's memory. If it needs a gradient, that is `grad` or else the tensor's own."""
+def to_dlpack(wp_array: array) -> Any:
+    """A DLPack capsule over an array's memory."""
+    return wp_array.__dlpack__()
+
+
+def from_ptr(ptr: int, length: int, dtype: Any = None, shape: Any = None, device: Any = None) -> array:
+    """An array over memory that the caller keeps alive."""
+    return array(dtype=dtype, shape=length if shape is None else shape, ptr=ptr, device=device)
+
+
+def from_torch(
+    t: Any,
+    dtype: Any = None,
+    requires_grad: bool | None = None,
+    grad: Any = None,
+    return_ctype: bool = False,
+    retain_grad: bool = False,
+) -> array:
+    """An array over a tensor's memory. If it needs a gradient, that is `grad` or else the tensor's own.
+
+    `return_ctype` asks for something that only a launch need take, and an array is that too.
+    """
     result = as_array(array, t.detach(), dtype)
+    result.retain_grad = retain_grad
     if grad is None and (t.requires_grad if requires_grad is None else requires_grad):
         if t.requires_grad and t.is_leaf and t.grad is None:
             t.grad = t.new_zeros(t.shape)
@@ -77,3 +98,16 @@ def stream_from_torch(stream_or_device: Any = None) -> Stream:
     if not hasattr(stream_or_device, "cuda_stream"):
         stream_or_device = importlib.import_module("torch").cuda.current_stream(stream_or_device)
     return Stream(device_from_torch(stream_or_device.device), cuda_stream=stream_or_device)
+
+
+def stream_to_torch(stream_or_device: Any = None) -> Any:
+    """torch's object for a stream, or for a device's current one."""
+    stream = stream_or_device if isinstance(stream_or_device, Stream) else get_device(stream_or_device).stream
+    cuda = importlib.import_module("torch").cuda
+    if stream.device.native.is_emulator:
+        return cuda.current_stream()
+    if not stream.cuda_stream:
+        return cuda.default_stream(stream.device.alias)
+    shared = cuda.ExternalStream(stream.cuda_stream, stream.device.alias)
+    shared.owner = stream
+    return shared

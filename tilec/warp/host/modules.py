@@ -15,6 +15,7 @@ from tilec.warp import config
 from tilec.warp.host.devices import get_device
 
 DEFAULT_BLOCK_DIM = 256
+IDLE_OPTIONS = ("deterministic_max_records", "lineinfo", "optimization_level", "cuda_output")  # libraries read them
 
 
 class Member(Exportable, Protocol):
@@ -56,6 +57,7 @@ class Module:
             "fast_math": False,
             "fuse_fp": True,
             "deterministic": config.deterministic,
+            **{name: getattr(config, name) for name in IDLE_OPTIONS},
         }
 
     def load(self, device: Any = None, block_dim: int | None = None) -> LoadedModule:
@@ -67,6 +69,11 @@ class Module:
                 with suppress(UnsupportedError):
                     instance.declared_bytes(block_dim)
         return LoadedModule(block_dim)
+
+    def mark_modified(self) -> None:
+        """Does nothing: a kernel is compiled again whenever its options have changed."""
+
+    unload = mark_modified
 
 
 MODULES: dict[str, Module] = {}
@@ -100,7 +107,24 @@ def get_module_options(module: Any = None) -> dict[str, Any]:
     return as_module(module).options
 
 
-def load_module(module: Any = None, device: Any = None, recursive: bool = False, block_dim: int | None = None) -> None:
+def force_load(
+    device: Any = None,
+    modules: Sequence[Module] | None = None,
+    block_dim: int | None = None,
+    max_workers: int | None = None,
+) -> None:
+    """Check the kernels of these modules. Given none it does nothing, as a capture can compile what it needs."""
+    for module in modules or ():
+        module.load(device, block_dim)
+
+
+def load_module(
+    module: Any = None,
+    device: Any = None,
+    recursive: bool = False,
+    block_dim: int | None = None,
+    max_workers: int | None = None,
+) -> None:
     """Check the kernels of a module without launching them, and with `recursive` those of its submodules."""
     root = as_module(module)
     below = [other for name, other in MODULES.items() if recursive and name.startswith(f"{root.name}.")]

@@ -111,5 +111,10 @@ refuse(
     "timing_begin timing_end timing_print TimingResult ScopedCudaProfiler cuda_profiler_start cuda_profiler_stop",
     "time work with wp.Event or wp.ScopedTimer",
 )
+refuse(
+    "Profiling",
+    "get_cuda_kernel_properties get_cuda_max_cluster_dim capture_debug_dot_print",
+    "`tilec report` gives a kernel's registers, shared memory and clusters",
+)
 refuse("Forward derivatives", "JetSpace JetSpace2", "use wp.grad, or a wp.Tape")
 refuse("Native code", "func_native", "write the function in Python, with @wp.func", absent_decorator)
