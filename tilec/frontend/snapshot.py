@@ -88,7 +88,7 @@ class _Entries(tuple[Any, ...]):
 class Snapshot:
     """`words` is the text that uses the roots. `of_tensor` gives what counts of a tensor, whose values are far away.
 
-    With `draws`, drawing a random number is a change too.
+    With `draws`, drawing a random number is a change too, and what a helper keeps for its thread is none.
     """
 
     def __init__(
@@ -189,6 +189,8 @@ class _Walk:
             self._follow(part for part in _namespace(value).values() if isinstance(part, dict | list))
         elif isinstance(value, weakref.ref):
             self._follow([value()])
+        elif self._draws and self._is_a_helpers and isinstance(value, ContextVar | threading.local):
+            return  # where a library keeps its notes on the kernel that is being made
         elif isinstance(value, ContextVar):
             self._follow([self._watch(value, None, partial(value.get, UNBOUND))])
         elif isinstance(value, threading.local):
