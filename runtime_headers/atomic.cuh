@@ -31,6 +31,12 @@ TC_DEVICE T atomic_cas(T* p, Operand<T> expected, Operand<T> v) {
   return bit_cast<T>(hw::compare_and_swap((Bits<T>*)p, bit_cast<Bits<T>>(expected), bit_cast<Bits<T>>(v)));
 }
 
+// Sets the low or the high half of a byte. Another thread may be setting the other.
+template <class T>
+TC_DEVICE void atomic_nibble(T* p, Operand<T> half, Operand<T> code) {
+  hw::store_nibble(reinterpret_cast<u8*>(p), half, code & 15);
+}
+
 template <class T>
 TC_DEVICE T atomic_load(const T* p) {
   return bit_cast<T>(hw::relaxed_load((const Bits<T>*)p));

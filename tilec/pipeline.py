@@ -29,6 +29,7 @@ from tilec.passes.layout.fragment_owners import give_fragments_owners
 from tilec.passes.layout.inference import ANY_ORDER, has_ordered_fold, infer_layouts
 from tilec.passes.layout.padding import pad_shared_rows
 from tilec.passes.layout.placement import place_fragments
+from tilec.passes.lower.atomics.nibbles import join_nibble_pairs
 from tilec.passes.lower.reductions import lower_reductions
 from tilec.passes.lower.scans import lower_scans
 from tilec.passes.lower.threads import lower_to_threads
@@ -85,6 +86,7 @@ LAYOUT: list[Pass] = [
     widen_fetches,
     prefetch_loads,
     # Which thread does what.
+    join_nibble_pairs,
     expose_accesses,
     skip_idle_masks,
     expand_tile_ops,

@@ -55,6 +55,7 @@ TC_SM90A void resize_registers();
 // An atomic operation is: read; replace, until that succeeds; finish.
 u64 atomic_read(const void* p, int bytes);
 bool atomic_replace(void* p, int bytes, u64 expected, u64 wanted);
+void store_nibble(u8* p, u32 half, u32 code);
 void atomic_finish(const void* p, int bytes, bool writes, bool changed);
 void thread_fence();
 

@@ -102,6 +102,8 @@ TC_DEVICE T* global_pointer(u64 address) {
   return reinterpret_cast<T*>(address);
 }
 
+using emulator::store_nibble;
+
 template <class Word>
 TC_DEVICE Word relaxed_load(const Word* p) {
   const Word seen = emulator::atomic_read(p, sizeof(Word));

@@ -44,6 +44,16 @@ TC_DEVICE Word compare_and_swap(Word* p, Word expected, Word v) {
   }
 }
 
+TC_DEVICE void store_nibble(u8* p, u32 half, u32 code) {
+  const u32 offset = u64(p) % 4, shift = 8 * offset + 4 * half;
+  u32* const around = reinterpret_cast<u32*>(p - offset);
+  u32 seen = relaxed_load(around), assumed;
+  do {
+    assumed = seen;
+    seen = atomicCAS(around, assumed, (assumed & ~(15u << shift)) | code << shift);
+  } while (seen != assumed);
+}
+
 // Stores Operation()(*p, v), and returns the old *p.
 template <class Operation, class T>
 TC_DEVICE T atomic(T* p, T v) {

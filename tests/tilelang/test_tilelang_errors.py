@@ -30,7 +30,7 @@ def failure(body, kind=CompileError):
         (lambda X, s, f: T.copy(X, s), ValueError, "cannot copy (64, 64) of `X` to (64, 32) of `s`"),
         (lambda X, s, f: T.copy(X[:, :], s), ValueError, "the source is longer"),
         (lambda X, s, f: T.copy(f, s[0, 20]), IndexError, "don't fit axis 1 of `s`"),
-        (lambda X, s, f: T.copy(X[0:0, :], s), ValueError, "is empty"),
+        (lambda X, s, f: T.copy(X[1:0, :], s), ValueError, "is empty"),
         (lambda X, s, f: T.copy(1, s), TypeError, "must be a tensor"),
         (lambda X, s, f: T.gemm(s, s, f), ValueError, "did you mean to switch `transpose_B`?"),
         (lambda X, s, f: T.gemm(s, s, f, transpose_B=True), ValueError, "the product is 64x64"),

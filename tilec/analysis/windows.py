@@ -199,3 +199,12 @@ def effort_of(accesses: Iterable[ir.Access], axis: ir.Var, length: int, facts: F
 def run_lengths(limit: int) -> list[int]:
     """Those that divide a number of iterations, shortest first."""
     return [length for length in (1, 2, 4, 8, 16) if limit % length == 0]
+
+
+def is_nibble(op: ir.Op) -> bool:
+    """Whether it stores half of a byte, which is quick only if the same run stores the other half."""
+    return isinstance(op, ir.Atomic) and op.kind == "nibble"
+
+
+def stores_nibbles(tree: ir.Op | ir.Block) -> bool:
+    return any(map(is_nibble, ir.find(tree, ir.Atomic)))

@@ -80,6 +80,7 @@ class Symbols:
             "output": param.output,
             "shape": [self.expression(extent) for extent in param.buffer.shape],
             "strides": [self.expression(stride) for stride in param.buffer.strides],
+            **({"packs": param.packs.name} if isinstance(param, ir.PackedParam) else {}),
             **({"of": param.gradient_of} if param.gradient_of else {}),
         }
 

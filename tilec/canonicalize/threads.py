@@ -178,7 +178,8 @@ class _Lifter:
         for tile in {access.buffer for access in accesses if access.writes}:
             own = [access for access in accesses if access.buffer is tile]
             kinds = {op.kind for op in ir.find(stretch, ir.Atomic) if op.target.buffer is tile}
-            if all(access.mode & ir.Mode.ATOMIC for access in own) and len(kinds) == 1 and "exchange" not in kinds:
+            commutes = len(kinds) == 1 and kinds.isdisjoint(("exchange", "nibble"))
+            if commutes and all(access.mode & ir.Mode.ATOMIC for access in own):
                 continue
             pattern = Pattern.of((access.view for access in own), self.known.facts)
             used = ir.find(tuple(access.view for access in own), ir.Var)

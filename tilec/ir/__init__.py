@@ -28,7 +28,7 @@ from tilec.ir.pipelines import (
 from tilec.ir.primitives import ROUNDING_MODES
 from tilec.ir.printer import show
 from tilec.ir.program import (
-    ArrayParam, DivergenceError, Kernel, Program, Remark, ScalarParam, absolute_buffer, global_buffer,
+    ArrayParam, DivergenceError, Kernel, PackedParam, Program, Remark, ScalarParam, absolute_buffer, global_buffer,
     workspace,
 )
 from tilec.ir.schedule import Schedule, TileOrder

@@ -234,7 +234,7 @@ class Atomic(Op):
 
     def check(self) -> None:
         self.require(self.target.shape == (), "the target must be one element")
-        self.require(len(self.values) == {"cas": 2, "load": 0}.get(self.kind, 1), "wrong number of values")
+        self.require(len(self.values) == {"cas": 2, "nibble": 2, "load": 0}.get(self.kind, 1), "wrong number of values")
         self.require(all(value.dtype is self.target.dtype for value in self.values), "types differ")
 
 

@@ -44,6 +44,13 @@ class ArrayParam(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class PackedParam(ArrayParam):
+    """An array of bytes, each of which holds two elements of a 4-bit type."""
+
+    packs: DType = field(kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
 class ScalarParam(Node):
     """A number; or with a shape, a vector or matrix and a symbol for each of its components."""
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -21,10 +21,11 @@ DLPACK_TYPES = {  # the type code, and the bits
     "bool": (6, 8),
     **{f"float8_{name}": (code, 8) for code, name in enumerate(_FLOAT8, start=7)},
 }
-ITEMSIZES = {dtype: bits // 8 for dtype, (_, bits) in DLPACK_TYPES.items()}
+FLOAT4_PAIR, FLOAT4_CODE = "float4_e2m1fn_x2", 17  # DLPack has it as two lanes
+ITEMSIZES = {dtype: bits // 8 for dtype, (_, bits) in DLPACK_TYPES.items()} | {FLOAT4_PAIR: 1}
 
 # A parameter that packs two 4-bit elements to a byte takes any of these arrays, and gives torch the one for its type.
-PAIRS_OF = {"float4_e2m1fn": "float4_e2m1fn_x2", "int4": "int8", "uint4": "uint8"}
+PAIRS_OF = {"float4_e2m1fn": FLOAT4_PAIR, "int4": "int8", "uint4": "uint8"}
 
 # The floats that `struct` and C lack travel as their bits. These are laid out as IEEE's, and so can be encoded from
 # their exponent bits, their mantissa bits and whether they have an infinity. The others can only be in arrays.
@@ -37,6 +38,11 @@ STRUCT_CODES = {
     dtype: {1: "bB", 2: "hH", 4: "iI", 8: "qQ"}[size][not dtype.startswith("int")] for dtype, size in ITEMSIZES.items()
 } | {"bool": "?", "float32": "f", "float64": "d"}
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least magnitude that rounds to infinity
+
+
+def torch_name(param: Mapping[str, Any]) -> str:
+    """Of the dtype in which torch gets an array parameter."""
+    return PAIRS_OF[param["packs"]] if "packs" in param else str(param["dtype"])
 
 
 def is_float(dtype: str) -> bool:

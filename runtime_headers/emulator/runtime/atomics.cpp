@@ -46,6 +46,18 @@ void atomic_finish(const void* p, int bytes, bool writes, bool changed) {
   block->yield();
 }
 
+// The lock keeps the sanitizer's record of a byte in the order of its stores.
+void store_nibble(u8* p, u32 half, u32 code) {
+  TC_ENTER();
+  const Kind kind = half ? Kind::HIGH_NIBBLE : Kind::LOW_NIBBLE;
+  TC_OBSERVE(require_valid(p, 1, kind));
+  static std::mutex locks[61];
+  std::lock_guard lock(locks[u64(p) % std::size(locks)]);
+  const u8 old = *p;
+  *p = (old & 0xF0 >> 4 * half) | code << 4 * half;
+  TC_OBSERVE(on_nibble(p, kind, *p == old));
+}
+
 void thread_fence() {
   TC_ENTER();
   TC_OBSERVE(on_thread_fence());

@@ -113,12 +113,13 @@ void GlobalMemory::report_outside(const Access& access) {
 void GlobalMemory::track_workspace(const Region& region, const Access& access) {
   u8* const first = region.written + (access.start - region.start);
   const size_t written = std::find(first, first + access.bytes, 0) - first;
-  if (written < access.bytes && access.kind != Kind::WRITE && !block->sanitizer->local().allows_unwritten) {
+  const bool stores = access.kind == Kind::WRITE || is_nibble(access.kind);
+  if (written < access.bytes && !stores && !block->sanitizer->local().allows_unwritten) {
     report({{access.site, text("uninitialised read in %s: %s %s, which nothing has written",
                                block_name(block->index).c_str(), action(access.kind, access.thread).c_str(),
                                place(access.start + written, 1).c_str())}});
   }
-  if (access.kind == Kind::WRITE || access.kind == Kind::ATOMIC_WRITE) std::fill(first, first + access.bytes, 1);
+  if (stores || access.kind == Kind::ATOMIC_WRITE) std::fill(first, first + access.bytes, 1);
 }
 
 void GlobalMemory::check(const Access& access, const Timeline& thread, bool block_used_atomics) {
@@ -134,7 +135,7 @@ void GlobalMemory::check(const Access& access, const Timeline& thread, bool bloc
 
   const auto visit = [&](Cell& cell, const char* p, bool same) {
     const auto races_with = [&](const Record& other) {
-      return conflict(Kind(other.kind), access.kind) && !is_before(other);
+      return access.conflicts_with(Kind(other.kind)) && !is_before(other);
     };
     const bool is_write = access.kind == Kind::WRITE;
     if (is_write && same && races_with(cell.write) && Kind(cell.uses[0].kind) != Kind::ATOMIC_WRITE) {

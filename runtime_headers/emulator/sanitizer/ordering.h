@@ -17,16 +17,21 @@
 
 namespace tc::emulator {
 
-enum class Kind : u8 { NONE, READ, WRITE, ATOMIC_READ, ATOMIC_WRITE, CP_ASYNC, TMA_LOAD, TMA_STORE, WGMMA, ST_ASYNC };
+enum class Kind : u8 {
+  NONE, READ, WRITE, ATOMIC_READ, ATOMIC_WRITE, LOW_NIBBLE, HIGH_NIBBLE, CP_ASYNC, TMA_LOAD, TMA_STORE, WGMMA, ST_ASYNC
+};
 
 // Asynchronous kinds are named for what they do to shared memory.
 constexpr bool is_async(Kind kind) { return kind >= Kind::CP_ASYNC; }
 constexpr bool is_atomic(Kind kind) { return kind == Kind::ATOMIC_READ || kind == Kind::ATOMIC_WRITE; }
+constexpr bool is_nibble(Kind kind) { return kind == Kind::LOW_NIBBLE || kind == Kind::HIGH_NIBBLE; }
 constexpr bool is_delivered(Kind kind) { return kind == Kind::TMA_LOAD || kind == Kind::ST_ASYNC; }
 constexpr bool overwrites(Kind kind) { return kind == Kind::WRITE || kind == Kind::CP_ASYNC || is_delivered(kind); }
+
+// A store to half of a byte has no conflict with a load of that byte, which may be for the other half.
 constexpr bool conflict(Kind a, Kind b) {
   if (a == Kind::NONE || (is_atomic(a) && is_atomic(b))) return false;
-  return overwrites(a) || overwrites(b) || a == Kind::ATOMIC_WRITE || b == Kind::ATOMIC_WRITE;
+  return (a == b && is_nibble(a)) || overwrites(a) || overwrites(b) || a == Kind::ATOMIC_WRITE || b == Kind::ATOMIC_WRITE;
 }
 
 // A cluster's threads are the first actors, block by block. Clocks start at 1.

@@ -21,6 +21,8 @@ TC_COLD void fail_outside_shared(const Access& access) {
 std::string action(Kind kind, u32 thread) {
   switch (kind) {
     case Kind::WRITE: return text("thread %u writes", thread);
+    case Kind::LOW_NIBBLE: return text("thread %u writes the low half of", thread);
+    case Kind::HIGH_NIBBLE: return text("thread %u writes the high half of", thread);
     case Kind::ATOMIC_WRITE: return text("thread %u atomically updates", thread);
     case Kind::CP_ASYNC: return text("a cp.async of thread %u writes", thread);
     case Kind::TMA_LOAD: return text("a TMA load of thread %u writes", thread);
@@ -206,6 +208,12 @@ void Sanitizer::on_atomic(const void* p, size_t bytes, Kind kind) {
   has_new_fences_ = false, used_atomics_ = true;
   fenced_news_.tell(timeline());
   check(by_current_thread(p, bytes, kind, block->current->site));
+}
+
+void Sanitizer::on_nibble(const void* p, Kind kind, bool is_idle) {
+  Access access = by_current_thread(p, 1, kind, block->current->site);
+  access.is_idle = is_idle;
+  check(access);
 }
 
 }  // namespace tc::emulator

@@ -101,7 +101,7 @@ class SharedMemory {
   struct Cell {
     Record write;
     u32 written_at = 0;  // in declarations
-    bool has_atomics = false;
+    bool has_atomics = false;  // or stores to its halves
     std::vector<Record> replicas;  // writes of the same value, in no order with `write`
     std::vector<Record> uses;      // reads and atomics since then
   };
@@ -211,6 +211,7 @@ class Sanitizer {
   void on_cluster_wait() { first().cluster_news_.tell(timeline()); }
   void on_thread_fence();
   void on_atomic(const void* p, size_t bytes, Kind kind);
+  void on_nibble(const void* p, Kind kind, bool is_idle);
   void on_proxy_fence() { shared_.note_proxy_fence(timeline()); }
 
   SharedMemory& shared() { return shared_; }

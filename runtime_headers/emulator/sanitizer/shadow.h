@@ -15,6 +15,9 @@ struct Access {
   const char* start;
   size_t bytes;
   const char* value = nullptr;  // what it stores, if that is known
+  bool is_idle = false;         // it stores the half of a byte that was there
+
+  bool conflicts_with(Kind other) const { return conflict(other, kind) && !(is_idle && other == kind); }
 };
 
 template <class Cell, size_t Bytes, class Allocator = std::allocator<Cell>>

@@ -95,21 +95,23 @@ void SharedMemory::read(Cell& cell, const SharedPage& page, const Access& access
     return test(cell.write) || std::any_of(cell.replicas.rbegin(), cell.replicas.rend(), test);
   };
 
-  bool written = cell.write.kind != Kind::NONE;
+  const bool is_whole = cell.write.kind != Kind::NONE;
+  if (is_nibble(access.kind)) cell.has_atomics = true, cell.written_at = declarations_;
+  bool written = is_whole || cell.has_atomics;
   if (written && cell.written_at < page.declared_at) {
     const Buffer* const buffer = buffer_at(access.thread, p);
     written = !buffer || cell.written_at >= buffer->life_starts[buffer->lives[access.thread] - 1];
   }
   if (!written) report_unwritten(access, p);
-  else if (!any_write(is_before)) report_race(access, p, cell.write, cell.write.lanes);
-  else if (is_async(access.kind) && !any_write(is_visible)) report_unfenced(access, p, cell.write);
+  else if (is_whole && !any_write(is_before)) report_race(access, p, cell.write, cell.write.lanes);
+  else if (is_whole && is_async(access.kind) && !any_write(is_visible)) report_unfenced(access, p, cell.write);
 
-  if (cell.has_atomics || access.kind == Kind::ATOMIC_WRITE) {
+  cell.has_atomics |= access.kind == Kind::ATOMIC_WRITE;
+  if (cell.has_atomics) {
     for (const Record& use : cell.uses) {
-      if (conflict(use.kind, access.kind)) require_before(use, access, p, thread);
+      if (access.conflicts_with(use.kind)) require_before(use, access, p, thread);
     }
   }
-  cell.has_atomics |= access.kind == Kind::ATOMIC_WRITE;
   add_use(cell.uses, record_of(access), thread);
 }
 

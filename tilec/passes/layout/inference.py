@@ -9,7 +9,7 @@ from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES, vector_width
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import groups_of, users_of
-from tilec.analysis.windows import SLIDING_ROWS, effort_of, run_lengths, successors, windows_of
+from tilec.analysis.windows import SLIDING_ROWS, effort_of, run_lengths, stores_nibbles, successors, windows_of
 from tilec.passes.layout.domains import Domain, domains_of
 from tilec.passes.layout.striping import striped, with_adjacent
 from tilec.targets.target import Target
@@ -141,7 +141,10 @@ class _Inference:
             vector = self.best_run(domain, -1 if inner is None else inner) or (vector if domain.accesses else 1)
             if inner is not None and (down := self.sliding_axis(domain, inner, vector)) is not None:
                 return with_adjacent(striped(domain.shape, threads, vector, inner), down, SLIDING_ROWS)
-        return striped(domain.shape, threads, vector, inner)
+        layout = striped(domain.shape, threads, vector, inner)
+        if stores_nibbles(domain.op) and not any(digit.stride == 1 for digit in layout.registers[:1]):
+            return striped(domain.shape, threads, 2, inner, keep_vector=True)
+        return layout
 
     def sliding_axis(self, domain: Domain, inner: int, vector: int) -> int | None:
         """One along which an iteration loads vectors that the one before it has loaded, as in a filter down columns."""

@@ -8,11 +8,12 @@ from tilec import ir
 from tilec.analysis.thread_groups import ops_with_groups
 from tilec.canonicalize.simplify import remove_dead_code
 from tilec.passes.lower import loops, mbarriers, mma, pipelines, thread_groups, wgmma
+from tilec.passes.lower.atomics.nibbles import with_nibbles_joined
+from tilec.passes.lower.atomics.scatters import with_rows_added_together
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import lower_elements, with_plain_division
 from tilec.passes.lower.outlining import with_outlined_functions
 from tilec.passes.lower.peepholes import polish
-from tilec.passes.lower.scatters import with_rows_added_together
 from tilec.passes.lower.signs import with_exact_signs
 from tilec.targets.target import WARPGROUP, Target
 
@@ -20,7 +21,8 @@ from tilec.targets.target import WARPGROUP, Target
 def lower_to_threads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     context = Context(kernel)
     _group_body(context, kernel.body)
-    body = lower_elements(with_rows_added_together(context.build.finish(), context.facts), context)
+    body = with_nibbles_joined(context.build.finish(), context)
+    body = lower_elements(with_rows_added_together(body, context.facts), context)
     body = with_exact_signs(remove_dead_code(thread_groups.branch_by_role(body, kernel.threads, kernel)))
     body = polish(pipelines.with_maps_prefetched(body, kernel.threads), context.facts)
     body = body if ir.find(kernel.body, ir.Gemm) else with_outlined_functions(body)  # a call would wait for wgmma

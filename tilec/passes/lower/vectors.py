@@ -10,7 +10,16 @@ from tilec import ir
 from tilec.analysis.accesses import Pattern
 from tilec.analysis.boxes import in_bounds
 from tilec.analysis.linear import Linear
-from tilec.analysis.windows import LANE, SLIDING_ROWS, Window, run_lengths, successors, windows_of
+from tilec.analysis.windows import (
+    LANE,
+    SLIDING_ROWS,
+    Window,
+    is_nibble,
+    run_lengths,
+    stores_nibbles,
+    successors,
+    windows_of,
+)
 from tilec.passes.lower.context import Context
 
 MEMBER = ir.Var("member")  # stands for the position of a run within its batch, until the loop over it exists
@@ -113,14 +122,15 @@ class Vectors:
 
         for at, op in ((at, op) for at, outer in enumerate(body) for op in ir.ops_in((outer,))):
             for access in op.own_accesses():
-                if access.buffer.scope in (ir.Scope.SHARED, ir.Scope.GLOBAL):
+                if access.buffer.scope in (ir.Scope.SHARED, ir.Scope.GLOBAL) and not (access.writes and is_nibble(op)):
                     verb = "load" if not access.writes else "add" if isinstance(op, ir.Atomic) else "store"
                     view = ir.substitute(access.view, values)
                     yield at, op, access, Use(verb, view), obstacle(at, access, view)
 
     def _longest_useful_run(self, uses: list[Use]) -> tuple[int, list[Carrier]]:
-        """Runs are halved while that narrows no vector."""
+        """Runs are halved while that narrows no vector. Halves of bytes are joined later, within a run."""
         *shorter, length = run_lengths(self.limit)
+        shorter *= not stores_nibbles(self.loop)
         carriers = self._carriers(uses, length)
         while shorter and _widths(fewer := self._carriers(uses, shorter[-1])) == _widths(carriers):
             length, carriers = shorter.pop(), fewer
@@ -282,7 +292,7 @@ class Vectors:
         for offset, width in window.vectors.items():
             place = registers.buffer[registers.indices[0] + (offset - window.offsets[0])]
             first = element(*window.element_at(offset))
-            _move_vector(self.context, carrier.verb, place, first, width, window.strands[0].first_axis)
+            move_vector(self.context, carrier.verb, place, first, width, window.strands[0].first_axis)
 
 
 def _widths(carriers: list[Carrier]) -> dict[Use, int]:
@@ -299,7 +309,7 @@ def _synchronises(block: ir.Block) -> bool:
     return spins or any(op.effects.orders_memory for op in ir.find(block, ir.Intrinsic))
 
 
-def _move_vector(context: Context, verb: str, registers: ir.View, first: ir.View, width: int, axis: int) -> None:
+def move_vector(context: Context, verb: str, registers: ir.View, first: ir.View, width: int, axis: int) -> None:
     build = context.build
     if width == 1 and verb == "add":
         build.emit(ir.Atomic("add", first, (registers.load(),)))

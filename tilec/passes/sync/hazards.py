@@ -102,7 +102,8 @@ class Hazards:
     def _describe(self, op: ir.Op, part: ir.Op, access: ir.Access) -> Access:
         view = access.view
         atomic = part.kind if isinstance(part, ir.Atomic) and access.writes else ""
-        if atomic == "exchange" and view.dtype.is_float:  # it matters who takes a value first; an integer may be a lock
+        # It matters who stores last, and who takes a value first; but an integer may be a lock.
+        if atomic == "nibble" or (atomic == "exchange" and view.dtype.is_float):
             atomic = ""
         pattern = Pattern.of(view, self.facts)
         owner, depends_on = self._owner(op, self.facts.expand(view.indices), pattern)

@@ -7,7 +7,7 @@ from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uin
 from typing import Any
 
 from ..device import HOST
-from ..dtypes import DLPACK_TYPES
+from ..dtypes import DLPACK_TYPES, FLOAT4_CODE, FLOAT4_PAIR
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 _DTYPES = {code_and_bits: dtype for dtype, code_and_bits in DLPACK_TYPES.items()}
@@ -35,6 +35,8 @@ class Tensor(ctypes.Structure):
 
     @property
     def dtype(self) -> str:
+        if (self.type_code, self.bits, self.lanes) == (FLOAT4_CODE, 4, 2):
+            return FLOAT4_PAIR
         known = _DTYPES.get((self.type_code, self.bits)) if self.lanes == 1 else None
         return known or f"DLPack type {self.type_code} of {self.lanes} x {self.bits} bits"
 

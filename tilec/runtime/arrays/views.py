@@ -19,7 +19,7 @@ from .loans import Loan
 TYPESTRS = {
     dtype: f"{'|' if size == 1 else '<'}{dtype[0]}{size}"
     for dtype, size in ITEMSIZES.items()
-    if not dtype.startswith(("bfloat", "float8"))
+    if not dtype.startswith(("bfloat", "float8", "float4"))
 }
 NO_MEMORY = "has elements, but no memory that holds them"
 _DTYPES = {typestr: dtype for dtype, typestr in TYPESTRS.items()}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ..arrays.views import Layout, dense_strides
 from ..device import HOST, Device, place_name
+from ..dtypes import PAIRS_OF
 from ..manifest.entries import Entry
 from ..manifest.expressions import Expression, Placement, Scope, Slot, culprits, fold, is_known, symbols_in
 
@@ -66,6 +67,11 @@ class Binding:
 
     def add(self, argument: Argument, will_write: bool) -> None:
         param, layout, subject = argument.param, argument.layout, argument.subject
+        if "packs" in param:
+            if layout.dtype not in ("uint8", "int8", PAIRS_OF[param["packs"]]):
+                wanted = f"two {param['packs']} in each byte, as uint8 or {PAIRS_OF[param['packs']].lstrip('u')}"
+                raise TypeError(f"{subject} has dtype {layout.dtype}, but must have {wanted}")
+            layout = layout._replace(dtype=param["dtype"])
         if layout.dtype != param["dtype"]:
             raise TypeError(f"{subject} has dtype {layout.dtype}, but must have {param['dtype']}")
         if len(layout.shape) != len(param["shape"]):

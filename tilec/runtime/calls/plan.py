@@ -20,6 +20,7 @@ from .. import pytorch
 from ..arrays.array import Array
 from ..arrays.views import Layout
 from ..device import Code, Device, DeviceError
+from ..dtypes import torch_name
 from ..manifest.checks import misfit
 from ..manifest.entries import Entry, shared_bytes
 from ..manifest.expressions import (
@@ -83,7 +84,7 @@ class Plan:
         self._binding, self._variants = binding, variants
         layouts = [binding.lay_out(param, Slot(slot)) for slot, param in enumerate(outputs, value_count)]
         self._checks = binding.check(checks)
-        self.allocators = [_output_allocator(self.device, layout) for layout in layouts]
+        self.allocators = [_output_allocator(self.device, *pair) for pair in zip(outputs, layouts, strict=True)]
         self._stream = Slot(value_count + len(outputs))
         self._candidates: list[_Candidate] = []
         self._considered: list[tuple[Entry, set[str]]] = []  # each variant, with the guards of its call
@@ -173,15 +174,17 @@ class Plan:
         return [launch_all, ALL_VALUES]
 
 
-def _output_allocator(device: Device, layout: Layout) -> Allocator:
+def _output_allocator(device: Device, param: Entry, layout: Layout) -> Allocator:
+    torch_allocator = functools.partial(pytorch.allocator, torch_name(param), layout.shape, layout.strides, device)
+
     def allocate(stream: int) -> tuple[Any, int]:
         # The caller may import torch after the first call.
-        if from_torch := pytorch.allocator(layout.dtype, layout.shape, layout.strides, device):
+        if from_torch := torch_allocator():
             return from_torch(stream)
         array = Array.empty(device, layout.dtype, layout.shape, stream)
         return array, array.address
 
-    return pytorch.allocator(layout.dtype, layout.shape, layout.strides, device) or allocate
+    return torch_allocator() or allocate
 
 
 def _workspace_allocator(device: Device, layout: Layout) -> Allocator:

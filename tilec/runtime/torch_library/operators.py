@@ -25,7 +25,7 @@ from torch.autograd import forward_ad
 from .. import pytorch
 from ..calls.kernel import Kernel
 from ..device import place_name
-from ..dtypes import is_float
+from ..dtypes import is_float, torch_name
 from ..manifest.entries import Entry, directions_of
 from ..package import Package
 from ..selection import device_for_package
@@ -221,7 +221,7 @@ def _needs_gradient(value: Any) -> bool:
 
 
 def _dtype(param: Entry) -> Any:
-    return getattr(torch, param["dtype"])
+    return getattr(torch, torch_name(param))
 
 
 def _result(outputs: Sequence[Any]) -> Any:

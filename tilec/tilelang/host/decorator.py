@@ -212,7 +212,7 @@ def _learnt(survey: Trace, given: Mapping[str, Any]) -> dict[str, int]:
         if isinstance(value := given[name], TensorType):
             shape, strides = value.extents, value.steps or tuple(map(ir.constant_of, ir.dense_strides(value.extents)))
         elif _is_tensor(value):
-            _, shape, strides, *_ = view_of(value).layout
+            shape, strides = param.declared.from_array(*view_of(value).layout[1:3])
         else:
             raise TypeError(f"{survey.name}: argument `{name}` must be a tensor, not {type(value).__name__}")
         if len(shape) != len(param.extents):

@@ -14,6 +14,7 @@ from tilec.build.exports import ExportOptions
 from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import UnsupportedError
 from tilec.runtime import HOST, Array, Layout, View, get_device, view_of
+from tilec.runtime.dtypes import FLOAT4_PAIR
 from tilec.tilelang.language.values.parameters import Argument
 from tilec.tilelang.language.values.scalars import Symbol
 from tilec.tilelang.lowering.program import PrimFunc, exported
@@ -64,7 +65,8 @@ class JITKernel(PicklesByName):
         sizes: dict[ir.Expr, ir.Expr] = {}
         pairs, pointers = list(zip(self.inputs, args, strict=True)), self.prim_func.pointers
         for param, arg in (pair for pair in pairs if pair[0].name not in pointers):
-            given = [(param.expr, arg)] if isinstance(param, Symbol) else zip(param.extents, arg.shape, strict=False)
+            shape = [arg] if isinstance(param, Symbol) else param.declared.from_array(arg.shape, ())[0]
+            given = zip([param.expr] if isinstance(param, Symbol) else param.extents, shape, strict=False)
             sizes |= {size: ir.const(value, size.dtype) for size, value in given if isinstance(size, ir.Var)}
         return [_at_pointer(param, arg, sizes) if param.name in pointers else arg for param, arg in pairs]
 
@@ -101,7 +103,7 @@ def _at_pointer(param: Argument | Symbol, arg: Any, sizes: Mapping[ir.Expr, ir.E
     shape, strides = (tuple(map(ir.constant_of, ir.substitute(part, sizes))) for part in declared)
     if None in shape + strides:
         return arg  # its own shape gives the sizes
-    layout = Layout(param.buffer.dtype.name, shape, strides, given.layout.place if given else get_device().place)
+    layout = Layout(*param.declared.as_array(shape, strides), given.layout.place if given else get_device().place)
     if given is None:
         return _Memory(View(arg, layout), None)
     needed, present = layout.byte_range()[1], given.layout.byte_range()[1]
@@ -114,7 +116,8 @@ def _as_numpy(output: Any) -> Any:
     address, layout, _ = view_of(output)
     if layout.place not in (HOST, None):
         return output
-    return Array(get_device("cpu"), address, layout.dtype, layout.shape, owner=output).numpy()
+    dtype = "uint8" if layout.dtype == FLOAT4_PAIR else layout.dtype
+    return Array(get_device("cpu"), address, dtype, layout.shape, owner=output).numpy()
 
 
 def compile(

@@ -19,6 +19,7 @@ from tilec.tilelang.language.syntax.scoping import Again, Plan
 from tilec.tilelang.language.values.parameters import Argument, Pointer, declare, is_run_time
 from tilec.tilelang.language.values.scalars import Symbol, describe
 from tilec.tilelang.language.values.trace import Trace
+from tilec.tilelang.lowering.nibbles import pack_nibbles
 from tilec.tilelang.lowering.outputs import with_cleared_outputs
 from tilec.tilelang.lowering.overlap import with_early_starts
 from tilec.tilelang.lowering.reads import ReadKeeper
@@ -106,9 +107,6 @@ class PrimFunc(PicklesByName):
         if self._strays:
             hint = "the launcher only starts kernels; move this inside one"
             raise UnsupportedError("this runs outside any T.Kernel", self._strays[0].location, hint=hint)
-        for buffer in ir.find((*self._trace.kernels, *(getattr(p, "buffer", ()) for p in self.params)), ir.Buffer):
-            if buffer.dtype.bits < 8 and buffer.scope is ir.Scope.GLOBAL:
-                raise UnsupportedError(f"a tensor can't hold {buffer.dtype}", buffer.location)
         configs = {**self._trace.pass_configs, **(pass_configs or {})}
         buffers = [param.buffer for param in self.params if isinstance(param, Argument)]
         symbols = ir.find(tuple((buffer.shape, buffer.strides) for buffer in buffers), ir.Var)
@@ -119,7 +117,7 @@ class PrimFunc(PicklesByName):
         program = ir.Program(
             self.__name__, "tilelang", params, kernels, None, workspaces, doc=doc, location=self.location
         )
-        program = self._solve_sizes(with_early_starts(with_cleared_outputs(program)))
+        program = self._solve_sizes(with_early_starts(pack_nibbles(with_cleared_outputs(program))))
         try:
             ir.verify(program)
         except InternalError as error:
@@ -150,7 +148,7 @@ class PrimFunc(PicklesByName):
                     solved[symbol] = (extents[buffer, axis] - offset) // factor
                     exact += [ir.call("eq", (extents[buffer, axis] - offset) % factor, 0)] * (abs(factor) > 1)
         outputs = [param.buffer for param in program.params if isinstance(param, ir.ArrayParam) and param.output]
-        dense = [param.buffer for param in self.params if isinstance(param, Argument) and not param.declared.steps]
+        dense = [param.buffer for param in program.params if isinstance(param, ir.ArrayParam) and param.dense]
         copies: dict[ir.Node, ir.Node] = {}
         for buffer in (*inputs, *outputs, *program.workspaces):
             sizes = enumerate(ir.substitute(buffer.shape, solved))

@@ -14,7 +14,7 @@ from tilec.analysis.accesses import Pattern, outside
 from tilec.analysis.ranges import Facts
 from tilec.tiling.nests import is_array, require
 
-ORDERED = ("exchange", "cas", "load")  # atomics whose order shows, even if they have no result
+ORDERED = ("exchange", "cas", "load", "nibble")  # atomics whose order shows, even if they have no result
 
 
 def written_arrays(block: ir.Block) -> dict[Hashable, list[tuple[ir.Op, ir.Access]]]:

@@ -9,12 +9,12 @@ from tilec import ir
 from tilec.frontend import is_scalar
 from tilec.tilelang.language.registry import LANGUAGE, builtin
 from tilec.tilelang.language.values.dtypes import ALIASES, STORED_AS
-from tilec.tilelang.language.values.scalars import DataType, Scalar, as_ir, convert, wrap
+from tilec.tilelang.language.values.scalars import DataType, Scalar, convert, wrap
+from tilec.tilelang.language.values.vectors import Lanewise, Vector, lanes_of, reinterpreted
 
 GROUP = "Casts and limits"
 ONLY_NAMED = """
     float4_e2m1_unpacked float6_e2m3fn float6_e3m2fn float8_e3m4 float8_e4m3b11fnuz float8_e4m3fnuz float8_e5m2fnuz
-    float4_e2m1fnx2 float32x2 float16x2 bfloat16x2
 """
 
 LANGUAGE.add("dtype", DataType, "Types")
@@ -22,13 +22,21 @@ for _name in ONLY_NAMED.split():  # a row of `ir.DTYPES` replaces this
     LANGUAGE.add(_name, DataType(_name), "Types", "Only the name exists.", supported=False)
 for _name in (*STORED_AS, *ALIASES):
     LANGUAGE.add(_name, DataType(_name), "Types", f"Stored as {DataType(_name).stored}.")
+for _name in (*ONLY_NAMED.split(), *STORED_AS):
+    for _lanes in (2, 4, 8, 16, 32, 64) if _name not in ("bool", "ptr") else ():
+        LANGUAGE.add(
+            f"{_name}x{_lanes}", DataType(_name).with_lanes(_lanes), "Types", "A vector.", supported=_name in STORED_AS
+        )
 LANGUAGE.add("ptr", DataType("ptr"), "Types", "An address: a parameter or an element for `T.make_tensor`.", ("handle",))
 
 
 @builtin(GROUP)
-def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> Scalar:
+def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> Any:
     """Convert, as a C cast does. `round="rn"` to tfloat32 rounds the value, which is otherwise kept as a float32."""
     wanted = DataType(dtype)
+    if wanted.lanes > 1 or isinstance(value, Lanewise):
+        lanes = lanes_of(value, wanted.lanes) if wanted.lanes > 1 else value.lanes
+        return Vector(cast(lane, wanted.with_lanes(1), round, sat, rbits) for lane in lanes)
     converted = convert(value, wanted.stored)
     if round == "rn" and wanted == "tfloat32":
         return wrap(_nearest_tf32(converted, sat))
@@ -58,13 +66,10 @@ def typed_constant(dtype: Any, value: Any) -> Scalar:
 
 
 @builtin(GROUP)
-def reinterpret(value: Any, dtype: Any) -> Scalar:
+def reinterpret(value: Any, dtype: Any) -> Any:
     """The same bits as another dtype of the same size; 4 bits are the low half of a byte. The dtype may come first."""
-    value, dtype = (value, dtype) if is_scalar(value) else (dtype, value)
-    expr, wanted = as_ir(value), DataType(dtype).stored
-    if expr.dtype.size != wanted.size:
-        raise TypeError(f"cannot reinterpret {expr.dtype} as {wanted}, which differs in size")
-    return wrap(ir.bitcast(ir.bitcast(expr, ir.u8) & 15 if wanted.bits < expr.dtype.bits else expr, wanted))
+    value, dtype = (value, dtype) if is_scalar(value) or isinstance(value, Lanewise) else (dtype, value)
+    return reinterpreted(value, DataType(dtype))
 
 
 @builtin(GROUP)

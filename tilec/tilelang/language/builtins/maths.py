@@ -12,6 +12,7 @@ from tilec import ir
 from tilec.frontend import Value, is_scalar, known
 from tilec.tilelang.language.registry import LANGUAGE, builtin
 from tilec.tilelang.language.values.scalars import ARITHMETIC, Scalar, as_ir, convert, promote, truth, wrap
+from tilec.tilelang.language.values.vectors import lanewise
 
 GROUP = "Maths"
 FLOAT_FUNCTIONS = """
@@ -20,6 +21,7 @@ FLOAT_FUNCTIONS = """
 FAST_FUNCTIONS = "exp exp2 exp10 log log2 log10 sin cos tan tanh"
 
 
+@lanewise
 def _apply(primitive: str, *operands: Any) -> Any:
     result = ARITHMETIC.twinned(
         primitive, lambda *args: wrap(ir.call(primitive, *ARITHMETIC.unify(primitive, args))), *operands
@@ -28,6 +30,7 @@ def _apply(primitive: str, *operands: Any) -> Any:
     return known(result) if is_plain else result
 
 
+@lanewise
 def in_float(primitive: str, *operands: Any) -> Scalar:
     """Integers are taken as float32."""
 
@@ -48,6 +51,7 @@ def _register(name: str, primitive: str, apply: Callable[..., Any], doc: str, *a
     LANGUAGE.builtin(GROUP, *aliases, name=name)(function)
 
 
+@lanewise
 def _round(primitive: str, x: Any) -> Any:
     def compute(value: Any) -> Scalar:
         if (number := known(value)) is None:
@@ -57,12 +61,14 @@ def _round(primitive: str, x: Any) -> Any:
     return ARITHMETIC.twinned(primitive, compute, x) if as_ir(x).dtype.is_float else x
 
 
+@lanewise
 def _on_integers(primitive: str, *operands: Any) -> Any:
     if any(as_ir(operand).dtype.is_float for operand in operands):
         raise TypeError(f"`{primitive}` needs integers")
     return _apply(primitive, *operands)
 
 
+@lanewise
 def _divide(primitive: str, a: Any, b: Any) -> Any:
     if known(b) == 0 and not (as_ir(a).dtype.is_float or as_ir(b).dtype.is_float):
         raise ZeroDivisionError("integer division by zero")
@@ -154,6 +160,7 @@ def _multiplied_out(count: int, x: Any) -> Any:
 
 
 @builtin(GROUP)
+@lanewise
 def copysign(x: Any, y: Any) -> Any:
     """The magnitude of `x` with the sign of `y`, in the type of `x`. No other bit changes, even of a NaN."""
     own, other = as_ir(x).dtype, as_ir(y).dtype
@@ -161,7 +168,7 @@ def copysign(x: Any, y: Any) -> Any:
         return in_float("copysign", x, y)
     sign = as_ir(y)
     if other.is_float and other is not own and known(y) is None:  # as a float, a NaN would lose its sign on the way
-        sign = ir.bitcast(sign, ir.DTYPES[f"int{8 * other.size}"])
+        sign = ir.cast(sign, ir.f32) if other.computed_in else ir.bitcast(sign, ir.DTYPES[f"int{other.bits}"])
 
     def compute(value: Any) -> Scalar:
         return wrap(ir.call("copysign", as_ir(value), ir.cast(sign, as_ir(value).dtype)))
@@ -177,6 +184,7 @@ def clz(x: Any) -> Any:
 
 
 @builtin(GROUP)
+@lanewise
 def sigmoid(x: Any) -> Any:
     """`1 / (1 + exp(-x))`."""
 
@@ -228,6 +236,7 @@ def round_to_whole(x: Any, rounding_mode: str = "ties-to-even") -> Any:
 
 
 @builtin(GROUP, "Select")
+@lanewise
 def if_then_else(cond: Any, t: Any, f: Any) -> Any:
     """`t if cond else f`. Only the chosen side is read."""
     return ARITHMETIC.select(truth(cond), t, f)

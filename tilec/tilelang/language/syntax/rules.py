@@ -7,13 +7,14 @@ and then. `control.py` takes bindings across branches and loops.
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from tilec import ir
 from tilec.diagnostics import CompileError
-from tilec.frontend import Loop, current, known
+from tilec.frontend import Loop, Storage, current, known
 from tilec.tilelang.language.builtins.maths import PYTHON_STAND_INS
 from tilec.tilelang.language.builtins.structure.loops import Serial, python_range
 from tilec.tilelang.language.syntax.control import ControlFlow
@@ -21,6 +22,7 @@ from tilec.tilelang.language.values.parameters import Undeclared, declare, is_ru
 from tilec.tilelang.language.values.scalars import Scalar, Symbol
 from tilec.tilelang.language.values.tensors import Region, Tensor, Variable
 from tilec.tilelang.language.values.trace import builder, trace
+from tilec.tilelang.language.values.vectors import Vector, VectorVariable, lanewise
 
 
 class TileLang(ControlFlow):
@@ -39,6 +41,12 @@ class TileLang(ControlFlow):
         if isinstance(value, Region):
             raise TypeError("a slice has no truth value; use T.any_of or T.all_of")
         return super().condition(value)
+
+    def select(self, condition: ir.Expr, if_true: Any, if_false: Any) -> Any:
+        choose = functools.partial(super().select, condition)
+        return (lanewise(choose) if isinstance(if_true, Vector) or isinstance(if_false, Vector) else choose)(
+            if_true, if_false
+        )
 
     def unpack(self, value: Any, count: int) -> Iterable[Any]:
         return [value] if isinstance(value, Symbol) and count == 1 else super().unpack(value, count)
@@ -68,6 +76,8 @@ class TileLang(ControlFlow):
             setattr(owner, attribute, value)
 
     def bind(self, name: str, value: Any, held: Any) -> Any:
+        if isinstance(value, VectorVariable):
+            return value
         if isinstance(value, Variable | Tensor):
             buffer = (value.tensor if isinstance(value, Variable) else value).buffer
             buffer.name = buffer.name or name
@@ -78,6 +88,8 @@ class TileLang(ControlFlow):
         if isinstance(value, Region):
             extents = tuple(extent if isinstance(extent, int) else self._snapshot(extent) for extent in value.extents)
             return replace(value, starts=tuple(map(self._snapshot, value.starts)), extents=extents)
+        if isinstance(value, Vector) and not isinstance(value, Storage):
+            return Vector(self.settle(lane, name) for lane in value.lanes)
         if isinstance(value, Variable) or (isinstance(value, Symbol) and value.name):
             return value
         if not isinstance(value, Scalar):

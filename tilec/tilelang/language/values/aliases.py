@@ -8,36 +8,54 @@ from typing import Any
 
 from tilec import ir
 from tilec.tilelang.language.values.scalars import DataType, as_shape, for_user, show_shape
-from tilec.tilelang.language.values.tensors import Extent, Indices, Tensor
+from tilec.tilelang.language.values.tensors import Extent, Indices, Reindexed, Tensor, in_lanes
 from tilec.tilelang.language.values.trace import builder, trace
-
-UNSIGNED = {1: ir.u8, 2: ir.u16, 4: ir.u32, 8: ir.u64}
+from tilec.tilelang.language.values.vectors import UNSIGNED, bits_of, field_of, joined
 
 
 def alias(base: Tensor, shape: Any, dtype: Any, strides: Any = None) -> Tensor:
     dtype = base.dtype if dtype is None else DataType(dtype)
     extents = base.extents if shape is None else as_shape(shape)
-    old_bytes = ir.as_expr(_product((*base.extents, base.dtype.bytes)))
-    new_bytes = ir.as_expr(_product((*extents, dtype.bytes)))
-    both_known = isinstance(old_bytes, ir.Const) and isinstance(new_bytes, ir.Const)
-    if strides is None and both_known and old_bytes != new_bytes:
+    old_bits = _product((*base.extents, base.dtype.bits, base.dtype.lanes))
+    new_bits = _product((*extents, dtype.bits, dtype.lanes))
+    if strides is None and isinstance(old_bits, int) and isinstance(new_bits, int) and old_bits != new_bits:
         old, new = f"{show_shape(base.extents)} of {base.dtype}", f"{show_shape(extents)} of {dtype}"
         raise ValueError(f"a view must keep the number of bits, but `{base.name}` is {old} and the view is {new}")
-    if dtype.stored is not base.dtype.stored:
-        base = Reinterpreted(base, dtype)
-    return Reshaped(base, dtype, extents) if strides is None else Strided(base, dtype, extents, as_shape(strides))
+    base, element = base.elements, dtype.with_lanes(1)
+    if element.stored is not base.dtype.stored:
+        base = Reinterpreted(base, element)
+    sizes, steps = in_lanes(dtype, extents, () if strides is None else as_shape(strides))
+    elements = Reshaped(base, element, sizes) if strides is None else Strided(base, element, sizes, steps)
+    return in_vectors(elements, dtype, extents)
+
+
+def in_vectors(elements: Tensor, dtype: DataType, extents: Sequence[Extent]) -> Tensor:
+    if dtype.lanes == 1:
+        return elements
+    if isinstance(elements, Strided) and elements.steps[-1] != 1:
+        raise ValueError(f"a tensor of {dtype} needs a last stride of 1")
+    vectors = Tensor(elements.buffer, dtype, extents)
+    vectors.elements = elements
+    return vectors
 
 
 def at_address(address: ir.Expr, dtype: DataType, extents: Sequence[Extent], steps: Sequence[Extent] | None) -> Tensor:
     """A tensor within the buffer that stands for all of global memory."""
-    build = builder()
-    memory = ir.absolute_buffer(dtype.stored, build.location)
+    build, element = builder(), dtype.with_lanes(1)
+    memory = Tensor(ir.absolute_buffer(element.stored, build.location), element)
 
     def snapshot(sizes: Sequence[Extent]) -> list[Extent]:
         return [size if isinstance(size, int) else build.let(size) for size in sizes]
 
-    extents, first = snapshot(extents), build.let(ir.cast(address, ir.i64) // dtype.bytes)
-    return Strided(Tensor(memory, dtype), dtype, extents, snapshot(steps or ir.dense_strides(extents)), first)
+    extents, first = snapshot(extents), build.let(_converted(ir.cast(address, ir.i64), 8, dtype.bits))
+    sizes, strides = in_lanes(dtype, extents, steps or ())
+    elements = Strided(memory, element, sizes, snapshot(strides or ir.dense_strides(sizes)), first)
+    return in_vectors(elements, dtype, extents)
+
+
+def _converted(count: Any, bits: int, wanted: int) -> Any:
+    """How many things of `wanted` bits there are in so many of `bits`."""
+    return count * (bits // wanted) if bits >= wanted else count // (wanted // bits)
 
 
 def _product(extents: Sequence[Extent]) -> Any:
@@ -48,19 +66,8 @@ def _inside(indices: Indices, extents: Sequence[Extent]) -> ir.Expr:
     return ir.all_of(ir.call("and", index >= 0, index < extent) for index, extent in zip(indices, extents, strict=True))
 
 
-class _Reindexed(Tensor):
-    """The elements of `base` at other indices. An index outside a global tensor must stay outside `base`."""
-
-    def __init__(self, base: Tensor, dtype: DataType, extents: Sequence[Extent]) -> None:
-        super().__init__(base.buffer, dtype, extents)
-        self.base, self.is_direct = base, base.is_direct
-
-    @property
-    def strides(self) -> list[Any]:
-        return [for_user(stride) for stride in ir.dense_strides(self.extents)]
-
-    def in_base(self, indices: Indices) -> Indices:
-        raise NotImplementedError
+class _Flattening(Reindexed):
+    """It finds the elements of `base` by their row-major positions."""
 
     def widened(self, index: ir.Expr) -> ir.Expr:
         size = _product(self.base.extents)
@@ -70,17 +77,8 @@ class _Reindexed(Tensor):
     def bounded(self, flat: ir.Expr, inside: ir.Expr) -> ir.Expr:
         return ir.select(inside, flat, -1) if self.buffer.scope is ir.Scope.GLOBAL else flat
 
-    def locate(self, indices: Indices) -> Indices:
-        return self.base.locate(self.in_base(indices))
 
-    def load(self, indices: Indices) -> ir.Expr:
-        return self.base.load(self.in_base(indices))
-
-    def store(self, indices: Indices, value: ir.Expr) -> None:
-        self.base.store(self.in_base(indices), value)
-
-
-class Reshaped(_Reindexed):
+class Reshaped(_Flattening):
     """The same elements in row-major order.
 
     Axes are matched in groups of equal size, so that those which don't change keep their own bounds and strides:
@@ -108,7 +106,7 @@ def _groups(own: Sequence[Extent], theirs: Sequence[Extent]) -> Iterator[tuple[s
     yield slice(first, None), slice(second, None)
 
 
-class Strided(_Reindexed):
+class Strided(_Flattening):
     def __init__(
         self, base: Tensor, dtype: DataType, extents: Sequence[Extent], steps: Sequence[Extent], first: Extent = 0
     ) -> None:
@@ -134,32 +132,33 @@ class Reinterpreted(Tensor):
 
     def __init__(self, base: Tensor, dtype: DataType) -> None:
         size = _product(base.extents)
-        super().__init__(base.buffer, dtype, [size * base.dtype.bytes // dtype.bytes])
+        super().__init__(base.buffer, dtype, [_converted(size, base.dtype.bits, dtype.bits)])
         self.row = Reshaped(base, base.dtype, [size])
         self.own, self.theirs = dtype.stored, base.dtype.stored
         if ir.boolean in (self.own, self.theirs):
             raise NotImplementedError("a view from or to bool is not supported")
 
     def load(self, indices: Indices) -> ir.Expr:
-        (index,), word = indices, UNSIGNED[self.own.size]
-        if self.own.size < self.theirs.size:
+        (index,) = indices
+        if self.own.bits < self.theirs.bits:
             container, shift = self._container(index)
-            return ir.bitcast(ir.cast(self._bits(container) >> shift, word), self.own)
-        bits = ir.cast(0, word)
-        for at, shift in self._parts(index):
-            bits |= ir.cast(self._bits(at), word) << shift
-        return ir.bitcast(bits, self.own)
+            return field_of(self._bits(container), shift, self.own)
+        return joined([self.row.load([at]) for at, _ in self._parts(index)], self.own)
 
     def store(self, indices: Indices, value: ir.Expr) -> None:
         (index,), word, build = indices, UNSIGNED[self.theirs.size], builder()
-        bits = build.let(ir.bitcast(ir.cast(value, self.own), UNSIGNED[self.own.size]))
-        if self.own.size >= self.theirs.size:
+        bits = build.let(bits_of(ir.cast(value, self.own)))
+        if self.own.bits >= self.theirs.bits:
             for at, shift in self._parts(build.let(index)):
-                self.row.store([at], ir.bitcast(ir.cast(bits >> shift, word), self.theirs))
+                self.row.store([at], field_of(bits, shift, self.theirs))
             return
-        container, shift = self._container(build.let(index))
-        others = ir.call("invert", ir.cast(2 ** (8 * self.own.size) - 1, word) << shift)
-        self._update(container, others, ir.cast(bits, word) << shift)
+        container, shift = self._container(index := build.let(index))
+        if self.theirs in (ir.u8, ir.i8) and self.buffer.scope is not ir.Scope.LOCAL:
+            values = ir.cast(index % 2, self.theirs), ir.bitcast(bits, self.theirs)
+            return build.emit(ir.Atomic("nibble", self.row.place([container]), values))
+        mask = ir.cast(2**self.own.bits - 1, word)
+        added = ir.cast(bits, word) & mask if self.own.bits < 8 else ir.cast(bits, word)
+        self._update(container, ir.call("invert", mask << shift), added << shift)
 
     def _update(self, at: ir.Expr, kept: ir.Expr, added: ir.Expr) -> None:
         """Replace some bits of an element, whose other bits another thread may be replacing."""
@@ -176,12 +175,12 @@ class Reinterpreted(Tensor):
             build.store(seen, old)
 
     def _bits(self, at: ir.Expr) -> ir.Expr:
-        return ir.bitcast(self.row.load([at]), UNSIGNED[self.theirs.size])
+        return bits_of(self.row.load([at]))
 
     def _container(self, index: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-        count = self.theirs.size // self.own.size
-        return index // count, ir.cast(index % count * (8 * self.own.size), UNSIGNED[self.theirs.size])
+        count = self.theirs.bits // self.own.bits
+        return index // count, ir.cast(index % count * self.own.bits, UNSIGNED[self.theirs.size])
 
     def _parts(self, index: ir.Expr) -> list[tuple[ir.Expr, Any]]:
-        count = self.own.size // self.theirs.size
-        return [(index * count + part, part * 8 * self.theirs.size) for part in range(count)]
+        count = self.own.bits // self.theirs.bits
+        return [(index * count + part, part * self.theirs.bits) for part in range(count)]

@@ -13,8 +13,9 @@ from functools import partial, reduce
 from typing import Any
 
 from tilec import ir
-from tilec.frontend import Dialect, Storage, Value, fault, known
+from tilec.frontend import Dialect, Storage, Value, fault, is_scalar, known
 from tilec.frontend.dialect import PRIMITIVE_OF, Variable
+from tilec.tilelang.language.registry import LANGUAGE
 from tilec.tilelang.language.values.dtypes import TypeName
 from tilec.tilelang.language.values.trace import builder, is_in_kernel
 
@@ -29,7 +30,10 @@ class DataType(TypeName):
     """A dtype, from its name or from a dtype of torch, NumPy or Python. Calling it casts, or makes a constant."""
 
     def __call__(self, value: Any = None) -> Any:
-        return Symbol("", self) if value is None else wrap(convert(value, self.stored))
+        if value is None:
+            return Symbol("", self)
+        is_plain = self.lanes == 1 and is_scalar(value)
+        return wrap(convert(value, self.stored)) if is_plain else LANGUAGE.entries["cast"].value(value, self)
 
 
 class Scalar(Value):
@@ -46,8 +50,8 @@ class Scalar(Value):
     def value(self) -> Any:
         return self.constant()
 
-    def astype(self, dtype: Any) -> Scalar:
-        return wrap(convert(self, DataType(dtype).stored))
+    def astype(self, dtype: Any) -> Any:
+        return DataType(dtype)(self)
 
     def __iter__(self) -> Iterator[Any]:
         raise TypeError("a scalar can't be iterated")
@@ -99,7 +103,7 @@ class Arithmetic(Dialect):
 
     def _common_dtype(self, name: str, operands: Sequence[Any]) -> ir.DType:
         dtypes = [self.expr(operand).dtype for operand in operands]
-        if name == "select" and dtypes[0] is dtypes[1] and dtypes[0].computed_in:
+        if name == "select" and len(set(dtypes)) == 1 and dtypes[0].computed_in:
             return dtypes[0]
         if (dtype := promote(dtypes)) is ir.boolean:
             return dtype if name in (*BITWISE, *COMPARISONS, "select") else ir.i32
@@ -180,7 +184,7 @@ def is_typed_float(value: Any) -> bool:
 
 
 def _shifted_dtype(name: str, operands: Sequence[Any], promoted: ir.DType) -> ir.DType:
-    """A shift by a Python int keeps the type. A Python int that is shifted has at least 32 bits."""
+    """A shift by a Python int keeps the type, unless all bits would go. A Python int that is shifted has 32 or more."""
     shifted, count = operands
     if not isinstance(shifted, Value):
         own = count.expr.dtype
@@ -189,8 +193,7 @@ def _shifted_dtype(name: str, operands: Sequence[Any], promoted: ir.DType) -> ir
     if count < 0:
         raise ValueError("negative shift count")
     if name == "shl" and dtype.size < 4 and count >= 8 * dtype.size:
-        hint = f'a shift keeps the type; widen first, as in `T.cast(x, "int32") << {count}`'
-        raise fault(ValueError, f"`<< {count}` shifts every bit out of {dtype}", hint=hint)
+        return ir.u32 if dtype.kind == "uint" else ir.i32
     return dtype if count <= dtype.limits[1] else promoted
 
 

@@ -3,6 +3,9 @@
 A                a Tensor
 A[i, j]          an Element: a scalar that is loaded where it is used, and also a *point* for tile operations
 A[i, j:j+64]     a Region, of extents (1, 64)
+A[i, 1::2]       a Region of a Stepped tensor, whose column j is A's 1 + 2 * j
+
+A tensor of vectors is one of their `elements`, with the lanes along its last axis. Indexing it gives a vector.
 """
 
 from __future__ import annotations
@@ -14,8 +17,19 @@ from typing import Any, TypeAlias
 
 from tilec import ir
 from tilec.frontend import Storage, fault
-from tilec.tilelang.language.values.scalars import DataType, Scalar, as_index, convert, describe, for_user, show_shape
+from tilec.tilelang.language.values.scalars import (
+    DataType,
+    Scalar,
+    as_constant,
+    as_extent,
+    as_index,
+    convert,
+    describe,
+    for_user,
+    show_shape,
+)
 from tilec.tilelang.language.values.trace import builder, in_parallel, trace
+from tilec.tilelang.language.values.vectors import MOST_LANES, Elements, Lanewise, Vector, lanes_of
 from tilec.tilelang.lowering.reads import keeper
 
 Extent: TypeAlias = int | ir.Expr
@@ -30,6 +44,7 @@ class Tensor:
     def __init__(self, buffer: ir.Buffer, dtype: DataType, extents: Sequence[Extent] | None = None) -> None:
         self.buffer, self.dtype = buffer, dtype
         self.extents: tuple[Extent, ...] = tuple(buffer.shape if extents is None else extents)
+        self.elements = Tensor(buffer, dtype.with_lanes(1)) if dtype.lanes > 1 else self
 
     @property
     def name(self) -> str:
@@ -41,7 +56,8 @@ class Tensor:
 
     @property
     def strides(self) -> list[Any]:
-        return [for_user(stride) for stride in self.buffer.strides or ir.dense_strides(self.extents)]
+        *pitches, step = self.buffer.strides or ir.dense_strides(self.buffer.shape) or [None]
+        return [] if step is None else [*(for_user(pitch // self.dtype.lanes) for pitch in pitches), for_user(step)]
 
     @property
     def data(self) -> Tensor:
@@ -79,19 +95,39 @@ class Tensor:
         builder().store(self.place(indices), value)
 
     def whole(self) -> Region:
-        return Region(self, (ir.const(0),) * len(self.extents), self.extents)
+        return Region(self.elements, (ir.const(0),) * len(self.extents), self.elements.extents)
 
     # Access by the user.
 
-    def __getitem__(self, key: Any) -> Element | Region:
+    def __getitem__(self, key: Any) -> Element | Elements | Region:
         keys = tuple(key) if isinstance(key, tuple | list) else (key,)
         if len(keys) != len(self.extents):
             hint = "write `:` for each axis that is taken whole" if len(keys) < len(self.extents) else ""
             message = f"`{self.name}` has the shape {show_shape(self.extents)}, but is given {len(keys)} indices"
             raise fault(IndexError, message, hint=hint)
-        starts, extents = zip(*map(self._span, range(len(keys)), keys), strict=True) if keys else ((), ())
         sliced = tuple(axis for axis, part in enumerate(keys) if isinstance(part, slice))
+        if vector := [part for part in keys if isinstance(part, Vector)]:
+            if sliced or self.elements is not self:
+                raise TypeError("a vector of indices can't be mixed with slices, nor index a tensor of vectors")
+            count = len(vector[0].lanes)
+            return Elements(self[lane] for lane in zip(*(lanes_of(part, count) for part in keys), strict=True))
+        starts, extents = zip(*map(self._span, range(len(keys)), keys), strict=True) if keys else ((), ())
+        steps = [_step_of(part) for part in keys]
+        if self.elements is not self:
+            if set(steps) != {1}:
+                raise NotImplementedError("a tensor of vectors takes no slice with a step")
+            return self._vectors(starts, extents, sliced)
+        if any(step != 1 for step in steps):
+            corner = tuple(start if step == 1 else ir.const(0) for start, step in zip(starts, steps, strict=True))
+            return Region(Stepped(self, starts, steps), corner, extents, sliced)
         return Region(self, starts, extents, sliced) if sliced else Element(self, starts)
+
+    def _vectors(self, starts: Indices, extents: Sequence[Extent], sliced: tuple[int, ...]) -> Elements | Region:
+        lanes, (*rows, column) = self.dtype.lanes, starts
+        if not sliced:
+            return Elements(Element(self.elements, [*rows, column * lanes + lane]) for lane in range(lanes))
+        sliced = tuple(sorted({*sliced, len(rows)}))
+        return Region(self.elements, (*rows, column * lanes), (*extents[:-1], extents[-1] * lanes), sliced)
 
     def _span(self, axis: int, key: Any) -> tuple[ir.Expr, Extent]:
         size, algebra = self.extents[axis], trace().algebra
@@ -101,18 +137,21 @@ class Tensor:
             if self.buffer.scope is not ir.Scope.GLOBAL and isinstance(start, ir.Const) and not 0 <= start.value < size:
                 raise IndexError(f"index {key} is outside axis {axis} of `{self.name}`, whose extent is {size}")
             return start, 1
-        if key.step is not None and ir.constant_of(as_index(key.step)) != 1:
-            raise NotImplementedError("slices with a step are not supported")
+        step = _step_of(key)
+        start, length = self._forwards(key, size) if step > 0 else _backwards(key, size)
+        if isinstance(length, int) and length < 0:
+            raise ValueError(f"the slice along axis {axis} of `{self.name}` is empty: it ends before it starts")
+        return start, length if abs(step) == 1 else as_extent(for_user(ir.ceil_div(length, abs(step))))
+
+    def _forwards(self, key: slice, size: Extent) -> tuple[ir.Expr, Extent]:
+        algebra = trace().algebra
         start = as_index(0 if key.start is None else key.start)
         stop = ir.as_expr(size) if key.stop is None else as_index(key.stop)
         from_the_end, starts_below = algebra.is_negative(stop), algebra.is_negative(start)
         shift = self._wrap(start, size) if starts_below else size
         if starts_below and (from_the_end or key.stop is None):
             start += shift
-        extent = algebra.difference(stop + shift if from_the_end else stop, start)
-        if isinstance(extent, int) and extent <= 0:
-            raise ValueError(f"the slice along axis {axis} of `{self.name}` is empty")
-        return start, extent
+        return start, algebra.difference(stop + shift if from_the_end else stop, start)
 
     def _wrap(self, index: ir.Expr, size: Extent) -> ir.Expr:
         """What to add to a negative index: the axis's extent, unless it is a halo, which reads the padding."""
@@ -122,6 +161,75 @@ class Tensor:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self[key].store(value)
+
+
+def _step_of(key: Any) -> int:
+    step = as_constant(key.step, "the step of a slice") if isinstance(key, slice) and key.step is not None else 1
+    if not step:
+        raise ValueError("the step of a slice can't be zero")
+    return step
+
+
+def _backwards(key: slice, size: Extent) -> tuple[ir.Expr, Extent]:
+    """Where a slice with a negative step starts, and how far it goes."""
+    algebra = trace().algebra
+    start, stop = (ir.const(-1) if end is None else as_index(end) for end in (key.start, key.stop))
+    start = start + size if algebra.is_negative(start) else start
+    stop = stop + size if key.stop is not None and algebra.is_negative(stop) else stop
+    return start, algebra.difference(start, stop)
+
+
+def in_lanes(
+    dtype: DataType, extents: Sequence[Extent], steps: Sequence[Extent] = ()
+) -> tuple[tuple[Extent, ...], tuple[Extent, ...]]:
+    """The extents and strides of a tensor's elements, from those of its vectors."""
+    if dtype.lanes == 1:
+        return tuple(extents), tuple(steps)
+    if not extents:
+        raise ValueError(f"a tensor of {dtype} needs an axis")
+    return (*extents[:-1], extents[-1] * dtype.lanes), (*(step * dtype.lanes for step in steps[:-1]), *steps[-1:])
+
+
+class Reindexed(Tensor):
+    """The elements of `base` at other indices. An index outside a global tensor must stay outside `base`."""
+
+    def __init__(self, base: Tensor, dtype: DataType, extents: Sequence[Extent]) -> None:
+        super().__init__(base.buffer, dtype, extents)
+        self.base, self.is_direct = base, base.is_direct
+
+    @property
+    def strides(self) -> list[Any]:
+        return [for_user(stride) for stride in ir.dense_strides(self.extents)]
+
+    def in_base(self, indices: Indices) -> Indices:
+        raise NotImplementedError
+
+    def locate(self, indices: Indices) -> Indices:
+        return self.base.locate(self.in_base(indices))
+
+    def load(self, indices: Indices) -> ir.Expr:
+        return self.base.load(self.in_base(indices))
+
+    def store(self, indices: Indices, value: ir.Expr) -> None:
+        self.base.store(self.in_base(indices), value)
+
+
+class Stepped(Reindexed):
+    """Along each axis whose step is not 1, every so many elements from a start on, up to the edge of `base`."""
+
+    def __init__(self, base: Tensor, starts: Indices, steps: Sequence[int]) -> None:
+        self.starts = [builder().let(start) if ir.find(start, ir.Load) else start for start in starts]
+        self.steps, extents = steps, list(base.extents)
+        for axis, (start, step) in enumerate(zip(self.starts, steps, strict=True)):
+            if step != 1:
+                is_open = base.buffer.scope is not ir.Scope.GLOBAL and not isinstance(start, ir.Const)
+                reach = extents[axis] if is_open else extents[axis] - start if step > 0 else start + 1
+                extents[axis] = as_extent(for_user(ir.ceil_div(reach, abs(step))))
+        super().__init__(base, base.dtype, extents)
+
+    def in_base(self, indices: Indices) -> Indices:
+        along = zip(indices, self.starts, self.steps, strict=True)
+        return [index if step == 1 else start + index * step for index, start, step in along]
 
 
 class Element(Scalar):
@@ -161,7 +269,7 @@ class Variable(Element, Storage):
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class Region(Lanewise):
     """A box within a tensor. Positions within it leave out its axes of extent 1."""
 
     tensor: Tensor
@@ -188,6 +296,15 @@ class Region:
     @property
     def description(self) -> str:
         return f"a slice of `{self.name}`"
+
+    @property
+    def lanes(self) -> list[Element]:
+        """In arithmetic, a short slice is a vector."""
+        match self.squeezed:
+            case (int(count),) if 0 < count <= MOST_LANES:
+                return [Element(self.tensor, self.at([ir.const(lane)])) for lane in range(count)]
+        hint = f"a slice counts as a vector if it runs along one axis, for up to {MOST_LANES} elements; use T.Parallel"
+        raise fault(TypeError, f"expected a scalar, but got {self.description}", hint=hint)
 
     @property
     def long_axes(self) -> list[int]:
@@ -221,7 +338,7 @@ class Region:
         shape, tensor = self.static_shape(), self.tensor
         for axis, (start, extent, size) in enumerate(zip(self.starts, shape, tensor.extents, strict=True)):
             first = ir.constant_of(start) or 0
-            if self.scope is not ir.Scope.GLOBAL and not 0 <= first <= size - extent:
+            if self.scope is not ir.Scope.GLOBAL and extent and not 0 <= first <= size - extent:
                 where = f"axis {axis} of `{self.name}`, of extent {size}"
                 raise IndexError(f"{extent} elements from {start} don't fit {where}")
         corner = tensor.place([start + axis for start, axis in zip(self.starts, ir.AXES, strict=False)])
@@ -249,7 +366,9 @@ class Region:
         return [extent for extent in self.static_shape() if extent != 1]
 
     def _staging(self) -> ir.View:
-        return builder().alloc(self.name, self.dtype.stored, self.static_shape(), ir.Scope.FRAGMENT).whole()
+        shape = self.static_shape()
+        tile = builder().alloc(self.name, self.dtype.stored, [extent or 1 for extent in shape], ir.Scope.FRAGMENT)
+        return tile.whole().replace(shape=shape)
 
     def may_overlap(self, target: Region) -> bool:
         """Whether writing one element of `target` may change what another is read from."""
@@ -268,7 +387,7 @@ class Region:
     def staged(self, private: bool, is_wanted: Callable[[Indices], ir.Expr] = lambda position: ir.TRUE) -> Region:
         """A copy of these values in registers."""
         pairs = zip(self.extents, self.tensor.extents, strict=True)
-        room = [extent if isinstance(extent, int) else ir.constant_of(size) for extent, size in pairs]
+        room = [extent or 1 if isinstance(extent, int) else ir.constant_of(size) for extent, size in pairs]
         if None in room:
             raise fault(TypeError, f"these slices of `{self.name}` may overlap", hint="use T.copy, which reads first")
         tile = builder().alloc("staged", self.dtype.stored, room, ir.Scope.LOCAL if private else ir.Scope.FRAGMENT)
@@ -279,6 +398,8 @@ class Region:
 
     def store(self, value: Any) -> None:
         """`A[i:j] = value`, which each thread does in full."""
+        if isinstance(value, Vector):
+            return Elements(self.lanes).store(value)
         if isinstance(value, tuple | list) and self.squeezed == (len(value),):
             for offset, item in enumerate(value):
                 Element(self.tensor, self.at([ir.const(offset)])).store(item)
@@ -296,6 +417,8 @@ def region_of(operand: Any, what: str) -> Region:
         return operand
     if isinstance(operand, Tensor | Element):
         return operand.whole() if isinstance(operand, Tensor) else operand.region()
+    if isinstance(operand, Elements):
+        return region_of(operand.lanes[0], what)
     raise TypeError(f"{what} must be a tensor, a slice or an element of one, but it is {describe(operand)}")
 
 

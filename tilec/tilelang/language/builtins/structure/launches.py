@@ -17,6 +17,7 @@ from tilec.tilelang.language.syntax.scoping import Plan, end_bindings
 from tilec.tilelang.language.values.parameters import Argument
 from tilec.tilelang.language.values.scalars import as_constant, as_index, wrap
 from tilec.tilelang.language.values.trace import Launch, ReachedKernel, builder, trace
+from tilec.tilelang.lowering.empties import without_empty_ops
 from tilec.tilelang.lowering.exits import without_exits
 from tilec.tilelang.lowering.folds import gather_folds
 from tilec.tilelang.lowering.fragments import lengthen_fragments, settle_thread_stores
@@ -61,7 +62,7 @@ def kernel(*blocks: Any, threads: Any = None, name: str | None = None, **unsuppo
         index.name = index.name if index.name.strip("_") else default
     name = name or (f"{state.name}_{len(state.kernels)}" if state.kernels else state.name)
     block_dim = math.prod(opened.threads)
-    ops = _apply_annotations(without_exits(tuple(body)), opened)
+    ops = _apply_annotations(without_exits(without_empty_ops(tuple(body))), opened)
     ops = gather_folds(form_roles(apply_schedule(ops), block_dim))
     refuse_shares(ops)
     ops = settle_thread_stores(share_with_the_block(ops, block_dim), block_dim)

@@ -12,6 +12,7 @@ from tilec.tilelang.language.values.scalars import as_index, convert, show_shape
 from tilec.tilelang.language.values.tensors import Element, Tensor, each_position, is_private, region_of
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, in_parallel, require_block
 from tilec.tilelang.language.values.transfers import Transfer, paired
+from tilec.tilelang.language.values.vectors import Elements
 
 GROUP = "Tile operations"
 OUTSIDE = -1  # an index that reads the padding
@@ -33,8 +34,9 @@ def copy(
     if loop_layout is not None:
         raise NotImplementedError("`loop_layout=` is not supported by tilec, which chooses layouts itself")
     with annotated(annotations):
-        if isinstance(src, Element) and isinstance(dst, Element):
+        if isinstance(src, Element | Elements) and isinstance(dst, Element | Elements):
             return dst.store(src)
+        src, dst = (side.lanes[0] if isinstance(side, Elements) else side for side in (src, dst))
         transfer = paired(src, dst)
         with builder().when(transfer.has_room):
             if not (transfer.ends and _pads_fresh_tile(transfer)):
@@ -92,7 +94,7 @@ def _without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _copy_views(source: ir.View, target: ir.View) -> None:
     build = builder()
-    if source.buffer is target.buffer:
+    if source.buffer is target.buffer and source.size:
         staged = build.alloc("staged", source.dtype, source.shape, ir.Scope.FRAGMENT).whole()
         build.copy(source, staged)
         source = staged

@@ -13,6 +13,7 @@ from tilec.tilelang.language.values.tensors import Element, Region, region_of
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, require_block
 
 GROUP = "Tile operations"
+MULTIPLIED_AS = {ir.i4: ir.i8, ir.u4: ir.i8, ir.e2m1: ir.e4m3, ir.e8m0: ir.bf16}
 
 
 @builtin(GROUP)
@@ -36,6 +37,16 @@ def _matrix(region: Region) -> ir.View:
         found = f"`{region.name}` has the shape {show_shape(shape)}"
         raise ValueError(f"an operand of T.gemm must be a matrix, but {found}")
     return region.readable().reshape(sides)
+
+
+def _for_instructions(operand: ir.View) -> ir.View:
+    """No instruction takes a 4-bit type or a scale, so those are copied to one that holds them exactly."""
+    if operand.dtype not in MULTIPLIED_AS or not operand.size:
+        return operand
+    scope = ir.Scope.FRAGMENT if operand.buffer.scope is ir.Scope.FRAGMENT else ir.Scope.SHARED
+    wide = builder().alloc(f"{operand.buffer.name}_wide", MULTIPLIED_AS[operand.dtype], operand.shape, scope).whole()
+    builder().copy(operand, wide)
+    return wide
 
 
 @builtin(GROUP, "wgmma_gemm", "gemm_v1", "gemm_v2")
@@ -63,10 +74,11 @@ def gemm(
     if result.tensor.buffer in (left.tensor.buffer, right.tensor.buffer):
         raise ValueError(f"`{result.name}` can't be both an operand and the result of T.gemm")
     with annotated(annotations):
-        a, b, c = _matrix(left), _matrix(right), _matrix(result)
+        a, b, c = _for_instructions(_matrix(left)), _for_instructions(_matrix(right)), _matrix(result)
         a, b = a.T if transpose_A else a, b.T if transpose_B else b
         _check_shapes(a, b, c)
-        if not (a.dtype.is_float == b.dtype.is_float == c.dtype.is_float) or ir.boolean in (a.dtype, b.dtype, c.dtype):
+        is_alike = a.dtype.is_float == b.dtype.is_float == c.dtype.is_float
+        if not is_alike or ir.boolean in (a.dtype, b.dtype, c.dtype) or c.dtype in MULTIPLIED_AS:
             raise TypeError(f"cannot multiply {left.dtype} by {right.dtype} into {result.dtype}")
         hints = {} if policy is None else {"policy": POLICIES[GemmWarpPolicy(policy)]}
         accumulate, is_tf32 = ir.call("not", truth(clear_accum)), ir.f32 in (a.dtype, b.dtype)

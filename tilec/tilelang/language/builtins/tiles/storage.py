@@ -9,10 +9,12 @@ from tilec import ir
 from tilec.diagnostics import UnsupportedError
 from tilec.frontend import fault
 from tilec.tilelang.language.registry import builtin
-from tilec.tilelang.language.values.aliases import alias
+from tilec.tilelang.language.values.aliases import alias, in_vectors
+from tilec.tilelang.language.values.parameters import TensorType
 from tilec.tilelang.language.values.scalars import DataType, as_shape, convert, describe, show_shape
-from tilec.tilelang.language.values.tensors import Tensor, Variable
+from tilec.tilelang.language.values.tensors import Tensor, Variable, in_lanes
 from tilec.tilelang.language.values.trace import builder, launch, require_block, trace
+from tilec.tilelang.language.values.vectors import VectorVariable
 
 GROUP = "Storage"
 MAX_TILE_BYTES = 2**22
@@ -33,12 +35,14 @@ def allocate(shape: Any, dtype: Any, scope_name: str) -> Tensor:
     if len(sizes) < len(extents):
         message = f"the shape of a {scope.value} tile must be known while compiling, but it is {show_shape(extents)}"
         raise UnsupportedError(message, hint="allocate a tile of a fixed size, and loop over the tensor")
-    size = math.prod(sizes) * dtype.bytes
-    if not 0 < size <= MAX_TILE_BYTES:
+    size = -(-math.prod(sizes) * dtype.bits * dtype.lanes // 8)
+    if size > MAX_TILE_BYTES:
         found = f"{show_shape(sizes)} of {dtype} is {size:,}"
-        raise fault(ValueError, f"a tile holds 1 to {MAX_TILE_BYTES:,} bytes, but {found}")
+        raise fault(ValueError, f"a tile holds at most {MAX_TILE_BYTES:,} bytes, but {found}")
     opened.shared_bytes += size if scope is ir.Scope.SHARED else 0
-    return Tensor(builder().alloc("", dtype.stored, sizes, scope), dtype)
+    element, counts = dtype.with_lanes(1), in_lanes(dtype, sizes)[0]
+    buffer = builder().alloc("", element.stored, counts if size else [1] * len(counts), scope)  # type: ignore[arg-type]
+    return in_vectors(Tensor(buffer, element, counts), dtype, sizes)
 
 
 @builtin(GROUP)
@@ -60,13 +64,17 @@ def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Tensor:
 
 
 @builtin(GROUP)
-def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Variable:
+def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Variable | VectorVariable:
     """A mutable scalar of each thread's own, which starts at `init` or zero."""
     values = [arg for arg in (*args, init) if not isinstance(arg, str) and arg is not None]
     if len(values) > 1 or len(args) > 2:
         raise TypeError("alloc_var() takes a dtype, one initial value and a scope")
     scope = next((arg for arg in args if isinstance(arg, str)), scope)
-    initial = convert(values[0] if values else 0, DataType(dtype).stored)
+    if (dtype := DataType(dtype)).lanes > 1:
+        vector = VectorVariable(alloc_var(dtype.with_lanes(1), scope=scope) for _ in range(dtype.lanes))
+        vector.store(values[0] if values else 0)
+        return vector
+    initial = convert(values[0] if values else 0, dtype.stored)
     variable = Variable(allocate((), dtype, scope), ())
     variable.tensor.store((), initial)
     return variable
@@ -75,9 +83,10 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
 @builtin(GROUP)
 def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Tensor:
     """Scratch in global memory, which the launcher supplies. It is zeroed if its first use reads or adds to it."""
-    buffer = ir.workspace("", DataType(dtype).stored, as_shape(shape), builder().location)
-    trace().workspaces.append(buffer)
-    return Tensor(buffer, DataType(dtype))
+    declared = TensorType(as_shape(shape), DataType(dtype))
+    element, extents = declared.dtype.with_lanes(1), in_lanes(declared.dtype, declared.extents)[0]
+    trace().workspaces.append(buffer := ir.workspace("", element.stored, extents, builder().location))
+    return in_vectors(Tensor(buffer, element), declared.dtype, declared.extents)
 
 
 @builtin(GROUP)

@@ -1,0 +1,1 @@
+"""Fewer and wider accesses, in place of atomics on neighbouring elements."""
