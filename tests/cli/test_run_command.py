@@ -77,10 +77,10 @@ def test_torch_keeps_cuda_tensors_on_the_cpu(tilec, write):
             ThreadPoolExecutor().submit(torch.ones, 3, device="cuda").result(),
         ]
         for tensor in placed:
-            assert tensor.is_cuda and tensor.device.type == "cpu"
+            assert tensor.is_cuda and tensor.device == torch.device("cuda:0") == (tensor + 1)[1:].device
             snapshot = tensor.cpu()
             tensor.fill_(9)
-            assert not host.any() and 9 not in snapshot
+            assert not host.any() and 9 not in snapshot and snapshot.device.type == 'cpu' and not (host + 1).is_cuda
         assert placed[0].cuda() is placed[0] and isinstance(torch.default_generator, torch.Generator)
 
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
@@ -92,7 +92,48 @@ def test_torch_keeps_cuda_tensors_on_the_cpu(tilec, write):
         torch.cuda.synchronize()
         assert start.elapsed_time(end) > 0
 
+        view = placed[0][1:]
+        assert view.to(view.device) is view and host.to(view).is_cuda and view.to("cpu").data_ptr() != view.data_ptr()
+        lent = host.numpy()
+        torch.from_numpy(lent).cuda().fill_(9)
+        assert not lent.any() and torch.from_numpy(lent).double().device.type == "cpu"
+        torch.save({"x": host}, "saved.pt")
+        assert torch.load("saved.pt", map_location="cuda")["x"].device.type == "cuda"
+        assert torch.cuda.get_device_properties(view.device).shared_memory_per_multiprocessor == 164 << 10
+        with torch.autocast(view.device.type):
+            assert torch.nn.functional.linear(view, view).dtype == torch.float16
+
+        import tilelang, tilelang.language as T, tvm
+
+        @T.prim_func
+        def twice(X: T.Tensor((3,), "float32"), Y: T.Tensor((3,), "float32")):
+            with T.Kernel(1, threads=3):
+                Y[T.get_thread_binding()] = 2 * X[T.get_thread_binding()]
+
+        kernel = tilelang.compile(twice, out_idx=-1)
+
+        @torch.library.custom_op("test::twice", mutates_args=(), device_types="cuda")
+        def op(x: torch.Tensor) -> torch.Tensor:
+            assert x.device.type == "cuda" == kernel(x).device.type
+            return kernel(x) + torch.zeros(3, device="cuda")
+
+        def backward(context, gradient):
+            assert gradient.device.type == "cuda"
+            return gradient * torch.full((3,), 2.0, device="cuda")
+
+        op.register_kernel("cpu", lambda x: x + 7)
+        op.register_fake(torch.empty_like)
+        op.register_autograd(backward)
+        x = torch.ones(3, device="cuda", requires_grad=True)
+        op(x).sum().backward()
+        assert x.grad.is_cuda and x.grad.tolist() == op(x).tolist() == [2] * 3 and op(host).tolist() == [7] * 3
+        compiled = torch.compile(lambda x: op(x) + torch.ones(3, device="cuda"), backend="eager", fullgraph=True)
+        assert compiled(x).tolist() == [3] * 3 and compiled(x).device.type == "cuda"
+        layer = torch.nn.Linear(3, 1)
+        assert not layer.bias.is_cuda and layer.to("cuda").bias.device.type == "cuda" and not layer.cpu().bias.is_cuda
+
         torch.set_default_device("cuda")
+        assert torch.ones(1).device == torch.get_default_device() == view.device
         torch.manual_seed(0)
         model = torch.nn.Linear(3, 1).cuda()
         optimizer, before = torch.optim.Adam(model.parameters()), model.bias.item()
