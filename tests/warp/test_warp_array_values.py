@@ -1,5 +1,7 @@
 """Arrays as values: in variables and fields, chosen at run time, a thread's own, indexed, and at an address."""
 
+from typing import Any
+
 import numpy as np
 import pytest
 
@@ -188,3 +190,34 @@ def test_a_run_time_index_reaches_into_a_long_vector():
     out = wp.zeros(4)
     wp.launch(pick, dim=4, inputs=[wp.array(np.arange(1024)[None], dtype=long), out])
     assert out.numpy().tolist() == [0.5 + 100 * i + 7 + 1023 - i for i in range(4)]
+
+
+def test_an_indexed_array_is_an_argument_and_passes_gradients():
+    @wp.struct
+    class Chosen:
+        rows: wp.indexedarray(dtype=float, ndim=2)
+        none: wp.indexedarray[float]
+
+    @wp.kernel
+    def gather(x: wp.indexedarray[Any], chosen: Chosen, out: wp.indexedarray[float]):
+        i = wp.tid()
+        out[i] = x[i] * chosen.rows[-1][i] + float(10 * len(x) + chosen.rows.shape[1] + 100 * len(chosen.none))
+
+    x, table, out = floats(4), floats(3, 2), wp.zeros(3, requires_grad=True)
+    picks, nothing = wp.array([2, 0], dtype=int), wp.zeros(0, dtype=int)
+    chosen = Chosen(wp.indexedarray2d(table, [picks]), wp.indexedarray(x, nothing))
+    with wp.Tape() as tape:
+        wp.launch(gather, dim=2, inputs=[wp.indexedarray(x, picks), chosen, wp.indexedarray(out, picks)])
+    tape.backward(grads={out: wp.ones_like(out)})
+    assert out.numpy().tolist() == [1 * 2 + 22, 0, 3 * 1 + 22]
+    assert (x.grad.numpy().tolist(), table.grad.numpy()[0].tolist()) == ([2, 0, 1, 0], [3, 1])
+
+
+def test_an_array_is_true_if_it_has_memory():
+    @wp.kernel
+    def test(a: wp.array[float], b: wp.array2d[float], out: wp.array[bool]):
+        out[0], out[1], out[2] = bool(a), not b[0], a or (b and b[0, 0] > 0.0)
+
+    for a, b, expected in ((None, floats(1, 1), [0, 0, 1]), (floats(1), None, [1, 1, 1]), (None, None, [0, 1, 0])):
+        wp.launch(test, dim=1, inputs=[a, b, out := wp.zeros(3, dtype=bool)])
+        assert out.numpy().tolist() == expected

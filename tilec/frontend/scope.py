@@ -23,6 +23,7 @@ class Unavailable:
 
     message: str
     hint: str = ""
+    loop: Any = None  # the one in which a jump left it behind
 
 
 @dataclass(eq=False)

@@ -78,7 +78,7 @@ class Control(Jumps):
             exits = self._rolled(node, loop, end) if isinstance(loop, Loop) else self._unrolled(node, loop, end)
             if not self.dialect.targets_shadow:
                 self.scope.names |= shadowed
-            self._forget_lost(end)
+            self._forget_lost(node, end)
         self.go_on(exits)
 
     def _fresh_targets(self, node: ast.For) -> list[str]:
@@ -86,10 +86,10 @@ class Control(Jumps):
         live = self.function.liveness.at_head[node]
         return [name for name in assigned_in([node.target]) if self.dialect.targets_shadow or name not in live]
 
-    def _forget_lost(self, end: Label) -> None:
+    def _forget_lost(self, loop: ast.AST, end: Label) -> None:
         for name in end.lost:
             message = f"`{name}` is first bound in a loop, and a `break` or `continue` may skip that"
-            self.scope.names[name] = Unavailable(message, f"give `{name}` a value before the loop")
+            self.scope.names[name] = Unavailable(message, f"give `{name}` a value before the loop", loop)
 
     def _body(self, loop: ast.For | ast.While) -> None:
         self.dialect.start_iteration()
@@ -173,7 +173,7 @@ class Control(Jumps):
             exits = self._iteration(node, end)
         self.join(before, [(outside, before), (ops, self.scope.names)], live)
         self._emit_while(prelude, ir.as_expr(test), ops, self.not_jumped(exits.labels))
-        self._forget_lost(end)
+        self._forget_lost(node, end)
         return test, Exits(exits.landed(end).labels)
 
     def _emit_while(self, prelude: list[ir.Op], test: ir.Expr, body: list[ir.Op], not_jumped: ir.Expr) -> None:

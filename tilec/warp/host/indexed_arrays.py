@@ -1,7 +1,4 @@
-"""`wp.indexedarray`: an array seen through a table of indices along some of its axes.
-
-It can be a field of a struct in an array, through which a kernel reads and writes it. It can't be an argument itself.
-"""
+"""`wp.indexedarray`: an array seen through a table of indices along some of its axes."""
 
 from __future__ import annotations
 
@@ -51,6 +48,11 @@ class indexedarray:
         for axis, table in enumerate(self.indices):
             values = values.copy() if table is None else np.take(values, table.numpy(), axis)
         return values
+
+    def as_arguments(self) -> list[Any]:
+        """The data and the tables, as a kernel takes them. There an empty table means none, so it empties its axis."""
+        data = self.data[tuple(slice(extent and None) for extent in self.shape)] if 0 in self.shape else self.data
+        return [data, *self.indices[: self.ndim]]
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -156,7 +156,14 @@ class Launch:
         return [field for (name, kind), value in pairs for field in self._fields(name, kind, value)]
 
     def _fields(self, name: str, kind: Any, value: Any) -> Iterator[Any]:
-        if not (isinstance(kind, type) and issubclass(kind, Struct)):
+        if isinstance(kind, type) and issubclass(kind, ArrayField):
+            kind = kind._kind_
+        if isinstance(kind, ArrayType) and kind.is_indexed:
+            if _is_indexed(value) and value.type != kind:
+                raise ArgumentError(f"{self.kernel.key}: argument `{name}` must be {kind}, not {value.type}")
+            plain = None if isinstance(value, ArrayField) else value
+            yield from value.as_arguments() if _is_indexed(value) else [plain, *[None] * kind.ndim]
+        elif not (isinstance(kind, type) and issubclass(kind, Struct)):
             yield None if isinstance(value, ArrayField) else value
         elif value is None or isinstance(value, kind):
             for field, own in kind._fields_.items():
@@ -209,6 +216,10 @@ class ArgumentError(TypeError, RuntimeError):
     """Warp reports a wrong argument as a RuntimeError."""
 
 
+def _is_indexed(value: Any) -> bool:
+    return hasattr(value, "as_arguments")
+
+
 def _by_value(value: Any) -> Any:
     """A number that is held in an array with no axes may be changed before the backward pass."""
     return value.item() if getattr(value, "ndim", None) == 0 and not isinstance(value, Element) else value
@@ -236,7 +247,7 @@ def _argument_type(kernel: Kernel, name: str, value: Any) -> Any:
     if isinstance(value, Element) or is_scalar(value):
         return type_of(value)
     try:
-        return (value if isinstance(value, BaseArray) else as_array(BaseArray, value)).type
+        return (value if isinstance(value, BaseArray) or _is_indexed(value) else as_array(BaseArray, value)).type
     except TypeError:
         message = f"{kernel.key}: argument `{name}` must be {type_name(declared)}, not {describe(value)}"
         raise TypeError(message) from None

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.arrays.indexed import IndexedArray, constituents
 from tilec.warp.language.values.elements import positions
 from tilec.warp.language.values.structs import Struct
-from tilec.warp.language.values.trace import Trace, tracing
+from tilec.warp.language.values.trace import Again, Trace, tracing
 from tilec.warp.lowering.agreement import Checks, checks_in
 from tilec.warp.lowering.block_size import best_block_size
 from tilec.warp.lowering.chosen_views import refuse_stale_reads
@@ -69,7 +70,7 @@ def trace_kernel(
     launch = Trace(build, form.block_dim, (), remembered=remembered or {})
     grid = (_tiled_grid if form.tiled else _flat_grid)(launch, dim, form)
     params: list[ir.ArrayParam | ir.ScalarParam] = []
-    with Stage(WarpDialect(options), build), tracing(launch), build.collect() as body:
+    with suppress(Again), Stage(WarpDialect(options), build), tracing(launch), build.collect() as body:
         arguments = {
             parameter: _parameter(parameter, kind, function.parameter_location(parameter), params, launch)
             for parameter, kind in types.items()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tilec import ir
 from tilec.frontend import Arm, Loop, Storage, current, fault
 from tilec.frontend.dialect import PRIMITIVE_OF as USUAL_PRIMITIVES
+from tilec.frontend.scope import UNBOUND, Unavailable
 from tilec.warp.language.builtins.operators import BETWEEN_TILES, operate, update_tile, where
 from tilec.warp.language.syntax import variables
 from tilec.warp.language.syntax.callees import BARE_NAMES, check_callable_here, for_each_choice, is_builtin, stand_in
@@ -19,15 +20,15 @@ from tilec.warp.language.syntax.references import changed_parameters
 from tilec.warp.language.syntax.states import as_state, is_draw
 from tilec.warp.language.syntax.static import Range, static
 from tilec.warp.language.syntax.subscripts import Subscripts
-from tilec.warp.language.syntax.variables import ElementVariable, TileVariable, TupleVariable, Variable
+from tilec.warp.language.syntax.variables import ElementVariable, LateVariable, TileVariable, TupleVariable, Variable
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.arrays.local import LocalPointer
 from tilec.warp.language.values.arrays.slots import either
 from tilec.warp.language.values.elements import Element
 from tilec.warp.language.values.literals import Integer, counting, is_plain, marked
-from tilec.warp.language.values.scalars import PYTHON_TYPES, describe, is_scalar, lifted, truth, type_of
+from tilec.warp.language.values.scalars import PYTHON_TYPES, bool_, describe, is_scalar, lifted, truth, type_of
 from tilec.warp.language.values.tiles import Tile
-from tilec.warp.language.values.trace import is_tracing, settled, trace, tracing
+from tilec.warp.language.values.trace import Again, is_tracing, settled, trace, tracing
 
 PRIMITIVE_OF = USUAL_PRIMITIVES | {"mod": "rem", "matmul": "mul"}
 
@@ -99,14 +100,14 @@ class WarpDialect(Subscripts):
                 if name == "add" and is_scalar(operands[0])
                 else super().operate(name, *operands)
             )
-        if overload := users_operator(name, operands):
-            return overload(*operands)
         if not all(map(is_kernel_value, operands)):
             if name in ("eq", "ne"):  # in a kernel, `float` and `wp.float32` are one type
                 operands = tuple(PYTHON_TYPES.get(side, side) if isinstance(side, type) else side for side in operands)
             if any(isinstance(operand, ir.Expr | Tile | Array) for operand in operands):
                 raise TypeError(f"`{name}` cannot be applied to {' and '.join(map(describe, operands))}")
             return super().operate(name, *operands)
+        if overload := users_operator(name, operands):
+            return overload(*operands)
         if name == "pos":
             return operands[0]
         if name == "neg" and is_plain(operands[0]):
@@ -132,6 +133,8 @@ class WarpDialect(Subscripts):
             return type_of(args[0])
         if callee is type and len(args) == 1 and isinstance(args[0], Array | Tile):
             return args[0].type
+        if callee in (bool, bool_) and len(args) == 1 and isinstance(args[0], Array):
+            return args[0].exists
         if not callable(callee):
             raise TypeError(f"{describe(callee)} cannot be called")
         callee = stand_in(callee)
@@ -153,7 +156,17 @@ class WarpDialect(Subscripts):
 
     # Names.
 
+    def note_read(self, name: str, held: Any) -> None:
+        """A name that a jump left behind in a loop is declared before that loop, when the kernel is evaluated again."""
+        if isinstance(held, Unavailable) and held.loop and is_tracing() and (known := trace().remembered) is not None:
+            declared = known.setdefault(held.loop, [])
+            if name not in declared:
+                declared.append(name)
+                trace().is_stale = True
+                raise Again
+
     def read(self, held: Any, place: bool = False) -> Any:
+        held = held.variable or held if isinstance(held, LateVariable) else held
         if not is_tracing():
             if isinstance(held, ElementVariable | TupleVariable):
                 raise ValueError(f"`{held.name}` changes at run time, so wp.static() cannot read it")
@@ -194,6 +207,10 @@ class WarpDialect(Subscripts):
     @contextmanager
     def controlling(self, node: ast.AST, loop: Loop | None = None) -> Iterator[None]:
         self.open_control.append(node)
+        frame = current().frame
+        for name in (trace().remembered or {}).get(node, ()) if is_tracing() else ():
+            if frame.held(name) is UNBOUND:
+                frame.scope.names[name] = LateVariable(name, frame.build.blocks[-1])
         yield
         self.open_control.pop()
 
@@ -202,9 +219,8 @@ class WarpDialect(Subscripts):
         held = variables.carried(name, held, frame.function, self.open_control[-1]) if rebound else held
         if rebound and isinstance(held, Variable):
             held.level = min(held.level, frame.level)
-        for variable in getattr(held, "items", [held]) if rebound and loop and isinstance(held, Variable) else ():
-            if isinstance(variable, ElementVariable):
-                variable.floats = None  # an earlier iteration may have stored anything
+        if rebound and loop and isinstance(held, Variable):
+            held.repeat()
         return held
 
     def merge(self, name: str, arms: Sequence[Arm]) -> Any:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
+import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +15,14 @@ from tilec.frontend import Function, current
 from tilec.frontend.memo import Memo
 from tilec.warp.language.syntax import variables
 from tilec.warp.language.syntax.gradients import call_with_gradient
+from tilec.warp.language.syntax.operands import value_of
+from tilec.warp.language.syntax.references import ref
 from tilec.warp.language.syntax.states import has_state
 from tilec.warp.language.syntax.static import captured
 from tilec.warp.language.values.annotations import ArrayType, TileType, type_name
-from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.conforming import conform, conforms
 from tilec.warp.language.values.elements import is_element_type
+from tilec.warp.language.values.places import Place
 from tilec.warp.language.values.scalars import PYTHON_TYPES, describe, is_scalar, type_of
 from tilec.warp.language.values.tiles import Tile
 from tilec.warp.language.values.trace import Frame, is_tracing, trace
@@ -63,6 +67,8 @@ class Overload:
         with trace().callee() as frame:
             if self.gradient is None:
                 result = call(self.function, arguments)
+            elif any(isinstance(value, Place) for value in arguments.values()):
+                raise NotImplementedError("a function with its own gradient cannot have a wp.ref parameter")
             else:
                 result = call_with_gradient(self.function, self.gradient, arguments, call)
         if result is not None and not _admits(self.types["return"], result):
@@ -74,15 +80,12 @@ class Overload:
     def _typed(self, name: str, value: Any) -> Any:
         """A literal takes the declared type."""
         kind = self.types[name]
+        value = value if isinstance(kind, ref) else value_of(value)  # another overload may take a place there
         return conform(value, kind) if is_element_type(kind) else value
 
 
 def call(function: Function, arguments: dict[str, Any]) -> Any:
-    """Inline a function. Tiles go by reference, and everything else by copy."""
-    held = {
-        name: value.name(name) if isinstance(value, Tile) else variables.holding(name, value, function)
-        for name, value in arguments.items()
-    }
+    held = {name: variables.argument(name, value, function) for name, value in arguments.items()}
     result = current().inline(function, held)
     return current().dialect.settle(result) if isinstance(result, ir.Expr) else result
 
@@ -95,15 +98,37 @@ class UserFunction:
         self.key = self.__name__ = overload.function.name
         self.__doc__ = overload.function.doc
 
+    @property
+    def func(self) -> Callable[..., Any]:
+        return self.overloads[0].python
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self.overloads[0].function.signature
+
+    @property
+    def input_types(self) -> dict[str, Any]:
+        return {name: kind for name, kind in self.overloads[0].types.items() if name != "return"}
+
+    @property
+    def changes(self) -> list[tuple[int, str]]:
+        """The position and the name of each `wp.ref` parameter."""
+        parameters = (entry for overload in self.overloads for entry in enumerate(overload.types.items()))
+        return [(position, name) for position, (name, kind) in parameters if isinstance(kind, ref)]
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_tracing():
             Memo.lapse()
             return self._for_host(args, kwargs).python(*args, **kwargs)
         return self.resolve(args, kwargs).inline(args, kwargs)
 
+    def fitting(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Overload | None:
+        found = [overload for overload in self.overloads if not overload.mismatch(args, kwargs)]
+        return found[0] if len(found) == 1 else min(found, key=lambda own: own.distance(args, kwargs), default=None)
+
     def resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Overload:
-        if fitting := [overload for overload in self.overloads if not overload.mismatch(args, kwargs)]:
-            return min(fitting, key=lambda overload: overload.distance(args, kwargs))
+        if overload := self.fitting(args, kwargs):
+            return overload
         if len(self.overloads) == 1:
             raise TypeError(self.overloads[0].mismatch(args, kwargs))
         raise TypeError(f"no overload of {self.key}() takes ({', '.join(map(describe, (*args, *kwargs.values())))})")
@@ -136,27 +161,27 @@ def func(
     return decorate if f is None else decorate(f)
 
 
-def func_grad(forward_fn: UserFunction) -> Callable[[Callable[..., Any]], None]:
+def func_grad(forward_fn: UserFunction) -> Callable[[Callable[..., Any]], UserFunction]:
     """Give a `@wp.func` its own gradient: a function of its parameters and the gradients of its results."""
     if not isinstance(forward_fn, UserFunction):
         raise TypeError("@wp.func_grad takes the @wp.func whose gradient it defines")
 
-    def decorate(python_function: Callable[..., Any]) -> None:
+    def decorate(python_function: Callable[..., Any]) -> UserFunction:
         gradient = Overload(captured(python_function), python_function)
         for overload in forward_fn.overloads:
             if _signature(gradient)[: len(_signature(overload))] == _signature(overload):
                 overload.gradient = gradient.function
-                return
+                return UserFunction(gradient)
         raise TypeError(f"the first parameters of {gradient.function.name} must be those of {forward_fn.key}")
 
     return decorate
 
 
-def func_replay(forward_fn: Any) -> Callable[[Callable[..., Any]], None]:
+def func_replay(forward_fn: Any) -> Callable[[Callable[..., Any]], Any]:
     """Warp's backward pass calls this in place of a function that it can't run again. tilec's never calls it: it
     restores what the function read, or refuses the kernel.
     """
-    return lambda python_function: None
+    return lambda python_function: python_function
 
 
 def _signature(overload: Overload) -> list[Any]:
@@ -164,15 +189,21 @@ def _signature(overload: Overload) -> list[Any]:
 
 
 def _checked_type(annotation: Any) -> Any:
-    if isinstance(annotation, ArrayType | TileType) or is_element_type(annotation):
+    if isinstance(annotation, ArrayType | TileType | ref) or is_element_type(annotation):
         return annotation
+    if typing.get_origin(annotation) is tuple and Ellipsis not in (items := typing.get_args(annotation)):
+        return tuple(map(_checked_type, items))
     return PYTHON_TYPES.get(annotation, Any) if isinstance(annotation, type) else Any
 
 
 def _admits(kind: Any, value: Any) -> bool:
+    if isinstance(value, Place):
+        return (kind.dtype if isinstance(kind, ref) else kind) in (Any, value.element)
     if isinstance(kind, ArrayType | TileType):
-        return isinstance(value, Array | Tile) and kind.admits(value.type)
-    return kind is Any or conforms(value, kind)
+        return kind.admits(getattr(value, "type", None))
+    if isinstance(kind, tuple):
+        return isinstance(value, tuple) and len(value) == len(kind) and all(map(_admits, kind, value))
+    return kind is Any or (not isinstance(kind, ref) and conforms(value, kind))
 
 
 def _hand_over(result: Any, callee: Frame, caller: Frame) -> None:

@@ -21,6 +21,7 @@ from tilec.warp.language.values.arrays import Array, Span
 from tilec.warp.language.values.elements import Element, positions
 from tilec.warp.language.values.places import Place
 from tilec.warp.language.values.scalars import is_scalar
+from tilec.warp.language.values.structs import Struct
 from tilec.warp.language.values.tiles import Tile
 from tilec.warp.language.values.trace import Storage, Trace, trace, tracing
 
@@ -48,7 +49,9 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
         launch.array_gradients = dict(zip(operands.arrays, array_gradients, strict=True))
         with Stage(inner, build), tracing(launch), build.collect() as ops:
             values, gradients = _supplied(inputs, replace(operands, array_gradients=array_gradients))
-            inner.adjoints = {id(value): found for value, found in zip(values, gradients, strict=True) if found}
+            inner.adjoints = {
+                id(own): found for pair in zip(values, gradients, strict=True) for own, found in _parts(*pair)
+            }
             seeds = iter(operands.output_gradients)
             values += [value_of(_on_views(output, seeds)) for output in outputs]
             inline(gradient, gradient.arguments(*values))
@@ -58,6 +61,14 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
     outer.build.emit(ir.WithAdjoint(_views(inputs), _views(outputs), tuple(body), arrays, adjoint=adjoint))
     results = tuple(map(value_of, outputs))
     return results if isinstance(result, tuple) else results[0] if results else None
+
+
+def _parts(value: Any, gradient: Any) -> Iterator[tuple[Any, Any]]:
+    """A parameter with its gradient, and so each of its fields, for `wp.adjoint[s.field]`."""
+    if gradient is not None:
+        yield value, gradient
+        for name, field in vars(value).items() if isinstance(value, Struct) else ():
+            yield from _parts(field, gradient.attribute(name))
 
 
 def _in_memory(name: str, value: Any) -> Any:

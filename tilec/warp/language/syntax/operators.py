@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 from typing import Any
 
-from tilec.frontend import current
+from tilec.frontend import Function, current
+from tilec.frontend.evaluator.expressions import OPERATORS
 
 NAMES = {
     **{name: name for name in ("add", "sub", "mul", "floordiv", "mod", "pow", "lshift", "rshift")},
@@ -17,5 +19,17 @@ def users_operator(name: str, operands: tuple[Any, ...]) -> Any:
     if name not in NAMES or not (frames := current().frames):
         return None
     function = frames[-1].lookup(NAMES[name])
-    is_fitting = getattr(type(function), "is_operator_for", None)
-    return function if is_fitting and is_fitting(function, operands, [frame.function for frame in frames]) else None
+    if not hasattr(type(function), "fitting"):
+        return None
+    frames[-1].witness.use(function)
+    if (overload := function.fitting(operands, {})) is None or _is_the_operator(overload.function, name):
+        return None
+    return None if any(frame.function is overload.function for frame in frames) else function
+
+
+def _is_the_operator(function: Function, name: str) -> bool:
+    """Whether it only gives the usual operator a name, as for `wp.tile_reduce(add, t)`."""
+    match function.body[bool(function.doc) :]:
+        case [ast.Return(ast.BinOp(ast.Name(left), operator, ast.Name(right)))]:
+            return OPERATORS[type(operator)] == name and [left, right] == list(function.signature.parameters)
+    return False

@@ -8,14 +8,20 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from tilec import ir
+from tilec.diagnostics import TilecError
 from tilec.frontend import Function
+from tilec.warp.language.builtins.registry import builtin
 from tilec.warp.language.syntax.states import STATE, callee_of, is_draw, root_of
 from tilec.warp.language.values.annotations import open_element_type, type_name
 from tilec.warp.language.values.arrays import Array
+from tilec.warp.language.values.arrays.array import address_in
+from tilec.warp.language.values.places import Place
 from tilec.warp.language.values.structs import Struct
 
 
@@ -32,6 +38,19 @@ class ref:
         return f"a variable, field or element of type {type_name(self.dtype)}"
 
 
+@builtin("Threads", gradient=False)
+def address_of(x: Any) -> ir.Expr:
+    """The address of an element of an array, or of a field or component of one."""
+    if not isinstance(x, Place):
+        raise TypeError("address_of() takes an element of an array, or a field or component of one")
+    if not x.views or x.views[0].buffer.scope is not ir.Scope.GLOBAL:
+        raise NotImplementedError("a variable or a tile's element has no address; take it as a wp.ref parameter")
+    return address_in(x.views)
+
+
+address_of.changes = {0: "x"}  # type: ignore[attr-defined]
+
+
 def changed_parameters(callee: Any) -> set[int | str]:
     """By position and by name. A function has them in `changes`, as in {0: "state"}."""
     return {0, STATE} if is_draw(callee) else _outputs(callee)
@@ -40,7 +59,10 @@ def changed_parameters(callee: Any) -> set[int | str]:
 def _outputs(callee: Any) -> set[int | str]:
     if not str(getattr(callee, "__module__", "")).startswith("tilec.") or isinstance(callee, type):
         return set()
-    return {key for pair in getattr(callee, "changes", {}).items() for key in pair}
+    changes = {}
+    with suppress(TilecError):  # a function whose annotations are at fault says so if it is called
+        changes = getattr(callee, "changes", {})
+    return {key for pair in (changes.items() if isinstance(changes, dict) else changes) for key in pair}
 
 
 @dataclass

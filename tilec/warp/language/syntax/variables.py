@@ -44,6 +44,9 @@ class Variable(Storage):
     def accepts(self, value: Any) -> bool:
         raise NotImplementedError
 
+    def repeat(self) -> None:
+        """From here on, an earlier iteration of a loop may have stored anything."""
+
     def require(self, value: Any, held: Any) -> None:
         if not self.accepts(value):
             kinds = f"{describe(held)} on one path or iteration, and {describe(value)} on another"
@@ -72,6 +75,9 @@ class ElementVariable(Variable):
         choices = choices_of(lifted(value))
         is_open = self.floats is not None and choices and all(isinstance(choice, float) for choice in choices)
         self.floats = [*(self.floats or ()), *choices] if is_open else None
+
+    def repeat(self) -> None:
+        self.floats = None
 
 
 @dataclass(eq=False)
@@ -164,6 +170,36 @@ class TupleVariable(Variable):
         for item, own in zip(self.items, value, strict=True):
             item.store(own)
 
+    def repeat(self) -> None:
+        for item in self.items:
+            item.repeat()
+
+
+@dataclass(eq=False)
+class LateVariable(Variable):
+    """One that is declared before a loop, though only the first assignment in that loop gives it a type."""
+
+    home: list[ir.Op]
+    variable: Variable | None = None
+
+    def load(self) -> Any:
+        if self.variable is None:
+            raise NameError(f"name `{self.name}` is not defined")
+        return self.variable.load()
+
+    def store(self, value: Any) -> None:
+        if self.variable is None:
+            with current().emitting_into(self.home):
+                self.variable = allocate(self.name, value)
+        if self.variable is None:
+            raise TypeError(f"{describe(value)} can't be chosen at run time")
+        self.variable.store(value)
+        self.repeat()
+
+    def repeat(self) -> None:
+        if self.variable:
+            self.variable.repeat()
+
 
 def allocate(name: str, like: Any) -> Variable | None:
     if _is_owner(like):
@@ -179,9 +215,13 @@ def allocate(name: str, like: Any) -> Variable | None:
     return None
 
 
-def reference(name: str, place: Place) -> ElementVariable:
-    """What a `wp.ref` parameter holds. Every assignment to it goes to the place."""
-    return ElementVariable(name, place, is_lent=True, level=-math.inf)
+def argument(name: str, value: Any, function: Function) -> Any:
+    """What a parameter holds. Tiles, arrays and places go by reference, and everything else by copy."""
+    if isinstance(value, Tile):
+        return value.name(name)
+    if isinstance(value, Place):
+        return ElementVariable(name, value, is_lent=True, level=-math.inf)
+    return holding(name, value.borrowed if isinstance(value, LocalArray) else value, function)
 
 
 def _is_owner(value: Any) -> TypeGuard[LocalArray]:

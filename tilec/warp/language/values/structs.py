@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -19,13 +18,25 @@ from tilec.warp.language.values.scalars import apply, describe, element_type, in
 from tilec.warp.language.values.trace import is_tracing
 
 
-class _OwnClass:
-    def __get__(self, instance: Any, owner: type) -> type:
-        return owner
+class _OfClass:
+    """A property of the class, which a field of the same name hides."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self.compute(owner)
+
+
+class Field(NamedTuple):
+    label: str
+    type: Any
 
 
 class Struct(Element):
-    cls = _OwnClass()  # in Warp the decorator gives an object, and this is the class of its values
+    cls = _OfClass(lambda own: own)  # in Warp the decorator gives an object, and this is the class of its values
+    key = _OfClass(lambda own: own.__name__)
+    vars = _OfClass(lambda own: {name: Field(name, kind) for name, kind in (own._fields_ | own._arrays_).items()})
 
     _fields_: ClassVar[dict[str, ElementType]]
     _arrays_: ClassVar[dict[str, ArrayType]]
@@ -90,9 +101,9 @@ def struct(declaration: type | None = None, *, module: Any = None) -> Any:
     )
     members = {"_fields_": fields, "_arrays_": arrays, "_layout_": layout, "_parts_": parts}
     members |= {"__module__": declaration.__module__, "__doc__": declaration.__doc__}
-    described = {name: SimpleNamespace(label=name, type=arrays.get(name, field)) for name, field in fields.items()}
-    members |= {"key": declaration.__name__, "vars": described}
-    return type(declaration.__name__, (Struct, declaration), {**members, "numpy_dtype": staticmethod(lambda: layout)})
+    written = {name: member for base in declaration.__mro__[-2::-1] for name, member in vars(base).items()}
+    members |= {name: member for name, member in written.items() if name not in fields and not name.startswith("__")}
+    return type(declaration.__name__, (Struct,), {**members, "numpy_dtype": staticmethod(lambda: layout)})
 
 
 def combine_fields(primitive: str, left: Struct, right: Struct) -> Struct:

@@ -57,6 +57,10 @@ class Frame:
         return sum(sizes) + max((callee.declared_bytes for callee in self.callees), default=0)
 
 
+class Again(BaseException):
+    """Ends an evaluation that has learnt what it should have known earlier."""
+
+
 @dataclass
 class Trace:
     build: ir.Builder

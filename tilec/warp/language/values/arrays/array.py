@@ -71,6 +71,15 @@ def _written_extent(key: slice, step: ir.Operand) -> int | None:
     return None if None in bounds or min(bounds) < 0 else len(range(*bounds))
 
 
+def address_in(element: Sequence[ir.View]) -> ir.Expr:
+    """Where an element lies, given the view of each part. From then on the whole array counts as read and written."""
+    firsts = [view[(0,) * len(view.shape)].unchecked() for view in element]
+    if firsts[0].buffer.absolute:
+        return ir.cast(firsts[0].indices[0] * firsts[0].dtype.size, ir.u64)
+    addresses = [trace().build.evaluate("tc::address_of", ir.u64, ir.Address(first)) for first in firsts]
+    return addresses[0]
+
+
 class Shape(tuple[ir.Expr, ...]):
     """As a kernel sees it: the extent of an axis that the array lacks is 0."""
 
@@ -134,10 +143,7 @@ class Array:
 
     @property
     def ptr(self) -> Any:
-        """The address of its first element. From then on the whole parameter counts as read and written."""
-        views = self.views((), lambda _: [ir.const(0)] * self.ndim, bounded=False)
-        firsts = (ir.Address(view[(0,) * len(view.shape)]) for view in views)
-        return [trace().build.evaluate("tc::address_of", ir.u64, first) for first in firsts][0]  # noqa: RUF015
+        return address_in(self.views((), lambda _: [ir.const(0)] * self.ndim, bounded=False))
 
     @property
     def strides(self) -> list[ir.Expr]:
