@@ -19,7 +19,7 @@ template <class T> using Computed = Require<is_float<T>, Choose<is_same<T, doubl
     else return cast<T>(TC_LIBM(name##f)(cast<Computed<T>>(a), cast<Computed<T>>(b)));         \
   }
 TC_UNARY(exp) TC_UNARY(exp2) TC_UNARY(expm1) TC_UNARY(log) TC_UNARY(log2) TC_UNARY(log10) TC_UNARY(log1p)
-TC_UNARY(sqrt) TC_UNARY(cbrt) TC_UNARY(erf) TC_UNARY(sinh) TC_UNARY(cosh) TC_UNARY(tanh)
+TC_UNARY(sqrt) TC_UNARY(cbrt) TC_UNARY(erf) TC_UNARY(erfc) TC_UNARY(sinh) TC_UNARY(cosh) TC_UNARY(tanh)
 TC_UNARY(sin) TC_UNARY(cos) TC_UNARY(tan) TC_UNARY(asin) TC_UNARY(acos) TC_UNARY(atan)
 TC_BINARY(atan2)
 
@@ -33,6 +33,8 @@ TC_BINARY(fmod) TC_BINARY(pow)
 
 template <class T> TC_DEVICE T exp10(T x) { return cast<T>(hw::exp10(cast<Computed<T>>(x))); }
 template <class T> TC_DEVICE T rsqrt(T x) { return cast<T>(hw::rsqrt(cast<Computed<T>>(x))); }
+template <class T> TC_DEVICE T erfinv(T x) { return cast<T>(hw::erfinv(cast<Computed<T>>(x))); }
+template <class T> TC_DEVICE T erfcinv(T x) { return cast<T>(hw::erfcinv(cast<Computed<T>>(x))); }
 
 // On a tie, rint goes to the even neighbour and round goes away from zero.
 #define TC_ROUNDING(name)                            \

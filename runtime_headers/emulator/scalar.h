@@ -60,6 +60,26 @@ template <class T> TC_DEVICE T exp10(T x) { return T(__builtin_pow(10, x)); }
 template <class T> TC_DEVICE T rsqrt(T x) { return T(1 / __builtin_sqrt(x)); }
 TC_DEVICE float moderate_reciprocal(float x) { return 1.0f / x; }
 
+// The r >= 0 whose erf and erfc are these, which libm lacks. Newton's method uses the smaller, which has more digits.
+// Both erf and log(erfc) are concave, so the steps close in from one side.
+TC_DEVICE double invert_erf(double body, double tail) {
+  if (!(tail > 0)) return tail == 0 ? __builtin_inf() : __builtin_nan("");
+  long double root = body < tail ? 0 : __builtin_sqrt(-__builtin_log(tail));
+  for (int step = 0; step < 8; ++step) {
+    const long double slope = 1.12837916709551257390L * __builtin_expl(-root * root), rest = __builtin_erfcl(root);
+    root += (body < tail ? body - __builtin_erfl(root) : __builtin_logl(rest / tail) * rest) / slope;
+  }
+  return root;
+}
+template <class T>
+TC_DEVICE T erfinv(T x) {
+  return T(__builtin_copysign(invert_erf(__builtin_fabs(x), 1 - __builtin_fabs(x)), x));
+}
+template <class T>
+TC_DEVICE T erfcinv(T x) {
+  return T(x > 1 ? -invert_erf(x - 1.0, 2.0 - x) : invert_erf(1.0 - x, x));
+}
+
 // The twins of hw/rounding.cuh.
 #define TC_ROUNDED(name, kind, direction)                                                              \
   template <class... T>                                                                                \

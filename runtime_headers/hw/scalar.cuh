@@ -89,10 +89,14 @@ TC_DEVICE float min(float a, float b) { return ::fminf(a, b); }
 TC_DEVICE float max(float a, float b) { return ::fmaxf(a, b); }
 TC_DEVICE float exp10(float x) { return ::exp10f(x); }
 TC_DEVICE float rsqrt(float x) { return ::rsqrtf(x); }
+TC_DEVICE float erfinv(float x) { return ::erfinvf(x); }
+TC_DEVICE float erfcinv(float x) { return ::erfcinvf(x); }
 TC_DEVICE double min(double a, double b) { return ::fmin(a, b); }
 TC_DEVICE double max(double a, double b) { return ::fmax(a, b); }
 TC_DEVICE double exp10(double x) { return ::exp10(x); }
 TC_DEVICE double rsqrt(double x) { return ::rsqrt(x); }
+TC_DEVICE double erfinv(double x) { return ::erfinv(x); }
+TC_DEVICE double erfcinv(double x) { return ::erfcinv(x); }
 
 // Rounded to the nearest, for magnitudes from 2^-120 to 2^120: the steps that ptxas makes of `1.0f / x` in that range.
 TC_DEVICE float moderate_reciprocal(float x) {

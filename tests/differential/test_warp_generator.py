@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import warp_forms
+import warp_listed
 import warp_running
 from warp_programs import Expressions, random_program
 from warp_values import compare, judge
@@ -16,16 +17,18 @@ import tilec.warp as wp
 from tilec.warp.language.builtins import BUILTINS
 
 GROUPS = ("Operators", "Maths", "Random numbers", "Vectors and matrices", "Quaternions and transforms")
+GROUPS += ("Spatial vectors", "Queries", "Bits")
 NOT_COMPARABLE = {
     "select": "Warp no longer has it",
     "tile_randi": "its stream depends on the block, which on Warp's CPU back end is one thread",
     "tile_randf": "likewise",
+    "transform_expand": "only Warp's host has it",
 }
 
 
 def test_the_programs_call_every_scalar_builtin():
     text = repr([warp_forms.FORMS, warp_forms.DRAWS, warp_forms.STATE, inspect.getsource(Expressions)])
-    called = set(re.findall(r"wp\.(\w+)\(", text))
+    called = set(re.findall(r"wp\.(?:types\.)?(\w+)\(", text + inspect.getsource(warp_listed)))
     assert {name for name, entry in BUILTINS.entries.items() if entry.group in GROUPS} - called == set(NOT_COMPARABLE)
 
 

@@ -12,10 +12,15 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import warp_listed
 from warp_programs import EPSILONS, random_program
 
 NUDGED_RUNS, NUDGE = 12, 4  # the latter in roundings
 SIGNED_RANGES = {"int32": (0, 1000), "int64": (-1000, 1000)}  # these must not overflow, and int32 makes indices
+
+
+def program_of(seed):
+    return warp_listed.listed_program(seed) if seed in warp_listed.SEEDS else random_program(seed)
 
 
 def answer_path(folder, program):
@@ -87,7 +92,7 @@ def record(folder, seeds):
         wp.config.log_level, wp.config.kernel_cache_dir = wp.LOG_ERROR, scratch
         wp.config.optimization_level = 0
         wp.set_device("cpu")
-        for program in map(random_program, seeds):
+        for program in map(program_of, seeds):
             path = answer_path(folder, program)
             try:
                 kernel = load_kernel(program, "warp", scratch)

@@ -1,4 +1,4 @@
-"""Check that random Warp programs give the values and gradients of real Warp's CPU back end.
+"""Check that random Warp programs, and the listed ones, give the values and gradients of real Warp's CPU back end.
 
 python tests/differential/warp_values.py --peer .peers/bin/python --first 0 --count 1000
 python tests/differential/warp_values.py --show 17
@@ -14,8 +14,9 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import warp_listed
 import warp_running
-from warp_programs import random_program
+from warp_running import program_of
 
 import tilec.warp as wp
 from tilec.diagnostics import TilecError
@@ -99,12 +100,12 @@ def main():
     parser.add_argument("--show", type=int, metavar="SEED", help="print a program, and run nothing")
     options = parser.parse_args()
     if options.show is not None:
-        return print(random_program(options.show).source("tilec.warp"))
+        return print(program_of(options.show).source("tilec.warp"))
     folder, tally = answers_folder(options.peer), Counter()
-    seeds = range(options.first, options.first + options.count)
+    seeds = [*warp_listed.SEEDS, *range(options.first, options.first + options.count)]
     with tempfile.TemporaryDirectory() as scratch:
         for start in range(0, len(seeds), BATCH):
-            programs = [random_program(seed) for seed in seeds[start : start + BATCH]]
+            programs = [program_of(seed) for seed in seeds[start : start + BATCH]]
             ask_peer(options.peer, folder, programs)
             for program in programs:
                 with np.load(warp_running.answer_path(folder, program)) as answer:

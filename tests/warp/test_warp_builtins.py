@@ -240,9 +240,86 @@ def on_matrix(name, reference):
     return lambda a, b: function(a), lambda a, b: reference(a)
 
 
+def about(axis, angle):
+    return np.array([*np.eye(3)[axis] * np.sin(angle / 2), np.cos(angle / 2)])
+
+
+def euler(angles, order=(0, 1, 2)):
+    return functools.reduce(hamilton, [about(axis, angles[axis]) for axis in order[::-1]])
+
+
+def unit(v):
+    return v / np.linalg.norm(v)
+
+
+def homogeneous(linear, position):
+    return np.block([[linear, position[:, None]], [np.eye(4)[3:]]])
+
+
+def slerp(a, b, t):
+    angle = np.arccos(a @ b)
+    return (a * np.sin((1 - t) * angle) + b * np.sin(t * angle)) / np.sin(angle)
+
+
+def polar(m):
+    u, sigma, vt = np.linalg.svd(m)
+    u[:, -1] *= (sign := np.sign(np.linalg.det(m)) if len(m) == 3 else 1)
+    return [*(u @ vt).ravel(), *sigma[:-1], sigma[-1] * sign, u[0, 0] * vt[0, 1]]
+
+
+def qr(m):
+    q, r = np.linalg.qr(m)
+    signs = np.sign([r[0, 0], r[1, 1], r[0, 0] * r[1, 1] * np.linalg.det(q)])
+    return [*(q * signs).ravel(), *(r * signs[:, None])[:2].ravel(), r[2, 2] * signs[2]]
+
+
+def exponential(m):
+    values, vectors = np.linalg.eigh(m + m.T)
+    return vectors * np.exp(values) @ vectors.T
+
+
+def closest(a, b):
+    s, t = np.linalg.lstsq(np.stack([a[0, :3] + [9, 0, 0], -b[0, :3] - [0, 9, 0]], 1), [4, -4, 0] + a[1, :3])[0]
+    return s, t, np.linalg.norm((a[0, :3] + [9, 0, 0]) * s - (b[0, :3] + [0, 9, 0]) * t - [4, -4, 0] - a[1, :3])
+
+
+@wp.func
+def closest_case(a, b):
+    start, x, y = wp.vec3d(4, -4, 0) + a[1, :3], wp.vec3d(9, 0, 0), wp.vec3d(0, 9, 0)
+    return wp.closest_point_edge_edge(wp.vec3d(), a[0, :3] + x, start, start + b[0, :3] + y, 1e-6)
+
+
+@wp.func
+def polar_of(factors):
+    u, sigma, v = factors
+    return wp.vector(u * wp.transpose(v), sigma, u[0, 0] * v[1, 0])
+
+
+@wp.func
+def qr_case(a, b):
+    q, r = wp.qr3(a[:3, :3])
+    return wp.vector(q, r[:2], r[2, 2])
+
+
+@wp.func
+def eig_case(a, b):
+    q, d = wp.eig3(a[:3, :3] + wp.transpose(a[:3, :3]))
+    return q * wp.diag(wp.vec3d(wp.exp(d[0]), wp.exp(d[1]), wp.exp(d[2]))) * wp.transpose(q)
+
+
+@wp.func
+def turn(m):
+    return wp.normalize(wp.quatd(m[1]))
+
+
+@wp.func
+def spatial(m):
+    return wp.spatial_vectord(m[2, :3], m[3, :3])
+
+
 # These take two mat44d.
 # fmt: off
-UNARY = "sin cos tan asin acos atan sinh cosh tanh exp log log2 log10 sqrt cbrt erf degrees radians"
+UNARY = "sin cos tan asin acos atan sinh cosh tanh exp log log2 log10 sqrt cbrt erf erfc degrees radians"
 MATRIX_CASES = {
     **{name: on_entries(name, getattr(math, name)) for name in UNARY.split()},
     **{name: on_entries(name, getattr(math, name), 2) for name in ("atan2", "pow", "copysign")},
@@ -305,6 +382,98 @@ MATRIX_CASES = {
     "transform_inverse": (
         lambda a, b: wp.transform_inverse(pose(a)),
         lambda a, b: [*-a[0, :3] @ rotation(a[1]), *conjugate(a[1])],
+    ),
+    "erfinv": (lambda a, b: wp.erfinv(wp.erf(a[0, 0] * -3.0)), lambda a, b: a[0, 0] * -3),
+    "erfcinv": (lambda a, b: wp.erfcinv(wp.erfc(a[0, 0] * 20.0)), lambda a, b: a[0, 0] * 20),
+    "pos": on_matrix("pos", np.positive),
+    "div_approx": (lambda a, b: wp.div_approx(a, b[0, 0]), lambda a, b: a / b[0, 0]),
+    "cast": (lambda a, b: wp.cast(a[1], wp.quatd), lambda a, b: a[1]),
+    "norm_l1": (lambda a, b: wp.norm_l1(a[0] - b[0]), lambda a, b: abs(a[0] - b[0]).sum()),
+    "norm_huber": (
+        lambda a, b: wp.vec2d(wp.norm_huber(a[0], 9.0), wp.norm_huber(b[0], 0.1)),
+        lambda a, b: [a[0] @ a[0] / 2, 0.1 * np.linalg.norm(b[0]) - 0.005],
+    ),
+    "norm_pseudo_huber": on_rows("norm_pseudo_huber", lambda u: np.sqrt(1 + u @ u)),
+    "smooth_normalize": on_rows("smooth_normalize", lambda u: u / np.sqrt(1 + u @ u)),
+    "svd2": (lambda a, b: polar_of(wp.svd2(a[:2, :2] - b[:2, :2])), lambda a, b: polar((a - b)[:2, :2])),
+    "svd3": (lambda a, b: polar_of(wp.svd3(a[:3, :3] - b[:3, :3])), lambda a, b: polar((a - b)[:3, :3])),
+    "qr3": (lambda a, b: qr_case(a, b), lambda a, b: qr(a[:3, :3])),
+    "eig3": (lambda a, b: eig_case(a, b), lambda a, b: exponential(a[:3, :3])),
+    "closest_point_edge_edge": (lambda a, b: closest_case(a, b), closest),
+    "quaternion": (lambda a, b: wp.quaternion(ijk=a[0, :3], real=b[0, 0]), lambda a, b: [*a[0, :3], b[0, 0]]),
+    "quat_rpy": (lambda a, b: wp.quat_rpy(a[0, 0], a[0, 1], a[0, 2]), lambda a, b: euler(a[0])),
+    "quat_to_rpy": (lambda a, b: wp.quat_to_rpy(-wp.quat_from_euler(a[0, :3], 0, 1, 2)), lambda a, b: a[0, :3]),
+    "quat_from_euler": (lambda a, b: wp.quat_from_euler(a[0, :3], 1, 0, 2), lambda a, b: euler(a[0], (1, 0, 2))),
+    "quat_to_euler": (
+        lambda a, b: wp.quat_to_euler(wp.quat_from_euler(a[0, :3], 2, 1, 0), 2, 1, 0),
+        lambda a, b: a[0, :3],
+    ),
+    "quat_from_matrix": (lambda a, b: wp.quat_from_matrix(wp.quat_to_matrix(turn(a))), lambda a, b: unit(a[1])),
+    "quat_to_axis_angle": (
+        lambda a, b: wp.vector(wp.quat_to_axis_angle(-turn(a))),
+        lambda a, b: [*unit(a[1, :3]), 2 * np.arccos(unit(a[1])[3])],
+    ),
+    "quat_slerp": (
+        lambda a, b: wp.vector(wp.quat_slerp(turn(a), -turn(b), a[0, 0]), wp.quat_slerp(turn(a), turn(a), 0.3)),
+        lambda a, b: [*slerp(unit(a[1]), unit(b[1]), a[0, 0]), *unit(a[1])],
+    ),
+    "quat_between_vectors": on_rows(
+        "quat_between_vectors", lambda u, v: unit(np.r_[np.cross(unit(u), unit(v)), 1 + unit(u) @ unit(v)]), 2
+    ),
+    "quat_twist": (lambda a, b: wp.quat_twist(wp.vec3d(0, 1, 0), turn(a)), lambda a, b: unit(a[1] * [0, 1, 0, 1])),
+    "quat_twist_angle_signed": (
+        lambda a, b: wp.quat_twist_angle_signed(wp.vec3d(0, -1, 0), turn(a)),
+        lambda a, b: -2 * np.arctan2(a[1, 1], a[1, 3]),
+    ),
+    "quat_twist_angle": (
+        lambda a, b: wp.quat_twist_angle(wp.vec3d(0, -1, 0), turn(a)),
+        lambda a, b: 2 * np.arctan2(a[1, 1], a[1, 3]),
+    ),
+    "transformation": (lambda a, b: wp.transformation(a[0, :3], q=turn(b)), lambda a, b: [*a[0, :3], *unit(b[1])]),
+    "transform_to_matrix": (
+        lambda a, b: wp.transform_to_matrix(pose(a)),
+        lambda a, b: homogeneous(rotation(a[1]), a[0, :3]),
+    ),
+    "transform_from_matrix": (
+        lambda a, b: wp.transform_from_matrix(wp.transform_compose(a[0, :3], turn(a), wp.vec3d(1))),
+        lambda a, b: [*a[0, :3], *unit(a[1])],
+    ),
+    "transform_compose": (
+        lambda a, b: wp.transform_compose(a[0, :3], wp.quatd(a[1]), b[0, :3]),
+        lambda a, b: homogeneous(rotation(a[1]) * b[0, :3], a[0, :3]),
+    ),
+    "transform_decompose": (
+        lambda a, b: wp.vector(
+            wp.transform_decompose(wp.transform_compose(a[0, :3], turn(a), wp.vec3d(-b[0, 0], b[0, 1], b[0, 2])))
+        ),
+        lambda a, b: [*a[0, :3], *unit(a[1]), *b[0, :3] * [-1, 1, 1]],
+    ),
+    "spatial_top": (lambda a, b: wp.spatial_top(spatial(a)), lambda a, b: a[2, :3]),
+    "spatial_bottom": (lambda a, b: wp.spatial_bottom(spatial(a)), lambda a, b: a[3, :3]),
+    "spatial_dot": (lambda a, b: wp.spatial_dot(spatial(a), spatial(b)), lambda a, b: (a * b)[2:, :3].sum()),
+    "spatial_cross": (
+        lambda a, b: wp.spatial_cross(spatial(a), spatial(b)),
+        lambda a, b: [np.cross(a[2, :3], b[2, :3]), np.cross(a[2:, :3], b[:1:-1, :3]).sum(0)],
+    ),
+    "spatial_cross_dual": (
+        lambda a, b: wp.spatial_cross_dual(spatial(a), spatial(b)),
+        lambda a, b: [np.cross(a[2:, :3], b[2:, :3]).sum(0), np.cross(a[2, :3], b[3, :3])],
+    ),
+    "spatial_adjoint": (
+        lambda a, b: wp.spatial_adjoint(a[:3, :3], b[:3, :3])[2:4],
+        lambda a, b: [*a[2, :3], 0, 0, 0, *b[0, :3], *a[0, :3]],
+    ),
+    "transform_twist": (
+        lambda a, b: wp.transform_twist(pose(a), spatial(b)),
+        lambda a, b: [w := rotation(a[1]) @ b[2, :3], rotation(a[1]) @ b[3, :3] + np.cross(a[0, :3], w)],
+    ),
+    "transform_wrench": (
+        lambda a, b: wp.transform_wrench(pose(a), spatial(b)),
+        lambda a, b: [rotation(a[1]) @ b[2, :3] + np.cross(a[0, :3], f := rotation(a[1]) @ b[3, :3]), f],
+    ),
+    "velocity_at_point": (
+        lambda a, b: wp.velocity_at_point(spatial(a), b[0, :3]),
+        lambda a, b: a[3, :3] + np.cross(a[2, :3], b[0, :3]),
     ),
 }
 # fmt: on
@@ -380,7 +549,8 @@ def measure(group):
 
 
 def test_every_differentiable_builtin_has_a_case():
-    assert set(CASES) == DIFFERENTIABLE
+    elsewhere = {"noise", "pnoise", "curlnoise", "transform_set_translation", "transform_set_rotation"}
+    assert set(CASES) == DIFFERENTIABLE - elsewhere
 
 
 def test_every_builtin_is_documented():
@@ -394,3 +564,11 @@ def test_value_and_gradient(name):
     np.testing.assert_allclose(value.ravel(), np.pad(expected, (0, N * N - expected.size)), rtol=1e-10, atol=1e-12)
     assert np.abs(differences).max() > 1e-3
     np.testing.assert_allclose(gradient, differences, rtol=1e-5, atol=1e-7)
+
+
+def test_the_host_gives_the_same_values_in_their_own_type():
+    inputs = np.random.default_rng(0).uniform(0.1, 0.9, (2, N, N))
+    for name, (case, reference) in MATRIX_CASES.items():
+        value = case(*map(wp.mat44d, inputs))
+        assert getattr(value, "_wp_scalar_type_", type(value)) is f64, name
+        np.testing.assert_allclose(np.ravel(value), np.ravel(reference(*inputs)), rtol=1e-9, atol=1e-12, err_msg=name)

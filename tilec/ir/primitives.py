@@ -19,6 +19,7 @@ from tilec.ir.expr import PRIMITIVES, Expr, Operand, Primitive, call, cast, sele
 FLOAT, INTEGER, BOOL = ("float",), ("int", "uint"), ("bool",)
 NUMBER = FLOAT + INTEGER
 LN2, LN10 = math.log(2), math.log(10)
+ERF_SLOPE = 2 / math.sqrt(math.pi)  # at zero
 Partials = Callable[..., tuple[Operand, ...]]
 
 
@@ -53,6 +54,23 @@ def _round_half_away(x: Any) -> Any:
 def _round_tf32(x: Any) -> Any:
     bits = np.asarray(x, np.float32).view(np.uint32)
     return np.where(np.isfinite(x), ((bits + np.uint32(0x1000)) & np.uint32(0xFFFFE000)).view(np.float32), x)
+
+
+def _erfcinv(x: float) -> float:
+    from statistics import NormalDist  # slow to import, and seldom needed
+
+    if not 0 < x < 2:
+        return math.inf if x == 0 else -math.inf if x == 2 else math.nan
+    return 0.0 - NormalDist().inv_cdf(max(float(x) / 2, math.ulp(0))) / math.sqrt(2)
+
+
+def _erfinv(x: float) -> float:
+    """A Newton step restores the digits of a small `x` that `1 - x` loses."""
+    size = abs(float(x))
+    root = _erfcinv(1 - size)
+    if size < 0.5:
+        root = root - (math.erf(root) - size) * math.exp(root * root) / ERF_SLOPE if size > 1e-9 else size / ERF_SLOPE
+    return math.copysign(root, x)
 
 
 def _count_bits(count: Callable[[int, int], int]) -> Callable[[Any], Any]:
@@ -158,7 +176,10 @@ _maths("atan", np.arctan, lambda x, r: (1 / (1 + x * x),))
 _maths("sinh", np.sinh, lambda x, r: (call("cosh", x),))
 _maths("cosh", np.cosh, lambda x, r: (call("sinh", x),))
 _maths("tanh", np.tanh, lambda x, r: (1 - r * r,), fast=True)
-_maths("erf", np.vectorize(math.erf), lambda x, r: (call("exp", -x * x) * (2 / math.sqrt(math.pi)),))
+_maths("erf", np.vectorize(math.erf), lambda x, r: (call("exp", -x * x) * ERF_SLOPE,))
+_maths("erfc", np.vectorize(math.erfc), lambda x, r: (call("exp", -x * x) * -ERF_SLOPE,))
+_maths("erfinv", np.vectorize(_erfinv), lambda x, r: (call("exp", r * r) / ERF_SLOPE,))
+_maths("erfcinv", np.vectorize(_erfcinv), lambda x, r: (call("exp", r * r) / -ERF_SLOPE,))
 _maths("atan2", np.arctan2, _angle_partials, arity=2)
 _maths("copysign", np.copysign, lambda x, y, r: (_sign(x) * _sign(r), 0), arity=2)
 _maths("fma", lambda x, y, z: x * y + z, lambda x, y, z, r: (y, x, 1), arity=3)

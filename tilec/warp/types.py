@@ -11,21 +11,15 @@ import numpy as np
 from tilec.warp.host.arrays import array
 from tilec.warp.host.indexed_arrays import indexedarray
 from tilec.warp.language.values.annotations import ArrayType, TileType, type_name
-from tilec.warp.language.values.composites import Composite, Matrix, Vector, composite_type
+from tilec.warp.language.values.composites import Composite, Matrix, Vector
 from tilec.warp.language.values.composites import matrix_type as matrix  # noqa: F401
 from tilec.warp.language.values.composites import vector_type as vector  # noqa: F401
 from tilec.warp.language.values.elements import is_element_type
 from tilec.warp.language.values.rotations import Quaternion, Transform
-from tilec.warp.language.values.scalars import PYTHON_TYPES, SCALAR_TYPES, Scalar, bool_, element_type, scalar_dtype
+from tilec.warp.language.values.rotations import quaternion_type as quaternion  # noqa: F401
+from tilec.warp.language.values.rotations import transform_type as transformation  # noqa: F401
+from tilec.warp.language.values.scalars import PYTHON_TYPES, SCALAR_TYPES, Scalar, bool_, element_type
 from tilec.warp.language.values.structs import Struct
-
-
-def quaternion(dtype: Any) -> Any:
-    return composite_type(Quaternion, (4,), scalar_dtype(dtype))
-
-
-def transformation(dtype: Any) -> Any:
-    return composite_type(Transform, (7,), scalar_dtype(dtype))
 
 
 def _family(*bases: type, but: tuple[type, ...] = ()) -> tuple[Callable[[Any], bool], Callable[[Any], bool]]:

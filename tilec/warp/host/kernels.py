@@ -18,7 +18,15 @@ from tilec.warp.host.compiled import Compiled, Subject
 from tilec.warp.host.modules import Module, as_module
 from tilec.warp.language.syntax.dialect import Options
 from tilec.warp.language.syntax.static import captured, copy_constant
-from tilec.warp.language.values.annotations import MAX_RANK, ArrayType, TileType, is_open, parameter_type, type_name
+from tilec.warp.language.values.annotations import (
+    MAX_RANK,
+    ArrayType,
+    TileType,
+    admits,
+    is_open,
+    parameter_type,
+    type_name,
+)
 from tilec.warp.lowering.programs import Form, flat_parameters
 
 MAX_TILED_RANK = MAX_RANK - 1
@@ -111,8 +119,7 @@ class Kernel(PicklesByName):
         if (key := tuple(chosen.values())) not in self.overloads:
             for name, kind in chosen.items():
                 declared = self.types[name]
-                fits = declared.admits(kind) if isinstance(declared, ArrayType) else declared in (Any, kind)
-                if is_open(kind) or isinstance(kind, TileType) or not fits:
+                if is_open(kind) or isinstance(kind, TileType) or not admits(declared, kind):
                     subject = f"{self.key}: `{name}`, declared as {type_name(declared)}"
                     raise TypeError(f"{subject}, cannot be {type_name(kind)}")
             self.overloads[key] = Kernel(self.function, self.key, self.module, self.options, types=chosen)

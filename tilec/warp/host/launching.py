@@ -185,7 +185,7 @@ class Launch:
                 values.append(value)
             elif isinstance(kind, ArrayType):
                 values.append(self._array(f"argument `{name}`", kind, value))
-            elif isinstance(value, BaseArray) or (isinstance(value, Composite) and type(value) is not kind):
+            elif isinstance(value, BaseArray) or (isinstance(value, Composite) and not isinstance(value, kind)):
                 raise TypeError(f"{self.kernel.key}: argument `{name}` must be {kind.__name__}, not {describe(value)}")
             else:
                 values.append(kind(value) if issubclass(kind, Composite) else value)

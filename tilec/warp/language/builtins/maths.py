@@ -6,11 +6,13 @@ import functools
 import math
 from typing import Any
 
-from tilec.ir import Expr
+from tilec import ir
+from tilec.frontend import current
 from tilec.warp.language.builtins.operators import PRIMITIVE_OF, define, operate
 from tilec.warp.language.builtins.registry import BUILTINS, builtin
 from tilec.warp.language.values.composites import Composite, widened
-from tilec.warp.language.values.scalars import apply, choose, lifted, reusable, type_of
+from tilec.warp.language.values.scalars import apply, choose, describe, is_scalar, lifted, reusable, type_of
+from tilec.warp.language.values.trace import is_tracing
 
 GROUP = "Maths"
 CONSTANTS = {
@@ -24,7 +26,8 @@ SMOOTH = {
     "sinh": "Hyperbolic sine.", "cosh": "Hyperbolic cosine.", "tanh": "Hyperbolic tangent.",
     "exp": "e to the power x.", "log": "Natural logarithm.", "log2": "Logarithm to base 2.",
     "log10": "Logarithm to base 10.", "pow": "x to the power y, exact for integers.", "sqrt": "Square root.",
-    "cbrt": "Cube root.", "erf": "The error function.",
+    "cbrt": "Cube root.", "erf": "The error function.", "erfc": "`1 - erf(x)`, with all its digits in the tail.",
+    "erfinv": "The inverse of `erf`.", "erfcinv": "The inverse of `erfc`.",
     "abs": "Magnitude, of each component.", "copysign": "x with the sign of y.",
 }  # fmt: skip
 ROUNDING = {
@@ -35,12 +38,15 @@ ROUNDING = {
 for _name, _value in CONSTANTS.items():
     BUILTINS.add(_name, _value, "Constants", f"{_value:.6g}", aliases=(_name.upper(),))
 for _name, _doc in SMOOTH.items():
-    define(_name, _name, _doc, GROUP)
+    define(_name, _name, _doc, GROUP, parameters="yx" if _name == "atan2" else "")
 for _name, _doc in ROUNDING.items():
     define(_name, _name, _doc, GROUP, gradient=False)
 
 
-def _extreme(primitive: str, values: tuple[Any, ...]) -> Any:
+def _extreme(primitive: str, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    values += tuple(named.pop(name) for name in "ab"[len(values) :] if name in named)
+    if named:
+        raise TypeError(f"{primitive}() has no argument `{min(named)}` here")
     if len(values) == 1 and isinstance(values[0], Composite):
         values = tuple(values[0].scalars())[::-1]  # a tie's gradient goes to the later operand: the first component
     elif len(values) < 2:
@@ -49,15 +55,15 @@ def _extreme(primitive: str, values: tuple[Any, ...]) -> Any:
 
 
 @builtin(GROUP, name="min")
-def minimum(*values: Any) -> Any:
+def minimum(*values: Any, **named: Any) -> Any:
     """The least of several values, component by component; or of one vector's components. NaN is ignored."""
-    return _extreme("min", values)
+    return _extreme("min", values, named)
 
 
 @builtin(GROUP, name="max")
-def maximum(*values: Any) -> Any:
+def maximum(*values: Any, **named: Any) -> Any:
     """The greatest of several values, component by component; or of one vector's components. NaN is ignored."""
-    return _extreme("max", values)
+    return _extreme("max", values, named)
 
 
 PRIMITIVE_OF.update({minimum: "min", maximum: "max"})
@@ -66,7 +72,7 @@ PRIMITIVE_OF.update({minimum: "min", maximum: "max"})
 def _indicator(condition: Any, like: Any, if_true: int, if_false: int) -> Any:
     """One of two numbers, in the type of `like`."""
     like = lifted(like)
-    kind: Any = type_of(like) if isinstance(like, Expr) else float if isinstance(like, float) else int
+    kind: Any = type_of(like) if isinstance(like, ir.Expr) else float if isinstance(like, float) else int
     return choose(condition, kind(if_true), kind(if_false))
 
 
@@ -170,3 +176,23 @@ def isinf(a: Any) -> Any:
 def isfinite(a: Any) -> Any:
     """Whether every component is finite."""
     return _any_component("isfinite", a, "and")
+
+
+@builtin(GROUP, "value")
+def pos(x: Any) -> Any:
+    """`+x`, which is x."""
+    if not (is_scalar(x) or isinstance(x, Composite)):
+        raise TypeError(f"expected a scalar, vector or matrix, but got {describe(x)}")
+    return x
+
+
+@builtin(GROUP, gradient=False)
+def unot(a: Any) -> Any:
+    """`not a`."""
+    return ir.call("not", ir.as_expr(current().dialect.condition(a))) if is_tracing() else not a
+
+
+@builtin(GROUP)
+def div_approx(a: Any, b: Any) -> Any:
+    """`a / b`, by the GPU's quicker and less exact instruction."""
+    return operate("fast_div", a, b)

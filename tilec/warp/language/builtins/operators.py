@@ -27,7 +27,7 @@ from tilec.warp.language.values.scalars import (
 )
 from tilec.warp.language.values.structs import Struct, combine_fields
 from tilec.warp.language.values.tiles import Tile
-from tilec.warp.language.values.trace import settled, trace
+from tilec.warp.language.values.trace import is_tracing, settled, trace
 
 GROUP = "Operators"
 BETWEEN_TILES = ("add", "sub", "bitand", "bitor", "bitxor")  # also those that change a tile in place
@@ -114,24 +114,28 @@ def _equal(left: Any, right: Any) -> ir.Expr:
     return ir.all_of(ir.call("eq", *pair) for pair in pairs)
 
 
-def define(name: str, primitive: str, doc: str, group: str = GROUP, *, gradient: bool = True) -> Callable[..., Any]:
-    """Register the builtin that applies a primitive."""
+def define(
+    name: str, primitive: str, doc: str, group: str = GROUP, *, gradient: bool = True, parameters: str = ""
+) -> None:
+    """Register the builtin that applies a primitive. Each of its `parameters` is one letter."""
     arity = ir.PRIMITIVES[primitive].arity
+    names = parameters or ("ab" if group == GROUP else "xy")[:arity]
 
-    def function(*operands: Any) -> Any:
-        if len(operands) != arity:
-            raise TypeError(f"{name}() takes {arity} argument(s), but got {len(operands)}")
+    def function(*operands: Any, **named: Any) -> Any:
+        operands += tuple(named.pop(key) for key in names[len(operands) :] if key in named)
+        if named or len(operands) != arity:
+            raise TypeError(f"{name}() takes {arity} argument(s): {', '.join(names)}")
         return operate(primitive, *operands)
 
-    function.__doc__, PRIMITIVE_OF[function] = doc, primitive
-    return builtin(group, name=name, gradient=gradient)(function)
+    function.__doc__ = doc
+    PRIMITIVE_OF[builtin(group, name=name, gradient=gradient)(function)] = primitive
 
 
 define("add", "add", "`a + b`.")
 define("sub", "sub", "`a - b`.")
 define("mul", "mul", "`a * b`; for matrices and quaternions, their product.")
 define("div", "div", "`a / b`. Integers give an integer, rounded toward zero.")
-define("neg", "neg", "`-a`.")
+define("neg", "neg", "`-x`.", parameters="x")
 define("mod", "rem", "`a % b`, with the sign of `a`.")
 define("floordiv", "floordiv", "`a // b`, rounded down.", gradient=False)
 define("bit_and", "bitand", "`a & b`.", gradient=False)
@@ -142,10 +146,10 @@ define("rshift", "shr", "`a >> b`.", gradient=False)
 define("invert", "invert", "`~a`.", gradient=False)
 
 
-@builtin(GROUP)
+@builtin(GROUP, typed=False)
 def where(cond: Any, value_if_true: Any, value_if_false: Any) -> Any:
     """One of two values of the same type. Both are evaluated."""
-    if is_scalar(value_if_true):
+    if is_scalar(value_if_true) or not is_tracing():
         return choose(cond, value_if_true, value_if_false)
     test = settled(truth(cond))
     if isinstance(value_if_true, Tile) and isinstance(value_if_false, Tile):
@@ -157,7 +161,7 @@ def where(cond: Any, value_if_true: Any, value_if_false: Any) -> Any:
     return element._assemble_(ir.select(test, *pair) for pair in pairs)
 
 
-@builtin(GROUP)
+@builtin(GROUP, typed=False)
 def select(cond: Any, value_if_false: Any, value_if_true: Any) -> Any:
     """The older form of `where`, with its choices in the other order."""
     return where(cond, value_if_true, value_if_false)

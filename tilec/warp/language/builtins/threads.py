@@ -41,7 +41,7 @@ def block_dim() -> int:
     return trace().block_dim
 
 
-@builtin(GROUP, name="len", gradient=False)
+@builtin(GROUP, name="len", gradient=False, typed=False)
 def first_extent(a: Any) -> Any:
     """The first extent of an array, tile, vector, matrix or tuple."""
     return a.shape[0] if isinstance(a, Array) else len(a)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from tilec import ir
-from tilec.frontend import current
 from tilec.warp.language.builtins.registry import BUILTINS, builtin
 from tilec.warp.language.values.composites import (
     SUFFIXES,
@@ -17,6 +16,7 @@ from tilec.warp.language.values.composites import (
     Vector,
     composite_type,
     cross_product,
+    dtype_of,
     flattened,
     inner_product,
     matrix_type,
@@ -36,8 +36,10 @@ from tilec.warp.language.values.scalars import (
     known_integer,
     lifted,
     reusable,
+    uint32,
 )
 from tilec.warp.language.values.trace import is_tracing
+from tilec.warp.language.values.trace import trace as kernel
 
 GROUP = "Vectors and matrices"
 # A sum of products loses nothing between the first number and its reciprocal. The second scales a vector to suit.
@@ -75,10 +77,15 @@ def expect(value: Any, family: type[C], shape: tuple[int, ...] | None = None) ->
     return value
 
 
-def _of_floats(value: Any) -> Composite:
+def of_floats(value: Any) -> Composite:
     if not (composite := expect(value, Composite))._dtype_.is_float:
         raise TypeError(f"a {describe(value)} could not hold the result, so convert it to floats first")
     return composite
+
+
+def epsilon(like: Composite) -> float:
+    """The distance from 1 to the next float of the type that it is computed in."""
+    return 2.0**-52 if like._dtype_ is ir.f64 else 2.0**-23
 
 
 def _is_in_range(size: ir.Expr) -> ir.Expr:
@@ -86,13 +93,26 @@ def _is_in_range(size: ir.Expr) -> ir.Expr:
     return ir.all_of([size > 1 / limit, size < limit])
 
 
-def _alike(a: Any, b: Any) -> tuple[Composite, Composite]:
+def alike(a: Any, b: Any) -> tuple[Composite, Composite]:
     return expect(a, Composite), conform(b, type(a))
 
 
-def _dtype_for(values: Sequence[Any], dtype: Any) -> Any:
+def _spells_type(arguments: Sequence[Any]) -> bool:
+    """As `vector(3, float)` does, even in a kernel."""
+    return len(arguments) == 2 and isinstance(arguments[1], type)
+
+
+def _host_dtypes(values: Sequence[Any]) -> Iterator[ir.DType]:
+    for value in values:
+        yield from _host_dtypes(value) if isinstance(value, tuple | list) else filter(None, [dtype_of(value)])
+
+
+def scalar_type_for(values: Sequence[Any], dtype: Any = None) -> Any:
+    """That of a composite made from these values, unless `dtype` is given."""
     if dtype is not None:
         return dtype
+    if not is_tracing() and (typed := next(_host_dtypes(values), None)):
+        return SCALAR_TYPES[typed]
     return SCALAR_TYPES[common_dtype("a constructor", tuple(map(lifted, flattened(values))) or (0.0,))]
 
 
@@ -105,21 +125,29 @@ BUILTINS.add("mat", matrix_type, "Types", "The type of a matrix with this `shape
 
 
 @builtin(GROUP)
-def vector(*values: Any, length: Any = None, dtype: Any = None) -> Composite:
+def vector(*values: Any, length: Any = None, dtype: Any = None) -> Any:
     """A vector of these components, or `length` copies of one."""
-    return vector_type(length or len(list(flattened(values))), _dtype_for(values, dtype))(*values)
+    if _spells_type(values):
+        return vector_type(*values)
+    count = len(list(flattened(values))) if length is None and values else length
+    return vector_type(count, scalar_type_for(values, dtype))(*values)
 
 
 @builtin(GROUP)
-def matrix(*values: Any, shape: Sequence[Any], dtype: Any = None) -> Composite:
+def matrix(*values: Any, shape: Any = None, dtype: Any = None) -> Any:
     """A matrix of these entries, row by row, or of copies of one."""
-    return matrix_type(shape, _dtype_for(values, dtype))(*values)
+    if _spells_type(values):
+        return matrix_type(*values)
+    if shape is None and not (len(values) == 1 and isinstance(values[0], Matrix)):
+        raise TypeError("matrix() needs a `shape`")
+    return matrix_type(shape or values[0]._shape_, scalar_type_for(values, dtype))(*values)
 
 
 @builtin(GROUP)
 def matrix_from_rows(*rows: Any) -> Composite:
     """The matrix with these vectors as its rows."""
-    return matrix([conform(row, type(rows[0])) for row in rows], shape=(len(rows), len(expect(rows[0], Vector))))
+    shape = (len(rows), len(expect(rows[0], Vector)))
+    return composite_type(Matrix, shape, rows[0]._dtype_)([conform(row, type(rows[0])) for row in rows])
 
 
 @builtin(GROUP)
@@ -138,13 +166,13 @@ def identity(n: Any, dtype: Any) -> Composite:
 @builtin(GROUP, "ddot")
 def dot(a: Any, b: Any) -> Any:
     """The sum of the products of matching components."""
-    return inner_product(*_alike(a, b))
+    return inner_product(*alike(a, b))
 
 
 @builtin(GROUP)
 def cross(a: Any, b: Any) -> Composite:
     """The cross product of two 3-vectors."""
-    return cross_product(*_alike(expect(a, Vector, (3,)), b))
+    return cross_product(*alike(expect(a, Vector, (3,)), b))
 
 
 @builtin(GROUP)
@@ -163,13 +191,13 @@ def length_sq(a: Any) -> Any:
 @widened
 def length(a: Any) -> Any:
     """The Euclidean length, even where its square is out of range. Its gradient at zero is zero."""
-    square = length_sq(a)
     if not is_tracing():
-        return math.hypot(*a.scalars())
+        return math.hypot(*expect(a, Composite).scalars())
+    square = length_sq(a)
     # Only the rare vector whose square is out of range evaluates `rescued`. Scaling by a power of two is exact.
-    _, factor = SAFE_RANGES[_of_floats(a)._dtype_]
+    _, factor = SAFE_RANGES[of_floats(a)._dtype_]
     scale = ir.select(square > 1, ir.const(1 / factor, a._dtype_), factor)
-    scaled = _total([(component * scale) * (component * scale) for component in a.scalars()])
+    scaled = _total([(component * scale) * (component * scale) for component in a.scalars()] or [square])
     rescued = choose(apply("eq", scaled, 0), 0, apply("sqrt", scaled) / scale)
     return reusable(choose(_is_in_range(square), apply("sqrt", square), rescued))
 
@@ -178,7 +206,7 @@ def length(a: Any) -> Any:
 @widened
 def normalize(a: Any) -> Composite:
     """`a` over its length. A zero vector stays zero, and a zero quaternion becomes the identity."""
-    size = length(_of_floats(a))
+    size = length(of_floats(a))
     is_zero = apply("eq", size, 0)
     fallback = type(a)(w=1) if isinstance(a, Quaternion) else type(a)(0)
     result: Composite = fallback.map(functools.partial(choose, is_zero), a / choose(is_zero, 1, size))
@@ -186,16 +214,67 @@ def normalize(a: Any) -> Composite:
 
 
 @builtin(GROUP)
+@widened
+def norm_l1(v: Any) -> Any:
+    """The sum of the magnitudes of the components."""
+    return _total([apply("abs", component) for component in expect(v, Composite).scalars()])
+
+
+@builtin(GROUP)
+@widened
+def norm_huber(v: Any, delta: Any = 1.0) -> Any:
+    """Half the square of the length up to `delta`, and a straight line from there."""
+    size = length(v)
+    beyond = apply("mul", delta, apply("sub", size, apply("mul", delta, 0.5)))
+    return choose(apply("le", size, delta), 0.5 * length_sq(v), beyond)
+
+
+@builtin(GROUP)
+@widened
+def norm_pseudo_huber(v: Any, delta: Any = 1.0) -> Any:
+    """`sqrt(delta ** 2 + length_sq(v))`."""
+    return length(vector(v, delta, dtype=of_floats(v)._wp_scalar_type_))
+
+
+@builtin(GROUP)
+@widened
+def smooth_normalize(v: Any, delta: Any = 1.0) -> Any:
+    """`v` over its pseudo-Huber norm."""
+    return v / norm_pseudo_huber(v, delta)
+
+
+def _position_of(extreme: str, a: Any) -> Any:
+    components = expect(a, Vector).scalars()
+    best = reusable(functools.reduce(functools.partial(apply, extreme), components))
+    position = 0
+    for index, component in reversed(list(enumerate(components))):
+        position = choose(apply("eq", component, best), uint32(index), position)
+    return reusable(uint32(position))
+
+
+@builtin(GROUP, gradient=False)
+def argmin(a: Any) -> Any:
+    """The index of the first least component, as a uint32. NaN is ignored."""
+    return _position_of("min", a)
+
+
+@builtin(GROUP, gradient=False)
+def argmax(a: Any) -> Any:
+    """The index of the first greatest component, as a uint32. NaN is ignored."""
+    return _position_of("max", a)
+
+
+@builtin(GROUP)
 def cw_mul(a: Any, b: Any) -> Composite:
     """Multiply component by component."""
-    left, right = _alike(a, b)
+    left, right = alike(a, b)
     return left.map(functools.partial(apply, "mul"), right)
 
 
 @builtin(GROUP)
 def cw_div(a: Any, b: Any) -> Composite:
     """Divide component by component."""
-    left, right = _alike(a, b)
+    left, right = alike(a, b)
     return left.map(functools.partial(apply, "div"), right)
 
 
@@ -260,24 +339,24 @@ def _adjugate_over(a: Composite, divisor: Any) -> Composite:
     return result
 
 
-def _balancing_factor(row: Composite) -> Any:
+def balancing_factor(row: Composite) -> Any:
     """The power of two that brings the largest component near 1."""
     largest = functools.reduce(functools.partial(apply, "max"), map(functools.partial(apply, "abs"), row.scalars()))
     limit, _ = SAFE_RANGES[row._dtype_]
     return reusable(apply("exp2", -apply("floor", apply("log2", apply("max", largest, 1 / limit)))))
 
 
-@builtin(GROUP)
+@builtin(GROUP, "inverse_approx")
 @widened
 def inverse(a: Any) -> Composite:
     """The inverse of a square matrix of up to four rows, or zero if it is singular."""
-    divisor = reusable(determinant(_of_floats(a)))
+    divisor = reusable(determinant(of_floats(a)))
     if not is_tracing():
         return _adjugate_over(a, divisor)
     result = Place.local("inverse", type(a))
     result.write(_adjugate_over(a, divisor))
-    with current().build.when(ir.call("not", _is_in_range(apply("abs", divisor)))):
-        factors = vector(*map(_balancing_factor, a))
+    with kernel().build.when(ir.call("not", _is_in_range(apply("abs", divisor)))):
+        factors = vector(*map(balancing_factor, a))
         balanced = matrix_from_rows(*(row * factor for row, factor in zip(a, factors, strict=True)))
         rows = _adjugate_over(balanced, reusable(determinant(balanced)))
         result.write(matrix_from_rows(*(cw_mul(row, factors) for row in rows)))

@@ -10,12 +10,17 @@ from typing import Any
 from tilec import ir
 from tilec.frontend import current, fault
 from tilec.warp.language.builtins import BUILTINS
+from tilec.warp.language.builtins.rotations import quaternion
+from tilec.warp.language.builtins.transforms import transformation
+from tilec.warp.language.builtins.vectors import matrix, vector
 from tilec.warp.language.syntax.static import Range
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.arrays.addressed import array_at
 from tilec.warp.language.values.arrays.chosen import ChosenArray, ChosenPlace, branch
 from tilec.warp.language.values.arrays.local import zeros
+from tilec.warp.language.values.composites import matrix_type, vector_type
 from tilec.warp.language.values.elements import Element, is_element_type
+from tilec.warp.language.values.rotations import quaternion_type, transform_type
 from tilec.warp.language.values.scalars import PYTHON_TYPES
 from tilec.warp.language.values.tiles import Tile
 
@@ -23,6 +28,7 @@ STAND_INS: dict[Any, Any] = {
     **PYTHON_TYPES,
     **{function: BUILTINS.entries[function.__name__].value for function in (abs, len, max, min, pow, print, round)},
     range: Range.of,
+    **{vector_type: vector, matrix_type: matrix, quaternion_type: quaternion, transform_type: transformation},
 }
 HOST_STAND_INS: dict[str, Any] = {"zeros": zeros, "empty": zeros, "array": array_at}
 CONTAINER_FUNCTIONS = (tuple, list, dict, slice, zip, enumerate, reversed, isinstance, type)

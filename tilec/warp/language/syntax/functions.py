@@ -20,6 +20,7 @@ from tilec.warp.language.syntax.references import ref
 from tilec.warp.language.syntax.states import has_state
 from tilec.warp.language.syntax.static import captured
 from tilec.warp.language.values.annotations import ArrayType, TileType, type_name
+from tilec.warp.language.values.composites import OpenType
 from tilec.warp.language.values.conforming import conform, conforms
 from tilec.warp.language.values.elements import is_element_type
 from tilec.warp.language.values.places import Place
@@ -189,7 +190,7 @@ def _signature(overload: Overload) -> list[Any]:
 
 
 def _checked_type(annotation: Any) -> Any:
-    if isinstance(annotation, ArrayType | TileType | ref) or is_element_type(annotation):
+    if isinstance(annotation, ArrayType | TileType | OpenType | ref) or is_element_type(annotation):
         return annotation
     if typing.get_origin(annotation) is tuple and Ellipsis not in (items := typing.get_args(annotation)):
         return tuple(map(_checked_type, items))

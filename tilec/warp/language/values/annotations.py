@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeVar, Union
 
+from tilec.warp.language.values.composites import OpenType
 from tilec.warp.language.values.scalars import element_type
 
 MAX_RANK = 4
@@ -35,7 +36,8 @@ class ArrayType:
         return Union[other, self]  # noqa: UP007
 
     def admits(self, given: Any) -> bool:
-        return isinstance(given, ArrayType) and self in (given, ArrayType(Any, given.ndim, given.is_indexed))
+        is_alike = isinstance(given, ArrayType) and (self.ndim, self.is_indexed) == (given.ndim, given.is_indexed)
+        return is_alike and admits(self.dtype, given.dtype)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class TileType:
         return f"tile[{', '.join([self.dtype.__name__, *map(str, self.shape or ())])}]"
 
     def admits(self, given: Any) -> bool:
-        if not isinstance(given, TileType) or self.dtype not in (Any, given.dtype):
+        if not isinstance(given, TileType) or not admits(self.dtype, given.dtype):
             return False
         if self.shape is None or given.shape is None:
             return True
@@ -56,7 +58,7 @@ class TileType:
 
 
 def open_element_type(dtype: Any) -> Any:
-    return Any if dtype is Any or isinstance(dtype, TypeVar) else element_type(dtype)
+    return Any if isinstance(dtype, TypeVar) else dtype if is_open(dtype) else element_type(dtype)
 
 
 def parameter_type(annotation: Any) -> Any:
@@ -65,7 +67,14 @@ def parameter_type(annotation: Any) -> Any:
 
 
 def is_open(kind: Any) -> bool:
-    return kind is Any or (isinstance(kind, ArrayType) and kind.dtype is Any)
+    return is_open(kind.dtype) if isinstance(kind, ArrayType) else kind is Any or isinstance(kind, OpenType)
+
+
+def admits(declared: Any, given: Any) -> bool:
+    """Whether a parameter's type, which may be open, allows an argument's."""
+    if isinstance(declared, ArrayType | TileType):
+        return declared.admits(given)
+    return declared in (Any, given) or (isinstance(declared, OpenType) and declared.__subclasscheck__(given))
 
 
 def type_name(kind: Any) -> str:

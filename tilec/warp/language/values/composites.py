@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast, get_args
 
 import numpy as np
 
 from tilec import ir
 from tilec.frontend import fault
 from tilec.warp.language.values import indexing
-from tilec.warp.language.values.elements import Element, ElementType, Part, positions
+from tilec.warp.language.values.elements import Element, ElementType, Part, is_element_type, positions
 from tilec.warp.language.values.literals import choices_of
 from tilec.warp.language.values.scalars import (
     SCALAR_TYPES,
+    Scalar,
     apply,
     converted,
     describe,
@@ -23,6 +25,7 @@ from tilec.warp.language.values.scalars import (
     known_integer,
     lifted,
     literal,
+    on_host,
     reusable,
     scalar_dtype,
 )
@@ -42,7 +45,7 @@ def widened(function: F) -> F:
 
     @functools.wraps(function)
     def wide(*args: Any, **kwargs: Any) -> Any:
-        dtypes = {_dtype_of(value) for value in (*args, *kwargs.values())} - {None}
+        dtypes = {dtype_of(value) for value in (*args, *kwargs.values())} - {None}
         if dtypes not in ({ir.f16}, {ir.bf16}):
             return function(*args, **kwargs)
         named = {name: _in_type(value, ir.f32) for name, value in kwargs.items()}
@@ -51,18 +54,21 @@ def widened(function: F) -> F:
     return cast(F, wide)
 
 
-def _dtype_of(value: Any) -> ir.DType | None:
+def dtype_of(value: Any) -> ir.DType | None:
+    """That of a value's scalars, unless it is a literal."""
+    if isinstance(value, Composite | Scalar):
+        return value._dtype_
     value = lifted(value)
-    if isinstance(value, ir.Expr) and not choices_of(value):
-        return value.dtype
-    return value._dtype_ if isinstance(value, Composite) else None
+    return value.dtype if isinstance(value, ir.Expr) and not choices_of(value) else None
 
 
 def _in_type(value: Any, dtype: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_in_type(item, dtype) for item in value)
     if isinstance(value, Composite):
         family: Any = value._family_
         return composite_type(family, value._shape_, dtype)._assemble_(iter(value.scalars()))
-    return converted(value, dtype) if _dtype_of(value) else value
+    return SCALAR_TYPES[dtype](value) if dtype_of(value) else value
 
 
 def _held_by(value: Any, dtype: ir.DType) -> Any:
@@ -70,8 +76,15 @@ def _held_by(value: Any, dtype: ir.DType) -> Any:
     return value if dtype is ir.boolean else literal(value, dtype)
 
 
+def _known(key: slice) -> slice:
+    bounds = (key.start, key.stop, key.step)
+    return slice(*(None if bound is None else known_integer(bound, "a slice bound") for bound in bounds))
+
+
 def _operator(primitive: str, reflected: bool = False) -> Callable[[Composite, Any], Any]:
     def method(self: Composite, other: Any) -> Any:
+        if is_scalar(other) and primitive in ("add", "sub") and not is_tracing():  # only the host repeats a scalar
+            other = type(self)(other)
         return combine(primitive, other, self) if reflected else combine(primitive, self, other)
 
     return method
@@ -89,7 +102,9 @@ class Composite(Element):
     _family_: ClassVar[type[Composite]]
     _prefix_: ClassVar[str]
     _names_: ClassVar[str] = ""  # of its components
-    components: list[Any]
+    _numbering_: ClassVar[Any]  # an array of its shape, with each component's position
+    _declared_: ClassVar[type[Composite]]  # itself, or for a program's own subclass the base
+    _wp_scalar_type_: ClassVar[type[Scalar]]
 
     def __init__(self, *values: Any, **named: Any) -> None:
         if named:
@@ -102,9 +117,22 @@ class Composite(Element):
         if len(scalars) not in (1, self._length_):
             raise ValueError(f"{type(self).__name__} has {self._length_} components, but got {len(scalars)}")
         if is_tracing():
-            scalars = [scalar if _dtype_of(scalar) else _held_by(scalar, self._dtype_) for scalar in scalars]
+            scalars = [scalar if dtype_of(scalar) else _held_by(scalar, self._dtype_) for scalar in scalars]
         components = [self._component(scalar) for scalar in scalars]
         self.components = components * (self._length_ // len(components))
+
+    @property
+    def components(self) -> list[Any]:
+        """A kernel's expressions; or on the host, the numbers in the memory of the ctypes array that it also is."""
+        components: list[Any] = vars(self).get("traced") or ctypes.Array.__getitem__(cast(Any, self), slice(None))
+        return components
+
+    @components.setter
+    def components(self, scalars: list[Any]) -> None:
+        if is_tracing():
+            vars(self)["traced"] = scalars
+        else:
+            ctypes.Array.__setitem__(cast(Any, self), slice(None), scalars)
 
     def _component(self, scalar: Any) -> Any:
         if not is_tracing():
@@ -121,6 +149,14 @@ class Composite(Element):
     def _scalars_(cls, value: Composite) -> list[Any]:
         return [ir.cast(scalar, cls._dtype_) for scalar in value.components] if is_tracing() else value.components[:]
 
+    def __class_getitem__(cls, parameters: Any) -> Any:
+        """`Matrix[float, Literal[2], Literal[3]]`. What is not a scalar type or a number is left open."""
+        given = [(*get_args(item), item)[0] for item in indexing.as_tuple(parameters)]
+        extents = [item for item in given if isinstance(item, int)]
+        shape = extents if len(extents) == len(cls._shape_) else cls._shape_
+        dtypes = [item for item in given if isinstance(item, type) and item is not Any]
+        return declared_type(cls, shape, dtypes[0] if dtypes else Any)
+
     def scalars(self) -> list[Any]:
         return self._scalars_(self)
 
@@ -136,30 +172,52 @@ class Composite(Element):
         """The type of a component, a row or a slice."""
         return shaped_type(shape, cls._dtype_)
 
-    def _flat_indices(self, key: Any) -> tuple[ElementType, list[ir.Expr]]:
-        shape, locate = indexing.select(self._shape_, key)
-        indexing.check_inside(locate(*[0] * len(shape)), self._shape_, type(self).__name__)
-        return self.piece_type(shape), [ir.flatten(locate(*at), self._shape_) for at in positions(shape)]
+    def _flat_indices(self, key: Any) -> tuple[ElementType, list[Any]]:
+        """The type of what a key selects, and where its scalars are. On the host those are plain numbers."""
+        if (shape := self._empty_selection(key)) is not None:
+            return self.piece_type(shape), []
+        if is_tracing():
+            shape, locate = indexing.select(self._shape_, key)
+            indexing.check_inside(locate(*[0] * len(shape)), self._shape_, type(self).__name__)
+            return self.piece_type(shape), [ir.flatten(locate(*at), self._shape_) for at in positions(shape)]
+        chosen = self._numbering_[key]
+        return self.piece_type(chosen.shape), chosen.ravel().tolist()
+
+    def _empty_selection(self, key: Any) -> tuple[int, ...] | None:
+        """The shape of a slice that holds nothing."""
+        axes = zip((*indexing.as_tuple(key), slice(None)), self._shape_, strict=False)
+        kept = [range(extent)[_known(entry)] for entry, extent in axes if isinstance(entry, slice)]
+        return None if all(kept) else (0,) * len(kept)
 
     def __getitem__(self, key: Any) -> Any:
         piece, indices = self._flat_indices(key)
-        return piece._assemble_(indexing.pick(self.scalars(), index) for index in indices)
+        scalars = self.scalars()
+        if is_tracing():
+            return piece._assemble_(indexing.pick(scalars, index) for index in indices)
+        picked = piece._assemble_(scalars[index] for index in indices)
+        return picked if isinstance(picked, Composite) else on_host(picked, self._dtype_)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """For the host. In a kernel, a variable that is changed lives in a `Place`."""
         piece, indices = self._flat_indices(key)
+        components = self.components[:]
         for index, scalar in zip(indices, piece._scalars_(piece(value)), strict=True):  # type: ignore[call-arg]
-            self.components[ir.constant_of(index)] = self._component(scalar)
+            components[ir.constant_of(index)] = self._component(scalar)
+        self.components = components
 
     @classmethod
     def key_of(cls, name: str) -> int | slice | None:
         """The index that an attribute stands for."""
         return cls._names_.index(name) if len(name) == 1 and name in cls._names_[: cls._length_] else None
 
+    @classmethod
+    def attribute_type(cls, name: str) -> ElementType:
+        return cls._wp_scalar_type_
+
     def __getattr__(self, name: str) -> Any:
         if (key := self.key_of(name)) is None:
             raise AttributeError(f"{type(self).__name__} has no attribute `{name}`")
-        return self[key]
+        return self[key] if isinstance(key, int) else self.attribute_type(name)._assemble_(iter(self.scalars()[key]))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "components":
@@ -175,14 +233,18 @@ class Composite(Element):
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self.components, dtype or self._dtype_.numpy).reshape(self._shape_)
-
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self.components == other.components
+        """It equals any sequence of the same numbers."""
+        if isinstance(other, Composite):
+            return self._shape_ == other._shape_ and self.components == other.components
+        is_alike = isinstance(other, Sequence | np.ndarray) and len(other) == len(self)
+        return is_alike and all(own == item for own, item in zip(self, cast(Any, other), strict=True))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(str, self.components))})"
+
+    def __str__(self) -> str:
+        return str(self.components)
 
     def __neg__(self) -> Self:
         return self.map(functools.partial(apply, "neg"))
@@ -190,20 +252,22 @@ class Composite(Element):
     def __pos__(self) -> Self:
         return self
 
-    __add__, __sub__ = _operator("add"), _operator("sub")
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mod__, __rmod__ = _operator("rem"), _operator("rem", reflected=True)
     __mul__, __rmul__, __matmul__ = _operator("mul"), _operator("mul", reflected=True), _operator("mul")
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
 
 
 class Vector(Composite):
-    _prefix_, _names_ = "vec", "xyzw"
+    _prefix_, _names_, _shape_ = "vec", "xyzw", (cast(int, Any),)
 
     def times(self, other: Any) -> Composite | None:
         return other.transposed.times(self) if isinstance(other, Matrix) else None
 
 
 class Matrix(Composite):
-    _prefix_ = "mat"
+    _prefix_, _shape_ = "mat", (cast(int, Any),) * 2
 
     def __init__(self, *values: Any) -> None:
         if is_tracing() and len(values) > 1 and all(isinstance(value, Vector) for value in values):
@@ -211,6 +275,21 @@ class Matrix(Composite):
             hint = "use wp.matrix_from_rows or wp.matrix_from_cols"
             raise fault(TypeError, "a matrix built from vectors is ambiguous", hint=hint)
         super().__init__(*values)
+
+    def __str__(self) -> str:
+        return "[" + ",\n ".join(map(str, self)) + "]"
+
+    def get_row(self, row: int) -> Any:
+        return self[row]
+
+    def get_col(self, column: int) -> Any:
+        return self[:, column]
+
+    def set_row(self, row: int, value: Any) -> None:
+        self[row] = value
+
+    def set_col(self, column: int, value: Any) -> None:
+        self[:, column] = value
 
     @widened
     def times(self, other: Any) -> Composite | None:
@@ -225,22 +304,44 @@ class Matrix(Composite):
     def transposed(self) -> Matrix:
         rows, columns = self._shape_
         kind = self.piece_type((columns, rows))
-        result: Matrix = kind._assemble_(self[row, column] for column, row in positions((columns, rows)))
+        result: Matrix = kind._assemble_(map(self.scalars().__getitem__, self._numbering_.T.flat))
         return result
+
+
+class CompositeType(type(ctypes.Array)):  # type: ignore[misc]
+    """A program's own subclass, as in `class vec6(vector(6, float))`, is the same type as its base."""
+
+    def __eq__(cls, other: object) -> bool:
+        return isinstance(other, CompositeType) and cls._declared_ is other._declared_
+
+    def __hash__(cls) -> int:
+        return id(cls._declared_)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Composite) and type(value)._declared_ is cls._declared_
 
 
 @functools.cache
 def composite_type(family: Any, shape: tuple[int, ...], dtype: ir.DType) -> type[Composite]:
-    if min(shape) < 1:
+    if min(shape) < 0:
         raise ValueError(f"a vector or matrix cannot have the shape {shape}")
     if math.prod(shape) > MAX_COMPONENTS:
         raise ValueError(f"a vector or matrix has at most {MAX_COMPONENTS:,} components; use a tile for {shape}")
     extents = ("x" if max(shape) > 9 else "").join(map(str, shape)) if family in (Vector, Matrix) else ""
+    scalar = SCALAR_TYPES[dtype]
     members = {
         **{"_family_": family, "_dtype_": dtype, "_shape_": shape, "_length_": math.prod(shape)},
         **{"_parts_": (Part("", dtype, shape, 0),), "_layout_": np.dtype((dtype.numpy, shape))},
+        "_numbering_": np.arange(math.prod(shape)).reshape(shape),
+        "_type_": ctypes.c_float if dtype.is_float and dtype.size < 4 else scalar._type_,  # ctypes has no shorter float
+        # Libraries read these, which are Warp's.
+        **{"_wp_scalar_type_": scalar, "_wp_generic_type_str_": f"{family._prefix_}_t"},
+        "_wp_type_params_": (*shape, scalar) if extents else (scalar,),
     }
-    return type(f"{family._prefix_}{extents}{SUFFIXES.get(dtype, f'_{dtype.name}')}", (family,), members)
+    name = f"{family._prefix_}{extents}{SUFFIXES.get(dtype, f'_{dtype.name}')}"
+    kind: Any = CompositeType(name, (family, ctypes.Array), members)
+    kind._declared_ = kind
+    return cast(type[Composite], kind)
 
 
 def shaped_type(shape: tuple[int, ...], dtype: ir.DType) -> ElementType:
@@ -248,20 +349,49 @@ def shaped_type(shape: tuple[int, ...], dtype: ir.DType) -> ElementType:
     return composite_type((Vector, Matrix)[len(shape) - 1], shape, dtype) if shape else SCALAR_TYPES[dtype]
 
 
+class OpenType(type):
+    """A type of vectors, say, with `Any` for its length or its scalars. All that fit count as its subclasses."""
+
+    _pattern_: tuple[Any, ...]  # the family, the dtype, and each extent
+
+    def __subclasscheck__(cls, given: Any) -> bool:
+        if not (is_element_type(given) and issubclass(given, cls._pattern_[0])):
+            return given is cls
+        pairs = zip(cls._pattern_[1:], (given._dtype_, *given._shape_), strict=True)
+        return all(wanted in (Any, actual) for wanted, actual in pairs)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return issubclass(type(value), cls)
+
+
+@functools.cache
+def _open_type(family: Any, *parameters: Any) -> type[Any]:
+    spelling = ", ".join("Any" if item is Any else str(item) for item in (*parameters[1:], parameters[0]))
+    return OpenType(f"{family._prefix_}({spelling})", (), {"_pattern_": (family, *parameters)})
+
+
+def declared_type(family: Any, shape: Sequence[Any], dtype: Any) -> type[Composite]:
+    """The type that a program spells with these extents and this scalar type, any of which may be `Any`."""
+    extents = tuple(n if n is Any else known_integer(n, f"the size of a {family.__name__.lower()}") for n in shape)
+    scalars: Any = Any if dtype is Any or isinstance(dtype, TypeVar) else scalar_dtype(dtype)
+    is_open = Any in (scalars, *extents)
+    return _open_type(family, scalars, *extents) if is_open else composite_type(family, extents, scalars)
+
+
 def vector_type(length: Any, dtype: Any) -> type[Composite]:
-    return composite_type(Vector, (known_integer(length, "the length of a vector"),), scalar_dtype(dtype))
+    return declared_type(Vector, (length,), dtype)
 
 
 def matrix_type(shape: Sequence[Any], dtype: Any) -> type[Composite]:
-    rows, columns = (known_integer(extent, "the shape of a matrix") for extent in shape)
-    return composite_type(Matrix, (rows, columns), scalar_dtype(dtype))
+    rows, columns = shape
+    return declared_type(Matrix, (rows, columns), dtype)
 
 
 def flattened(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
         if isinstance(value, Composite):
             yield from value.scalars()
-        elif isinstance(value, tuple | list | np.ndarray):
+        elif isinstance(value, tuple | list | range | np.ndarray):
             yield from flattened(value)
         elif is_scalar(value):
             yield value
@@ -280,7 +410,7 @@ def combine(primitive: str, left: Any, right: Any) -> Any:
         return right.map(lambda component: operation(left, component))
     if primitive == "mul" and isinstance(left, Composite) and (result := left.times(right)) is not None:
         return result
-    if primitive not in ("mul", "div") and type(left) is type(right):
+    if primitive not in ("mul", "div") and isinstance(right, type(left)):
         return left.map(operation, right)
     hint = "for each component by itself, use wp.cw_mul or wp.cw_div" if primitive in ("mul", "div") else ""
     raise fault(TypeError, f"`{primitive}` cannot be applied to {describe(left)} and {describe(right)}", hint=hint)
@@ -289,7 +419,7 @@ def combine(primitive: str, left: Any, right: Any) -> Any:
 @widened
 def inner_product(left: Composite, right: Composite) -> Any:
     products = [apply("mul", *pair) for pair in zip(left.scalars(), right.scalars(), strict=True)]
-    return reusable(functools.reduce(functools.partial(apply, "add"), products))
+    return reusable(functools.reduce(functools.partial(apply, "add"), products or [left._wp_scalar_type_(0)]))
 
 
 @widened

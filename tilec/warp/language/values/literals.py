@@ -22,6 +22,8 @@ from tilec.warp.language.values.trace import is_tracing
 LONGEST_INTEGER = 4096  # bits
 MODULAR = ("add", "sub", "mul", "bitand", "bitor", "bitxor")  # a literal that wraps round gives these the same bits
 FRACTIONAL = ("add", "sub", "mul", "div", "neg", "abs", "min", "max", "pow")  # a lost fraction would change these
+# What Python's floats do as NumPy's would, and never raise on.
+PLAIN = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "eq", "lt", "le", "gt", "ge")}
 WHOLE: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "neg", "abs", "invert", "pow")},
     **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},

@@ -94,7 +94,7 @@ class Place:
             views = tuple(view for part, view in parts if part.path.split(".")[1] == name)
             return Place(self.element._fields_[name], views)
         if issubclass(self.element, Composite) and (key := self.element.key_of(name)) is not None:
-            return self.component(key)
+            return Place(self.element.attribute_type(name), self.component(key).views)
         raise AttributeError(f"{self.element.__name__} has no field `{name}` that can be assigned")
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,15 +17,38 @@ from tilec.warp.language.values.elements import Element, ElementType, Part, is_e
 from tilec.warp.language.values.trace import is_tracing, settled
 
 SCALAR_TYPES: dict[ir.DType, type[Scalar]] = {}
+OPERATORS = {  # the primitive for each of Python's
+    **{name: name for name in ("add", "sub", "mul", "floordiv", "neg", "invert")},
+    **{name: f"bit{name}" for name in ("and", "or", "xor")},
+    **{"truediv": "div", "mod": "rem", "lshift": "shl", "rshift": "shr"},
+}
+
+
+def _operator(name: str, primitive: str, *, reflected: bool = False) -> Callable[..., Any]:
+    """On the host, numbers of one type work as they do in a kernel. Any other mix is left to Python."""
+
+    def method(self: Any, *others: Any) -> Any:
+        dtype, operands = self._dtype_, (*others, self) if reflected else (self, *others)
+        plain = (int, float) if dtype is ir.f64 else ()  # these lose nothing
+        is_alike = all(type(x) in plain or PYTHON_TYPES.get(type(x), type(x)) is type(self) for x in others)
+        if is_tracing() or not is_alike or dtype.kind not in ir.PRIMITIVES[primitive].kinds:
+            python = getattr(super(Scalar, self), name, None)
+            return python(*others) if python else NotImplemented
+        return on_host(apply(primitive, *operands), dtype)
+
+    return method
 
 
 class Scalar(Element):
     """Calling a scalar type is a cast. On the host its instances are Python numbers that remember their type."""
 
     _dtype_: ClassVar[ir.DType]
+    _type_: ClassVar[Any]  # of ctypes
+    _length_ = 1
 
     def __init_subclass__(cls, dtype: ir.DType) -> None:
         cls._dtype_, cls._parts_, cls._layout_ = dtype, (Part("", dtype, (), 0),), dtype.numpy
+        cls._type_ = ctypes.c_uint16 if dtype in (ir.f16, ir.bf16) else np.ctypeslib.as_ctypes_type(dtype.numpy)
         SCALAR_TYPES[dtype] = cls
 
     def __new__(cls, value: Any = 0) -> Any:
@@ -45,6 +69,12 @@ class Scalar(Element):
     @classmethod
     def _scalars_(cls, value: Any) -> list[Any]:
         return [value]
+
+
+for _name, _primitive in OPERATORS.items():
+    setattr(Scalar, f"__{_name}__", _operator(f"__{_name}__", _primitive))
+    if ir.PRIMITIVES[_primitive].arity == 2:
+        setattr(Scalar, f"__r{_name}__", _operator(f"__r{_name}__", _primitive, reflected=True))
 
 
 # fmt: off
@@ -68,10 +98,15 @@ bool_.__name__ = bool_.__qualname__ = "bool"
 PYTHON_TYPES: dict[Any, type[Scalar]] = {builtins.bool: bool_, int: int32, float: float32}
 
 
+def on_host(number: Any, dtype: ir.DType) -> Any:
+    """A number of this type as the host gets it: a float32, an int32 or a bool is Python's own."""
+    return dtype.convert(number) if dtype in (ir.f32, ir.i32, ir.boolean) else SCALAR_TYPES[dtype](number)
+
+
 def element_type(dtype: Any) -> ElementType:
     """What the user means by `dtype=`."""
     if is_element_type(dtype):
-        element: ElementType = dtype
+        element: ElementType = getattr(dtype, "_declared_", dtype)  # the base of a program's own subclass
         return element
     if isinstance(dtype, type) and dtype in PYTHON_TYPES:
         return PYTHON_TYPES[dtype]
@@ -105,7 +140,7 @@ def lifted(value: Any) -> Any:
 
 def type_of(value: Any) -> ElementType:
     if isinstance(value, Element):
-        return type(value)
+        return element_type(type(value))
     if not is_scalar(value):
         raise TypeError(f"expected a scalar, vector, matrix or struct, but got {describe(value)}")
     return SCALAR_TYPES[ir.as_expr(lifted(value)).dtype]
@@ -171,6 +206,8 @@ def common_dtype(operation: str, operands: tuple[Any, ...]) -> ir.DType:
 
 def apply(primitive: str, *operands: Any) -> Any:
     """One of the IR's primitives, under Warp's type rules. Literals alone give a literal."""
+    if primitive in literals.PLAIN and all(type(operand) is float for operand in operands):
+        return literals.PLAIN[primitive](*operands)
     values = tuple(map(lifted, operands))
     dtype, kinds = common_dtype(primitive, values), ir.PRIMITIVES[primitive].kinds
     is_typed = any(isinstance(value, ir.Expr) for value in values)
@@ -205,6 +242,8 @@ def truth(value: Any) -> ir.Expr:
 
 
 def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    if not is_tracing() and not isinstance(condition, ir.Expr) and is_scalar(condition):
+        return if_true if condition else if_false
     test, choices = truth(condition), (lifted(if_true), lifted(if_false))
     dtype = common_dtype("where", choices)
     first, second = map(literals.choices_of, choices)
