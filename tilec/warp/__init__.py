@@ -136,7 +136,7 @@ DeviceLike = Device | str | None
 adjoint = _Adjoints()
 Scalar = Float = Int = Any  # for generic parameters
 _libraries.install()
-_ON_DEMAND = ("_src",)  # submodules that most programs never use
+_ON_DEMAND = ("_src", "optim", "utils")  # submodules that most programs never use
 _COMING = """Event Logger ScopedLogLevel ScopedLogger ScopedMempool ScopedMempoolAccess ScopedPeerAccess
 WarpCodegenAttributeError WarpCodegenError WarpCodegenIndexError WarpCodegenKeyError
 WarpCodegenTypeError WarpCodegenValueError WarpDeterminismError add_inplace address address_of
@@ -184,10 +184,12 @@ def __getattr__(name: str) -> Any:
         return _BUILTINS.entries[name].value
     if name in _ON_DEMAND:
         return _import_module(f"{__name__}.{name}")
+    if name == "map":
+        return _import_module(f"{__name__}.utils.mapping").map
     if name in _COMING.split():
         return _absent(f"wp.{name}", "")
     raise AttributeError(f"module 'warp' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_BUILTINS.entries, *_SUFFIXED_TYPES})
+    return sorted({*globals(), *_BUILTINS.entries, *_SUFFIXED_TYPES, *_ON_DEMAND, "map"})

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from tilec.warp.host.base_arrays import BaseArray, checked_rank
@@ -10,10 +12,47 @@ from tilec.warp.host.conversion import element_bytes
 from tilec.warp.host.copying import copy, copy_by_kernel
 from tilec.warp.host.devices import Device, get_device
 from tilec.warp.host.tape.regions import Backing
+from tilec.warp.language.builtins import BUILTINS
 from tilec.warp.language.values.annotations import MAX_RANK, ArrayType, open_element_type
+from tilec.warp.language.values.elements import Element
+from tilec.warp.language.values.scalars import is_scalar
 
 
-class array(BaseArray):
+def elementwise(function: Any, *inputs: Any, out: Any = None) -> Any:
+    """`wp.map`, which is written on arrays, and is loaded when they first need it."""
+    return importlib.import_module("tilec.warp.utils.mapping").map(function, *inputs, out=out)
+
+
+def _operators(name: str) -> Iterator[Callable[[Any, Any], Any]]:
+    """`a + b`, `b + a` and `a += b`, or their like."""
+
+    def apply(left: Any, right: Any, out: Any = None) -> Any:
+        if not all(isinstance(each, Arithmetic | Element) or is_scalar(each) for each in (left, right)):
+            return NotImplemented
+        return elementwise(BUILTINS.entries[name].value, left, right, out=out)
+
+    yield from (lambda a, b: apply(a, b), lambda a, b: apply(b, a), lambda a, b: apply(a, b, a))
+
+
+class Arithmetic:
+    """The host's operators on whole arrays."""
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("sub")
+    __mul__, __rmul__, __imul__ = _operators("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("div")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv")
+    __mod__, __rmod__, __imod__ = _operators("mod")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+
+    def __neg__(self) -> Any:
+        return elementwise(BUILTINS.entries["neg"].value, self)
+
+    def __pos__(self) -> Any:
+        return self
+
+
+class array(BaseArray, Arithmetic):
     """An array of 1 to 4 dimensions: a copy of `data`, uninitialised memory of a `shape`, or the memory at `ptr`.
 
     With none of those, `wp.array(dtype=T, ndim=n)` is a type, as are `wp.array[T]` and `wp.array2d[T]`.
@@ -31,6 +70,15 @@ class array(BaseArray):
         dtype, rank = arguments if isinstance(arguments, tuple) else (arguments, cls._rank or 1)
         return _ArrayAnnotation(open_element_type(dtype), checked_rank(getattr(rank, "__args__", [rank])[0]))
 
+    def __getitem__(self, key: Any) -> Any:
+        """A view, which is an indexed array if some axes are chosen by arrays of indices."""
+        entries = key if isinstance(key, tuple) else (key,)
+        if not any(isinstance(entry, array) for entry in entries):
+            return super().__getitem__(key)
+        view = super().__getitem__(tuple(slice(None) if isinstance(entry, array) else entry for entry in entries))
+        tables = [entry if isinstance(entry, array) else None for entry in entries if isinstance(entry, array | slice)]
+        return importlib.import_module("tilec.warp.host.indexed_arrays").indexedarray(view, tables)
+
     def zero_(self) -> None:
         self._fill(bytes(self.dtype._layout_.itemsize))
 
@@ -39,7 +87,7 @@ class array(BaseArray):
 
     def assign(self, src: Any) -> None:
         """Copy in the elements of another array, or of host data."""
-        copy(self, src if isinstance(src, array) else array(src, self.dtype, self.shape, device=self.device))
+        copy(self, src if isinstance(src, Arithmetic) else array(src, self.dtype, self.shape, device=self.device))
 
     def to(self, device: Any, requires_grad: bool | None = None) -> array:
         """This array if it is on that device, and otherwise a copy there."""

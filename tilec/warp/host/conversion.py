@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,27 @@ from tilec.warp.language.values.elements import Element, ElementType
 from tilec.warp.language.values.scalars import element_type
 from tilec.warp.language.values.structs import Struct
 
+DEEPEST = 16  # lists within lists
+
 
 def inferred_type(data: Any) -> ElementType:
     """The type of a list's items if they are Warp's own, and otherwise NumPy's choice."""
-    first = data
+    refuse_endless(first := data)
     while isinstance(first, list | tuple) and first:
         first = first[0]
     return type(first) if isinstance(first, Element) else element_type(np.asarray(data).dtype)
+
+
+def refuse_endless(data: Any) -> None:
+    """NumPy follows a list that holds itself 64 levels down, and if it does so twice, along 2**64 paths."""
+    level = [data] if isinstance(data, list | tuple) else []
+    for _ in range(DEEPEST):
+        kinds = set(map(type, itertools.chain.from_iterable(level)))
+        if not any(issubclass(kind, list | tuple) for kind in kinds):
+            return
+        items = itertools.chain.from_iterable(level)
+        level = list({id(item): item for item in items if isinstance(item, list | tuple)}.values())
+    raise ValueError(f"the data holds itself, or has lists more than {DEEPEST} deep")
 
 
 def folded_shape(shape: tuple[int, ...], element: ElementType) -> tuple[int, ...]:
@@ -34,6 +49,7 @@ def folded_shape(shape: tuple[int, ...], element: ElementType) -> tuple[int, ...
 
 def host_elements(data: Any, element: ElementType) -> tuple[NDArray[Any], tuple[int, ...]]:
     """Dense values in the layout of `element`, and the shape of the array that they make."""
+    refuse_endless(data)
     if issubclass(element, Struct):
         records = _records(data, element)
         return records, records.shape
@@ -45,6 +61,7 @@ def host_elements(data: Any, element: ElementType) -> tuple[NDArray[Any], tuple[
 
 def element_bytes(value: Any, element: ElementType) -> bytes:
     """One element. A single number stands for every component."""
+    refuse_endless(value)
     if issubclass(element, Struct):
         return _records([value], element).tobytes()
     values = np.asarray(value).astype(element._layout_.base)

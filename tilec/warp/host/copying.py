@@ -29,6 +29,8 @@ def copy(
     dest: BaseArray, src: BaseArray, dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Any = None
 ) -> None:
     """Copy all of `src`, or `count` elements of it, into `dest`. A tape records it if `src` has a gradient."""
+    if not (isinstance(dest, BaseArray) and isinstance(src, BaseArray)):
+        return _copy_indexed(dest, src, (dest_offset, src_offset, count, stream))
     if dest.dtype._layout_ != src.dtype._layout_:
         raise TypeError(f"cannot copy an array of {src.dtype.__name__} into one of {dest.dtype.__name__}")
     if dest_offset or src_offset or count or dest.shape != src.shape:
@@ -36,7 +38,7 @@ def copy(
         dest, src = _stretch(dest, dest_offset, count), _stretch(src, src_offset, count)
     has_gradient = src.requires_grad and (dest.requires_grad or dest.device == src.device)
     is_recorded = has_gradient and writes.recording is not None
-    if _overlap(dest, src):
+    if overlap(dest, src):
         src = _staged(src, src.device, is_recorded, stream)
     if dest.is_contiguous and src.is_contiguous and not is_recorded:
         with writes.from_host(dest, _handle(dest, src, stream)):
@@ -44,6 +46,16 @@ def copy(
     if src.device != dest.device:
         src = _staged(src, dest.device, is_recorded, stream)
     copy_by_kernel(dest, src.view(dest.dtype), stream, is_recorded)
+
+
+def _copy_indexed(dest: Any, src: Any, options: tuple[Any, ...]) -> None:
+    if not all(isinstance(getattr(each, "type", None), ArrayType) for each in (dest, src)):
+        raise TypeError(f"wp.copy() needs two arrays, not {type(dest).__name__} and {type(src).__name__}")
+    if isinstance(dest, BaseArray):
+        return copy(dest, src.contiguous(), *options)
+    if any(options):
+        raise ValueError("an indexed array is copied into as a whole, on the current stream")
+    dest.assign(src)
 
 
 def copy_by_kernel(
@@ -72,7 +84,7 @@ def _copy_bytes(dest: BaseArray, src: BaseArray, stream: Any) -> None:
     native.copy(dest.address, src.address, src.capacity, _handle(dest, src, stream))
 
 
-def _overlap(dest: BaseArray, src: BaseArray) -> bool:
+def overlap(dest: BaseArray, src: BaseArray) -> bool:
     if dest.backing is not src.backing and not (dest.backing.aliases and src.backing.aliases):
         return False
     return any(first.span.overlaps(second.span) for first in dest.regions for second in src.regions)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilec.warp.host.arrays import array
-from tilec.warp.host.conversion import inferred_type
+from tilec.warp.host.conversion import inferred_type, refuse_endless
 from tilec.warp.language.values.composites import shaped_type
 from tilec.warp.language.values.elements import Element
 from tilec.warp.language.values.scalars import type_of
@@ -40,6 +40,7 @@ def full(
 
 
 def _type_for(value: Any) -> Any:
+    refuse_endless(value)
     if isinstance(value, Element) or not (shape := np.shape(value)):
         return type_of(value)
     return shaped_type(shape, type_of(np.ravel(value)[0])._parts_[0].dtype)
@@ -78,9 +79,14 @@ def clone(src: array, device: Any = None, requires_grad: bool | None = None, **o
 
 
 def from_numpy(
-    arr: Any, dtype: Any = None, shape: Any = None, device: Any = None, requires_grad: bool = False
+    arr: Any,
+    dtype: Any = None,
+    shape: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    **options: Any,
 ) -> array:
     """A copy of a NumPy array. Without `dtype`, a second axis makes vectors, and a third matrices."""
     if dtype is None and shape is None and arr.ndim in (2, 3):
         dtype = shaped_type(arr.shape[1:], inferred_type(arr)._parts_[0].dtype)
-    return array(arr, dtype, shape, device=device, requires_grad=requires_grad)
+    return array(arr, dtype, shape, device=device, requires_grad=requires_grad, **options)

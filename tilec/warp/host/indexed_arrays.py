@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tilec.warp.host.arrays import array
+from tilec.warp.host.arrays import Arithmetic, array, elementwise
+from tilec.warp.host.creation import full, zeros
+from tilec.warp.host.devices import get_device
+from tilec.warp.language.syntax.static import constant
 from tilec.warp.language.values.annotations import MAX_RANK, ArrayType
 from tilec.warp.language.values.scalars import int32
 
 
-class indexedarray:
+class indexedarray(Arithmetic):
     """`data`, with a dense 1-D int32 array or None for each leading axis. With no `data` this is a type."""
 
     _rank: ClassVar[int] = 1
+    is_contiguous = False
 
     def __new__(cls, data: Any = None, indices: Any = None, dtype: Any = Any, ndim: int | None = None) -> Any:
         return cls.__class_getitem__((dtype, ndim or cls._rank)) if data is None else super().__new__(cls)
@@ -49,7 +55,39 @@ class indexedarray:
             values = values.copy() if table is None else np.take(values, table.numpy(), axis)
         return values
 
-    def as_arguments(self) -> list[Any]:
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.data.requires_grad
+
+    def contiguous(self) -> array:
+        """A dense copy of the chosen elements."""
+        dense: array = elementwise(constant, self)
+        return dense
+
+    def to(self, device: Any) -> Any:
+        return self if self.device == get_device(device) else self.contiguous().to(device)
+
+    def list(self) -> Any:
+        return self.contiguous().list()
+
+    def assign(self, src: Any) -> None:
+        source = src if isinstance(src, array | indexedarray) else array(src, self.dtype, self.shape)
+        elementwise(constant, source.to(self.device), out=self)
+
+    def fill_(self, value: Any) -> None:
+        self.assign(full(1, value, self.dtype, self.device)._alias(self.shape, (0,) * self.ndim))
+
+    def zero_(self) -> None:
+        self.assign(zeros(1, self.dtype, self.device)._alias(self.shape, (0,) * self.ndim))
+
+    def __str__(self) -> str:
+        return str(self.numpy())
+
+    def as_arguments(self) -> Sequence[Any]:
         """The data and the tables, as a kernel takes them. There an empty table means none, so it empties its axis."""
         data = self.data[tuple(slice(extent and None) for extent in self.shape)] if 0 in self.shape else self.data
         return [data, *self.indices[: self.ndim]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import weakref
 from typing import Any
 
@@ -41,6 +42,8 @@ def from_torch(
     """
     result = as_array(array, t.detach(), dtype)
     result.retain_grad = retain_grad
+    if (placement := _pretence()) and placement.place_of(t) is placement.Place.GPU:
+        result.device = get_device("cuda:0")
     if grad is None and (t.requires_grad if requires_grad is None else requires_grad):
         if t.requires_grad and t.is_leaf and t.grad is None:
             t.grad = t.new_zeros(t.shape)
@@ -48,7 +51,14 @@ def from_torch(
         result.requires_grad = grad is None
     if grad is not None:
         result.grad = grad if isinstance(grad, array) else as_array(array, grad, dtype)
+        if result.grad is not grad and result.grad.device.native is result.device.native:
+            result.grad.device = result.device
     return result
+
+
+def _pretence() -> Any:
+    """The module that tells a program that its tensors are on a GPU, if `tilec run` has started it."""
+    return sys.modules.get("tilec.emulator.torch_on_cpu.placement")
 
 
 def to_torch(a: array, requires_grad: bool | None = None) -> Any:
@@ -68,9 +78,9 @@ def _tensor_over(a: array) -> Any:
 
 
 def device_to_torch(warp_device: Any) -> str:
-    """The torch device whose tensors a kernel on this device can use. For the emulator that is "cpu"."""
+    """The torch device whose tensors a kernel on this device can use. Without a GPU or `tilec run`, it is "cpu"."""
     device = get_device(warp_device)
-    return "cpu" if device.native.is_emulator else device.alias
+    return "cpu" if device.native.is_emulator and not _pretence() else device.alias
 
 
 def device_from_torch(torch_device: Any) -> Device:

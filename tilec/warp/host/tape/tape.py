@@ -73,6 +73,9 @@ class Tape:
                 warnings.warn(message, stacklevel=2)
         recording, writes.recording = writes.recording, None
         try:
+            for value in (value for step in self.launches for value in step.written):
+                if isinstance(value, array) and value.grad and value.grad.regions[0].span.repeats:
+                    value.grad = clone(value.grad)  # such as the seed of torch's sum(); each element consumes its own
             _Pass(self._recorder, _checked_seeds(loss, grads or {})).run()
         finally:
             writes.recording = recording
