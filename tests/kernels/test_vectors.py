@@ -236,3 +236,62 @@ def test_a_filter_down_columns_skips_its_taps_off_the_edge(rows, columns, tile, 
     run(convolve, x, w, y)
     np.testing.assert_array_equal(y, want)
     assert ("tc::load_if<8>" in source_of(convolve, "sm_80", AS_WRITTEN)) == (columns % 8 == 0)
+
+
+def test_a_guard_on_rows_goes_round_the_vectors(rng):
+    @T.prim_func
+    def pad(X: T.Tensor((16, 128), "float16"), Kept: T.Tensor((16,), "int32"), Y: T.Tensor((16, 128), "float16")):
+        with T.Kernel(2, threads=32) as band:
+            for i, j in T.Parallel(8, 128):
+                row = band * 8 + i
+                if Kept[row] > 0:
+                    Y[row, j] = X[row, j] + Y[row, j]
+                else:
+                    Y[row, j] = 0
+
+    x, kept = whole_numbers(rng, (16, 128), "float16"), whole_numbers(rng, 16, "int32")
+    run(pad, x, kept, y := np.ones_like(x))
+    np.testing.assert_array_equal(y, np.where(kept[:, None] > 0, x + 1, 0))
+    assert source_of(pad, "sm_80", AS_WRITTEN).count("tc::store<8>") == 2
+
+
+def test_a_threads_own_loops_move_vectors_unless_they_carry_a_value_through_memory(rng):
+    @T.prim_func
+    def sums(X: T.Tensor((1000,), "float32"), Y: T.Tensor((1024,), "float32"), Z: T.Tensor((32, 36), "float32")):
+        with T.Kernel(1, threads=32):
+            thread, own = T.get_thread_binding(), T.alloc_local((32,), "float32")
+            total = T.alloc_var("float32", init=0)
+            for j in T.serial(32):
+                total = total * 0.5 + X[thread * 32 + j]
+                own[j] = total
+            for j in T.vectorized(32):
+                Y[thread * 32 + j] = own[31 - j]
+            for j in T.serial(32):
+                Z[thread, j + 4] = Z[thread, j + 3] + Z[thread, j + 4]
+
+    x, z = whole_numbers(rng, 1000), whole_numbers(rng, (32, 36))
+    decayed, want = np.pad(x, (0, 24)).reshape(32, 32), np.hstack([z[:, :3], z[:, 3:].cumsum(1)])
+    for j in range(1, 32):
+        decayed[:, j] += decayed[:, j - 1] * np.float32(0.5)
+    run(sums, x, y := poisoned(1024), z)
+    np.testing.assert_array_equal(y, decayed[:, ::-1].ravel())
+    np.testing.assert_array_equal(z, want)
+    source = source_of(sums, "sm_80", AS_WRITTEN)
+    assert "tc::load_if<4>" in source and "tc::store<4>(&Y" in source and "Z_vec" not in source
+
+
+def test_rearranged_rows_that_a_table_places_keep_their_vectors(rng):
+    @T.prim_func
+    def scatter(
+        X: T.Tensor((3, 8, 64), "float32"), Start: T.Tensor((3,), "int32"), Y: T.Tensor((16, 3, 64), "float32")
+    ):
+        with T.Kernel(3, threads=32) as head:
+            T.annotate_layout({Y: T.Layout(Y.shape, lambda row, h, d: [h, row, d])})
+            for i, j in T.Parallel(8, 64):
+                Y[Start[head] + i, head, j] = X[head, i, j]
+
+    x, want = whole_numbers(rng, (3, 8, 64)), np.zeros((3, 16, 64), np.float32)
+    want[0, :5], want[1, 12:] = x[0, 3:], x[1, :4]
+    run(scatter, x, np.int32([-3, 12, 2**31 - 2]), y := np.zeros((16, 3, 64), np.float32))
+    np.testing.assert_array_equal(y.reshape(want.shape), want)
+    assert "tc::store_if<4>" in source_of(scatter, "sm_80", AS_WRITTEN)

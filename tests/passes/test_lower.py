@@ -119,7 +119,7 @@ def shifted(build, x, y, i):
 
 
 def conditional(build, x, y, i):
-    with build.when(BLOCK > 0):
+    with build.when(i > BLOCK):
         build.store(x[i], 1.0)
 
 

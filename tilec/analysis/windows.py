@@ -196,6 +196,16 @@ def effort_of(accesses: Iterable[ir.Access], axis: ir.Var, length: int, facts: F
     return Effort(lines / length, widest > VECTOR_BYTES, instructions / length)
 
 
+def serial_run(loop: ir.For, facts: Facts) -> int:
+    """The iterations of a thread's own loop, if they count up by one through plain statements; else 0."""
+    is_plain = all(isinstance(op, ir.Let | ir.Alloc | ir.Store | ir.If | ir.Atomic) for op in ir.ops_in(loop.body))
+    if not is_plain or any(op.result for op in ir.find(loop, ir.Atomic)) or ir.find(loop.operands, ir.Load):
+        return 0
+    if loop.step != ir.const(1) or loop.annotations.get("unroll") is False:
+        return 0
+    return max(0, facts.constant(facts.simplify(facts.expand(loop.stop - loop.start))) or 0)
+
+
 def run_lengths(limit: int) -> list[int]:
     """Those that divide a number of iterations, shortest first."""
     return [length for length in (1, 2, 4, 8, 16) if limit % length == 0]

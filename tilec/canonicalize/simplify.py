@@ -9,6 +9,7 @@ from typing import Any
 from tilec import ir
 from tilec.analysis.ranges import Facts
 from tilec.canonicalize.assumptions import Assumptions
+from tilec.canonicalize.bounds import with_remapped_rows_checked_once
 from tilec.canonicalize.overflow import settle_overflow
 
 LARGEST_FOLDED = 40  # nodes in an expression that is folded into its use
@@ -22,7 +23,8 @@ def simplify(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     y[i] = %0 * 2.0
     """
     body = ir.rewrite_ops(kernel.body, lambda op: list(op.body) if isinstance(op, ir.WithAdjoint) else op)
-    kernel = settle_overflow(kernel.with_body(fold_temporaries(remove_dead_code(body))), assumptions.sizes_fit)
+    kernel = with_remapped_rows_checked_once(kernel.with_body(fold_temporaries(remove_dead_code(body))))
+    kernel = settle_overflow(kernel, assumptions.sizes_fit)
     facts = Facts(kernel)
     simpler_view = functools.cache(facts.simplify_view)
     fast_math = kernel.annotations.get("fast_math", False)

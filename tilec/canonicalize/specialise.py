@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES
 from tilec.analysis.ranges import Facts
+from tilec.analysis.windows import serial_run
 from tilec.canonicalize.assumptions import FALLBACK, Apart, ArrayAssumptions, Assumptions
 
 FOR_ANY = "this is the fallback, for arguments that meet no other variant's `requires`: no vectors, cp.async or TMA"
@@ -106,19 +107,21 @@ def _as_type(stride: ir.Expr, dtype: ir.DType) -> ir.Expr:
 
 
 def _widest_vectors(kernel: ir.Kernel) -> dict[ir.Buffer, int]:
-    """For each array, the most elements that some tile op could move at once along its last axis."""
+    """For each array, the most elements that some tile op, or a thread's own loop, could move at once along a row."""
     facts = Facts(kernel)
+    counts = {loop.var: count for loop in ir.find(kernel.body, ir.For) if (count := serial_run(loop, facts))}
     widths: dict[ir.Buffer, int] = {}
     for op in ir.ops_in(kernel.body):
-        for access in op.accesses() if op.collective else ():
+        for access in op.accesses() if op.collective or (isinstance(op, ir.For) and op.var in counts) else ():
             array, view = access.buffer, access.view
             if array.scope is ir.Scope.GLOBAL and view.indices:
                 extents = dict(zip(op.axes, op.shape, strict=True)) if isinstance(op, ir.Parallel) else {}
                 extents |= zip(ir.AXES, view.shape, strict=False)
                 # An iteration may take a whole short row at once, such as a vec4's.
-                if len(array.shape) > 1 and isinstance(row := array.shape[-1], int) and row * array.dtype.size <= 64:
-                    widths[array] = max(math.gcd(row, VECTOR_BYTES // array.dtype.size), widths.get(array, 1))
+                is_short = isinstance(row := array.shape[-1], int) and array.dtype.bytes_of(row) <= 64
+                if op.collective and len(array.shape) > 1 and is_short:
+                    widths[array] = max(math.gcd(row, array.dtype.count_in(VECTOR_BYTES)), widths.get(array, 1))
                 for var in ir.find(facts.expand(view.indices[-1]), ir.Var):
-                    width = math.gcd(extents.get(var, 1), VECTOR_BYTES // array.dtype.size)
+                    width = math.gcd(extents.get(var, counts.get(var, 1)), array.dtype.count_in(VECTOR_BYTES))
                     widths[array] = max(width, widths.get(array, 1))
     return widths

@@ -103,13 +103,13 @@ class _Inference:
         """Whether neighbouring threads would be far apart in global memory. A layout conversion costs less."""
         if not isinstance(domain.op, ir.Parallel) or not layout.threads or math.prod(domain.shape) < SMALLEST_CONVERTED:
             return False
-        covering = [
-            view
-            for view in _global_views(domain)
-            if len(set(ir.find(self.facts.expand(view.indices), ir.Var)) & set(domain.axes)) > 1
-        ]
+        covering = [view for view in _global_views(domain) if self.axes_in(view, domain) > 1]
         contiguous = {axis for _, axis in self.moves(domain, covering)}
         return bool(contiguous) and layout.threads[0].axis not in (*contiguous, None)
+
+    def axes_in(self, view: ir.View, domain: Domain) -> int:
+        """How many of the loop's axes it follows. `x[i, j]` matters more than `scale[i]`."""
+        return len(set(ir.find(self.facts.expand(view.indices), ir.Var)) & set(domain.axes))
 
     def moves(self, domain: Domain, views: list[ir.View]) -> list[tuple[ir.View, int]]:
         """Each view with the axes of the loop that move along its buffer's contiguous one."""
@@ -130,7 +130,8 @@ class _Inference:
     def default(self, domain: Domain) -> ir.Layout:
         """Stripe along the axis that is contiguous in global memory, in the widest vectors that one access can move."""
         moves = self.moves(domain, _global_views(domain) or [access.view for access in domain.op.accesses()])
-        inner = max((axis for view, axis in moves if view is moves[0][0]), default=None)
+        leading = max((view for view, _ in moves), key=lambda view: self.axes_in(view, domain), default=None)
+        inner = max((axis for view, axis in moves if view is leading), default=None)
         along = [view for view, axis in moves if axis == inner]
         vector = min((view.dtype.count_in(VECTOR_BYTES) for view in along), default=1)
         threads = len(self.groups[domain.op])

@@ -11,16 +11,20 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from tilec import ir
+from tilec.analysis.ranges import Facts
+from tilec.analysis.windows import Window, serial_run
+from tilec.canonicalize.loops import is_independent
 from tilec.passes.layout.conversions import has_side_effects
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.vectors import Vectors
 
 MOST_REGISTERS = 512  # beyond that a fragment is in local memory anyway, and unrolling only costs time
 MOST_UNROLLED_ACCESSES = 16
+LONGEST_GUARD = 120  # nodes, of a test that goes round vectors
 
 
 def lower_loop(context: Context, loop: ir.Parallel) -> None:
@@ -37,30 +41,115 @@ def lower_loop(context: Context, loop: ir.Parallel) -> None:
                 digits = ir.digit_values(register, [digit.extent for digit in layout.registers])
                 build.emit(*_for_register(context, loop, body, digits, register, {}))
             return
+        for guard, vectors in _guarded_parts(context, loop.replace(body=body)):
+            _lower_runs(context, vectors, guard, unroll)
 
-        vectors, names = Vectors(context, loop.replace(body=body)), [axis.name for axis in loop.axes]
 
-        def run(start: list[ir.Expr], outer: list[ir.Expr], member: ir.Expr) -> None:
-            lane = ir.Var("e")
-            context.facts.ranges[lane] = (0, vectors.length - 1)
-            first = dict(zip(loop.axes, start, strict=True))
-            digits, position = list(outer), dict(first)
-            if vectors.length > 1:
-                digits[0] += lane
-                position[vectors.axis] += lane
-            register = ir.flatten(digits[::-1], [digit.extent for digit in layout.registers[::-1]])
-            vectors.emit(_for_register(context, loop, vectors.body, digits, register, position), lane, first, member)
+def with_serial_vectors(context: Context, block: ir.Block) -> ir.Block:
+    """A thread's own loop over neighbouring elements is a parallel loop for a thread group of one.
 
-        if vectors.batch == 1:
-            with each_vector(context, layout, names, vectors.length, unroll) as (start, outer):
-                run(start, outer, ir.const(0))
-            return
-        with context.count(layout.register_count // vectors.length, "batch", vectors.batch, bool(unroll)) as batch:
-            vectors.begin_batch()
-            with _each_member(context, vectors, names, batch) as (start, _, member):
-                vectors.load(dict(zip(loop.axes, start, strict=True)), member)
-            with _each_member(context, vectors, names, batch) as (start, outer, member):
-                run(start, outer, member)
+    for j in range(8)                      tc::load<8>(x_vec8, &x[thread * 8])
+      total = total + x[thread * 8 + j]    for e in range(8): total = total + x_vec8[e]
+
+    Only its accesses to shared and global memory need be independent: the body still runs in order.
+    """
+    written = {op.var for op in ir.find(context.kernel.body, ir.For)}
+
+    def vectorised(op: ir.Op) -> ir.Op | list[ir.Op]:
+        if not (isinstance(op, ir.For) and op.var in written and (loop := _as_parallel(op, context.facts))):
+            return op
+        remarks, context.remarks = context.remarks, []
+        parts, context.remarks = _guarded_parts(context, loop), remarks
+        if len(parts) > 1 or not _widens(parts[0][1]):
+            return op
+        local = tuple(access.view.indices for access in op.accesses() if access.buffer.scope is ir.Scope.LOCAL)
+        in_registers = op.var in ir.find(context.facts.expand(local), ir.Var)
+        with context.build.collect() as ops:
+            context.build.location = op.location
+            _lower_runs(context, parts[0][1], parts[0][0], loop.shape[0] <= MOST_REGISTERS if in_registers else None)
+        return ops
+
+    return ir.rewrite_ops(block, vectorised)
+
+
+def _as_parallel(loop: ir.For, facts: Facts) -> ir.Parallel | None:
+    accesses = [access for access in loop.accesses() if access.buffer.scope in (ir.Scope.SHARED, ir.Scope.GLOBAL)]
+    columns = facts.expand(tuple(access.view.indices[-1:] for access in accesses))
+    if loop.var not in ir.find(columns, ir.Var) or (trips := serial_run(loop, facts)) < 2:
+        return None
+    own = {access.buffer for access in loop.accesses()} - {access.buffer for access in accesses}
+    in_one_thread = loop.replace(body=ir.substitute(facts.expand(loop.body), {ir.THREAD: ir.Var("thread")}))
+    if not is_independent(in_one_thread, facts, apart_from=own):
+        return None
+    axis, layout = ir.Var(loop.var.name), ir.Layout.of((trips,), [], [ir.Digit(trips, 0, 1)])
+    body = ir.clone(loop.body, {loop.var: loop.start + axis})
+    facts.learn((parallel := ir.Parallel((axis,), (trips,), body, layout, location=loop.location),))
+    return parallel
+
+
+def _widens(vectors: Vectors) -> bool:
+    return any(isinstance(carrier.source, Window) for carrier in vectors.arrays)
+
+
+def _guarded_parts(context: Context, loop: ir.Parallel) -> list[tuple[ir.Expr, Vectors]]:
+    """A test that is the same for a whole vector, such as `row < n`, goes round it. Each side then has its own loop."""
+    earlier, parts = len(context.remarks), []
+    for guard, side in _sides(loop):
+        context.facts.learn(side)
+        parts.append((guard, Vectors(context, loop.replace(body=side))))
+    if any(_widens(vectors) for _, vectors in parts) and not any(vectors.handed_on for _, vectors in parts):
+        return parts
+    del context.remarks[earlier:]
+    return [(ir.TRUE, Vectors(context, loop))]
+
+
+def _sides(loop: ir.Parallel) -> list[tuple[ir.Expr, ir.Block]]:
+    assert loop.layout is not None
+    match loop.body, loop.layout.registers:
+        case (*lets, ir.If(test, then, otherwise)), (ir.Digit(_, int(along), 1), *_):
+            for let in reversed(lets):
+                if not isinstance(let, ir.Let) or test.length + let.value.length > LONGEST_GUARD:
+                    return []
+                test = ir.substitute(test, {let.var: let.value})
+            written = {access.buffer.memory for access in loop.accesses() if access.writes}
+            is_fixed = all(load.source.buffer.memory not in written for load in ir.find(test, ir.Load))
+            if is_fixed and {loop.axes[along], ir.REGISTER}.isdisjoint(ir.find(test, ir.Var)):
+                sides = ((test, then), (ir.call("not", test), otherwise))
+                return [(guard, ir.clone((*lets, *side))) for guard, side in sides if side]
+    return []
+
+
+def _lower_runs(context: Context, vectors: Vectors, guard: ir.Expr, unroll: bool | None) -> None:
+    loop, layout, build = vectors.loop, vectors.layout, context.build
+    names, extents = [axis.name for axis in loop.axes], [digit.extent for digit in layout.registers]
+
+    def when_wanted(start: list[ir.Expr], digits: list[ir.Expr]) -> AbstractContextManager[Any]:
+        position = dict(zip(loop.axes, start, strict=True))
+        (test,) = _for_register(context, loop, (ir.If(guard, ()),), digits, ir.const(0), position)
+        return build.when(*test.operands)
+
+    def run(start: list[ir.Expr], outer: list[ir.Expr], member: ir.Expr) -> None:
+        lane = ir.Var("e")
+        context.facts.ranges[lane] = (0, vectors.length - 1)
+        first = dict(zip(loop.axes, start, strict=True))
+        digits, position = list(outer), dict(first)
+        if vectors.length > 1:
+            digits[0] += lane
+            position[vectors.axis] += lane
+        body = _for_register(context, loop, vectors.body, digits, ir.flatten(digits[::-1], extents[::-1]), position)
+        with when_wanted(start, outer):
+            vectors.emit(body, lane, first, member)
+
+    if vectors.batch == 1:
+        with each_vector(context, layout, names, vectors.length, unroll) as (start, outer):
+            run(start, outer, ir.const(0))
+        return
+    with context.count(layout.register_count // vectors.length, "batch", vectors.batch, bool(unroll)) as batch:
+        vectors.begin_batch()
+        with _each_member(context, vectors, names, batch) as (start, outer, member), when_wanted(start, outer):
+            vectors.load(dict(zip(loop.axes, start, strict=True)), member)
+        with _each_member(context, vectors, names, batch) as (start, outer, member):
+            run(start, outer, member)
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from tilec.targets.target import WARPGROUP, Target
 def lower_to_threads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     context = Context(kernel)
     _group_body(context, kernel.body)
-    body = with_nibbles_joined(context.build.finish(), context)
+    body = with_nibbles_joined(loops.with_serial_vectors(context, context.build.finish()), context)
     body = lower_elements(with_rows_added_together(body, context.facts), context)
     body = with_exact_signs(remove_dead_code(thread_groups.branch_by_role(body, kernel.threads, kernel)))
     body = polish(pipelines.with_maps_prefetched(body, kernel.threads), context.facts)
