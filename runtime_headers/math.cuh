@@ -21,7 +21,11 @@ template <class T> using Computed = Require<is_float<T>, Choose<is_same<T, doubl
 TC_UNARY(exp) TC_UNARY(exp2) TC_UNARY(expm1) TC_UNARY(log) TC_UNARY(log2) TC_UNARY(log10) TC_UNARY(log1p)
 TC_UNARY(sqrt) TC_UNARY(cbrt) TC_UNARY(erf) TC_UNARY(erfc) TC_UNARY(sinh) TC_UNARY(cosh) TC_UNARY(tanh)
 TC_UNARY(sin) TC_UNARY(cos) TC_UNARY(tan) TC_UNARY(asin) TC_UNARY(acos) TC_UNARY(atan)
-TC_BINARY(atan2)
+TC_UNARY(asinh) TC_UNARY(acosh) TC_UNARY(atanh) TC_BINARY(atan2) TC_BINARY(hypot)
+template <class T> TC_DEVICE T ldexp(T x, T power) {
+  if constexpr (is_same<T, double>) return TC_LIBM(ldexp)(x, cast<int>(power));
+  else return cast<T>(TC_LIBM(ldexpf)(cast<Computed<T>>(x), cast<int>(power)));
+}
 
 // The float halves of functions that integers have too.
 namespace libm {

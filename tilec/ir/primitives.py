@@ -47,6 +47,10 @@ def _power(x: Any, y: Any) -> Any:
     return np.where(y >= 0, np.power(x, np.maximum(y, 0)), np.where(np.abs(x) == 1, np.power(x, y & 1), 0))
 
 
+def _scaled(x: Any, power: Any) -> Any:
+    return np.ldexp(x, np.clip(np.nan_to_num(power), -4096, 4096).astype(np.int32))
+
+
 def _round_half_away(x: Any) -> Any:
     return np.where(np.abs(x - np.trunc(x)) == 0.5, np.trunc(x) + np.sign(x), np.rint(x))
 
@@ -175,12 +179,17 @@ _maths("acos", np.arccos, lambda x, r: (-call("rsqrt", 1 - x * x),))
 _maths("atan", np.arctan, lambda x, r: (1 / (1 + x * x),))
 _maths("sinh", np.sinh, lambda x, r: (call("cosh", x),))
 _maths("cosh", np.cosh, lambda x, r: (call("sinh", x),))
+_maths("asinh", np.arcsinh, lambda x, r: (1 / call("hypot", x, 1),))
+_maths("acosh", np.arccosh, lambda x, r: (call("rsqrt", x - 1) * call("rsqrt", x + 1),))
+_maths("atanh", np.arctanh, lambda x, r: (1 / ((1 - x) * (1 + x)),))
 _maths("tanh", np.tanh, lambda x, r: (1 - r * r,), fast=True)
 _maths("erf", np.vectorize(math.erf), lambda x, r: (call("exp", -x * x) * ERF_SLOPE,))
 _maths("erfc", np.vectorize(math.erfc), lambda x, r: (call("exp", -x * x) * -ERF_SLOPE,))
 _maths("erfinv", np.vectorize(_erfinv), lambda x, r: (call("exp", r * r) / ERF_SLOPE,))
 _maths("erfcinv", np.vectorize(_erfcinv), lambda x, r: (call("exp", r * r) / -ERF_SLOPE,))
 _maths("atan2", np.arctan2, _angle_partials, arity=2)
+_maths("hypot", np.hypot, lambda x, y, r: (select(r > 0, x / r, 0), select(r > 0, y / r, 0)), arity=2)
+_maths("ldexp", _scaled, lambda x, y, r: (call("ldexp", 1, y), 0), arity=2)  # the power's fraction is dropped
 _maths("copysign", np.copysign, lambda x, y, r: (_sign(x) * _sign(r), 0), arity=2)
 _maths("fma", lambda x, y, z: x * y + z, lambda x, y, z, r: (y, x, 1), arity=3)
 PRIMITIVES["pow"] = Primitive("pow", "tc::pow", _power, 2, NUMBER, None, _power_partials)

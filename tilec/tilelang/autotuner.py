@@ -41,9 +41,13 @@ def get_autotune_inputs() -> Sequence[Any] | None:
     return INPUTS.get()
 
 
-def autotune(*, configs: Configs | Callable[..., Configs], **options: Any) -> Callable[[JITFunction], Tuned]:
-    """Goes above `tilelang.jit`. A call that gives any of the tuned constants itself searches nothing."""
-    return lambda function: Tuned(function, configs, Options(**options))
+def autotune(func: JITFunction | None = None, *, configs: Configs | Callable[..., Configs], **options: Any) -> Any:
+    """Goes above `tilelang.jit`. A call that gives any of the tuned constants itself searches nothing.
+
+    A config may also have `pass_configs`, which are laid over the function's own.
+    """
+    decorate = functools.partial(AutoTuneImpl, configs=configs, search_options=Options(**options))
+    return decorate if func is None else decorate(func)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,14 @@ class AutotuneResult:
     config: Config | None
     latency: float | None
     ref_latency: float | None
+
+    @property
+    def func(self) -> Any:
+        return self.kernel.prim_func
+
+    @property
+    def libcode(self) -> str:
+        return self.kernel.get_kernel_source()
 
 
 class AutoTuner:
@@ -78,17 +90,25 @@ class AutoTuner:
 
     def run(self, warmup: float = 25, rep: float = 100, **options: Any) -> AutotuneResult:
         search_options = replace(self._options, warmup=warmup, rep=rep, **options)
-        kernel = Tuned(jit(self._factory, **self._compile_args), self._configs, search_options).compile()
+        kernel = AutoTuneImpl(jit(self._factory, **self._compile_args), self._configs, search_options).compile()
         return AutotuneResult(kernel, kernel.config, kernel.latency, kernel.ref_latency)
 
 
-class Tuned:
-    def __init__(self, function: JITFunction, configs: Configs | Callable[..., Configs], options: Options) -> None:
+@dataclass(eq=False, repr=False)
+class AutoTuneImpl:
+    """A jit function under `autotune`."""
+
+    jit_impl: JITFunction
+    configs: Configs | Callable[..., Configs]
+    search_options: Options
+
+    def __post_init__(self) -> None:
+        function, options = self.jit_impl, self.search_options
         if not isinstance(function, JITFunction):
             raise TypeError("`autotune` goes above `tilelang.jit`")
         functools.update_wrapper(self, function.func)
-        self.function, self.search_options = function, options
-        self.configs = configs if callable(configs) else list(configs)
+        self.configs = self.configs if callable(self.configs) else list(self.configs)
+        self._configured: dict[str, JITFunction] = {}  # the function under each config's `pass_configs`
         self._file = file_for(os.path.abspath(function.function.file))
         self._winners: Instances[Config] = Instances({"function": function.func, "configs": self.configs})
         self._unspecialised = set(options.do_not_specialize or ())
@@ -96,25 +116,50 @@ class Tuned:
             raise ValueError(f"`do_not_specialize` has `{min(unknown)}`, which is no parameter of the function")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs, **self._winner(args, kwargs))
+        if kwargs.pop("__return_kernel", False):
+            return self.compile(*args, **kwargs)
+        function, args, kwargs = self._under(self._winner(args, kwargs), args, kwargs)
+        return function(*args, **kwargs)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> JITKernel:
-        return self.function.compile(*args, **kwargs, **self._winner(args, kwargs))
+        return self._compiled(self._winner(args, kwargs), args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("function"), name)
+        options = vars(self).get("search_options")
+        return getattr(options if name in Options.__dataclass_fields__ else vars(self).get("jit_impl"), name)
+
+    def _compiled(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> JITKernel:
+        function, args, kwargs = self._under(config, args, kwargs)
+        return function.compile(*args, **kwargs)
+
+    def _under(
+        self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[JITFunction, tuple[Any, ...], dict[str, Any]]:
+        """The same call with a config's values, which replace any that it has."""
+        function, values = self.jit_impl, dict(config)
+        if "pass_configs" in values and "pass_configs" not in function.signature.parameters:
+            merged = {**(function.pass_configs or {}), **(values.pop("pass_configs") or {})}
+            if (key := repr(merged)) not in self._configured:
+                self._configured[key] = JITFunction(function.func, {**function.options, "pass_configs": merged})
+            function = self._configured[key]
+        first = [values.pop(name, arg) for name, arg in zip(function.signature.parameters, args, strict=False)]
+        return function, (*first, *args[len(first) :]), {**kwargs, **values}
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
         constants = dict(options.constants)
         try:
             first = self._candidates((), constants)[0]
         except TypeError:
-            name = self.function.function.name
+            name = self.jit_impl.function.name
             example = f"my_{name} = tilec.export({name}, constants={{...}})"
             raise GenericKernel("its `configs` need its arguments", example) from None
-        self.function.__tilec_programs__(replace(options, constants={**first, **constants}))  # it may be generic
-        constants = {**self._winner((), constants), **constants}
-        return self.function.__tilec_programs__(replace(options, constants=constants))
+
+        def programs(config: Config) -> Iterable[ir.Program]:
+            function, _, values = self._under(config, (), {})
+            return function.__tilec_programs__(replace(options, constants={**values, **constants}))
+
+        programs(first)  # it may be generic
+        return programs(self._winner((), constants))
 
     def _candidates(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Configs:
         configs = self.configs
@@ -125,31 +170,32 @@ class Tuned:
         return configs
 
     def _winner(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
-        named = {**dict(zip(self.function.signature.parameters, args, strict=False)), **kwargs}
+        named = {**dict(zip(self.jit_impl.signature.parameters, args, strict=False)), **kwargs}
         kept = {name: value for name, value in named.items() if name not in self._unspecialised}
-        surplus = dict(enumerate(args[len(self.function.signature.parameters) :]))
+        surplus = dict(enumerate(args[len(self.jit_impl.signature.parameters) :]))
 
         def choose() -> Config:
             configs = self._candidates(args, kwargs)
-            return self._choose(configs, args, kwargs) if named.keys().isdisjoint(configs[0]) else {}
+            return self._choose(configs, args, kwargs) if kept.keys().isdisjoint(configs[0]) else {}
 
-        return self._winners.get(self.function.key(kept | surplus), choose).value
+        return self._winners.get(self.jit_impl.key(kept | surplus), choose).value
 
     def _call_text(self, args: Sequence[Any], kwargs: Mapping[str, Any], tuned: Config) -> str:
         """`matmul(M=64, N=64)`, however the arguments were passed."""
-        given = {**self.function.given(args, kwargs)}
-        names = [name for name in self.function.signature.parameters if name in given and name not in tuned]
-        names += sorted(given.keys() - self.function.signature.parameters.keys())
+        given = {**self.jit_impl.given(args, kwargs)}
+        names = [name for name in self.jit_impl.signature.parameters if name in given and name not in tuned]
+        names += sorted(given.keys() - self.jit_impl.signature.parameters.keys())
         names = [name for name in names if name not in self._unspecialised]
-        return f"{self.function.func.__qualname__}({', '.join(f'{name}={_text(given[name])}' for name in names)})"
+        return f"{self.jit_impl.func.__qualname__}({', '.join(f'{name}={_text(given[name])}' for name in names)})"
 
     def _choose(self, configs: Configs, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
         def make(config: Config) -> JITKernel:
-            return self.function.compile(*args, **kwargs, **config)
+            return self._compiled(config, args, kwargs)
 
         def given() -> Mapping[str, Any]:
             """Asked only once a candidate has been made, by when the function's style is known."""
-            return {} if self.function.is_lazy() else self.function.given(args, kwargs)
+            is_lazy = any(function.is_lazy_mode() for function in (self.jit_impl, *self._configured.values()))
+            return {} if is_lazy else self.jit_impl.given(args, kwargs)
 
         purpose, call = PURPOSE.get(), self._call_text(args, kwargs, configs[0])
         saved = read_section(self._file, "winners").get(call, {})
@@ -191,6 +237,3 @@ def _text(value: Any) -> str:
         layout = view_of(value).layout
         return f"{layout.dtype}{list(layout.shape)}"
     return str(getattr(value, "__qualname__", value))
-
-
-AutoTuneImpl = Tuned

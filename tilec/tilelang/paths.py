@@ -15,7 +15,7 @@ from typing import Any
 from tilec.frontend.registry import Refused
 from tilec.tilelang import autotuner, env, language, layout, profiler, testing, transform, tvm, utils
 from tilec.tilelang.host import decorator, gpus, kernel
-from tilec.tilelang.tvm import target, tirx
+from tilec.tilelang.tvm import expressions, target
 from tilec.tilelang.utils import buffers, device
 
 NO_TVM = "tilec is not built on TVM"
@@ -59,7 +59,9 @@ FACADES: list[tuple[str, str, Sequence[ModuleType], str]] = [
     ("utils", "language", [buffers], NO_TVM),
     ("utils", "target", [gpus], NO_TVM),
     ("tvm", "arith contrib driver error ffi relax s_tir script support te topi transform", (), NO_TVM),
-    ("tvm", "ir runtime tir tirx", [tirx, language, tvm], NO_TVM),
+    ("tvm", "ir runtime tir tirx", [expressions, language, tvm], NO_TVM),
+    ("tvm.tirx", "expr op stmt stmt_functor transform", [expressions, language], NO_TVM),
+    ("tvm.ir", "expr op transform type", [expressions, language], NO_TVM),
     ("tvm", "testing", [testing], NO_TVM),
     ("tvm.target", "codegen target", [target], NO_TVM),
 ]

@@ -98,14 +98,20 @@ class Runnable(Protocol):
 
 class Profiler:
     def __init__(self, kernel: Runnable, supply_type: TensorSupplyType) -> None:
-        self.func, self.supply_type = kernel, supply_type
+        self.func = self.adapter = kernel
+        self.supply_type, self.supply = supply_type, get_tensor_supply(supply_type)
+
+    def _get_params(self, with_output: bool = False) -> list[KernelParam]:
+        return [KernelParam.of(param) for param in (self.func.prim_func.params if with_output else self.func.inputs)]
+
+    def __call__(self, *args: Any) -> Any:
+        return self.func(*args)
 
     def _get_inputs(self, with_output: bool = False, sizes: Mapping[str, int] | None = None) -> list[Any]:
         params, sizes = self.func.prim_func.params if with_output else self.func.inputs, sizes or {}
         if scalars := [p.name for p in params if not isinstance(p, Argument) and p.name not in sizes]:
             raise ValueError(f"`{scalars[0]}` is a scalar, so the profiler needs `input_tensors`")
-        supply = get_tensor_supply(self.supply_type)
-        return [sizes[p.name] if p.name in sizes else supply(KernelParam.of(p, sizes)) for p in params]
+        return [sizes[p.name] if p.name in sizes else self.supply(KernelParam.of(p, sizes)) for p in params]
 
     def run_once(self, func: Callable[..., Any] | None = None) -> Any:
         return (func or self.func)(*self._get_inputs())

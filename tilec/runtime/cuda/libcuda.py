@@ -10,7 +10,7 @@ from typing import Any
 from ..device import DeviceError
 
 INVALID_CONTEXT, INVALID_HANDLE, _NOT_READY = 201, 400, 600
-_CONTEXT, _BUFFER_ID, _DEVICE_ORDINAL = 1, 7, 9  # attributes of a pointer
+_CONTEXT, _DEVICE_POINTER, _BUFFER_ID, _DEVICE_ORDINAL = 1, 3, 7, 9  # attributes of a pointer
 
 _POINTER = c_void_p
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -158,6 +158,11 @@ def context_of(address: int) -> int:
 def allocation_at(address: int) -> int:
     """A number that no other allocation of this process ever has, or 0 if there is none at that address."""
     return _pointer_attribute(_BUFFER_ID, address)
+
+
+def mapped_address(address: int) -> int:
+    """By which the current context's kernels reach this host memory, or 0 if they can't."""
+    return _pointer_attribute(_DEVICE_POINTER, address)
 
 
 def _pointer_attribute(attribute: int, address: int) -> int:

@@ -64,6 +64,23 @@ class JITFunction(PicklesByName):
         self._scalars: set[str] = set()  # the parameters that an eager function has so far taken at run time
         self._defaults = {name: p.default for name, p in self.signature.parameters.items() if p.default is not p.empty}
 
+    def __getattr__(self, name: str) -> Any:
+        """Its options, such as `out_idx`."""
+        if name not in list(inspect.signature(compile).parameters)[1:] or "options" not in vars(self):
+            raise AttributeError(f"a jit function has no attribute '{name}'", name=name, obj=self)
+        return self.options.get(name)
+
+    @property
+    def mode(self) -> str:
+        return {True: "lazy", False: "eager", None: "auto"}[self._lazy]
+
+    @property
+    def func_source(self) -> str:
+        return inspect.getsource(self.func)
+
+    def is_lazy_mode(self) -> bool:
+        return bool(self._lazy)
+
     def is_lazy(self, *args: Any, **kwargs: Any) -> bool:
         """If its text doesn't tell, see whether plain Python can run it to a program."""
         if self._lazy is None:
@@ -187,6 +204,9 @@ class JITFunction(PicklesByName):
             wanted = ", ".join(f'"{key}": ...' for key in missing.names)
             raise GenericKernel(str(missing), f"my_{name} = tilec.export({name}, constants={{{wanted}}})") from None
         return exported(self.compile(**constants).program, replace(options, constants={}))
+
+
+JITImpl = JITFunction  # TileLang's name
 
 
 def _looks_lazy(function: Function) -> bool | None:

@@ -16,6 +16,8 @@ from tilec.runtime import get_device
 from tilec.runtime.selection import tiling_setting
 from tilec.tilelang.host.kernel import JITKernel
 from tilec.tilelang.host.time_limit import time_limit
+from tilec.tilelang.language.values.parameters import Argument
+from tilec.tilelang.language.values.scalars import Symbol
 from tilec.tilelang.profiler import TensorSupplyType, do_bench
 from tilec.tilelang.utils.tensor import assert_values_close
 from tilec.toolchain.nvrtc import compile_cuda
@@ -40,9 +42,15 @@ class Options:
     skip_check: bool = False
     manual_check_prog: Callable[..., Any] | None = None
     do_not_specialize: Sequence[str] | None = None  # the arguments whose values share one winner
-    cache_input_tensors: bool = False  # these three only shorten TileLang's own search
+    backend: str = "event"  # this and the rest only change how TileLang's own search spends its time
+    cache_input_tensors: bool = False
     early_stop: bool = False
     early_stop_factor: float = 2.0
+    use_pipeline: bool = False
+    enable_grouped_compile: bool = False
+    group_compile_size: int = 2
+    benchmark_devices: Sequence[int] | None = None
+    benchmark_multi_gpu: bool = False
 
 
 class Search:
@@ -92,7 +100,8 @@ class Search:
             types = str([(param.dtype, *map(str, getattr(param, "extents", ()))) for param in kernel.inputs])
             if types not in self._made_up:
                 supply, profiler = self.options.supply_prog, kernel.get_profiler(self.options.supply_type)
-                self._made_up[types] = supply(kernel.inputs) if supply else profiler._get_inputs()
+                ones = dict.fromkeys(_free_scalars(kernel), 1)
+                self._made_up[types] = supply(profiler._get_params()) if supply else profiler._get_inputs(sizes=ones)
             inputs = self._made_up[types]
         return [_copy(argument) for argument in inputs]
 
@@ -109,7 +118,7 @@ class Search:
         else:
             written = [inputs[at] for at, param in enumerate(kernel.inputs) if param.name in _written(kernel.program)]
             returned = [] if outputs is None else outputs if isinstance(outputs, list) else [outputs]
-            self._vote([_copy(result) for result in (*written, *returned)], trial)
+            self._vote([_copy(result) for result in (*written, *returned) if result is not None], trial)
         run, timer = functools.partial(kernel, *inputs), self.tuning.timer
         trial.milliseconds = timer(run, trial.config) if timer else do_bench(run, options.warmup, options.rep)
 
@@ -141,6 +150,14 @@ def _fill_cache(program: ir.Program, arch: str, max_shared_bytes: int, mode: Mod
         compile_cuda(source, launch["symbol"], arch)
 
 
+def _free_scalars(kernel: JITKernel) -> list[str]:
+    """Those that size neither a tensor nor a grid, for which any value will do."""
+    params, grids = kernel.prim_func.params, tuple(each.grid for each in kernel.program.kernels)
+    sizes = set(ir.find((grids, *(param.extents for param in params if isinstance(param, Argument))), ir.Var))
+    scalars = (param for param in params if isinstance(param, Symbol) and param.name not in kernel.prim_func.pointers)
+    return [param.name for param in scalars if param.expr not in sizes]
+
+
 def _written(program: ir.Program) -> set[str]:
     return {access.buffer.name for kernel in program.kernels for access in ir.accesses_in(kernel.body) if access.writes}
 
@@ -148,6 +165,6 @@ def _written(program: ir.Program) -> set[str]:
 def _copy(argument: Any) -> Any:
     if hasattr(argument, "new_empty_strided"):
         return argument.new_empty_strided(argument.shape, argument.stride()).copy_(argument)
-    if isinstance(argument, int | float) or hasattr(argument, "copy"):
-        return argument if isinstance(argument, int | float) else argument.copy()
+    if isinstance(argument, int | float | None) or hasattr(argument, "copy"):
+        return argument if isinstance(argument, int | float | None) else argument.copy()
     raise TypeError(f"a {type(argument).__name__} can't be copied for tuning; use set_autotune_inputs")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from tilec import ir
@@ -12,6 +13,7 @@ from tilec.build.faults import PASSED_OVER
 from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import CompileError, InternalError, UnsupportedError
 from tilec.frontend import Function, Stage, fault, located
+from tilec.frontend.registry import Refused
 from tilec.frontend.snapshot import Snapshot
 from tilec.tilelang.language.syntax.control import version_of
 from tilec.tilelang.language.syntax.rules import TileLang
@@ -19,6 +21,7 @@ from tilec.tilelang.language.syntax.scoping import Again, Plan
 from tilec.tilelang.language.values.parameters import Argument, Pointer, declare, is_run_time
 from tilec.tilelang.language.values.scalars import Symbol, describe
 from tilec.tilelang.language.values.trace import Trace
+from tilec.tilelang.lowering.absence import Demand, without
 from tilec.tilelang.lowering.nibbles import pack_nibbles
 from tilec.tilelang.lowering.outputs import with_cleared_outputs
 from tilec.tilelang.lowering.overlap import with_early_starts
@@ -76,6 +79,28 @@ class PrimFunc(PicklesByName):
         self.pointers = {param.name for param in inputs if isinstance(param, Pointer)}
         self.params: list[Argument | Symbol] = [getattr(param, "tensor", None) or param for param in inputs] + outputs
         self.returned = list(range(len(inputs), len(self.params)))
+        self.host_mapped, self.null_tests = trace.host_mapped, trace.null_tests
+        self.attrs: dict[str, Any] = {"global_symbol": function.name}
+
+    body = Refused("PrimFunc.body", "tilec is not built on TVM")
+
+    @property
+    def buffer_map(self) -> dict[Argument, Argument]:
+        return {param: param for param in self.params if isinstance(param, Argument)}
+
+    def with_attr(self, attr_key_or_dict: str | Mapping[str, Any], attr_value: Any = None) -> PrimFunc:
+        """A copy. "global_symbol" renames it, and other attributes are only kept."""
+        result, is_one = object.__new__(PrimFunc), isinstance(attr_key_or_dict, str)
+        vars(result).update(vars(self), _trace=copy.copy(self._trace))
+        result.attrs = {**self.attrs, **({attr_key_or_dict: attr_value} if is_one else attr_key_or_dict)}  # type: ignore
+        result.__name__ = name = str(result.attrs["global_symbol"])
+        if not name.isidentifier():
+            raise ValueError(f"a program's name must be an identifier, not {name!r}")
+        renamed = (kernel.replace(name=kernel.name.replace(self.__name__, name, 1)) for kernel in self._trace.kernels)
+        result._trace.kernels = list(renamed)
+        return result
+
+    with_attrs = with_attr
 
     def _returned(self, result: Any) -> list[Any]:
         returned = list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
@@ -104,6 +129,12 @@ class PrimFunc(PicklesByName):
         return [index % len(self.params) for index in wanted] or self.returned
 
     def program(self, outputs: Sequence[int], pass_configs: Mapping[str, Any] | None = None) -> ir.Program:
+        return self.program_without((), outputs, pass_configs)[0]
+
+    def program_without(
+        self, absent: Collection[str], outputs: Sequence[int], pass_configs: Mapping[str, Any] | None
+    ) -> tuple[ir.Program, list[Demand]]:
+        """For the calls that pass None for these parameters."""
         if self._strays:
             hint = "the launcher only starts kernels; move this inside one"
             raise UnsupportedError("this runs outside any T.Kernel", self._strays[0].location, hint=hint)
@@ -117,6 +148,9 @@ class PrimFunc(PicklesByName):
         program = ir.Program(
             self.__name__, "tilelang", params, kernels, None, workspaces, doc=doc, location=self.location
         )
+        tests = {var: ir.const(name in absent) for name, var in self.null_tests.items()}
+        program = ir.substitute(program, tests)
+        program, demands = without(program, absent) if absent else (program, [])
         program = self._solve_sizes(with_early_starts(pack_nibbles(with_cleared_outputs(program))))
         try:
             ir.verify(program)
@@ -125,7 +159,7 @@ class PrimFunc(PicklesByName):
                 raise
             hint = "a value ends with the block that made it, and a T.dynamic size must be in some tensor's shape"
             raise CompileError(error.message, error.location or self.location, hint=hint) from None
-        return program
+        return program, demands
 
     def _solve_sizes(self, program: ir.Program) -> ir.Program:
         """The launcher learns a size from an extent that is just that size. For an extent `3 * n + 1`, make it so.

@@ -14,21 +14,28 @@ from tilec.runtime import get_device
 _ENTERED: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
+def _parsed(target: Any) -> Mapping[str, Any]:
+    if isinstance(target, Mapping):
+        return target
+    if (text := str(target).strip()).startswith("{"):
+        return dict(json.loads(text))
+    return {"kind": text.partition(" ")[0], **dict(re.findall(r"-(\w+)=(\S+)", text))}
+
+
 class Target:
     """From "cuda", "cuda -arch=sm_80", a dict or its JSON. Without an architecture, CUDA's has the device's."""
 
     def __init__(self, target: Any, host: Any = None) -> None:
-        text = str(target).strip()
-        if isinstance(target, Mapping) or text.startswith("{"):
-            self.attrs = dict(target if isinstance(target, Mapping) else json.loads(text))
-        else:
-            self.attrs = {"kind": text.partition(" ")[0], **dict(re.findall(r"-(\w+)=(\S+)", text))}
-        name = self.attrs.pop("kind")
-        self.kind, self.host = SimpleNamespace(name="cuda" if name == "auto" else name), host
+        self.attrs = {key: value for key, value in _parsed(target).items() if key != "kind"}
+        self.kind, self.host = SimpleNamespace(name=self.kind_of(target)), host
         self.keys = ("cuda", "gpu") if self.kind.name == "cuda" else (self.kind.name,)
         if self.kind.name == "cuda":
             arch = self.attrs.get("arch") or get_device().arch
             self.attrs = {"max_num_threads": 1024, "thread_warp_size": 32, **self.attrs, "arch": arch}
+
+    @staticmethod
+    def kind_of(target: Any) -> str:
+        return "cuda" if (kind := str(_parsed(target).get("kind"))) == "auto" else kind
 
     @property
     def arch(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.runtime import get_device
-from tilec.tilelang.language.values.parameters import Argument
+from tilec.tilelang.language.values.parameters import Argument, TensorType
 from tilec.tilelang.language.values.scalars import DataType, Symbol, for_user
 
 
@@ -67,10 +67,15 @@ def get_tensor_supply(supply_type: TensorSupplyType = TensorSupplyType.Integer) 
     """A function that makes up a torch tensor for a parameter."""
 
     def supply(param: KernelParam) -> Any:
-        torch, stored = importlib.import_module("torch"), param.tilelang_dtype().stored
+        torch, dtype = importlib.import_module("torch"), param.tilelang_dtype()
         if not all(isinstance(extent, int) for extent in param.shape):
             raise ValueError(f"`{param.name}` has a dynamic shape, so the profiler needs `input_tensors`")
-        values = torch.empty(param.shape, device="cpu" if get_device().is_emulator else "cuda")
+        stored, extents = dtype.with_lanes(1).stored, tuple(param.shape)
+        _, shape, _ = TensorType(extents, dtype).as_array(extents, ())
+        values = torch.empty(shape, device="cpu" if get_device().is_emulator else "cuda")
+        if stored.bits < 8:  # two to a byte, where every pattern is a number
+            both = {TensorSupplyType.Zero: 0, TensorSupplyType.One: 0x22 if stored.is_float else 0x11}.get(supply_type)
+            return (values.random_(256) if both is None else values.fill_(both)).byte().view(param.torch_dtype())
         if supply_type in (TensorSupplyType.Zero, TensorSupplyType.One):
             values.fill_(supply_type is TensorSupplyType.One)
         elif supply_type is TensorSupplyType.Integer or not stored.is_float:

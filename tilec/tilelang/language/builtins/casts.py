@@ -59,12 +59,6 @@ def cast_dtype_first(dtype: Any, value: Any) -> Scalar:
     return cast(value, dtype)
 
 
-@builtin(GROUP, "FloatImm", name="IntImm")
-def typed_constant(dtype: Any, value: Any) -> Scalar:
-    """A constant of this dtype."""
-    return cast(value, dtype)
-
-
 @builtin(GROUP)
 def reinterpret(value: Any, dtype: Any) -> Any:
     """The same bits as another dtype of the same size; 4 bits are the low half of a byte. The dtype may come first."""

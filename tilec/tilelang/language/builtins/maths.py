@@ -17,6 +17,7 @@ from tilec.tilelang.language.values.vectors import lanewise
 GROUP = "Maths"
 FLOAT_FUNCTIONS = """
     exp exp2 exp10 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh erf atan2
+    asinh acosh atanh hypot
 """
 FAST_FUNCTIONS = "exp exp2 exp10 log log2 log10 sin cos tan tanh"
 
@@ -235,11 +236,17 @@ def round_to_whole(x: Any, rounding_mode: str = "ties-to-even") -> Any:
     return _round("rint" if rounding_mode == "ties-to-even" else "round", x)
 
 
-@builtin(GROUP, "Select")
+@builtin(GROUP)
 @lanewise
 def if_then_else(cond: Any, t: Any, f: Any) -> Any:
     """`t if cond else f`. Only the chosen side is read."""
     return ARITHMETIC.select(truth(cond), t, f)
+
+
+@builtin(GROUP, name="Select")
+def choose(condition: Any, true_value: Any, false_value: Any) -> Any:
+    """`T.if_then_else`."""
+    return if_then_else(condition, true_value, false_value)
 
 
 @builtin(GROUP, "all", name="And")

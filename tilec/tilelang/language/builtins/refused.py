@@ -14,7 +14,7 @@ _refuse(
     "Other GPUs and hardware features",
     """alloc_tmem deallocate_tmem gemm_sp gemm_sp_v2 wgmma_gemm_sp gemm_blockscaled mma_gemm_blockscaled
     make_blockscaled_gemm_layout tma_gather4 tma_gather4_bytes tma_scatter4 tma_load_2sm sync_global vscale
-    get_active_lane_mask ldg256 stg256 is_f8f6f4_family validate_gemm_ab_dtypes""",
+    get_active_lane_mask is_f8f6f4_family validate_gemm_ab_dtypes""",
     "use T.gemm and T.copy",
 )
 _refuse(

@@ -49,6 +49,8 @@ class Trace:
     placeholders: dict[str, ir.Var] = field(default_factory=dict)  # what `T.const` gives during a survey
     undeclared: set[str] = field(default_factory=set)  # the parameters that the body may yet annotate
     params: dict[str, Any] = field(default_factory=dict)  # tensors, pointers and symbols
+    null_tests: dict[str, ir.Var] = field(default_factory=dict)  # by a parameter's name: whether the call passes None
+    host_mapped: set[str] = field(default_factory=set)  # the parameters that lie in the host's memory
     outputs: list[ir.Buffer] = field(default_factory=list)  # from `T.empty`
     workspaces: list[ir.Buffer] = field(default_factory=list)
     kernels: list[ir.Kernel] = field(default_factory=list)

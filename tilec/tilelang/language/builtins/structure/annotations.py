@@ -73,6 +73,15 @@ def use_swizzle(panel_size: Any, order: str = "row", enable: bool = True) -> Non
 
 
 @builtin(GROUP)
+def annotate_host_mapped_buffers(*buffers: Any) -> None:
+    """Have these parameters passed in pinned host memory, which the kernels then reach in place."""
+    for tensor in buffers:
+        if not isinstance(tensor, Tensor) or tensor.buffer in trace().outputs or tensor.name not in trace().params:
+            raise TypeError(f"only a tensor that the caller passes can be in host memory, not {describe(tensor)}")
+        trace().host_mapped.add(tensor.name)
+
+
+@builtin(GROUP)
 def annotate_pass_configs(configs: Mapping[str, Any]) -> None:
     """Set `pass_configs` from within the program."""
     trace().pass_configs.update(configs)

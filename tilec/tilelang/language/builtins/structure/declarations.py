@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 import re
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +11,11 @@ from typing import Any
 from tilec import ir
 from tilec.diagnostics import CompileError
 from tilec.frontend import Function, current, fault, is_scalar
+from tilec.tilelang.language.builtins.nodes import substituted
 from tilec.tilelang.language.registry import LANGUAGE, builtin
 from tilec.tilelang.language.values.aliases import alias, at_address
 from tilec.tilelang.language.values.parameters import Argument, Pointer, TensorType
-from tilec.tilelang.language.values.scalars import DataType, Scalar, Symbol, as_shape, convert, describe
+from tilec.tilelang.language.values.scalars import DataType, Scalar, Symbol, as_ir, as_shape, convert, describe, wrap
 from tilec.tilelang.language.values.tensors import Element, Tensor, Variable
 from tilec.tilelang.language.values.trace import Trace, builder, launch, trace
 from tilec.tilelang.lowering.program import PrimFunc
@@ -68,13 +71,24 @@ def macro(func: Callable[..., Any] | None = None) -> Any:
     return macro if func is None else Macro(func)
 
 
+@builtin(GROUP)
+def meta_class(cls: type) -> type:
+    """Make a macro of each method of a class that stores to an element."""
+    for name, method in list(vars(cls).items()):
+        if inspect.isfunction(method) and not name.startswith("__"):
+            subscripts = (node for node in ast.walk(Function.of(method).node) if isinstance(node, ast.Subscript))
+            if any(isinstance(node.ctx, ast.Store) for node in subscripts):
+                setattr(cls, name, Macro(method))
+    return cls
+
+
 class _TensorAnnotation:
     """`T.Tensor(shape, dtype)`, which may also be spelt with square brackets."""
 
     def __call__(
         self, shape: Any = (), dtype: Any = "float32", data: Any = None, strides: Any = None, **hints: Any
     ) -> Any:
-        if unknown := hints.keys() - {"scope", "align", "offset_factor"}:
+        if unknown := hints.keys() - {"scope", "align", "offset_factor", "buffer_type"}:
             raise TypeError(f"a tensor type has no `{min(unknown)}`")
         if data is not None:
             return make_tensor(data, shape, dtype, strides)
@@ -90,10 +104,14 @@ class _TensorAnnotation:
     def __or__(self, other: Any) -> _TensorAnnotation:
         return self
 
+    __ror__ = __or__
+
 
 class _StridedAnnotation(_TensorAnnotation):
-    def __call__(self, shape: Any, strides: Any, dtype: Any = "float32") -> Any:  # type: ignore[override]
-        return super().__call__(shape, dtype, strides=strides)
+    def __call__(  # type: ignore[override]
+        self, shape: Any, strides: Any, dtype: Any = "float32", scope: Any = None, *, data: Any = None
+    ) -> Any:
+        return super().__call__(shape, dtype, data, strides)
 
 
 LANGUAGE.add("Tensor", _TensorAnnotation(), GROUP, "The type of a global tensor, usually dense.", ("Buffer",))
@@ -145,8 +163,12 @@ def empty(*shape: Any, dtype: Any = None) -> Tensor:
 
 
 @builtin(GROUP, "match_buffer", "make_tensor_from_addr")
-def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Tensor:
+def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None, **hints: Any) -> Tensor:
     """A tensor laid over an address, such as a `T.ptr` parameter or element, or over another tensor's `.data`."""
+    if unknown := hints.keys() - {"storage_scope", "scope", "align", "offset_factor"}:
+        raise TypeError(f"T.make_tensor takes no `{min(unknown)}`")
+    if {hints.get("storage_scope", "global"), hints.get("scope", "global")} != {"global"} and isinstance(ptr, Scalar):
+        raise NotImplementedError("a tensor at an address must be in global memory")
     if isinstance(ptr, Tensor):
         return alias(ptr, shape, dtype, strides)
     declared = TensorType(as_shape(shape), DataType(dtype), None if strides is None else as_shape(strides))
@@ -162,8 +184,19 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
 
 
 @builtin(GROUP)
-def let(var: Any, value: Any) -> None:
-    """Give its value to a scalar that was declared by calling a dtype with no arguments."""
+def isnullptr(x: Any) -> Any:
+    """Whether the call has passed None for a tensor or a pointer, or whether an address is 0."""
+    if not isinstance(x, Tensor | Pointer):
+        return wrap(as_ir(x)) == 0
+    is_passed = x.name in trace().params and (isinstance(x, Pointer) or x.buffer.scope is ir.Scope.GLOBAL)
+    return wrap(trace().null_tests.setdefault(x.name, ir.Var(f"{x.name}_is_none", ir.boolean))) if is_passed else False
+
+
+@builtin(GROUP)
+def let(var: Any, value: Any, body: Any = None) -> Any:
+    """Give its value to a scalar that was declared by calling a dtype with no arguments; or only within `body`."""
+    if body is not None:
+        return substituted(body, [(var, value)])
     if not isinstance(var, Symbol):
         raise fault(TypeError, f"T.let needs a declared scalar, not {describe(var)}", hint="write `name = value`")
     builder().emit(ir.Let(var.expr, convert(value, var.expr.dtype)))

@@ -9,7 +9,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.frontend import current
-from tilec.tilelang.language.builtins.maths import minimum
+from tilec.tilelang.language.builtins.maths import ceildiv, minimum
 from tilec.tilelang.language.builtins.structure.loops import GROUP, RunTimeLoop, Serial, one_or_many
 from tilec.tilelang.language.builtins.tiles.storage import alloc_var
 from tilec.tilelang.language.registry import builtin
@@ -58,34 +58,72 @@ class Persistent(RunTimeLoop):
 
 
 @builtin(GROUP)
-class PersistentTileScheduler:
-    """`T.Persistent` as an object: `init(worker)`, `valid()`, `next_tile()`, and the variables `m_idx` and `n_idx`."""
+class BaseTileScheduler:
+    """A worker's place among the tiles: `valid()`, and the variables `m_idx`, `n_idx` and `current_iter`.
 
-    def __init__(
-        self, m: Any, n: Any, num_workers: Any = None, swizzle_size: Any = 1, column_major: bool = True, name: str = ""
-    ) -> None:
-        self._domain, self._width, self._column_major = (m, n), swizzle_size, column_major
-        self._workers = get_num_sms() if num_workers is None else num_workers
-        self._tile, self.current_iter, self.m_idx, self.n_idx = variables = [alloc_var("int32") for _ in range(4)]
+    A subclass sets `_total_tiles`, and its `update_current_idx(tile)` stores to `_m_idx[0]` and `_n_idx[0]`.
+    """
+
+    _total_tiles: Any = 0
+
+    def __init__(self, stateful: bool = True, name: str | None = None) -> None:
+        if not stateful:
+            return
+        variables = [alloc_var("int32") for _ in range(4)]
+        self._linear_idx, self._current_iter, self._m_idx, self._n_idx = variables
+        self.linear_idx, self.current_iter, self.m_idx, self.n_idx = variables
         for variable, own_name in zip(variables, ("tile", "current_iter", "m_idx", "n_idx"), strict=True):
             variable.tensor.buffer.name = f"{name}_{own_name}" if name else own_name
+
+    def update_current_idx(self, linear_idx: Any) -> None:
+        raise TypeError("a subclass of T.BaseTileScheduler must define `update_current_idx`")
+
+    def valid(self) -> Any:
+        return self.linear_idx < self._total_tiles
+
+    def init(self, linear_init: Any) -> None:
+        self._move(linear_init, 0)
+
+    def next_tile(self, step: Any) -> None:
+        self._move(self.linear_idx + step, self.current_iter + 1)
+
+    def _move(self, tile: Any, iteration: Any) -> None:
+        self.linear_idx.store(tile)
+        self.current_iter.store(iteration)
+        with builder().when(self.valid().expr):
+            self.update_current_idx(self.linear_idx)
+
+
+@builtin(GROUP)
+class PersistentTileScheduler(BaseTileScheduler):
+    """`T.Persistent` as an object: `init(worker)`, `valid()`, `next_tile()`, and the variables `m_idx` and `n_idx`.
+
+    With a `cluster_size`, a worker is a cluster, and `m_idx` counts that many tiles as one.
+    """
+
+    def __init__(
+        self,
+        num_m_tiles: Any,
+        num_n_tiles: Any,
+        num_workers: Any = None,
+        swizzle_size: Any = 1,
+        column_major: bool = True,
+        cluster_size: int = 1,
+        stateful: bool = True,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(stateful, name)
+        self._domain = (num_m_tiles if cluster_size == 1 else ceildiv(num_m_tiles, cluster_size), num_n_tiles)
+        self._total_tiles, self._width, self._column_major = math.prod(self._domain), swizzle_size, column_major
+        self.num_workers = get_num_sms() // cluster_size if num_workers is None else num_workers
 
     def coord(self, tile_id: Any) -> tuple[Any, ...]:
         order = slice(None, None, 1 if self._column_major else -1)
         return tuple(panel_order(tile_id, self._domain[order], self._width)[order])
 
-    def valid(self) -> Any:
-        return self._tile < math.prod(self._domain)
+    def next_tile(self, step: Any = None) -> None:
+        super().next_tile(self.num_workers if step is None else step)
 
-    def init(self, worker: Any) -> None:
-        self._move(worker, 0)
-
-    def next_tile(self) -> None:
-        self._move(self._tile + self._workers, self.current_iter + 1)
-
-    def _move(self, tile: Any, iteration: Any) -> None:
-        self._tile.store(tile)
-        self.current_iter.store(iteration)
-        with builder().when(self.valid().expr):
-            for variable, value in zip((self.m_idx, self.n_idx), self.coord(self._tile), strict=True):
-                variable.store(value)
+    def update_current_idx(self, linear_idx: Any) -> None:
+        for variable, value in zip((self.m_idx, self.n_idx), self.coord(linear_idx), strict=True):
+            variable.store(value)

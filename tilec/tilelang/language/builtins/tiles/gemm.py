@@ -49,7 +49,7 @@ def _for_instructions(operand: ir.View) -> ir.View:
     return wide
 
 
-@builtin(GROUP, "wgmma_gemm", "gemm_v1", "gemm_v2")
+@builtin(GROUP, "wgmma_gemm", "wgmma_mma", "gemm_v1", "gemm_v2")
 def gemm(
     A: Any,
     B: Any,
