@@ -149,3 +149,8 @@ array1d, array2d, array3d, array4d = (
     type(f"array{rank}d", (array,), {"_rank": rank, "__doc__": f"`wp.array` with {rank} dimension(s)."})
     for rank in range(1, MAX_RANK + 1)
 )
+
+
+def fixedarray(dtype: Any = Any, shape: Any = None) -> ArrayType:
+    """The type of what `wp.zeros` makes in a kernel, which is an array like any other."""
+    return array.__class_getitem__((dtype, len(shape) if isinstance(shape, tuple | list) else 1))

@@ -92,6 +92,9 @@ class Device:
             stream.wait_stream(self.stream)
         self.chosen_stream = stream
 
+    def memset(self, ptr: int, value: int, size: int) -> None:
+        self.native.fill(ptr, bytes([value & 0xFF]), size, self.stream_handle)
+
     def can_access(self, other: Any) -> bool:
         """A kernel takes only arrays of its own device."""
         return self == get_device(other)

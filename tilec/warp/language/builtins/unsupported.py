@@ -116,5 +116,13 @@ refuse(
     "get_cuda_kernel_properties get_cuda_max_cluster_dim capture_debug_dot_print",
     "`tilec report` gives a kernel's registers, shared memory and clusters",
 )
-refuse("Forward derivatives", "JetSpace JetSpace2", "use wp.grad, or a wp.Tape")
+refuse(
+    "Warp's internals",
+    """address load store view index indexref array_store breakpoint extract assign assign_copy assign_inplace iter_next
+    add_inplace sub_inplace bit_and_inplace bit_or_inplace bit_xor_inplace transform_add_inplace transform_sub_inplace
+    tile_add_inplace tile_sub_inplace tile_bit_and_inplace tile_bit_or_inplace tile_bit_xor_inplace
+    transform_set_translation_copy transform_set_rotation_copy
+    dense_chol dense_chol_batched dense_gemm dense_gemm_batched dense_solve dense_solve_batched dense_subs""",
+    "use subscripts, and tiles for dense algebra",
+)
 refuse("Native code", "func_native", "write the function in Python, with @wp.func", absent_decorator)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -24,9 +25,11 @@ from tilec.warp.language.syntax.variables import ElementVariable, LateVariable, 
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.arrays.local import LocalPointer
 from tilec.warp.language.values.arrays.slots import either
+from tilec.warp.language.values.composites import Composite
 from tilec.warp.language.values.elements import Element
+from tilec.warp.language.values.jets import has_jets, lift
 from tilec.warp.language.values.literals import Integer, counting, is_plain, marked
-from tilec.warp.language.values.scalars import PYTHON_TYPES, bool_, describe, is_scalar, lifted, truth, type_of
+from tilec.warp.language.values.scalars import PYTHON_TYPES, Scalar, bool_, describe, is_scalar, lifted, truth, type_of
 from tilec.warp.language.values.tiles import Tile
 from tilec.warp.language.values.trace import Again, is_tracing, settled, trace, tracing
 
@@ -50,6 +53,14 @@ def _call_builtin(callee: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     if is_draw(callee):
         args, kwargs = list(map(as_state, args)), {name: as_state(value) for name, value in kwargs.items()}
     return counting(callee, *args, **kwargs)
+
+
+def _is_arithmetic(callee: Any, arguments: list[Any]) -> bool:
+    """Whether it works on the values of jets. To arrays and tiles a jet is a struct like any other."""
+    if isinstance(callee, type):
+        return issubclass(callee, Scalar | Composite)
+    has_memory = any(isinstance(each, Array | Tile) for each in arguments)
+    return is_builtin(callee) and not has_memory and not callee.__name__.startswith("tile")
 
 
 class WarpDialect(Subscripts):
@@ -108,6 +119,8 @@ class WarpDialect(Subscripts):
             return super().operate(name, *operands)
         if overload := users_operator(name, operands):
             return overload(*operands)
+        if has_jets(operands):
+            return lift(functools.partial(self.operate, name), operands, {})
         if name == "pos":
             return operands[0]
         if name == "neg" and is_plain(operands[0]):
@@ -138,7 +151,9 @@ class WarpDialect(Subscripts):
         if not callable(callee):
             raise TypeError(f"{describe(callee)} cannot be called")
         callee = stand_in(callee)
-        check_callable_here(callee, [*args, *kwargs.values()])
+        check_callable_here(callee, given := [*args, *kwargs.values()])
+        if has_jets(given) and _is_arithmetic(callee, given):
+            return lift(callee, args, kwargs)
         return for_each_choice(_call_builtin, callee, args, kwargs) if is_builtin(callee) else callee(*args, **kwargs)
 
     def changed_parameters(self, callee: Any) -> Collection[int | str]:
