@@ -21,6 +21,7 @@ from tilec.tilelang.layout import Layout
 from tilec.tilelang.math import cdiv, next_power_of_2
 from tilec.tilelang.profiler import Profiler, TensorSupplyType
 from tilec.tilelang.transform import PassConfigKey
+from tilec.tilelang.tvm.functions import register_cuda_postproc
 from tilec.tilelang.utils import build_date, deprecated
 
 __version__ = "0.1.16"  # of the dialect

@@ -15,7 +15,7 @@ from typing import Any
 from tilec.frontend.registry import Refused
 from tilec.tilelang import autotuner, env, language, layout, profiler, testing, transform, tvm, utils
 from tilec.tilelang.host import decorator, gpus, kernel
-from tilec.tilelang.tvm import expressions, target
+from tilec.tilelang.tvm import expressions, functions, target
 from tilec.tilelang.utils import buffers, device
 
 NO_TVM = "tilec is not built on TVM"
@@ -39,7 +39,7 @@ FACADES: list[tuple[str, str, Sequence[ModuleType], str]] = [
     ("", "backend contrib cuda", (), NO_TVM),
     ("", "cache", [env], NO_TVM),
     ("", "dtypes tileop", [language], NO_TVM),
-    ("", "engine", [profiler], "for the CUDA source, use tilelang.compile(func).get_kernel_source()"),
+    ("", "engine", [profiler, functions], "for the CUDA source, use tilelang.compile(func).get_kernel_source()"),
     ("", "intrinsics quantize", [language, layout], NO_EMITTERS),
     ("", "jit", [decorator, kernel], NO_TVM),
     ("autotuner", "capture grouped_compile param report tuner", [autotuner], NO_TVM),
@@ -58,22 +58,24 @@ FACADES: list[tuple[str, str, Sequence[ModuleType], str]] = [
     ("utils", "deprecated pass_diff pass_diff_hook version", [utils], NO_TVM),
     ("utils", "language", [buffers], NO_TVM),
     ("utils", "target", [gpus], NO_TVM),
-    ("tvm", "arith contrib driver error ffi relax s_tir script support te topi transform", (), NO_TVM),
+    ("tvm", "arith base contrib driver error relax rpc s_tir script support te topi transform", (), NO_TVM),
+    ("tvm", "ffi", [functions], NO_TVM),
     ("tvm", "ir runtime tir tirx", [expressions, language, tvm], NO_TVM),
     ("tvm.tirx", "expr op stmt stmt_functor transform", [expressions, language], NO_TVM),
     ("tvm.ir", "expr op transform type", [expressions, language], NO_TVM),
     ("tvm", "testing", [testing], NO_TVM),
-    ("tvm.target", "codegen target", [target], NO_TVM),
+    ("tvm.target", "codegen datatype tag tag_registry target virtual_device x86", [target], NO_TVM),
 ]
 
 # By module: the names that it has in TileLang, and that are refused here.
 LACKING = {
-    "": "lower register_c_postproc register_cuda_postproc register_hip_postproc",
+    "": "get_runtime_library_dirs lower prepend_dll_search_path register_c_postproc register_hip_postproc",
     "env": """
         CacheState Environment EnvVar get_cache_read_dirs get_cache_write_dir get_compile_timeout_seconds
-        get_runtime_library_dirs
+        get_cuda_dll_search_dirs get_runtime_library_dirs parse_int_level parse_pass_profile_threshold_ms
+        prepend_dll_search_path prepend_pythonpath resolve_pass_profile_threshold_ms
     """,
-    "layout": "FractalLayoutInfo SwizzleMode try_extract_fractal_layout",
+    "layout": "FractalLayoutInfo PartialFragment SwizzleMode try_extract_fractal_layout",
     "transform": """
         AddWrapperForSingleBufStore AnnotateDeviceRegions AnnotateReadOnlyParams CanonicalizeLegacyReducer
         ConfigIndexBitwidth DecoupleTypeCast FlattenBuffer HoistBroadcastValues HoistGlobalBufferAllocations
@@ -86,9 +88,10 @@ LACKING = {
     """,
     "utils": "get_buffer_region_from_load retrive_ptr_from_buffer_region side_effect to_buffer_region",
     "tvm": """
-        IRModule Object build compile cpu cuda device get_global_func instrument register_global_func register_object
-        rocm
+        IRModule Object build compile cpu cuda device ext_dev hexagon instrument libinfo metal opencl register_object
+        rocm tvm_wrap_excepthook vpi vulkan
     """,
+    "tvm.target": "TargetKind VirtualDevice list_tags register_tag",
 }
 
 
@@ -101,8 +104,8 @@ class Facade(ModuleType):
         if name == "__all__":
             return [each for source in self._sources for each in getattr(source, "__all__", ())]
         for source in self._sources:
-            if not name.endswith("__") and name in vars(source):
-                return vars(source)[name]
+            if not name.endswith("__") and hasattr(source, name):
+                return getattr(source, name)
         if name.startswith("_"):
             raise AttributeError(f"module '{_public(self.__name__)}' has no attribute '{name}'")
         return Refused(f"{_public(self.__name__)}.{name}", self._hint)

@@ -23,6 +23,7 @@ from tilec.tilelang.language.values.parameters import Argument
 from tilec.tilelang.lowering.program import PrimFunc, exported
 from tilec.tilelang.profiler import Profiler, TensorSupplyType
 from tilec.tilelang.transform import configs_from_flags
+from tilec.tilelang.tvm.functions import check_postprocessor
 from tilec.tilelang.tvm.target import Target
 from tilec.tilelang.utils.tensor import KernelParam
 
@@ -55,7 +56,9 @@ class _Form:
     def kernel(self) -> JitKernel:
         from tilec.build.jit import JitKernel
 
-        return JitKernel(self.program)
+        kernel = JitKernel(self.program)
+        check_postprocessor(self.program.name, kernel.source)
+        return kernel
 
     def prepared(self, args: Sequence[Any]) -> Sequence[Any]:
         if len(args) != len(self.inputs):

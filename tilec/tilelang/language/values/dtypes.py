@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import re
+from enum import IntEnum
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,14 @@ ALIASES = {
 }  # fmt: skip
 ONLY_NAMED = re.compile(r"u?int[12]|float[468]_e\dm\d(b11)?(fn|fnuz|_unpacked)?")
 VECTOR = re.compile(r"(\w+?)_?x([1-9]\d*)")  # with an underscore, as torch spells it
+DataTypeCode = IntEnum(  # DLPack's
+    "DataTypeCode",
+    {
+        "INT": 0, "UINT": 1, "FLOAT": 2, "HANDLE": 3, "BFLOAT": 4, "BOOL": 6, "Float8E3M4": 7, "Float8E4M3": 8,
+        "Float8E4M3B11FNUZ": 9, "Float8E4M3FN": 10, "Float8E4M3FNUZ": 11, "Float8E5M2": 12, "Float8E5M2FNUZ": 13,
+        "Float8E8M0FNU": 14, "Float6E2M3FN": 15, "Float6E3M2FN": 16, "Float4E2M1FN": 17,
+    },
+)  # fmt: skip
 
 
 class TypeName(str):
@@ -69,6 +78,14 @@ class TypeName(str):
         return -(-self.bits * self.lanes // 8)
 
     itemsize = bytes
+
+    @property
+    def type_code(self) -> DataTypeCode:
+        element = self.with_lanes(1).replace("ptr", "handle").replace("tfloat", "float")
+        family = element.replace("_", "") if "_" in element else element.rstrip("0123456789")
+        if code := [code for code in DataTypeCode if code.name.lower() == family]:
+            return code[0]
+        raise UnsupportedError(f"the dtype `{self}` is not supported by tilec")
 
     def is_float4(self) -> bool:
         return self.startswith("float4_")
