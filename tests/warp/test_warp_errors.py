@@ -139,8 +139,8 @@ def test_an_unsupported_kernel_does_not_fail_its_module():
 
 
 def test_an_unsupported_library_can_be_imported_but_not_used():
-    from tilec.warp.optim import Adam
+    from tilec.warp.sparse import bsr_zeros
 
-    assert importlib.util.find_spec("tilec.warp.optim")
-    with pytest.raises(UnsupportedError, match=r"wp\.optim\.Adam"):
-        Adam([])
+    assert importlib.util.find_spec("tilec.warp.sparse")
+    with pytest.raises(UnsupportedError, match=r"wp\.sparse\.bsr_zeros"):
+        bsr_zeros(1, 1, float)

@@ -118,3 +118,67 @@ def test_a_name_that_a_loop_first_binds_outlives_a_jump(rolled):
     assert out.numpy().tolist() == [[2, 1, 2], [4, 9, 5]]
     tape.backward(grads={out: wp.ones_like(out)})
     np.testing.assert_array_equal(x.grad.numpy(), [3, 0, 7, 0, 0])
+
+
+@wp.func
+def positive_pair(x: float):
+    if x > 0.0:
+        return wp.vec2(*wp.vec2(x, 1.0)), 7
+
+
+def test_a_function_that_ends_with_no_return_gives_zero():
+    @wp.kernel
+    def pairs(x: wp.array[float], out: wp.array[wp.vec3]):
+        pair, count = positive_pair(x[wp.tid()])
+        out[wp.tid()] = wp.vec3(*pair, wp.float(count * type(pair).length))
+
+    wp.launch(pairs, dim=2, inputs=[wp.array([2.0, -2.0], dtype=float), out := wp.ones(2, dtype=wp.vec3)])
+    assert out.numpy().tolist() == [[2, 1, 14], [0, 0, 0]]
+
+
+def test_a_slot_from_a_counter_passes_gradients_on_a_tape():
+    @wp.kernel
+    def compact(x: wp.array2d[float], count: wp.array[int], where: wp.array[wp.uint64], out: wp.array[float]):
+        where[0] = x.ptr
+        for k in range(x.shape[1]):
+            if x[wp.tid(), k] > 0.0:
+                out[wp.atomic_add(count, 0, 1)] = x[wp.tid(), k] ** 2.0
+
+    x = wp.array([[1, -2, 3], [-4, 5, 6]], dtype=float, requires_grad=True)
+    count, where, out = wp.zeros(1, dtype=int), wp.zeros(1, dtype=wp.uint64), wp.zeros(4, requires_grad=True)
+    with wp.Tape() as tape:
+        wp.launch(compact, dim=2, inputs=[x, count, where, out])
+    tape.backward(grads={out: wp.clone(out)})
+    np.testing.assert_array_equal(x.grad.numpy(), 2 * np.maximum(x.numpy(), 0) ** 3)
+    assert (count.numpy()[0], where.numpy()[0]) == (4, x.ptr)
+    with pytest.raises(CompileError, match="needs this atomic's result"):
+        wp.launch(compact, dim=2, inputs=[x, count, where, out], adjoint=True)
+
+
+@wp.func
+def exponential(i: int, s: Dual, out: wp.array[float]):
+    out[i] = wp.exp(s.value)
+
+
+@wp.func_grad(exponential)
+def adj_exponential(i: int, s: Dual, out: wp.array[float]):
+    wp.adjoint[s.value] += out[i] * wp.adjoint[out][i]
+
+
+def test_a_written_gradient_reads_its_functions_result_and_names_a_field():
+    @wp.kernel
+    def once(x: wp.array[float], out: wp.array[float]):
+        exponential(wp.tid(), Dual(x[wp.tid()], 0.0), out)
+
+    @wp.kernel
+    def repeatedly(x: wp.array[float], out: wp.array[float]):
+        for k in range(len(x)):
+            exponential(0, Dual(x[k], 0.0), out)
+
+    x, out = wp.array([0.0, 1.0], dtype=float, requires_grad=True), wp.zeros(2, requires_grad=True)
+    with wp.Tape() as tape:
+        wp.launch(once, dim=2, inputs=[x, out])
+    tape.backward(grads={out: wp.ones_like(out)})
+    np.testing.assert_allclose(x.grad.numpy(), [1, np.e], rtol=1e-6)
+    with pytest.raises(CompileError, match="may overwrite"):
+        wp.launch(repeatedly, dim=1, inputs=[x, out], adjoint=True)

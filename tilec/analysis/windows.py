@@ -199,7 +199,7 @@ def effort_of(accesses: Iterable[ir.Access], axis: ir.Var, length: int, facts: F
 def serial_run(loop: ir.For, facts: Facts) -> int:
     """The iterations of a thread's own loop, if they count up by one through plain statements; else 0."""
     is_plain = all(isinstance(op, ir.Let | ir.Alloc | ir.Store | ir.If | ir.Atomic) for op in ir.ops_in(loop.body))
-    if not is_plain or any(op.result for op in ir.find(loop, ir.Atomic)) or ir.find(loop.operands, ir.Load):
+    if not is_plain or any(op.defined for op in ir.find(loop, ir.Atomic)) or ir.find(loop.operands, ir.Load):
         return 0
     if loop.step != ir.const(1) or loop.annotations.get("unroll") is False:
         return 0

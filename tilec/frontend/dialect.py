@@ -276,6 +276,10 @@ class Dialect:
                 storage.store(value)
         return storage
 
+    def default_result(self, storage: Any) -> Any:
+        """What a function gives if it ends with no `return`, though another path has one. With None it may not."""
+        return None
+
     def assertion(self, condition: ir.Expr, message: Any) -> None:
         """An `assert` on a run-time value."""
         build = active().build

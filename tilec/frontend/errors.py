@@ -24,6 +24,12 @@ LIBRARIES = (str(Path(__file__).parents[1]), *(sysconfig.get_path(name) for name
 _CLASSES: dict[type[Exception], type[CompileError]] = {}
 
 
+class Undefined(NameError, KeyError):
+    """A name that nothing binds. Python reports it as the one, and Warp as the other."""
+
+    __str__ = Exception.__str__
+
+
 def fault(nature: type[Exception], message: str, *, hint: str = "", location: Location | None = None) -> CompileError:
     """An error that is also a `nature`, for when there is a hint to give. The evaluator fills in the location."""
     return _error_class(nature)(message, location, hint=hint)

@@ -44,7 +44,7 @@ def replay_and_save(sweep: Sweep, op: ir.WithAdjoint, later: Later) -> Step:
             op.adjoint(build, ir.AdjointOperands(inputs, outputs, amounts, seeds, op.arrays, array_gradients))
         pairs = zip(array_gradients, kept, strict=True)
         wider = {given: own for given, own in pairs if given and own and given is not own}
-        build.emit(*_mark_lost_reads(widened(tuple(ops), wider), {buffer for _, buffer in sweep.global_writes}))
+        build.emit(*_mark_lost_reads(widened(tuple(ops), wider), _spoilt(sweep, op)))
         for view, amount in zip(op.inputs, amounts, strict=True):
             if amount is not None and is_local(view.buffer):
                 with each_element(build, view) as at:
@@ -73,6 +73,15 @@ def written_adjoints(program: ir.Program) -> tuple[ir.Block, ...]:
         return build.finish()
 
     return tuple(map(emitted, ir.find(program.kernels, ir.WithAdjoint)))
+
+
+def _spoilt(sweep: Sweep, op: ir.WithAdjoint) -> set[ir.Buffer]:
+    """The arrays that its adjoint may not read: all that are written, but for this op's own results."""
+    body, own = sweep.gradients.kernel.body, set(ir.ops_in(op.body))
+    loops = (loop for loop in ir.ops_in(body) if isinstance(loop, ir.For | ir.While))
+    runs_once = op in ir.ops_in(body) and not any(op in ir.ops_in(loop.body) for loop in loops)
+    read = {access.buffer for access in ir.accesses_in(body) if access.reads}
+    return {buffer for writer, buffer in sweep.global_writes if not runs_once or writer not in own or buffer in read}
 
 
 def _mark_lost_reads(block: ir.Block, written: set[ir.Buffer]) -> ir.Block:

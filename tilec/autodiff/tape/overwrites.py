@@ -14,14 +14,14 @@ will do, `logs.py` takes over.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tilec import ir
 from tilec.autodiff.narrow import is_narrow
 from tilec.autodiff.program import differentiate
 from tilec.autodiff.replay import Overlap, Visit, overwritten_error, reading, visits_in
-from tilec.autodiff.tape.logs import Log, logs_for, reading_logs, writing_logs
+from tilec.autodiff.tape.logs import Log, counters_in, logs_for, reading_logs, writing_logs
 from tilec.diagnostics import CompileError, Location
 
 
@@ -81,17 +81,20 @@ def differentiate_for_tape(program: ir.Program, wrt: Collection[str], sharing: S
         initials = {earlier.name: Initial(own.name, splitter.locations[own]) for earlier, own in stand_for.items()}
         return Derived(checked(backward, splitter.unplaced), initials)
 
-    def from_logs() -> Derived:
-        logs = logs_for(kernel, splitter.spoilt)
-        further, logged = [log.buffer for log in logs], {log.read.op for log in logs}
+    def from_logs(counters: Sequence[Visit] = ()) -> Derived:
+        logs = logs_for(kernel, [*splitter.spoilt, *counters])
+        further, logged = [log.buffer for log in logs], {log.read.op for log in logs if log.result is None}
         backward = differentiate(changed(reading_logs(kernel.body, logs), further), wrt, wide=wide)
         checked(backward, (visit for visit in splitter.spoilt if visit.op not in logged))
         return Derived(backward, {}, logs, changed(writing_logs(kernel.body, logs), further))
 
-    for way in (as_it_is, from_initial_values) if splitter.spoilt else ():
+    ways: list[Callable[[], Derived]] = [as_it_is, *([from_initial_values, from_logs] if splitter.spoilt else [])]
+    if counters := counters_in(kernel, splitter.visits):
+        ways.append(lambda: from_logs(counters))
+    for way in ways[:-1]:
         with contextlib.suppress(CompileError):
             return way()
-    return from_logs() if splitter.spoilt else as_it_is()
+    return ways[-1]()
 
 
 class _Splitter:

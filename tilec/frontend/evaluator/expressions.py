@@ -12,7 +12,7 @@ from tilec import ir
 from tilec.diagnostics import Location, UnsupportedError
 from tilec.frontend.context import Context
 from tilec.frontend.dialect import Dialect
-from tilec.frontend.errors import fault, located, suggest
+from tilec.frontend.errors import Undefined, fault, located, suggest
 from tilec.frontend.function import Function
 from tilec.frontend.memo import Witness
 from tilec.frontend.scope import UNBOUND, Scope, Unavailable
@@ -84,7 +84,7 @@ class Expressions:
             self.witness.use(held)
         if held is UNBOUND:
             visible = [name for names in (*self.scope.chain(), vars(builtins)) for name in names]
-            raise fault(NameError, f"name `{node.id}` is not defined", hint=suggest(node.id, visible))
+            raise fault(Undefined, f"name `{node.id}` is not defined", hint=suggest(node.id, visible))
         self.dialect.note_read(node.id, held)
         if isinstance(held, Unavailable):
             raise fault(NameError, held.message, hint=held.hint)
@@ -161,5 +161,5 @@ class Expressions:
     def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
         items: list[Any] = []
         for node in nodes:
-            items += self.evaluate(node.value) if isinstance(node, ast.Starred) else [self.evaluate(node)]
+            items.extend(self.evaluate(node.value) if isinstance(node, ast.Starred) else [self.evaluate(node)])
         return items

@@ -41,7 +41,12 @@ class Frame(Control):
         exits = self.stretch(lambda: self.block(self.function.body), frozenset())
         if self.result_storage is None:
             return self.result
-        if self.returns_nothing or not (exits.always or isinstance(self.function.body[-1], ast.While)):
+        may_end = not (exits.always or isinstance(self.function.body[-1], ast.While))
+        if may_end and (default := self.dialect.default_result(self.result_storage)) is not None:
+            with self.build.when(self.not_jumped(exits.labels)):
+                self.store(self.result_storage, default)
+            may_end = False
+        if self.returns_nothing or may_end:
             location = self.function.locate(self.function.node, self.caller)
             raise fault(TypeError, f"`{self.function.name}` returns a value on some paths only", location=location)
         return self.load(self.result_storage)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -222,7 +223,17 @@ def overload(kernel: Any, arg_types: Mapping[str, Any] | Sequence[Any] | None = 
     if isinstance(kernel, Kernel):
         return kernel.instance(arg_types or {})
     stub = Function.of(kernel)
-    if not isinstance(generic := stub.enclosing.lookup(stub.name), Kernel):
-        raise TypeError(f"@wp.overload found no kernel called `{stub.name}`")
+    if stub.annotations.get("return") not in (None, type(None)):
+        raise TypeError(f"a kernel returns nothing, and so must the stub of `{stub.name}`")
+    kernels = (each for each in as_module(kernel.__module__).kernels.values() if isinstance(each, Kernel))
+    found = [each for each in kernels if getattr(each.function.python, "__qualname__", "") == kernel.__qualname__]
+    if not isinstance(generic := sys._getframe(1).f_locals.get(stub.name, stub.enclosing.lookup(stub.name)), Kernel):
+        if len(found) > 1:
+            raise RuntimeError(
+                f"@wp.overload found several kernels made from `{stub.name}`; pass the one that is meant"
+            )
+        if not found:
+            raise TypeError(f"@wp.overload found no kernel called `{stub.name}`")
+        (generic,) = found
     generic.instance({name: kind for name, kind in stub.annotations.items() if name != "return"})
     return generic

@@ -14,6 +14,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from types import NoneType
 from typing import Any, NamedTuple
 
 from tilec import ir
@@ -24,6 +25,7 @@ from tilec.warp.language.syntax import functions
 from tilec.warp.language.syntax.dialect import Options, WarpDialect
 from tilec.warp.language.values.annotations import ArrayType
 from tilec.warp.language.values.arrays import Array
+from tilec.warp.language.values.arrays.array import ADDRESS_OF
 from tilec.warp.language.values.arrays.indexed import IndexedArray, constituents
 from tilec.warp.language.values.elements import positions
 from tilec.warp.language.values.structs import Struct
@@ -75,7 +77,10 @@ def trace_kernel(
             parameter: _parameter(parameter, kind, function.parameter_location(parameter), params, launch)
             for parameter, kind in types.items()
         }
-        if functions.call(function, arguments) is not None:
+        if functions.call(function, arguments) is not None or function.annotations.get("return") not in (
+            None,
+            NoneType,
+        ):
             hint = "store the result in an array"
             raise fault(TypeError, f"the kernel `{name}` cannot return a value", hint=hint, location=function.location)
     if launch.is_stale:
@@ -85,7 +90,7 @@ def trace_kernel(
         emit_for_present_threads(launch, tuple(body), grid.position, grid.live_threads)
     else:
         build.emit(*with_even_loops(tuple(body)))
-    ops = with_register_layouts(build.finish(), form.block_dim)
+    ops = with_register_layouts(_with_idle_addresses(build.finish()), form.block_dim)
     if form.tiled and (fewer := best_block_size(tuple(body), launch)) < form.block_dim:
         traced = trace_kernel(function, name, types, form._replace(block_dim=fewer), options)
         kernels = tuple(kernel.replace(asked_block_dim=form.block_dim) for kernel in traced.program.kernels)
@@ -106,6 +111,17 @@ def trace_kernel(
     program = ir.Program(name, "warp", tuple(params), (kernel,), dim, doc=function.doc, location=function.location)
     gradients = tuple(buffer.name for buffer in launch.array_gradients)
     return Traced(program, launch.coordinates_used, launch.gathers_threads, gradients, checks_in(kernel.body))
+
+
+def _with_idle_addresses(body: ir.Block) -> ir.Block:
+    """An array whose address is taken counts as written, unless the kernel has no way to follow an address."""
+    calls = [op for op in ir.ops_in(body) if isinstance(op, ir.Intrinsic)]
+    takers = {op for op in calls if op.function == ADDRESS_OF}
+    if not takers or any(op.observable for op in calls) or any(own.absolute for own in ir.find(body, ir.Buffer)):
+        return body
+    return ir.rewrite_ops(
+        body, lambda op: op.replace(declared=replace(op.effects, operands=())) if op in takers else op
+    )
 
 
 def _tiled_grid(launch: Trace, dim: tuple[ir.Var, ...], form: Form) -> _Grid:

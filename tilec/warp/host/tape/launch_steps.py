@@ -251,8 +251,7 @@ class LaunchStep(Step):
 
     def _require_logs(self, backward: _Backward, sharing: Sharing) -> None:
         if backward.logs and not (self._logged and self._logged[1] == sharing):
-            read = backward.logs[0].read
-            raise overwritten_error(read.access.buffer.name, read.op.location)
+            raise backward.logs[0].error()
 
     def needs_now(self) -> Needs:
         gradients = self._gradients()

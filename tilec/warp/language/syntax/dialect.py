@@ -26,7 +26,7 @@ from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.arrays.local import LocalPointer
 from tilec.warp.language.values.arrays.slots import either
 from tilec.warp.language.values.composites import Composite
-from tilec.warp.language.values.elements import Element
+from tilec.warp.language.values.elements import Element, scalar_dtypes
 from tilec.warp.language.values.jets import has_jets, lift
 from tilec.warp.language.values.literals import Integer, counting, is_plain, marked
 from tilec.warp.language.values.scalars import PYTHON_TYPES, Scalar, bool_, describe, is_scalar, lifted, truth, type_of
@@ -237,6 +237,15 @@ class WarpDialect(Subscripts):
         if rebound and loop and isinstance(held, Variable):
             held.repeat()
         return held
+
+    def default_result(self, storage: Any) -> Any:
+        if isinstance(storage, tuple):
+            items = tuple(map(self.default_result, storage))
+            return None if any(item is None for item in items) else items
+        if not isinstance(storage, ElementVariable):
+            return None
+        element = storage.place.element
+        return element._assemble_(ir.const(0, dtype) for dtype in scalar_dtypes(element))
 
     def merge(self, name: str, arms: Sequence[Arm]) -> Any:
         # A typed value decides the type of the variable, wherever the other arms hold literals.

@@ -89,7 +89,10 @@ class Range(frontend.Range):
         if not 1 <= len(arguments) <= 3:
             raise TypeError(f"range() takes 1 to 3 arguments, but got {len(arguments)}")
         what = "the bounds of a range"
-        bounds = [int(bound) if literals.is_plain(bound) else indexing.integer(bound, what) for bound in arguments]
+        bounds = [
+            int(bound) if literals.is_plain(bound) or type(bound) is bool else indexing.integer(bound, what)
+            for bound in arguments
+        ]
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         if ir.constant_of(step) == 0:
             raise ValueError("the step of a range cannot be zero")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from operator import getitem
 from typing import Any
 
@@ -24,6 +25,7 @@ from tilec.warp.language.values.scalars import (
     SCALAR_TYPES,
     common_dtype,
     describe,
+    element_type,
     is_scalar,
     known_integer,
     lifted,
@@ -113,10 +115,11 @@ class Subscripts(Dialect):
             return self.get_attribute(owner.read(), attribute)
         if isinstance(owner, Array) and attribute == "shape":
             return Shape(owner.shape)
-        if isinstance(owner, Composite) and attribute == "length":
-            return owner._length_
-        if isinstance(owner, type) and issubclass(owner, Composite) and attribute == "dtype":
-            return SCALAR_TYPES[owner._dtype_]
+        kind = owner if isinstance(owner, type) else type(owner)
+        if issubclass(kind, Composite) and attribute in ("length", "dtype") and is_tracing():
+            return kind._length_ if attribute == "length" else SCALAR_TYPES[kind._dtype_]
+        if attribute in ("float", "int") and owner is sys.modules["tilec.warp"]:  # only a kernel has these
+            return element_type(float if attribute == "float" else int)
         if isinstance(owner, Composite | ir.Expr) and attribute == "dtype":
             return SCALAR_TYPES[type_of(owner)._parts_[0].dtype]
         if isinstance(owner, ir.Expr):

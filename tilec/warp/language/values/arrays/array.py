@@ -17,6 +17,7 @@ from tilec.warp.language.values.elements import ElementType, Part
 from tilec.warp.language.values.places import Place
 from tilec.warp.language.values.trace import settled, trace
 
+ADDRESS_OF = "tc::address_of"
 Change = Callable[[ir.Expr], ir.Expr]
 
 
@@ -76,7 +77,7 @@ def address_in(element: Sequence[ir.View]) -> ir.Expr:
     firsts = [view[(0,) * len(view.shape)].unchecked() for view in element]
     if firsts[0].buffer.absolute:
         return ir.cast(firsts[0].indices[0] * firsts[0].dtype.size, ir.u64)
-    addresses = [trace().build.evaluate("tc::address_of", ir.u64, ir.Address(first)) for first in firsts]
+    addresses = [trace().build.evaluate(ADDRESS_OF, ir.u64, ir.Address(first)) for first in firsts]
     return addresses[0]
 
 
