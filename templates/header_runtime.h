@@ -346,25 +346,28 @@ static inline int tc2_has_dependent_launch(void) {
   return cuDriverGetVersion(&cuda) == CUDA_SUCCESS && cuda >= 12030;
 }
 
-/* If `is_dependent`, the code waits for earlier kernels itself, so it may start before they end. */
+/* The driver's launch attributes. Code that is dependent waits for earlier kernels itself, so it may start before they
+ * end. The blocks of cooperative code wait for each other, so they must all run at once. */
+typedef enum { tc2_plain = 0, tc2_cooperative = 2, tc2_dependent = 6 } tc2_manner;
+
 static inline void tc2_launch(tc2_call* call, tc2_code* code, int cuda, const int64_t grid[3], void** arguments,
-                              bool is_dependent) {
+                              tc2_manner manner) {
   enum { max_dynamic_shared_size = 8 };
   const CUkernel kernel = call->status ? NULL : tc2_load(call, code, cuda);
   const uint64_t device_bit = call->device < 64 ? (uint64_t)1 << call->device : 0;
   if (call->status) return;
   if (!(__atomic_load_n(&code->ready_devices, __ATOMIC_ACQUIRE) & device_bit)) {
-    const CUfunction_attribute attribute = (CUfunction_attribute)max_dynamic_shared_size;
-    const CUresult status = cuKernelSetAttribute(attribute, code->shared_bytes, kernel, call->device);
+    const CUfunction_attribute limit = (CUfunction_attribute)max_dynamic_shared_size;
+    const CUresult status = cuKernelSetAttribute(limit, code->shared_bytes, kernel, call->device);
     if (!tc2_note(call, status, "the driver refused the code, or its shared memory")) return;
     __atomic_fetch_or(&code->ready_devices, device_bit, __ATOMIC_RELEASE);
   }
-  CUlaunchAttribute dependent;
-  memset(&dependent, 0, sizeof dependent);
-  dependent.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  dependent.value.programmaticStreamSerializationAllowed = 1;
-  const unsigned attribute_count = is_dependent && tc2_has_dependent_launch();
+  CUlaunchAttribute attribute;
+  memset(&attribute, 0, sizeof attribute);
+  attribute.id = (CUlaunchAttributeID)manner;
+  attribute.value.programmaticStreamSerializationAllowed = 1; /* either one's value is an int, at the union's start */
+  const unsigned attribute_count = manner == tc2_cooperative || (manner == tc2_dependent && tc2_has_dependent_launch());
   const CUlaunchConfig config = {(unsigned)grid[0], (unsigned)grid[1], (unsigned)grid[2], (unsigned)code->threads, 1, 1,
-                                 (unsigned)code->shared_bytes, call->stream, &dependent, attribute_count};
+                                 (unsigned)code->shared_bytes, call->stream, &attribute, attribute_count};
   tc2_note(call, cuLaunchKernelEx(&config, (CUfunction)kernel, arguments, NULL), "the driver refused the launch");
 }

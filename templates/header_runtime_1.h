@@ -18,7 +18,7 @@ typedef tc2_code tc_code;
 #define tc_allocate(call, workspace) tc2_allocate(call, workspace, false)
 #define tc_free tc2_free
 #define tc_encode tc2_encode
-#define tc_launch(call, code, cuda, grid, arguments) tc2_launch(call, code, cuda, grid, arguments, false)
+#define tc_launch(call, code, cuda, grid, arguments) tc2_launch(call, code, cuda, grid, arguments, tc2_plain)
 #define tc_within(call, value, least, most, reason) (tc2_require(call, tc2_within(value, least, most), reason), value)
 #define tc_has_stride(a, axis, stride) ((a)->strides[axis] == (stride) || (a)->shape[axis] == 1 || !tc2_span(a))
 #define tc_is_aligned(a) (!tc2_span(a) || ((a)->address && (a)->address % (uint64_t)(a)->itemsize == 0))

@@ -46,10 +46,13 @@ double rounded(Arithmetic kind, Rounding direction, double a, double b = 0, doub
 void sync_warp(u32 mask);
 u64 shuffle(Shuffle kind, u64 value, int lane, int width, u32 mask);
 u32 ballot(bool vote, u32 mask);
+u32 match(u64 value, u32 mask);
+u32 active_lanes(u32 line);
 bool elect_one();
 int sync_block(bool vote);
 int sync_named(int id, int threads, bool vote);
 void arrive_named(int id, int threads);
+void sync_grid();
 TC_SM90A void resize_registers();
 
 // An atomic operation is: read; replace, until that succeeds; finish.
@@ -63,6 +66,7 @@ void cp_async(void* shared, const void* global, int bytes, int source_bytes);
 void cp_async_commit();
 void cp_async_wait(int pending);
 void cp_async_arrive(u32 bar);
+void cp_async_hold(u32 bar);
 
 void mbarrier_init(u32 bar, u32 arrivals);
 void mbarrier_arrive(u32 bar);
@@ -75,6 +79,7 @@ TC_SM90 void cluster_arrive();
 TC_SM90 void cluster_wait();
 TC_SM90 void sync_cluster();
 TC_SM90 void mbarrier_arrive_in(u32 rank, u32 bar);
+TC_SM90 void store_in(u32 rank, void* shared, u64 value, u32 bytes);
 TC_SM90 void store_async_in(u32 rank, u32 address, const u32* words, u32 bytes, u32 bar);
 
 TC_SM90 void tma_prefetch_map(const TensorMap& map);

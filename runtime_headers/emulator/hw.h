@@ -16,7 +16,7 @@ using emulator::arrive_named, emulator::elect_one, emulator::print, emulator::sh
     emulator::fence_mbarrier_init, emulator::mbarrier_arrive, emulator::mbarrier_arrive_in, emulator::mbarrier_expect,
     emulator::mbarrier_init, emulator::mbarrier_wait, emulator::sync_cluster, emulator::tma_prefetch_map,
     emulator::tma_store_commit, emulator::wgmma_commit, emulator::wgmma_fence, emulator::cluster_arrive,
-    emulator::cluster_wait;
+    emulator::cluster_wait, emulator::cp_async_hold, emulator::sync_grid;
 
 // ---- threads.cuh
 
@@ -30,6 +30,13 @@ TC_DEVICE void wait_for_earlier_grids() {}  // Here a launch ends before the nex
 TC_DEVICE void admit_later_grids() {}
 TC_DEVICE bool is_whole_warp() { return false; }  // Here each lane runs by itself.
 TC_DEVICE u32 ballot(bool vote, u32 mask = ~0u) { return emulator::ballot(vote, mask); }
+
+TC_DEVICE u32 active_lanes(u32 line = __builtin_LINE()) { return emulator::active_lanes(line); }
+
+template <class T>
+TC_DEVICE u32 match(T v, u32 mask = ~0u) {
+  return emulator::match(bit_cast<Bits<T>>(v), mask);
+}
 
 #define TC_SHUFFLE(name, kind)                                                                                \
   template <class T>                                                                                          \
@@ -152,6 +159,13 @@ TC_DEVICE void store_async_in(u32 rank, u32 address, const u32* words, u32 bar) 
   static_assert(Words == 1 || Words == 2 || Words == 4, "st.async stores 1, 2 or 4 words");
   emulator::store_async_in(rank, address, words, 4 * Words, bar);
 }
+template <class T>
+TC_DEVICE void store_in(u32 rank, T* shared, T v) {
+  emulator::store_in(rank, shared, bit_cast<Bits<T>>(v), sizeof(T));
+}
+
+TC_DEVICE void cluster_publish() { cluster_arrive(); }
+TC_DEVICE void mbarrier_publish_in(u32 rank, u32 bar) { mbarrier_arrive_in(rank, bar); }
 TC_DEVICE void mbarrier_wait_for_cluster(u32 bar, u32 parity) { mbarrier_wait(bar, parity); }
 
 template <class... Coordinates>

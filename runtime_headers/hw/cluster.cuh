@@ -10,6 +10,23 @@ TC_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;"
 TC_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 TC_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
+// As cluster_arrive, and publishes this thread's writes.
+TC_DEVICE void cluster_publish() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+
+// Stores at the same place in a block of the cluster, which may be this one.
+template <class T>
+TC_DEVICE void store_in(u32 rank, T* shared, T v) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));
+  *shared = v;
+}
+
+// Arrives at the same barrier in a block of the cluster, and publishes this thread's writes.
+TC_DEVICE void mbarrier_publish_in(u32 rank, u32 bar) {
+  asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1;\n"
+               "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [a]; }" ::"r"(bar), "r"(rank)
+               : "memory");
+}
+
 // Arrives at the same barrier in a block of the cluster. That can free a stage, but it publishes no writes.
 TC_DEVICE void mbarrier_arrive_in(u32 rank, u32 bar) {
   asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }"

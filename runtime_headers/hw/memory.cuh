@@ -70,6 +70,11 @@ TC_DEVICE void cp_async_arrive(u32 bar) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(bar) : "memory");
 }
 
+// Holds an mbarrier's phase open until all of this thread's copies so far have landed. It counts as no arrival.
+TC_DEVICE void cp_async_hold(u32 bar) {
+  asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(bar) : "memory");
+}
+
 // sm_90. Makes this thread's ordinary writes to shared memory visible to TMA and wgmma. The barrier comes after it.
 TC_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

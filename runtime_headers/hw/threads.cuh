@@ -14,6 +14,20 @@ TC_DEVICE void wait_for_earlier_grids() { asm volatile("griddepcontrol.wait;" ::
 // sm_90. Once a thread of every block has called this or the block has ended, the next kernel may start.
 TC_DEVICE void admit_later_grids() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
 
+// One thread of every block of a cooperative launch calls, between two barriers of its block. The driver lends such a
+// launch a counter, through two environment registers. The arrivals add up to its top bit, so it needs no reset.
+TC_DEVICE void sync_grid() {
+  u32 high, low, before, now;
+  asm("mov.u32 %0, %%envreg1; mov.u32 %1, %%envreg2;" : "=r"(high), "=r"(low));
+  const u64 counter = (u64(high) << 32 | low) + sizeof(u32);
+  if (counter == sizeof(u32)) __trap();
+  const u32 others = gridDim.x * gridDim.y * gridDim.z - 1;
+  const u32 share = blockIdx.x | blockIdx.y | blockIdx.z ? 1 : (1u << 31) - others;
+  asm volatile("atom.release.gpu.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(share) : "memory");
+  do asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
+  while (!((now ^ before) >> 31));
+}
+
 // Barriers 1 to 15, for whole warps. `threads` counts both those that wait and those that only arrive.
 TC_DEVICE void sync_named(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
 TC_DEVICE void arrive_named(int id, int threads) {
@@ -43,6 +57,15 @@ TC_SHUFFLE(shuffle_down, __shfl_down_sync)
 #undef TC_SHUFFLE
 
 TC_DEVICE u32 ballot(bool vote, u32 mask = ~0u) { return __ballot_sync(mask, vote); }
+
+// The lanes of `mask` whose value has the same bits as this lane's.
+template <class T>
+TC_DEVICE u32 match(T v, u32 mask = ~0u) {
+  return __match_any_sync(mask, Choose<sizeof(T) == 8, u64, u32>(bit_cast<Bits<T>>(v)));
+}
+
+// The lanes that happen to be here together.
+TC_DEVICE u32 active_lanes() { return __activemask(); }
 
 // Whether all 32 lanes happen to be here together. They all get the same answer if so, but nothing promises it.
 TC_DEVICE bool is_whole_warp() { return __activemask() == ~0u; }

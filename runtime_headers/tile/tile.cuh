@@ -11,6 +11,7 @@
 #include "role_pipeline.cuh"
 #include "inbox.cuh"
 #include "epilogue.cuh"
+#include "random.cuh"
 
 // A kernel's first statement. nvcc also compiles for targets that nobody asked for, which may lack the kernel's
 // instructions; for those this leaves only a trap. sm_90a is `-gencode arch=compute_90a,code=sm_90a`.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from authors.everyday import EverydayTileLang, EverydayWarp
 from authors.tilelang_scalars import TileLangScalarAuthor
+from authors.tilelang_threads import ThreadsAuthor
 from authors.tilelang_tiles import TileLangAuthor
 from authors.warp_flat_tiles import FlatAuthor
 from authors.warp_scalars import WarpScalarAuthor
@@ -18,6 +19,7 @@ from cells import Undefined
 from tilec.passes.sync.allocation import SharedMemoryError
 
 IMPORTS = """from checking import Array, check
+from lockstep import check_threads
 from scalar_checking import check_scalars
 
 import tilec.tilelang.language as T
@@ -41,13 +43,16 @@ FAMILIES = {  # each with its author, and its share of the seeds
 }
 EVERYDAY = {"tilelang-everyday": (EverydayTileLang, 90), "warp-everyday": (EverydayWarp, 60)}
 FIRST_EVERYDAY = 100_000  # the seeds below it are left to the other families, so that each keeps its program
-AUTHORS = FAMILIES | EVERYDAY
+THREADS, THREADS_EVERY = "tilelang-threads", 16  # seeds, from there on
+AUTHORS = FAMILIES | EVERYDAY | {THREADS: (ThreadsAuthor, 0)}
 NVRTC_EVERY = 25  # seeds
 UNHINTED_EVERY = 7
 BUILT_EVERY = 3
 
 
 def family_of(seed):
+    if seed >= FIRST_EVERYDAY and seed % THREADS_EVERY == THREADS_EVERY - 1:
+        return THREADS
     families = FAMILIES if seed < FIRST_EVERYDAY else AUTHORS
     return random.Random(f"family {seed}").choices(list(families), [share for _, share in families.values()])[0]
 

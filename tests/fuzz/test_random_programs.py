@@ -42,7 +42,10 @@ compared = check_scalars(kernel, {"x": (20,), "y": (20,)}, dim=(20,), threads=32
 """
 
 
-@pytest.mark.parametrize("seed", [*range(40), *range(programs.FIRST_EVERYDAY, programs.FIRST_EVERYDAY + 10)])
+LATER = [*range(10), *range(15, 100, programs.THREADS_EVERY)]
+
+
+@pytest.mark.parametrize("seed", [*range(40), *(programs.FIRST_EVERYDAY + n for n in LATER)])
 def test_a_random_program_agrees_with_its_meaning(seed):
     program, outcome = programs.try_seed(seed)
     if isinstance(outcome, Exception):
@@ -53,7 +56,7 @@ def test_a_random_program_agrees_with_its_meaning(seed):
 
 def test_those_seeds_reach_every_family():
     assert set(map(programs.family_of, range(40))) == set(programs.FAMILIES)
-    assert set(programs.EVERYDAY) <= {programs.family_of(programs.FIRST_EVERYDAY + n) for n in range(10)}
+    assert {*programs.EVERYDAY, programs.THREADS} <= {programs.family_of(programs.FIRST_EVERYDAY + n) for n in LATER}
 
 
 def test_each_program_of_a_batch_runs_its_own_kernel(monkeypatch):

@@ -191,8 +191,10 @@ class MockDriver:
             addresses = [read(c_uint64, extra, 2)[1] + offset for offset in offsets]
         values = list(map(ctypes.string_at, addresses, map(argument_size, types)))
         attributes, count = read(c_uint64, config, 7)[5:]
-        if low(count):
-            assert (low(count), *map(low, read(c_uint64, attributes, 2))) == (1, 6, 1)
+        attribute = (low(count), *map(low, read(c_uint64, attributes, 2))) if low(count) else None
+        assert (attribute == (1, 2, 1)) == code.get("cooperative", False)
+        if attribute and not code.get("cooperative"):
+            assert attribute == (1, 6, 1)
             self.dependent_launches.append(code["files"][code["kind"]])
         self._launch(function, read(c_uint32, config, 7), read(c_uint64, config, 5)[4], values)
 
@@ -203,4 +205,6 @@ class MockDriver:
         if self.executes:
             source = (self.package / code["files"]["cu"]).read_text()
             kernel = tilec.emulator.load(source, code["symbol"], code["arch"], include=self.package / "include")
-            kernel.launch(tuple(sizes[:3]), sizes[3], sizes[6], values, self.allocations)
+            kernel.launch(
+                tuple(sizes[:3]), sizes[3], sizes[6], values, self.allocations, cooperative="cooperative" in code
+            )

@@ -176,3 +176,24 @@ def test_what_has_no_one_meaning_is_refused(body, message):
                 T.macro(body)(X)
 
         tilelang.compile(main).get_kernel_source()
+
+
+def test_lanes_match_and_see_who_is_active(run, rng):
+    @T.prim_func
+    def main(X: T.Tensor((64,), "int64"), Y: T.Tensor((4, 64), "uint32")):
+        with T.Kernel(1, threads=64):
+            me = T.get_thread_binding()
+            Y[0, me] = T.match_any_sync(X[me])
+            Y[1, me] = T.match_all_sync(T.cast(me // 40, "float16"))
+            if me % 3 == 0:
+                Y[2, me] = T.activemask()
+            T.sync_warp()
+            Y[3, me] = T.tvm_warp_activemask()
+
+    def lanes(holds):
+        return holds.reshape(-1, 32) @ (1 << np.arange(32))
+
+    x, me = rng.integers(0, 4, 64) << 40, np.arange(64)
+    alike = [lanes(x == x[thread])[thread // 32] for thread in me]
+    thirds = np.where(me % 3, 99, lanes(me % 3 == 0)[me // 32])
+    assert_array_equal(run(main, x), [alike, np.where(me < 32, 2**32 - 1, 0), thirds, [2**32 - 1] * 64])

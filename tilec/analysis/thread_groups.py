@@ -21,6 +21,7 @@ from typing import Any
 from tilec import ir
 
 ThreadGroup = range
+BY_HAND = ir.Arrive | ir.AwaitPhase | ir.NamedBarrier | ir.TmaLoad | ir.AsyncCopy | ir.AwaitCopies | ir.JoinCluster
 
 
 def group_of(role: ir.Role, outer: ThreadGroup) -> ThreadGroup:
@@ -62,7 +63,7 @@ def hull(first: ThreadGroup, second: ThreadGroup) -> ThreadGroup:
 def is_explicit_sync(op: Any) -> bool:
     """Whether the op is a step of synchronisation that the user wrote."""
     is_written = isinstance(op, ir.Signal) and op.pipeline.is_explicit
-    return is_written or isinstance(op, ir.Arrive | ir.AwaitPhase | ir.NamedBarrier | ir.TmaLoad)
+    return is_written or isinstance(op, BY_HAND)
 
 
 def has_explicit_schedule(tree: Any) -> bool:

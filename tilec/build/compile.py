@@ -178,6 +178,7 @@ def _launch(kernel: ir.Kernel, symbol: str, params: list[Any], symbols: Symbols)
         "block_dim": kernel.asked_block_dim or kernel.block_dim,
         "threads": kernel.threads,
         "starts_early": kernel.is_dependent_launch,
+        **({"cooperative": True} if kernel.is_cooperative else {}),
         "arguments": [argument(param) for param in params],
         "tensor_maps": [_tensor_map(item, symbols) for item in maps],
         "shared_memory": {

@@ -10,8 +10,9 @@ from tilec.canonicalize.assumptions import Assumptions
 def check_convergence(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     """A tile op under `if thread < 5` is an error, and so is a tile whose offset depends on the thread."""
     for vote in ir.find(tuple(ir.find(kernel.body, ir.Role)), ir.Intrinsic):
-        if vote.effects.convergence >= ir.Convergence.BLOCK:
-            message = "the whole block must reach this vote, but only one thread group does"
+        if vote.effects.convergence is ir.Convergence.BLOCK or vote.effects.awaits_grid:
+            what = "barrier" if vote.effects.awaits_grid else "vote"
+            message = f"the whole block must reach this {what}, but only one thread group does"
             raise ir.DivergenceError(message, vote.location, hint="move it out of that group's branch")
     if not kernel.convergent:
         _check(kernel.body, Uniformity(kernel.body), None)

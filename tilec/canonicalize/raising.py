@@ -53,7 +53,7 @@ def raise_to_tiles(kernel: ir.Kernel, assumptions: Assumptions) -> Raised:
     def raised(form: ir.Kernel) -> ir.Kernel:
         has_tile_ops = any(op.collective for op in ir.ops_in(form.body))
         for step in STEPS if has_tile_ops or ir.THREAD not in ir.find(form.body, ir.Var) else ():
-            form = step(form)
+            form = form if step is split_grid and kernel.is_cooperative else step(form)
         if form.body == kernel.body:
             return form
         if form.block_dim < WARP and not (observes_threads(form.body) or ir.find(form.body, ir.Gemm)):

@@ -112,7 +112,8 @@ def _widest_vectors(kernel: ir.Kernel) -> dict[ir.Buffer, int]:
     counts = {loop.var: count for loop in ir.find(kernel.body, ir.For) if (count := serial_run(loop, facts))}
     widths: dict[ir.Buffer, int] = {}
     for op in ir.ops_in(kernel.body):
-        for access in op.accesses() if op.collective or (isinstance(op, ir.For) and op.var in counts) else ():
+        is_vector = isinstance(op, ir.AsyncCopy) or (isinstance(op, ir.For) and op.var in counts)
+        for access in op.accesses() if op.collective or is_vector else ():
             array, view = access.buffer, access.view
             if array.scope is ir.Scope.GLOBAL and view.indices:
                 extents = dict(zip(op.axes, op.shape, strict=True)) if isinstance(op, ir.Parallel) else {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import math
 import os
 import time
 import weakref
@@ -32,9 +33,11 @@ from tilec.runtime.device import (
     parse_arch,
 )
 from tilec.targets.architectures import multiprocessor, with_all_features
+from tilec.targets.occupancy import occupancy
 
 DEFAULT_ARCH = "sm_90a"
 SM_COUNT = 3  # so few that persistent grids really loop
+MOST_MULTIPROCESSORS = 132
 ALIGNMENT = 256
 
 
@@ -113,8 +116,10 @@ class Emulator(Device):
 
             def run() -> None:
                 ranges = [(*array, self._written_flags(array[1])) for array in arrays]
-                function.launch(grid, code.threads, code.shared_bytes, arguments, ranges)
+                function.launch(grid, code.threads, code.shared_bytes, arguments, ranges, cooperative=code.cooperative)
 
+            if code.cooperative:
+                _check_room(code, math.prod(grid))
             self.submit(run, stream)
 
         return Function(offsets, launch)
@@ -221,6 +226,13 @@ class Emulator(Device):
         finally:
             del graph.steps[first:]
         return lambda: [step() for step in steps]
+
+
+def _check_room(code: Code, blocks: int) -> None:
+    """Kernels are often written for a real card's number of multiprocessors, so a cooperative launch gets as many."""
+    most = MOST_MULTIPROCESSORS * occupancy(code.arch, code.threads, 1, code.shared_bytes).blocks_per_sm
+    if blocks > most:
+        raise DeviceError(f"the {blocks} blocks of {code.symbol} must all run at once, but only {most} would fit")
 
 
 @functools.cache

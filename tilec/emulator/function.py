@@ -113,6 +113,7 @@ class Function:
         arrays: Sequence[ArrayRange] = (),
         *,
         reverse: bool | None = None,
+        cooperative: bool = False,
     ) -> None:
         """Run the grid to its end; a fault raises KernelFault.
 
@@ -120,6 +121,7 @@ class Function:
         touch, as (name, lowest address, bytes); with an element's bytes after that, findings count in elements; and
         with the address of a flag for each byte after that, a byte must be written before it is read.
         `reverse` runs a block's highest thread first and not its lowest, as TILEC_THREAD_ORDER=reverse does.
+        With `cooperative` all the blocks run at once, and can meet at the grid's barrier.
         """
         self._check(grid, threads, shared_bytes, arguments)
         if 0 in grid:
@@ -149,6 +151,7 @@ class Function:
             cluster=self.cluster,
             reverse=reverse,
             sanitize=self.sanitize,
+            cooperative=cooperative,
         )
         if found := native.run(request):
             raise self._program.error(found, self.sanitize)

@@ -62,6 +62,7 @@ class Request(ctypes.Structure):
         ("cluster", ctypes.c_uint32),
         ("reverse", ctypes.c_bool),
         ("sanitize", ctypes.c_bool),
+        ("cooperative", ctypes.c_bool),
     )
 
 

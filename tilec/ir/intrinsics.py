@@ -38,6 +38,7 @@ class Effects:
     guarded: bool = True  # it may be given an address that it does not use
 
     ends_kernel: bool = False
+    awaits_grid: bool = False  # every other block of its launch
     awaits_kernels: bool = False  # those before it on its stream
     admits_kernels: bool = False  # it lets the next one on its stream start
     vector: bool = False  # it moves neighbouring elements in one access, as many as its first template argument says
@@ -83,11 +84,14 @@ INTRINSICS = {
     "tc::hw::sync_block_count": _sync(BLOCK),
     "tc::hw::wait_for_earlier_grids": _sync(THREAD, awaits_kernels=True),
     "tc::hw::admit_later_grids": _call(THREAD, admits_kernels=True),
+    "tc::hw::sync_grid": _sync(THREAD, awaits_grid=True),
     "tc::hw::shuffle": _SHUFFLE,
     "tc::hw::shuffle_up": _SHUFFLE,
     "tc::hw::shuffle_down": _SHUFFLE,
     "tc::hw::shuffle_xor": _SHUFFLE,
     "tc::hw::ballot": _call(WARP),
+    "tc::hw::match": _call(WARP),
+    "tc::hw::active_lanes": _call(THREAD),
     "tc::hw::warp_index": _call(WARP),
     "tc::hw::elect_one": _call(WARP),
     "tc::hw::shrink_registers": _call(WARPGROUP),
@@ -96,9 +100,16 @@ INTRINSICS = {
     "tc::hw::cluster_arrive": _sync(CLUSTER),
     "tc::hw::cluster_wait": _sync(CLUSTER),
     "tc::hw::sync_cluster": _sync(CLUSTER),
+    "tc::hw::cluster_publish": _sync(CLUSTER),
+    "tc::hw::store_in": _call(THREAD, None, WRITE),
+    "tc::hw::mbarrier_publish_in": _sync(THREAD, None, UPDATE),
+    "tc::hw::mbarrier_wait_for_cluster": _sync(THREAD, READ),
     # hw/memory.cuh, hw/mbarrier.cuh and hw/tma.cuh
     "tc::hw::cp_async": _call(THREAD, WRITE, READ),
     "tc::hw::cp_async_if": _call(THREAD, None, WRITE, READ),
+    "tc::hw::cp_async_commit": _call(THREAD),
+    "tc::hw::cp_async_wait": _sync(THREAD),
+    "tc::hw::cp_async_hold": _call(THREAD, UPDATE),
     "tc::hw::fence_async_proxy": _sync(THREAD),
     "tc::hw::fence_mbarrier_init": _sync(THREAD),
     "tc::hw::mbarrier_init": _call(THREAD, WRITE),
@@ -170,6 +181,13 @@ INTRINSICS = {
     "tc::await_earlier_kernels": _sync(THREAD, awaits_kernels=True, admits_kernels=True),
     "tc::ping_pong_wait": _sync(WARPGROUP),
     "tc::ping_pong_arrive": _sync(WARPGROUP),
+    # tile/random.cuh
+    "tc::philox_start": _private(UPDATE),
+    "tc::philox_next": _private(UPDATE),
+    "tc::xorwow_start": _private(UPDATE),
+    "tc::xorwow_next": _private(UPDATE),
+    "tc::mrg_start": _private(UPDATE),
+    "tc::mrg_next": _private(UPDATE),
     # tile/inbox.cuh
     "tc::open_inboxes": _sync(CLUSTER),
     ".send": _sync(THREAD),

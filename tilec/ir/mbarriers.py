@@ -1,4 +1,4 @@
-"""Explicit mbarrier synchronisation: the user writes the counts and parities that a pipeline would derive.
+"""Explicit synchronisation: the user writes the counts and parities that a pipeline would derive.
 
 An mbarrier counts arrivals, and when it has them all it ends one phase and starts the next:
 
@@ -35,6 +35,9 @@ class Arrive(Op):
     """Each thread that runs it arrives once."""
 
     barrier: Updates[View]
+    after_copies: bool = field(default=False, kw_only=True)  # the phase also waits for the thread's `AsyncCopy`s so far
+    once: bool = field(default=False, kw_only=True)  # only the first thread of the group arrives
+    rank: Expr | None = field(default=None, kw_only=True)  # of the cluster's block whose barrier it is, if not this one
 
     observable = True
 
@@ -71,5 +74,49 @@ class NamedBarrier(Op):
     number: Expr
     threads: Expr
     only_arrives: bool = field(default=False, kw_only=True)  # it counts among them, and goes on at once
+
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class AsyncCopy(Op):
+    """Each thread starts to copy a few neighbouring elements from global to shared memory, or zeros unless `wanted`.
+
+    They are complete after an `AwaitCopies` that covers their group, or once a later `Arrive.after_copies` is seen.
+    """
+
+    src: Reads[View]
+    dst: Writes[View]
+    wanted: Expr
+
+    observable = True
+
+    def check(self) -> None:
+        self.require(self.src.shape == self.dst.shape and len(self.src.shape) == 1, "it copies vectors of one length")
+
+
+@dataclass(frozen=True, eq=False)
+class CommitCopies(Op):
+    """Each thread closes a group of its asynchronous copies."""
+
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class AwaitCopies(Op):
+    """Each thread waits for all but its newest `pending` groups."""
+
+    pending: int
+    tiles: Writes[tuple[View, ...]] = ()  # in which they may land
+
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
+class JoinCluster(Op):
+    """This many neighbours along the grid's first axis run at once, and may reach into each other's `tiles`."""
+
+    size: int
+    tiles: Writes[tuple[View, ...]] = ()
 
     observable = True

@@ -10,9 +10,10 @@ from tilec.diagnostics import CompileError, Location
 from tilec.ir.dtypes import DType, i64
 from tilec.ir.expr import Expr, Operand, Var, as_expr, const, constant_of
 from tilec.ir.memory import Buffer, Scope, dense_strides
-from tilec.ir.node import Node
+from tilec.ir.node import Node, find
 from tilec.ir.ops import Block, Op
 from tilec.ir.schedule import Schedule
+from tilec.ir.thread_ops import Intrinsic
 
 ZERO, UNCHOSEN = const(0), Schedule()
 
@@ -89,6 +90,11 @@ class Kernel(Node):
     @property
     def compute_threads(self) -> int:
         return self.schedule.compute_threads or self.block_dim
+
+    @property
+    def is_cooperative(self) -> bool:
+        """Whether its blocks all wait for each other, and so must all run at once."""
+        return any(call.effects.awaits_grid for call in find(self.body, Intrinsic))
 
     def with_schedule(self, **changes: Any) -> Kernel:
         return self.replace(schedule=replace(self.schedule, **changes))

@@ -35,6 +35,7 @@ class Code:
     sources: Mapping[str, str] | None = None
     cuda: int | None = None  # the major version of the NVRTC that compiled it
     dependent_launch: bool = False  # it waits for earlier kernels itself, so it may start before they end
+    cooperative: bool = False  # its blocks wait for each other, so they must all run at once
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from tilec.passes.pipelining.register_reallocation import moves_registers
 from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes
 from tilec.targets.target import WARP, WARPGROUP, Target, launch_registers
 from tilec.tiling.stages import choose_stages
-from tilec.tiling.threads import choose_threads
+from tilec.tiling.threads import blocks_at_once, choose_threads
 
 FEW_BLOCKS = range(2, 5)  # on a multiprocessor: one fewer would show
 
@@ -116,6 +116,8 @@ def _economising(kernel: ir.Kernel, schedule: ir.Schedule) -> ir.Kernel:
 def _with_launch(placed: ir.Kernel, target: Target) -> ir.Schedule:
     """Registers can only move between whole warpgroups, so the producer warp comes with one where that is of use."""
     schedule, threads = placed.schedule, placed.compute_threads
+    if (crowd := blocks_at_once(placed, target)) > 1:
+        return replace(schedule, blocks_per_sm=crowd)
     if schedule.is_clustered and not ir.find(placed.body, ir.Gemm) + ir.find(placed.body, ir.Open):
         # While a cluster meets, only other blocks load. Left alone, ptxas may give one up for a few registers.
         blocks = plain_blocks_per_sm(placed, estimate_resources(placed, target, shared_bytes(placed.body)), target)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 from tilec import ir
 from tilec.analysis.replication import observes_threads
 from tilec.analysis.resources import LEAST_OVERHEAD, WORKING_REGISTERS, consumer_registers, most_at_once
 from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.passes.mma.instructions import permitted_instructions, tensor_dtype
+from tilec.targets.occupancy import occupancy
 from tilec.targets.target import MAX_THREADS, THREAD_REGISTERS, WARP, WARPGROUP, Target, launch_registers
 
 
@@ -18,11 +21,21 @@ def choose_threads(kernel: ir.Kernel, target: Target, threads: int = 0) -> ir.Ke
     if not threads:
         is_free = is_derived and not observes_threads(kernel.body)
         threads = _suited_to(gemms, best, kernel) if is_free else kernel.block_dim
-    kernel = kernel.with_schedule(compute_threads=threads, bulk_loads=_can_spare_a_producer(kernel, threads))
+    has_room = _can_spare_a_producer(kernel, threads) and blocks_at_once(kernel, target) <= 1
+    kernel = kernel.with_schedule(compute_threads=threads, bulk_loads=has_room)
     if is_derived and best.is_async and _must_spill(gemms, threads, kernel):
         reason = f"the accumulators overflow the registers of {threads} threads: no {best.name}"
         return kernel.with_schedule(async_mma=False).declined(reason, gemms[0].location)
     return kernel
+
+
+def blocks_at_once(kernel: ir.Kernel, target: Target) -> int:
+    """How many blocks of a cooperative launch must share a multiprocessor, where that is known and can be."""
+    sizes = [ir.constant_of(extent) for extent in kernel.grid]
+    if not kernel.is_cooperative or None in sizes:
+        return 0
+    crowd: int = -(-math.prod(sizes) // target.generation.multiprocessors)
+    return crowd if crowd <= occupancy(target.arch, kernel.block_dim, 1, 0).blocks_per_sm else 0
 
 
 def _suited_to(gemms: list[ir.Gemm], instruction: ir.MmaInstruction, kernel: ir.Kernel) -> int:

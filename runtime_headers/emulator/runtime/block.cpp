@@ -29,6 +29,7 @@ void Block::begin(Dim3 block_index) {
   not_at_cluster_barrier = thread_count;
   running = this;
   late_site = nullptr;
+  at_grid_barrier = nullptr;
   shared = shared_end - (launch->shared_bytes + 1023) / 1024 * 1024;
   memset(shared, POISON, shared_end - shared);
   mbarriers.clear();

@@ -160,6 +160,7 @@ struct Warp {
   u32 index;
   u32 alive, ready, yielded, arrived;  // sets of lanes; `arrived` at a collective
   int votes;                           // the count from its latest barrier
+  u32 asking, answered;                // the lanes that are in active_lanes()
 
   template <class Operands>
   Operands& operands(u32 lane) const { return *static_cast<Operands*>(lanes[lane].operands); }
@@ -196,6 +197,7 @@ struct Block {
   Dim3 index;
   char* shared;
   Thread* current;
+  Thread* at_grid_barrier;
   Site late_site = nullptr;  // while finishing asynchronous work, where it was issued
   u32 thread_count, warp_count, alive_warps, ready_warps, stacks_used, not_at_cluster_barrier;
   Thread threads[MAX_THREADS];
@@ -253,6 +255,9 @@ void release_after_exit(Warp& warp);
 
 // cluster.cpp
 void leave_cluster(Thread& thread);
+
+// grid.cpp
+bool pass_grid_barrier(const std::vector<Block*>& cluster);
 
 // copies.cpp and mbarrier.cpp
 void finish_copies(Thread& thread, u64 count);

@@ -76,6 +76,14 @@ void leave_cluster(Thread& thread) {
   if (!has_arrived && !--block->not_at_cluster_barrier) try_cluster_barrier();
 }
 
+void store_in(u32 rank, void* shared, u64 value, u32 bytes) {
+  TC_ENTER();
+  const size_t offset = block->shared_at(shared, bytes, bytes, "a store to another block") - block->shared;
+  const Visit visit(rank, "a store");
+  TC_OBSERVE(access(block->shared + offset, bytes, Kind::WRITE, &value));
+  memcpy(block->shared + offset, &value, bytes);
+}
+
 // Like a TMA load, it poisons its destination now, and fills it when a wait demands that.
 void store_async_in(u32 rank, u32 address, const u32* words, u32 bytes, u32 bar) {
   Thread& thread = TC_ENTER();

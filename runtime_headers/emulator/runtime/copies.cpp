@@ -182,6 +182,13 @@ void cp_async_arrive(u32 bar) {
   mbarrier_at(bar).deliveries.push_back({thread.index, Delivery::COPIES, thread.copies.issued()});
 }
 
+void cp_async_hold(u32 bar) {
+  Thread& thread = TC_ENTER();
+  Mbarrier& barrier = mbarrier_at(bar);
+  ++barrier.missing_arrivals;
+  barrier.deliveries.push_back({thread.index, Delivery::COPIES, thread.copies.issued()});
+}
+
 void fence_async_proxy() {
   TC_ENTER();
   fence_mbarrier_init();

@@ -90,11 +90,15 @@ void run_cluster(const std::vector<Block*>& cluster, u64 n) {
     (block = member)->begin({u32(n % grid.x), u32(n / grid.x % grid.y), u32(n / grid.x / grid.y)});
     ++n;
   }
-  for (bool moved = true; std::exchange(moved, false);) {
+  for (bool moved = true; std::exchange(moved, false) || pass_grid_barrier(cluster);) {
     for (Block* member : cluster) moved |= (block = member)->advance();
   }
   for (Block* member : cluster) {
     if (member->alive_warps) (block = member)->report_deadlock();
+  }
+  if (Launch& launch = *block->launch; launch.cooperative) {
+    std::lock_guard lock(launch.mutex);
+    launch.has_ended_block = true;
   }
 }
 
@@ -211,7 +215,7 @@ bool Launch::in_kernel(Site site) const { return library_start <= site && site <
 void Launch::add_worker() {
   std::lock_guard lock(mutex);
   pthread_t worker;
-  if (next_block >= block_count() || running.size() >= MAX_WORKERS) return;
+  if (next_block >= block_count() || (running.size() >= MAX_WORKERS && !cooperative)) return;
   if (pthread_create(&worker, nullptr, work, this) == 0) workers.push_back(worker), running.push_back(worker);
 }
 

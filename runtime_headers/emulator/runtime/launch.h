@@ -39,6 +39,7 @@ struct Request {
   u32 threads, shared_bytes, cores;
   u32 cluster;  // blocks in each: 1 to 8
   bool reverse, sanitize;
+  bool cooperative;  // all of its blocks run at once
 };
 
 class GlobalMemory;
@@ -64,6 +65,9 @@ struct Launch : Request {
   std::condition_variable finished;
   std::vector<pthread_t> workers, running;
   std::string reports;
+  std::condition_variable grid_barrier;
+  u64 at_grid_barrier = 0, grid_barriers_passed = 0;
+  bool has_ended_block = false;  // of a cooperative launch
 };
 
 }  // namespace tc::emulator

@@ -44,6 +44,14 @@ void count_votes(Warp& warp, u32 lanes) {
   block->wake(warp, lanes);
 }
 
+void find_matches(Warp& warp, u32 lanes) {
+  TC_EACH_BIT(lane, lanes) {
+    Exchange& mine = warp.operands<Exchange>(lane);
+    TC_EACH_BIT(other, lanes) mine.result |= u64(warp.operands<Exchange>(other).value == mine.value) << other;
+  }
+  block->wake(warp, lanes);
+}
+
 struct Arrival {
   int id, threads;  // no threads means the whole block
   bool waits, vote;
@@ -91,6 +99,7 @@ constexpr Collective ELECT = {"an election", carry_on};
 constexpr Collective RESIZE = {"setmaxnreg", carry_on};
 constexpr Collective SHUFFLE = {"a shuffle", exchange};
 constexpr Collective BALLOT = {"a vote", count_votes};
+constexpr Collective MATCH = {"a match", find_matches};
 constexpr Collective SYNC_BLOCK = {"a block barrier", arrive};
 constexpr Collective SYNC_NAMED = {"a named barrier", arrive};
 constexpr Collective ARRIVE_NAMED = {"an arrival at a named barrier", arrive};
@@ -140,6 +149,34 @@ u32 ballot(bool vote, u32 mask) {
   u32 votes = vote;
   meet(TC_ENTER(), mask, BALLOT, &votes);
   return votes;
+}
+
+u32 match(u64 value, u32 mask) {
+  Exchange exchange = {value};
+  meet(TC_ENTER(), mask, MATCH, &exchange);
+  return exchange.result;
+}
+
+// The lanes that ask wait until no thread can run. Those at the earliest line then go on together, so
+// that the lanes of a branch catch up with those that skipped it.
+u32 active_lanes(u32 line) {
+  Thread& thread = TC_ENTER();
+  Warp& warp = warp_of(thread);
+  Exchange mine = {line};
+  thread.operands = &mine;
+  warp.asking |= 1u << thread.lane();
+  while (block->yield(), !mine.result) {
+    u32 here = 0, earlier = warp.answered;
+    TC_EACH_BIT(lane, warp.asking) {
+      here |= u32(warp.operands<Exchange>(lane).value == line) << lane;
+      earlier |= warp.operands<Exchange>(lane).value < line;
+    }
+    if (earlier) continue;
+    warp.asking &= ~(warp.answered = here);
+    TC_EACH_BIT(lane, here) warp.operands<Exchange>(lane).result = here;
+  }
+  warp.answered &= ~(1u << thread.lane());
+  return mine.result;
 }
 
 bool elect_one() {

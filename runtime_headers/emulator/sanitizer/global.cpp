@@ -171,6 +171,15 @@ std::atomic<bool>* GlobalMemory::reserve(const char* p) {
   return &flag;
 }
 
+void GlobalMemory::forget_accesses() {
+  if (shadow_ == MAP_FAILED) return;
+  for (Region& region : regions_) {
+    if (region.pages) std::fill_n(region.pages, (region.end - region.start) / LockedPage::BYTES + 2, nullptr);
+  }
+  madvise(shadow_, shadow_bytes_.exchange(0), MADV_DONTNEED);
+  fenced_blocks_.clear();
+}
+
 void GlobalMemory::note_fence() {
   std::lock_guard lock(mutex_);
   fenced_blocks_.insert(block_number());

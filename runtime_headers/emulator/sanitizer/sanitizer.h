@@ -32,6 +32,8 @@ class GlobalMemory {
   void require_inside(const Access& access);
   TC_HOT void check(const Access& access, const Timeline& thread, bool block_used_atomics);
   void note_fence();
+  // While all blocks wait at the grid's barrier, which orders whatever came before it with whatever follows.
+  void forget_accesses();
 
   // A store's value is read back after it is made. Until the returned flag is cleared, other blocks' stores to that
   // place wait. It is null if the wait seems endless, as when the holder spins.

@@ -164,8 +164,8 @@ class LaunchFunction:
             yield from self._argument(index, argument, launch, scope)
         addresses = ", ".join(f"&argument{index}" for index in range(len(launch["arguments"])))
         yield f"void* arguments[] = {{{addresses or 'NULL'}}};"
-        is_dependent = str(launch["starts_early"]).lower()
-        yield f"tc2_launch(&call, {self._code_of(launch)}, {self._cuda}, {grid}, arguments, {is_dependent});"
+        manner = "cooperative" if launch.get("cooperative") else "dependent" if launch["starts_early"] else "plain"
+        yield f"tc2_launch(&call, {self._code_of(launch)}, {self._cuda}, {grid}, arguments, tc2_{manner});"
 
     def _argument(self, index: int, argument: Entry, launch: Entry, scope: CScope) -> Iterator[str]:
         kind, value = argument["type"], argument["value"]

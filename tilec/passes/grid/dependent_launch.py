@@ -31,7 +31,7 @@ def allow_dependent_launch(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
     Waits that the author has placed are enough, unless a pipeline has moved loads from where they were written.
     """
-    if not target.generation.overlaps_launches:
+    if not target.generation.overlaps_launches or kernel.is_cooperative:
         return kernel.with_body(ir.rewrite_ops(kernel.body, lambda op: [] if waits(op) or admits(op) else op))
     if kernel.annotations.get(ADMITS_LAST):
         kernel = kernel.with_body((*kernel.body, ir.Intrinsic("tc::hw::admit_later_grids")))
@@ -111,5 +111,5 @@ def _only_sets_up(op: ir.Op) -> bool:
     if _loaded((op,)):
         return False
     if isinstance(op, ir.Intrinsic):
-        return op.effects.convergence is ir.Convergence.CLUSTER
+        return op.effects.convergence is ir.Convergence.CLUSTER and not op.declared
     return isinstance(op, ir.Alloc | ir.Let | ir.Declare | ir.Open | ir.InitMbarriers | ir.Barrier)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tilec import ir
 from tilec.analysis.ranges import Facts
+from tilec.diagnostics import UnsupportedError
 from tilec.passes.grid import multicast, store_order, uneven_tiles
 from tilec.passes.grid.inboxes import Inbox
 from tilec.targets.target import Target
@@ -17,12 +18,18 @@ def plan_grid(kernel: ir.Kernel, target: Target) -> ir.Schedule:
     """The schedule of a kernel whose loads are pipelined, with its order, persistence and cluster.
 
     A producer warp gains by running on into the next tile. But persistent blocks are dealt their tiles in advance, so
-    those must cost the same, and none may wait for another. Blocks that are already in clusters keep their grid.
+    those must cost the same, and none may wait for another. Blocks that work together keep their grid.
     """
     schedule, facts = kernel.schedule, Facts(kernel)
     if inboxes := ir.find(kernel.body, Inbox):
         return replace(schedule, cluster=(inboxes[0].blocks, 1, 1))
-    if schedule.is_clustered or not kernel.blocks:
+    if joins := ir.find(kernel.body, ir.JoinCluster):
+        if joins[0].size > (most := target.generation.largest_cluster):
+            limit = f"allows clusters of up to {most} blocks" if most > 1 else "has no clusters"
+            message = f"the {joins[0].size} blocks of this cluster work together, but {target.arch} {limit}"
+            raise UnsupportedError(message, joins[0].location)
+        return replace(schedule, cluster=(joins[0].size, 1, 1))
+    if schedule.is_clustered or kernel.is_cooperative or not kernel.blocks:
         return schedule
     may_spin = bool(ir.find(kernel.body, ir.While))
     slope = None if may_spin else uneven_tiles.steepest_slope(kernel, facts)

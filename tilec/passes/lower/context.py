@@ -10,11 +10,12 @@ from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import group_of
 from tilec.passes.sync.proxy_fences import wgmma_reads_thread_writes
-from tilec.targets.target import WARP
+from tilec.targets.target import WARP, Target
 
 
 class Context:
-    def __init__(self, kernel: ir.Kernel) -> None:
+    def __init__(self, kernel: ir.Kernel, target: Target) -> None:
+        self.thread_copy = target.generation.thread_copy
         self.build, self.facts, self.group_size = ir.Builder(), Facts(kernel), kernel.compute_threads
         self.facts.ranges[ir.THREAD] = (0, kernel.compute_threads - 1)  # the only threads that compute with their index
         self.kernel, self.block = kernel, range(kernel.threads)
@@ -26,6 +27,7 @@ class Context:
         self.held: dict[ir.Buffer, list[ir.Buffer]] = {}  # for each of those, the operands of the step that it is owed
         self.remarks: list[ir.Remark] = []
         self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)
+        self.fences_cluster = self.needs_proxy_fence and any(op.tiles for op in ir.find(kernel.body, ir.JoinCluster))
         self.warp: ir.Expr = ir.THREAD // WARP
         self._counters: set[ir.Expr] = set()
         self._coordinates: dict[ir.Leaf, ir.Expr] = {}  # what `let` has named

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tilec import ir
+from tilec.analysis.loads import fetch_width, thread_copy_obstacle
 from tilec.analysis.thread_groups import groups_of
 from tilec.passes.lower.context import Context
-from tilec.passes.lower.pipelines import declare, each_box, fetch_by_threads, lower_pipeline_op
+from tilec.passes.lower.pipelines import copy_operands, declare, each_box, fetch_by_threads, lower_pipeline_op
 from tilec.passes.sync.proxy_fences import loads_by_tma, read_by_threads, threads_read_tma_tiles, written_by_threads
 from tilec.targets.target import WARP
 
@@ -18,12 +19,27 @@ def lower_mbarrier_op(context: Context, op: ir.InitMbarriers | ir.Arrive | ir.Aw
                 for index, count in enumerate(arrivals):
                     build.intrinsic("tc::hw::mbarrier_init", _address(barriers[index]), count)
                 _show_to_tma(context)
+        case ir.Arrive(once=True):
+            with build.when(ir.call("eq", ir.THREAD, 0)):
+                lower_mbarrier_op(context, op.replace(once=False))
         case ir.Arrive(barrier):
             if context.needs_proxy_fence or threads_read_tma_tiles(context.kernel.body):
                 build.intrinsic("tc::hw::fence_async_proxy")
-            build.intrinsic("tc::hw::mbarrier_arrive", _address(barrier))
+            if op.after_copies:
+                build.intrinsic("tc::hw::cp_async_hold", _address(barrier))
+            if op.rank is None:
+                build.intrinsic("tc::hw::mbarrier_arrive", _address(barrier))
+            else:
+                build.intrinsic("tc::hw::mbarrier_publish_in", op.rank, _address(barrier))
         case ir.AwaitPhase(barrier, parity):
-            build.intrinsic("tc::hw::mbarrier_wait", _address(barrier), parity)
+            signals = [
+                other for other in ir.find(context.kernel.body, ir.Arrive) if other.barrier.buffer is barrier.buffer
+            ]
+            is_remote = any(other.rank is not None for other in signals)
+            wait = "tc::hw::mbarrier_wait_for_cluster" if is_remote else "tc::hw::mbarrier_wait"
+            build.intrinsic(wait, _address(barrier), parity)
+            if is_remote or any(other.after_copies for other in signals):  # that was not covered by the sender's fence
+                _publish(context)
         case ir.TmaLoad(src, dst, barrier):
             _load(context, src, dst, _address(barrier))
 
@@ -55,6 +71,20 @@ def lower_role_pipeline_op(context: Context, op: ir.Op) -> None:
             lower_pipeline_op(context, op)
 
 
+def lower_async_copy(context: Context, op: ir.AsyncCopy) -> None:
+    """By cp.async, or else at once."""
+    build, (length,), engine = context.build, op.src.shape, context.thread_copy
+    if obstacle := thread_copy_obstacle(op.src, op.dst, engine, context.facts):
+        context.remarks.append(ir.Remark(op.location, f"this copy is not asynchronous, because {obstacle}"))
+        with context.count(length, "e") as lane:
+            build.store(op.dst[lane], ir.select(op.wanted, op.src[lane].load(), ir.const(0, op.src.dtype)))
+        return
+    width = fetch_width(op.src, op.dst, context.facts)
+    with context.count(length, "e", width) as lane:
+        operands = copy_operands(context, op.src[lane], op.dst[lane], width, op.wanted)
+        build.intrinsic("tc::hw::cp_async", *operands, template=(op.src.dtype.bytes_of(width),))
+
+
 def _address(barrier: ir.View) -> ir.Apply:
     return ir.Apply(".address", (barrier.buffer, *barrier.indices))
 
@@ -65,7 +95,7 @@ def _publish(context: Context) -> None:
 
 
 def _show_to_tma(context: Context) -> None:
-    if loads_by_tma(context.kernel.body):
+    if loads_by_tma(context.kernel.body) or ir.find(context.kernel.body, ir.JoinCluster):
         context.build.intrinsic("tc::hw::fence_mbarrier_init")
 
 

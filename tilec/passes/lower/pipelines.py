@@ -108,20 +108,27 @@ def fetch_by_threads(context: Context, op: ir.Fetch) -> None:
         build.when(layout.is_first_replica(ir.THREAD)),
         each_vector(context, layout, names, width, None) as (start, register),
     ):
-        source = op.src[tuple(start)]
-        if ir.find(source, ir.Load):  # read once, so that the tests of its bounds need no branches
-            source = source.replace(
-                indices=tuple(build.let(index, "gathered") for index in source.indices[:-1]) + source.indices[-1:]
-            )
-        inside, count = vector_in_bounds(source, width, context)
-        available = ir.select(inside, width * size, 0) if count is None else count * size
-        sizes = () if inside == ir.TRUE and count is None else (ir.cast(available, ir.i32),)
-        target = context.address(op.dst[tuple(layout.coordinates(ir.THREAD, register))])
-        operands = target, ir.Address(source.unchecked()), *sizes
+        target = op.dst[tuple(layout.coordinates(ir.THREAD, register))]
+        operands = copy_operands(context, op.src[tuple(start)], target, width)
         if op.condition == ir.TRUE:
             build.intrinsic("tc::hw::cp_async", *operands, template=(width * size,))
         else:
             build.intrinsic("tc::hw::cp_async_if", op.condition, *operands, template=(width * size,))
+
+
+def copy_operands(
+    context: Context, source: ir.View, target: ir.View, width: int, wanted: ir.Expr = ir.TRUE
+) -> tuple[ir.Node, ...]:
+    """Those of a cp.async of `width` elements, which gives zeros past the array's end, or unless it is `wanted`."""
+    size = source.dtype.size
+    if ir.find(source, ir.Load):  # read once, so that the tests of its bounds need no branches
+        rows = tuple(context.build.let(index, "gathered") for index in source.indices[:-1])
+        source = source.replace(indices=rows + source.indices[-1:])
+    inside, count = vector_in_bounds(source, width, context)
+    inside = ir.call("and", wanted, inside)
+    available = ir.select(inside, width * size, 0) if count is None else ir.select(wanted, count * size, 0)
+    sizes = () if inside == ir.TRUE and count is None else (ir.cast(available, ir.i32),)
+    return context.address(target), ir.Address(source.unchecked()), *sizes
 
 
 def lower_staged_store(context: Context, op: ir.StagedStore) -> None:

@@ -19,7 +19,7 @@ from tilec.targets.target import WARPGROUP, Target
 
 
 def lower_to_threads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    context = Context(kernel)
+    context = Context(kernel, target)
     _group_body(context, kernel.body)
     body = with_nibbles_joined(loops.with_serial_vectors(context, context.build.finish()), context)
     body = lower_elements(with_rows_added_together(body, context.facts), context)
@@ -48,7 +48,8 @@ def _group_body(context: Context, block: ir.Block) -> None:
             _op(context, ir.PingPongWait())
     if any(isinstance(op, ir.StagedStore) and op.by_tma for op in own):
         build.intrinsic("tc::finish_subtiles")
-    if any(isinstance(op, ir.Fetch) and op.pipeline.is_explicit and not op.engine.is_bulk for op in own):
+    fetches = (op for op in own if isinstance(op, ir.Fetch) and op.pipeline.is_explicit and not op.engine.is_bulk)
+    if any(fetches) or any(isinstance(op, ir.AsyncCopy) for op in own):
         build.intrinsic("tc::finish_copies")
 
 
@@ -96,6 +97,16 @@ def _op(context: Context, op: ir.Op) -> None:
             mbarriers.lower_role_pipeline_op(context, op)
         case ir.InitMbarriers() | ir.Arrive() | ir.AwaitPhase() | ir.TmaLoad():
             mbarriers.lower_mbarrier_op(context, op)
+        case ir.AsyncCopy():
+            mbarriers.lower_async_copy(context, op)
+        case ir.CommitCopies():
+            build.intrinsic("tc::hw::cp_async_commit")
+        case ir.AwaitCopies(pending):
+            build.intrinsic("tc::hw::cp_async_wait", template=(pending,))
+        case ir.JoinCluster():
+            pass  # the launch does it
+        case ir.Intrinsic() if op.effects.convergence is ir.Convergence.CLUSTER and context.fences_cluster:
+            build.emit(op, ir.Intrinsic("tc::hw::fence_async_proxy"))  # for what other blocks have stored
         case ir.Open() | ir.Signal():
             pipelines.lower_pipeline_op(context, op)
         case ir.StagedStore():

@@ -66,6 +66,7 @@ def find_lives(kernel: ir.Kernel) -> tuple[ir.Block, list[Life], set[ir.Buffer]]
     users = users_of(kernel)
     common = {tile for tile, groups in users.items() if len(groups) > 1}
     common |= loaded | {op.barriers.buffer for op in ir.find(kernel.body, ir.InitMbarriers)}
+    common |= {view.buffer for op in ir.find(kernel.body, ir.JoinCluster) for view in op.tiles}
     body = _sink_allocations(kernel.body, lasting | common, Facts(kernel))
 
     clock = itertools.count()

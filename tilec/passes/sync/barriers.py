@@ -135,8 +135,12 @@ class _Placer:
         if isinstance(op, ir.Arrive | ir.AwaitPhase | ir.InitMbarriers | ir.TmaLoad):
             signal = op.barriers if isinstance(op, ir.InitMbarriers) else op.barrier
             own = {access: None for access in own if access.buffer is not signal.buffer}
-        if isinstance(op, ir.TmaLoad):  # it waits for what came before, and the user's code waits for it
+        if isinstance(op, ir.TmaLoad | ir.AsyncCopy):  # it waits for what came before, and the user's code waits for it
             return [Stretch([op], own)]
+        if isinstance(op, ir.AwaitCopies):  # their writes happen here
+            return [Stretch([op], tail=own)]
+        if isinstance(op, ir.JoinCluster):
+            return [Stretch([op])]
         if isinstance(op, ir.Fetch | ir.Open):  # a pipeline orders its own stages; only its start can meet others
             return [Stretch([op], own if isinstance(op, ir.Open) and op.pipeline.is_self_filled else {})]
         if isinstance(op, ir.StagedStore):  # each warp has its own subtiles, and nothing else accesses its array

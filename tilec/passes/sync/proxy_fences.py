@@ -17,7 +17,7 @@ def loads_by_tma(body: ir.Block) -> list[ir.TmaLoad | ir.Fetch]:
 
 
 def written_by_threads(body: ir.Block) -> set[ir.Buffer]:
-    others = {*loads_by_tma(body), *ir.find(body, ir.Open)}
+    others = {*loads_by_tma(body), *ir.find(body, ir.Open), *ir.find(body, ir.JoinCluster)}
     return {
         access.buffer for op in ir.ops_in(body) if op not in others for access in op.own_accesses() if access.writes
     }

@@ -21,6 +21,7 @@ Grid = tuple[int, int, int]
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _CONFIG = struct.Struct("<7I4xQQI4x")  # CUlaunchConfig: grid, block, shared bytes, stream, attributes, their number
 _DEPENDENT_LAUNCH = (ctypes.c_uint64 * 9)(6, 1)  # a CUlaunchAttribute: programmatic stream serialisation, allowed
+_COOPERATIVE_LAUNCH = (ctypes.c_uint64 * 9)(2, 1)
 _DEPENDENT_LAUNCH_DRIVER = 12, 3  # older drivers can't capture such a launch
 
 
@@ -46,7 +47,8 @@ class LibcudaLauncher:
             libcuda.call("cuFuncSetAttribute", self._function, MAX_DYNAMIC_SHARED_SIZE_BYTES, code.shared_bytes)
         self._symbol, self._threads, self._shared_bytes = code.symbol, code.threads, code.shared_bytes
         is_dependent = code.dependent_launch and libcuda.driver_version() >= _DEPENDENT_LAUNCH_DRIVER
-        self._attributes = addressof(_DEPENDENT_LAUNCH), is_dependent
+        attribute = _COOPERATIVE_LAUNCH if code.cooperative else _DEPENDENT_LAUNCH
+        self._attributes = addressof(attribute), code.cooperative or is_dependent
         self._code, self._image, self._contexts, self._context = code, image, contexts, context
         self._in_context = {context: self}
         self._idle_frames: list[_Frame] = []  # each thread in `launch` holds one
@@ -79,7 +81,7 @@ class LibcudaLauncher:
 
 
 class PycudaLauncher:
-    """PyCUDA cannot launch on a stream that it did not create. It serves the primary context's default stream."""
+    """PyCUDA cannot launch on a stream that it did not create, nor cooperatively. It serves the default stream."""
 
     def __init__(self, code: Code, image: bytes, contexts: Contexts, ordinal: int) -> None:
         driver = importlib.import_module("pycuda.driver")
@@ -108,7 +110,7 @@ class PycudaLauncher:
         return LibcudaLauncher(self._code, self._image, self._contexts, self._context)
 
     def launch(self, grid: Grid, packed: bytes, stream: int) -> None:
-        if stream or self._contexts.last is not self._context:
+        if stream or self._code.cooperative or self._contexts.last is not self._context:
             return self._elsewhere.launch(grid, packed, stream)
         try:
             self._start(grid, self._block, packed, self._shared_bytes, None)

@@ -37,6 +37,8 @@ class _Tracker:
 
     def block(self, block: ir.Block, loop: ir.Parallel | None = None, guards: tuple[ir.Expr, ...] = ()) -> None:
         for op in block:
+            if isinstance(op, ir.Parallel) and op.layout is not None:
+                continue  # its author has said what each thread's share is
             if isinstance(op, ir.Parallel) and op.axes:
                 made = dict(_shares_made_by(op))
                 self.shares |= {buffer: share for buffer, share in made.items() if share.is_fold}

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.frontend import is_scalar
+from tilec.tilelang.language.builtins.stochastic import rounded_stochastically
 from tilec.tilelang.language.registry import LANGUAGE, builtin
 from tilec.tilelang.language.values.dtypes import ALIASES, STORED_AS
 from tilec.tilelang.language.values.scalars import DataType, Scalar, convert, wrap
@@ -32,7 +33,7 @@ LANGUAGE.add("ptr", DataType("ptr"), "Types", "An address: a parameter or an ele
 
 @builtin(GROUP)
 def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> Any:
-    """Convert, as a C cast does. `round="rn"` to tfloat32 rounds the value, which is otherwise kept as a float32."""
+    """Convert, as a C cast does. `round="rs"` to a narrow float is stochastic, and `"rn"` to tfloat32 rounds too."""
     wanted = DataType(dtype)
     if wanted.lanes > 1 or isinstance(value, Lanewise):
         lanes = lanes_of(value, wanted.lanes) if wanted.lanes > 1 else value.lanes
@@ -40,8 +41,15 @@ def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any =
     converted = convert(value, wanted.stored)
     if round == "rn" and wanted == "tfloat32":
         return wrap(_nearest_tf32(converted, sat))
-    if round or rbits is not None or (not sat and wanted.stored.is_float and wanted.bytes == 1):
-        raise NotImplementedError(f"a cast to {wanted} takes no `round=`, `sat=` or `rbits=` in tilec")
+    if (round == "rs") != (rbits is not None):
+        raise TypeError('`round="rs"` and `rbits=` go together')
+    if not sat and wanted.stored.is_float and wanted.bytes == 1:
+        raise NotImplementedError(f"a cast to {wanted} always saturates in tilec")
+    if round == "rs" and wanted.stored in (ir.f16, ir.bf16, ir.e4m3, ir.e5m2, ir.e2m1):
+        rounded = rounded_stochastically(convert(value, ir.f32), wanted.stored, convert(rbits, ir.u32), sat)
+        return wrap(ir.cast(rounded, wanted.stored))
+    if round:
+        raise NotImplementedError(f"a cast to {wanted} takes no `round={round!r}` in tilec")
     return wrap(converted)
 
 

@@ -90,7 +90,7 @@ def undecided(name: str, values: Sequence[Any], junction: Junction | None) -> Un
     choices, inner = alternatives(values), [value for value in values if isinstance(value, Undecided)]
     if junction and common_type(choices) and all(value.junctions for value in inner):
         reason, junctions = ended(name), (junction, *(each for value in inner for each in value.junctions))
-        return Undecided(reason.message, reason.hint, tuple(choices), tuple(dict.fromkeys(junctions)))
+        return Undecided(reason.message, reason.hint, values=tuple(choices), junctions=tuple(dict.fromkeys(junctions)))
     if any(choice is UNBOUND or isinstance(choice, Unavailable) for choice in choices) or len(choices) == 1:
         reason = ended(name)
     elif common_type(choices):
@@ -98,7 +98,7 @@ def undecided(name: str, values: Sequence[Any], junction: Junction | None) -> Un
         reason = Unavailable(f"`{name}` was bound in T.Parallel, whose iterations have no order", hint)
     else:
         reason = Unavailable(f"what `{name}` holds here depends on run-time control flow", cannot_vary(choices))
-    return Undecided(reason.message, reason.hint, tuple(choices))
+    return Undecided(reason.message, reason.hint, values=tuple(choices))
 
 
 def cannot_vary(values: Sequence[Any]) -> str:

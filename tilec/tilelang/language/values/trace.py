@@ -38,6 +38,10 @@ class Launch:
     safe_values: dict[ir.Buffer, ir.Expr] = field(default_factory=dict)
     layouts: dict[ir.Buffer, Callable[[ir.View], ir.View]] = field(default_factory=dict)
     reducers: set[ir.Buffer] = field(default_factory=set)
+    owners: dict[ir.Buffer, Callable[[], ir.Ints]] = field(default_factory=dict)  # of fragments with a `T.Fragment`
+    cluster: tuple[int, ...] = (1, 1, 1)
+    reaches_out: bool = False  # into the shared memory of its cluster's other blocks
+    generator: Any = None  # of random numbers
     bound_axes: set[int] = field(default_factory=set)  # of its threads, whose extents a `T.thread_binding` has stated
 
 
@@ -59,6 +63,7 @@ class Trace:
     algebra: Algebra = field(default_factory=Algebra)
     launch: Launch | None = None
     branches: list[dict[str, ir.Block]] = field(default_factory=list)  # the arms so far of each open `T.If`
+    vector_lane: ir.Operand = 0  # the counter of the innermost open `T.vectorized`
     attributes: dict[str, Any] = field(default_factory=dict)  # of the open `T.attr`s
 
     def restart(self) -> None:

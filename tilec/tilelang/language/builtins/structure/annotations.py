@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilec import ir
 from tilec.tilelang.language.registry import LANGUAGE, builtin
+from tilec.tilelang.language.values.layouts import Fragment, Layout, OnChipLayout, PartialFragment
 from tilec.tilelang.language.values.scalars import as_constant, convert, describe
 from tilec.tilelang.language.values.tensors import Tensor
 from tilec.tilelang.language.values.trace import launch, trace
-from tilec.tilelang.layout import Layout, OnChipLayout, any_swizzle
+from tilec.tilelang.layout import any_swizzle
 from tilec.tilelang.transform import configs_from_flags
 
 GROUP = "Annotations"
@@ -19,15 +21,17 @@ HINTS = {
         no_set_max_nreg disable_warp_group_reg_alloc
         annotate_producer_reg_dealloc annotate_consumer_reg_alloc annotate_min_blocks_per_sm
     """,
+    "tilec fences its mbarriers when it sets them up": "ptx_fence_barrier_init",
     "tilec checks at each launch whether arguments overlap": "annotate_restrict_buffers",
     "copies and GEMMs are complete wherever their results are used": """
-        wait_wgmma fence_proxy_async ptx_commit_group ptx_wait_group tma_store_arrive
+        wait_wgmma fence_proxy_async tma_store_arrive
         warpgroup_arrive warpgroup_commit_batch warpgroup_wait warpgroup_fence_operand
     """,
     "it only tunes TileLang's own compiler": "annotate_l2_hit_ratio annotate_ws_pipeline_depth func_attr",
     "it only warms a cache": "prefetch_l1 prefetch_l2 prefetchu_l1",
 }
-LANGUAGE.add("Layout", Layout, GROUP)
+for _kind in (Layout, Fragment, PartialFragment):
+    LANGUAGE.add(_kind.__name__, _kind, GROUP)
 LANGUAGE.add("make_mma_swizzle_layout", any_swizzle, GROUP)
 
 
@@ -49,17 +53,21 @@ def annotate_safe_value(safe_value_map: Mapping[Any, Any]) -> None:
 
 @builtin(GROUP)
 def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
-    """Rearrange global tensors in memory, throughout this kernel. For tiles on the chip, tilec chooses."""
+    """Rearrange global tensors in memory, throughout this kernel. On the chip a layout is mostly a hint."""
     for key, layout in layout_map.items():
         tensor = _tensor(key)
-        layout = Layout(tensor.shape, layout) if callable(layout) else layout
+        layout = Layout(tensor.shape, layout) if callable(layout) and not isinstance(layout, Layout) else layout
         if not isinstance(layout, Layout | OnChipLayout):
             raise TypeError(f"expected a layout for `{tensor.name}`, but got {describe(layout)}")
         if tensor.buffer.scope is ir.Scope.GLOBAL:
-            if isinstance(layout, OnChipLayout) or tensor.extents != tensor.buffer.shape:
+            if type(layout) is not Layout or tensor.extents != tensor.buffer.shape:
                 raise NotImplementedError("only a T.Layout can rearrange a global tensor, and not through a view")
             layout.check(tensor)
             launch("T.annotate_layout").layouts[tensor.buffer] = layout.apply
+        elif type(layout) is Fragment and tensor.buffer.scope is ir.Scope.FRAGMENT:
+            if math.prod(layout.extents) != tensor.buffer.size:
+                layout.check(tensor)
+            launch("T.annotate_layout").owners[tensor.buffer] = layout.reshape(tensor.buffer.shape).owners
 
 
 @builtin(GROUP)

@@ -15,8 +15,10 @@ from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.syntax.control import ControlFlow
 from tilec.tilelang.language.syntax.scoping import Plan, end_bindings
 from tilec.tilelang.language.values.parameters import Argument
-from tilec.tilelang.language.values.scalars import as_constant, as_index, wrap
+from tilec.tilelang.language.values.scalars import as_constant, as_index, show_shape, wrap
 from tilec.tilelang.language.values.trace import Launch, ReachedKernel, builder, trace
+from tilec.tilelang.lowering.clusters import form_clusters
+from tilec.tilelang.lowering.copy_groups import settle_copy_groups
 from tilec.tilelang.lowering.empties import without_empty_ops
 from tilec.tilelang.lowering.exits import without_exits
 from tilec.tilelang.lowering.folds import gather_folds
@@ -26,19 +28,22 @@ from tilec.tilelang.lowering.roles import form_roles
 from tilec.tilelang.lowering.schedules import apply_schedule
 from tilec.tilelang.lowering.shares import refuse_shares
 from tilec.tilelang.lowering.thread_groups import share_with_the_block
+from tilec.tilelang.lowering.thread_layouts import honour_layouts, pin_draws
 
 GROUP = "Launches"
 
 
 @builtin(GROUP, name="Kernel")
 @contextmanager
-def kernel(*blocks: Any, threads: Any = None, name: str | None = None, **unsupported: Any) -> Iterator[Any]:
+def kernel(
+    *blocks: Any, threads: Any = None, name: str | None = None, cluster_dims: Any = None, **unsupported: Any
+) -> Iterator[Any]:
     """Launch the body on a grid of blocks, and bind the block's index along each of up to three axes."""
     state, build, frame = trace(), builder(), current().frame
     if state.is_survey:
         raise ReachedKernel
     for keyword, value in unsupported.items():
-        if keyword not in ("cluster_dims", "prelude", "is_cpu"):
+        if keyword not in ("prelude", "is_cpu"):
             raise TypeError(f"Kernel() got an unexpected keyword argument '{keyword}'")
         if value:
             raise UnsupportedError(f"`{keyword}=` is not supported by tilec")
@@ -48,6 +53,7 @@ def kernel(*blocks: Any, threads: Any = None, name: str | None = None, **unsuppo
     planned = plan().threads.get(len(state.kernels), {})
     extents = _threads([planned.get(axis, extent) for axis, extent in enumerate(_threads(threads))])
     opened = state.launch = Launch(grid, tuple(ir.Var() for _ in grid), extents)
+    opened.cluster = _cluster(cluster_dims, grid)
     for index, extent in zip(opened.blocks, grid, strict=True):
         state.algebra.learn_range(index, 0, extent)
     state.algebra.learn_range(ir.THREAD, 0, math.prod(opened.threads))
@@ -61,14 +67,20 @@ def kernel(*blocks: Any, threads: Any = None, name: str | None = None, **unsuppo
     for index, default in zip(opened.blocks, ("bx", "by", "bz"), strict=False):
         index.name = index.name if index.name.strip("_") else default
     name = name or (f"{state.name}_{len(state.kernels)}" if state.kernels else state.name)
-    block_dim = math.prod(opened.threads)
-    ops = _apply_annotations(without_exits(without_empty_ops(tuple(body))), opened)
-    ops = gather_folds(form_roles(apply_schedule(ops), block_dim))
-    refuse_shares(ops)
-    ops = settle_thread_stores(share_with_the_block(ops, block_dim), block_dim)
     facts: dict[str, Any] = {"declared_bytes": opened.shared_bytes, "annotations": opened.annotations}
-    made = ir.Kernel(name, grid, opened.blocks, block_dim, ops, location=location, **facts)
-    state.kernels.append(settle_grid_folds(lengthen_fragments(made)))
+    made = ir.Kernel(name, grid, opened.blocks, math.prod(opened.threads), _settled(tuple(body), opened), **facts)
+    made = settle_grid_folds(lengthen_fragments(made.replace(location=location)))
+    state.kernels.append(form_clusters(made, opened.cluster, opened.reaches_out))
+
+
+def _settled(body: ir.Block, opened: Launch) -> ir.Block:
+    """From TileLang's meaning to the IR's."""
+    threads = math.prod(opened.threads)
+    body = _apply_annotations(settle_copy_groups(without_exits(without_empty_ops(body))), opened)
+    body = honour_layouts(gather_folds(form_roles(apply_schedule(body), threads)), threads, opened.owners)
+    refuse_shares(body)
+    body = settle_thread_stores(share_with_the_block(body, threads), threads)
+    return pin_draws(body, threads, opened.generator.state) if opened.generator else body
 
 
 def plan() -> Plan:
@@ -86,6 +98,16 @@ def _grid(blocks: Sequence[Any]) -> tuple[ir.Expr, ...]:
     if any((ir.constant_of(extent) or 0) < 0 for extent in grid):
         raise ValueError("the extents of a grid can't be negative")
     return grid
+
+
+def _cluster(dims: Any, grid: Sequence[ir.Expr]) -> tuple[int, ...]:
+    given = dims if isinstance(dims, Sequence) else [1 if dims is None else dims]
+    extents = [as_constant(extent, "`cluster_dims`") for extent in given]
+    if not 1 <= len(extents) <= 3 or min(extents) < 1:
+        raise ValueError(f"a cluster has up to three positive extents, but `cluster_dims` is {dims}")
+    if any(ir.constant_of(blocks % count) for blocks, count in zip((*grid, 1, 1), extents, strict=False)):
+        raise ValueError(f"the grid {show_shape(grid)} is not made of whole clusters of {show_shape(extents)}")
+    return (*extents, 1, 1)[:3]
 
 
 def _threads(threads: Any) -> tuple[int, ...]:

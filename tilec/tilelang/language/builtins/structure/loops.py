@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
 from tilec import ir
-from tilec.diagnostics import UnsupportedError
 from tilec.frontend import Loop, current, fault
 from tilec.tilelang.language.builtins.tiles.reducers import reduce_in_registers
 from tilec.tilelang.language.registry import builtin
-from tilec.tilelang.language.values.scalars import as_constant, as_extent, as_index, wrap
+from tilec.tilelang.language.values.layouts import Fragment
+from tilec.tilelang.language.values.scalars import as_constant, as_extent, as_index, describe, show_shape, wrap
 from tilec.tilelang.language.values.trace import (
     Annotations,
     annotated,
@@ -23,6 +23,7 @@ from tilec.tilelang.language.values.trace import (
 )
 from tilec.tilelang.lowering.folds import gather_folds
 from tilec.tilelang.lowering.races import settle_races
+from tilec.tilelang.lowering.thread_layouts import LOOP_LAYOUT
 
 GROUP = "Loops"
 
@@ -78,6 +79,16 @@ class Serial(RunTimeLoop, Sequence[int]):
             yield wrap(var)
 
 
+class Vectorized(Serial):
+    @contextmanager
+    def open(self, names: Sequence[str]) -> Iterator[Any]:
+        outer = trace().vector_lane
+        with super().open(names) as lane:
+            trace().vector_lane = lane.expr
+            yield lane
+        trace().vector_lane = outer
+
+
 def python_range(start: Any, stop: Any = None, step: Any = None, /) -> Serial:
     return Serial(start, stop, step)
 
@@ -105,7 +116,7 @@ def unroll(
 @builtin(GROUP, "Vectorized")
 def vectorized(start: Any, stop: Any = None, *, annotations: Annotations = None) -> Serial:
     """A serial loop over neighbouring elements, which is unrolled."""
-    return Serial(start, stop, None, annotations, unroll=True)
+    return Vectorized(start, stop, None, annotations, unroll=True)
 
 
 @builtin(GROUP, name="Pipelined")
@@ -155,12 +166,13 @@ class Parallel(RunTimeLoop):
         prefer_async: bool | None = None,
         annotations: Annotations = None,
     ) -> None:
-        if loop_layout is not None:
-            raise UnsupportedError("`loop_layout=` is not supported by tilec, which chooses layouts itself")
         if not extents:
             raise TypeError("T.Parallel needs at least one extent")
         self.extents, self.annotations = extents, annotations
         self.shape = [as_extent(extent, "the extent of a loop") for extent in extents]
+        self.layout = (annotations or {}).get("parallel_loop_layout", loop_layout)
+        if self.layout is not None and not isinstance(self.layout, Fragment):
+            raise TypeError(f"`loop_layout` must be a T.Fragment, but it is {describe(self.layout)}")
 
     @contextmanager
     def open(self, names: Sequence[str]) -> Iterator[Any]:
@@ -182,6 +194,11 @@ class Parallel(RunTimeLoop):
         loop = ir.Parallel(axes, tuple(self.shape), body, location=build.location)  # type: ignore[arg-type]
         is_static = all(isinstance(extent, int) for extent in self.shape)
         loop = _fuse(loop) if is_static else loop
+        if self.layout is not None:
+            if loop.shape != self.layout.extents:
+                shapes = f"{show_shape(self.layout.extents)}, but the loop has {show_shape(loop.shape)}"
+                raise ValueError(f"`loop_layout` is for the shape {shapes}")
+            loop = loop.replace(annotations={LOOP_LAYOUT: self.layout.owners})
         with annotated(self.annotations):
             bodies, folded = settle_races(loop)
             if not is_static:

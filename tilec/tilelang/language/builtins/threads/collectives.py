@@ -151,6 +151,37 @@ def all_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
 
 
 @builtin(GROUP)
+def match_any_sync(value: Any, mask: Any = ALL_LANES) -> Scalar:
+    """A uint32 with a bit set for each lane whose value has the same bits as this one's."""
+    return wrap(_evaluate("match", ir.u32, as_ir(value), convert(mask, ir.u32)))
+
+
+@builtin(GROUP)
+def match_all_sync(value: Any, mask: Any = ALL_LANES) -> Scalar:
+    """The uint32 of the lanes that take part, if all their values have the same bits; otherwise 0."""
+    matching, present = match_any_sync(value, mask).expr, convert(ballot_sync(True, mask), ir.u32)
+    return wrap(ir.select(ir.call("eq", matching, present), matching, ir.const(0, ir.u32)))
+
+
+@builtin(GROUP)
+def tvm_warp_activemask() -> Scalar:
+    """A uint32 with a bit set for each lane that happens to be here with this one."""
+    return wrap(_evaluate("active_lanes", ir.u32))
+
+
+@builtin(GROUP)
+def activemask() -> Scalar:
+    """`T.tvm_warp_activemask`, as a uint64."""
+    return tvm_warp_activemask().astype("uint64")
+
+
+@builtin(GROUP)
+def tvm_thread_invariant(cond: Any) -> Any:
+    """Its operand. tilec works out for itself what is the same in all threads."""
+    return cond
+
+
+@builtin(GROUP)
 def shuffle_elect(thread_extent: Any) -> Any:
     """True in one thread of each group of this many; with 0, in one thread of the block."""
     size = as_constant(thread_extent, "`thread_extent`") or math.prod(launch("T.shuffle_elect").threads)

@@ -23,7 +23,7 @@ from tilec.tilelang.lowering.roles import in_each_thread
 TAGS = [f"{kind}Idx.{axis}" for kind in ("thread", "block") for axis in "xyz"]
 
 
-def _axis(dim: Any) -> int:
+def as_axis(dim: Any) -> int:
     if (axis := as_constant(dim, "`dim`")) not in range(3):
         raise ValueError(f"`dim` must be 0, 1 or 2, not {axis}")
     return axis
@@ -32,7 +32,7 @@ def _axis(dim: Any) -> int:
 @builtin(GROUP)
 def get_thread_binding(dim: int = 0) -> Any:
     """The thread's index in its block, along one axis."""
-    threads, axis = launch("a thread's index").threads, _axis(dim)
+    threads, axis = launch("a thread's index").threads, as_axis(dim)
     if axis and threads[axis] == 1:
         return wrap(ir.const(0))
     index = ir.THREAD // math.prod(threads[:axis])
@@ -42,19 +42,19 @@ def get_thread_binding(dim: int = 0) -> Any:
 @builtin(GROUP)
 def get_thread_extent(dim: int = 0) -> int:
     """The number of threads in a block, along one axis."""
-    return launch("the extent of a block").threads[_axis(dim)]
+    return launch("the extent of a block").threads[as_axis(dim)]
 
 
 @builtin(GROUP)
 def get_block_binding(dim: int = 0) -> Any:
     """The block's index in the grid, along one axis."""
-    return wrap((*launch("a block's index").blocks, ir.const(0), ir.const(0))[_axis(dim)])
+    return wrap((*launch("a block's index").blocks, ir.const(0), ir.const(0))[as_axis(dim)])
 
 
 @builtin(GROUP)
 def get_block_extent(dim: int = 0) -> Any:
     """The number of blocks in the grid, along one axis."""
-    return for_user((*launch("the extent of the grid").grid, ir.const(1), ir.const(1))[_axis(dim)])
+    return for_user((*launch("the extent of the grid").grid, ir.const(1), ir.const(1))[as_axis(dim)])
 
 
 @builtin(GROUP)

@@ -15,6 +15,7 @@ from tilec.targets.target import WARP, WARPGROUP
 from tilec.tilelang.language.builtins.tiles.copies import copy
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.syntax.scoping import end_bindings
+from tilec.tilelang.language.values.clusters import multicast, other_rank
 from tilec.tilelang.language.values.scalars import DataType, as_constant, as_index, describe
 from tilec.tilelang.language.values.tensors import Element, Indices, Tensor
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, launch, require_block
@@ -75,7 +76,7 @@ def alloc_barrier(arrive_count: Any) -> Tensor:
     return Mbarriers(buffer, DataType("uint64"))
 
 
-def _mbarrier(value: Any, what: str) -> ir.View:
+def as_mbarrier(value: Any, what: str) -> ir.View:
     require_block(what)
     if isinstance(value, Element) and isinstance(value.tensor, Mbarriers):
         return value.tensor.place(value.indices)
@@ -89,23 +90,22 @@ def _mbarrier(value: Any, what: str) -> ir.View:
 
 @builtin(GROUP, "barrier_arrive")
 def mbarrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
-    """Each thread that runs this arrives once, and so publishes what it has written."""
-    if cta_id is not None:
-        raise UnsupportedError("`cta_id=` needs clusters, which tilec does not support")
-    builder().emit(ir.Arrive(_mbarrier(mbarrier, "T.mbarrier_arrive")))
+    """Each thread that runs this arrives once, and so publishes what it has written; to block `cta_id`, if given."""
+    barrier = as_mbarrier(mbarrier, "T.mbarrier_arrive")
+    builder().emit(ir.Arrive(barrier, rank=None if cta_id is None else other_rank(cta_id)))
 
 
 @builtin(GROUP, "barrier_wait")
 def mbarrier_wait_parity(mbarrier: Any, parity: Any) -> None:
     """Wait until the phase of this parity has ended. On a fresh barrier, parity 1 passes at once."""
     phase = ir.cast(as_index(parity, "a parity"), ir.i32)
-    builder().emit(ir.AwaitPhase(_mbarrier(mbarrier, "T.mbarrier_wait_parity"), phase & 1))
+    builder().emit(ir.AwaitPhase(as_mbarrier(mbarrier, "T.mbarrier_wait_parity"), phase & 1))
 
 
 @builtin(GROUP)
 def mbarrier_expect_tx(mbarrier: Any, tx: Any) -> None:
     """Checked, and adds nothing: only T.tma_copy delivers bytes, and it makes its barrier expect them itself."""
-    _mbarrier(mbarrier, "T.mbarrier_expect_tx")
+    as_mbarrier(mbarrier, "T.mbarrier_expect_tx")
     as_index(tx, "a count of bytes")
 
 
@@ -129,9 +129,7 @@ def tma_copy(
 ) -> None:
     """Start a load, which holds the current phase of `barrier` open until it lands; or store a shared tile."""
     require_block("T.tma_copy")
-    if cluster_mask:
-        raise UnsupportedError("`cluster_mask=` needs clusters, which tilec does not support")
-    transfer = paired(src, dst)
+    transfer = paired(src := multicast(src, cluster_mask), dst)
     source, target = transfer.source, transfer.target
     if {source.scope, target.scope} != {ir.Scope.GLOBAL, ir.Scope.SHARED}:
         scopes = f"from {source.scope.value} to {target.scope.value}"
@@ -141,7 +139,7 @@ def tma_copy(
         raise fault(TypeError, "a load by T.tma_copy needs `barrier=`", hint="or use T.copy, which needs none")
     if not is_load and barrier is not None:
         raise fault(TypeError, "a store by T.tma_copy takes no barrier", hint="await it with T.tma_store_wait")
-    signal, build = _mbarrier(barrier, "T.tma_copy") if is_load else None, builder()
+    signal, build = as_mbarrier(barrier, "T.tma_copy") if is_load else None, builder()
     with build.collect() as ops:
         by_tma = ir.all_of([transfer.has_room, transfer.is_complete]) if is_load and transfer.is_viewable else ir.FALSE
         with build.when(ir.call("not", by_tma)):

@@ -8,6 +8,7 @@ from tilec import ir
 from tilec.analysis.accesses import may_meet
 from tilec.analysis.ranges import Facts
 from tilec.tilelang.language.registry import builtin
+from tilec.tilelang.language.values.clusters import multicast
 from tilec.tilelang.language.values.scalars import as_index, convert, show_shape
 from tilec.tilelang.language.values.tensors import Element, Tensor, each_position, is_private, region_of
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, in_parallel, require_block
@@ -18,7 +19,7 @@ GROUP = "Tile operations"
 OUTSIDE = -1  # an index that reads the padding
 
 
-@builtin(GROUP, "async_copy")
+@builtin(GROUP)
 def copy(
     src: Any,
     dst: Any,
@@ -31,8 +32,8 @@ def copy(
     annotations: Annotations = None,
 ) -> None:
     """Copy between any two scopes, within both slices, converting the dtype. The source is read first."""
-    if loop_layout is not None:
-        raise NotImplementedError("`loop_layout=` is not supported by tilec, which chooses layouts itself")
+    if annotations and "cluster_mask" in annotations:
+        src = multicast(src, annotations["cluster_mask"])
     with annotated(annotations):
         if isinstance(src, Element | Elements) and isinstance(dst, Element | Elements):
             return dst.store(src)

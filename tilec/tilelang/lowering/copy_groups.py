@@ -1,0 +1,44 @@
+"""Settle what the groups of asynchronous copies that a kernel commits and awaits are good for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec import ir
+
+
+def settle_copy_groups(body: ir.Block) -> ir.Block:
+    """Each wait learns the tiles that may be in flight. With no such tiles the groups go; and with no wait, the copies
+    are made at once.
+    """
+    ops = list(ir.ops_in(body))
+    starters = [op for op in ops if isinstance(op, ir.AsyncCopy) or (isinstance(op, ir.Intrinsic) and op.declared)]
+    written = (access.buffer for op in starters for access in op.own_accesses() if access.writes)
+    tiles = [buffer for buffer in dict.fromkeys(written) if buffer.scope is ir.Scope.SHARED]
+    waits = [op for op in ops if isinstance(op, ir.AwaitCopies) or (isinstance(op, ir.Arrive) and op.after_copies)]
+    if not waits and not any(isinstance(op, ir.AsyncCopy | ir.CommitCopies) for op in ops):
+        return body
+
+    def settled(op: Any) -> Any:
+        if isinstance(op, ir.AsyncCopy) and not waits:
+            return _at_once(op)
+        if isinstance(op, ir.Arrive) and not starters:
+            return op.replace(after_copies=False)
+        if isinstance(op, ir.AwaitCopies | ir.CommitCopies) and not starters:
+            return []
+        return op.replace(tiles=tuple(tile.whole() for tile in tiles)) if isinstance(op, ir.AwaitCopies) else op
+
+    return with_tiles_first(ir.rewrite_ops(body, settled), tiles if waits else [])
+
+
+def with_tiles_first(body: ir.Block, tiles: list[ir.Buffer]) -> ir.Block:
+    """Allocate these at the kernel's start, so that any op may name them."""
+    moved = [op for op in ir.find(body, ir.Alloc) if op.buffer in tiles]
+    return (*moved, *ir.rewrite_ops(body, lambda op: [] if op in moved else op))
+
+
+def _at_once(op: ir.AsyncCopy) -> list[ir.Op]:
+    build = ir.Builder(op.location)
+    with build.unrolled(op.src.size, "e") as lane:
+        build.store(op.dst[lane], ir.select(op.wanted, op.src[lane].load(), ir.const(0, op.src.dtype)))
+    return [inner.replace(annotations={**inner.annotations, **op.annotations}) for inner in build.finish()]
