@@ -411,3 +411,52 @@ def test_a_convolution_loads_its_masked_rows_ahead(side, stages, arch, rng):
     windows = [padded[:, r : r + side, c : c + side] for r in range(3) for c in range(3)]
     np.testing.assert_array_equal(y, product(np.concatenate(windows, -1).reshape(pixels, 576), w))
     assert "X by cp.async" in source_of(main, arch)
+
+
+@pytest.mark.parametrize("scope", ["shared", "fragment"])
+def test_pages_and_flags_that_are_kept_in_tiles_still_let_loads_run_ahead(scope, rng):
+    @T.prim_func
+    def paged(
+        A: T.Tensor((64, 64), "float16"),
+        B: T.Tensor((5, 64, 64), "float16"),
+        Pages: T.Tensor((2, 6), "int32"),
+        C: T.Tensor((2, 64, 64), "float32"),
+    ):
+        with T.Kernel(2, threads=128) as row:
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            pages = (T.alloc_shared if scope == "shared" else T.alloc_fragment)((6,), "int32")
+            total = T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.copy(Pages[row, :], pages)
+            T.clear(total)
+            for k in T.Pipelined(6, num_stages=2):
+                page = pages[k]
+                if page >= 0:
+                    T.copy(B[page, :, :], b)
+                    T.gemm(a, b, total)
+            T.copy(total, C[row, :, :])
+
+    a, b = whole_numbers(rng, (64, 64), "float16"), whole_numbers(rng, (5, 64, 64), "float16")
+    pages = np.int32([[4, -1, 0, 0, 2, -1], [-1, 3, 1, 4, -1, 2]])
+    run(paged, a, b, pages, c := poisoned((2, 64, 64)))
+    np.testing.assert_array_equal(c, [a.astype("float32") @ b[row[row >= 0]].sum(0) for row in pages])
+    assert "B by TMA" in source_of(paged, "sm_90a")
+
+
+def test_a_kernel_gives_up_persistence_before_its_second_stage():
+    @T.prim_func
+    def wide(
+        A: T.Tensor((4096, 4096), "float16"), B: T.Tensor((4096, 512), "float16"), C: T.Tensor((4096, 512), "float16")
+    ):
+        with T.Kernel(64, threads=256) as band:
+            a, b = T.alloc_shared((64, 96), "float16"), T.alloc_shared((96, 512), "float16")
+            total, c = T.alloc_fragment((64, 512), "float32"), T.alloc_shared((64, 512), "float16")
+            T.clear(total)
+            for k in T.Pipelined(42, num_stages=2):
+                T.copy(A[band * 64, k * 96], a)
+                T.copy(B[k * 96, 0], b)
+                T.gemm(a, b, total)
+            T.copy(total, c)
+            T.copy(c, C[band * 64, 0])
+
+    assert "a producer warp, 2 stages" in source_of(wide, "sm_90a", AS_WRITTEN)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -53,6 +54,13 @@ def raise_copies(kernel: ir.Kernel) -> ir.Kernel:
         return [*copies.values(), *[loop.replace(body=tuple(rest))] * (not is_spent)] if copies else op
 
     return kernel.with_body(ir.rewrite_ops(kernel.body, raised))
+
+
+def as_loop(copy: ir.Copy) -> ir.Op:
+    build = ir.Builder(copy.location)
+    with build.parallel(copy.src.shape, partly_written=copy.partly_written) as at:
+        build.store(copy.dst[at], copy.src[at].load())
+    return build.finish()[0]
 
 
 def _as_store(op: ir.Op) -> ir.Op:
@@ -144,6 +152,65 @@ def _loop_along(last: ir.Var, loop: ir.Parallel, guard: ir.Expr, body: ir.Block)
     extents = dict(sorted(zip(loop.axes, loop.shape, strict=True), key=lambda item: item[0] is last))
     body = body if guard == ir.TRUE else (ir.If(guard, body, location=loop.location),)
     return ir.clone((loop.replace(axes=tuple(extents), shape=tuple(extents.values()), body=body),))[0]
+
+
+def read_tables_in_place(kernel: ir.Kernel) -> ir.Kernel:
+    """Where a tile only caches the indices or flags that steer a GEMM's loads, those read the array instead.
+
+    copy pages[b, _0] -> table                          for k in range(n)
+    for k in range(n)                             =>      copy x[pages[b, k] * 64 + _0, _1] -> a
+      copy x[table[k] * 64 + _0, _1] -> a
+
+    The loads then depend on no earlier work, and can run ahead.
+    """
+    if not ir.find(kernel.body, ir.Gemm):
+        return kernel
+    known, is_constant = known_in(kernel), _constancy(kernel)
+    writes = Counter(access.buffer for access in ir.accesses_in(kernel.body) if access.writes)
+
+    def table(op: ir.Op) -> tuple[ir.Buffer, ir.Expr] | None:
+        """The tile that it fills, and the value of the element at `AXES`."""
+        match known.inlined(op) if isinstance(op, ir.Parallel) else as_loop(op) if isinstance(op, ir.Copy) else op:
+            case ir.Parallel(axes, shape, (ir.Store(target, value),)) if (
+                (target.indices, target.buffer.shape) == (axes, shape)
+                and target.buffer.scope in (ir.Scope.SHARED, ir.Scope.FRAGMENT)
+                and writes[target.buffer] == 1
+                and not value.dtype.is_float
+                and is_constant(value)
+                and ir.THREAD not in ir.find(known.facts.expand(value), ir.Var)
+            ):
+                return target.buffer, ir.substitute(value, dict(zip(axes, ir.AXES, strict=False)))
+        return None
+
+    def visit(block: ir.Block, tables: dict[ir.Buffer, ir.Expr]) -> list[ir.Op]:
+        def read(node: Any) -> Any:
+            if not (isinstance(node, ir.Load) and node.source.buffer in tables and node.source.padding is None):
+                return node
+            return ir.substitute(tables[node.source.buffer], dict(zip(ir.AXES, node.source.indices, strict=False)))
+
+        def steer(node: Any) -> Any:
+            is_place = isinstance(node, ir.View) and node.buffer.scope is ir.Scope.GLOBAL
+            is_step = isinstance(node, ir.Let) and node.var in places
+            return ir.rewrite(node, read) if is_place or is_step else node
+
+        ops, tables = [], dict(tables)
+        for op in block:
+            if op.collective or not op.blocks:
+                op = ir.rewrite(op, steer) if tables else op
+            else:
+                op = op.map_blocks(functools.partial(visit, tables=tables))
+                if isinstance(op, ir.If) and ir.find(op, ir.Copy):
+                    op = op.replace(condition=ir.rewrite(op.condition, read))
+            tables.update(filter(None, [table(op)]))
+            ops.append(op)
+        return ops
+
+    arrays = (access.view for access in ir.accesses_in(kernel.body) if access.buffer.scope is ir.Scope.GLOBAL)
+    tests = (op.condition for op in ir.find(kernel.body, ir.If) if ir.find(op, ir.Copy))
+    places = set(ir.find((*arrays, *tests), ir.Var))
+    for let in reversed(ir.find(kernel.body, ir.Let)):
+        places.update(ir.find(let.value, ir.Var) if let.var in places else ())
+    return kernel.with_body(visit(kernel.body, {}))
 
 
 def inline_gathers(kernel: ir.Kernel) -> ir.Kernel:

@@ -12,6 +12,7 @@ from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.sampling import share
 from tilec.canonicalize.conditions import OPPOSITES
+from tilec.canonicalize.copies import as_loop
 from tilec.targets.target import Target
 
 TEST_COST, MASK_COST = 10, 2  # instructions: for the corners and the branch; for one element's comparison and choice
@@ -36,7 +37,7 @@ def skip_idle_masks(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
     def visit(op: ir.Op, around: tuple[ir.For, ...]) -> ir.Op:
         if isinstance(op, ir.Copy) and around and op.src.buffer.scope is ir.Scope.GLOBAL:
-            facts.learn((loop := _as_loop(op),))
+            facts.learn((loop := as_loop(op),))
             versioned = visit(loop, around)
             return op if versioned is loop else versioned
         if isinstance(op, ir.Parallel):
@@ -45,13 +46,6 @@ def skip_idle_masks(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         return op.map_blocks(lambda block: [visit(inner, inside) for inner in block])
 
     return kernel.with_body([visit(op, ()) for op in kernel.body], remarks)
-
-
-def _as_loop(copy: ir.Copy) -> ir.Op:
-    build = ir.Builder(copy.location)
-    with build.parallel(copy.src.shape, partly_written=copy.partly_written) as at:
-        build.store(copy.dst[at], copy.src[at].load())
-    return build.finish()[0]
 
 
 class _Versioner:
@@ -130,7 +124,7 @@ class _Versioner:
             return None  # it is no mask: it depends on data, or not on the element
         tests = {side: self.facts.simplify(self.everywhere(condition, side)) for side in (True, False)}
         shares = {side: self.share(test) for side, test in tests.items()}
-        busier = _work(if_true) >= _work(if_false)
+        busier = _work(if_true) + (not self.tests_overhang(condition)) > _work(if_false)
         side = busier if 2 * shares[busier] >= shares[not busier] else not busier
         if shares[side] < LEAST_SHARE:
             self.decline("its corners seldom show it to be the same for the whole tile")
@@ -139,6 +133,15 @@ class _Versioner:
         self.saved += MASK_COST
         self.frees_accesses |= _hides_accesses(if_true if side else if_false) or is_index_test
         return side
+
+    def tests_overhang(self, condition: ir.Expr) -> bool:
+        """Whether it holds past some end, as `length <= row + i` does. Most tiles lie before that."""
+        match condition:
+            case ir.Call("or", args):
+                return all(map(self.tests_overhang, args))
+            case ir.Call("lt" | "le", (end, _)) | ir.Call("gt" | "ge", (_, end)):
+                return self.varying.isdisjoint(ir.find(end, ir.Leaf))
+        return False
 
     def is_fixed(self, load: ir.Load) -> bool:
         """Whether every thread can read it ahead of the loop, and gets the same: a sequence's length, say."""

@@ -12,7 +12,7 @@ from tilec.analysis.replication import observes_threads
 from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.axes import split_grid, straighten_axes
-from tilec.canonicalize.copies import inline_gathers, raise_copies, stage_transposes
+from tilec.canonicalize.copies import inline_gathers, raise_copies, read_tables_in_place, stage_transposes
 from tilec.canonicalize.flat_arrays import unflatten_arrays
 from tilec.canonicalize.guards import drop_true_guards, turn_guards_into_limits
 from tilec.canonicalize.loops import raise_serial_loops
@@ -32,6 +32,7 @@ STEPS = (
     drop_true_guards,
     unflatten_arrays,
     turn_guards_into_limits,
+    read_tables_in_place,
     inline_gathers,
     raise_copies,
     stage_transposes,

@@ -34,6 +34,7 @@ class Schedule:
     loop_stages: int | None = None  # for every loop that loads tiles, in place of the number that it asks for
     most_stages: int = MOST_STAGES  # whatever a loop asks for; with 0 there are no pipelines
     staged_epilogue: bool = True  # accumulators may leave through shared memory
+    may_persist: bool = True  # though the stages can then lend no shared memory to what follows the loop
     padding: bool = True  # shared memory may be spent on avoiding bank conflicts and narrow stores
 
     # What the allocation of shared memory depends on too.

@@ -102,6 +102,8 @@ def _economies(laid_out: ir.Kernel) -> Iterator[ir.Schedule]:
         yield replace(schedule, most_stages=stages - 1)
     if stores:
         yield replace(schedule, staged_epilogue=False)
+    if laid_out.schedule.is_persistent:
+        yield replace(schedule, may_persist=False)
     if stages:
         yield replace(schedule, most_stages=stages - 1)
 
@@ -109,7 +111,8 @@ def _economies(laid_out: ir.Kernel) -> Iterator[ir.Schedule]:
 def _economising(kernel: ir.Kernel, schedule: ir.Schedule) -> ir.Kernel:
     loss = "fewer stages" if schedule.staged_epilogue == kernel.schedule.staged_epilogue else "no staged epilogue"
     remark = ir.Remark(kernel.location, f"it has {loss}, to fit in shared memory")
-    is_felt = replace(schedule, padding=kernel.schedule.padding) != kernel.schedule and remark not in kernel.remarks
+    felt = replace(schedule, padding=kernel.schedule.padding, may_persist=kernel.schedule.may_persist)
+    is_felt = felt != kernel.schedule and remark not in kernel.remarks
     return kernel.replace(schedule=schedule).with_body(kernel.body, [remark] * is_felt)
 
 

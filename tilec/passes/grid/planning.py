@@ -40,6 +40,7 @@ def plan_grid(kernel: ir.Kernel, target: Target) -> ir.Schedule:
 
     tail = uneven_tiles.tail_tiles(kernel, target) if slope else 0
     obstacle = "a `while` loop may wait for another block" if may_spin else None
+    obstacle = obstacle if schedule.may_persist else "its result needs the shared memory of its stages"
     if obstacle := obstacle or uneven_tiles.obstacle(kernel, facts, order.axes if slope else (), tail):
         return replace(schedule, order=replace(order, declined=(f"its blocks are not persistent, because {obstacle}",)))
     order = replace(order, group_rows=1, tail=tail) if slope else _with_multicast(order, kernel, facts, target)
