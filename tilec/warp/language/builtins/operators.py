@@ -40,7 +40,7 @@ def operate(primitive: str, *operands: Any) -> Any:
         return _on_tiles(primitive, operands)
     first = operands[0]
     if primitive in ("eq", "ne") and not is_scalar(first):
-        return _equal(*operands) if primitive == "eq" else ir.call("not", _equal(*operands))
+        return equal(*operands) if primitive == "eq" else ir.call("not", equal(*operands))
     if isinstance(first, Struct) and primitive in ("add", "sub"):
         return combine_fields(primitive, *operands)
     if isinstance(first, Composite) and len(operands) == 1:
@@ -109,7 +109,7 @@ def _comparable(primitive: str, left: Any, right: Any) -> tuple[Any, Any]:
     return converted(pair[0], common), converted(pair[1], common)
 
 
-def _equal(left: Any, right: Any) -> ir.Expr:
+def equal(left: Any, right: Any) -> ir.Expr:
     pairs = zip(scalars_of(left, type_of(left)), scalars_of(right, type_of(left)), strict=True)
     return ir.all_of(ir.call("eq", *pair) for pair in pairs)
 

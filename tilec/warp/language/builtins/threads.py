@@ -7,14 +7,14 @@ from typing import Any
 
 from tilec import ir
 from tilec.frontend.values import printf_conversion
-from tilec.warp.language.builtins.operators import operate
+from tilec.warp.language.builtins.operators import equal, operate
 from tilec.warp.language.builtins.registry import builtin, require_block
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.composites import Composite, Matrix
 from tilec.warp.language.values.places import Place, scalars_of
 from tilec.warp.language.values.scalars import apply, describe, is_scalar, lifted, truth, type_of
 from tilec.warp.language.values.tiles import Tile
-from tilec.warp.language.values.trace import trace
+from tilec.warp.language.values.trace import is_tracing, trace
 
 GROUP = "Threads"
 CONVERSION = re.compile(r"(%[-+ #0-9.hlz]*[a-zA-Z%])")
@@ -50,9 +50,9 @@ def first_extent(a: Any) -> Any:
 def _define_atomic(kind: str, action: str) -> None:
     count = 2 if kind == "cas" else 1
 
-    def function(arr: Any, *indices_and_values: Any, value: Any = None) -> Any:
-        arguments = indices_and_values if value is None else (*indices_and_values, value)
-        if not isinstance(arr, Array) or len(arguments) != arr.ndim + count:
+    def function(arr: Any, *indices_and_values: Any, **named: Any) -> Any:
+        arguments = (*indices_and_values, *(named.pop(name) for name in (*"ijkl", "compare", "value") if name in named))
+        if named or not isinstance(arr, Array) or len(arguments) != arr.ndim + count:
             raise TypeError(f"atomic_{kind}() takes an array, an index for each of its axes, and {count} value(s)")
         if not isinstance(place := arr.select(arguments[:-count]), Place):
             raise TypeError(f"atomic_{kind}() cannot update a slice")
@@ -71,12 +71,17 @@ def printf(fmt: str, *args: Any) -> None:
     """Print scalars and strings with a C format."""
     if not isinstance(fmt, str):
         raise TypeError(f"the format must be a string, not {describe(fmt)}")
-    _emit(*_with_strings_in_place(fmt, list(args)))
+    text, values = _with_strings_in_place(fmt, list(args))
+    if not is_tracing():
+        return print(CONVERSION.sub(lambda found: re.sub("[hlz]", "", found[0]), fmt) % args, end="")
+    _emit(text, values)
 
 
 @builtin(GROUP, name="print", gradient=False)
 def print_value(value: Any) -> None:
     """Print a string, scalar, vector or matrix from each thread, or a tile once for the block."""
+    if not is_tracing():
+        return print(value)
     if isinstance(value, Tile):
         return _print_tile(value)
     _print(value, "\n")
@@ -85,13 +90,13 @@ def print_value(value: Any) -> None:
 @builtin(GROUP, gradient=False)
 def expect_eq(a: Any, b: Any) -> None:
     """Print a report if the values differ, and carry on."""
-    _report("expect_eq", operate("ne", a, b), a, b)
+    _report("expect_eq", ir.call("not", _are_equal(a, b)), a, b)
 
 
 @builtin(GROUP, gradient=False)
 def expect_neq(a: Any, b: Any) -> None:
     """Print a report if the values are equal, and carry on."""
-    _report("expect_neq", operate("eq", a, b), a, b)
+    _report("expect_neq", _are_equal(a, b), a, b)
 
 
 @builtin(GROUP, gradient=False)
@@ -102,9 +107,18 @@ def expect_near(a: Any, b: Any, tolerance: Any = 1e-6) -> None:
     _report("expect_near", ir.call("not", ir.all_of(map(truth, near))), a, b)
 
 
-def _report(check: str, failed: Any, actual: Any, expected: Any) -> None:
+def _are_equal(a: Any, b: Any) -> ir.Expr:
+    """On the host, a plain float is compared as the float32 that it would be in a kernel."""
+    return truth(operate("eq", a, b)) if is_tracing() else equal(a, b)
+
+
+def _report(check: str, failed: ir.Expr, actual: Any, expected: Any) -> None:
+    if not is_tracing():
+        if ir.constant_of(failed):
+            print(f"Error, {check}() failed\n\tActual: {actual}\n\tExpected: {expected}")
+        return
     current = trace()
-    with current.build.when(truth(failed)):
+    with current.build.when(failed):
         _print(f"Error, {check}() failed at {current.build.location}", "\n\tActual: ")
         _print(actual, "\n\tExpected: ")
         _print(expected, "\n")
