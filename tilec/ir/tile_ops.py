@@ -33,6 +33,7 @@ class Parallel(Op):
     body: Body
     layout: Layout | None = None
     in_every_replica: bool = field(default=False, kw_only=True)  # each thread that holds a copy sets its own locals
+    guards_effects: bool = field(default=False, kw_only=True)  # every replica runs it, and it keeps stores to the first
     partly_written: bool = field(default=False, kw_only=True)  # it may read elements that nothing has written
 
     collective = True

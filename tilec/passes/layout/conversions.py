@@ -6,8 +6,10 @@ from collections.abc import Callable
 
 from tilec import ir
 from tilec.analysis.ranges import Facts
+from tilec.canonicalize.conditions import known_in
 from tilec.passes.layout.domains import Domain, FragmentAccess, domains_of
 from tilec.passes.layout.expand import copy_loop
+from tilec.passes.layout.parts import over_whole_fragment
 from tilec.targets.target import Target
 
 
@@ -18,7 +20,7 @@ def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     parallel i, j                 =>    parallel i, j
       g[i, j] = f[j, i] + f[i, j]         g[i, j] = f_exchange[j, i] + f_exchange[i, j]
     """
-    facts = Facts(kernel)
+    facts, accumulators = Facts(kernel), {gemm.c.buffer for gemm in ir.find(kernel.body, ir.Gemm)}
     remarks: list[ir.Remark] = []
 
     def exchange(op: ir.Op, buffers: list[ir.Buffer], stand_in: Callable[..., ir.Buffer]) -> list[ir.Op]:
@@ -49,6 +51,12 @@ def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
                 return build.alloc(buffer.name, buffer.dtype, buffer.shape, ir.Scope.FRAGMENT, layout=needed[buffer])
 
             return exchange(op, [buffer for buffer, layout in needed.items() if buffer.layout != layout], in_registers)
+        if isinstance(op, ir.Parallel):
+            if not (crossing := _crossing(guarded := _in_every_replica(op), facts)):
+                return [guarded]
+            whole = crossing[0] in accumulators and over_whole_fragment(op, known_in(kernel))
+            if whole and not _crossing(whole, facts.within(whole.axes, whole.shape)):
+                return [whole]
         if isinstance(op, ir.Parallel | ir.Reduce | ir.Scan):
             return exchange(op, _crossing(op, facts), in_shared)
         return [op.map_blocks(visit)]
@@ -61,12 +69,36 @@ def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 def has_side_effects(loop: ir.Parallel) -> bool:
     """Whether running an iteration twice would show. If so, only the first of the threads that replicate it runs it."""
+    if loop.guards_effects:
+        return False
     ops = list(ir.ops_in(loop.body))
     own = {op.buffer for op in ops if isinstance(op, ir.Alloc)}
     written = {access.buffer for access in loop.accesses() if access.writes} - own
     exempt = {ir.Scope.FRAGMENT, ir.Scope.LOCAL} if loop.in_every_replica else {ir.Scope.FRAGMENT}
     is_observed = any(op.observable and not (isinstance(op, ir.Intrinsic) and op.result is not None) for op in ops)
     return is_observed or any(buffer.scope not in exempt for buffer in written)
+
+
+def _in_every_replica(loop: ir.Parallel) -> ir.Parallel:
+    """If it stores both to a fragment and to memory that it does not read, only the second is kept to one replica.
+
+    parallel i: scale[i] = s;  out[i] = s      =>      parallel i: scale[i] = s;  if first replica: out[i] = s
+    """
+    assert loop.layout is not None
+    written = {access.buffer for access in loop.accesses() if access.writes}
+    memory = {buffer.memory for buffer in written if buffer.scope in (ir.Scope.GLOBAL, ir.Scope.SHARED)}
+    if loop.layout.replicas == 1 or not memory or all(buffer.scope is not ir.Scope.FRAGMENT for buffer in written):
+        return loop
+    if any(access.reads and access.buffer.memory in memory for access in loop.accesses()):
+        return loop
+    if ir.THREAD in ir.find(loop, ir.Var) or ir.find(loop, ir.Intrinsic):
+        return loop
+    is_first = loop.layout.is_first_replica(ir.THREAD)
+    stores = [op for op in ir.find(loop, ir.Store) if op.target.buffer.memory in memory]
+    if has_side_effects(loop.replace(body=ir.rewrite_ops(loop.body, lambda op: [] if op in stores else op))):
+        return loop
+    body = ir.rewrite_ops(loop.body, lambda op: ir.If(is_first, (op,), location=op.location) if op in stores else op)
+    return loop.replace(body=body, guards_effects=True)
 
 
 def _crossing(op: ir.Parallel | ir.Reduce | ir.Scan, facts: Facts) -> list[ir.Buffer]:

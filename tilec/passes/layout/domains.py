@@ -18,6 +18,7 @@ from tilec.analysis.ranges import Facts, evaluate
 from tilec.passes.layout.placement import counted_loops
 
 LARGEST_TABLE = 1 << 23  # accesses that are checked one by one; beyond that they count as crossing threads
+SPARSEST = 64  # elements of a fragment for each iteration of a loop that takes its layout
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,29 @@ class Domain:
             return points[:, matches[0]].tolist() if len(matches) == 1 else None
 
         return _carried(layout.threads, layout.registers, len(layout.shape), locate, self.shape)
+
+    def gathering_layout(self, access: FragmentAccess, held: ir.Layout) -> ir.Layout | None:
+        """The same for a loop that takes some of a thread's registers, or several in each iteration.
+
+        `f[i, j * 4 + k]`, with a serial `k`, leaves to `k` the digits that step by 1 and 2. `f[i, j * 2]` skips one.
+        """
+        count = math.prod(self.shape)
+        if (
+            not isinstance(self.op, ir.Parallel)
+            or not count * access.trip_count <= access.buffer.size <= count * SPARSEST
+        ):
+            return None
+        points = np.indices(self.shape).reshape(len(self.shape), count)
+        elements = self.elements(access, points)[..., 0]
+        steps = elements - elements[:, :1]
+
+        def locate(step: list[int]) -> list[int] | None:
+            (matches,) = np.nonzero((steps == np.array(step, np.int64)[:, None]).all(axis=0))
+            return points[:, matches[0]].tolist() if len(matches) else [0] * len(self.shape)
+
+        layout = _carried(held.threads, held.registers, len(held.shape), locate, self.shape)
+        is_dealt = layout is not None and layout.replicas == held.replicas
+        return layout if layout and is_dealt and self.stays_in_thread(access, layout, held) else None
 
     def stays_in_thread(self, access: FragmentAccess, layout: ir.Layout, held: ir.Layout) -> bool:
         """Whether each thread holds what it accesses, all in the same register, and a write reaches every replica."""

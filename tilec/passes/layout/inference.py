@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict, deque
 
@@ -10,7 +11,9 @@ from tilec.analysis.boxes import VECTOR_BYTES, vector_width
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import groups_of, users_of
 from tilec.analysis.windows import SLIDING_ROWS, effort_of, run_lengths, stores_nibbles, successors, windows_of
+from tilec.diagnostics import Location
 from tilec.passes.layout.domains import Domain, domains_of
+from tilec.passes.layout.placement import ATOMICALLY, FOLDED_BY, move_to_shared, why_shared
 from tilec.passes.layout.striping import striped, with_adjacent
 from tilec.targets.target import Target
 
@@ -22,6 +25,8 @@ def infer_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """GEMMs fix the layouts of their fragments. From there layouts spread: a loop takes that of a fragment which it
     covers, and gives its own to the others that it accesses. When that stops, the largest loop left is striped so that
     its global accesses coalesce, and the spreading goes on. Where two layouts meet, the next pass converts.
+
+    An atomic on a fragment becomes a plain update if each element's are all made by the one thread that holds it.
     """
     inference = _Inference(kernel)
     for gemm in ir.find(kernel.body, ir.Gemm):
@@ -30,17 +35,31 @@ def infer_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         if gemm.a.buffer.scope is ir.Scope.FRAGMENT:
             inference.settle_fragment(gemm.a.buffer, gemm.planned.left_operand(gemm.a.shape[1]))
     inference.run()
+    if contested := inference.contested():
+        remarks = [why_shared(fragment, ATOMICALLY, location) for fragment, location in contested.items()]
+        return infer_layouts(kernel.with_body(move_to_shared(kernel.body, list(contested)), remarks), target)
 
     def visit(block: tuple[ir.Op, ...]) -> list[ir.Op]:
-        return [inference.with_layout(op) if op.collective else op.map_blocks(visit) for op in block]
+        return [_with_plain_folds(inference.with_layout(op)) if op.collective else op.map_blocks(visit) for op in block]
 
     placed = {buffer: buffer.replace(layout=layout) for buffer, layout in inference.fragments.items()}
     return kernel.with_body(ir.substitute(tuple(visit(kernel.body)), placed))
 
 
+def _with_plain_folds(loop: ir.Op) -> ir.Op:
+    def plain(op: ir.Op) -> ir.Op:
+        if not isinstance(op, ir.Atomic) or op.target.buffer.scope is not ir.Scope.FRAGMENT:
+            return op
+        value = ir.call(FOLDED_BY[op.kind], op.target.load(), *op.values)
+        return ir.Store(op.target, ir.call("wrap", value) if ir.is_modular(value) else value, location=op.location)
+
+    return ir.rewrite_ops((loop,), plain)[0]
+
+
 class _Inference:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.facts, self.groups, users = Facts(kernel), groups_of(kernel), users_of(kernel)
+        self.may_spend = kernel.schedule.padding
         self.keeps_order = has_ordered_fold(kernel) and not kernel.annotations.get(ANY_ORDER)
         self.domains = {op: domains_of(op, self.facts) for op in ir.ops_in(kernel.body) if op.collective}
         self.buffers = [op.buffer for op in ir.find(kernel.body, ir.Alloc) if op.buffer.scope is ir.Scope.FRAGMENT]
@@ -60,6 +79,17 @@ class _Inference:
 
     def with_layout(self, op: ir.Op) -> ir.Op:
         return op.replace(layout=self.loops[self.domains[op][0]]) if self.domains[op] else op
+
+    def contested(self) -> dict[ir.Buffer, Location | None]:
+        """The fragments in which several threads update one element, or one that another holds."""
+        found = {}
+        for domain, layout in self.loops.items():
+            for atomic in ir.find(domain.op, ir.Atomic):
+                if held := self.fragments.get(fragment := atomic.target.buffer):
+                    accesses = (access for access in domain.accesses if access.buffer is fragment)
+                    if held.replicas > 1 or not all(domain.stays_in_thread(at, layout, held) for at in accesses):
+                        found[fragment] = atomic.location
+        return found
 
     def run(self) -> None:
         leading = [domains[0] for domains in self.domains.values() if domains]
@@ -93,10 +123,12 @@ class _Inference:
                 if domain in self.loops or domain is not self.domains[domain.op][0]:
                     continue
                 # A written fragment comes first: every replica of it must be written, while a read needs just one.
-                for access in sorted(domain.accesses, key=lambda access: not access.writes):
+                accesses = sorted(domain.accesses, key=lambda access: not access.writes)
+                for derive, access in itertools.product((domain.loop_layout, domain.gathering_layout), accesses):
                     held = self.fragments.get(access.buffer)
-                    if held and (layout := domain.loop_layout(access, held)):
-                        self.settle_loop(domain, self.default(domain) if self.scatters(domain, layout) else layout)
+                    if held and (layout := derive(access, held)):
+                        is_converted = self.may_spend and self.scatters(domain, layout)
+                        self.settle_loop(domain, self.default(domain) if is_converted else layout)
                         break
 
     def scatters(self, domain: Domain, layout: ir.Layout) -> bool:

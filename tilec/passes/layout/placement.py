@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from tilec import ir
 from tilec.analysis.ranges import Facts
 from tilec.analysis.uniformity import Uniformity
+from tilec.canonicalize.conditions import known_in
 from tilec.diagnostics import Location
+from tilec.passes.layout.expand import copy_loop
+from tilec.passes.layout.parts import over_whole_fragment
 from tilec.targets.target import Target
+
+FOLDED_BY = {
+    "add": "add",
+    "min": "min",
+    "max": "max",
+    "and": "bitand",
+    "or": "bitor",
+    "xor": "bitxor",
+}  # the primitives
+ATOMICALLY = "it is updated atomically"
 
 
 def place_fragments(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -19,10 +33,42 @@ def place_fragments(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
     A fragment of one element is the exception: every thread holds a copy, and may read it or store a common value.
     """
+    if reasons := _reasons(kernel):
+        widened = _with_whole_loops(kernel, set(reasons))
+        if widened is not kernel and (cured := reasons.keys() - _reasons(widened).keys()):
+            reasons = _reasons(kernel := _with_whole_loops(kernel, cured))
+    return kernel.with_body(move_to_shared(kernel.body, list(reasons)), list(reasons.values()))
+
+
+def _reasons(kernel: ir.Kernel) -> dict[ir.Buffer, ir.Remark]:
     reasons: dict[ir.Buffer, ir.Remark] = {}
     for buffer, op, reason in _misfits(kernel.body, Facts(kernel), Uniformity(kernel.body), divergent=False):
         reasons.setdefault(buffer, why_shared(buffer, reason, op.location))
-    return kernel.with_body(move_to_shared(kernel.body, list(reasons)), list(reasons.values()))
+    multiplied = {access.buffer for gemm in ir.find(kernel.body, ir.Gemm) for access in gemm.accesses()}
+    for op in ir.find(kernel.body, ir.Atomic):
+        if (buffer := op.target.buffer).scope is ir.Scope.FRAGMENT and (buffer in multiplied or not is_fold(op)):
+            reasons.setdefault(buffer, why_shared(buffer, ATOMICALLY, op.location))
+    return reasons
+
+
+def is_fold(atomic: ir.Atomic) -> bool:
+    """Whether a plain update can stand for it, if one thread makes all of an element's."""
+    return atomic.result is None and atomic.kind in FOLDED_BY and atomic.target.dtype is not ir.boolean
+
+
+def _with_whole_loops(kernel: ir.Kernel, fragments: set[ir.Buffer]) -> ir.Kernel:
+    """A part of one of these that starts at a run-time place is found by a test, and not by an index."""
+    known = known_in(kernel)
+
+    def widened(op: Any) -> Any:
+        if not (isinstance(op, ir.Parallel | ir.Copy) and getattr(op, "layout", None) is None):
+            return op
+        if fragments.isdisjoint(buffer for buffer, *_ in _tile_op_misfits(op, known.facts)):
+            return op
+        (loop,) = copy_loop(op.src, op.dst, op, partly_written=op.partly_written) if isinstance(op, ir.Copy) else [op]
+        return (isinstance(loop, ir.Parallel) and over_whole_fragment(loop, known)) or op
+
+    return kernel.with_body(ir.rewrite_ops(kernel.body, widened))
 
 
 def why_shared(fragment: ir.Buffer, reason: str, location: Location | None) -> ir.Remark:
@@ -44,23 +90,24 @@ def counted_loops(op: ir.Op, facts: Facts) -> dict[ir.Var, range]:
     return loops
 
 
+def _tile_op_misfits(op: ir.Op, facts: Facts) -> Iterator[tuple[ir.Buffer, ir.Op, str]]:
+    known = {*ir.AXES, *(op.axes if isinstance(op, ir.Parallel) else ()), *counted_loops(op, facts)}
+    addressed = {access.buffer for call in ir.find(op, ir.Intrinsic) for access in call.pointed_at}
+    for access in op.accesses():
+        if access.buffer.scope is ir.Scope.FRAGMENT:
+            indices = facts.expand(access.view.indices)
+            if access.buffer in addressed:
+                yield access.buffer, op, "a function is given its address"
+            elif ir.find(indices, ir.Load) or not known.issuperset(ir.find(indices, ir.Var)):
+                yield access.buffer, op, "it is indexed by a run-time value"
+
+
 def _misfits(
     block: ir.Block, facts: Facts, uniformity: Uniformity, divergent: bool
 ) -> Iterator[tuple[ir.Buffer, ir.Op, str]]:
     for op in block:
         if op.collective:
-            known = {*ir.AXES, *(op.axes if isinstance(op, ir.Parallel) else ()), *counted_loops(op, facts)}
-            atomic = {inner.target.buffer for inner in ir.ops_in((op,)) if isinstance(inner, ir.Atomic)}
-            addressed = {access.buffer for call in ir.find(op, ir.Intrinsic) for access in call.pointed_at}
-            for access in op.accesses():
-                if access.buffer.scope is ir.Scope.FRAGMENT:
-                    indices = facts.expand(access.view.indices)
-                    if access.buffer in atomic:
-                        yield access.buffer, op, "it is updated atomically"
-                    elif access.buffer in addressed:
-                        yield access.buffer, op, "a function is given its address"
-                    elif ir.find(indices, ir.Load) or not known.issuperset(ir.find(indices, ir.Var)):
-                        yield access.buffer, op, "it is indexed by a run-time value"
+            yield from _tile_op_misfits(op, facts)
             continue
         varies = divergent or uniformity.varies(op.operands)
         for access in op.own_accesses():

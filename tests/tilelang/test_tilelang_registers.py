@@ -1,0 +1,91 @@
+"""What TileLang keeps in registers takes no shared memory here either."""
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+import tilec.tilelang as tilelang
+import tilec.tilelang.language as T
+
+
+def shared_tiles(program):
+    lines = tilelang.compile(program).get_kernel_source().splitlines()
+    return sorted({line.split('"')[1] for line in lines if "Tile<" in line and "smem::" in line})
+
+
+def test_loops_over_parts_of_an_accumulator_run_where_those_are(run, whole, arch, monkeypatch):
+    monkeypatch.setenv("TILEC_TILING", "written")
+
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), "float16"), Y: T.Tensor((5, 64, 64)), total: T.Tensor((1,))):
+        with T.Kernel(1, threads=128):
+            a, acc = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            parts, whole_sum = T.alloc_fragment((128, 2), "float32"), T.alloc_fragment((1,), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, acc, clear_accum=True, policy=T.GemmWarpPolicy.FullRow)
+            for i, j in T.Parallel(64, 32):
+                for k in T.vectorized(2):
+                    Y[0, i, 2 * j + k] = acc[i, 2 * j + k]
+            for i, j in T.Parallel(64, 32):
+                acc[i, 2 * j] = acc[i, 2 * j] - acc[i, 2 * j + 1]
+            for half in range(2):
+                for i, j in T.Parallel(64, 64):
+                    if i < 32:
+                        Y[1 + half, i, j] = acc[i + 32 * half, j]
+            T.copy(acc[16:48, :], Y[3, 0:32, :])
+            T.copy(acc[:, 1::2], Y[4, :, 0:32])
+            T.clear(parts)
+            for i, j in T.Parallel(64, 64):
+                parts[i // 16 * 32 + i % 8 * 4 + j % 8 // 2, j % 2] += acc[i, j]
+            T.reduce_sum(T.reshape(parts, (256,)), whole_sum)
+            T.copy(whole_sum, total)
+
+    a, expected = whole(64, 64, dtype=np.float16), np.full((5, 64, 64), 99, np.float32)
+    y, total = run(main, a, outputs=2)
+    expected[0] = acc = a.astype(np.float32) @ a
+    acc[:, ::2] -= acc[:, 1::2]
+    expected[1:4, :32], expected[4, :, :32] = (acc[:32], acc[32:], acc[16:48]), acc[:, 1::2]
+    assert_array_equal(y, expected)
+    assert total[0] == acc.sum()
+    assert not [name for name in shared_tiles(main) if name.startswith(("acc", "parts"))]
+
+
+def test_an_iteration_past_a_fragment_still_does_the_rest_of_its_work(run, whole):
+    @T.prim_func
+    def main(X: T.Tensor((16, 32)), n: T.int32, Y: T.Tensor((2, 16, 32))):
+        with T.Kernel(1, threads=32):
+            tile, sums = T.alloc_fragment((16, 32), "float32"), T.alloc_fragment((16, 2), "float32")
+            T.copy(X, tile)
+            T.clear(sums)
+            for i, j in T.Parallel(16, 32):
+                sums[i, j % 3 % 2] += X[i, j]
+            T.copy(sums, Y[1, :, 0:2])
+            for i, j in T.Parallel(16, 32):
+                Y[0, i, j] = tile[i + n, j] if i + n < 16 else -1
+
+    x = whole(16, 32)
+    y = run(main, x, 5)
+    assert_array_equal(y[0], np.pad(x[5:], ((0, 5), (0, 0)), constant_values=-1))
+    assert_array_equal(y[1, :, :2].T, [x.sum(1) - x[:, 1::3].sum(1), x[:, 1::3].sum(1)])
+
+
+def test_a_scale_is_stored_once_and_kept_by_all_who_share_its_row(run, whole, monkeypatch):
+    monkeypatch.setenv("TILEC_TILING", "written")
+
+    @T.prim_func
+    def main(X: T.Tensor((8, 128)), Y: T.Tensor((8, 128)), S: T.Tensor((8, 4))):
+        with T.Kernel(1, threads=64):
+            tile, peak = T.alloc_fragment((8, 128), "float32"), T.alloc_fragment((8, 4), "float32")
+            T.copy(X, tile)
+            T.reduce_absmax(T.reshape(tile, (8, 4, 32)), peak, dim=2)
+            for i, j in T.Parallel(8, 4):
+                S[i, j] = peak[i, j] + 1
+                peak[i, j] = 2 * peak[i, j]
+            for i, j in T.Parallel(8, 128):
+                Y[i, j] = tile[i, j] * peak[i, j // 32]
+
+    x = whole(8, 128) * np.arange(128, dtype=np.float32)
+    y, s = run(main, x, outputs=2)
+    peak = abs(x).reshape(8, 4, 32).max(2)
+    assert_array_equal(s, peak + 1)
+    assert_array_equal(y, x * 2 * peak.repeat(32, 1))
+    assert shared_tiles(main) == []
