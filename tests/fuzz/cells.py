@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 LARGEST = {"float8_e4m3fn": 16, "float8_e5m2": 8, "int8": 127, "bfloat16": 256, "float16": 2048, "int16": 32767}
+LARGEST |= {"int4": 7, "float4_e2m1fn": 4}
 LARGEST_WIDE = 1 << 22
 
 
@@ -163,6 +164,8 @@ def box(cells, index=None):
     if not any(isinstance(item, slice) for item in index):
         return Box(cells, index, None)
     spans = [item if isinstance(item, slice) else slice(item, item + 1) for item in index]
+    if any(span.step for span in spans):  # those are within the cells
+        return box(cells.view(cells.data[tuple(spans)]))
     return Box(cells, tuple(span.start for span in spans), tuple(int(span.stop - span.start) for span in spans))
 
 

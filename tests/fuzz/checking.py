@@ -40,6 +40,7 @@ from tilec.toolchain.nvrtc import compile_cuda
 STEP = 2.0**-600  # of the imaginary part: f(x + i h) is f(x) + i h f'(x), to the last bit, as h squared is zero
 INFINITE = 1e-4  # the share of inexact floats
 LAYOUTS = ("dense", "offset", "padded", "transposed", "strided", "reversed")
+NIBBLES = ("int4", "float4_e2m1fn")  # their arrays are dense or padded, and have rows of even length
 MULTIPROCESSORS, SLOWER = 3, 1 << 20  # with fewer, a wave is one row of tiles, and none are grouped
 SHORT_ROW = 16  # elements, from which a row counts as long
 SETTINGS = ("TILEC_ARCH", "TILEC_SANITIZE", "TILEC_THREAD_ORDER", "TILEC_TILING")
@@ -63,6 +64,7 @@ class Array:
     high: int = 2
     used: tuple = ()
     shuffled: bool = False
+    gap: int = 16  # between padded rows
 
     def __repr__(self):
         given = [f"{f.name}={getattr(self, f.name)!r}" for f in fields(self)[1:] if getattr(self, f.name) != f.default]
@@ -76,7 +78,7 @@ class Array:
             case "offset":
                 return storage[1 : size + 1].reshape(self.shape)
             case "padded":
-                return storage[: size // columns * (columns + 16)].reshape(*rows, -1)[..., :columns]
+                return storage[: size // columns * (columns + self.gap)].reshape(*rows, -1)[..., :columns]
             case "transposed":
                 return storage[:size].reshape(self.shape[::-1]).T
             case "strided":
@@ -85,9 +87,12 @@ class Array:
                 return storage[:size].reshape(self.shape)[::-1]
         return storage[:size].reshape(self.shape)
 
+    def in_bytes(self):
+        return replace(self, shape=(*self.shape[:-1], self.shape[-1] // 2), dtype="uint8", gap=self.gap // 2)
+
     def storage(self, rng):
         size = int(np.prod(self.shape))
-        spare = {"padded": size // self.shape[-1] * 16, "strided": size}.get(self.layout, 0)
+        spare = {"padded": size // self.shape[-1] * self.gap, "strided": size}.get(self.layout, 0)
         storage = rng.integers(self.low, self.high + 1, size + spare + 16).astype(np.float64)
         if self.shuffled:
             self.within(storage)[...] = rng.permutation(size).reshape(self.shape)
@@ -206,7 +211,7 @@ def check(kernel, arguments, dim=None, threads=None, gradients=(), launch="tiled
         memory = _Memory(arguments, before)
         forward(*memory.arguments.values(), dim=dim)
         for name, array in memory.storages.items():
-            if not np.array_equal(found := array.numpy().astype(np.float64), after[name]):
+            if not np.array_equal(found := _values_in(array, arguments[name].dtype), after[name]):
                 np.testing.assert_array_equal(found, after[name], f"values of {name}")
     if ordered:
         _check_bits(forward, arguments, before, dim, rng)
@@ -274,6 +279,11 @@ def _expected(kernel, arguments, before):
     return after
 
 
+def _values_in(array, dtype):
+    held = array.numpy()
+    return (np.stack([held & 15, held >> 4], 1).ravel().view(dtype) if dtype in NIBBLES else held).astype(np.float64)
+
+
 class _Memory:
     """The arguments on the device, and the flat arrays that they are views of."""
 
@@ -284,6 +294,9 @@ class _Memory:
                 self.arguments[name] = self.arguments[argument] if isinstance(argument, str) else argument
                 continue
             flat = contents[name].astype(argument.dtype)
+            if argument.dtype in NIBBLES:
+                codes = flat.view(np.uint8) & 15
+                argument, flat = argument.in_bytes(), codes[0::2] | codes[1::2] << 4
             view, whole = argument.within(flat), runtime.Array.from_numpy(device, flat)
             address, strides = whole.address + view.ctypes.data - flat.ctypes.data, np.array(view.strides)
             self.storages[name] = whole

@@ -21,7 +21,7 @@ def steps(*bounds, **hints):
 
 
 class TileLang:
-    serial = unroll = Pipelined = staticmethod(steps)
+    serial = unroll = vectorized = Pipelined = staticmethod(steps)
     cast, if_then_else, And, Or = map(staticmethod, (converted, np.where, np.logical_and, np.logical_or))
     max, min, abs, exp2, floor = np.maximum, np.minimum, np.abs, np.exp2, np.floor
 

@@ -7,7 +7,6 @@ from checking import Array
 
 from authors.tiles import Author, listed
 
-DTYPES = ("float32", "float32", "float32", "float16", "bfloat16", "int32", "float64", "int16", "int64", "int8")
 GEMM_TYPES = [("float16", "float32")] * 6 + [("bfloat16", "float32")] * 2 + [("float32", "float32")] * 2
 GEMM_TYPES += [("int8", "int32"), ("float8_e4m3fn", "float32"), ("float8_e5m2", "float32")]
 GEMM_TYPES += [("float16", "float16"), ("float64", "float64")]
@@ -15,6 +14,7 @@ ARITHMETIC = ("float32", "float64", "int32", "int64")
 
 
 class TileLangAuthor(Author):
+    DTYPES = ("float32", "float32", "float32", "float16", "bfloat16", "int32", "float64", "int16", "int64", "int8")
     STATEMENTS: ClassVar = {
         **{"load": 1, "revisit": 2, "parallel": 7, "serial_fold": 1, "copy": 2, "fill": 1, "reduce": 3, "scan": 2},
         **{"gemm": 2, "gemm_loop": 3, "attention_loop": 1, "loop": 3, "while_loop": 0.5, "branch": 2},
@@ -47,7 +47,7 @@ class TileLangAuthor(Author):
         return f"for {counter} in {self.pick(['range', 'T.serial'])}({bounds}):"
 
     def allocate(self, shape=None, dtype=None, scope=None):
-        shape, dtype = shape or self.shape(), dtype or self.pick(DTYPES)
+        shape, dtype = shape or self.shape(), dtype or self.pick(self.DTYPES)
         tile = self.define(shape, dtype, scope=scope or self.pick(["shared", "fragment"]))
         declare = self.declarations.append if self.chance(0.7) else self.say
         declare(f'{tile} = T.alloc_{tile.scope}({tile.shape}, "{dtype}")')
@@ -66,7 +66,7 @@ class TileLangAuthor(Author):
         if place is None:
             corner = [self.offset(extent, axis) for extent, axis in zip(tile.shape, along, strict=False)]
             batch = [self.uniform()] * self.chance(0.2)
-            stored = self.pick(DTYPES) if self.chance(0.1) else tile.dtype
+            stored = self.pick(self.DTYPES) if self.chance(0.1) else tile.dtype
             place = self.input((1,) * len(batch) + tile.shape, stored), batch + corner
         self.say(f"T.copy({place[0]}[{listed(place[1])}], {tile})")
         return tile
@@ -117,7 +117,7 @@ class TileLangAuthor(Author):
             shape = [self.rng.randint(max(1, n - 9), n) for n in tile.shape]
             return self.say(f"T.copy({self.part(tile, shape)}, {self.part(tile, shape)})")
         shape = self.shape()
-        array = self.array("y", (*self.grid, *(n + 8 for n in shape)), self.pick(DTYPES))
+        array = self.array("y", (*self.grid, *(n + 8 for n in shape)), self.pick(self.DTYPES))
         starts = [[self.pick(["0", "0", "1", "4", "8", "n"]) for _ in shape] for _ in range(2)]
         sides = (listed(f"{at}:{at} + {n}" for at, n in zip(side, shape, strict=True)) for side in starts)
         return self.say(f"T.copy({listed(f'{array}[by, bx, {side}]' for side in sides)})")
@@ -156,7 +156,7 @@ class TileLangAuthor(Author):
             return self.cast(f"{tile}[{index}]", tile.dtype, dtype)
         if self.chance(0.7):
             used = self.pick([list(axes), list(axes), list(axes)[::-1], list(axes)[-1:], list(axes)[:1]])
-            array = self.input([axes[axis] for axis in used], stored := self.pick(DTYPES))
+            array = self.input([axes[axis] for axis in used], stored := self.pick(self.DTYPES))
             index = listed(f"{self.offset(axes[axis])} + {axis}" for axis in used)
             return self.cast(f"{array}[{index}]", stored, dtype)
         return self.cast(f"({self.pick(list(axes))} + {self.uniform()}) % 5", "int32", dtype)
