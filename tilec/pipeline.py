@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from tilec import ir
 from tilec.analysis.replication import observes_threads
-from tilec.canonicalize.aliases import merge_identical_arrays, stage_overlapping_copies
+from tilec.canonicalize.aliases import merge_identical_arrays, pin_lent_buffers, stage_overlapping_copies
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.bounds import check_bounds
 from tilec.canonicalize.convergence import check_convergence
@@ -68,6 +68,7 @@ CANONICAL: list[Callable[[ir.Kernel, Assumptions], ir.Kernel]] = [
     specialise,
     stage_overlapping_copies,
     merge_identical_arrays,
+    pin_lent_buffers,
 ]
 # `raise_to_tiles` and `retile` come here, and what they make is canonicalised again. Then `choose_schedule` rehearses
 # the next two lists, each of which sees only its part of the schedule.

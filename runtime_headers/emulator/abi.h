@@ -98,6 +98,10 @@ TC_SM90A void wgmma(const Gemm& gemm, void* d, const u32* a);
 TC_SM90A void wgmma_commit();
 TC_SM90A void wgmma_wait(int pending);
 
+void* static_shared(const void* key, const char* name, u32 bytes, u32 alignment);
+void refuse_ptx(const char* instruction);
+i64 give_way();  // to the block's other threads; the result is a clock
+
 void print(const char* format, ...);
 void trap();
 void misaligned(const void* p, int bytes);

@@ -13,6 +13,7 @@ from unittest import mock
 
 from checking import restore, rigged, settings
 
+from tilec import cpp
 from tilec.diagnostics import InternalError
 from tilec.toolchain import cache, host
 
@@ -66,7 +67,7 @@ class _Job(threading.Thread):
 
 def _wait_for_library(source, flags, *, tile_headers):
     job = threading.current_thread()
-    if isinstance(job, _Job) and tile_headers:
+    if isinstance(job, _Job) and tile_headers and cpp.FOREIGN not in source:
         job.source = source
         job.to_scheduler.put((*flags, *QUICKER))
         if library := job.to_job.get():

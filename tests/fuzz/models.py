@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import natives
 import numpy as np
 from cells import Box, Cells, Lanes, Undefined, box, converted, exact, present, product, total
 
@@ -45,6 +46,17 @@ class TileLang:
 
     def sync_threads(self):
         pass
+
+    def import_source(self, source):
+        pass
+
+    def access_ptr(self, cells, access=None):
+        return cells
+
+    address_of = access_ptr
+
+    def call_extern(self, dtype, name, *args):
+        return natives.BY_NAME[name](*args)
 
     def alloc_shared(self, shape, dtype):
         return Cells(np.full(shape, np.nan), dtype)

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from authors.everyday import EverydayTileLang, EverydayWarp
+from authors.foreign import ForeignTileLang, ForeignWarp
 from authors.tilelang_scalars import TileLangScalarAuthor
 from authors.tilelang_threads import ThreadsAuthor
 from authors.tilelang_tiles import TileLangAuthor
@@ -44,15 +45,17 @@ FAMILIES = {  # each with its author, and its share of the seeds
 EVERYDAY = {"tilelang-everyday": (EverydayTileLang, 90), "warp-everyday": (EverydayWarp, 60)}
 FIRST_EVERYDAY = 100_000  # the seeds below it are left to the other families, so that each keeps its program
 THREADS, THREADS_EVERY = "tilelang-threads", 16  # seeds, from there on
-AUTHORS = FAMILIES | EVERYDAY | {THREADS: (ThreadsAuthor, 0)}
+FOREIGN = {"tilelang-foreign": (ForeignTileLang, 0), "warp-foreign": (ForeignWarp, 0)}
+LAST_OF_EACH = [*FOREIGN, THREADS]  # so many seeds
+AUTHORS = FAMILIES | EVERYDAY | FOREIGN | {THREADS: (ThreadsAuthor, 0)}
 NVRTC_EVERY = 25  # seeds
 UNHINTED_EVERY = 7
 BUILT_EVERY = 3
 
 
 def family_of(seed):
-    if seed >= FIRST_EVERYDAY and seed % THREADS_EVERY == THREADS_EVERY - 1:
-        return THREADS
+    if seed >= FIRST_EVERYDAY and (last := seed % -THREADS_EVERY) in range(-len(LAST_OF_EACH), 0):
+        return LAST_OF_EACH[last]
     families = FAMILIES if seed < FIRST_EVERYDAY else AUTHORS
     return random.Random(f"family {seed}").choices(list(families), [share for _, share in families.values()])[0]
 

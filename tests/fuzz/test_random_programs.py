@@ -42,7 +42,7 @@ compared = check_scalars(kernel, {"x": (20,), "y": (20,)}, dim=(20,), threads=32
 """
 
 
-LATER = [*range(10), *range(15, 100, programs.THREADS_EVERY)]
+LATER = [*range(10), 13, 14, 29, 30, *range(15, 100, programs.THREADS_EVERY)]
 
 
 @pytest.mark.parametrize("seed", [*range(40), *(programs.FIRST_EVERYDAY + n for n in LATER)])
@@ -56,7 +56,8 @@ def test_a_random_program_agrees_with_its_meaning(seed):
 
 def test_those_seeds_reach_every_family():
     assert set(map(programs.family_of, range(40))) == set(programs.FAMILIES)
-    assert {*programs.EVERYDAY, programs.THREADS} <= {programs.family_of(programs.FIRST_EVERYDAY + n) for n in LATER}
+    later = {programs.family_of(programs.FIRST_EVERYDAY + n) for n in LATER}
+    assert {*programs.EVERYDAY, *programs.LAST_OF_EACH} <= later
 
 
 def test_each_program_of_a_batch_runs_its_own_kernel(monkeypatch):

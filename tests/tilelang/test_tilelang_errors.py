@@ -49,7 +49,7 @@ def failure(body, kind=CompileError):
         (lambda X, s, f: T.const("N"), CompileError, "belongs in a function under `tilelang.jit`"),
         (lambda X, s, f: T.fill(X, T.dynamic("n")), CompileError, "must be in some tensor's shape"),
         (lambda X, s, f: T.alloc_shared(4, "int2"), UnsupportedError, "`int2` is not supported"),
-        (lambda X, s, f: T.call_extern("int32", "f"), UnsupportedError, "`T.call_extern` is not supported"),
+        (lambda X, s, f: T.call_packed("f"), UnsupportedError, "`T.call_packed` is not supported"),
         (lambda X, s, f: T.ptx_mma(), UnsupportedError, "`T.ptx_mma` is not supported"),
     ],
 )

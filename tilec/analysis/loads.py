@@ -157,6 +157,8 @@ class _Search:
     def obstacle(self, copy: ir.Copy, readers: tuple[int, ...]) -> str | None:
         if copy.src.dtype is not copy.dst.dtype:
             return f"the copy converts {copy.src.dtype} to {copy.dst.dtype}"
+        if copy.dst.buffer.is_pinned:
+            return f"a function has the address of `{copy.dst.buffer.name}`"
         if not is_whole(copy.dst, self.facts):
             return f"the copy fills only a part of `{copy.dst.buffer.name}`"
         if not readers:

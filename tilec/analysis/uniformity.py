@@ -28,6 +28,7 @@ class Uniformity:
     def _spread(self, block: ir.Block, divergent: bool) -> None:
         for op in block:
             is_source = not op.effects.pure if isinstance(op, ir.Intrinsic) else isinstance(op, ir.Atomic | ir.Parallel)
+            is_source = not op.effects.is_uniform if isinstance(op, ir.Foreign) else is_source
             varies = is_source or self.varies(op.operands)
             if varies and isinstance(op, ir.Atomic | ir.Intrinsic | ir.Parallel | ir.Let | ir.For):
                 self.varying.update(op.defined)

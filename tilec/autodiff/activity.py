@@ -50,6 +50,9 @@ def _flows(block: ir.Block) -> Iterator[tuple[list[Any], list[Any]]]:
             case ir.Atomic(kind, target, values, result):
                 yield list(values), [target.buffer]
                 yield [] if kind == "add" else [target.buffer], [result]
+            case ir.Foreign(_, args, result):
+                written = [access.buffer for access in op.pointed_at if access.writes]
+                yield [*args, *(access.buffer for access in op.pointed_at)], [result, *written]
             case ir.Intrinsic(_, args, result):
                 yield list(args), [result]
             case ir.Copy(src, dst):

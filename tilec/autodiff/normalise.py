@@ -53,6 +53,8 @@ class _Normaliser:
 
     def op(self, op: ir.Op) -> None:
         match op:
+            case ir.Foreign():
+                self.build.emit(self.with_simple_operands(op))
             case ir.Print() | ir.Intrinsic(result=None):
                 pass
             case ir.Let():
@@ -80,6 +82,8 @@ class _Normaliser:
         def simple(item: Any) -> Any:
             if isinstance(item, tuple):
                 return tuple(map(simple, item))
+            if isinstance(item, ir.Pointer):
+                return item.replace(element=self.view(item.element))
             if isinstance(item, ir.View):
                 return self.view(item)
             return self.operand(item) if isinstance(item, ir.Expr) else item

@@ -40,6 +40,9 @@ def replay(block: ir.Block, kept: Collection[ir.Buffer] = ()) -> ir.Block:
         if isinstance(op, ir.WithAdjoint):
             ops += replay(op.body, kept)
             continue
+        if isinstance(op, ir.Foreign):
+            ops += _called_again(op, kept)
+            continue
         if isinstance(op, ir.Atomic) and op.result is not None:
             stand_in = ir.Let(op.result, ir.const(0, op.result.dtype), location=op.location)
             hint = "store that result in an array, and read it in a second kernel"
@@ -48,6 +51,22 @@ def replay(block: ir.Block, kept: Collection[ir.Buffer] = ()) -> ir.Block:
         if not any(a.writes and is_global(a.buffer) and a.buffer not in kept for a in op.own_accesses()):
             ops.append(op.map_blocks(lambda inner: replay(inner, kept)))
     return tuple(ops)
+
+
+def _called_again(op: ir.Foreign, kept: Collection[ir.Buffer]) -> list[ir.Op]:
+    """One that may write an array is left out, unless it has a stand-in. What else it gives is then lost."""
+    written = [access.buffer for access in op.pointed_at if access.writes]
+    others = [buffer for buffer in written if not is_global(buffer) or buffer in kept]
+    if op.replay is not None and (others or op.result is not None or not written):
+        return [op.replay.replace(result=op.result, refusal=op.refusal, replay=op.replay)]
+    if others == written:
+        return [op]
+    lost: list[ir.Op] = [] if op.result is None else [ir.Let(op.result, ir.const(0, op.result.dtype))]
+    for first in (buffer[(0,) * len(buffer.shape)] for buffer in others):
+        lost.append(ir.Store(first, first.load()))
+    message = f"the gradient needs what `{op.function}` gives, but that may write to an array, so it can't run again"
+    hint = "give `wp.func_native` a `replay_snippet` that gives the same, or store it and read it in a second kernel"
+    return [refused(stand_in.replace(location=op.location), message, hint) for stand_in in lost]
 
 
 def reading(op: ir.Op, sources: Mapping[ir.View, ir.View]) -> ir.Op:

@@ -90,6 +90,8 @@ def _fields(value: Any) -> list[Any]:
     if isinstance(value, ir.Program):
         del fields["apart"], fields["sums"], fields["derivation"], fields["contracts"]  # not the front end's
         fields["doc"] = ""
+    if isinstance(value, ir.Foreign):
+        del fields["declared"]  # which is read off its text
     if isinstance(value, ir.Op):
         fields = {name: held for name, held in fields.items() if name not in value.marks}
         fields["annotations"] = {**value.annotations, **{name: mark for name, mark in value.marks.items() if mark}}

@@ -1,4 +1,4 @@
-"""Arguments that may be parts of one array, and those that are known to be the same array."""
+"""Memory that is reached in several ways: by arguments that may overlap or are the same, or by pointers."""
 
 from __future__ import annotations
 
@@ -58,6 +58,23 @@ def merge_identical_arrays(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Ke
     if not merged:
         return kernel
     return kernel.replace(body=ir.substitute(kernel.body, merged), requires=(*kernel.requires, *requires))
+
+
+def pin_lent_buffers(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
+    """What a foreign function has a pointer into needs an address, and must stay as it was declared.
+
+    alloc t: fragment float32[8, 64]      =>      alloc t: shared float32[8, 64], pinned
+    foreign f(&t[0, 0])                           foreign f(&t[0, 0])
+    """
+    lent = (access.buffer for op in ir.find(kernel.body, ir.Foreign) for access in op.pointed_at)
+    pinned = {
+        buffer: buffer.replace(
+            is_pinned=True, scope=ir.Scope.LOCAL if buffer.scope is ir.Scope.LOCAL else ir.Scope.SHARED
+        )
+        for buffer in lent
+        if buffer.scope is not ir.Scope.GLOBAL and not buffer.is_pinned
+    }
+    return kernel.with_body(ir.substitute(kernel.body, pinned))
 
 
 def _same_view(array: ir.Buffer, other: ir.Buffer) -> Iterator[ir.Expr]:

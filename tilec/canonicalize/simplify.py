@@ -66,6 +66,8 @@ def _unless_dead(op: Any, used: set[ir.Leaf], read: set[Any]) -> Any:
             return op if op.defined[0] in used else []
         case ir.Atomic(result=ir.Var() as result):
             return op if result in used else op.replace(result=None)
+        case ir.Foreign(result=result) if op.replay or (result is not None and result not in used):
+            return op.replace(result=result if result in used else None, replay=None)
         case ir.Op() if not (op.observable or op.blocks):
             written = [access.buffer for access in op.own_accesses() if access.writes]
             kept = (b.scope is ir.Scope.GLOBAL or b in read or (b.scope is ir.Scope.LOCAL and b.name) for b in written)

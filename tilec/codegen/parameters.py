@@ -47,6 +47,10 @@ def _restricted(kernel: ir.Kernel, arrays: set[ir.Buffer], written: set[ir.Buffe
     """
     if kernel.is_dependent_launch:  # the kernel before it may still be writing any of them
         return set()
+    calls = ir.find(kernel.body, ir.Foreign)
+    if any(op.takes_words for op in calls):  # which may be addresses in any of them
+        return set()
     sizes = Counter(array.memory for array in arrays)
     alone = {array for array in arrays if array.alias_group and sizes[array.memory] == 1}
+    alone -= {access.buffer for op in calls for access in op.pointed_at}
     return alone - written if any(op.effects.orders_memory for op in ir.find(kernel.body, ir.Intrinsic)) else alone

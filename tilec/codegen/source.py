@@ -9,6 +9,7 @@ import jinja2
 
 from tilec import ir
 from tilec.codegen import preamble
+from tilec.codegen.foreign import ForeignCalls
 from tilec.codegen.names import Names
 from tilec.codegen.parameters import Parameter, declarations, parameters_of
 from tilec.codegen.statements import Statements, comment, wrapped
@@ -28,7 +29,8 @@ def emit(
     program: ir.Program, tiled: ir.Kernel, kernel: ir.Kernel, symbol: str, target: Target, tiling: str = ""
 ) -> Source:
     """The opening comment gives `tiling`, and describes `tiled`: the kernel before it was lowered to threads."""
-    names, body, params = Names(), kernel.body, parameters_of(kernel)
+    foreign = ForeignCalls()
+    names, body, params = Names(), foreign.link(kernel.body), parameters_of(kernel)
     names.fix(ir.GRID_SIZE, "int(gridDim.x)")
     for index in ir.BLOCK_INDEX:
         names.fix(index, f"int({index.name})")
@@ -48,7 +50,7 @@ def emit(
         constants=constants,
         shared_bytes=shared_bytes(body),
         shared_tiles=sorted(statements.offsets.items(), key=lambda entry: entry[1].offset),
-        definitions=list(dict.fromkeys(definitions)),
+        definitions=[*dict.fromkeys(definitions), *foreign.declarations()],
         launch_bounds=[kernel.threads, *filter(None, [kernel.schedule.blocks_per_sm])],
         cluster=kernel.schedule.cluster if kernel.schedule.is_clustered else None,
         symbol=symbol,
@@ -56,6 +58,7 @@ def emit(
         params=declared,
         thread=thread,
         lines=lines,
+        foreign=list(foreign.definitions(statements.files)),
     )
     return Source(text, params, statements.files)
 

@@ -46,7 +46,7 @@ class Statements:
             return None
         self.quoted, name = (location.file, location.line), os.path.basename(location.file)
         self.files[name] = location.file
-        return comment(f"{name}:{location.line}: {location.text.strip()[:LONGEST_QUOTE]}")
+        return quoted(location)
 
     def _braced(self, block: ir.Block) -> list[str]:
         with self.names.block():
@@ -89,7 +89,8 @@ class Statements:
         buffer = op.buffer
         name = self.names.declare(buffer, buffer.name)
         if buffer.scope is ir.Scope.LOCAL:
-            return f"{buffer.dtype.cuda} {name}{''.join(f'[{extent}]' for extent in buffer.shape)};{_note(op)}"
+            aligned = "alignas(16) " * (buffer.is_pinned and bool(buffer.shape))  # a function may take it for vectors
+            return f"{aligned}{buffer.dtype.cuda} {name}{''.join(f'[{extent}]' for extent in buffer.shape)};{_note(op)}"
         kind, numbers = "SharedTile", list(buffer.shape)
         if "stages" in op.annotations:
             numbers[0] = op.annotations["stages"]
@@ -139,6 +140,10 @@ class Statements:
             yield "#pragma unroll" + ("" if unroll is True else f" {max(1, unroll)}")
         heading = f"for ({op.var.dtype.cuda} {', '.join(declarations)}; {test}; {advance})"
         yield from _compact(heading, self._braced(op.body))
+
+
+def quoted(location: Location) -> str:
+    return comment(f"{os.path.basename(location.file)}:{location.line}: {location.text.strip()[:LONGEST_QUOTE]}")
 
 
 def comment(text: str) -> str:

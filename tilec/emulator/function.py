@@ -11,13 +11,16 @@ import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tilec import cpp
 from tilec.diagnostics import TilecError
 from tilec.emulator import native, reports
+from tilec.emulator.foreign import adapted
 from tilec.targets.architectures import multiprocessor
 from tilec.toolchain import host
 from tilec.toolchain.paths import HEADERS
 
 MAX_THREADS = 1024
+MAX_SHARED_BYTES = 256 << 10  # that the runtime keeps for a block
 MAX_GRID = (2**31 - 1, 65535, 65535)
 
 _KERNEL_FLAGS = (
@@ -48,7 +51,9 @@ _CLANG_SANITIZER_FLAGS = (
 )
 # The arrays that only carry a vector to or from memory are too many, and too short-lived, to be worth checking.
 # Their names end in `_vec4` or so; in the packages of earlier releases, in `_run`.
-_LOCAL_ARRAY = re.compile(r"^ +(?!return )[\w:]+ (?!\w+_(?:vec\d+|run)[\[_])(\w+)(?:\[\d+\])+;(?=$|  //)", re.MULTILINE)
+_LOCAL_ARRAY = re.compile(
+    r"^ +(?:alignas\(16\) )?(?!return )[\w:]+ (?!\w+_(?:vec\d+|run)[\[_])(\w+)(?:\[\d+\])+;(?=$|  //)", re.MULTILINE
+)
 _CLUSTERED = re.compile(r'^extern "C" .*__cluster_dims__\(([1-8]), 1, 1\)', re.MULTILINE)
 _CONSTANT_POINTER = re.compile(r"\s*const [\w:]+\*")
 
@@ -83,16 +88,20 @@ def load(
     flags += () if is_clang else _GCC_FLAGS
     if sanitize:
         flags += _SANITIZER_FLAGS + (_CLANG_SANITIZER_FLAGS if is_clang else _GCC_SANITIZER_FLAGS)
-    text = f"{source}\nTC_EMULATOR_ENTRY({symbol})\n"
+    start = cpp.foreign_start(source)
+    kernel, foreign = source[:start], adapted(source[start:], version)
+    flags += (f"-DTC_FOREIGN_ARCH={foreign.arch}", "-fsanitize=return") if foreign.text else ()
     if sanitize:  # on the same line, so that the .cu need not mention it and its line numbers still hold
-        text = _LOCAL_ARRAY.sub(r"\g<0> TC_LOCAL_BUFFER(\1);", text)
+        kernel = _LOCAL_ARRAY.sub(r"\g<0> TC_LOCAL_BUFFER(\1);", kernel)
+    text = f"{kernel}{foreign.text}\nTC_EMULATOR_ENTRY({symbol})\n"
     library = host.compile_library(text, flags, tile_headers=(include or HEADERS) / "tile")
     program = reports.Program(symbol, source, library, sources or {})
-    return Function(program, multiprocessor(arch).shared_per_block, sanitize)
+    return Function(program, multiprocessor(arch).shared_per_block, sanitize, foreign.static_shared_bytes)
 
 
 class Function:
-    def __init__(self, program: reports.Program, max_shared_bytes: int, sanitize: bool) -> None:
+    def __init__(self, program: reports.Program, max_shared_bytes: int, sanitize: bool, static_bytes: int = 0) -> None:
+        self._static_bytes = static_bytes  # for a user's `__shared__` variables
         self._program, self.max_shared_bytes, self.sanitize = program, max_shared_bytes, sanitize
         native.runtime()
         library = host.open_library(program.library)
@@ -146,7 +155,7 @@ class Function:
             array_count=len(ranges),
             grid=tuple(grid),
             threads=threads,
-            shared_bytes=shared_bytes,
+            shared_bytes=min(shared_bytes + self._static_bytes, MAX_SHARED_BYTES),
             cores=native.cores(),
             cluster=self.cluster,
             reverse=reverse,

@@ -8,28 +8,12 @@ this form above it:
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tilec.cpp import QuotedLocation, quoted_above
 from tilec.diagnostics import Location, TilecError
 from tilec.toolchain import host
-
-_POSITION = re.compile(r"\s*// (?P<file>[^:]+):(?P<line>\d+):(?: (?P<text>.*))?")
-
-
-@dataclass(frozen=True)
-class QuotedLocation(Location):
-    """A position that can show its line even where the file is missing, as it is beside a built package."""
-
-    quote: str = ""
-
-    @property
-    def text(self) -> str:
-        return super().text or self.quote
-
-    def __str__(self) -> str:
-        return super().__str__().replace(f":{self.line}:1", f":{self.line}")
 
 
 @dataclass(frozen=True)
@@ -85,8 +69,5 @@ class Program:
         lines = self.source.split("\n")
         if not 0 < line <= len(lines):
             return None
-        for text in reversed(lines[:line]):
-            if comment := _POSITION.fullmatch(text):
-                file = self.sources.get(comment["file"], comment["file"])
-                return QuotedLocation(file, int(comment["line"]), function=self.symbol, quote=comment["text"] or "")
-        return QuotedLocation(f"{self.symbol}.cu", line, quote=lines[line - 1])
+        quoted = quoted_above(lines[:line], self.sources, self.symbol)
+        return quoted or QuotedLocation(f"{self.symbol}.cu", line, quote=lines[line - 1])

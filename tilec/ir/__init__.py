@@ -11,6 +11,7 @@ from tilec.ir.expr import (
     FALSE, PRIMITIVES, THREAD, TRUE, Call, Const, Expr, Operand, Var, all_of, as_ceil_div, as_expr, bitcast, call, cast,
     ceil_div, const, constant_of, is_modular, is_wrap, select,
 )
+from tilec.ir.foreign import Foreign, ForeignEffects, Pointer, Snippet
 from tilec.ir.instructions import CopyEngine, GemmPlan, MmaInstruction
 from tilec.ir.intrinsics import INTRINSICS, Convergence, Effects
 from tilec.ir.layout import Digit, Ints, Layout, digit_values

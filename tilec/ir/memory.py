@@ -48,6 +48,7 @@ class Buffer(Leaf):
     # Set by passes.
     alignment: int = 0  # of a global buffer's address, in bytes, where more than its type's is known
     alias_group: int = 0  # of a global buffer: it may overlap those that have the same number
+    is_pinned: bool = False  # a foreign function has its address, so on the chip it stays row-major, without gaps
     layout: Layout | None = None  # of a fragment
     swizzle: int = 0  # of a shared tile, in bytes; see `tile/shared.cuh`
     gap: int = 0  # of a shared tile: how many elements of its last axis only pad each row

@@ -11,6 +11,7 @@ from typing import Any
 from tilec import ir
 from tilec.frontend import suggest
 from tilec.frontend.fusing import without_fusing
+from tilec.tilelang.linking import preprocessor_configs
 
 NO_FUSING = "tilec.no_fusing"  # what `--fmad=false` sets
 PRECISE = "tl.disable_fast_math"
@@ -64,7 +65,7 @@ def configs_from_flags(flags: Any) -> dict[str, bool]:
         NO_FUSING: "-fmad[= ]false",
         PRECISE: "-prec-(div|sqrt)[= ]true|-ftz[= ]false",
     }
-    return {key: True for key, pattern in patterns.items() if re.search(pattern, text)}
+    return {key: True for key, pattern in patterns.items() if re.search(pattern, text)} | preprocessor_configs(flags)
 
 
 def configured(kernel: ir.Kernel, pass_configs: Mapping[str, Any]) -> ir.Kernel:

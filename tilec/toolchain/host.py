@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilec import cpp
 from tilec.diagnostics import InternalError, TilecError
 from tilec.toolchain import cache
 from tilec.toolchain.paths import HEADERS
@@ -63,7 +64,8 @@ def compile_library(source: str, flags: Sequence[str], *, tile_headers: Path | N
             result = subprocess.run([*command, "-o", "out.so"], cwd=folder, capture_output=True)
             if result.returncode:
                 log = result.stderr.decode(errors="replace").strip()
-                raise InternalError(f"{tool.version} could not compile for the emulator:\n{log[:8000]}")
+                own = InternalError(f"{tool.version} could not compile for the emulator:\n{log[:8000]}")
+                raise cpp.foreign_error(source, SOURCE_NAME, log) or own
             return Path(folder, "out.so").read_bytes()
 
     identity = [*tool.command, tool.version, cache.file_identity(Path(tool.command[0])), os.uname().machine]
@@ -86,7 +88,7 @@ def open_library(library: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
 
 
 def source_lines(library: bytes, offsets: Sequence[int]) -> dict[int, int]:
-    """For each offset into the library's code, its line of the source. Inlined headers count as the calling line."""
+    """For each offset into the library's code, its line of the source. Inlined code counts as the calling line."""
     tool = shutil.which("addr2line") or shutil.which("llvm-addr2line")
     if not tool or not offsets:
         return {}
@@ -99,7 +101,7 @@ def source_lines(library: bytes, offsets: Sequence[int]) -> dict[int, int]:
         if frame.startswith("0x"):
             offset = int(frame, 16)
         elif found := re.search(rf"(?:^|/){re.escape(SOURCE_NAME)}:([1-9]\d*)", frame):
-            lines.setdefault(offset, int(found[1]))
+            lines[offset] = int(found[1])
     return lines
 
 

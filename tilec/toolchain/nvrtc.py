@@ -18,6 +18,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilec import cpp
 from tilec.diagnostics import InternalError, TilecError
 from tilec.toolchain import cache
 from tilec.toolchain.paths import HEADERS
@@ -53,7 +54,7 @@ def compile_cuda(
     """
     flags = [*FLAGS, *["--fmad=false"] * ("\n#define TC_EXPLICIT_FMA" in source)]
     if python_files is not None:
-        source = _with_line_directives(source, python_files)
+        source = _with_line_directives(source, _file_name(name), python_files)
         flags += ["--generate-line-info", f"--include-path={HEADERS}"]  # the headers' place becomes part of the result
     inputs = [source, name, arch, *flags, cache.folder_digest(HEADERS), cache.file_identity(library_path(cuda))]
     text, _, cubin = cache.fetch("nvrtc", inputs, lambda: _compile(source, name, arch, cuda, flags)).partition(b"\0")
@@ -76,16 +77,21 @@ def compile_cuda(
     )
 
 
-def _with_line_directives(source: str, python_files: Mapping[str, str]) -> str:
+def _file_name(name: str) -> str:
+    return name if name.endswith(".cu") else f"{name}.cu"
+
+
+def _with_line_directives(source: str, file_name: str, python_files: Mapping[str, str]) -> str:
     """Every line under a comment such as `// kernels.py:14: total += x` counts as that line of Python."""
-    lines, directive = [], ""
-    for line in source.split("\n"):
+    lines, directive, start = [], "", cpp.foreign_start(source)
+    for line in source[:start].split("\n"):
         if (quote := _QUOTED_LINE.match(line)) and quote["file"] in python_files:
             path = json.dumps(os.path.abspath(python_files[quote["file"]]), ensure_ascii=False)
             directive = f"#line {quote['line']} {path}\n"
         else:
             lines.append(directive + line)
-    return "\n".join(lines)
+    kernel, foreign = "\n".join(lines), source[start:]
+    return f'{kernel}\n#line {kernel.count(chr(10)) + 3} "{file_name}"\n{foreign}' if foreign else kernel
 
 
 def version(cuda: int | None = None) -> tuple[int, int]:
@@ -171,7 +177,7 @@ def _compile(source: str, name: str, arch: str, cuda: int | None, flags: list[st
     flags = [*flags, f"--gpu-architecture={arch}", f"--include-path={HEADERS}"]
     flags += [flag for flag, since in _NEWER_FLAGS.items() if version(cuda) >= since]
     options = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
-    file_name = name if name.endswith(".cu") else f"{name}.cu"
+    file_name = _file_name(name)
 
     program = ctypes.c_void_p()
     _call(cuda, "nvrtcCreateProgram", ctypes.byref(program), source.encode(), file_name.encode(), 0, None, None)
@@ -180,7 +186,8 @@ def _compile(source: str, name: str, arch: str, cuda: int | None, flags: list[st
         log = _output(cuda, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         log = re.sub(r".*Compile time = .*\n?", "", log).replace(f"{HEADERS}{os.sep}", "")
         if status:
-            raise InternalError(f"NVRTC could not compile {file_name} for {arch}:\n{log.strip()}")
+            own = InternalError(f"NVRTC could not compile {file_name} for {arch}:\n{log.strip()}")
+            raise cpp.foreign_error(source, file_name, log) or own
         ptx = _without_unused_constants(_output(cuda, program, "PTX").rstrip(b"\0").decode(errors="replace"))
         return json.dumps([ptx, log]).encode() + b"\0" + _output(cuda, program, "CUBIN")
     finally:

@@ -126,6 +126,7 @@ from tilec.warp.language.builtins.vectors import SUFFIXED_TYPES as _SUFFIXED_TYP
 from tilec.warp.language.syntax.derivatives import grad
 from tilec.warp.language.syntax.functions import UserFunction as Function
 from tilec.warp.language.syntax.functions import func, func_grad, func_replay
+from tilec.warp.language.syntax.natives import func_native
 from tilec.warp.language.syntax.references import ref
 from tilec.warp.language.syntax.subscripts import Adjoints as _Adjoints
 from tilec.warp.language.values.structs import struct

@@ -33,6 +33,7 @@ void Block::begin(Dim3 block_index) {
   shared = shared_end - (launch->shared_bytes + 1023) / 1024 * 1024;
   memset(shared, POISON, shared_end - shared);
   mbarriers.clear();
+  static_shared.clear();
   std::fill(std::begin(barriers), std::end(barriers), NamedBarrier());
   std::fill(std::begin(warpgroup_waiters), std::end(warpgroup_waiters), 0);
 

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bitset>
 #include <deque>
 #include <string>
 #include <vector>
@@ -166,6 +167,15 @@ struct Warp {
   Operands& operands(u32 lane) const { return *static_cast<Operands*>(lanes[lane].operands); }
 };
 
+constexpr u32 MAX_STATIC_SHARED_BYTES = 48 << 10;
+
+// The variables of one `__shared__` declaration in a user's function.
+struct StaticShared {
+  const void* key;
+  u32 offset;
+  std::bitset<MAX_THREADS> is_known_to;  // the threads that have declared it to the sanitizer
+};
+
 struct Block {
   explicit Block(bool guarded);
 
@@ -205,6 +215,7 @@ struct Block {
   NamedBarrier barriers[16];
   u32 warpgroup_waiters[MAX_WARPS / 4];
   std::deque<Mbarrier> mbarriers;
+  std::vector<StaticShared> static_shared;
 
   Stacks stacks;
   char* shared_end;  // a guard follows

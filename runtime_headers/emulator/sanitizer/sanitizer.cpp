@@ -69,6 +69,7 @@ Access Sanitizer::by_current_thread(const void* p, size_t bytes, Kind kind, Site
 }
 
 void Sanitizer::require_valid(const Access& access) {
+  if (block->launch->in_kernel(access.start)) return;
   if (!near_shared(access.start)) return block->launch->global_memory->require_inside(access);
   const ptrdiff_t offset = access.start - block->shared;
   if (offset < 0 || offset + access.bytes > block->launch->shared_bytes) fail_outside_shared(access);
@@ -88,7 +89,7 @@ void Sanitizer::before_access(const void* p, size_t bytes, Kind kind, Site site)
     if (!local().is_idle(*block->current)) local().check(by_current_thread(p, bytes, kind, site));
     return;
   }
-  if (kind == Kind::READ && block->launch->in_kernel(p)) return;  // a table of constants
+  if (block->launch->in_kernel(p)) return;  // a table of constants, or a user's `__device__` variable
 
   // When one statement copies a struct, the hook of its load comes between its store's hook and that store.
   const Access access = by_current_thread(p, bytes, kind, site);

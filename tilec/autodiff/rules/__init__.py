@@ -39,6 +39,7 @@ RULES: dict[type, Rule] = {
     ir.Store: _statement(scalars.reverse_store),
     ir.Atomic: _statement(scalars.reverse_atomic),
     ir.Intrinsic: _statement(scalars.reverse_intrinsic),
+    ir.Foreign: _statement(scalars.reverse_foreign),
     ir.Barrier: _statement(lambda sweep, _: sweep.build.emit(ir.Barrier())),
     ir.Parallel: _rereading(parallel.reverse_parallel),
     ir.Copy: _rereading(tiles.reverse_copy),

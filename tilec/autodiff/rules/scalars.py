@@ -77,6 +77,11 @@ def reverse_atomic(sweep: Sweep, op: ir.Atomic) -> None:
         raise CompileError(f"this atomic {op.kind} has no gradient", op.location, hint=hint)
 
 
+def reverse_foreign(sweep: Sweep, op: ir.Foreign) -> None:
+    hint = 'a `wp.func_native` gets one from `adj_snippet=`, which is "" if no gradient should pass through'
+    raise CompileError(f"the foreign function `{op.function}` has no gradient", op.location, hint=hint)
+
+
 def reverse_intrinsic(sweep: Sweep, op: ir.Intrinsic) -> None:
     name = op.function.rpartition("::")[2]
     raise CompileError(f"`{name}` has no gradient", op.location, hint="exchange the values through a tile")

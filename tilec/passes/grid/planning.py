@@ -11,6 +11,7 @@ from tilec.analysis.ranges import Facts
 from tilec.diagnostics import UnsupportedError
 from tilec.passes.grid import multicast, store_order, uneven_tiles
 from tilec.passes.grid.inboxes import Inbox
+from tilec.passes.grid.tile_scheduler import sees_grid
 from tilec.targets.target import Target
 
 
@@ -29,7 +30,7 @@ def plan_grid(kernel: ir.Kernel, target: Target) -> ir.Schedule:
             message = f"the {joins[0].size} blocks of this cluster work together, but {target.arch} {limit}"
             raise UnsupportedError(message, joins[0].location)
         return replace(schedule, cluster=(joins[0].size, 1, 1))
-    if schedule.is_clustered or kernel.is_cooperative or not kernel.blocks:
+    if schedule.is_clustered or kernel.is_cooperative or sees_grid(kernel) or not kernel.blocks:
         return schedule
     may_spin = bool(ir.find(kernel.body, ir.While))
     slope = None if may_spin else uneven_tiles.steepest_slope(kernel, facts)

@@ -31,6 +31,11 @@ class Ask(ir.Apply, ir.Expr):
     dtype: ir.DType
 
 
+def sees_grid(kernel: ir.Kernel) -> bool:
+    """Whether foreign code reads `blockIdx`, which must then be the index that was written."""
+    return any(op.effects.sees_grid for op in ir.find(kernel.body, ir.Foreign))
+
+
 def schedule_tiles(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """A persistent block loops over tiles, so its pipeline fills for one while it stores the one before.
 
@@ -51,7 +56,7 @@ def schedule_tiles(kernel: ir.Kernel, target: Target) -> ir.Kernel:
             last = min(max(0, facts.bounds(extent)[1] - 1), ir.i32.limits[1])
             build.emit(ir.Let(block, ir.cast(index, block.dtype), bounds=(0, last)))
 
-    fits = len(grid) <= 3 and all(facts.bounds(extent)[1] <= LONGEST_Y for extent in grid[1:])
+    fits = len(grid) <= 3 and (sees_grid(kernel) or all(facts.bounds(extent)[1] <= LONGEST_Y for extent in grid[1:]))
     if fits and order.is_written and not schedule.is_persistent:
         bind(ir.BLOCK_INDEX[: len(grid)])
         return kernel.replace(blocks=ir.BLOCK_INDEX[: len(grid)], body=build.finish() + kernel.body)

@@ -31,7 +31,7 @@ def pad_shared_rows(kernel: ir.Kernel, target: Target) -> ir.Kernel:
                 accesses[access.buffer].append((loop, access.view))
 
     padded, remarks = {}, []
-    for tile, loops in accesses.items():
+    for tile, loops in ((tile, loops) for tile, loops in accesses.items() if not tile.is_pinned):
         extras = (0, tile.dtype.count_in(VECTOR_BYTES), max(1, tile.dtype.count_in(WORD)))
         choices = [tile.replace(shape=(*tile.shape[:-1], tile.shape[-1] + extra), gap=extra) for extra in extras]
         if span := _swizzle_for(tile, kernel):

@@ -97,7 +97,7 @@ class Operand:
     def swizzle(self, facts: Facts) -> int:
         """The widest swizzle under which the instruction can read this view in place; 0 if there is none."""
         buffer, box = self.view.buffer, box_of(self.view, facts)
-        if buffer.scope is not ir.Scope.SHARED or buffer.dtype is not self.plan.dtype or box is None:
+        if buffer.scope is not ir.Scope.SHARED or buffer.dtype is not self.plan.dtype or buffer.is_pinned or not box:
             return 0
         rank, size = len(buffer.shape), buffer.dtype.size
         if set(box.axes) != {rank - 2, rank - 1} or buffer.shape[-2] % 8 or not facts.is_multiple(box.origin[-2], 8):

@@ -61,6 +61,7 @@ def find_lives(kernel: ir.Kernel) -> tuple[ir.Block, list[Life], set[ir.Buffer]]
     lasting = {op.staging for op in ir.find(kernel.body, ir.StagedStore)}
     lasting |= {view.buffer for op in ir.find(kernel.body, ir.Open) for view in op.barriers}
     lasting |= {address.element.buffer for address in ir.find(tuple(ir.find(kernel.body, ir.Declare)), ir.Address)}
+    lasting |= {at.buffer for op in ir.find(kernel.body, ir.Foreign) if op.keeps_pointers for at in op.pointed_at}
     fetched = {view.buffer for op in ir.find(kernel.body, ir.Open) for view in op.tiles}
     fetched |= (loaded := {op.dst.buffer for op in ir.find(kernel.body, ir.TmaLoad)})
     users = users_of(kernel)

@@ -9,7 +9,7 @@ from typing import Any
 from tilec import ir
 from tilec.analysis.thread_groups import ThreadGroup, group_of, hull, is_explicit_sync, overlap
 from tilec.passes.sync.hazards import Access, Hazards, Loop
-from tilec.passes.sync.lockstep import in_lockstep
+from tilec.passes.sync.lockstep import in_lockstep, meets_block
 from tilec.passes.sync.proxy_fences import wgmma_reads_thread_writes
 from tilec.targets.target import Target
 
@@ -43,16 +43,21 @@ def insert_barriers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """
     placer = _Placer(kernel)
     body = tuple(placer.block(kernel.body, divergent=False).ops)
+    if any(map(meets_block, ir.find(body, ir.Foreign))) and ir.find(body, ir.Barrier):
+        placer = _Placer(kernel, counts_arrivals=True)
+        body = tuple(placer.block(kernel.body, divergent=False).ops)
     if wgmma_reads_thread_writes(kernel.body):
         body = ir.rewrite_ops(body, lambda op: op.replace(fence=True) if isinstance(op, ir.Barrier) else op)
     return kernel.with_body(body, placer.remarks)
 
 
 class _Placer:
-    def __init__(self, kernel: ir.Kernel) -> None:
+    def __init__(self, kernel: ir.Kernel, counts_arrivals: bool = False) -> None:
+        self.counts_arrivals = counts_arrivals
         self.hazards, self.trusts_tile_ops = Hazards(kernel), kernel.convergent
         self.group, self.has_roles = range(kernel.compute_threads), bool(ir.find(kernel.body, ir.Role))
         self.by_hand = any(map(is_explicit_sync, ir.ops_in(kernel.body))) or _roles_spin(kernel.body)
+        self.implied = dict.fromkeys(self.hazards.lent_by_hand(kernel.body))
         self.remarks: list[ir.Remark] = []
         self.role = Stretch()  # gathers all that the innermost role does, whatever its own barriers
 
@@ -151,7 +156,9 @@ class _Placer:
         writes = {access: None for access in own if access.writes}
         if isinstance(op, ir.Store | ir.Atomic) and self.has_hazard(reads, writes):
             return [part for step in _reading_first(op) for part in self.op(step, divergent)]
-        return [Stretch([op], own, own)]
+        stores_to_tile = isinstance(op, ir.Store) and op.target.buffer.scope is ir.Scope.SHARED
+        is_implied = op.collective or (stores_to_tile and not divergent)
+        return [Stretch([op], own | self.implied if is_implied else own, own)]
 
     def control_flow(self, op: ir.If | ir.For | ir.While, test: Accesses, divergent: bool) -> Stretch:
         holds_tile_ops = any(inner.collective and not isinstance(inner, ir.Barrier) for inner in ir.ops_in((op,)))
@@ -171,7 +178,8 @@ class _Placer:
             then, otherwise = branches
             if self.has_hazard(then.tail, otherwise.head):
                 ops = [op.replace(then=tuple(then.ops + _barrier(op).ops), otherwise=tuple(otherwise.ops))]
-        if diverges and not divergent and ir.find(ops[0], ir.Barrier):
+        is_counted = self.counts_arrivals and any(map(meets_block, ir.find(ops[0], ir.Foreign)))
+        if diverges and not divergent and (is_counted or ir.find(ops[0], ir.Barrier)):
             ops = in_lockstep(ops[0])
             self.remarks.append(ir.Remark(op.location, LOCKSTEP))
         return Stretch(ops, head, tail, isinstance(op, ir.If) and all(branch.has_barrier for branch in branches))

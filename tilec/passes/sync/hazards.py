@@ -28,6 +28,7 @@ class Access:
     depends_on: frozenset[ir.Leaf]  # the owner holds while these keep their values
     pattern: Pattern = field(compare=False)
     group: ThreadGroup | None = None  # if a role within the code at hand made it
+    by_hand: bool = False  # a foreign function makes it, whose author orders it with other threads' statements
 
     def __hash__(self) -> int:
         return hash((self.view.buffer, self.view.indices))
@@ -38,7 +39,7 @@ class Access:
 
     @property
     def kind(self) -> Hashable:
-        return self.buffer, self.writes, self.atomic, self.by_tile_op
+        return self.buffer, self.writes, self.atomic, self.by_tile_op, self.by_hand
 
 
 class Hazards:
@@ -52,6 +53,15 @@ class Hazards:
         loops = [loop for loop in ir.find(kernel.body, ir.For) if self.facts.is_multiple(loop.step, self.threads)]
         self.residues = {loop.var: self.facts.expand(loop.start) for loop in loops}
         self.changed_by = cache(lambda loop: ir.defined_in((loop,) if loop else ()))
+
+    def lent_by_hand(self, body: ir.Block) -> list[Access]:
+        """Writes of all of each tile that foreign functions order by hand. Their authors count on Warp's tile ops and
+        stores to tiles, which are barriers there. So those are taken to make these.
+        """
+        calls = (op for op in ir.find(body, ir.Foreign) if op.effects.is_ordered_by_hand)
+        lent = dict.fromkeys(at.buffer for op in calls for at in op.pointed_at if at.buffer.scope is ir.Scope.SHARED)
+        views = (tile.whole() for tile in lent)
+        return [Access(view, True, "", True, None, frozenset(), Pattern.of(view, self.facts)) for view in views]
 
     def accesses(self, op: ir.Op) -> list[Access]:
         """Those of a tile op or a plain statement; for control flow, those of its condition."""
@@ -71,6 +81,8 @@ class Hazards:
         # As in CUDA, nothing orders the global accesses of different threads' own statements.
         if a.scope is ir.Scope.GLOBAL and not (first.by_tile_op or second.by_tile_op):
             return False
+        if a is b and (first.by_hand or second.by_hand):
+            return any(not own.by_hand and (own.writes or own.by_tile_op) for own in (first, second))
         if a is b:
             return not first.atomic or first.atomic != second.atomic
         if a.scope is ir.Scope.SHARED:
@@ -107,7 +119,10 @@ class Hazards:
             atomic = ""
         pattern = Pattern.of(view, self.facts)
         owner, depends_on = self._owner(op, self.facts.expand(view.indices), pattern)
-        return Access(view, access.writes, atomic, op.collective, owner, frozenset(depends_on), pattern)
+        by_hand = not op.collective and isinstance(op, ir.Foreign) and op.effects.is_ordered_by_hand
+        return Access(
+            view, access.writes, atomic, op.collective, owner, frozenset(depends_on), pattern, by_hand=by_hand
+        )
 
     def _owner(self, op: ir.Op, indices: tuple[ir.Expr, ...], pattern: Pattern) -> tuple[Hashable | None, list[ir.Var]]:
         """What decides the thread that reaches each element, if just one does, and the variables in that."""

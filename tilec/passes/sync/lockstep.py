@@ -16,6 +16,13 @@ from typing import Any
 
 from tilec import ir
 
+PARTLY_REACHED = "only some threads reach `{}`, whose barrier would be taken for the one at which the others wait\n"
+
+
+def meets_block(op: ir.Op) -> bool:
+    """Whether it is foreign code with a barrier, which the hardware does not tell from tilec's own."""
+    return isinstance(op, ir.Foreign) and op.effects.convergence >= ir.Convergence.BLOCK
+
 
 def in_lockstep(op: ir.Op) -> list[ir.Op]:
     build = ir.Builder(op.location)
@@ -25,7 +32,7 @@ def in_lockstep(op: ir.Op) -> list[ir.Op]:
 
 def _run(build: ir.Builder, block: ir.Block, active: ir.Expr) -> None:
     block = _with_lasting_values(build, block)
-    for has_barrier, ops in itertools.groupby(block, lambda op: bool(ir.find(op, ir.Barrier))):
+    for has_barrier, ops in itertools.groupby(block, _has_barrier):
         if not has_barrier:
             with build.when(active):
                 build.emit(*ops)
@@ -44,8 +51,28 @@ def _run(build: ir.Builder, block: ir.Block, active: ir.Expr) -> None:
                 more = ir.select(step > 0, counter.load() < stop, counter.load() > stop)
                 body = (ir.Let(op.var, counter.load()), *op.body, ir.Store(counter, counter.load() + step))
                 _loop(build, more, body, active)
+            elif meets_block(op):
+                _run_in_all_or_none(build, op, active)
             else:
                 build.emit(op)
+
+
+def _has_barrier(op: ir.Op) -> bool:
+    return bool(ir.find(op, ir.Barrier)) or any(map(meets_block, ir.find(op, ir.Foreign)))
+
+
+def _run_in_all_or_none(build: ir.Builder, op: Any, active: ir.Expr) -> None:
+    comes, stays = ir.Var("any_comes", ir.boolean), ir.Var("any_stays", ir.boolean)
+    build.emit(ir.Barrier(vote=active, any_voted=comes), ir.Barrier(vote=ir.call("not", active), any_voted=stays))
+    with build.when(ir.all_of([comes, stays, ir.call("eq", ir.THREAD, 0)])):
+        build.emit(ir.Print(PARTLY_REACHED.format(op.function.replace("%", "%%")), location=op.location))
+        build.emit(ir.Intrinsic("tc::trap", location=op.location))
+    if op.result is not None:
+        result, op = op.result, op.replace(result=op.result.replace())
+        kept = build.variable("", ir.const(0, result.dtype))
+    with build.when(ir.call("and", comes, ir.call("not", stays))):
+        build.emit(op, *() if op.result is None else [ir.Store(kept, op.result)])
+    build.emit(*() if op.result is None else [ir.Let(result, kept.load())])
 
 
 def _loop(build: ir.Builder, condition: ir.Expr, body: ir.Block, active: ir.Expr) -> None:

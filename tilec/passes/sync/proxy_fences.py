@@ -7,6 +7,8 @@ from tilec import ir
 
 def wgmma_reads_thread_writes(body: ir.Block) -> bool:
     """wgmma reads shared memory by a path of its own, which a plain barrier does not order after threads' stores."""
+    if any(op.effects.async_proxy for op in ir.find(body, ir.Foreign)):
+        return True
     gemms = [gemm for gemm in ir.find(body, ir.Gemm) if gemm.planned.instruction.is_async]
     by_threads = written_by_threads(body) if gemms else set()
     return any(a.buffer.scope is ir.Scope.SHARED and a.buffer in by_threads for a in ir.accesses_in(tuple(gemms)))

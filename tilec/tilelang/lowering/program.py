@@ -21,6 +21,7 @@ from tilec.tilelang.language.syntax.scoping import Again, Plan
 from tilec.tilelang.language.values.parameters import Argument, Pointer, declare, is_run_time
 from tilec.tilelang.language.values.scalars import Symbol, describe
 from tilec.tilelang.language.values.trace import Trace
+from tilec.tilelang.linking import linked
 from tilec.tilelang.lowering.absence import Demand, without
 from tilec.tilelang.lowering.nibbles import pack_nibbles
 from tilec.tilelang.lowering.outputs import with_cleared_outputs
@@ -151,6 +152,7 @@ class PrimFunc(PicklesByName):
         tests = {var: ir.const(name in absent) for name, var in self.null_tests.items()}
         program = ir.substitute(program, tests)
         program, demands = without(program, absent) if absent else (program, [])
+        program = linked(program, self._trace.sources, configs)
         program = self._solve_sizes(with_early_starts(pack_nibbles(with_cleared_outputs(program))))
         try:
             ir.verify(program)

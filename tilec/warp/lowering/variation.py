@@ -124,10 +124,11 @@ class Variation:
                 written = {access.buffer for access in op.accesses() if access.writes} - ir.defined_in((op,))
                 self.varying.update(buffer for buffer in written if buffer.scope is ir.Scope.LOCAL)
                 continue
+            is_own = varies or isinstance(op, ir.Foreign)
             for buffer in (access.buffer for access in op.own_accesses() if access.writes):
                 if buffer.scope is ir.Scope.GLOBAL:
                     self.unsettled.add(buffer)
-                elif buffer.scope is ir.Scope.LOCAL and (varies or (private is not None and buffer not in private)):
+                elif buffer.scope is ir.Scope.LOCAL and (is_own or (private is not None and buffer not in private)):
                     self.varying.add(buffer)
             is_final = is_last and op is block[-1]
             splits = varies and not (is_guard(op, is_final) and needs_block(op))

@@ -40,13 +40,13 @@ _refuse(
     "Not yet",
     """ClusterKernel alloc_cluster_barrier copy_cluster sync_grid block_rank_in_cluster get_cluster_id get_cluster_ids
     get_cluster_dims get_cluster_extent get_cluster_extents get_cluster_size cluster_arrive cluster_arrive_relaxed
-    cluster_wait cluster_sync call_extern call_pure_extern call_intrin import_source access_ptr address_of attr
+    cluster_wait cluster_sync call_intrin attr
     comm_reducer thread_binding launch_thread sblock Ramp Broadcast Shuffle ramp broadcast alloc_buffer decl_buffer
     activemask match_any_sync match_all_sync named_barrier_arrive cp_async_barrier_noinc thread_return Fragment
     PartialFragment rng_init rng_rand rng_rand_float ldg32 ldg64 ldg128 stg32 stg64 stg128 lds32 lds64 lds128 sts32
     sts64 sts128 warpgroup_arrive warpgroup_commit_batch warpgroup_fence_operand warpgroup_wait If Then Else While
-    Assert break_loop continue_loop add2 sub2 mul2 fma2 max2 min2 abs2 extract_lane vectorlow vectorhigh vectorcombine
-    type_annotation handle_add_byte_offset""",
+    Assert break_loop continue_loop add2 sub2 mul2 fma2 max2 min2 abs2 extract_lane vectorlow vectorhigh
+    vectorcombine""",
     "write it with tile operations and the scalar functions of T",
 )
 

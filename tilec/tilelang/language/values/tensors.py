@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 from tilec import ir
 from tilec.frontend import Storage, fault
+from tilec.tilelang.language.registry import LANGUAGE
 from tilec.tilelang.language.values.scalars import (
     DataType,
     Scalar,
@@ -63,6 +64,13 @@ class Tensor:
     def data(self) -> Tensor:
         """Its memory, for `T.Tensor(shape, dtype, data)`."""
         return self
+
+    def access_ptr(
+        self, access_mask: Any, ptr_type: str = "handle", content_lanes: int = 1, offset: Any = 0, extent: Any = None
+    ) -> Any:
+        return LANGUAGE.entries["tvm_access_ptr"].value(
+            self.dtype.with_lanes(content_lanes), self, offset, 0, access_mask
+        )
 
     def scope(self) -> str:
         return "local.fragment" if self.buffer.scope is ir.Scope.FRAGMENT else str(self.buffer.scope.value)

@@ -37,6 +37,7 @@ class Launch:
     annotations: dict[str, Any] = field(default_factory=dict)
     safe_values: dict[ir.Buffer, ir.Expr] = field(default_factory=dict)
     layouts: dict[ir.Buffer, Callable[[ir.View], ir.View]] = field(default_factory=dict)
+    rearranged: set[ir.Buffer] = field(default_factory=set)  # the tiles that TileLang would not keep row-major
     reducers: set[ir.Buffer] = field(default_factory=set)
     owners: dict[ir.Buffer, Callable[[], ir.Ints]] = field(default_factory=dict)  # of fragments with a `T.Fragment`
     cluster: tuple[int, ...] = (1, 1, 1)
@@ -60,6 +61,7 @@ class Trace:
     kernels: list[ir.Kernel] = field(default_factory=list)
     checks: list[ir.Op] = field(default_factory=list)  # assertions outside any kernel, for the next one to make
     pass_configs: dict[str, Any] = field(default_factory=dict)
+    sources: dict[ir.Snippet, None] = field(default_factory=dict)  # the C++ that has been imported
     algebra: Algebra = field(default_factory=Algebra)
     launch: Launch | None = None
     branches: list[dict[str, ir.Block]] = field(default_factory=list)  # the arms so far of each open `T.If`

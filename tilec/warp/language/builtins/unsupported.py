@@ -125,4 +125,3 @@ refuse(
     dense_chol dense_chol_batched dense_gemm dense_gemm_batched dense_solve dense_solve_batched dense_subs""",
     "use subscripts, and tiles for dense algebra",
 )
-refuse("Native code", "func_native", "write the function in Python, with @wp.func", absent_decorator)

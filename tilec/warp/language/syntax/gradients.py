@@ -131,6 +131,8 @@ def _without(absent: set[ir.Buffer], ops: ir.Block) -> ir.Block:
         match node:
             case ir.Load(source=view) if view.buffer in absent:
                 return ir.const(0, view.dtype)
+            case ir.Pointer(element=view) if view.buffer in absent:
+                return ir.const(0, ir.i64)
             case ir.Store(target=view) | ir.Copy(dst=view) if view.buffer in absent:
                 return []
             case ir.Atomic(target=view, result=old) if view.buffer in absent:

@@ -59,6 +59,8 @@ def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
         layout = Layout(tensor.shape, layout) if callable(layout) and not isinstance(layout, Layout) else layout
         if not isinstance(layout, Layout | OnChipLayout):
             raise TypeError(f"expected a layout for `{tensor.name}`, but got {describe(layout)}")
+        if tensor.buffer.scope is ir.Scope.SHARED and not (type(layout) is Layout and layout.indices == layout.axes):
+            launch("T.annotate_layout").rearranged.add(tensor.buffer)
         if tensor.buffer.scope is ir.Scope.GLOBAL:
             if type(layout) is not Layout or tensor.extents != tensor.buffer.shape:
                 raise NotImplementedError("only a T.Layout can rearrange a global tensor, and not through a view")

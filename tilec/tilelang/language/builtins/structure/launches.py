@@ -11,6 +11,7 @@ from tilec import ir
 from tilec.diagnostics import CompileError, UnsupportedError
 from tilec.frontend import current
 from tilec.targets.target import MAX_THREADS
+from tilec.tilelang.language.builtins.foreign import import_source
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.syntax.control import ControlFlow
 from tilec.tilelang.language.syntax.scoping import Plan, end_bindings
@@ -42,8 +43,9 @@ def kernel(
     state, build, frame = trace(), builder(), current().frame
     if state.is_survey:
         raise ReachedKernel
+    import_source(unsupported.pop("prelude", None))
     for keyword, value in unsupported.items():
-        if keyword not in ("prelude", "is_cpu"):
+        if keyword not in ("is_cpu",):
             raise TypeError(f"Kernel() got an unexpected keyword argument '{keyword}'")
         if value:
             raise UnsupportedError(f"`{keyword}=` is not supported by tilec")
