@@ -99,7 +99,8 @@ def rand_init(seed: Any, offset: Any = None) -> Any:
 @draw
 def randi(state: Any, low: Any = None, high: Any = None) -> Any:
     """Any int32, or one in [low, high)."""
-    return _within(_next(state), low, high, int32)
+    drawn = _within(_next(state), low, high, int32)
+    return drawn if is_tracing() else int(drawn)
 
 
 @draw

@@ -17,7 +17,7 @@ from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.arrays.array import Shape
 from tilec.warp.language.values.arrays.slots import Record, as_array
 from tilec.warp.language.values.composites import Composite
-from tilec.warp.language.values.conforming import conform
+from tilec.warp.language.values.conforming import conform, conforms
 from tilec.warp.language.values.descriptors import ArrayField
 from tilec.warp.language.values.indexing import pick
 from tilec.warp.language.values.places import Place
@@ -90,6 +90,9 @@ class Subscripts(Dialect):
 
     def set_item(self, container: Any, index: Any, value: Any) -> None:
         target = self.get_item(container, index, place=True)
+        is_slice = isinstance(target, Place) and any(isinstance(entry, slice) for entry in indexing.as_tuple(index))
+        if is_slice and not conforms(value, target.element):
+            raise ValueError(f"this slice is a {describe(target)}, so it cannot be assigned a {describe(value)}")
         if not isinstance(target, Tile):
             return _as_place(target).write(value)
         if not isinstance(value, Tile) or value.shape != target.shape:
