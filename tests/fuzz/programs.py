@@ -12,6 +12,7 @@ from authors.foreign import ForeignTileLang, ForeignWarp
 from authors.tilelang_scalars import TileLangScalarAuthor
 from authors.tilelang_threads import ThreadsAuthor
 from authors.tilelang_tiles import TileLangAuthor
+from authors.warp_arrays import WarpArrayAuthor
 from authors.warp_flat_tiles import FlatAuthor
 from authors.warp_scalars import WarpScalarAuthor
 from authors.warp_tiles import WarpAuthor
@@ -46,8 +47,9 @@ EVERYDAY = {"tilelang-everyday": (EverydayTileLang, 90), "warp-everyday": (Every
 FIRST_EVERYDAY = 100_000  # the seeds below it are left to the other families, so that each keeps its program
 THREADS, THREADS_EVERY = "tilelang-threads", 16  # seeds, from there on
 FOREIGN = {"tilelang-foreign": (ForeignTileLang, 0), "warp-foreign": (ForeignWarp, 0)}
-LAST_OF_EACH = [*FOREIGN, THREADS]  # so many seeds
-AUTHORS = FAMILIES | EVERYDAY | FOREIGN | {THREADS: (ThreadsAuthor, 0)}
+ARRAYS = "warp-arrays"
+LAST_OF_EACH = [ARRAYS, *FOREIGN, THREADS]  # so many seeds
+AUTHORS = FAMILIES | EVERYDAY | FOREIGN | {THREADS: (ThreadsAuthor, 0), ARRAYS: (WarpArrayAuthor, 0)}
 NVRTC_EVERY = 25  # seeds
 UNHINTED_EVERY = 7
 BUILT_EVERY = 3
@@ -75,7 +77,7 @@ def drafts(seed, hinted=True):
         *kernel, call = author.program()
         options = ", may_refuse=True" * author.may_refuse + ", nvrtc=True" * (seed % NVRTC_EVERY == 0)
         options += ", built=True" * (seed % BUILT_EVERY == 0 and family_of(seed) not in EVERYDAY)
-        if len(kernel) <= LONGEST:
+        if len(kernel) <= LONGEST + 15 * (family_of(seed) == ARRAYS):
             yield IMPORTS + "\n".join([*kernel, "", "", f"compared = {call[:-1]}{options}{hints})", ""])
 
 

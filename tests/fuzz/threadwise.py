@@ -1,7 +1,8 @@
 """Run a program's own text as plain Python, one thread or one iteration after another.
 
 This is the meaning of kernels whose threads keep to themselves, but for sums. Names, lists, helpers, `or`, `break` and
-`return` are left to Python. Only two things are rewritten: `with T.Kernel` is a loop, and Warp's assignments copy.
+`return` are left to Python. Only three things are rewritten: `with T.Kernel` is a loop, Warp's assignments copy,
+and a function called `change...` gives its first argument back.
 """
 
 import ast
@@ -17,6 +18,7 @@ from typed import (
     INTEGERS,
     Composite,
     CompositeType,
+    LocalMemory,
     Memory,
     StructType,
     TileLangNumber,
@@ -49,7 +51,7 @@ class Dialect:
 
 
 class Warp(Dialect):
-    struct = StructType
+    struct, ref = StructType, list  # any generic will do
 
     def __init__(self):
         super().__init__(WarpNumber)
@@ -71,13 +73,16 @@ class Warp(Dialect):
             return (self.int32 if isinstance(value, int) else self.float32)(value)
         if isinstance(value, tuple):
             return tuple(map(self.copied, value))
-        return value if isinstance(value, Memory) else value.copy()
+        return value.copy()
 
     def func(self, function):
         return lambda *arguments: function(*map(self.copied, arguments))
 
     def array(self, dtype, ndim=1):
         return Memory(dtype, {})
+
+    def zeros(self, count, dtype):
+        return LocalMemory(dtype, {(index,): dtype(0) for index in range(count)})
 
     def atomic_add(self, array, index, value):
         array[index] += value
@@ -177,6 +182,15 @@ class _Rewriter(ast.NodeTransformer):
         if self.copies:
             node.value = ast.copy_location(ast.Call(ast.parse("wp.copied").body[0].value, [node.value], []), node)
         return node
+
+    def visit_FunctionDef(self, node):
+        node.body += ast.parse("return p").body if node.name.startswith("change") else []
+        return self.generic_visit(node)
+
+    def visit_Expr(self, node):
+        if not ast.unparse(node).startswith("change"):
+            return node
+        return ast.parse(f"{ast.unparse(node.value.args[0])} = {ast.unparse(node)}").body[0]
 
     def visit_With(self, node):
         (item,) = self.generic_visit(node).items

@@ -229,10 +229,25 @@ class Struct:
 class Memory:
     """An array or a tile. Outside a `guarded` one, a read gives zero and a write is dropped."""
 
+    scalars = ()  # as the type of a struct's field
+
     def __init__(self, type, elements, guarded=False):
         self.type, self.elements, self.guarded = type, elements, guarded
 
+    def build(self, values):
+        return self
+
+    def copy(self):
+        return self
+
+    def __bool__(self):
+        return bool(self.elements)
+
     def __getitem__(self, index):
+        entries = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(entry, slice) for entry in entries):
+            keys = np.array([*self.elements, ()], object)[:-1].reshape(np.add(max(self.elements), 1))
+            return Slice(self, keys[tuple(entry if isinstance(entry, slice) else int(entry) for entry in entries)])
         if (index := plain_index(index)) in self.elements:
             return self.elements[index]
         if not self.guarded:
@@ -242,3 +257,24 @@ class Memory:
     def __setitem__(self, index, value):
         if (index := plain_index(index)) in self.elements or not self.guarded:
             self.elements[index] = self.type(value) if isinstance(self.type, Scalar) else value
+
+
+class Slice:
+    """Some elements of an array, in a row."""
+
+    def __init__(self, memory, keys):
+        self.memory, self.keys = memory, keys
+
+    def copy(self):
+        return self
+
+    def __getitem__(self, index):
+        return Slice(self.memory, self.keys[index]) if isinstance(index, slice) else self.memory[self.keys[int(index)]]
+
+    def __setitem__(self, index, value):
+        self.memory[self.keys[int(index)]] = value
+
+
+class LocalMemory(Memory):
+    def copy(self):
+        return LocalMemory(self.type, dict(self.elements))

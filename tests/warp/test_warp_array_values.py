@@ -216,7 +216,7 @@ def test_an_indexed_array_is_an_argument_and_passes_gradients():
 def test_an_array_is_true_if_it_has_memory():
     @wp.kernel
     def test(a: wp.array[float], b: wp.array2d[float], out: wp.array[bool]):
-        out[0], out[1], out[2] = bool(a), not b[0], a or (b and b[0, 0] > 0.0)
+        out[0], out[1], out[2] = bool(a), not b[0], wp.where(a, True, False) or (b and b[0, 0] > 0.0)
 
     for a, b, expected in ((None, floats(1, 1), [0, 0, 1]), (floats(1), None, [1, 1, 1]), (None, None, [0, 1, 0])):
         wp.launch(test, dim=1, inputs=[a, b, out := wp.zeros(3, dtype=bool)])

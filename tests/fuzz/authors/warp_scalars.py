@@ -19,6 +19,7 @@ class Struct(NamedTuple):
 
 class WarpScalarAuthor(ScalarAuthor):
     PREFIX, DIVISIONS, DEEPEST = "wp", ("//", "/", "%"), 3
+    GRADIENTS = 0.2  # the share of programs that have them
     STATEMENTS: ClassVar = {
         **{"define": 2, "rebind": 4, "change_part": 4, "store": 2, "update_state": 1.5, "add_up": 1},
         **{"branch": 2, "loop": 2, "while_loop": 0.7},
@@ -28,7 +29,7 @@ class WarpScalarAuthor(ScalarAuthor):
         super().__init__(rng)
         self.dim = tuple(self.pick(sizes) for sizes in self.pick([[(1, 5, 33, 40)], [(2, 5, 7)] * 2, [(1, 2, 3)] * 3]))
         self.points, self.threads = math.prod(self.dim), self.pick([1, 7, 32, 32, 64, 256])
-        self.spellings, self.has_gradients = {}, self.chance(0.2)
+        self.spellings, self.has_gradients = {}, self.chance(self.GRADIENTS)
         if self.has_gradients:
             self.floats, self.has_state = [self.pick(["float32", "float32", "float64"])], False
             self.types = ["int32", *self.floats * 2]

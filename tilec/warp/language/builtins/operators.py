@@ -149,6 +149,7 @@ define("invert", "invert", "`~a`.", gradient=False)
 @builtin(GROUP, typed=False)
 def where(cond: Any, value_if_true: Any, value_if_false: Any) -> Any:
     """One of two values of the same type. Both are evaluated."""
+    cond = cond.exists if isinstance(cond, Array) else cond
     if is_scalar(value_if_true) or not is_tracing():
         return choose(cond, value_if_true, value_if_false)
     test = settled(truth(cond))

@@ -90,7 +90,7 @@ class WarpDialect(Subscripts):
         if if_true is None and if_false is None:
             return None
         if isinstance(if_true, Array):
-            return either(condition, variables.own_copy(if_true), variables.own_copy(if_false))
+            return either(condition, if_true, if_false)
         tiles = [choice for choice in (if_true, if_false) if isinstance(choice, Tile)]
         if not tiles or any(tile.is_view for tile in tiles) or not any(tile.is_named for tile in tiles):
             return where(condition, if_true, if_false)

@@ -13,7 +13,7 @@ import functools
 import math
 import operator
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeGuard
+from typing import Any
 
 from tilec import ir
 from tilec.frontend import Function, Storage, current
@@ -21,7 +21,7 @@ from tilec.frontend.names import assigned_in
 from tilec.warp.language.syntax.references import is_changed_in_part, is_lent
 from tilec.warp.language.syntax.states import may_be_drawn_from, with_own_states
 from tilec.warp.language.values.arrays import Array
-from tilec.warp.language.values.arrays.local import LocalArray
+from tilec.warp.language.values.arrays.local import LocalArray, is_owner
 from tilec.warp.language.values.arrays.slots import ArraySlot, as_array, own_place
 from tilec.warp.language.values.conforming import conforms
 from tilec.warp.language.values.elements import Element
@@ -143,7 +143,7 @@ class LocalArrayVariable(Variable):
     array: LocalArray
 
     def accepts(self, value: Any) -> bool:
-        return _is_owner(value) and (value.dtype, value.shape) == (self.array.dtype, self.array.shape)
+        return self.array.is_like(value)
 
     def load(self) -> LocalArray:
         return self.array
@@ -202,7 +202,7 @@ class LateVariable(Variable):
 
 
 def allocate(name: str, like: Any) -> Variable | None:
-    if _is_owner(like):
+    if is_owner(like):
         return LocalArrayVariable(name, like.like().name(name))
     if isinstance(like, Array):
         return ArrayVariable(name, like, ArraySlot(name, like.type, like))
@@ -224,13 +224,9 @@ def argument(name: str, value: Any, function: Function) -> Any:
     return holding(name, value.borrowed if isinstance(value, LocalArray) else value, function)
 
 
-def _is_owner(value: Any) -> TypeGuard[LocalArray]:
-    return isinstance(value, LocalArray) and value.is_owner
-
-
 def own_copy(value: Any) -> Any:
     """A local array that has a name already is copied."""
-    return value.copy() if _is_owner(value) and value.is_named else value
+    return value.copy() if is_owner(value) and value.is_named else value
 
 
 def holds_array(value: Any) -> bool:
@@ -250,7 +246,7 @@ def holding(name: str, value: Any, function: Function) -> Any:
     value = lifted(value)
     if isinstance(value, Tile):
         return unshared(value).name(name)
-    if _is_owner(value):
+    if is_owner(value):
         return own_copy(value).name(name)
     is_drawn, lends = may_be_drawn_from(name, value, function), is_lent(name, value, function)
     is_changed = lends or (not isinstance(value, tuple) and is_changed_in_part(name, value, function))
@@ -275,7 +271,7 @@ def carried(name: str, held: Any, function: Function, control: ast.AST) -> Any:
             return held
         if not (held.storage.viewed or name in function.signature.parameters):
             return TileVariable(name, held)
-    if _is_owner(held):
+    if is_owner(held):
         return LocalArrayVariable(name, held)
     if isinstance(held, Variable) or (variable := allocate(name, held)) is None:
         return held

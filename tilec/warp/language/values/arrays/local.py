@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from tilec import ir
 from tilec.frontend import fault
@@ -45,6 +45,9 @@ class LocalArray(Array):
 
     def like(self) -> LocalArray:
         return LocalArray.new(self.dtype, [ir.constant_of(extent) for extent in self.extents])
+
+    def is_like(self, other: Any) -> bool:
+        return is_owner(other) and (other.dtype, other.shape) == (self.dtype, self.shape)
 
     def copy(self) -> LocalArray:
         result = self.like()
@@ -135,6 +138,10 @@ class LocalPointer:
             trace().require(ir.call("eq", self.offset % size, 0), "this address is not that of an element")
         first = settled(ir.cast(self.offset // size, ir.i32))
         return LocalArray(dtype, self.array.buffers, tuple(map(Span, extents)), extents=extents, first=first)
+
+
+def is_owner(value: Any) -> TypeGuard[LocalArray]:
+    return isinstance(value, LocalArray) and value.is_owner
 
 
 def zeros(shape: Any, dtype: Any = float) -> LocalArray:

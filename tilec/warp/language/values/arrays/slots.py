@@ -22,6 +22,7 @@ from tilec.warp.language.values.annotations import ArrayType
 from tilec.warp.language.values.arrays.addressed import AddressedArray
 from tilec.warp.language.values.arrays.array import Array
 from tilec.warp.language.values.arrays.chosen import ChosenArray
+from tilec.warp.language.values.arrays.local import is_owner
 from tilec.warp.language.values.conforming import conform
 from tilec.warp.language.values.descriptors import ArrayField, field_type
 from tilec.warp.language.values.elements import ElementType
@@ -158,6 +159,11 @@ def own_place(name: str, element: ElementType) -> Place:
 
 def either(test: ir.Expr, if_true: Any, if_false: Any) -> Any:
     """One of two arrays, or of two structs that hold some."""
+    if is_owner(if_true) and if_true.is_like(if_false):
+        result = if_false.copy()
+        with trace().build.when(test):
+            result.assign(if_true)
+        return result
     if isinstance(if_true, Array):
         is_alike = isinstance(if_false, Array) and if_false.form == if_true.form
         place: Place = ArraySlot("this", if_true.type, if_true if is_alike else None)
