@@ -40,6 +40,7 @@ from tilec.passes.mma.hoisting import hoist_gemm_operands
 from tilec.passes.mma.instructions import choose_gemm_instructions
 from tilec.passes.mma.operands import place_gemm_operands
 from tilec.passes.pipelining.explicit_loads import choose_explicit_loads
+from tilec.passes.pipelining.handshakes import multi_buffer_handshakes
 from tilec.passes.pipelining.multi_buffering import multi_buffer_loads
 from tilec.passes.pipelining.ping_pong import ping_pong_warpgroups
 from tilec.passes.pipelining.prefetch import prefetch_loads
@@ -82,6 +83,7 @@ LAYOUT: list[Pass] = [
     hoist_gemm_operands,
     drop_manual_staging,
     # When each load happens.
+    multi_buffer_handshakes,
     choose_explicit_loads,
     multi_buffer_loads,
     widen_fetches,

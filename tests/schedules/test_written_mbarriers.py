@@ -306,3 +306,32 @@ def test_a_misused_barrier_is_refused(misuse, message):
                 s = T.alloc_shared((64,), "float32")
                 bars = T.alloc_barrier([128, 128])
                 misuse(X, s, bars)
+
+
+@pytest.mark.parametrize("stages", [0, 2, 3])
+def test_a_handshake_round_one_buffer_gets_the_stages_that_its_loop_asks_for(stages, rng):
+    @T.prim_func
+    def relay(A: T.Tensor((64, 448), "float16"), B: T.Tensor((448, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=256):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            total = T.alloc_fragment((64, 64), "float32")
+            full, empty = T.alloc_barrier(128), T.alloc_barrier(128)
+            with T.ws(0):
+                T.clear(total)
+            for k in T.Pipelined(7, num_stages=stages):
+                with T.ws(1):
+                    T.barrier_wait(empty, (k + 1) % 2)
+                    T.tma_copy(A[0, k * 64], a, barrier=full)
+                    T.tma_copy(B[k * 64, 0], b, barrier=full)
+                    T.barrier_arrive(full)
+                with T.ws(0):
+                    T.barrier_wait(full, k % 2)
+                    T.gemm(a, b, total)
+                    T.barrier_arrive(empty)
+            with T.ws(0):
+                T.copy(total, C)
+
+    a, b = whole_numbers(rng, (64, 448), "float16"), whole_numbers(rng, (448, 64), "float16")
+    run(relay, a, b, c := poisoned((64, 64)))
+    np.testing.assert_array_equal(c, a.astype("float32") @ b.astype("float32"))
+    assert f"// {max(stages, 1) * 8192} bytes" in source_of(relay, "sm_90a").partition("    b = ")[2].partition("\n")[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilec import ir
@@ -12,6 +12,7 @@ from tilec.analysis.boxes import VECTOR_BYTES, is_whole
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import ThreadGroup, users_of
 from tilec.diagnostics import CompileError
+from tilec.targets.occupancy import occupancy
 from tilec.targets.target import Target
 
 LISTED_BUFFERS = 8
@@ -47,7 +48,13 @@ def allocate_shared_memory(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     # Reuse costs a barrier, which a few bytes of scratch are not worth.
     small = [life for life in lives if life.buffer.bytes <= SMALL_TILE]
     if sum(life.buffer.bytes for life in small) > 4 * SMALL_TILE or _place(lives, small, fetched) > target.shared_limit:
-        _place(lives, [], fetched)
+        _place(lives, small := [], fetched)
+    # Least of all between GEMMs, where the tensor cores wait for each barrier, if that crowds out no block.
+    looped = {tile for loop in ir.find(body, ir.For) if ir.find(loop, ir.Gemm) for tile in shared_tiles(loop.body)}
+    if alone := [life for life in lives if life.buffer in looped and life.buffer.bytes <= 4 * SMALL_TILE]:
+        blocks = occupancy(target.arch, kernel.compute_threads, 1, _place(lives, small, fetched)).blocks_per_sm
+        if _place(lives, small, fetched, alone) > min(target.shared_limit, target.shared_share(max(blocks, 1))):
+            _place(lives, small, fetched)
 
     body = ir.substitute(body, {life.buffer: life.buffer.replace(offset=life.offset) for life in lives})
     if (needed := shared_bytes(body)) > target.shared_limit:
@@ -79,13 +86,20 @@ def find_lives(kernel: ir.Kernel) -> tuple[ir.Block, list[Life], set[ir.Buffer]]
     return body, lives, fetched
 
 
-def _place(lives: list[Life], apart: list[Life], fetched: set[ir.Buffer]) -> int:
-    """Set each offset to the lowest that is free. Those `apart` share no bytes with one another. Returns the end."""
+def _place(lives: list[Life], apart: list[Life], fetched: set[ir.Buffer], alone: Sequence[Life] = ()) -> int:
+    """Set each offset to the lowest that is free, and return the end.
+
+    Those `apart` share no bytes with one another, and those `alone` with none.
+    """
     placed: list[Life] = []
     for life in sorted(lives, key=lambda life: (-life.buffer.swizzle, -life.buffer.bytes)):
         alignment = max(8 * life.buffer.swizzle, tma.SHARED_ALIGNMENT if life.buffer in fetched else VECTOR_BYTES)
         life.offset = 0
-        in_the_way = [other for other in placed if life.overlaps(other) or (life in apart and other in apart)]
+        in_the_way = [
+            other
+            for other in placed
+            if life.overlaps(other) or (life in apart and other in apart) or life in alone or other in alone
+        ]
         for other in sorted(in_the_way, key=lambda other: other.offset):
             if life.offset + life.buffer.bytes > other.offset:
                 life.offset = max(life.offset, -(-(other.offset + other.buffer.bytes) // alignment) * alignment)
