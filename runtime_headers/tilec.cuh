@@ -9,8 +9,10 @@
 
 #ifdef __CUDACC__
 #include "hw/hw.cuh"
+#define TC_FUNCTION static __device__  // a kernel's own, which the compiler may inline
 #else
 #include "emulator/hw.h"
+#define TC_FUNCTION static __attribute__((flatten, noinline))  // so that it is compiled once, and keeps its lines
 #endif
 
 #include "cast.cuh"

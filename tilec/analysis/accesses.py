@@ -123,7 +123,9 @@ class Pattern:
     def of(views: ir.View | Iterable[ir.View], facts: Facts) -> Pattern:
         """Of one view, or of several of one buffer taken together. What they have in common keeps its coefficients."""
         views = [views] if isinstance(views, ir.View) else list(views)
-        shapes = itertools.zip_longest(*(view.shape for view in views), fillvalue=1)
+        # What a pointer leads into is viewed whole, and its extents may be known only at run time.
+        known = ([extent if isinstance(extent, int) else 2**31 for extent in view.shape] for view in views)
+        shapes = itertools.zip_longest(*known, fillvalue=1)
         facts = facts.within(ir.AXES, extents) if (extents := [*map(max, shapes)]) else facts
         dimensions = zip(*(facts.expand(view.indices) for view in views), strict=True)
         return Pattern(tuple(_hull([*map(Index.of, indices)], facts) for indices in dimensions), facts)

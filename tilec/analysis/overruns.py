@@ -27,15 +27,21 @@ class Overrun(NamedTuple):
 
 def overruns(kernel: ir.Kernel, scopes: tuple[ir.Scope, ...]) -> Iterator[Overrun]:
     facts = Facts(kernel)
+
+    def doubtful_axes(view: ir.View) -> list[int]:
+        if view.buffer.scope not in scopes or view.padding is not None:
+            return []
+        bounds = map(facts.within(ir.AXES, view.shape).bounds if view.shape else facts.bounds, view.indices)
+        return [axis for axis, (low, high) in enumerate(bounds) if not 0 <= low <= high < view.buffer.shape[axis]]
+
+    if not any(map(doubtful_axes, ir.find(kernel.body, ir.View))):
+        return
     changing = ir.defined_in(kernel.body) | {access.buffer for access in ir.accesses_in(kernel.body) if access.writes}
     blocks = {block: facts.bounds(block)[1] + 1 for block in kernel.blocks}
     for visit in Walk(facts).visits(kernel.body, Context({ir.THREAD: kernel.block_dim, **blocks})):
-        view = visit.view
-        if view.buffer.scope in scopes and view.padding is None:
-            for axis, size in enumerate(view.buffer.shape):
-                low, high = facts.within(ir.AXES, view.shape).bounds(view.indices[axis])
-                if not 0 <= low <= high < size and (overrun := _try_all(visit, axis, changing, kernel.block_dim)):
-                    yield overrun
+        for axis in doubtful_axes(visit.view):
+            if overrun := _try_all(visit, axis, changing, kernel.block_dim):
+                yield overrun
 
 
 def _try_all(visit: Visit, axis: int, changing: set[ir.Leaf], threads: int) -> Overrun | None:

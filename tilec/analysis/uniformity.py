@@ -23,13 +23,13 @@ class Uniformity:
             self._spread(body, divergent=False)
 
     def varies(self, tree: Any) -> bool:
-        return any(isinstance(node, ir.Leaf) and node in self.varying for node in ir.walk(tree))
+        return not self.varying.isdisjoint(ir.find(tree, ir.Leaf))
 
     def _spread(self, block: ir.Block, divergent: bool) -> None:
         for op in block:
             is_source = not op.effects.pure if isinstance(op, ir.Intrinsic) else isinstance(op, ir.Atomic | ir.Parallel)
             is_source = not op.effects.is_uniform if isinstance(op, ir.Foreign) else is_source
-            varies = is_source or self.varies(op.operands)
+            varies = is_source or not self.varying.isdisjoint(op.uses)
             if varies and isinstance(op, ir.Atomic | ir.Intrinsic | ir.Parallel | ir.Let | ir.For):
                 self.varying.update(op.defined)
             if varies or divergent:

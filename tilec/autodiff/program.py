@@ -44,6 +44,7 @@ def differentiate(
     takes the forward arguments as the forward launch left them, and then those gradients. With `wide`, those of 16-bit
     arrays are float32. An array in `stand_for` uses the gradient of the one that it stands for.
     """
+    program = program.inlined()
     arrays = [param for param in program.params if isinstance(param, ir.ArrayParam)]
     if program.direction != "forward":
         raise CompileError(f"`{program.name}` is a backward pass, and has no gradient of its own", program.location)

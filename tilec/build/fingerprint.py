@@ -24,7 +24,7 @@ def fingerprint(program: ir.Program) -> str:
     That of a derived program covers what it was derived from, so that autodiff is free to derive it otherwise.
     """
     if not (derivation := program.derivation):
-        return _digest(program)
+        return _digest(program.inlined())
     params = [(param.name, param.buffer.dtype) for param in program.params if isinstance(param, ir.ArrayParam)]
     parts = _digest((derivation.forward, params, derivation.options, derivation.written_adjoints()))
     return DERIVED + hashlib.sha256(parts.encode()).hexdigest()
@@ -32,7 +32,7 @@ def fingerprint(program: ir.Program) -> str:
 
 def first_fingerprint(program: ir.Program) -> str:
     """As release 0.1.0 had it: of a backward program's own ops, and with the path in each message that has one."""
-    return _digest(program.derivation.plain() if program.derivation else program, with_paths=True)
+    return _digest(program.derivation.plain() if program.derivation else program.inlined(), with_paths=True)
 
 
 def _digest(tree: Any, with_paths: bool = False) -> str:
@@ -88,7 +88,8 @@ def _fields(value: Any) -> list[Any]:
             return [value.name, value.kind, value.size, value.cuda]
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, ir.Program):
-        del fields["apart"], fields["sums"], fields["derivation"], fields["contracts"]  # not the front end's
+        for name in ("apart", "sums", "derivation", "written_out", "contracts"):  # not the front end's
+            del fields[name]
         fields["doc"] = ""
     if isinstance(value, ir.Foreign):
         del fields["declared"]  # which is read off its text

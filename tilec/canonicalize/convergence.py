@@ -14,7 +14,7 @@ def check_convergence(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
             what = "barrier" if vote.effects.awaits_grid else "vote"
             message = f"the whole block must reach this {what}, but only one thread group does"
             raise ir.DivergenceError(message, vote.location, hint="move it out of that group's branch")
-    if not kernel.convergent:
+    if not kernel.convergent and any(op.collective or isinstance(op, ir.Role) for op in ir.ops_in(kernel.body)):
         _check(kernel.body, Uniformity(kernel.body), None)
     return kernel
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from tilec import ir
@@ -11,6 +12,7 @@ from tilec.analysis.ranges import Facts
 from tilec.canonicalize.assumptions import Assumptions
 from tilec.canonicalize.bounds import with_remapped_rows_checked_once
 from tilec.canonicalize.overflow import settle_overflow
+from tilec.ir.node import each
 
 LARGEST_FOLDED = 40  # nodes in an expression that is folded into its use
 
@@ -22,9 +24,15 @@ def simplify(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
     alloc unused: fragment float32[64]      =>      y[i] = x[i] * 2.0
     y[i] = %0 * 2.0
     """
+    return _simplified(kernel, assumptions.sizes_fit)
+
+
+@functools.lru_cache(2)
+def _simplified(kernel: ir.Kernel, sizes_fit: bool) -> ir.Kernel:
+    """A kernel's variants all start here."""
     body = ir.rewrite_ops(kernel.body, lambda op: list(op.body) if isinstance(op, ir.WithAdjoint) else op)
     kernel = with_remapped_rows_checked_once(kernel.with_body(fold_temporaries(remove_dead_code(body))))
-    kernel = settle_overflow(kernel, assumptions.sizes_fit)
+    kernel = settle_overflow(kernel, sizes_fit)
     facts = Facts(kernel)
     simpler_view = functools.cache(facts.simplify_view)
     fast_math = kernel.annotations.get("fast_math", False)
@@ -43,18 +51,40 @@ def simplify(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
 
 def remove_dead_code(block: ir.Block) -> ir.Block:
     """Drop what no observable effect depends on. A variable that the user named stays, as they wrote it."""
-    while True:
-        ops = list(ir.ops_in(block))
-        used = {leaf for op in ops for leaf in ir.find(op.operands, ir.Leaf)}
-        read: set[ir.Leaf] = {access.buffer for access in ir.accesses_in(block) if access.reads}
-        read |= {leaf for op in ops if op.observable for leaf in ir.find(op.operands, ir.Leaf)}
-        pruned = ir.rewrite_ops(block, lambda node, used=used, read=read: _unless_dead(node, used, read))  # type: ignore[misc]
-        if pruned is block:
-            return block
-        block = pruned
+    used, read = Counter[ir.Leaf](), Counter[ir.Leaf]()
+
+    def count(ops: Iterable[ir.Op], change: int) -> None:
+        for op in ops:
+            for leaf in op.uses:
+                used[leaf] += change
+            for leaf in _read_by(op):
+                read[leaf] += change
+
+    def pruned(op: ir.Op) -> Any:
+        """The last op goes first, so that a whole chain dies in one sweep."""
+        op = op.map_blocks(sweep) if op.blocks else op
+        if (left := _unless_dead(op, used, read)) is op:
+            return op
+        left = left if isinstance(left, list) else [left]
+        count(ir.ops_in(tuple(left)), 1)
+        count(ir.ops_in((op,)), -1)
+        return left[::-1]
+
+    def sweep(inner: ir.Block) -> ir.Block:
+        return inner if (swept := each(backwards := inner[::-1], pruned)) is backwards else swept[::-1]
+
+    count(ir.ops_in(block), 1)
+    while (shorter := sweep(block)) is not block:
+        block = shorter
+    return block
 
 
-def _unless_dead(op: Any, used: set[ir.Leaf], read: set[Any]) -> Any:
+def _read_by(op: ir.Op) -> list[ir.Leaf]:
+    buffers: list[ir.Leaf] = [access.buffer for access in op.own_accesses() if access.reads]
+    return buffers + op.uses if op.observable else buffers
+
+
+def _unless_dead(op: Any, used: Counter[ir.Leaf], read: Counter[ir.Leaf]) -> Any:
     match op:
         case ir.If(ir.Const(taken)):
             return list(op.then if taken else op.otherwise)
@@ -63,30 +93,30 @@ def _unless_dead(op: Any, used: set[ir.Leaf], read: set[Any]) -> Any:
         case ir.For(_, ir.Const(start), ir.Const(stop), ir.Const(step)) if step and not range(start, stop, step):
             return []
         case ir.Let() | ir.Alloc():
-            return op if op.defined[0] in used else []
+            return op if used[op.defined[0]] else []
         case ir.Atomic(result=ir.Var() as result):
-            return op if result in used else op.replace(result=None)
-        case ir.Foreign(result=result) if op.replay or (result is not None and result not in used):
-            return op.replace(result=result if result in used else None, replay=None)
+            return op if used[result] else op.replace(result=None)
+        case ir.Foreign(result=result) if op.replay or (result is not None and not used[result]):
+            return op.replace(result=result if result is not None and used[result] else None, replay=None)
         case ir.Op() if not (op.observable or op.blocks):
             written = [access.buffer for access in op.own_accesses() if access.writes]
-            kept = (b.scope is ir.Scope.GLOBAL or b in read or (b.scope is ir.Scope.LOCAL and b.name) for b in written)
-            return op if any(kept) or not used.isdisjoint(op.defined) else []
+            kept = (b.scope is ir.Scope.GLOBAL or read[b] or (b.scope is ir.Scope.LOCAL and b.name) for b in written)
+            return op if any(kept) or any(used[leaf] for leaf in op.defined) else []
     return op
 
 
 def fold_temporaries(body: ir.Block) -> ir.Block:
     """Move each nameless value to its only use, unless memory may change on the way or the use is in an inner block."""
-    uses = Counter(var for op in ir.ops_in(body) for var in ir.find(op.operands, ir.Var))
+    uses = Counter(leaf for op in ir.ops_in(body) for leaf in op.uses)
 
     def fold(block: ir.Block) -> ir.Block:
         result: list[ir.Op | None] = []
-        waiting: dict[ir.Var, int] = {}  # where each candidate's definition stands
+        waiting: dict[ir.Leaf, int] = {}  # where each candidate's definition stands
         loading: list[ir.Var] = []  # the candidates that read memory
         for original in block:
-            op = original.map_blocks(fold)
+            op = original.map_blocks(fold) if original.blocks else original
             values = {}
-            for var in () if isinstance(op, ir.While) else ir.find(op.operands, ir.Var):
+            for var in () if isinstance(op, ir.While) else op.uses:
                 definition = result[waiting[var]] if var in waiting else None
                 if isinstance(definition, ir.Let) and not (op.collective and ir.find(definition.value, ir.Load)):
                     values[var], result[waiting[var]] = definition.value, None

@@ -27,6 +27,11 @@ class CheckedIndex(ir.Expr):
 
 def with_checked_indices(kernel: ir.Kernel) -> ir.Kernel:
     """x[i, j]      =>      x[check::index(i, m, "x", 0), check::index(j, n, "x", 1)]"""
+    body = ir.rewrite_procedures(kernel.body, lambda body: _with_checks(kernel.replace(body=body)))
+    return kernel.with_body(_with_checks(kernel.with_body(body)))
+
+
+def _with_checks(kernel: ir.Kernel) -> ir.Block:
     facts = Facts(kernel)
 
     def check(node: Any) -> Any:
@@ -41,7 +46,7 @@ def with_checked_indices(kernel: ir.Kernel) -> ir.Kernel:
     def check_address(arg: Any) -> Any:
         return ir.Address(_checked(arg.element, facts)) if isinstance(arg, ir.Address) else arg
 
-    return kernel.with_body(ir.rewrite(kernel.body, check))
+    return ir.rewrite(kernel.body, check)
 
 
 def _checked(element: ir.View, facts: Facts) -> ir.View:

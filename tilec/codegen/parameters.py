@@ -15,6 +15,7 @@ def parameters_of(kernel: ir.Kernel) -> list[Parameter]:
     """What the body uses and does not define: tensor maps, then arrays, then numbers."""
     known: set[ir.Leaf] = {ir.THREAD, ir.GRID_SIZE, *ir.BLOCK_INDEX, *ir.defined_in(kernel.body)}
     buffers = dict.fromkeys(view.buffer for view in ir.find(kernel.body, ir.View))
+    buffers |= {arg: None for op in ir.find(kernel.body, ir.Invoke) for arg in op.args if isinstance(arg, ir.Buffer)}
     arrays = [buffer for buffer in buffers if buffer.scope is ir.Scope.GLOBAL and not buffer.absolute]
     variables = dict.fromkeys(ir.find((tuple(array.strides for array in arrays), kernel.body), ir.Var))
     maps = dict.fromkeys(ir.find(kernel.body, ir.TensorMap))

@@ -12,6 +12,7 @@ from tilec.codegen import preamble
 from tilec.codegen.foreign import ForeignCalls
 from tilec.codegen.names import Names
 from tilec.codegen.parameters import Parameter, declarations, parameters_of
+from tilec.codegen.procedures import NAMESPACE, Procedures
 from tilec.codegen.statements import Statements, comment, wrapped
 from tilec.passes.sync.allocation import shared_bytes
 from tilec.targets.target import Target
@@ -29,7 +30,8 @@ def emit(
     program: ir.Program, tiled: ir.Kernel, kernel: ir.Kernel, symbol: str, target: Target, tiling: str = ""
 ) -> Source:
     """The opening comment gives `tiling`, and describes `tiled`: the kernel before it was lowered to threads."""
-    foreign = ForeignCalls()
+    foreign, procedures = ForeignCalls(), Procedures()
+    kernel = procedures.link(kernel)
     names, body, params = Names(), foreign.link(kernel.body), parameters_of(kernel)
     names.fix(ir.GRID_SIZE, "int(gridDim.x)")
     for index in ir.BLOCK_INDEX:
@@ -41,7 +43,7 @@ def emit(
     lines = [part for line in statements.block(body) for part in wrapped(line)]
     definitions = (
         op.effects.definition.format(*(statements.text(argument).removeprefix("tc::") for argument in op.template))
-        for op in ir.find(body, ir.Intrinsic)
+        for op in ir.find((*(procedure.body for procedure in procedures), body), ir.Intrinsic)
         if op.effects.definition
     )
     text = _template().render(
@@ -51,6 +53,8 @@ def emit(
         shared_bytes=shared_bytes(body),
         shared_tiles=sorted(statements.offsets.items(), key=lambda entry: entry[1].offset),
         definitions=[*dict.fromkeys(definitions), *foreign.declarations()],
+        namespace=NAMESPACE,
+        procedures=list(procedures.lines(statements.files)),
         launch_bounds=[kernel.threads, *filter(None, [kernel.schedule.blocks_per_sm])],
         cluster=kernel.schedule.cluster if kernel.schedule.is_clustered else None,
         symbol=symbol,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tilec import cpp, ir
 from tilec.diagnostics import Location, UnsupportedError
+from tilec.frontend.memo import Memo
 
 # `runtime_headers/foreign` has what kernels use of these, whether or not it is asked for.
 _PROVIDED = re.compile(
@@ -60,6 +61,8 @@ def with_headers(text: str, location: Location | None, folders: Sequence[str] = 
     code, parts, done = cpp.without_comments(text), [], 0
     for include in _INCLUDE.finditer(code):
         name, before = include[1], code[: include.start()]
+        if not _PROVIDED.fullmatch(name):
+            Memo.lapse()  # a warm start can't tell what the file holds now
         nearby = [Path(location.file).parent] if location else []
         path = next((path for folder in (*nearby, *folders, ".") if (path := Path(folder, name)).is_file()), None)
         lacking = f"tilec has no header `{name}`"

@@ -14,7 +14,7 @@ from typing import Any
 
 from tilec.diagnostics import Location
 from tilec.frontend.errors import located
-from tilec.frontend.names import Liveness, read_in
+from tilec.frontend.names import Liveness, assigned_in, read_in
 from tilec.frontend.scope import Scope
 from tilec.frontend.source import Definition, definition_of, span
 
@@ -72,6 +72,11 @@ class Function:
         return read_in(self.node)
 
     @cached_property
+    def own_names(self) -> frozenset[str]:
+        """Its parameters, and the names that it binds."""
+        return frozenset((*self.signature.parameters, *assigned_in(self.body)))
+
+    @cached_property
     def liveness(self) -> Liveness:
         return Liveness(self.body)
 
@@ -93,7 +98,9 @@ class Function:
         return span(self.file, node.lineno, node.col_offset, end, self.name, caller)
 
     def parameter_location(self, name: str) -> Location:
-        found = [node for node in ast.walk(self.node.args) if isinstance(node, ast.arg) and node.arg == name]
+        args = self.node.args
+        declared = (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
+        found = [node for node in declared if node and node.arg == name]
         return self.locate(found[0]) if found else self.location
 
     def arguments(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:

@@ -6,12 +6,20 @@ few other uses. Another variant may put a select or shared memory between the tw
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 from tilec import ir
+
+T = TypeVar("T")
 
 
 def without_fusing(body: ir.Block) -> ir.Block:
     """For the dialects' options that forbid it. A GEMM is one operation, and stays as it is."""
-    return ir.rewrite(body, lambda node: node.replace(name="mul_rn") if _is_product(node) else node)
+
+    def rounded(block: ir.Block) -> ir.Block:
+        return ir.rewrite(block, lambda node: node.replace(name="mul_rn") if _is_product(node) else node)
+
+    return rounded(ir.rewrite_procedures(body, rounded))
 
 
 def with_explicit_fusing(program: ir.Program) -> ir.Program:
@@ -20,7 +28,11 @@ def with_explicit_fusing(program: ir.Program) -> ir.Program:
     t = a * b              t = a * b
     y[i] = c - t    =>     y[i] = fma(-a, b, c)
     """
-    lets = ir.find(program.kernels, ir.Let)
+    return program.replace(kernels=_fused(ir.rewrite_procedures(program.kernels, _fused)), contracts=False)
+
+
+def _fused(tree: T) -> T:
+    lets = ir.find(tree, ir.Let)
     named = {let.var: let.value for let in lets if _is_product(let.value) and not ir.find(let.value, ir.Load)}
 
     def factors(term: ir.Expr) -> tuple[ir.Expr, ...]:
@@ -35,7 +47,7 @@ def with_explicit_fusing(program: ir.Program) -> ir.Program:
                 return ir.call("fma", pair[0] if name == "add" else -pair[0], pair[1], left)
         return node
 
-    return program.replace(kernels=ir.rewrite(program.kernels, fused), contracts=False)
+    return ir.rewrite(tree, fused, ir.Call)
 
 
 def _is_product(node: ir.Node) -> bool:

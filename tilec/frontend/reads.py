@@ -42,6 +42,7 @@ _PURE_BUILTINS = frozenset(
     "min object pow print range reversed round set slice str sum tuple type zip NoneType".split()
 )
 _PLAIN = (type(None), bool, int, str, bytes, range, type(Ellipsis))
+_IS_WRITTEN_IN_C = 1 << 8  # a flag of a class: strictly, that it is immutable
 _SEQUENCES = (tuple, list, set, frozenset)
 
 
@@ -94,7 +95,7 @@ class Reads(Witness):
             self._note(owner, name, value)
 
     def use(self, value: Any) -> None:
-        self.lapses += id(value) in self._incomplete
+        self.lapses += id(value) in self._incomplete or (type(value) is FunctionType and not is_ours(value))
 
     def builtin(self, name: str) -> None:
         self.lapses += name not in _PURE_BUILTINS
@@ -167,8 +168,9 @@ def state_of(value: Any, without: Sequence[str] = ()) -> Any:
         if isinstance(value, FunctionType):
             return name, value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()]
         return name, value.__bases__, _own_attributes(vars(value), type, ("__dict__", "__weakref__", *without))
-    if hasattr(type(value), "__slots__") and not isinstance(value, tuple):
-        return None
+    bases = (kind for kind in type(value).__mro__ if kind not in (object, int, float, tuple))
+    if any(vars(kind).get("__slots__") or kind.__flags__ & _IS_WRITTEN_IN_C for kind in bases):
+        return None  # it has state beside its attributes
     builtin = next((kind(value) for kind in (int, float, tuple) if isinstance(value, kind)), None)
     return type(value), builtin, _own_attributes(getattr(value, "__dict__", {}), type(value), without)
 
@@ -176,7 +178,7 @@ def state_of(value: Any, without: Sequence[str] = ()) -> Any:
 def is_named(value: Any) -> bool:
     """Whether it is what one of tilec's modules defines under its name."""
     module = value.__module__
-    return module.startswith("tilec.") and vars(sys.modules[module]).get(value.__qualname__) is value
+    return module.startswith("tilec.") and getattr(sys.modules.get(module), value.__qualname__, None) is value
 
 
 def _own_attributes(attributes: Mapping[str, Any], kind: type, without: Sequence[str]) -> dict[str, Any]:

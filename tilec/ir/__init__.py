@@ -22,7 +22,7 @@ from tilec.ir.memory import AXES, Buffer, Load, Scope, View, dense_strides, flat
 from tilec.ir.node import Leaf, Node, find, rewrite, substitute, walk
 from tilec.ir.ops import (
     Access, Alloc, Atomic, Block, For, If, Let, Marker, Mode, Op, OpT, Print, Store, While, accesses_in,
-    clone, defined_in, ops_in, rewrite_ops,
+    clone, defined_in, global_modes, ops_in, rewrite_ops,
 )
 from tilec.ir.pipelines import (
     Acquire, AwaitGemms, Close, Commit, DrainGemm, Fetch, Open, PingPongArrive, PingPongWait, Pipeline, Release, Role,
@@ -36,7 +36,8 @@ from tilec.ir.program import (
 )
 from tilec.ir.schedule import Schedule, TileOrder
 from tilec.ir.thread_ops import (
-    BLOCK_INDEX, GRID_SIZE, REGISTER, Address, Apply, Declare, Intrinsic, Named, Query, TensorMap,
+    BLOCK_INDEX, GRID_SIZE, REGISTER, Address, Apply, Declare, Intrinsic, Invoke, Named, Procedure, Query, TensorMap,
+    rewrite_procedures,
 )
 from tilec.ir.tile_ops import Barrier, ClusterReduce, Combiner, Copy, Gemm, Parallel, Receive, Reduce, Scan, Send
 from tilec.ir.verify import launch_symbols, verify, verify_block

@@ -103,6 +103,11 @@ class Op(Node):
         return tuple(value for name, value in self.parts().items() if not isinstance(markers.get(name), Marker))
 
     @cached_property
+    def uses(self) -> list[Leaf]:
+        """The variables and buffers in its operands, each as often as it occurs."""
+        return find(self.operands, Leaf)
+
+    @cached_property
     def defined(self) -> list[Leaf]:
         """The variables and buffers that this op introduces: for its blocks if it has any, else for what follows."""
         return find(tuple(self.marked(Marker.DEFINES).values()), Leaf)

@@ -136,7 +136,11 @@ class Program(Node):
     doc: str = ""
     location: Location | None = None
     derivation: Derivation | None = None
+    written_out: Callable[[], Program] | None = None  # if it has procedures: evaluates it again, with none
     contracts: bool = True  # the C++ compiler may fuse products with sums
+
+    def inlined(self) -> Program:
+        return self.written_out() if self.written_out else self
 
 
 def global_buffer(

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
+from tilec.diagnostics import Location
 from tilec.ir.dtypes import DType
 from tilec.ir.expr import Const, Expr, Var
-from tilec.ir.intrinsics import INTRINSICS, Effects
-from tilec.ir.memory import Buffer, View
-from tilec.ir.node import Leaf, Node
-from tilec.ir.ops import Access, Defines, Mode, Op
+from tilec.ir.intrinsics import INTRINSICS, Convergence, Effects
+from tilec.ir.memory import Buffer, Scope, View
+from tilec.ir.node import Leaf, Node, cached_property, find, rewrite
+from tilec.ir.ops import Access, Atomic, Block, Defines, Mode, Op, global_modes
 
+T = TypeVar("T")
 REGISTER = Var("register")  # within a parallel loop that has a layout, the register of this iteration
 BLOCK_INDEX = (Var("blockIdx.x"), Var("blockIdx.y"), Var("blockIdx.z"))
 GRID_SIZE = Var("gridDim.x")
@@ -91,6 +94,52 @@ class Intrinsic(Op):
 
     def own_accesses(self) -> list[Access]:
         return super().own_accesses() + self.pointed_at
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Procedure:
+    """Thread code that several places run. It is no node, so passes see only each `Invoke` of it.
+
+    Its parameters are arrays, whose extents it may use; then the local arrays for its results; then numbers.
+    """
+
+    name: str
+    params: tuple[Buffer | Var, ...]
+    body: Block
+
+    @cached_property
+    def summary(self) -> Effects:
+        modes, ops = global_modes(self.body), find(self.body, Op)
+        buffers = (param for param in self.params if isinstance(param, Buffer))
+        operands = tuple(Mode.WRITE if buffer.scope is Scope.LOCAL else modes.get(buffer) for buffer in buffers)
+        is_pure = not any(op.observable or isinstance(op, Atomic) for op in ops)
+        return Effects(operands, is_pure, Convergence.THREAD, orders_memory=False, async_proxy=False)
+
+    def invoked(self, args: tuple[Any, ...], location: Location | None = None) -> Invoke:
+        return Invoke(self.name, args, declared=self.summary, procedure=self, location=location)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Invoke(Intrinsic):
+    """A call of a procedure, with that one's summary as its row."""
+
+    procedure: Procedure = field(kw_only=True)
+
+
+def rewrite_procedures(tree: T, change: Callable[[Block], Block]) -> T:
+    """Change the body of each procedure that is invoked at any depth, once. Its effects must stay as they are."""
+
+    @cache
+    def changed(procedure: Procedure) -> Procedure:
+        return Procedure(procedure.name, procedure.params, change(rewrite(procedure.body, rule, Invoke)))
+
+    def rule(op: Any) -> Any:
+        return op.replace(procedure=changed(op.procedure)) if isinstance(op, Invoke) else op
+
+    return rewrite(tree, rule, Invoke)
 
 
 def _buffer_behind(arg: Any) -> Buffer | None:

@@ -11,7 +11,6 @@ from tilec import ir
 from tilec.build.warm import store
 from tilec.build.warm.digests import exact_digest
 from tilec.frontend.reads import Reads
-from tilec.ir.ops import global_modes
 
 MOST_RECORDS = 64  # for one text: a factory's kernels differ only in what they read
 
@@ -47,11 +46,11 @@ def outline_of(program: ir.Program) -> ir.Program:
     """Its parameters, and for each kernel one op that reads and writes the same arrays."""
 
     def outlined(kernel: ir.Kernel) -> ir.Kernel:
-        modes = global_modes(kernel.body)
+        modes = ir.global_modes(kernel.body)
         summary = ir.Intrinsic("", tuple(modes), declared=ir.Effects(tuple(modes.values())))
         return ir.Kernel(kernel.name, (), (), kernel.block_dim, (summary,))
 
-    return program.replace(kernels=tuple(map(outlined, program.kernels)), derivation=None)
+    return program.replace(kernels=tuple(map(outlined, program.kernels)), derivation=None, written_out=None)
 
 
 def recall(start_reading: Callable[[], Reads]) -> Any:

@@ -16,7 +16,7 @@ ZERO_AS_FRACTION = 1.5 * 2**23  # the float32 whose last bit counts 1, with room
 
 def polish(block: ir.Block, facts: Facts) -> ir.Block:
     for rule in (_without_single_iteration, _with_joint_divisions, _as_helper):
-        block = ir.rewrite_ops(block, rule)
+        block = ir.rewrite(block, rule, ir.For)
     return _with_scalars(_without_conversions(in_pairs(block, facts)))
 
 
@@ -34,7 +34,8 @@ def _without_conversions(block: ir.Block) -> ir.Block:
                     return ir.cast(raised - ZERO_AS_FRACTION, node.dtype)
         return node
 
-    return ir.rewrite(block, exact)
+    is_narrow = any(exact(call) is not call for call in ir.find(block, ir.Call) if call.name == "cast")
+    return ir.rewrite(block, exact) if is_narrow else block
 
 
 def _without_single_iteration(loop: Any) -> Any:

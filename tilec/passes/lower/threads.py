@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from tilec import ir
 from tilec.analysis.thread_groups import ops_with_groups
-from tilec.canonicalize.simplify import remove_dead_code
+from tilec.canonicalize.assumptions import FALLBACK
+from tilec.canonicalize.simplify import remove_dead_code, simplify
 from tilec.passes.lower import loops, mbarriers, mma, pipelines, thread_groups, wgmma
 from tilec.passes.lower.atomics.nibbles import with_nibbles_joined
 from tilec.passes.lower.atomics.scatters import with_rows_added_together
@@ -19,6 +21,32 @@ from tilec.targets.target import WARPGROUP, Target
 
 
 def lower_to_threads(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    """Each procedure is simplified once, and lowered once for each set of arrays that it is given."""
+    bare = kernel.replace(grid=(), blocks=(), requires=(), remarks=())
+
+    @functools.cache
+    def simplified(procedure: ir.Procedure) -> ir.Block:
+        return simplify(bare.replace(body=procedure.body), FALLBACK).body
+
+    @functools.cache
+    def lowered(procedure: ir.Procedure, arrays: tuple[ir.Buffer, ...]) -> ir.Procedure:
+        given: dict[Any, Any] = dict(zip(procedure.params, arrays, strict=False))
+        given |= {own: n for formal in [*given] for own, n in zip(formal.shape, given[formal].shape, strict=True)}
+        body = ir.rewrite(ir.substitute(simplified(procedure), given), call, ir.Invoke)
+        params = (*dict.fromkeys(arrays), *procedure.params[len(arrays) :])
+        return ir.Procedure(procedure.name, params, _lower(bare.replace(body=body), target).body)
+
+    def call(op: Any) -> Any:
+        if not isinstance(op, ir.Invoke):
+            return op
+        arrays = tuple(arg for arg in op.args if isinstance(arg, ir.Buffer) and arg.scope is ir.Scope.GLOBAL)
+        args = (*dict.fromkeys(arrays), *op.args[len(arrays) :])  # two arguments may have become one buffer
+        return lowered(op.procedure, arrays).invoked(args, op.location)
+
+    return _lower(kernel.with_body(ir.rewrite(kernel.body, call, ir.Invoke)), target)
+
+
+def _lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     context = Context(kernel, target)
     _group_body(context, kernel.body)
     body = with_nibbles_joined(loops.with_serial_vectors(context, context.build.finish()), context)

@@ -41,6 +41,9 @@ def insert_barriers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     A barrier covers the thread group that it stands in. Between two groups that share threads it covers both. Those
     that share none are ordered by the group around them, unless the kernel synchronises by hand.
     """
+    has_shared = any(buffer.scope is ir.Scope.SHARED for buffer in ir.find(kernel.body, ir.Buffer))
+    if not has_shared and not any(op.collective for op in ir.ops_in(kernel.body)):
+        return kernel
     placer = _Placer(kernel)
     body = tuple(placer.block(kernel.body, divergent=False).ops)
     if any(map(meets_block, ir.find(body, ir.Foreign))) and ir.find(body, ir.Barrier):
@@ -161,8 +164,8 @@ class _Placer:
         return [Stretch([op], own | self.implied if is_implied else own, own)]
 
     def control_flow(self, op: ir.If | ir.For | ir.While, test: Accesses, divergent: bool) -> Stretch:
-        holds_tile_ops = any(inner.collective and not isinstance(inner, ir.Barrier) for inner in ir.ops_in((op,)))
-        diverges = self.hazards.uniformity.varies(op.operands) and not (self.trusts_tile_ops and holds_tile_ops)
+        tile_ops = (inner for inner in ir.ops_in((op,)) if inner.collective and not isinstance(inner, ir.Barrier))
+        diverges = self.hazards.uniformity.varies(op.operands) and not (self.trusts_tile_ops and any(tile_ops))
         branches = [self.block(block, divergent or diverges) for block in op.blocks]
         for branch in branches:
             if self.has_hazard(test, branch.head):

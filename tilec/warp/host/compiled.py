@@ -20,6 +20,7 @@ from tilec.frontend.reads import Reads
 from tilec.warp.host.promises import has_settings, with_settings
 from tilec.warp.language.syntax.dialect import Options
 from tilec.warp.language.syntax.parts import parts_of
+from tilec.warp.lowering.keeping import with_procedures
 from tilec.warp.lowering.programs import Form, Traced, trace_kernel
 
 
@@ -57,7 +58,7 @@ class Compiled:
     @functools.cached_property
     def _evaluation(self) -> tuple[Traced, Reads]:
         with without_collection(), (reads := self._start_reading()).watching():
-            return trace_kernel(*self._subject), reads
+            return with_procedures(functools.partial(trace_kernel, *self._subject), self.memo), reads
 
     @property
     def traced(self) -> Traced:
@@ -65,7 +66,8 @@ class Compiled:
 
     @property
     def program(self) -> ir.Program:
-        return self.traced.program
+        """With every call inlined."""
+        return self.traced.program.inlined()
 
     @functools.cached_property
     def summary(self) -> Summary:
@@ -78,7 +80,7 @@ class Compiled:
     @functools.cached_property
     def forward(self) -> JitKernel:
         if has_settings(self.options):
-            return self.runner(self.forward_program)
+            return self.runner(self.forward_program.inlined())
         source = Deferred(lambda: self.forward_program, self.summary.stored)
         if not self.summary.stored and store.is_open() and (stored := source.stored()):
             remember(self._evaluation[1], self.summary._replace(stored=stored))
@@ -86,7 +88,7 @@ class Compiled:
 
     @property
     def forward_program(self) -> ir.Program:
-        return with_wide_sums(self.program, [f"{name}.grad" for name in self.traced.gradients_taken])
+        return with_wide_sums(self.traced.program, [f"{name}.grad" for name in self.traced.gradients_taken])
 
     def differentiated(self) -> ir.Program:
         program = self.program

@@ -18,6 +18,8 @@ TRIP_COUNTS_DIFFER = Complaint(
 
 def with_register_layouts(body: ir.Block, block_dim: int) -> ir.Block:
     """In `tile * x`, where each thread has its own `x`, row-major element n meets that of thread `n % block_dim`."""
+    if not ir.find(body, ir.Parallel):
+        return body
     uniformity = Uniformity(body)
 
     def pinned(loop: Any) -> Any:
@@ -29,7 +31,7 @@ def with_register_layouts(body: ir.Block, block_dim: int) -> ir.Block:
         layout = ir.Layout.of((size,), [threads], [registers])
         return loop.replace(axes=(n,), shape=(size,), body=elements, layout=layout)
 
-    return ir.rewrite(body, pinned)
+    return ir.rewrite(body, pinned, ir.Parallel)
 
 
 def with_even_loops(body: ir.Block) -> ir.Block:

@@ -15,6 +15,7 @@ from tilec import ir
 from tilec.autodiff import pull_back
 from tilec.frontend import current
 from tilec.warp.language.syntax.operands import in_variable, kept_outside, value_of
+from tilec.warp.language.syntax.procedures import keeping
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.gaps import Gaps
 from tilec.warp.language.values.places import Place
@@ -60,7 +61,7 @@ def _traced(func: Callable[..., Any], inputs: list[Operand]) -> tuple[ir.Block, 
     """The ops of the call, which end by storing its result."""
     build = trace().build
     outside = build.blocks[-1]
-    with build.collect() as body:
+    with build.collect() as body, keeping(None):
         result = current().dialect.call(func, list(map(value_of, inputs)), {})
         if not (result.has_scalars if isinstance(result, Tile) else is_scalar(result)):
             raise TypeError(f"wp.grad() needs a function that gives a scalar or a tile of them, not {describe(result)}")

@@ -16,6 +16,7 @@ from tilec.frontend.memo import Memo
 from tilec.warp.language.syntax import variables
 from tilec.warp.language.syntax.gradients import call_with_gradient
 from tilec.warp.language.syntax.operands import value_of
+from tilec.warp.language.syntax.procedures import call_or_inline
 from tilec.warp.language.syntax.references import ref
 from tilec.warp.language.syntax.states import has_state
 from tilec.warp.language.syntax.static import captured
@@ -67,7 +68,7 @@ class Overload:
         caller = trace().frame
         with trace().callee() as frame:
             if self.gradient is None:
-                result = call(self.function, arguments)
+                result = call_or_inline(self.function, arguments, call)
             elif any(isinstance(value, Place) for value in arguments.values()):
                 raise NotImplementedError("a function with its own gradient cannot have a wp.ref parameter")
             else:

@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 from tilec import ir
 from tilec.frontend import Function
-from tilec.frontend.names import assigned_in
 from tilec.warp.language.builtins.random import DRAWS
 from tilec.warp.language.values.composites import Composite
 from tilec.warp.language.values.places import Place
@@ -80,7 +79,7 @@ def callee_of(call: ast.Call, function: Function) -> Any:
     while isinstance(callee, ast.Attribute):
         path.insert(0, callee.attr)
         callee = callee.value
-    if not isinstance(callee, ast.Name) or callee.id in (*function.signature.parameters, *assigned_in(function.body)):
+    if not isinstance(callee, ast.Name) or callee.id in function.own_names:
         return Any
     found = function.enclosing.lookup(callee.id)
     for attribute in path:
