@@ -138,7 +138,7 @@ def test_overloads_generics_and_closures():
 
     out = wp.zeros(1)
     wp.launch(kernels[0], dim=1, inputs=[wp.array([-50.0], dtype=float), out])
-    wp.launch(kernels[1], dim=1, inputs=[wp.array([wp.vec2(3, 4)]), out])
+    wp.launch(kernels[1], dim=1, inputs=[wp.array([wp.vec2(3, 4)], dtype=wp.vec2), out])
     assert out.list() == [115]
     assert size(wp.vec2(6, 8)) == 10
 

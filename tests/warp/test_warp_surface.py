@@ -104,3 +104,48 @@ def test_a_tape_takes_a_seed_of_stride_zero():
     y.grad = wp.array(ptr=one.ptr, dtype=float, shape=3, strides=(0,))
     tape.backward()
     np.testing.assert_array_equal([*x.grad.numpy(), *one.numpy()], [2, 4, 6, 1])
+
+
+def test_elements_go_to_an_array_and_come_back():
+    @wp.struct
+    class Body:
+        mass: wp.float16
+        frame: wp.mat22
+        points: wp.array[int]
+
+    points = wp.array([4, 5], dtype=int)
+    (body,) = (bodies := wp.array([Body(1.5, wp.mat22(1, 2, 3, 4), points)], device="cpu")).list()
+    assert (body.mass, body.frame, bodies.cptr()[0].frame) == (1.5, *[wp.mat22(1, 2, 3, 4)] * 2)
+    assert body.points.address == points.address and wp.zeros(0).ptr is None
+    mixed = wp.array([wp.mat22(1, 2, 3, 4), [[5, 6], [7, 8]]], dtype=wp.mat22)
+    np.testing.assert_array_equal(mixed.numpy().ravel(), np.arange(1, 9))
+    assert (wp.array([wp.vec3h()] * 2).dtype, wp.ones(1, bool).list()[0] is True) == (wp.float16, True)
+    with pytest.raises(NotImplementedError, match="negative strides"):
+        wp.empty((3, 3), strides=(16, -4))
+
+
+def test_a_tape_is_drawn_and_gives_a_structs_gradients():
+    @wp.struct
+    class Pair:
+        x: wp.array[float]
+        y: wp.array[float]
+
+    @wp.kernel
+    def add_square(pair: Pair):
+        pair.y[0] += pair.x[0] * pair.x[0]
+
+    pair = Pair(wp.full(1, 3.0, requires_grad=True), wp.zeros(1, requires_grad=True))
+    with wp.Tape() as tape:
+        tape.record_scope_begin('a "loop"')
+        for _ in range(2):
+            wp.launch(add_square, dim=1, inputs=[pair])
+        tape.record_scope_end()
+    tape.backward(pair.y)
+    assert tape.gradients[pair].x.list() == [12]
+    assert tape.visualize().splitlines()[3:-1] == [
+        r'subgraph cluster0 { label="a \"loop\""',
+        'launch1 [shape=box, label="add_square, repeated 2x"]',
+        "}",
+        "array0 -> launch1",
+        "launch1 -> array1",
+    ]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tilec.warp.host.arrays import array
+from tilec.warp.host.conversion import ctype_of
 from tilec.warp.host.indexed_arrays import indexedarray
 from tilec.warp.language.values.annotations import ArrayType, TileType, type_name
 from tilec.warp.language.values.composites import Composite, Matrix, Vector
@@ -80,10 +78,7 @@ def type_scalar_type(dtype: Any) -> Any:
 
 def type_ctype(dtype: Any) -> Any:
     """A ctypes type with the same bytes."""
-    layout = element_type(dtype)._layout_
-    if layout.shape:
-        return type_ctype(type_scalar_type(dtype)) * type_size(dtype)
-    return ctypes.c_uint16 if layout.name.endswith("float16") else np.ctypeslib.as_ctypes_type(layout)
+    return ctype_of(element_type(dtype))
 
 
 def type_repr(t: Any) -> str:

@@ -87,7 +87,15 @@ class array(BaseArray, Arithmetic):
 
     def assign(self, src: Any) -> None:
         """Copy in the elements of another array, or of host data."""
-        copy(self, src if isinstance(src, Arithmetic) else array(src, self.dtype, self.shape, device=self.device))
+        if not isinstance(src, Arithmetic):
+            src = array(src, self.dtype, device=self.device)
+            src = src.reshape(self.shape) if src.size == self.size else src
+        copy(self, src)
+
+    def mark_read(self, *details: Any, **named: Any) -> None:
+        """Does nothing. With these marks Warp warns of an overwritten array, which a tape here keeps."""
+
+    mark_write = mark_init = mark_read
 
     def to(self, device: Any, requires_grad: bool | None = None) -> array:
         """This array if it is on that device, and otherwise a copy there."""
@@ -131,7 +139,7 @@ class DeclaredArray(array, ArrayType):  # type: ignore[misc]
         made = object.__new__(cls)
         zeros = (0,) * kind.ndim
         vars(made).update(dtype=kind.dtype, ndim=kind.ndim, shape=zeros, strides=zeros, size=0, address=0)
-        vars(made).update(backing=Backing(), owner=None, retain_grad=False, _grad=None, _origin=None)
+        vars(made).update(backing=Backing(), owner=None, retain_grad=False, pinned=False, _grad=None, _origin=None)
         return made
 
     @functools.cached_property

@@ -5,6 +5,7 @@ Launches and copies are written on this. `arrays.py` then adds the methods that 
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 import weakref
@@ -15,15 +16,16 @@ import numpy as np
 
 from tilec import ir, runtime
 from tilec.runtime.arrays.views import dense_strides
-from tilec.warp.host.conversion import folded_shape, host_elements, inferred_type
+from tilec.warp.host.conversion import ShapeError, ctype_of, folded_shape, host_elements, inferred_type, listed
 from tilec.warp.host.devices import Device, get_device
 from tilec.warp.host.strided import Strided
 from tilec.warp.host.tape import writes
 from tilec.warp.host.tape.regions import Backing
 from tilec.warp.language.values.annotations import MAX_RANK
 from tilec.warp.language.values.composites import shaped_type
+from tilec.warp.language.values.descriptors import ArrayField
 from tilec.warp.language.values.elements import ElementType
-from tilec.warp.language.values.scalars import SCALAR_TYPES, element_type
+from tilec.warp.language.values.scalars import SCALAR_TYPES, Scalar, element_type
 from tilec.warp.language.values.structs import Struct
 
 T = TypeVar("T")
@@ -61,25 +63,30 @@ class BaseArray(Strided):
         capacity: int | None = None,
         backing: Backing | None = None,
     ) -> None:
-        self.device, self.retain_grad = get_device(device), retain_grad
+        self.device, self.retain_grad, self.pinned = get_device(device), retain_grad, pinned
         if data is not None and not copy and (shared := _sharing(data, dtype, shape, self.device)) is not None:
             dtype, shape, strides, ptr, data = shared.dtype, shared.shape, shared.strides, shared.address, None
             owner, backing = shared.owner, shared.backing
         if isinstance(data, BaseArray):
             data, dtype = data._values(), data.dtype if dtype in (Any, None) else dtype
         if dtype in (Any, None):
+            data = listed(data)
             dtype = float if data is None else inferred_type(data)
         self.dtype = element_type(dtype)
         values, found = (None, ()) if data is None else host_elements(data, self.dtype)
         self.shape = _checked_shape(found if shape is None else shape)
         if values is not None and (math.prod(found) != self.size or ptr is not None or strides is not None):
             raise ValueError(f"data for the shape {found} cannot take the shape {self.shape}, `ptr` or `strides`")
-        self.strides = self._dense_strides if strides is None else tuple(strides)
+        self.strides = self._dense_strides if strides is None else tuple(map(operator.index, strides))
+        if len(self.strides) != self.ndim:
+            raise ValueError(f"the shape {self.shape} needs {self.ndim} strides, not {len(self.strides)}")
         self.owner, self.backing = owner, backing or Backing(is_foreign=ptr is not None)
         if ptr is None:
-            self.owner = memory = self.device.native.allocate(self._span)
+            if min(self.strides) < 0:
+                raise NotImplementedError("new memory cannot have negative strides; take a reversed slice of it")
+            self.owner = memory = self.device.native.allocate(self.capacity)
             ptr = memory.address
-        self.address = ptr
+        self.address = operator.index(ptr)
         if values is not None:
             self._upload(values)
             self.owner = (self.owner, data) if issubclass(self.dtype, Struct) else self.owner  # its array fields
@@ -134,9 +141,20 @@ class BaseArray(Strided):
     def list(self) -> Any:
         """The elements in row-major order, as a list."""
         kind, values = self.dtype, self._values()
+        if issubclass(kind, Scalar):
+            return values.astype(float if kind._dtype_.is_float else values.dtype).ravel().tolist()
+        return [self._element(kind, item) for item in values.reshape(self.size, *kind._layout_.shape)]
+
+    def _element(self, kind: Any, item: Any) -> Any:
+        """A field that is an array becomes a view of memory that, as in the array, only its maker keeps alive."""
         if issubclass(kind, Struct):
-            raise NotImplementedError("read an array of structs with numpy()")
-        return [kind(item) for item in values.reshape(-1, *kind._layout_.shape)]  # type: ignore[call-arg]
+            return kind(*(self._element(field, item[name]) for name, field in kind._fields_.items()))
+        if not issubclass(kind, ArrayField):
+            return kind(item)
+        if kind._kind_.is_indexed or not item["data"]:
+            return kind(np.frombuffer(item.tobytes(), np.uint64).tolist())
+        shape, strides = (item[name][: kind._kind_.ndim] for name in ("shape", "strides"))
+        return type(self)(None, kind._kind_.dtype, shape, strides, item["data"], device=self.device, owner=self.owner)
 
     def _upload(self, values: Any) -> None:
         native = self.device.native
@@ -197,7 +215,10 @@ class BaseArray(Strided):
     def reshape(self, shape: Any) -> Self:
         if not self.is_contiguous:
             raise RuntimeError("only a contiguous array can be reshaped; call contiguous() first")
-        extents = np.broadcast_to(0, self.shape).reshape(shape).shape
+        try:
+            extents = np.broadcast_to(0, self.shape).reshape(shape).shape
+        except ValueError:
+            raise ShapeError(f"cannot reshape an array of shape {self.shape} to {shape}") from None
         return self._with_gradient(self._alias(extents), lambda whole: whole.reshape(extents))
 
     def flatten(self) -> Self:
@@ -218,11 +239,23 @@ class BaseArray(Strided):
     # Other libraries.
 
     @property
-    def ptr(self) -> int:
-        """The address, for code that may then write there unseen."""
+    def ptr(self) -> int | None:
+        """The address, for code that may then write there unseen. An array with no elements has none."""
         writes.share(self)
         addressed.add(self)
-        return self.address
+        return self.address if self.size else None
+
+    def cptr(self) -> Any:
+        """A ctypes pointer to the elements of a dense array on "cpu"."""
+        if not (self.device.is_cpu and self.is_contiguous):
+            raise RuntimeError('only a contiguous array on "cpu" has a ctypes pointer')
+        pointer = ctypes.cast(ctypes.c_void_p(self.ptr), ctypes.POINTER(ctype_of(self.dtype)))
+        vars(pointer)["owner"] = self
+        return pointer
+
+    def __ctype__(self) -> Self:
+        """What a launch takes, which is the array itself."""
+        return self
 
     @property
     def _whole(self) -> runtime.Array:
@@ -284,10 +317,15 @@ def as_array(kind: type[A], source: Any, dtype: Any = None) -> A:
     if (scalar := SCALAR_TYPES.get(ir.DTYPES.get(view.layout.dtype))) is None:  # type: ignore[arg-type]
         raise TypeError(f"there is no element type for {view.layout.dtype}")
     element = scalar if dtype is None else element_type(dtype)
-    if element._layout_.base != scalar._layout_:
+    if not is_same_bits(element._layout_.base, scalar._layout_):
         raise TypeError(f"it holds {scalar.__name__}, which cannot be viewed as {element.__name__}")
     device = "cpu" if view.layout.place == runtime.HOST else f"cuda:{view.layout.place or 0}"
     return wrap(kind, view, element, device, runtime.Borrowed(source, view, get_device(device).native))
+
+
+def is_same_bits(wanted: np.dtype[Any], found: np.dtype[Any]) -> bool:
+    """Integers of one width may stand for each other, as not every library has unsigned ones."""
+    return bool(wanted == found) or (wanted.kind in "iu" and found.kind in "iub" and wanted.itemsize == found.itemsize)
 
 
 def _sharing(data: Any, dtype: Any, shape: Any, device: Device) -> BaseArray | None:

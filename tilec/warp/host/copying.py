@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilec.runtime.device import stream_handle
-from tilec.warp.host.base_arrays import BaseArray
+from tilec.warp.host.base_arrays import BaseArray, is_same_bits
 from tilec.warp.host.devices import Device
 from tilec.warp.host.kernels import kernel
 from tilec.warp.host.launching import launch
@@ -31,7 +31,7 @@ def copy(
     """Copy all of `src`, or `count` elements of it, into `dest`. A tape records it if `src` has a gradient."""
     if not (isinstance(dest, BaseArray) and isinstance(src, BaseArray)):
         return _copy_indexed(dest, src, (dest_offset, src_offset, count, stream))
-    if dest.dtype._layout_ != src.dtype._layout_:
+    if dest.dtype._layout_ != src.dtype._layout_ and not is_same_bits(dest.dtype._layout_, src.dtype._layout_):
         raise TypeError(f"cannot copy an array of {src.dtype.__name__} into one of {dest.dtype.__name__}")
     if dest_offset or src_offset or count or dest.shape != src.shape:
         count = count or src.size - src_offset

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilec.warp.host.arrays import array
-from tilec.warp.host.conversion import inferred_type, refuse_endless
+from tilec.warp.host.conversion import inferred_type, listed
 from tilec.warp.language.values.composites import shaped_type
 from tilec.warp.language.values.elements import Element
 from tilec.warp.language.values.scalars import type_of
@@ -15,6 +15,7 @@ from tilec.warp.language.values.scalars import type_of
 
 def empty(shape: Any = 0, dtype: Any = float, device: Any = None, requires_grad: bool = False, **options: Any) -> array:
     """An array whose contents are undefined."""
+    shape = options.pop("n", 0 if shape is None else shape)  # its older name
     return array(dtype=dtype, shape=shape, device=device, requires_grad=requires_grad, **options)
 
 
@@ -40,8 +41,7 @@ def full(
 
 
 def _type_for(value: Any) -> Any:
-    refuse_endless(value)
-    if isinstance(value, Element) or not (shape := np.shape(value)):
+    if isinstance(value, Element) or not (shape := np.shape(value := listed(value))):
         return type_of(value)
     return shaped_type(shape, type_of(np.ravel(value)[0])._parts_[0].dtype)
 
@@ -49,6 +49,7 @@ def _type_for(value: Any) -> Any:
 def empty_like(src: array, device: Any = None, requires_grad: bool | None = None, **options: Any) -> array:
     """An undefined array with the shape and type of `src`, and by default its device and its wish for a gradient."""
     wants_gradient = src.requires_grad if requires_grad is None else requires_grad
+    options["pinned"] = getattr(src, "pinned", False) if options.get("pinned") is None else options["pinned"]
     return empty(src.shape, src.dtype, device or src.device, wants_gradient, **options)
 
 

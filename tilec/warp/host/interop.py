@@ -45,7 +45,7 @@ def from_torch(
     if (placement := _pretence()) and placement.place_of(t) is placement.Place.GPU:
         result.device = get_device("cuda:0")
     if grad is None and (t.requires_grad if requires_grad is None else requires_grad):
-        if t.requires_grad and t.is_leaf and t.grad is None:
+        if t.is_floating_point() and t.is_leaf and t.grad is None:
             t.grad = t.new_zeros(t.shape)
         grad = t.grad if t.is_leaf else None
         result.requires_grad = grad is None
@@ -89,10 +89,11 @@ def device_from_torch(torch_device: Any) -> Device:
 
 
 def dtype_to_torch(warp_dtype: Any) -> Any:
-    """torch's type for a scalar type."""
+    """torch's type for a scalar type. It has few operators for wide unsigned integers, so those get signed ones."""
     if not issubclass(element := element_type(warp_dtype), Scalar):
         raise TypeError(f"torch has no type for {element.__name__}")
-    return getattr(importlib.import_module("torch"), element.__name__)
+    name = element.__name__.removeprefix("u") if element._layout_.itemsize > 1 else element.__name__
+    return getattr(importlib.import_module("torch"), name)
 
 
 def dtype_from_torch(torch_dtype: Any) -> Any:

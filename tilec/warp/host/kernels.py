@@ -12,6 +12,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.build.exports import ExportOptions, GenericKernel
+from tilec.build.fingerprint import fingerprint
 from tilec.build.pickling import PicklesByName
 from tilec.frontend import Function, fault, located
 from tilec.frontend.memo import Memo
@@ -143,6 +144,9 @@ class Kernel(PicklesByName):
         if self.is_generic:
             raise TypeError(f"`{self.key}` is generic; ask about an instance from wp.overload")
         return self.compiled(Form(block_dim, MAX_TILED_RANK, tiled=True)).traced.program.kernels[0].declared_bytes
+
+    def digest(self, block_dim: int) -> str:
+        return fingerprint(self.compiled(Form(block_dim, MAX_TILED_RANK, tiled=True)).traced.program)
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterator[ir.Program]:
         if options.constants:

@@ -17,6 +17,7 @@ from tilec.warp.host.base_arrays import BaseArray, as_array
 from tilec.warp.host.compiled import Compiled
 from tilec.warp.host.devices import Device, get_device
 from tilec.warp.host.kernels import MAX_TILED_RANK, Kernel
+from tilec.warp.host.modules import DEFAULT_BLOCK_DIM
 from tilec.warp.host.tape import writes
 from tilec.warp.host.tape.launch_steps import LaunchStep, writes_to
 from tilec.warp.host.tape.regions import Region
@@ -132,6 +133,9 @@ class Launch:
         if name not in self.kernel.types:
             raise ValueError(f"`{self.kernel.key}` has no parameter `{name}`")
         self.set_param_at_index(list(self.kernel.types).index(name), value)
+
+    set_params_from_ctypes = set_params
+    set_param_at_index_from_ctype, set_param_by_name_from_ctype = set_param_at_index, set_param_by_name
 
     def _step(
         self, compiled: Compiled, dim: tuple[int, ...], values: list[Any], stream: Any, is_recorded: bool
@@ -266,7 +270,7 @@ def launch(
     record_tape: bool = True,
     record_cmd: bool = False,
     max_blocks: int = 0,
-    block_dim: int = 256,
+    block_dim: int | None = None,
     *,
     _is_tiled: bool = False,
 ) -> Launch | None:
@@ -276,7 +280,7 @@ def launch(
     """
     if not isinstance(kernel, Kernel):
         raise TypeError(f"expected a kernel, but got {type(kernel).__name__}; decorate the function with @wp.kernel")
-    if not 1 <= (block_dim := operator.index(block_dim)) <= MAX_BLOCK_DIM:
+    if not 1 <= (block_dim := DEFAULT_BLOCK_DIM if block_dim is None else operator.index(block_dim)) <= MAX_BLOCK_DIM:
         raise ValueError(f"block_dim must be from 1 to {MAX_BLOCK_DIM}, not {block_dim}")
     arguments, adjoints = [*inputs, *outputs], [*adj_inputs, *adj_outputs]
     for given in (arguments, adjoints) if adjoint and adjoints else (arguments,):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from tilec.build.exports import Exportable
-from tilec.diagnostics import UnsupportedError
+from tilec.diagnostics import CompileError, UnsupportedError
 from tilec.warp import config
 from tilec.warp.host.devices import get_device
 
@@ -26,6 +27,8 @@ class Member(Exportable, Protocol):
     def instances(self) -> Sequence[Member]: ...
 
     def declared_bytes(self, block_dim: int) -> int: ...
+
+    def digest(self, block_dim: int) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,16 @@ class Module:
                 with suppress(UnsupportedError):
                     instance.declared_bytes(block_dim)
         return LoadedModule(block_dim)
+
+    def hash_module(self) -> bytes:
+        """A digest of what its kernels mean. One that does not compile counts by its name alone."""
+        digest = hashlib.sha256()
+        for key, kernel in sorted(self.kernels.items()):
+            digest.update(key.encode())
+            for instance in kernel.instances():
+                with suppress(CompileError):
+                    digest.update(instance.digest(self.options["block_dim"]).encode())
+        return digest.digest()
 
     def mark_modified(self) -> None:
         """Does nothing: a kernel is compiled again whenever its options have changed."""

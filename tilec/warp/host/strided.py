@@ -40,7 +40,9 @@ class Strided:
 
     @property
     def capacity(self) -> int:
-        return self.size * self.dtype._layout_.itemsize
+        """The bytes from its lowest to its highest."""
+        reaches = [(extent - 1) * abs(stride) for extent, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(reaches) + self.dtype._layout_.itemsize if self.size else 0
 
     @functools.cached_property
     def type(self) -> ArrayType:
@@ -58,11 +60,6 @@ class Strided:
     @property
     def _dense_strides(self) -> tuple[int, ...]:
         return tuple(stride * self.dtype._layout_.itemsize for stride in dense_strides(self.shape))
-
-    @property
-    def _span(self) -> int:
-        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(reaches) + self.dtype._layout_.itemsize if self.size else 0
 
     @functools.cached_property
     def parts(self) -> tuple[runtime.Array, ...]:

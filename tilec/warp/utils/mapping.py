@@ -62,7 +62,7 @@ def map(
     if return_kernel:
         return kernel
     safe = [wp.clone(value) if _is_spoilt(value, outputs) else value for value in inputs]
-    wp.launch(kernel, shape, safe, outputs, device=device, block_dim=block_dim or 256)
+    wp.launch(kernel, shape, safe, outputs, device=device, block_dim=block_dim)
     return out if out is not None else outputs if len(outputs) > 1 else outputs[0]
 
 

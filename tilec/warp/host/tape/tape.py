@@ -9,7 +9,8 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 from tilec import ir
 from tilec.diagnostics import TilecError
@@ -17,6 +18,7 @@ from tilec.warp.host.arrays import array
 from tilec.warp.host.creation import clone
 from tilec.warp.host.strided import Strided
 from tilec.warp.host.tape import seeds, writes
+from tilec.warp.host.tape.drawing import Scope, as_dot
 from tilec.warp.host.tape.launch_steps import LaunchStep
 from tilec.warp.host.tape.recorder import Changed, Done, Recorder, Rewinding, saved_in
 from tilec.warp.host.tape.regions import Region
@@ -25,6 +27,7 @@ from tilec.warp.host.tape.spans import Span, SpanMap
 from tilec.warp.host.tape.steps import Callback, Step
 from tilec.warp.host.tape.sums import Sums
 from tilec.warp.host.tape.uses import Needs, Use, gradients_of
+from tilec.warp.language.values.structs import Struct
 
 
 class Tape:
@@ -34,6 +37,7 @@ class Tape:
 
     def __init__(self) -> None:
         self._recorder = Recorder()
+        self.scopes: list[Scope] = []
 
     def __enter__(self) -> Tape:
         if writes.recording is not None:
@@ -59,11 +63,43 @@ class Tape:
                 stack.callback(self._recorder.stop)
             stack.enter_context(self._recorder.around(Callback(backward, arrays), is_recorded=True))
 
+    def record_scope_begin(self, scope_name: str, metadata: Any = None) -> None:
+        """Open a named group of launches, for `visualize`."""
+        self.scopes.append((len(self.launches), scope_name, metadata or {}))
+
+    def record_scope_end(self, remove_scope_if_empty: bool = True) -> None:
+        if sum(-1 if name is None else 1 for _, name, _ in self.scopes) < 1:
+            raise RuntimeError("no scope of this tape is open")
+        start, name, _ = self.scopes[-1]
+        if remove_scope_if_empty and name is not None and start == len(self.launches):
+            self.scopes.pop()
+        else:
+            self.scopes.append((len(self.launches), None, None))
+
+    def visualize(
+        self, filename: Any = None, simplify_graph: bool = True, *, array_labels: Any = None, **styles: Any
+    ) -> str:
+        """The launches and their arrays as a Graphviz graph, which is also written to `filename`."""
+        text = as_dot(self.launches, self.scopes, array_labels or {}, simplify_graph)
+        if filename is not None:
+            Path(filename).write_text(text, encoding="utf-8")
+        return text
+
+    @staticmethod
+    def get_adjoint(value: Any) -> Any:
+        """An array's gradient, or a struct of its arrays' gradients. Anything else stands for itself."""
+        if isinstance(value, Struct):
+            fields = vars(value).items()
+            return type(value)(
+                **{name: Tape.get_adjoint(own) for name, own in fields if isinstance(own, array | Struct)}
+            )
+        return value.grad if isinstance(value, array) else value
+
     @property
-    def gradients(self) -> dict[array, array]:
-        """The gradient of each recorded array that has one."""
+    def gradients(self) -> dict[Any, Any]:
+        """The gradient of each recorded array that has one. A struct's can be looked up too."""
         arrays = (value for step in self.launches for value in step.arrays if isinstance(value, array))
-        return {value: value.grad for value in arrays if value.grad is not None}
+        return _Gradients({value: value.grad for value in arrays if value.grad is not None})
 
     def backward(self, loss: array | None = None, grads: Mapping[array, array] | None = None) -> None:
         """Add to the gradients of the inputs. The seeds are 1 for `loss`, `grads`, and what was put in any `.grad`."""
@@ -92,10 +128,17 @@ class Tape:
     def reset(self) -> None:
         """Clear the gradients, and forget the launches."""
         self.zero()
-        old, self._recorder = self._recorder, Recorder()
+        old, self._recorder, self.scopes = self._recorder, Recorder(), []
         if writes.recording is old:
             writes.recording = self._recorder
             self._recorder.start()
+
+
+class _Gradients(dict[Any, Any]):
+    def __missing__(self, key: Any) -> Any:
+        if not isinstance(key, Struct):
+            raise KeyError(key)
+        return Tape.get_adjoint(key)
 
 
 def _checked_seeds(loss: array | None, grads: Mapping[array, array]) -> list[tuple[array, array | None]]:

@@ -395,6 +395,8 @@ def flattened(values: Iterable[Any]) -> Iterator[Any]:
             yield from flattened(value)
         elif is_scalar(value):
             yield value
+        elif hasattr(value, "tolist"):  # a tensor
+            yield from flattened([value.tolist()])
         else:
             raise TypeError(f"a component must be a scalar, not {describe(value)}")
 

@@ -71,10 +71,10 @@ class ArrayField(Element):
     @classmethod
     def _record(cls, value: Any) -> Any:
         record, data, rank = np.zeros(1, cls._layout_), value.data if cls._kind_.is_indexed else value, value.ndim
-        record["data"], record["grad"], record["ndim"] = data.ptr, data.grad.ptr if data.requires_grad else 0, rank
+        record["data"], record["grad"], record["ndim"] = data.ptr or 0, getattr(data.grad, "ptr", 0) or 0, rank
         record["shape"][0, :rank], record["strides"][0, :rank] = data.shape, data.strides
         if cls._kind_.is_indexed:
-            record["indices"][0, :rank] = [0 if table is None else table.ptr for table in value.indices]
+            record["indices"][0, :rank] = [0 if table is None else table.ptr or 0 for table in value.indices]
             record["indexed_shape"][0, :rank] = value.shape
         return record
 

@@ -76,6 +76,14 @@ class Struct(Element):
         fields = vars(self).values()
         return type(self)(*(field.to(device) if hasattr(type(field), "to") else field for field in fields))
 
+    def numpy_value(self) -> Any:
+        """The record that it is in an array."""
+        record, scalars = np.zeros(self._layout_.itemsize, np.uint8), iter(self._scalars_(self))
+        for part in self._parts_:
+            block = np.array([part.dtype.convert(next(scalars)) for _ in range(part.size)], part.dtype.numpy)
+            record[part.offset : part.offset + block.nbytes] = block.view(np.uint8)
+        return record.view(self._layout_)[0]
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
