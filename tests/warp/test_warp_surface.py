@@ -120,7 +120,7 @@ def test_elements_go_to_an_array_and_come_back():
     mixed = wp.array([wp.mat22(1, 2, 3, 4), [[5, 6], [7, 8]]], dtype=wp.mat22)
     np.testing.assert_array_equal(mixed.numpy().ravel(), np.arange(1, 9))
     assert (wp.array([wp.vec3h()] * 2).dtype, wp.ones(1, bool).list()[0] is True) == (wp.float16, True)
-    with pytest.raises(NotImplementedError, match="negative strides"):
+    with pytest.raises(NotImplementedError, match="Negative strides"):
         wp.empty((3, 3), strides=(16, -4))
 
 

@@ -83,7 +83,7 @@ class BaseArray(Strided):
         self.owner, self.backing = owner, backing or Backing(is_foreign=ptr is not None)
         if ptr is None:
             if min(self.strides) < 0:
-                raise NotImplementedError("new memory cannot have negative strides; take a reversed slice of it")
+                raise NotImplementedError("Negative strides need memory that exists; take a reversed slice")
             self.owner = memory = self.device.native.allocate(self.capacity)
             ptr = memory.address
         self.address = operator.index(ptr)

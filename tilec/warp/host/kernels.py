@@ -51,7 +51,7 @@ class Kernel(PicklesByName):
         self.func, self.key, self.options = self.function.python, key or self.function.name, dict(options or {})
         self.module = as_module(module or self.func.__module__)
         self.__name__ = self.__qualname__ = self.key
-        self.__doc__ = self.function.doc
+        self.__doc__, self.__module__ = self.function.doc, self.func.__module__
         if types is None:
             self.module.kernels[self.key] = self
         self.overloads: dict[tuple[Any, ...], Kernel] = {}
