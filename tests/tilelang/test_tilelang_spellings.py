@@ -97,3 +97,21 @@ def test_a_scheduler_of_ones_own(run):
     assert_array_equal(
         run(kernel.with_attr("global_symbol", "walk")), [[0, -1, 2, -3, 4, -5, 6], [0, 0, 0, 1, 1, 1, 2]]
     )
+
+
+def test_loops_as_frames_in_a_plain_helper(run):
+    def running_sums(X, Y):
+        with T.Parallel(3) as row:
+            total = T.alloc_var("int32")
+            with T.serial(row + 2) as column:
+                kept = X[row, column]
+                T.buffer_store(X, 0, [row, column])
+                T.buffer_store(total, total + kept, [0])
+            Y[row] = total
+
+    @T.prim_func
+    def kernel(X: T.Tensor((3, 4), "int32"), Y: T.Tensor(3, "int32")):
+        with T.Kernel(1):
+            running_sums(X, Y)
+
+    assert_array_equal(run(kernel, np.arange(12, dtype=np.int32).reshape(3, 4)), [1, 15, 38])

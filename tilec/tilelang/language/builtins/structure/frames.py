@@ -77,18 +77,24 @@ def otherwise() -> Any:
     return _arm("T.Else", ["T.Then"])
 
 
+@contextmanager
+def repeated(what: str) -> Iterator[list[ir.Op]]:
+    """Gather the body of a loop that Python knows nothing of."""
+    outer = current().frame.loops
+    with _conditional(what) as ops:
+        yield ops
+    flags = [label.flag for loop in outer for label in (loop.end, loop.next_iteration) if label and label.flag]
+    if any(access.writes and access.view in flags for access in ir.accesses_in(tuple(ops))):
+        raise CompileError(f"`break` and `continue` can't stand under {what}", hint="use Python's `for` or `while`")
+
+
 @builtin(GROUP, name="While")
 @contextmanager
 def repeat(condition: Any) -> Iterator[None]:
     """A run-time loop. Its condition's elements and variables are read anew for each iteration."""
-    frame = current().frame
     test = ir.rewrite(truth(condition), lambda node: node.replace() if isinstance(node, ir.Load) else node)
-    outer = frame.loops
-    with _conditional("T.While") as ops:
+    with repeated("T.While") as ops:
         yield
-    flags = [label.flag for loop in outer for label in (loop.end, loop.next_iteration) if label and label.flag]
-    if any(access.writes and access.view in flags for access in ir.accesses_in(tuple(ops))):
-        raise CompileError("`break` and `continue` can't stand under T.While", hint="use Python's `while`")
     builder().emit(ir.While(test, tuple(ops)))
 
 

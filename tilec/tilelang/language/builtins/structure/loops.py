@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from tilec import ir
 from tilec.frontend import Loop, current, fault
+from tilec.tilelang.language.builtins.structure.frames import repeated
 from tilec.tilelang.language.builtins.tiles.reducers import reduce_in_registers
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.values.layouts import Fragment
@@ -29,6 +30,22 @@ GROUP = "Loops"
 
 
 class RunTimeLoop(Loop):
+    """The subject of a `for`; or of a `with`, which works in a plain helper function too."""
+
+    def __enter__(self) -> Any:
+        self._frame = self._as_frame()
+        return self._frame.__enter__()
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        return self._frame.__exit__(*exception)
+
+    @contextmanager
+    def _as_frame(self) -> Iterator[Any]:
+        with self.open([]) as indices:
+            with repeated("a loop's `with`") as ops:
+                yield indices
+            builder().emit(*ops)
+
     def __iter__(self) -> Iterator[Any]:
         hint = "a helper function that holds such a loop needs `@T.macro`"
         raise fault(TypeError, "a run-time loop can only be the subject of a `for` statement in a kernel", hint=hint)
