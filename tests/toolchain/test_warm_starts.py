@@ -224,6 +224,23 @@ def test_code_that_changed_after_it_was_imported_has_no_version(monkeypatch):
     assert fresh_digest() is None
 
 
+def test_precompiling_runs_nothing_and_leaves_no_work(load, work):
+    x, going = wp.zeros(2), wp.ones(1, dtype=int)
+    first, second, broken = (load(value, A=float(n))["fill"] for n, value in enumerate(("x[0] + A", "A", "B"), 3))
+
+    def step():
+        wp.launch(first, 1, [x])
+        wp.capture_while(going, lambda: wp.launch(second, 1, [x[1:]]))
+        wp.launch(broken, 1, [x])
+
+    wp.precompile(step)
+    assert x.list() == [0, 0]
+    wp.launch(first, 1, [x]), wp.launch(second, 1, [x[1:]])
+    assert (x.list(), work()) == ([3, 4], (0, 0))
+    with pytest.raises(NameError, match="`B` is not defined"):
+        wp.launch(broken, 1, [x])
+
+
 def test_a_snippet_and_the_headers_that_it_includes_count(load, tmp_path):
     def native(snippet):
         @wp.func_native(snippet)

@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tilec import ir
 from tilec.build import recording
@@ -71,6 +72,12 @@ class JitKernel(Kernel):
             fastest = self._runnable(self._ladder(device).fastest(self._request(device), is_large=False), device)
         for code in fastest.codes:
             device.load(code)
+
+    def compile_for(self, arguments: Sequence[Any], dim: tuple[int, ...] | None, device: Device) -> None:
+        """Compile the variant that this call needs. Nothing is asked of a GPU, so a forked process can do it."""
+        known, values, _ = self._look_up(arguments, None, dim, None, device)
+        for code in next(self._variants_for(known.plan.call(values))).codes:
+            device.load(code) if device.is_emulator else code.read("cubin")
 
     def _form(self, direction: str, rank: int | None) -> Entry:
         if direction != self._outline.direction:

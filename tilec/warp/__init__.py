@@ -83,6 +83,7 @@ from tilec.warp.host.execution.machine import (
     set_mempool_release_threshold,
     set_peer_access_enabled,
 )
+from tilec.warp.host.execution.precompiling import precompile
 from tilec.warp.host.execution.reporting import (
     Logger,
     ScopedLogger,

@@ -44,6 +44,8 @@ def allocate_shared_memory(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     b = f(a)                =>      4096     . b b .
     c = g(b)                        0        . . c c
     """
+    if not shared_tiles(kernel.body):
+        return kernel
     body, lives, fetched = find_lives(kernel)
     # Reuse costs a barrier, which a few bytes of scratch are not worth.
     small = [life for life in lives if life.buffer.bytes <= SMALL_TILE]
@@ -108,7 +110,7 @@ def _place(lives: list[Life], apart: list[Life], fetched: set[ir.Buffer], alone:
 
 
 def shared_tiles(body: ir.Block) -> list[ir.Buffer]:
-    return [op.buffer for op in ir.ops_in(body) if isinstance(op, ir.Alloc) and op.buffer.scope is ir.Scope.SHARED]
+    return [op.buffer for op in ir.find(body, ir.Alloc) if op.buffer.scope is ir.Scope.SHARED]
 
 
 def shared_bytes(body: ir.Block) -> int:

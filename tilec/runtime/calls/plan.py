@@ -112,6 +112,10 @@ class Plan:
             self.device.keep(outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def call(self, values: list[Any]) -> Call:
+        """As it would be seen before its outputs are allocated."""
+        return Call(self._binding, values + [0] * (len(self.allocators) + 1))
+
     def _extend(self, values: list[Any]) -> _Candidate:
         """Consider further variants until one fits."""
         with self._lock:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilec.build import recording
@@ -54,10 +56,25 @@ class Launch:
         if 0 in self.dim and not recording.is_on():  # libraries launch many kernels that they have no work for
             self._own_values()
             return None
+        if (noted := _noted.get()) is not None:
+            return noted.append(replace(self, arguments=[*self.arguments]))
         compiled, dim = self._program()
         if compiled.summary.has_checks and dim not in compiled.tried:
             return self._try(compiled, dim, stream)
         self._run(compiled, dim, stream)
+
+    @property
+    def signature(self) -> Hashable:
+        """Launches that share it mostly need the same code."""
+        layouts = ((value.shape, value.strides) for value in self._own_values() if isinstance(value, BaseArray))
+        return self.kernel, self.dim, self.block_dim, self.is_tiled, *layouts
+
+    def compile(self) -> None:
+        """Leave its code in the cache."""
+        compiled, dim = self._program()
+        values = self._checked_values(compiled)
+        natives = [part for value in values for part in (value.parts if isinstance(value, BaseArray) else [value])]
+        compiled.forward.compile_for(natives, dim, self.device.native)
 
     def _try(self, compiled: Compiled, dim: tuple[int, ...], stream: Any) -> None:
         """A GPU reports a trap at some later call, and not its cause. So a kernel's very first launch is waited for."""
@@ -214,6 +231,19 @@ class Launch:
         if found.type != kind:
             raise ArgumentError(f"{self.kernel.key}: {subject} must be {kind}, not {found.type}")
         return found
+
+
+_noted: ContextVar[list[Launch] | None] = ContextVar("noted", default=None)
+
+
+@contextmanager
+def noting_launches() -> Iterator[list[Launch]]:
+    """Forward launches are listed, in place of being run."""
+    token = _noted.set(noted := [])
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
 
 
 class ArgumentError(TypeError, RuntimeError):

@@ -1,0 +1,27 @@
+"""Compile many kernels at once. A launch compiles its own, so a first step of a simulator would use one core."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tilec.build.workers import attempt_all
+from tilec.warp.host.execution.graphs import ScopedCapture
+from tilec.warp.host.launching import Launch, noting_launches
+
+
+def precompile(step: Callable[[], Any], device: Any = None) -> None:
+    """Compile, on all cores, the kernels that `step()` launches, and run none of them. This is tilec's own.
+
+    It is called as in a graph's capture, and the graph is dropped. The results reach this process through the cache
+    on disk, and a kernel that does not compile says so when it is really launched.
+    """
+    with noting_launches() as launches, ScopedCapture(device):
+        step()
+    distinct = {launch.signature: launch for launch in launches}
+    attempt_all([launch.compile for launch in sorted(distinct.values(), key=_lines, reverse=True)])
+
+
+def _lines(launch: Launch) -> int:
+    node = launch.kernel.function.node
+    return (node.end_lineno or 0) - node.lineno
