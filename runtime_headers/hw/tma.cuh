@@ -80,4 +80,7 @@ TC_DEVICE void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
+// Waits until all of this thread's groups have written their destination too.
+TC_DEVICE void tma_store_finish() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
 }  // namespace tc::hw

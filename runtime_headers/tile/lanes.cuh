@@ -10,6 +10,10 @@ namespace tc {
 TC_DEVICE int warp_of(int thread) { return thread / 32; }
 TC_DEVICE int lane_of(int thread) { return thread % 32; }
 
+// A value that the compiler may take to be the same in all the threads of a group.
+template <class T>
+TC_DEVICE T agreed(T v) { return v; }
+
 // Of a piece, the thread holds this row and the one 8 below it; and this column and the next.
 TC_DEVICE int fragment_row(int thread) { return thread / 4 % 8; }
 TC_DEVICE int fragment_column(int thread) { return thread % 4 * 2; }

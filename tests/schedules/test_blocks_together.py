@@ -3,17 +3,16 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from running import run
 
 import tilec.tilelang as tilelang
 import tilec.tilelang.language as T
 from tilec.diagnostics import CompileError, TilecError
-from tilec.runtime import Array
 
 
-def launched(device, program, *arrays):
-    arguments = [Array.from_numpy(device, array) for array in arrays]
-    tilelang.compile(program)(*arguments)
-    return arguments[-1].numpy()
+def launched(program, *arrays):
+    run(program, *arrays)
+    return arrays[-1]
 
 
 def rotating(blocks, meets=True, absent=-1):
@@ -30,12 +29,12 @@ def rotating(blocks, meets=True, absent=-1):
 
 
 @pytest.mark.parametrize("blocks", [5, 270])
-def test_the_blocks_of_a_grid_meet(device, rng, blocks):
+def test_the_blocks_of_a_grid_meet(rng, blocks):
     x = rng.integers(0, 99, (2, blocks, 64), np.int32)
-    assert_array_equal(launched(device, rotating(blocks), x)[1], np.roll(x[0], -3, 0)[:, ::-1] + 3)
+    assert_array_equal(launched(rotating(blocks), x.copy())[1], np.roll(x[0], -3, 0)[:, ::-1] + 3)
 
 
-def test_pipelined_gemms_run_on_both_sides_of_the_grids_barrier(device, rng, arch):
+def test_pipelined_gemms_run_on_both_sides_of_the_grids_barrier(rng, arch):
     @T.macro
     def multiply(A, B, C, row):
         a, b = T.alloc_shared((64, 32), "float16"), T.alloc_shared((32, 64), "float16")
@@ -56,13 +55,10 @@ def test_pipelined_gemms_run_on_both_sides_of_the_grids_barrier(device, rng, arc
             multiply(A, middle, C, block)
 
     a, b = (rng.integers(-2, 3, shape).astype(np.float16) for shape in ((128, 128), (128, 64)))
-    assert_array_equal(
-        launched(device, main, a, b, np.zeros((128, 64), np.float32)), np.float32(a) @ (np.float32(a) @ b)
-    )
+    assert_array_equal(launched(main, a, b, np.zeros((128, 64), np.float32)), np.float32(a) @ (np.float32(a) @ b))
 
 
-def test_the_emulator_finds_the_faults_of_a_grid(monkeypatch):
-    monkeypatch.setenv("TILEC_SANITIZE", "1")
+def test_the_emulator_finds_the_faults_of_a_grid(emulated):
     x = np.zeros((2, 3, 64), np.int32)
     tilelang.compile(rotating(3))(x)
     for program, message in [(rotating(3, meets=False), "race on"), (rotating(3, absent=1), "at the grid's barrier")]:
@@ -113,12 +109,11 @@ def test_the_blocks_of_a_cluster_pass_tiles_round(device, rng):
         pytest.skip("needs clusters")
     x, (row, column) = rng.integers(0, 99, (4, 4, 96), np.int32), np.indices((4, 4))
     shared = x[np.where(column % 2, row // 2 * 2, row), column] + 1000 * (row // 2)[..., None]
-    result = launched(device, passing_round(), x, np.zeros((4, 4, 3, 96), np.int32))
+    result = launched(passing_round(), x, np.zeros((4, 4, 3, 96), np.int32))
     assert_array_equal(result, np.stack([x[row ^ 1, column], 4 * x, shared], 2))
 
 
-def test_the_sanitizer_finds_a_race_within_a_cluster(monkeypatch):
-    monkeypatch.setenv("TILEC_SANITIZE", "1")
+def test_the_sanitizer_finds_a_race_within_a_cluster(emulated, monkeypatch):
     monkeypatch.setenv("TILEC_ARCH", "sm_90a")
     arrays = np.zeros((4, 4, 96), np.int32), np.zeros((4, 4, 3, 96), np.int32)
     tilelang.compile(passing_round())(*arrays)
@@ -126,7 +121,7 @@ def test_the_sanitizer_finds_a_race_within_a_cluster(monkeypatch):
         tilelang.compile(passing_round(meets=False))(*arrays)
 
 
-def test_clusters_are_needed_only_where_blocks_work_together(monkeypatch):
+def test_clusters_are_needed_only_where_blocks_work_together(emulated, monkeypatch):
     @T.prim_func
     def main(Y: T.Tensor((6,), "int32")):
         with T.Kernel(6, cluster_dims=3) as block:

@@ -8,6 +8,7 @@ import tilec.tilelang as tilelang
 import tilec.tilelang.language as T
 from tilec.diagnostics import TilecError
 from tilec.runtime import Array
+from tilec.toolchain.nvrtc import compile_cuda
 
 
 def double_buffered(pending=1):
@@ -15,7 +16,7 @@ def double_buffered(pending=1):
     def main(X: T.Tensor((5, 256)), n: T.int32, Y: T.Tensor((4, 256))):
         with T.Kernel(1, threads=64):
             stages, at = T.alloc_shared((2, 256), "float32"), T.get_thread_binding() * 4
-            T.ptx_cp_async(stages[0, at], X[0, at], 4, at < n)
+            T.ptx_cp_async(T.access_ptr(stages[0, at], "w", 4), T.access_ptr(X[0, at], "r", 4), 4, at < n)
             T.ptx_commit_group()
             for k in range(4):
                 T.ptx_cp_async(stages[(k + 1) % 2, at], X[k + 1, at], 4, at < n)
@@ -37,8 +38,7 @@ def test_groups_of_copies_fill_stages_at_any_alignment(device, rng):
     assert_array_equal(y, expected)
 
 
-def test_the_sanitizer_finds_a_wait_that_falls_short(monkeypatch):
-    monkeypatch.setenv("TILEC_SANITIZE", "1")
+def test_the_sanitizer_finds_a_wait_that_falls_short(emulated):
     arguments = np.zeros((5, 256), np.float32), 200, np.zeros((4, 256), np.float32)
     double_buffered()(*arguments)
     with pytest.raises(TilecError, match="nothing has made sure that it is done"):
@@ -91,3 +91,28 @@ def test_a_producer_gathers_rows_for_a_gemm(device, rng, arch):
     products = np.float32(a) @ np.pad(b, ((0, 11), (0, 0)))[rows]
     assert_array_equal(arguments[-1].numpy(), products[0] * 6 + products[1] * 6 + products[2] * 3)
     assert "cp_async<16>" in kernel.get_kernel_source()
+
+
+@pytest.mark.parametrize("instruction", ["cp.async.bulk.prefetch.L2.global [%0], 16;", "prefetch.global.L2 [%0];"])
+def test_fences_and_waits_stay_only_for_a_foreign_functions_work(monkeypatch, instruction):
+    source = f'__device__ void start(const void* p) {{ asm volatile("{instruction}" ::"l"(p)); }}'
+
+    @T.prim_func
+    def main(X: T.Tensor((64,))):
+        with T.Kernel(1, prelude=source):
+            full, registers = T.alloc_barrier(128), T.alloc_local((2, 4), "float32")
+            T.fence_proxy_async()
+            T.mbarrier_arrive_expect_tx(full, 16)
+            T.warpgroup_fence_operand(registers)
+            T.warpgroup_arrive()
+            T.call_extern("handle", "start", T.address_of(X[0]))
+            T.warpgroup_commit_batch()
+            T.tma_store_arrive()
+            T.wait_wgmma(1)
+            T.tma_store_wait(read=False)
+
+    monkeypatch.setenv("TILEC_ARCH", "sm_90a")
+    text = tilelang.compile(main).get_kernel_source()
+    calls = "fence_async_proxy mbarrier_expect pin wgmma_fence wgmma_commit store_commit wgmma_wait store_finish"
+    assert {f"{call}(" in text.replace("<0>", "") for call in calls.split()} == {"bulk" in instruction}
+    assert compile_cuda(text, "main_kernel", "sm_90a").cubin

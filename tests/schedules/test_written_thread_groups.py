@@ -181,3 +181,49 @@ def test_a_misused_thread_group_is_refused(body, message):
 
         source_of(kernel, "sm_90a")
     assert caught.value.location.function == body.__name__
+
+
+def test_tile_ops_follow_what_threads_have_agreed_on(arch):
+    @T.prim_func
+    def main(X: T.Tensor((6, 64)), Queue: T.Tensor((1,), "int32"), Y: T.Tensor((2, 6, 64))):
+        with T.Kernel(2, threads=96):
+            me, tile, slot = T.get_thread_binding(), T.alloc_shared(64, "float32"), T.alloc_shared(1, "int32")
+            full, empty, work = T.alloc_barrier(33), T.alloc_barrier(64), T.alloc_var("int32")
+            for k in T.Pipelined(T.syncthreads_count(me < 6), num_stages=2):
+                T.copy(X[k, :], tile)
+                T.copy(tile, Y[1, k, :])
+            turn = T.alloc_var("int32")
+            if me >= 64:
+                work = T.warp_reduce_max(me) - 95
+                while work < 6:
+                    if me == 64:
+                        work = T.atomic_add(Queue[0], 1, return_prev=True)
+                    work = T.shfl_sync(work, 0)
+                    T.barrier_wait(empty, turn + 1)
+                    slot[0] = work
+                    T.tma_copy(X[work, :], tile, barrier=full, annotations={"emit_arrive": 1})
+                    T.barrier_arrive(full)
+                    turn += 1
+            else:
+                row = T.alloc_var("int32")
+                while row < 6:
+                    T.barrier_wait(full, turn)
+                    row = slot[0]
+                    T.copy(tile, Y[0, row, :])
+                    T.barrier_arrive(empty)
+                    turn += 1
+
+    x, y = np.arange(6 * 64, dtype=np.float32).reshape(6, 64).copy(), poisoned((2, 6, 64))
+    run(main, x, np.zeros(1, np.int32), y)
+    np.testing.assert_array_equal(y, [x, x])
+
+
+def test_a_shuffle_makes_no_agreement_between_warps():
+    @T.prim_func
+    def main(X: T.Tensor((64,), "int32"), Y: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=64):
+            if T.shfl_sync(X[T.get_thread_binding()], 0):
+                T.copy(X, Y)
+
+    with pytest.raises(CompileError, match="only some threads"):
+        source_of(main, "sm_90a")

@@ -30,6 +30,7 @@ class Uniformity:
             is_source = not op.effects.pure if isinstance(op, ir.Intrinsic) else isinstance(op, ir.Atomic | ir.Parallel)
             is_source = not op.effects.is_uniform if isinstance(op, ir.Foreign) else is_source
             varies = is_source or not self.varying.isdisjoint(op.uses)
+            varies = varies and not (isinstance(op, ir.Intrinsic) and op.effects.agrees)
             if varies and isinstance(op, ir.Atomic | ir.Intrinsic | ir.Parallel | ir.Let | ir.For):
                 self.varying.update(op.defined)
             if varies or divergent:

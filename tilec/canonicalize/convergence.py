@@ -15,27 +15,32 @@ def check_convergence(kernel: ir.Kernel, assumptions: Assumptions) -> ir.Kernel:
             message = f"the whole block must reach this {what}, but only one thread group does"
             raise ir.DivergenceError(message, vote.location, hint="move it out of that group's branch")
     if not kernel.convergent and any(op.collective or isinstance(op, ir.Role) for op in ir.ops_in(kernel.body)):
-        _check(kernel.body, Uniformity(kernel.body), None)
+        for error in divergences(kernel.body):
+            raise error
     return kernel
 
 
-def _check(block: ir.Block, uniformity: Uniformity, divergent: ir.Op | None) -> None:
+def divergences(body: ir.Block) -> Iterator[ir.DivergenceError]:
+    return _check(body, Uniformity(body), None)
+
+
+def _check(block: ir.Block, uniformity: Uniformity, divergent: ir.Op | None) -> Iterator[ir.DivergenceError]:
     for op in block:
         if isinstance(op, ir.Barrier):
             continue
         if not op.collective and not (divergent and isinstance(op, ir.Role)):
             for inner in op.blocks:
-                _check(inner, uniformity, divergent or (op if uniformity.varies(op.operands) else None))
+                yield from _check(inner, uniformity, divergent or (op if uniformity.varies(op.operands) else None))
         elif divergent:
             place = f" at line {divergent.location.line}" if divergent.location else ""
-            raise ir.DivergenceError(
+            yield ir.DivergenceError(
                 f"only some threads of the block reach this tile operation, because of the test{place}",
                 op.location,
                 hint="all threads must reach it: move it out of the branch or loop, or test a value that they share",
             )
         elif names := [leaf.name for leaf in _varying_operands(op, uniformity)]:  # type: ignore[attr-defined]
             subject = f"`{names[0]}`" if names[0] else "a value"
-            raise ir.DivergenceError(
+            yield ir.DivergenceError(
                 f"this tile operation depends on {subject}, which differs between the threads of a block",
                 op.location,
                 hint="the offsets of a tile must be the same in every thread",

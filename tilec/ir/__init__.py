@@ -16,7 +16,8 @@ from tilec.ir.instructions import CopyEngine, GemmPlan, MmaInstruction
 from tilec.ir.intrinsics import INTRINSICS, Convergence, Effects
 from tilec.ir.layout import Digit, Ints, Layout, digit_values
 from tilec.ir.mbarriers import (
-    Arrive, AsyncCopy, AwaitCopies, AwaitPhase, CommitCopies, InitMbarriers, JoinCluster, NamedBarrier, TmaLoad,
+    Arrive, AsyncCopy, AwaitCopies, AwaitPhase, CommitCopies, ExpectBytes, InitMbarriers, JoinCluster, NamedBarrier,
+    TmaLoad,
 )
 from tilec.ir.memory import AXES, Buffer, Load, Scope, View, dense_strides, flatten, unflatten
 from tilec.ir.node import Leaf, Node, find, rewrite, substitute, walk

@@ -38,6 +38,7 @@ class Effects:
     guarded: bool = True  # it may be given an address that it does not use
 
     ends_kernel: bool = False
+    agrees: bool = False  # its result is the same throughout the thread group, whatever is known of its operands
     awaits_grid: bool = False  # every other block of its launch
     awaits_kernels: bool = False  # those before it on its stream
     admits_kernels: bool = False  # it lets the next one on its stream start
@@ -117,6 +118,9 @@ INTRINSICS = {
     "tc::hw::mbarrier_expect": _call(THREAD, UPDATE),
     "tc::hw::mbarrier_wait": _sync(THREAD, READ),
     "tc::hw::tma_prefetch_map": _call(THREAD),
+    "tc::hw::tma_store_commit": _call(THREAD),
+    "tc::hw::tma_store_wait": _sync(THREAD),
+    "tc::hw::tma_store_finish": _sync(THREAD),
     "tc::hw::tma_prefetch": _call(THREAD),
     "tc::hw::tma_load": _call(THREAD, WRITE, READ, UPDATE, async_proxy=True),
     # hw/mma.cuh and hw/wgmma.cuh
@@ -131,6 +135,7 @@ INTRINSICS = {
     # tile/lanes.cuh
     "tc::warp_of": _private(),
     "tc::lane_of": _private(),
+    "tc::agreed": _call(THREAD, agrees=True),
     "tc::fragment_row": _private(),
     "tc::fragment_column": _private(),
     # tile/shared.cuh

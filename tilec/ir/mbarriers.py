@@ -43,6 +43,16 @@ class Arrive(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class ExpectBytes(Op):
+    """Each thread that runs it holds the current phase open until so many more bytes are delivered."""
+
+    barrier: Updates[View]
+    count: Expr
+
+    observable = True
+
+
+@dataclass(frozen=True, eq=False)
 class AwaitPhase(Op):
     """Wait until the phase of this parity has ended. On a fresh mbarrier, parity 1 passes at once."""
 

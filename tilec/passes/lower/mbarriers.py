@@ -11,7 +11,7 @@ from tilec.passes.sync.proxy_fences import loads_by_tma, read_by_threads, thread
 from tilec.targets.target import WARP
 
 
-def lower_mbarrier_op(context: Context, op: ir.InitMbarriers | ir.Arrive | ir.AwaitPhase | ir.TmaLoad) -> None:
+def lower_mbarrier_op(context: Context, op: ir.Op) -> None:
     build = context.build
     match op:
         case ir.InitMbarriers(barriers, arrivals):
@@ -40,6 +40,8 @@ def lower_mbarrier_op(context: Context, op: ir.InitMbarriers | ir.Arrive | ir.Aw
             build.intrinsic(wait, _address(barrier), parity)
             if is_remote or any(other.after_copies for other in signals):  # that was not covered by the sender's fence
                 _publish(context)
+        case ir.ExpectBytes(barrier, count):
+            build.intrinsic("tc::hw::mbarrier_expect", _address(barrier), count)
         case ir.TmaLoad(src, dst, barrier):
             _load(context, src, dst, _address(barrier))
 

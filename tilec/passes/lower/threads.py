@@ -123,7 +123,7 @@ def _op(context: Context, op: ir.Op) -> None:
             wgmma.await_gemms(context, op.pending, op.results)
         case ir.Open(pipeline) | ir.Signal(pipeline) if pipeline.is_explicit:
             mbarriers.lower_role_pipeline_op(context, op)
-        case ir.InitMbarriers() | ir.Arrive() | ir.AwaitPhase() | ir.TmaLoad():
+        case ir.InitMbarriers() | ir.Arrive() | ir.AwaitPhase() | ir.ExpectBytes() | ir.TmaLoad():
             mbarriers.lower_mbarrier_op(context, op)
         case ir.AsyncCopy():
             mbarriers.lower_async_copy(context, op)

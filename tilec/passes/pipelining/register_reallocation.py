@@ -26,6 +26,7 @@ def reallocate_registers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     role maths 128..384, 232 registers      =>      role loader 0..32
                                                   role maths 128..384, 232 registers
     """
+    kernel = _with_leftovers(kernel)
     requests = [role for role in ir.find(kernel.body, ir.Role) if role.registers]
     if not _gains(kernel, target):
         return kernel.with_body(_without_requests(kernel.body)) if requests else kernel
@@ -47,7 +48,23 @@ def reallocate_registers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 def moves_registers(kernel: ir.Kernel, target: Target) -> bool:
     """If so, the block must start with the whole register file."""
-    return _gains(kernel, target) and not _obstacle(kernel)
+    return _gains(kernel, target) and not _obstacle(_with_leftovers(kernel))
+
+
+def _with_leftovers(kernel: ir.Kernel) -> ir.Kernel:
+    """If the requests can't be met otherwise, the roles that make none and hold no fragments share what is left."""
+    start, roles = _split(kernel.body)
+    groups, at_launch = _by_warpgroup(roles, kernel.compute_threads), launch_registers(kernel.compute_threads, 1)
+    modest = {span: own for span, own in groups.items() if own and not any(r.registers or _needed(r) for r in own)}
+    taken = sum(len(span) * _request(members, at_launch) for span, members in groups.items() if span not in modest)
+    left = (
+        (at_launch * kernel.compute_threads - taken) // max(1, sum(map(len, modest))) // REGISTER_UNIT * REGISTER_UNIT
+    )
+    if not modest or not FEWEST <= left < at_launch or not any(role.registers for role in roles):
+        return kernel
+    giving = [role for members in modest.values() for role in members]
+    ending = kernel.body[len(start) :]
+    return kernel.with_body((*start, *(op.replace(registers=left) if op in giving else op for op in ending)))
 
 
 def _gains(kernel: ir.Kernel, target: Target) -> bool:

@@ -140,7 +140,7 @@ class _Placer:
         if isinstance(op, ir.Role):
             return [self.within(op)]
         own = dict.fromkeys(self.hazards.accesses(op))
-        if isinstance(op, ir.Arrive | ir.AwaitPhase | ir.InitMbarriers | ir.TmaLoad):
+        if isinstance(op, ir.Arrive | ir.AwaitPhase | ir.ExpectBytes | ir.InitMbarriers | ir.TmaLoad):
             signal = op.barriers if isinstance(op, ir.InitMbarriers) else op.barrier
             own = {access: None for access in own if access.buffer is not signal.buffer}
         if isinstance(op, ir.TmaLoad | ir.AsyncCopy):  # it waits for what came before, and the user's code waits for it

@@ -16,9 +16,8 @@ def form_clusters(kernel: ir.Kernel, shape: Sequence[int], reaches_out: bool) ->
         return kernel
     is_whole = (ir.call("eq", extent % count, 0) for extent, count in zip(kernel.grid, shape, strict=False))
     kernel = kernel.replace(requires=(*kernel.requires, *(test for test in is_whole if test != ir.TRUE)))
-    if not reaches_out and not any(
-        call.declared or call.effects.convergence >= ir.Convergence.CLUSTER for call in calls
-    ):
+    meets = any(call.effects.convergence is ir.Convergence.CLUSTER for call in calls)
+    if not (reaches_out or meets or ir.find(kernel.body, ir.Foreign)):
         return kernel
     reached = (access.buffer for call in calls for access in call.pointed_at)
     tiles = [buffer for buffer in dict.fromkeys(reached) if buffer.scope is ir.Scope.SHARED]

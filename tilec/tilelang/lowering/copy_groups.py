@@ -1,4 +1,4 @@
-"""Settle what the groups of asynchronous copies that a kernel commits and awaits are good for."""
+"""Settle which of a kernel's fences, commits and waits have any asynchronous work to cover."""
 
 from __future__ import annotations
 
@@ -6,13 +6,30 @@ from typing import Any
 
 from tilec import ir
 
+FOR_FOREIGN_WORK = "for_foreign_work"  # on a call that is needed only if a foreign function uses TMA or wgmma
+
+
+def without_idle_waits(body: ir.Block) -> ir.Block:
+    calls = [call for call in ir.find(body, ir.Foreign) if call.effects.is_async]
+    signalled = {access.buffer for call in calls for access in call.pointed_at}
+    has_foreign_work = any(call.effects.async_proxy for call in calls)
+
+    def kept(op: Any) -> Any:
+        if isinstance(op, ir.ExpectBytes):
+            return op if has_foreign_work or op.barrier.buffer in signalled else []
+        return op if has_foreign_work or FOR_FOREIGN_WORK not in op.annotations else []
+
+    return ir.rewrite_ops(body, kept)
+
 
 def settle_copy_groups(body: ir.Block) -> ir.Block:
     """Each wait learns the tiles that may be in flight. With no such tiles the groups go; and with no wait, the copies
     are made at once.
     """
     ops = list(ir.ops_in(body))
-    starters = [op for op in ops if isinstance(op, ir.AsyncCopy) or (isinstance(op, ir.Intrinsic) and op.declared)]
+    starters = [
+        op for op in ops if isinstance(op, ir.AsyncCopy) or (isinstance(op, ir.Foreign) and op.effects.is_async)
+    ]
     written = (access.buffer for op in starters for access in op.own_accesses() if access.writes)
     tiles = [buffer for buffer in dict.fromkeys(written) if buffer.scope is ir.Scope.SHARED]
     waits = [op for op in ops if isinstance(op, ir.AwaitCopies) or (isinstance(op, ir.Arrive) and op.after_copies)]

@@ -11,6 +11,7 @@ A thread group is a range of whole warps, or of lanes of one warp, since only th
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ from tilec.analysis.ranges import evaluate
 from tilec.analysis.thread_groups import ThreadGroup, group_of, is_explicit_sync
 from tilec.analysis.uniformity import Uniformity
 from tilec.targets.target import WARP
+from tilec.tilelang.lowering.agreement import with_agreements
 
 OWN_GROUP = "team"  # asks that a branch be a role, even with no tile op in it. Recordings' digests hold this spelling.
 
@@ -33,13 +35,10 @@ class WantRegisters(ir.Op):
     count: int
 
 
-def form_roles(body: ir.Block, threads: int) -> ir.Block:
+def form_roles(body: ir.Block, threads: int, agreements: Mapping[ir.Var, int] | None = None) -> ir.Block:
     """Outermost first, since what is the same in all of a role's threads is known only once the role exists."""
-    while any(isinstance(op, ir.If) and _needs_group(op) for op in ir.ops_in(body)):
-        former = _Former(body)
-        body = former.block(body, range(threads))
-        if not former.has_changed:
-            break
+    while (formed := with_agreements(_outermost(body, threads), threads, agreements or {})) is not body:
+        body = formed
     starts = ir.find(body, ir.InitMbarriers)
     mbarriers = [start.barriers.buffer for start in starts]
 
@@ -54,6 +53,14 @@ def form_roles(body: ir.Block, threads: int) -> ir.Block:
 
     body = ir.rewrite(body, tidy)
     return (*map(ir.Alloc, mbarriers), *starts, ir.Barrier(), *body) if starts else body
+
+
+def _outermost(body: ir.Block, threads: int) -> ir.Block:
+    if not any(isinstance(op, ir.If) and _needs_group(op) for op in ir.ops_in(body)):
+        return body
+    former = _Former(body)
+    formed = former.block(body, range(threads))
+    return formed if former.has_changed else body
 
 
 def as_role(name: str, threads: range, body: ir.Block, outer: dict[ir.Var, ir.Expr] | None = None) -> ir.Role:

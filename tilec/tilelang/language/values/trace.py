@@ -40,6 +40,7 @@ class Launch:
     rearranged: set[ir.Buffer] = field(default_factory=set)  # the tiles that TileLang would not keep row-major
     reducers: set[ir.Buffer] = field(default_factory=set)
     owners: dict[ir.Buffer, Callable[[], ir.Ints]] = field(default_factory=dict)  # of fragments with a `T.Fragment`
+    agreements: dict[ir.Var, int] = field(default_factory=dict)  # values that so many neighbouring threads share
     cluster: tuple[int, ...] = (1, 1, 1)
     reaches_out: bool = False  # into the shared memory of its cluster's other blocks
     generator: Any = None  # of random numbers

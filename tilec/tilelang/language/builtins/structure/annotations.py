@@ -23,10 +23,6 @@ HINTS = {
     """,
     "tilec fences its mbarriers when it sets them up": "ptx_fence_barrier_init",
     "tilec checks at each launch whether arguments overlap": "annotate_restrict_buffers",
-    "copies and GEMMs are complete wherever their results are used": """
-        wait_wgmma fence_proxy_async tma_store_arrive
-        warpgroup_arrive warpgroup_commit_batch warpgroup_wait warpgroup_fence_operand
-    """,
     "it only tunes TileLang's own compiler": "annotate_l2_hit_ratio annotate_ws_pipeline_depth func_attr",
     "it only warms a cache": "prefetch_l1 prefetch_l2 prefetchu_l1",
 }

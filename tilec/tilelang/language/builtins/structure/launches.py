@@ -19,7 +19,7 @@ from tilec.tilelang.language.values.parameters import Argument
 from tilec.tilelang.language.values.scalars import as_constant, as_index, show_shape, wrap
 from tilec.tilelang.language.values.trace import Launch, ReachedKernel, builder, trace
 from tilec.tilelang.lowering.clusters import form_clusters
-from tilec.tilelang.lowering.copy_groups import settle_copy_groups
+from tilec.tilelang.lowering.copy_groups import settle_copy_groups, without_idle_waits
 from tilec.tilelang.lowering.empties import without_empty_ops
 from tilec.tilelang.lowering.exits import without_exits
 from tilec.tilelang.lowering.folds import gather_folds
@@ -78,8 +78,10 @@ def kernel(
 def _settled(body: ir.Block, opened: Launch) -> ir.Block:
     """From TileLang's meaning to the IR's."""
     threads = math.prod(opened.threads)
-    body = _apply_annotations(settle_copy_groups(without_exits(without_empty_ops(body))), opened)
-    body = honour_layouts(gather_folds(form_roles(apply_schedule(body), threads)), threads, opened.owners)
+    body = without_exits(without_idle_waits(without_empty_ops(body)))
+    body = _apply_annotations(settle_copy_groups(body), opened)
+    body = gather_folds(form_roles(apply_schedule(body), threads, opened.agreements))
+    body = honour_layouts(body, threads, opened.owners)
     refuse_shares(body)
     body = settle_thread_stores(share_with_the_block(body, threads), threads)
     return pin_draws(body, threads, opened.generator.state) if opened.generator else body

@@ -12,7 +12,7 @@ import numpy as np
 from tilec import ir
 from tilec.diagnostics import CompileError
 from tilec.targets.target import WARP
-from tilec.tilelang.language.builtins.threads.collectives import ALL_LANES, GROUP, shfl_xor
+from tilec.tilelang.language.builtins.threads.collectives import ALL_LANES, GROUP, agreed, shfl_xor
 from tilec.tilelang.language.builtins.threads.indices import by_thread, get_thread_binding
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.values.scalars import as_constant, as_ir, convert, describe, truth, wrap
@@ -61,8 +61,9 @@ def tvm_thread_allreduce(count: Any, *operands: Any, dtype: Any = None) -> None:
     pairs = zip(map(as_ir, values), reducer.identity, strict=True)
     totals = [build.let(ir.select(counts, value, convert(identity, value.dtype))) for value, identity in pairs]
     axes = {axis for index in operands[2 * size + 1 :] for axis in _axes_of(index)}
+    span = _neighbours(axes)
     for result, total in zip(results, _all_reduce(reducer, totals, axes), strict=True):
-        result.store(wrap(total))
+        result.store(wrap(agreed(build.let(total), span)))
 
 
 def _axes_of(index: Any) -> list[int]:
@@ -73,11 +74,16 @@ def _axes_of(index: Any) -> list[int]:
     return axes
 
 
+def _neighbours(axes: set[int]) -> int:
+    """How many threads in a row are reduced together."""
+    threads = launch("T.tvm_thread_allreduce").threads
+    return math.prod(threads[: next((axis for axis in range(3) if axis not in axes and threads[axis] > 1), 3)])
+
+
 def _all_reduce(reducer: Reducer, totals: list[ir.Expr], axes: set[int]) -> list[ir.Expr]:
     """Neighbouring lanes shuffle. Each such run leaves its total in shared memory, for all to fold in one order."""
     build, threads = builder(), launch("T.tvm_thread_allreduce").threads
-    kept = next((axis for axis in range(3) if axis not in axes and threads[axis] > 1), 3)
-    run = math.gcd(math.prod(threads[:kept]), WARP)
+    run = math.gcd(_neighbours(axes), WARP)
     lanes = ir.const(ALL_LANES >> WARP - run, ir.u32) << ir.cast(ir.THREAD % WARP // run * run, ir.u32)
     mask = ALL_LANES if run == WARP else wrap(build.let(lanes, "lanes"))
     for distance in (run >> step for step in range(1, run.bit_length())):

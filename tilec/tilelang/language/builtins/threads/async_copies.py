@@ -1,4 +1,4 @@
-"""cp.async by hand: each thread starts small copies, and waits for them in groups or through an mbarrier."""
+"""Asynchronous work by hand: each thread's cp.async, and the fences and waits for what foreign functions start."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from tilec import ir
 from tilec.tilelang.language.builtins.threads.mbarriers import GROUP, as_mbarrier
 from tilec.tilelang.language.builtins.tiles.copies import copy
 from tilec.tilelang.language.registry import builtin
+from tilec.tilelang.language.values.pointers import Address
 from tilec.tilelang.language.values.scalars import as_constant, as_index, describe, truth
 from tilec.tilelang.language.values.tensors import Element, Indices
 from tilec.tilelang.language.values.trace import builder, in_parallel, launch
+from tilec.tilelang.lowering.copy_groups import FOR_FOREIGN_WORK
 
 
 @builtin(GROUP)
@@ -32,13 +34,15 @@ def ptx_cp_async(dst_access_ptr: Any, src_access_ptr: Any, num_elems: Any, predi
         target.tensor.store(_stepped(target, lane, count), ir.select(wanted, value, ir.const(0, dtype)))
 
 
-def _pointer(value: Any, scope: ir.Scope) -> Element:
-    if not hasattr(value, "indices") or value.tensor.buffer.scope is not scope:
+def _pointer(value: Any, scope: ir.Scope) -> Address | Element:
+    if isinstance(value, Address) and value.bytes_on is not None:
+        raise NotImplementedError("T.ptx_cp_async needs the address of an element, with no offset in bytes")
+    if not isinstance(value, Address | Element) or value.tensor.buffer.scope is not scope:
         raise TypeError(f"T.ptx_cp_async needs a T.access_ptr into {scope.value} memory here, not {describe(value)}")
     return value
 
 
-def _stepped(start: Element, step: ir.Expr, count: int) -> Indices:
+def _stepped(start: Address | Element, step: ir.Expr, count: int) -> Indices:
     """So many elements on. An aligned vector stays in its row, unless the rows are no multiple of it."""
     *rows, column = (builder().let(index) if ir.find(index, ir.Load) else index for index in start.indices)
     extents = start.tensor.extents
@@ -75,3 +79,57 @@ def async_copy(src: Any, dst: Any, *args: Any, **hints: Any) -> None:
     """`T.copy`, which is complete on return, and then `T.ptx_commit_group`."""
     copy(src, dst, *args, **hints)
     ptx_commit_group()
+
+
+def _for_foreign_work(function: str, *args: Any, **marks: Any) -> None:
+    """tilec's own TMA stores and GEMMs are complete wherever they are used, and it fences for them itself."""
+    launch("a fence or a wait")
+    builder().intrinsic(function, *args, **marks, **{FOR_FOREIGN_WORK: True})
+
+
+@builtin(GROUP)
+def fence_proxy_async() -> None:
+    """Show this thread's writes in shared memory to a foreign function's TMA or wgmma."""
+    _for_foreign_work("tc::hw::fence_async_proxy")
+
+
+@builtin(GROUP)
+def tma_store_arrive() -> None:
+    """Close a group of a foreign function's TMA stores."""
+    _for_foreign_work("tc::hw::tma_store_commit")
+
+
+@builtin(GROUP)
+def tma_store_wait(count: Any = 0, read: bool = True) -> None:
+    """Wait for all of a foreign function's TMA stores. One by T.tma_copy is complete when it returns."""
+    if as_constant(count, "the count of stores") < 0:
+        raise ValueError("the count of stores can't be negative")
+    if read:
+        return _for_foreign_work("tc::hw::tma_store_wait", template=(0,))
+    _for_foreign_work("tc::hw::tma_store_finish")
+
+
+@builtin(GROUP)
+def warpgroup_arrive() -> None:
+    """The fence before a foreign function's wgmmas."""
+    _for_foreign_work("tc::hw::wgmma_fence")
+
+
+@builtin(GROUP)
+def warpgroup_commit_batch() -> None:
+    """Close a group of a foreign function's wgmmas."""
+    _for_foreign_work("tc::hw::wgmma_commit")
+
+
+@builtin(GROUP, "wait_wgmma")
+def warpgroup_wait(num_mma: Any = 0) -> None:
+    """Wait for all of a foreign function's wgmmas. A T.wgmma_gemm is complete wherever its result is used."""
+    _for_foreign_work("tc::hw::wgmma_wait", template=(0,))
+
+
+@builtin(GROUP)
+def warpgroup_fence_operand(buffer_or_ptr: Any, offset: Any = 0, num_regs: Any = None, dtype: Any = None) -> None:
+    """Keep the uses of a local array on their side of the fences and waits for a foreign function's wgmmas."""
+    array = getattr(getattr(buffer_or_ptr, "tensor", buffer_or_ptr), "buffer", None)
+    if array and array.scope is ir.Scope.LOCAL and array.shape and array.dtype.bits == 32:
+        _for_foreign_work("tc::hw::pin", array)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tilec import ir
-from tilec.targets.target import WARP
+from tilec.frontend import known
+from tilec.targets.target import MAX_THREADS, WARP
 from tilec.tilelang.language.builtins.threads.indices import by_thread
 from tilec.tilelang.language.builtins.tiles.reductions import combine, combiner
 from tilec.tilelang.language.registry import LANGUAGE, builtin
@@ -24,6 +25,17 @@ BARRIERS = 16
 def _evaluate(function: str, dtype: ir.DType, *args: ir.Expr) -> ir.Expr:
     launch("a warp or block collective")
     return builder().evaluate(f"tc::hw::{function}", dtype, *args)
+
+
+def agreed(value: ir.Expr, span: int = MAX_THREADS) -> ir.Expr:
+    """Note that each `span` neighbouring threads get the same value here, so that it may steer their tile ops."""
+    if isinstance(value, ir.Var):
+        launch("a warp or block collective").agreements[value] = span
+    return value
+
+
+def _is_whole_warp(mask: Any, width: Any = WARP) -> bool:
+    return ir.constant_of(convert(mask, ir.u32)) == ALL_LANES and known(width) == WARP
 
 
 @builtin(GROUP)
@@ -72,14 +84,14 @@ def sync_warp(mask: Any = None) -> None:
 def syncthreads_count(predicate: Any) -> Scalar:
     """A barrier for the block, which gives the number of threads whose predicate holds."""
     require_block("a barrier")
-    return wrap(_evaluate("sync_block_count", ir.i32, truth(predicate)))
+    return wrap(agreed(_evaluate("sync_block_count", ir.i32, truth(predicate))))
 
 
 @builtin(GROUP)
 def syncthreads_or(predicate: Any) -> Scalar:
     """A barrier for the block, which gives 1 if the predicate holds in any thread."""
     require_block("a barrier")
-    return wrap(ir.cast(_evaluate("sync_block_or", ir.boolean, truth(predicate)), ir.i32))
+    return wrap(ir.cast(agreed(_evaluate("sync_block_or", ir.boolean, truth(predicate))), ir.i32))
 
 
 @builtin(GROUP)
@@ -99,7 +111,8 @@ def shfl_sync(value: Any, srcLane: Any, width: Any = 32, mask: Any = ALL_LANES) 
     """The value that another lane holds."""
     if (own := by_thread(value)) is not None and (own == own[np.arange(len(own)) // WARP * WARP]).all():
         return wrap(as_ir(value))  # as with a warp's index, which branches may then test to form thread groups
-    return _shuffle("shuffle", value, srcLane, width, mask)
+    result = _shuffle("shuffle", value, srcLane, width, mask)
+    return wrap(agreed(result.expr, WARP)) if known(srcLane) is not None and _is_whole_warp(mask, width) else result
 
 
 @builtin(GROUP)
@@ -135,7 +148,8 @@ for _suffix, _plain in (("", shfl_sync), ("_up", shfl_up), ("_down", shfl_down))
 @builtin(GROUP, "ballot")
 def ballot_sync(predicate: Any, mask: Any = ALL_LANES) -> Scalar:
     """A uint64 with a bit set for each lane whose predicate holds."""
-    return wrap(ir.cast(_evaluate("ballot", ir.u32, truth(predicate), convert(mask, ir.u32)), ir.u64))
+    votes = _evaluate("ballot", ir.u32, truth(predicate), convert(mask, ir.u32))
+    return wrap(ir.cast(agreed(votes, WARP) if _is_whole_warp(mask) else votes, ir.u64))
 
 
 @builtin(GROUP)
@@ -195,7 +209,7 @@ def _warp_reduction(kind: str) -> Callable[[Any], Scalar]:
         total = builder().let(convert(value, how.dtypes[0]))
         for distance in (16, 8, 4, 2, 1):
             total = builder().let(combine(how, total, shfl_xor(wrap(total), distance).expr))
-        return wrap(ir.cast(total, dtype))
+        return wrap(ir.cast(agreed(total, WARP), dtype))
 
     reduction.__doc__ = f"The `{kind}` of a value over the 32 lanes of a warp, in each of them."
     return reduction

@@ -104,9 +104,9 @@ def mbarrier_wait_parity(mbarrier: Any, parity: Any) -> None:
 
 @builtin(GROUP)
 def mbarrier_expect_tx(mbarrier: Any, tx: Any) -> None:
-    """Checked, and adds nothing: only T.tma_copy delivers bytes, and it makes its barrier expect them itself."""
-    as_mbarrier(mbarrier, "T.mbarrier_expect_tx")
-    as_index(tx, "a count of bytes")
+    """Hold the phase open for the bytes that a foreign function delivers. T.tma_copy announces its own."""
+    count = ir.cast(as_index(tx, "a count of bytes"), ir.i32)
+    builder().emit(ir.ExpectBytes(as_mbarrier(mbarrier, "T.mbarrier_expect_tx"), count))
 
 
 @builtin(GROUP)
@@ -129,6 +129,9 @@ def tma_copy(
 ) -> None:
     """Start a load, which holds the current phase of `barrier` open until it lands; or store a shared tile."""
     require_block("T.tma_copy")
+    options = dict(annotations or {})
+    barrier, cluster_mask = options.get("barrier", barrier), options.get("cluster_mask", cluster_mask)
+    leader_scope_threads = options.get("leader_scope_threads", leader_scope_threads)
     transfer = paired(src := multicast(src, cluster_mask), dst)
     source, target = transfer.source, transfer.target
     if {source.scope, target.scope} != {ir.Scope.GLOBAL, ir.Scope.SHARED}:
@@ -149,6 +152,8 @@ def tma_copy(
             shape = [extent for extent in source.static_shape() if extent != 1]
             with build.when(by_tma):
                 build.emit(ir.TmaLoad(source.view().reshape(shape), target.view().reshape(shape), signal))
+        if signal is not None and options.get("emit_arrive"):
+            build.emit(ir.Arrive(signal, once=True))
     with annotated(annotations):
         build.emit(*(ops if leader_scope_threads is None else _by_groups(tuple(ops), leader_scope_threads)))
 
@@ -160,14 +165,6 @@ def _by_groups(ops: ir.Block, size: Any) -> Iterator[ir.Op]:
         raise CompileError(f"`leader_scope_threads` must be whole warps that divide the block's {threads}, not {size}")
     for group in range(threads // size):
         yield ir.If(ir.call("eq", ir.THREAD // size, group), ir.clone(ops))
-
-
-@builtin(GROUP)
-def tma_store_wait(count: Any = 0, read: bool = True) -> None:
-    """Has nothing to wait for: a store by T.tma_copy is complete when it returns."""
-    launch("T.tma_store_wait")
-    if as_constant(count, "the count of stores") < 0:
-        raise ValueError("the count of stores can't be negative")
 
 
 @builtin(GROUP, "inc_max_nreg", "dec_max_nreg")
