@@ -227,8 +227,8 @@ TC_DEVICE void wgmma_wait() {
 }
 
 template <class T, int N>
-TC_DEVICE void pin(T (&)[N]) {
-  static_assert(is_one_of<T, float, int, u32>, "pin takes 32-bit registers");
+TC_DEVICE void pin(T (&registers)[N]) {
+  if constexpr (!is_one_of<T, float, int, u32>) pin(registers[0]);  // it takes rows too, and no other type
 }
 
 template <class T, int N>

@@ -27,6 +27,7 @@ TC_DEVICE void pin(T (&registers)[N]) {
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     if constexpr (is_same<T, float>) asm volatile("" : "+f"(registers[i])::"memory");
+    else if constexpr (!is_one_of<T, int, u32>) pin(registers[i]);  // a row
     else asm volatile("" : "+r"(registers[i])::"memory");
   }
 }

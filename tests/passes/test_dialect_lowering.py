@@ -7,8 +7,8 @@ from tilec.frontend.fusing import without_fusing
 from tilec.tilelang.lowering.folds import gather_folds
 from tilec.tilelang.lowering.fragments import lengthen_fragments, settle_thread_stores
 from tilec.tilelang.lowering.grid_folds import settle_grid_folds
-from tilec.tilelang.lowering.roles import form_roles
-from tilec.tilelang.lowering.thread_groups import share_with_the_block
+from tilec.tilelang.lowering.threads.groups import share_with_the_block
+from tilec.tilelang.lowering.threads.roles import form_roles
 from tilec.warp.lowering.agreement import checks_in
 from tilec.warp.lowering.lanes import TRIP_COUNTS_DIFFER, with_even_loops, with_register_layouts
 

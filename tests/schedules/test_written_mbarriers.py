@@ -70,7 +70,7 @@ def test_registers_move_when_the_sums_are_right(rng):
     [
         ("sm_80", {"registers": (40, 232)}),
         ("sm_90a", {"registers": (40, 240)}),
-        ("sm_90a", {"registers": (0, 232)}),
+        ("sm_90a", {"registers": (0, 248)}),
         ("sm_90a", {"registers": (20, 232)}),
         ("sm_90a", {"registers": (40, 228)}),
         ("sm_90a", {"registers": (232, 24)}),
@@ -79,6 +79,10 @@ def test_registers_move_when_the_sums_are_right(rng):
 )
 def test_registers_stay_unless_moving_them_is_safe(target, options):
     assert "_registers<" not in source_of(ring_gemm(**options), target)
+
+
+def test_a_loader_that_asks_for_nothing_gets_what_is_left():
+    assert "shrink_registers<40>" in source_of(ring_gemm(registers=(0, 232)), "sm_90a")
 
 
 def test_a_thread_group_that_computes_in_float64_keeps_its_registers():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tilec import ir
 from tilec.analysis.uniformity import Uniformity
 from tilec.canonicalize.assumptions import Assumptions

@@ -14,7 +14,7 @@ from tilec import ir
 from tilec.analysis.ranges import evaluate
 from tilec.tilelang.language.values.scalars import Symbol, as_constant, as_index, as_shape, for_user, show_shape
 from tilec.tilelang.language.values.tensors import Tensor
-from tilec.tilelang.lowering.thread_layouts import runs_of
+from tilec.tilelang.lowering.threads.layouts import runs_of
 
 REPLICA = ir.Var("replica")
 

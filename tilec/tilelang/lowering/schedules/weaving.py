@@ -13,10 +13,10 @@ from typing import Any
 from tilec import ir
 from tilec.diagnostics import Location
 from tilec.targets.target import WARP
-from tilec.tilelang.lowering.roles import as_role
 from tilec.tilelang.lowering.schedules.description import WSSchedule, WSSync
 from tilec.tilelang.lowering.schedules.statements import Source, Statement
 from tilec.tilelang.lowering.schedules.timetable import Step, Timetables
+from tilec.tilelang.lowering.threads.roles import as_role
 
 Names = dict[Any, Any]  # what stands for each of the source's variables
 

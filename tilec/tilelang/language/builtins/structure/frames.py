@@ -15,7 +15,7 @@ from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.syntax.scoping import end_bindings
 from tilec.tilelang.language.values.scalars import truth
 from tilec.tilelang.language.values.trace import builder, in_parallel, launch, trace
-from tilec.tilelang.lowering.exits import Exit
+from tilec.tilelang.lowering.threads.exits import Exit
 
 GROUP = "Control flow"
 

@@ -18,18 +18,18 @@ from tilec.tilelang.language.syntax.scoping import Plan, end_bindings
 from tilec.tilelang.language.values.parameters import Argument
 from tilec.tilelang.language.values.scalars import as_constant, as_index, show_shape, wrap
 from tilec.tilelang.language.values.trace import Launch, ReachedKernel, builder, trace
-from tilec.tilelang.lowering.clusters import form_clusters
-from tilec.tilelang.lowering.copy_groups import settle_copy_groups, without_idle_waits
 from tilec.tilelang.lowering.empties import without_empty_ops
-from tilec.tilelang.lowering.exits import without_exits
 from tilec.tilelang.lowering.folds import gather_folds
 from tilec.tilelang.lowering.fragments import lengthen_fragments, settle_thread_stores
 from tilec.tilelang.lowering.grid_folds import settle_grid_folds
-from tilec.tilelang.lowering.roles import form_roles
 from tilec.tilelang.lowering.schedules import apply_schedule
-from tilec.tilelang.lowering.shares import refuse_shares
-from tilec.tilelang.lowering.thread_groups import share_with_the_block
-from tilec.tilelang.lowering.thread_layouts import honour_layouts, pin_draws
+from tilec.tilelang.lowering.threads.clusters import form_clusters
+from tilec.tilelang.lowering.threads.exits import without_exits
+from tilec.tilelang.lowering.threads.groups import share_with_the_block
+from tilec.tilelang.lowering.threads.layouts import honour_layouts, pin_draws
+from tilec.tilelang.lowering.threads.roles import form_roles
+from tilec.tilelang.lowering.threads.shares import refuse_shares
+from tilec.tilelang.lowering.threads.waits import settle_copy_groups, without_idle_waits
 
 GROUP = "Launches"
 

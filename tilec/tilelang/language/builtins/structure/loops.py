@@ -24,7 +24,7 @@ from tilec.tilelang.language.values.trace import (
 )
 from tilec.tilelang.lowering.folds import gather_folds
 from tilec.tilelang.lowering.races import settle_races
-from tilec.tilelang.lowering.thread_layouts import LOOP_LAYOUT
+from tilec.tilelang.lowering.threads.layouts import LOOP_LAYOUT
 
 GROUP = "Loops"
 

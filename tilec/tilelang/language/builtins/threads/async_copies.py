@@ -12,7 +12,7 @@ from tilec.tilelang.language.values.pointers import Address
 from tilec.tilelang.language.values.scalars import as_constant, as_index, describe, truth
 from tilec.tilelang.language.values.tensors import Element, Indices
 from tilec.tilelang.language.values.trace import builder, in_parallel, launch
-from tilec.tilelang.lowering.copy_groups import FOR_FOREIGN_WORK
+from tilec.tilelang.lowering.threads.waits import FOR_FOREIGN_WORK
 
 
 @builtin(GROUP)
@@ -84,7 +84,7 @@ def async_copy(src: Any, dst: Any, *args: Any, **hints: Any) -> None:
 def _for_foreign_work(function: str, *args: Any, **marks: Any) -> None:
     """tilec's own TMA stores and GEMMs are complete wherever they are used, and it fences for them itself."""
     launch("a fence or a wait")
-    builder().intrinsic(function, *args, **marks, **{FOR_FOREIGN_WORK: True})
+    builder().intrinsic(function, *args, **marks, annotations={FOR_FOREIGN_WORK: True})
 
 
 @builtin(GROUP)

@@ -18,7 +18,7 @@ from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.syntax.scoping import Again
 from tilec.tilelang.language.values.scalars import Scalar, as_constant, as_index, as_ir, for_user, wrap
 from tilec.tilelang.language.values.trace import builder, launch, trace
-from tilec.tilelang.lowering.roles import in_each_thread
+from tilec.tilelang.lowering.threads.roles import in_each_thread
 
 TAGS = [f"{kind}Idx.{axis}" for kind in ("thread", "block") for axis in "xyz"]
 

@@ -20,7 +20,7 @@ from tilec.tilelang.language.values.scalars import DataType, as_constant, as_ind
 from tilec.tilelang.language.values.tensors import Element, Indices, Tensor
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, launch, require_block
 from tilec.tilelang.language.values.transfers import paired
-from tilec.tilelang.lowering.roles import OWN_GROUP, WantRegisters
+from tilec.tilelang.lowering.threads.roles import OWN_GROUP, WantRegisters
 
 GROUP = "Manual synchronisation"
 MOST_ARRIVALS = 2**20 - 1

@@ -12,7 +12,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilec import ir
-from tilec.tilelang.lowering.roles import OWN_GROUP
+from tilec.tilelang.lowering.threads.roles import OWN_GROUP
 
 
 @dataclass(frozen=True, eq=False)

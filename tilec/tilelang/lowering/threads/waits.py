@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilec import ir
+from tilec.diagnostics import CompileError
 
 FOR_FOREIGN_WORK = "for_foreign_work"  # on a call that is needed only if a foreign function uses TMA or wgmma
 
@@ -37,6 +38,8 @@ def settle_copy_groups(body: ir.Block) -> ir.Block:
         return body
 
     def settled(op: Any) -> Any:
+        if isinstance(op, ir.Parallel) and (strays := ir.find(op, ir.CommitCopies) + ir.find(op, ir.AwaitCopies)):
+            raise CompileError("groups of copies can't be committed or awaited inside T.Parallel", strays[0].location)
         if isinstance(op, ir.AsyncCopy) and not waits:
             return _at_once(op)
         if isinstance(op, ir.Arrive) and not starters:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tilec import ir
-from tilec.tilelang.lowering.copy_groups import with_tiles_first
+from tilec.tilelang.lowering.threads.waits import with_tiles_first
 
 
 def form_clusters(kernel: ir.Kernel, shape: Sequence[int], reaches_out: bool) -> ir.Kernel:

@@ -6,7 +6,7 @@
         y[thread] = 1                     y[thread + 128] = 1
 
 A thread group is a range of whole warps, or of lanes of one warp, since only those have a barrier.
-`thread_groups.py` takes the rest.
+`groups.py` takes the rest.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from tilec.analysis.ranges import evaluate
 from tilec.analysis.thread_groups import ThreadGroup, group_of, is_explicit_sync
 from tilec.analysis.uniformity import Uniformity
 from tilec.targets.target import WARP
-from tilec.tilelang.lowering.agreement import with_agreements
+from tilec.tilelang.lowering.threads.agreement import with_agreements
 
 OWN_GROUP = "team"  # asks that a branch be a role, even with no tile op in it. Recordings' digests hold this spelling.
 

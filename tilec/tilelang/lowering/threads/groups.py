@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from tilec import ir
 from tilec.analysis.thread_groups import is_explicit_sync
 from tilec.analysis.uniformity import Uniformity
-from tilec.tilelang.lowering.roles import has_tile_op
+from tilec.tilelang.lowering.threads.roles import has_tile_op
 
 
 def share_with_the_block(body: ir.Block, threads: int) -> ir.Block:
