@@ -54,7 +54,7 @@ def test_a_struct_holds_rows_and_absent_arrays_and_passes_gradients():
         pair.first = curve_of(table, i, weights)
         for k in range(pair.first.points.shape[0]):
             pair.count += 1
-            weight = pair.first.weights[k] if pair.first.weights else 1.0
+            weight = pair.first.weights[k] if wp.where(pair.first.weights, True, False) else 1.0
             out[i, 0] += pair.first.scale * weight * pair.first.points[k]
         out[i, 1] = float(pair.count + 10 * len(pair.first.weights) + pair.first.weights.shape[1])
 

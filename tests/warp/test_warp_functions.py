@@ -26,6 +26,11 @@ def mod(a: int, b: int):
 
 
 @wp.func
+def floordiv(a: float, b: float):
+    return 0.0
+
+
+@wp.func
 def order(low: wp.ref[float], high: wp.ref[float]):
     if low > high:
         low, high = high, low
@@ -41,7 +46,11 @@ def grow(x: wp.ref[Any], times: int):
 def test_a_reference_changes_a_name_a_field_a_component_and_an_element():
     @wp.kernel
     def sort(x: wp.array[float], n: int, out: wp.array[wp.vec4]):
-        a, b, c = x[0], 2.5, Dual(x[1], x[2])
+        b, c = 2.5, Dual(x[1], x[2])
+        if n > 0:  # noqa: SIM108
+            a = x[0]
+        else:
+            a = 0.0
         v = wp.vec2(x[2], x[0])
         first = a + order(a, high=b)
         order(c.slope, c.value)
@@ -79,10 +88,20 @@ def test_a_function_named_for_an_operator_is_that_operator():
         d = Dual(x, 1.0)
         power = rule.law(d, d)
         power *= type(rule).law(d * d, Dual(rule.factor, 0.0))
-        out[0] = vec3(power.value, power.slope, float(-n % 3) * length(vec2(3.0, 4.0)))  # noqa: F821
+        out[0] = vec3(power.value, power.slope, float(-n % (7 // 2)) * length(vec2(3.0, 4.0)))  # noqa: F821
 
     wp.launch(cube, dim=1, inputs=[Cubic(0.5), 2.0, 4, out := wp.zeros(1, dtype=wp.vec3)])
     assert out.numpy().tolist() == [[8, 16, 10]]
+
+
+def test_a_draw_with_no_prefix_advances_its_state():
+    @wp.kernel
+    def draw(out: wp.array[float]):
+        bare, spelt = rand_init(1), wp.rand_init(1)  # noqa: F821
+        out[0], out[1] = randf(bare) - randf(bare), wp.randf(spelt) - wp.randf(spelt)  # noqa: F821
+
+    wp.launch(draw, dim=1, inputs=[out := wp.zeros(2)])
+    assert out.numpy()[0] == out.numpy()[1] != 0
 
 
 def test_comparisons_convert_as_in_c():

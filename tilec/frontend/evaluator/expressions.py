@@ -71,10 +71,6 @@ class Expressions:
     def _constant(self, node: ast.Constant) -> Any:
         return node.value
 
-    def lookup(self, name: str) -> Any:
-        """What a name holds, here or outside the kernel; UNBOUND if nothing."""
-        return self.scope.lookup(name)
-
     def _name(self, node: ast.Name, place: bool) -> Any:
         held = self.scope.lookup(node.id)
         if held is UNBOUND and (held := self.dialect.builtins.get(node.id, UNBOUND)) is UNBOUND:

@@ -13,7 +13,7 @@ from tilec import ir
 from tilec.frontend import Arm, Loop, Storage, current, fault
 from tilec.frontend.dialect import PRIMITIVE_OF as USUAL_PRIMITIVES
 from tilec.frontend.scope import UNBOUND, Unavailable
-from tilec.warp.language.builtins.operators import BETWEEN_TILES, operate, update_tile, where
+from tilec.warp.language.builtins.operators import BETWEEN_TILES, operate, select, update_tile, where
 from tilec.warp.language.syntax import variables
 from tilec.warp.language.syntax.callees import BARE_NAMES, check_callable_here, for_each_choice, is_builtin, stand_in
 from tilec.warp.language.syntax.operators import users_operator
@@ -154,6 +154,8 @@ class WarpDialect(Subscripts):
         check_callable_here(callee, given := [*args, *kwargs.values()])
         if has_jets(given) and _is_arithmetic(callee, given):
             return lift(callee, args, kwargs)
+        if callee is where or callee is select:  # they take a chosen array as it is
+            return counting(callee, *args, **kwargs)
         return for_each_choice(_call_builtin, callee, args, kwargs) if is_builtin(callee) else callee(*args, **kwargs)
 
     def changed_parameters(self, callee: Any) -> Collection[int | str]:
@@ -207,7 +209,7 @@ class WarpDialect(Subscripts):
         return settled(value, name) if isinstance(value, ir.Expr) else variables.own_copy(value)
 
     def storage(self, name: str, like: Any) -> Storage | None:
-        return variables.allocate(name, like)
+        return variables.allocate_for(name, like, current().frame.function)
 
     # Run-time control flow.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from tilec import ir
 from tilec.frontend import Function, current
 from tilec.frontend.evaluator.expressions import OPERATORS
 
@@ -18,10 +19,12 @@ def users_operator(name: str, operands: tuple[Any, ...]) -> Any:
     """The function, if there is one. Within its own body the operator has its usual meaning."""
     if name not in NAMES or not (frames := current().frames):
         return None
-    function = frames[-1].lookup(NAMES[name])
+    function = frames[-1].function.enclosing.lookup(NAMES[name])
     if not hasattr(type(function), "fitting"):
         return None
     frames[-1].witness.use(function)
+    if all(isinstance(operand, int | float) for operand in operands):  # `7 / 2` is not for a `div` of floats
+        operands = tuple(map(ir.as_expr, operands))
     if (overload := function.fitting(operands, {})) is None or _is_the_operator(overload.function, name):
         return None
     return None if any(frame.function is overload.function for frame in frames) else function

@@ -9,7 +9,9 @@ from weakref import WeakKeyDictionary
 
 from tilec import ir
 from tilec.frontend import Function
+from tilec.frontend.scope import UNBOUND
 from tilec.warp.language.builtins.random import DRAWS
+from tilec.warp.language.syntax.callees import BARE_NAMES
 from tilec.warp.language.values.composites import Composite
 from tilec.warp.language.values.places import Place
 from tilec.warp.language.values.scalars import uint32
@@ -81,7 +83,8 @@ def callee_of(call: ast.Call, function: Function) -> Any:
         callee = callee.value
     if not isinstance(callee, ast.Name) or callee.id in function.own_names:
         return Any
-    found = function.enclosing.lookup(callee.id)
+    if (found := function.enclosing.lookup(callee.id)) is UNBOUND:
+        found = BARE_NAMES.get(callee.id)
     for attribute in path:
         found = getattr(found, attribute, None)
     return found

@@ -190,7 +190,7 @@ class LateVariable(Variable):
     def store(self, value: Any) -> None:
         if self.variable is None:
             with current().emitting_into(self.home):
-                self.variable = allocate(self.name, value)
+                self.variable = allocate_for(self.name, value, current().frame.function)
         if self.variable is None:
             raise TypeError(f"{describe(value)} can't be chosen at run time")
         self.variable.store(value)
@@ -213,6 +213,13 @@ def allocate(name: str, like: Any) -> Variable | None:
     if isinstance(like, tuple) and all(is_scalar(item) or isinstance(item, Element) for item in like):
         return TupleVariable(name, [item for each in like if (item := allocate(name, each))])
     return None
+
+
+def allocate_for(name: str, like: Any, function: Function) -> Variable | None:
+    """For a name of this function."""
+    if isinstance(variable := allocate(name, like), ElementVariable):
+        variable.is_lent = is_lent(name, like, function)
+    return variable
 
 
 def argument(name: str, value: Any, function: Function) -> Any:
@@ -248,14 +255,13 @@ def holding(name: str, value: Any, function: Function) -> Any:
         return unshared(value).name(name)
     if is_owner(value):
         return own_copy(value).name(name)
-    is_drawn, lends = may_be_drawn_from(name, value, function), is_lent(name, value, function)
-    is_changed = lends or (not isinstance(value, tuple) and is_changed_in_part(name, value, function))
+    is_drawn = may_be_drawn_from(name, value, function)
+    is_changed = not isinstance(value, tuple) and is_changed_in_part(name, value, function)
+    is_changed |= is_lent(name, value, function)
     if not is_changed and (holds_array(value) or (is_drawn and type(value) is tuple)):
         return with_own_states(value, is_drawn)
-    if (is_drawn or is_changed) and (variable := allocate(name, value)) is not None:
+    if (is_drawn or is_changed) and (variable := allocate_for(name, value, function)) is not None:
         variable.store(value)
-        if isinstance(variable, ElementVariable):
-            variable.is_lent = lends
         return variable
     if isinstance(value, ir.Expr):
         return settled(value, name)
