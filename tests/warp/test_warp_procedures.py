@@ -187,3 +187,27 @@ def test_the_sanitizer_names_the_line_in_the_function(monkeypatch):
     with pytest.raises(TilecError, match=r"(?s)index 3.*value = x\[0, j\]"):
         wp.launch(stray, 1, [wp.zeros((2, 3)), wp.array([0, 3], dtype=int)])
     assert invoked(stray) == ["peek"]
+
+
+def test_a_search_is_not_unrolled_for_a_static_that_stays_the_same():
+    limit = 20
+
+    @wp.kernel
+    def root(x: wp.array[float]):
+        for n in range(limit):
+            if float(n * n) >= x[0] * wp.static(limit - 19.0):
+                x[0] = float(n)
+                break
+
+    @wp.kernel
+    def by_length(x: wp.array[float]):
+        for n in range(limit):
+            length = len(wp.vector(0.0, length=n + 1)) - 1  # which needs the counter while compiling
+            if float(length * length) >= x[0] * wp.static(limit - 19.0):
+                x[0] = float(n)
+                break
+
+    for kernel, loops in ((root, 1), (by_length, 0)):
+        wp.launch(kernel, 1, [x := wp.full(1, 144.0)])
+        program = kernel.compiled(FLAT).forward_program
+        assert (x.list(), len(ir.find(program, ir.For)), ir.find(program.inlined(), ir.For)) == ([12], loops, [])

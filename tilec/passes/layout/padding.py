@@ -50,6 +50,8 @@ def pad_shared_rows(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 def _swizzle_for(tile: ir.Buffer, kernel: ir.Kernel) -> int:
     """If the compiler's own pipeline fills whole matrices of it, and only loops read it; else 0."""
+    if not ir.find(kernel.body, ir.Fetch):
+        return 0
     users = [op for op in ir.ops_in(kernel.body) if any(access.buffer is tile for access in op.own_accesses())]
     fetches = [op for op in users if isinstance(op, ir.Fetch) and not op.pipeline.is_explicit]
     is_plain = all(isinstance(op, ir.Open | ir.Signal | ir.Let | ir.Store) for op in users)

@@ -1,4 +1,4 @@
-"""Evaluate a kernel with its long functions kept as procedures, unless that would be felt.
+"""Evaluate a kernel with its long functions kept as procedures, and its searches as loops, unless that would be felt.
 
 A call is known only by its summary, which is coarser than its ops. Gradients and fingerprints need those, and so does
 the analysis of which threads agree. They get the program *written out*: evaluated again, with every call inlined.

@@ -17,9 +17,10 @@ from tilec.warp.language.builtins.operators import BETWEEN_TILES, operate, selec
 from tilec.warp.language.syntax import variables
 from tilec.warp.language.syntax.callees import BARE_NAMES, check_callable_here, for_each_choice, is_builtin, stand_in
 from tilec.warp.language.syntax.operators import users_operator
+from tilec.warp.language.syntax.procedures import is_keeping
 from tilec.warp.language.syntax.references import changed_parameters
 from tilec.warp.language.syntax.states import as_state, is_draw
-from tilec.warp.language.syntax.static import Range, static
+from tilec.warp.language.syntax.static import Range, Search, static
 from tilec.warp.language.syntax.subscripts import Subscripts
 from tilec.warp.language.syntax.variables import ElementVariable, LateVariable, TileVariable, TupleVariable, Variable
 from tilec.warp.language.values.arrays import Array
@@ -216,6 +217,8 @@ class WarpDialect(Subscripts):
     def iterate(self, iterable: Any, node: ast.For) -> Loop | Iterable[Any]:
         if isinstance(iterable, Range):
             counts = iterable.unrolled(node, self.options.max_unroll)
+            if counts and is_keeping() and (search := Search.of_loop(node, counts, current().frame.function)):
+                return search
             return iterable if counts is None else [marked(count, is_counter=True) for count in counts]
         if isinstance(iterable, Tile | Array) or is_scalar(iterable):
             raise fault(TypeError, f"cannot loop over {describe(iterable)}", hint="loop over a range")

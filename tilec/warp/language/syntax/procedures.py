@@ -73,6 +73,21 @@ def keeping(keeper: Keeper | None) -> Iterator[None]:
         _keeper.reset(token)
 
 
+def is_keeping() -> bool:
+    return _keeper.get() is not None
+
+
+@contextmanager
+def alike_each_time() -> Iterator[None]:
+    """What is evaluated inside stands for several evaluations. An error makes the kernel start again, written out."""
+    keeper, lapses = _keeper.get(), _lapses()
+    assert keeper is not None
+    keeper.has_kept = True
+    yield
+    if _lapses() != lapses:
+        raise CompileError("plain Python may give something else each time")
+
+
 def call_or_inline(function: Function, arguments: dict[str, Any], inline: Inline) -> Any:
     keeper, launch = _keeper.get(), trace()
     if keeper is None or launch.per_element:
@@ -93,8 +108,8 @@ def call_or_inline(function: Function, arguments: dict[str, Any], inline: Inline
         return inline(function, arguments)
     signs = tuple((launch.is_natural(number), launch.is_natural(number, surely=True)) for number in numbers)
     if (key := (function, form, signs)) not in keeper.kept:
-        keeper.has_kept = True
-        keeper.kept[key] = _define(function, arguments, inline)
+        with alike_each_time():
+            keeper.kept[key] = _define(function, arguments, inline)
     kept = keeper.kept[key]
     if any(signs[at][0] or isinstance(numbers[at], ir.Const) for at in kept.indexing):
         return inline(function, arguments)  # so that the index is checked, and the array stays in registers
@@ -102,7 +117,6 @@ def call_or_inline(function: Function, arguments: dict[str, Any], inline: Inline
 
 
 def _lapses() -> int:
-    """Plain Python may give something else each time it is run."""
     memo = current().memo
     return memo.witness.lapses if memo else 0
 
@@ -175,7 +189,7 @@ def _form_of(value: Any) -> tuple[Hashable, list[ir.Expr]] | None:
 
 
 def _define(function: Function, arguments: dict[str, Any], inline: Inline) -> _Kept:
-    launch, lapses = trace(), _lapses()
+    launch = trace()
     formals: list[ir.Var] = []
 
     def formal(name: str, number: ir.Expr) -> ir.Expr:
@@ -194,8 +208,8 @@ def _define(function: Function, arguments: dict[str, Any], inline: Inline) -> _K
     known = {*ir.defined_in(body), *formals, *outputs, *arrays, *ir.find(tuple(a.shape for a in arrays), ir.Var)}
     free = [leaf for leaf in dict.fromkeys(ir.find(body, ir.Leaf)) if leaf not in known and leaf not in ir.AXES]
     captured = [leaf for leaf in free if isinstance(leaf, ir.Var)]
-    if returned is None or captured != free or _lapses() != lapses or not _is_thread_code(body):
-        raise CompileError(f"`{function.name}` must be inlined")  # as its first call was, so the kernel starts again
+    if returned is None or captured != free or not _is_thread_code(body):
+        raise CompileError(f"`{function.name}` must be inlined")
     own = {var: var.replace() for var in captured}
     procedure = ir.Procedure(function.name, (*arrays, *outputs, *formals, *own.values()), ir.substitute(body, own))
     indexing = _indexing(body)

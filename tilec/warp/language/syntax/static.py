@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 from tilec import frontend, ir
 from tilec.frontend import Function
 from tilec.frontend.memo import is_ours
-from tilec.frontend.names import has_jump, read_in
+from tilec.frontend.names import assigned_in, has_jump, read_in
 from tilec.frontend.scope import Scope
 from tilec.frontend.vocabulary import local_names, spelt_names
 from tilec.warp.language.builtins.registry import builtin
+from tilec.warp.language.syntax.procedures import alike_each_time
 from tilec.warp.language.values import indexing, literals
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.composites import Composite
@@ -120,3 +121,26 @@ class Range(frontend.Range):
             if all(trace().is_natural(ir.as_expr(bound)) for bound in (self.start, self.step)):
                 trace().naturals.add(var)
             yield var
+
+
+class Search(Range):
+    """A loop with a `break` that Warp unrolls only because it holds a `wp.static`, which is the same in each iteration.
+
+    A solver's fifty iterations need not be compiled fifty times. Its tiles are still declared that often.
+    """
+
+    @staticmethod
+    def of_loop(loop: ast.For, counts: range, function: Function) -> Search | None:
+        changing = assigned_in([loop])
+        arguments = (arg for call in calls_in(loop.body, ["static"]) for arg in (*call.args, *call.keywords))
+        parts = [part for arg in arguments if arg not in function.decided for part in ast.walk(arg)]
+        may_vary = any(isinstance(part, ast.Call) or getattr(part, "id", None) in changing for part in parts)
+        is_search = len(counts) > 1 and has_jump(loop.body, (ast.Break,)) and not may_vary
+        return Search(counts.start, counts.stop, counts.step) if is_search else None
+
+    @contextmanager
+    def open(self, names: Sequence[str]) -> Iterator[Any]:
+        first = len(tiles := trace().frame.tiles)
+        with super().open(names) as var, alike_each_time():
+            yield var
+        tiles += tiles[first:] * (len(list(self)) - 1)
