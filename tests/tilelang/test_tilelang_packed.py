@@ -252,3 +252,46 @@ def test_tiles_may_be_empty(run, whole):
     y, r = run(main, x, outputs=2)
     assert_array_equal(y, [0 * x, x @ x])
     assert_array_equal(r, [[0] * 16, [-np.inf] * 16])
+
+
+def test_casts_to_narrow_floats_saturate_as_cudas_do(run):
+    names = ("float8_e5m2", "float8_e4m3fn", "float8_e8m0fnu", "float4_e2m1fn")
+
+    @T.prim_func
+    def main(X: T.Tensor((6,)), Y: T.Tensor((4, 2, 6))):
+        with T.Kernel(1, threads=32):
+            for k, name in enumerate(names):
+                tile = T.alloc_fragment((6,), name)
+                T.copy(X, tile)
+                for i in T.Parallel(6):
+                    Y[k, 0, i], Y[k, 1, i] = tile[i], T.cast(X[i], name)
+
+    expected = [
+        [57344, -57344, 57344, np.nan, 1.25, -0.0],
+        [448, -448, 448, np.nan, 1.25, -0.0],
+        [2**20, 2**20, 2.0**127, np.nan, 2, 2.0**-127],
+        [6, -6, 6, 6, 1, -0.0],
+    ]
+    found = run(main, np.float32([1e6, -1e6, np.inf, np.nan, 1.25, -0.0]))
+    assert_array_equal(found, np.float32(expected)[:, None].repeat(2, 1))
+
+
+@pytest.mark.parametrize("scope", ["shared", "global"])
+def test_the_sanitizer_tells_the_halves_of_a_byte_apart(device, monkeypatch, scope):
+    if not device.is_emulator:
+        pytest.skip("it needs the emulator")
+    monkeypatch.setenv("TILEC_SANITIZE", "1")
+
+    @T.prim_func
+    def main(order: T.Tensor((32,), "int32"), Q: T.Tensor((32,), T.int4)):
+        with T.Kernel(1, threads=32):
+            tile = T.alloc_shared((32,), T.int4) if scope == "shared" else Q
+            for i in T.Parallel(32):
+                tile[order[i]] = i // 2
+            if scope == "shared":
+                T.copy(tile, Q)
+
+    order, blank = np.arange(32, dtype=np.int32), np.zeros(16, np.uint8)
+    assert_array_equal(call(device, main, order, blank)[1], np.arange(16) * 17)
+    with pytest.raises(Exception, match=r"race on element 2 of `(tile|Q)`.* writes the high half of it"):
+        call(device, main, np.where(order == 9, np.int32(5), order), blank)

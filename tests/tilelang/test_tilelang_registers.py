@@ -1,10 +1,13 @@
-"""What TileLang keeps in registers takes no shared memory here either."""
+"""A kernel that fits in shared memory on TileLang fits here: what that keeps in registers stays in them."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 import tilec.tilelang as tilelang
 import tilec.tilelang.language as T
+from tilec.diagnostics import CompileError
+from tilec.runtime import Array
 
 
 def shared_tiles(program):
@@ -89,3 +92,68 @@ def test_a_scale_is_stored_once_and_kept_by_all_who_share_its_row(run, whole, mo
     assert_array_equal(s, peak + 1)
     assert_array_equal(y, x * 2 * peak.repeat(32, 1))
     assert shared_tiles(main) == []
+
+
+def test_a_fold_along_an_outer_axis_keeps_that_axis_in_each_thread(run, whole, monkeypatch):
+    monkeypatch.setenv("TILEC_TILING", "written")
+
+    @T.prim_func
+    def main(X: T.Tensor((16, 4, 32)), Y: T.Tensor((16, 32))):
+        with T.Kernel(1, threads=128):
+            tile, total = T.alloc_fragment((16, 4, 32), "float32"), T.alloc_fragment((16, 32), "float32")
+            T.copy(X, tile)
+            T.clear(total)
+            for i, j in T.Parallel(16, 32):
+                for k in T.serial(4):
+                    total[i, j] += tile[i, k, j]
+            T.copy(total, Y)
+
+    assert_array_equal(run(main, x := whole(16, 4, 32)), x.sum(1))
+    assert shared_tiles(main) == []
+    assert "tc::load<4>" in tilelang.compile(main).get_kernel_source()
+
+
+def test_operands_are_copied_in_slices_where_whole_copies_would_not_fit(run, whole, arch, monkeypatch):
+    """No instruction reads float32 from registers, or along N. The user's own tiles leave 8 KiB."""
+    monkeypatch.setenv("TILEC_TILING", "written")
+    rows = {"sm_90a": 227, "sm_80": 163}[arch] - 16 - 8
+
+    @T.prim_func
+    def main(A: T.Tensor((64, 64)), X: T.Tensor((rows, 256)), C: T.Tensor((64, 64)), Y: T.Tensor((256,))):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_fragment((64, 64), "float32"), T.alloc_shared((64, 64), "float32")
+            kept, c = T.alloc_shared((rows, 256), "float32"), T.alloc_fragment((64, 64), "float32")
+            T.copy(X, kept)
+            T.copy(A, b)
+            for i, j in T.Parallel(64, 64):
+                a[i, j] = A[i, j] + 1
+            T.gemm(a, b, c, clear_accum=True)
+            T.copy(c, C)
+            T.copy(kept[T.cast(T.abs(b[0, 0]), "int32"), :], Y)
+
+    a, x = whole(64, 64), whole(rows, 256)
+    c, y = run(main, a, x, outputs=2)
+    assert_array_equal(c, (a + 1) @ a)
+    assert_array_equal(y, x[int(abs(a[0, 0]))])
+
+
+def test_a_shared_tile_of_run_time_size_takes_about_what_each_call_needs(device, whole):
+    m = T.dynamic("m")
+
+    @T.prim_func
+    def main(X: T.Tensor((m, 64)), n: T.int32, Y: T.Tensor((m, 64))):
+        with T.Kernel(1, threads=64):
+            last = n + 1
+            tile, codes = T.alloc_shared((m, 64), "float32"), T.alloc_shared(last, T.int4)
+            T.copy(X, tile)
+            T.fill(codes, 3)
+            for i, j in T.Parallel(m, 64):
+                Y[i, j] = tile[m - 1 - i, j] + tile[0, 1] * codes[n]
+
+    kernel = tilelang.compile(main, out_idx=[2])
+    for rows, n in ((3, 4), (300, 5001), (4, 7)):
+        x = whole(rows, 64)
+        y = kernel(Array.from_numpy(device, x), n)
+        assert_array_equal(y.cpu() if hasattr(y, "cpu") else y.numpy(), x[::-1] + 3 * x[0, 1])
+    with pytest.raises(CompileError, match=r"needs 2,5\d\d,\d\d\d bytes of shared memory"):
+        kernel(Array.from_numpy(device, whole(10_000, 64)), 1)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from tilec import ir
-from tilec.canonicalize.assumptions import Apart
+from tilec.canonicalize.assumptions import Apart, Fits
 from tilec.diagnostics import UnsupportedError
 from tilec.runtime.dtypes import integer_range
 from tilec.runtime.manifest.expressions import pair_apart
@@ -105,6 +105,8 @@ class Symbols:
                 return pair_apart(first.name, second.name)
             case Apart(groups, written):
                 return ["apart", [[array.name for array in group] for group in groups], [a.name for a in written]]
+            case Fits(needed, tile):
+                return ["<=", self.expression(needed), tile.bytes]
             case ir.Query(name, buffers):
                 return [name, *(buffer.name for buffer in buffers)]
             case ir.Call("cast", (value,), dtype) if dtype.is_integer and not value.dtype.is_float:

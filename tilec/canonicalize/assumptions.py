@@ -84,3 +84,12 @@ class Apart(ir.Expr):
     groups: tuple[tuple[ir.Buffer, ...], ...]
     written: tuple[ir.Buffer, ...]
     dtype: ir.DType = ir.boolean
+
+
+@dataclass(frozen=True)
+class Fits(ir.Expr):
+    """For the launcher to check: a flat tile, which stands for one of run-time size, has the bytes that are needed."""
+
+    needed: ir.Expr
+    tile: ir.Buffer
+    dtype: ir.DType = ir.boolean

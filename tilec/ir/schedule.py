@@ -35,6 +35,7 @@ class Schedule:
     most_stages: int = MOST_STAGES  # whatever a loop asks for; with 0 there are no pipelines
     staged_epilogue: bool = True  # accumulators may leave through shared memory
     may_persist: bool = True  # though the stages can then lend no shared memory to what follows the loop
+    whole_operands: bool = True  # an operand that its GEMM can't read in place is copied whole, and not in slices
     padding: bool = True  # shared memory may be spent on avoiding bank conflicts and narrow stores
 
     # What the allocation of shared memory depends on too.
@@ -80,6 +81,7 @@ class Schedule:
             f"clusters of {'x'.join(map(str, self.cluster))}": self.is_clustered,
             f"{self.blocks_per_sm} block{'s' * (self.blocks_per_sm > 1)} per SM": self.blocks_per_sm,
             "no staged epilogue": not self.staged_epilogue,
+            "operands copied in slices": not self.whole_operands,
             "no padding": not self.padding,
         }
         return ", ".join(phrase for phrase, holds in phrases.items() if holds)

@@ -106,10 +106,13 @@ def _economies(laid_out: ir.Kernel) -> Iterator[ir.Schedule]:
         yield replace(schedule, may_persist=False)
     if stages:
         yield replace(schedule, most_stages=stages - 1)
+    if schedule.whole_operands and ir.find(laid_out.body, ir.Gemm):
+        yield replace(schedule, whole_operands=False)
 
 
 def _economising(kernel: ir.Kernel, schedule: ir.Schedule) -> ir.Kernel:
     loss = "fewer stages" if schedule.staged_epilogue == kernel.schedule.staged_epilogue else "no staged epilogue"
+    loss = loss if schedule.whole_operands else "its operands copied in slices"
     remark = ir.Remark(kernel.location, f"it has {loss}, to fit in shared memory")
     felt = replace(schedule, padding=kernel.schedule.padding, may_persist=kernel.schedule.may_persist)
     is_felt = felt != kernel.schedule and remark not in kernel.remarks

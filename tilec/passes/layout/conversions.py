@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from tilec import ir
@@ -54,7 +55,8 @@ def convert_layouts(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         if isinstance(op, ir.Parallel):
             if not (crossing := _crossing(guarded := _in_every_replica(op), facts)):
                 return [guarded]
-            whole = crossing[0] in accumulators and over_whole_fragment(op, known_in(kernel))
+            is_dear = crossing[0] in accumulators or not kernel.schedule.padding
+            whole = is_dear and over_whole_fragment(op, known_in(kernel), most=math.inf)  # its tests are constants
             if whole and not _crossing(whole, facts.within(whole.axes, whole.shape)):
                 return [whole]
         if isinstance(op, ir.Parallel | ir.Reduce | ir.Scan):

@@ -69,7 +69,15 @@ class Domain:
         def locate(point: list[int]) -> list[int] | None:
             return [int(evaluate(index, dict(zip(variables, point, strict=True)))) for index in access.indices]
 
-        return _carried(layout.threads, (*serial, *layout.registers), len(variables), locate, access.buffer.shape)
+        vector = int(self.folds_outer_axis(access))  # which stays the lowest digit
+        registers = (*layout.registers[:vector], *serial, *layout.registers[vector:])
+        return _carried(layout.threads, registers, len(variables), locate, access.buffer.shape)
+
+    def folds_outer_axis(self, access: FragmentAccess) -> bool:
+        """As `f[i, k, j]` does with a serial `k`, which a thread can hold whole and still have neighbours along `j`."""
+        serial = set(dict(access.loops))
+        is_whole = math.prod(self.shape) * access.trip_count == access.buffer.size
+        return bool(serial) and is_whole and serial.isdisjoint(ir.find(access.indices[-1:], ir.Var))
 
     def loop_layout(self, access: FragmentAccess, layout: ir.Layout) -> ir.Layout | None:
         """The layout that runs each iteration where its element is, if they correspond one to one."""

@@ -96,13 +96,20 @@ class _Inference:
         for domain in leading:
             if (layout := getattr(domain.op, "layout", None)) is not None:
                 self.settle_loop(domain, layout)
-        for domain in sorted(leading, key=lambda domain: (-math.prod(domain.shape), not _global_views(domain))):
+        for domain in sorted(leading, key=self.precedence):
             self.spread()
             if domain not in self.loops:
                 self.settle_loop(domain, self.default(domain))
         self.spread()
         for buffer in self.buffers:
             self.settle_fragment(buffer, striped(buffer.shape, self.holders[buffer]))
+
+    def precedence(self, domain: Domain) -> tuple[int, bool, bool]:
+        """The largest goes first. A loop that folds an axis of a fragment in each thread is as large as that."""
+        size = math.prod(domain.shape)
+        folded = [access.buffer.size for access in domain.accesses if domain.folds_outer_axis(access)]
+        folded *= size >= len(self.groups[domain.op])
+        return -max([size, *folded]), not folded, not _global_views(domain)
 
     def settle_fragment(self, buffer: ir.Buffer, layout: ir.Layout) -> None:
         if buffer not in self.fragments:

@@ -8,10 +8,10 @@ from tilec import ir
 from tilec.analysis.linear import Linear
 from tilec.canonicalize.conditions import Known
 
-MOST_WIDENING = 4  # times as many iterations, beyond which passing over them costs more than shared memory does
+MOST_WIDENING = 4  # times as many iterations, beyond which testing them all costs more than shared memory does
 
 
-def over_whole_fragment(loop: ir.Parallel, known: Known) -> ir.Parallel | None:
+def over_whole_fragment(loop: ir.Parallel, known: Known, most: float = MOST_WIDENING) -> ir.Parallel | None:
     """If it accesses just a box of one fragment: a loop over all of that, which passes over what lies outside.
 
     parallel i, j in 16x64                      parallel row, j in 32x64
@@ -24,7 +24,7 @@ def over_whole_fragment(loop: ir.Parallel, known: Known) -> ir.Parallel | None:
         return None
     (element,) = views
     fragment, extents = element.buffer, dict(zip(loop.axes, loop.shape, strict=True))
-    if fragment.size > MOST_WIDENING * math.prod(loop.shape) or not _stays_inside(element, loop, known):
+    if fragment.size > most * math.prod(loop.shape) or not _stays_inside(element, loop, known):
         return None
     axes = tuple(map(ir.Var, ir.AXIS_NAMES[: len(fragment.shape)]))
     facts, own = known.facts.within(axes, fragment.shape), ir.defined_in((loop,))

@@ -13,6 +13,8 @@ from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.passes.layout.placement import move_to_shared, why_shared
 from tilec.targets.target import NARROWEST_SWIZZLE, WARP, WIDEST_SWIZZLE, Target
 
+MOST_SLICES = 8
+
 
 def place_gemm_operands(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     """Operands go to swizzled shared tiles, and each result to an accumulator in registers for as long as possible.
@@ -26,11 +28,15 @@ def place_gemm_operands(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     if not ir.find(kernel.body, ir.Gemm):
         return kernel
     facts = Facts(kernel)
-    body = move_to_shared(kernel.body, _fragments_to_move(kernel.body, facts))
+    is_sliced = not kernel.schedule.whole_operands
+    body = move_to_shared(kernel.body, _fragments_to_move(kernel.body, facts, is_sliced))
     at_risk = operands_at_risk(body)
     remarks = [why_shared(tile, "ptxas may let another GEMM's operand overwrite it", tile.location) for tile in at_risk]
     accumulators = {gemm.c.buffer for gemm in ir.find(body, ir.Gemm)}
     body = move_to_shared(body, [tile for tile in at_risk if tile not in accumulators])
+    if is_sliced:
+        body = _with_usable_accumulators(body, facts)  # or else a narrow result would be rounded after each slice
+        body = ir.rewrite_ops(body, lambda op: _in_slices(op, facts, at_risk) if isinstance(op, ir.Gemm) else op)
     body = ir.rewrite(body, lambda op: _with_usable_operands(op, facts, at_risk) if isinstance(op, ir.Gemm) else op)
     body = _with_usable_accumulators(body, facts)
 
@@ -123,14 +129,32 @@ def _suits_registers(gemm: ir.Gemm, facts: Facts) -> bool:
     return is_plain and not plan.instruction.is_scalar and a.dtype is plan.dtype and a.dtype.size == 2
 
 
-def _fragments_to_move(body: ir.Block, facts: Facts) -> list[ir.Buffer]:
+def _fragments_to_move(body: ir.Block, facts: Facts, is_sliced: bool) -> list[ir.Buffer]:
     """The operands that are best kept in shared memory throughout. One that was computed in registers may stay."""
     gemms = ir.find(body, ir.Gemm)
     loaded = {copy.dst.buffer for copy in ir.find(body, ir.Copy) if copy.src.buffer.scope is ir.Scope.GLOBAL}
     operands = [gemm.b.buffer for gemm in gemms]
     operands += [gemm.a.buffer for gemm in gemms if gemm.a.buffer in loaded or not _suits_registers(gemm, facts)]
+    operands *= not is_sliced
     accumulators = {gemm.c.buffer for gemm in gemms}
     return [buffer for buffer in operands if buffer.scope is ir.Scope.FRAGMENT and buffer not in accumulators]
+
+
+def _in_slices(gemm: ir.Gemm, facts: Facts, at_risk: list[ir.Buffer]) -> list[ir.Op]:
+    """Several GEMMs along K, if it would need a copy of an operand. The copies of the slices share their bytes."""
+    (rows, depth), columns, plan = gemm.a.shape, gemm.b.shape[1], gemm.planned
+    step = 1 if plan.instruction.is_scalar else plan.step
+    count = math.gcd(depth // step, MOST_SLICES)
+    if len(_with_usable_operands(gemm, facts, at_risk)) == 1 or gemm.c.buffer in (gemm.a.buffer, gemm.b.buffer):
+        return [gemm]
+    return [
+        gemm.replace(
+            a=gemm.a.window((0, start), (rows, depth // count)),
+            b=gemm.b.window((start, 0), (depth // count, columns)),
+            accumulate=ir.TRUE if start else gemm.accumulate,
+        )
+        for start in range(0, depth, depth // count)
+    ]
 
 
 def _with_usable_operands(gemm: ir.Gemm, facts: Facts, at_risk: list[ir.Buffer]) -> list[ir.Op]:

@@ -54,9 +54,9 @@ class _Form:
 
     @cached_property
     def kernel(self) -> JitKernel:
-        from tilec.build.jit import JitKernel
+        from tilec.tilelang.host.rooms import jit_kernel
 
-        kernel = JitKernel(self.program)
+        kernel = jit_kernel(self.program)
         check_postprocessor(self.program.name, kernel.source)
         return kernel
 

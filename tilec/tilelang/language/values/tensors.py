@@ -142,7 +142,8 @@ class Tensor:
         if not isinstance(key, slice):
             start = as_index(key)
             start = start + self._wrap(start, size) if algebra.is_negative(start) else start
-            if self.buffer.scope is not ir.Scope.GLOBAL and isinstance(start, ir.Const) and not 0 <= start.value < size:
+            is_known = self.buffer.scope is not ir.Scope.GLOBAL and isinstance(size, int)
+            if is_known and isinstance(start, ir.Const) and not 0 <= start.value < size:
                 raise IndexError(f"index {key} is outside axis {axis} of `{self.name}`, whose extent is {size}")
             return start, 1
         step = _step_of(key)
@@ -346,7 +347,8 @@ class Region(Lanewise):
         shape, tensor = self.static_shape(), self.tensor
         for axis, (start, extent, size) in enumerate(zip(self.starts, shape, tensor.extents, strict=True)):
             first = ir.constant_of(start) or 0
-            if self.scope is not ir.Scope.GLOBAL and extent and not 0 <= first <= size - extent:
+            is_known = self.scope is not ir.Scope.GLOBAL and isinstance(size, int)
+            if is_known and extent and not 0 <= first <= size - extent:
                 where = f"axis {axis} of `{self.name}`, of extent {size}"
                 raise IndexError(f"{extent} elements from {start} don't fit {where}")
         corner = tensor.place([start + axis for start, axis in zip(self.starts, ir.AXES, strict=False)])

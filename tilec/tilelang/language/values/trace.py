@@ -38,6 +38,7 @@ class Launch:
     safe_values: dict[ir.Buffer, ir.Expr] = field(default_factory=dict)
     layouts: dict[ir.Buffer, Callable[[ir.View], ir.View]] = field(default_factory=dict)
     rearranged: set[ir.Buffer] = field(default_factory=set)  # the tiles that TileLang would not keep row-major
+    requires: list[ir.Expr] = field(default_factory=list)
     reducers: set[ir.Buffer] = field(default_factory=set)
     owners: dict[ir.Buffer, Callable[[], ir.Ints]] = field(default_factory=dict)  # of fragments with a `T.Fragment`
     agreements: dict[ir.Var, int] = field(default_factory=dict)  # values that so many neighbouring threads share

@@ -22,6 +22,7 @@ from tilec.tilelang.lowering.empties import without_empty_ops
 from tilec.tilelang.lowering.folds import gather_folds
 from tilec.tilelang.lowering.fragments import lengthen_fragments, settle_thread_stores
 from tilec.tilelang.lowering.grid_folds import settle_grid_folds
+from tilec.tilelang.lowering.saturation import with_saturating_casts
 from tilec.tilelang.lowering.schedules import apply_schedule
 from tilec.tilelang.lowering.threads.clusters import form_clusters
 from tilec.tilelang.lowering.threads.exits import without_exits
@@ -71,7 +72,7 @@ def kernel(
     name = name or (f"{state.name}_{len(state.kernels)}" if state.kernels else state.name)
     facts: dict[str, Any] = {"declared_bytes": opened.shared_bytes, "annotations": opened.annotations}
     made = ir.Kernel(name, grid, opened.blocks, math.prod(opened.threads), _settled(tuple(body), opened), **facts)
-    made = settle_grid_folds(lengthen_fragments(made.replace(location=location)))
+    made = settle_grid_folds(lengthen_fragments(made.replace(location=location, requires=tuple(opened.requires))))
     state.kernels.append(form_clusters(made, opened.cluster, opened.reaches_out))
 
 
@@ -83,6 +84,7 @@ def _settled(body: ir.Block, opened: Launch) -> ir.Block:
     body = gather_folds(form_roles(apply_schedule(body), threads, opened.agreements))
     body = honour_layouts(body, threads, opened.owners)
     refuse_shares(body)
+    body = with_saturating_casts(body)
     body = settle_thread_stores(share_with_the_block(body, threads), threads)
     return pin_draws(body, threads, opened.generator.state) if opened.generator else body
 

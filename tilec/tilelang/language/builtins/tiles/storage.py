@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tilec import ir
+from tilec.canonicalize.assumptions import Fits
 from tilec.diagnostics import UnsupportedError
 from tilec.frontend import fault
 from tilec.tilelang.language.registry import builtin
-from tilec.tilelang.language.values.aliases import alias, in_vectors
+from tilec.tilelang.language.values.aliases import Reshaped, alias, in_vectors
 from tilec.tilelang.language.values.parameters import TensorType
 from tilec.tilelang.language.values.scalars import DataType, as_shape, convert, describe, show_shape
-from tilec.tilelang.language.values.tensors import Tensor, Variable, in_lanes
+from tilec.tilelang.language.values.tensors import Extent, Tensor, Variable, in_lanes
 from tilec.tilelang.language.values.trace import builder, launch, require_block, trace
 from tilec.tilelang.language.values.vectors import VectorVariable
 
 GROUP = "Storage"
 MAX_TILE_BYTES = 2**22
+BUILT_ROOM = 48 << 10  # bytes, for a tile of run-time size where the calls are not known
 SCOPES = {
     "shared": ir.Scope.SHARED, "shared.dyn": ir.Scope.SHARED, "local.fragment": ir.Scope.FRAGMENT,
     "local": ir.Scope.LOCAL, "local.var": ir.Scope.LOCAL,
@@ -32,6 +35,8 @@ def allocate(shape: Any, dtype: Any, scope_name: str) -> Tensor:
     if scope is not ir.Scope.LOCAL:
         require_block(f"allocating a {scope.value} tile")
     sizes = [extent for extent in extents if isinstance(extent, int)]
+    if len(sizes) < len(extents) and scope is ir.Scope.SHARED:
+        return _of_run_time_size(extents, dtype)
     if len(sizes) < len(extents):
         message = f"the shape of a {scope.value} tile must be known while compiling, but it is {show_shape(extents)}"
         raise UnsupportedError(message, hint="allocate a tile of a fixed size, and loop over the tensor")
@@ -45,9 +50,25 @@ def allocate(shape: Any, dtype: Any, scope_name: str) -> Tensor:
     return in_vectors(Tensor(buffer, element, counts), dtype, sizes)
 
 
+def _of_run_time_size(extents: Sequence[Extent], dtype: DataType) -> Tensor:
+    """A view of a flat tile, whose room the launcher checks."""
+    state, element = trace(), dtype.with_lanes(1)
+    extents = ir.substitute(tuple(extents), state.algebra.values)
+    tensors = [getattr(param, "tensor", None) or param for param in state.params.values()]
+    given = [(p.buffer.shape, p.buffer.strides) if isinstance(p, Tensor) else p.expr for p in tensors]
+    if ir.find(extents, ir.Load) or not set(ir.find(extents, ir.Var)) <= set(ir.find(tuple(given), ir.Var)):
+        message = f"the shape of a shared tile must be known at the launch, but it is {show_shape(extents)}"
+        raise UnsupportedError(message, hint="it may use dynamic sizes and scalar parameters")
+    counts = in_lanes(dtype, extents)[0]
+    flat = builder().alloc("", element.stored, [BUILT_ROOM * 8 // dtype.bits], ir.Scope.SHARED)
+    bits = math.prod((ir.cast(count, ir.i64) for count in counts), start=ir.const(dtype.bits, ir.i64))
+    launch("a tile").requires.append(Fits(ir.ceil_div(bits, 8), flat))
+    return in_vectors(Reshaped(Tensor(flat, element), element, counts), dtype, extents)
+
+
 @builtin(GROUP)
 def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Tensor:
-    """A tile in shared memory, uninitialised."""
+    """A tile in shared memory, uninitialised. Its shape may use dynamic sizes and scalar parameters."""
     return allocate(shape, dtype, scope)
 
 
