@@ -26,7 +26,7 @@ def parts_of(value: Any) -> Any:
     if isinstance(value, type) and issubclass(value, Composite) and is_element_type(value):
         return value.__name__, value._family_, value._shape_, value._dtype_, _members_of(value, value._declared_)
     if isinstance(value, Composite):
-        return type(value), value.components
+        return type(value), value.components, dict(vars(value))
     kinds = (value,) if isinstance(value, FunctionType) else (value if isinstance(value, type) else type(value)).__mro__
     own = [kind.__module__ for kind in kinds if kind.__module__.startswith("tilec.")]
     if not own or not all(module.startswith(LANGUAGE) for module in own):

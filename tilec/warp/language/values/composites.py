@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copyreg
 import ctypes
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeVar, cast, get_args
 
@@ -131,13 +133,16 @@ class Composite(Element):
     def components(self, scalars: list[Any]) -> None:
         if is_tracing():
             vars(self)["traced"] = scalars
-        else:
-            ctypes.Array.__setitem__(cast(Any, self), slice(None), scalars)
+            if not all(isinstance(scalar, ir.Const) for scalar in scalars):
+                return
+            scalars = [scalar.value for scalar in scalars]  # plain Python that a kernel calls may give it to NumPy
+        ctypes.Array.__setitem__(cast(Any, self), slice(None), scalars)
 
     def _component(self, scalar: Any) -> Any:
-        if not is_tracing():
-            return self._dtype_.convert(scalar)
-        return settled(converted(scalar, self._dtype_))
+        if is_tracing():
+            return settled(converted(scalar, self._dtype_))
+        is_rounded_by_ctypes = type(scalar) is float and self._dtype_ in (ir.f32, ir.f64)
+        return scalar if is_rounded_by_ctypes else self._dtype_.convert(scalar)
 
     @classmethod
     def _assemble_(cls, scalars: Iterator[Any]) -> Self:
@@ -180,7 +185,8 @@ class Composite(Element):
             shape, locate = indexing.select(self._shape_, key)
             indexing.check_inside(locate(*[0] * len(shape)), self._shape_, type(self).__name__)
             return self.piece_type(shape), [ir.flatten(locate(*at), self._shape_) for at in positions(shape)]
-        chosen = self._numbering_[key]
+        entries = (entry if isinstance(entry, slice) else operator.index(entry) for entry in indexing.as_tuple(key))
+        chosen = self._numbering_[tuple(entries)]
         return self.piece_type(chosen.shape), chosen.ravel().tolist()
 
     def _empty_selection(self, key: Any) -> tuple[int, ...] | None:
@@ -220,12 +226,13 @@ class Composite(Element):
         return self[key] if isinstance(key, int) else self.attribute_type(name)._assemble_(iter(self.scalars()[key]))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "components":
-            super().__setattr__(name, value)
-        elif (key := self.key_of(name)) is not None:
+        """It takes a program's own attributes, but none that looks like a component or a swizzle."""
+        if (key := self.key_of(name)) is not None:
             self[key] = value
-        else:
+        elif set(name) <= set("xyzw"):
             raise AttributeError(f"{type(self).__name__} has no attribute `{name}`")
+        else:
+            super().__setattr__(name, value)
 
     def __len__(self) -> int:
         return self._shape_[0]
@@ -319,6 +326,15 @@ class CompositeType(type(ctypes.Array)):  # type: ignore[misc]
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, Composite) and type(value)._declared_ is cls._declared_
+
+
+def _pickled(kind: Any) -> Any:
+    """A program's own subclass goes by its name."""
+    is_declared = kind is kind._declared_
+    return (composite_type, (kind._family_, kind._shape_, kind._dtype_)) if is_declared else kind.__qualname__
+
+
+copyreg.pickle(CompositeType, _pickled)
 
 
 @functools.cache

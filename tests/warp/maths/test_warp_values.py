@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import math
+import pickle
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,9 @@ def test_host_values_are_sequences_with_memory():
     assert (t.p, t.q) == ((7, 7, 3), (0, 0, 0, 2)) and type(t.q) is wp.quat and copy.deepcopy(t) == t
     assert wp.vec2.from_buffer_copy(b"".join([m]), 8) == m[1] and ctypes.sizeof(t) == 28
     assert np.array(wp.vec2h(0.1, 2)).tolist() == [np.float16(0.1), 2]
+    assert pickle.loads(pickle.dumps([t, Wrench(1)])) == [t, [1] * 6]
+    with pytest.raises(AttributeError):
+        t.p.xy = 1
     with pytest.raises(IndexError):
         m[2]
     with pytest.raises(TypeError, match="`q` has 4 components"):
@@ -72,6 +76,10 @@ def last(m: wp.types.matrix((Any, Any), Any)):  # noqa: F811
     return m[-1, -1]
 
 
+def plain_python():
+    return float(np.sum(wp.vec2(3, 4)))
+
+
 def test_forms_in_a_kernel():
     @wp.kernel
     def forms(x: wp.array[wp.transform], any_length: wp.types.vector(Any, float), w: Wrench, out: wp.array[float]):
@@ -86,13 +94,13 @@ def test_forms_in_a_kernel():
             float(wp.float64(angle)), axis.y / axis.x, sigma, last(any_length), last(U * wp.diag(sigma)),
             wp.length(wp.spatial_vector(1.0) + w), float(len(axis[3:])), float(halves.low), float(halves.high),
             float(wp.cast(halves, wp.int32) >> 28), float(wp.bit_count(wp.int8(halves.high) - wp.int8(1))),
-            float(wp.argmin(wp.vec3(wp.nan, axis.y, axis.x))), float(wp.unot(x)),
+            float(wp.argmin(wp.vec3(wp.nan, axis.y, axis.x))), float(wp.unot(x)), plain_python(),
         )  # fmt: skip
         for n in range(len(both)):
             out[n] = both[n]
 
-    found = results(forms, 14, wp.zeros(1, dtype=wp.transform), wp.vec4(1, 2, 3, 4), Wrench(1, -1, -1, -1, -1, -1))
-    np.testing.assert_allclose(found, [0.5, 2, 5, 2, 4, 0, 2, 0, 2, 4096, 1, 8, 2, 0], atol=1e-6)
+    found = results(forms, 15, wp.zeros(1, dtype=wp.transform), wp.vec4(1, 2, 3, 4), Wrench(1, -1, -1, -1, -1, -1))
+    np.testing.assert_allclose(found, [0.5, 2, 5, 2, 4, 0, 2, 0, 2, 4096, 1, 8, 2, 0, 7], atol=1e-6)
 
 
 def test_an_output_argument_must_be_a_variable():
@@ -171,7 +179,8 @@ def test_noise_is_smooth_and_repeats_and_its_curl_has_no_divergence():
         out[wp.tid()] = fields(points[wp.tid()])
 
     p, step = wp.vec3(0.3, -1.6, 2.2), 2e-3
-    points, out = wp.array([p] * 4, requires_grad=True), wp.zeros(4, dtype=wp.vec4, requires_grad=True)
+    points, out = (wp.zeros(4, dtype=kind, requires_grad=True) for kind in (wp.vec3, wp.vec4))
+    points.fill_(p)
     with wp.Tape() as tape:
         wp.launch(sample, dim=4, inputs=[points, out])
     np.testing.assert_allclose(out.numpy()[0], fields(p), atol=1e-6)
