@@ -46,6 +46,7 @@ from tilec.passes.pipelining.ping_pong import ping_pong_warpgroups
 from tilec.passes.pipelining.prefetch import prefetch_loads
 from tilec.passes.pipelining.register_reallocation import reallocate_registers
 from tilec.passes.pipelining.stages import add_spare_stages
+from tilec.passes.pipelining.unrolling import unroll_for_loads
 from tilec.passes.pipelining.warp_specialisation import specialise_warps
 from tilec.passes.pipelining.widening import widen_fetches
 from tilec.passes.sync.allocation import SharedMemoryError, allocate_shared_memory
@@ -115,6 +116,7 @@ LOWERING: list[Pass] = [
     reallocate_registers,
     specialise_warps,
     allow_dependent_launch,
+    unroll_for_loads,
     lower_to_threads,
 ]
 _TILING = (raise_to_tiles, retile, choose_schedule)

@@ -295,3 +295,40 @@ def test_rearranged_rows_that_a_table_places_keep_their_vectors(rng):
     run(scatter, x, np.int32([-3, 12, 2**31 - 2]), y := np.zeros((16, 3, 64), np.float32))
     np.testing.assert_array_equal(y.reshape(want.shape), want)
     assert "tc::store_if<4>" in source_of(scatter, "sm_80", AS_WRITTEN)
+
+
+def test_a_recurrence_down_columns_has_vectors_and_many_loads_in_flight(rng):
+    @T.prim_func
+    def smooth(X: T.Tensor((70, 512), "float16"), Y: T.Tensor((70, 512), "float32")):
+        with T.Kernel(2, threads=64) as band:
+            for j in T.Parallel(256):
+                state = T.alloc_var("float32", init=1)
+                for t in T.serial(70):
+                    state = X[t, band * 256 + j] - state
+                    Y[t, band * 256 + j] = state
+
+    x, signs = whole_numbers(rng, (70, 512), "float16"), (-1.0) ** np.arange(70)[:, None]
+    run(smooth, x, y := poisoned(x.shape))
+    np.testing.assert_array_equal(y, signs * ((signs * x).cumsum(0) - 1))
+    source = source_of(smooth, "sm_90a", AS_WRITTEN)
+    assert "tc::store<4>(&Y" in source and "#pragma unroll 16" in source and "__launch_bounds__(64, 1)" in source
+
+
+def test_threads_that_keep_to_their_own_runs_of_a_shared_tile_need_no_barrier(rng):
+    @T.prim_func
+    def relay(X: T.Tensor((1024,), "float32"), Y: T.Tensor((1024,), "float32")):
+        with T.Kernel(1, threads=64):
+            thread, tile = T.get_thread_binding(), T.alloc_shared((8, 128), "float32")
+            for i in T.serial(4):
+                for j in T.vectorized(4):
+                    at = (i * 64 + thread) * 4 + j
+                    tile[at // 128, at % 128] = X[at]
+            for i in T.serial(4):
+                for j in T.vectorized(4):
+                    at = ((i * 64 + thread) * 4 + j + 1) % 1024
+                    Y[at] = tile[at // 128, at % 128]
+
+    run(relay, x := whole_numbers(rng, 1024), y := poisoned(1024))
+    np.testing.assert_array_equal(y, x)
+    source = source_of(relay, "sm_80", AS_WRITTEN)
+    assert source.count("sync_block") == 1 and "tc::store<4>(&tile" in source

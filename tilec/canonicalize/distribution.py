@@ -91,6 +91,11 @@ def distributed(loop: Loop, cuts: Collection[ir.For], change: Callable[[Loop, ir
     return ops
 
 
+def hoisted(loop: ir.Parallel, inner: ir.For) -> list[ir.Op]:
+    """The two loops change places."""
+    return [inner.replace(body=(loop.replace(body=inner.body),))]
+
+
 def carried(loops: Sequence[ir.Parallel]) -> list[Any]:
     """The variables and local buffers that one of the loops defines, and another uses."""
     users = Counter(leaf for loop in loops for leaf in set(ir.find(loop, ir.Leaf)))

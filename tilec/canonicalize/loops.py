@@ -14,7 +14,7 @@ from tilec.analysis.liveness import fold_of
 from tilec.analysis.ranges import Facts
 from tilec.analysis.uniformity import Uniformity
 from tilec.canonicalize.conditions import known_in
-from tilec.canonicalize.distribution import counts_up, distributed, inner_loops
+from tilec.canonicalize.distribution import counts_up, distributed, hoisted, inner_loops
 
 LONGEST_INNER_SUM = 1024  # iterations. A longer one may be worth splitting over blocks.
 MOST_PER_THREAD = 128  # iterations of a loop that this makes. Longer ones are for the tiler to cut up.
@@ -103,10 +103,6 @@ def _is_long_column_sum(loop: ir.Parallel, inner: ir.For) -> bool:
     return are_sums and is_long and is_coalesced and not runs_along_rows(loop, inner)
 
 
-def _hoisted(loop: ir.Parallel, inner: ir.For) -> list[ir.Op]:
-    return [inner.replace(body=(loop.replace(body=inner.body),))]
-
-
 class _Raiser:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.known, self.threads = known_in(kernel), max(kernel.block_dim, 128)
@@ -174,7 +170,7 @@ class _Raiser:
         maps = tuple(op for op in inner_loops(plain) if 0 < trips(op) <= room and is_independent(op, self.facts))
         if not any(map(moves_memory, maps)):
             sums = [op for op in inner_loops(plain) if _is_long_column_sum(plain, op)]
-            return distributed(plain, sums, _hoisted) if sums else [loop]
+            return distributed(plain, sums, hoisted) if sums else [loop]
         # A local array becomes a fragment, so every loop that goes through it must become parallel.
         arrays = {view.buffer for op in maps for view in _views(op, ir.Scope.LOCAL) if view.buffer.size > 1}
         left = ir.rewrite_ops(plain.body, lambda op: [] if op in maps else op)

@@ -12,6 +12,7 @@ from tilec import ir
 _NARROW = {dtype: dtype for dtype in (ir.f16, ir.bf16, ir.i8, ir.f32)}
 _FLOAT8 = (ir.e4m3, ir.e5m2)
 
+LOADED_LATENCY = 2  # times the usual one, when every multiprocessor is loading
 FMA = ir.MmaInstruction("fma", threads=1, rows=1, widest=1, column_unit=1, step_bytes=16, operands={})
 MMA_SYNC = ir.MmaInstruction("mma", 32, 16, 8, 8, 32, _NARROW | dict.fromkeys(_FLOAT8, ir.f16))
 WGMMA = ir.MmaInstruction("wgmma", 128, 64, 256, 16, 32, _NARROW | {dtype: dtype for dtype in _FLOAT8}, is_async=True)

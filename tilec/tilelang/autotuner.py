@@ -107,10 +107,11 @@ class AutoTuneImpl:
         if not isinstance(function, JITFunction):
             raise TypeError("`autotune` goes above `tilelang.jit`")
         functools.update_wrapper(self, function.func)
-        self.configs = self.configs if callable(self.configs) else list(self.configs)
+        self.configs = self.configs if callable(self.configs) else list(map(dict, self.configs))
         self._configured: dict[str, JITFunction] = {}  # the function under each config's `pass_configs`
         self._file = file_for(os.path.abspath(function.function.file))
-        self._winners: Instances[Config] = Instances({"function": function.func, "configs": self.configs})
+        lister = self.configs if callable(self.configs) else None  # a list is a copy, which no call need check
+        self._winners: Instances[Config] = Instances({"function": function.func, "configs": lister})
         self._unspecialised = set(options.do_not_specialize or ())
         if unknown := self._unspecialised - function.signature.parameters.keys():
             raise ValueError(f"`do_not_specialize` has `{min(unknown)}`, which is no parameter of the function")

@@ -13,6 +13,7 @@ If the scratch tips the allocation over the limit, there is a second choice, wit
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol
@@ -24,8 +25,9 @@ from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.passes.grid.planning import plan_grid
 from tilec.passes.mma.async_waits import SHALLOWEST
 from tilec.passes.pipelining.register_reallocation import moves_registers
+from tilec.passes.pipelining.unrolling import MOST_HELD
 from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes
-from tilec.targets.target import WARP, WARPGROUP, Target, launch_registers
+from tilec.targets.target import MAX_THREADS, WARP, WARPGROUP, Target, launch_registers
 from tilec.tiling.stages import choose_stages
 from tilec.tiling.threads import blocks_at_once, choose_threads
 
@@ -101,7 +103,7 @@ def _economies(laid_out: ir.Kernel) -> Iterator[ir.Schedule]:
     if stages > (2 if any(op.adds for op in stores) else SHALLOWEST):
         yield replace(schedule, most_stages=stages - 1)
     if stores:
-        yield replace(schedule, staged_epilogue=False)
+        yield replace(schedule, staged_epilogue=False, padding=True)
     if laid_out.schedule.is_persistent:
         yield replace(schedule, may_persist=False)
     if stages:
@@ -129,10 +131,23 @@ def _with_launch(placed: ir.Kernel, target: Target) -> ir.Schedule:
         blocks = plain_blocks_per_sm(placed, estimate_resources(placed, target, shared_bytes(placed.body)), target)
         return replace(schedule, blocks_per_sm=blocks if blocks in FEW_BLOCKS else 0)
     if not any(op.pipeline.has_producer for op in ir.find(placed.body, ir.Open)):
-        return replace(schedule, blocks_per_sm=int(moves_registers(placed, target)))
+        return replace(schedule, blocks_per_sm=int(moves_registers(placed, target)) or _few_blocks(placed, target))
     if threads % WARPGROUP:
         return replace(schedule, producer_threads=WARP)
     blocks = estimate_resources(placed, target, shared_bytes(placed.body)).blocks_per_sm
     registers = consumer_registers(threads, blocks)
     gains = registers > launch_registers(threads + WARPGROUP, blocks)
     return replace(schedule, producer_threads=WARPGROUP, blocks_per_sm=blocks, registers=registers * gains)
+
+
+def _few_blocks(placed: ir.Kernel, target: Target) -> int:
+    """Those on a multiprocessor, if the grid leaves it mostly empty. ptxas then spends registers on early loads."""
+    extents = [ir.constant_of(extent) for extent in placed.grid]
+    if None in extents or ir.find(placed.body, ir.Gemm) or not ir.find(placed.body, ir.For):
+        return 0
+    blocks = max(1, math.ceil(math.prod(extents) / target.generation.multiprocessors))
+    needed = estimate_resources(placed, target, shared_bytes(placed.body)).registers + MOST_HELD // ir.f32.size
+    is_roomy = blocks * placed.compute_threads <= MAX_THREADS and needed <= launch_registers(
+        placed.compute_threads, blocks
+    )
+    return blocks if is_roomy else 0

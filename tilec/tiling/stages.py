@@ -13,11 +13,11 @@ from tilec import ir
 from tilec.analysis.ranges import Facts
 from tilec.analysis.resources import estimate_resources, registers_holding
 from tilec.ir.schedule import MOST_STAGES
+from tilec.targets.generations import LOADED_LATENCY
 from tilec.targets.target import THREAD_REGISTERS, Target
 
 SLACK = 256  # bytes, for the new stages' barriers and for alignment
 HELD_STAGES = 2  # the one that a GEMM reads, and the one of the GEMM that is still finishing
-LOADED_LATENCY = 2  # times the usual one, when every multiprocessor is loading
 
 
 def choose_stages(kernel: ir.Kernel, target: Target) -> tuple[int, ...]:

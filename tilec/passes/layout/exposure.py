@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Set
 from typing import Any
 
 from tilec import ir
 from tilec.analysis.accesses import Pattern, outside
 from tilec.analysis.boxes import in_bounds
+from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.canonicalize.conditions import known_in
+from tilec.canonicalize.distribution import distributed, hoisted, inner_loops
+from tilec.passes.layout.inference import keeps_order
 from tilec.targets.target import Target
 
 MOST_UNROLLED = 64  # accesses to arrays, of one iteration of a parallel loop
@@ -24,7 +28,7 @@ def expose_accesses(kernel: ir.Kernel, target: Target) -> ir.Kernel:
       for k in range(2)                   =>      let y%1 = y%0 + x[i, j]
         y[i, j] = y[i, j] + x[i + k, j]           y[i, j] = y%1 + x[i + 1, j]
 
-    An iteration computes just what it did, in the same order.
+    A longer loop down the columns of an array goes outside. An iteration computes just what it did, in the same order.
     """
     facts = Facts(kernel)
     written = {access.buffer.memory for access in ir.accesses_in(kernel.body) if access.writes}
@@ -35,6 +39,9 @@ def expose_accesses(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         if len(loop.body) == 1 and not loop.body[0].blocks:
             return loop
         body = _unrolled(loop, facts)
+        if body is loop.body and (serial := _down_columns(loop, kernel, facts)):
+            facts.learn(pieces := tuple(distributed(loop, serial, hoisted)))
+            return list(ir.rewrite_ops(pieces, exposed))
         body = ir.rewrite_ops(body, lambda op: _with_loads_ahead(op, loop, kernel, facts, written))
         facts.learn(body)
         body = _without_overwritten_stores(_with_stores_forwarded(body, facts), facts)
@@ -76,6 +83,23 @@ def _unrolled(loop: ir.Parallel, facts: Facts) -> ir.Block:
     body = ir.rewrite_ops(loop.body, copies)
     facts.learn(body)
     return ir.rewrite(body, lambda node: facts.simplify_view(node) if isinstance(node, ir.View) else node)
+
+
+def _down_columns(loop: ir.Parallel, kernel: ir.Kernel, facts: Facts) -> list[ir.For]:
+    """The inner loops that had better go round it. A thread's iterations then run side by side, and can be vectors."""
+    if not ir.find(loop, ir.For) or math.prod(loop.shape) < 2 * kernel.compute_threads or keeps_order(kernel):
+        return []
+
+    def suits(inner: ir.For) -> bool:
+        arrays = [access for access in inner.accesses() if access.buffer.scope is ir.Scope.GLOBAL]
+        steps = (Linear.of(facts.expand(a.view.indices[-1])).terms for a in arrays if a.view.indices)
+        in_memory = [a for a in inner.accesses() if a.buffer.scope in (ir.Scope.GLOBAL, ir.Scope.SHARED)]
+        is_in_place = {a.buffer.memory for a in in_memory if a.reads} & {a.buffer.memory for a in in_memory if a.writes}
+        tiles = tuple(a.view.indices for a in inner.accesses() if a.buffer.scope is ir.Scope.FRAGMENT)
+        stays_in_registers = inner.var not in ir.find(facts.expand(tiles), ir.Var)
+        return any(step.get(loop.axes[-1]) == 1 for step in steps) and stays_in_registers and not is_in_place
+
+    return [inner for inner in inner_loops(loop) if suits(inner)]
 
 
 def _values(loop: ir.For) -> range | None:

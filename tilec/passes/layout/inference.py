@@ -60,7 +60,7 @@ class _Inference:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.facts, self.groups, users = Facts(kernel), groups_of(kernel), users_of(kernel)
         self.may_spend = kernel.schedule.padding
-        self.keeps_order = has_ordered_fold(kernel) and not kernel.annotations.get(ANY_ORDER)
+        self.keeps_order = keeps_order(kernel)
         self.domains = {op: domains_of(op, self.facts) for op in ir.ops_in(kernel.body) if op.collective}
         self.buffers = [op.buffer for op in ir.find(kernel.body, ir.Alloc) if op.buffer.scope is ir.Scope.FRAGMENT]
         self.holders = {
@@ -243,6 +243,11 @@ class _Inference:
             for digits in (layout.threads, layout.registers)
         )
         return ir.Layout.of(domain.shape, threads, [ir.Digit(vector, down, 1), *registers])
+
+
+def keeps_order(kernel: ir.Kernel) -> bool:
+    """Whether every variant must lay its fragments out alike."""
+    return has_ordered_fold(kernel) and not kernel.annotations.get(ANY_ORDER)
 
 
 def has_ordered_fold(kernel: ir.Kernel) -> bool:

@@ -78,8 +78,8 @@ def _as_parallel(loop: ir.For, facts: Facts) -> ir.Parallel | None:
     if loop.var not in ir.find(columns, ir.Var) or (trips := serial_run(loop, facts)) < 2:
         return None
     own = {access.buffer for access in loop.accesses()} - {access.buffer for access in accesses}
-    in_one_thread = loop.replace(body=ir.substitute(facts.expand(loop.body), {ir.THREAD: ir.Var("thread")}))
-    if not is_independent(in_one_thread, facts, apart_from=own):
+    spelt_out = ir.rewrite(loop, lambda node: facts.expand(node) if isinstance(node, ir.View) else node)
+    if not is_independent(ir.substitute(spelt_out, {ir.THREAD: ir.Var("thread")}), facts, apart_from=own):
         return None
     axis, layout = ir.Var(loop.var.name), ir.Layout.of((trips,), [], [ir.Digit(trips, 0, 1)])
     body = ir.clone(loop.body, {loop.var: loop.start + axis})
@@ -107,6 +107,8 @@ def _sides(loop: ir.Parallel) -> list[tuple[ir.Expr, ir.Block]]:
     assert loop.layout is not None
     match loop.body, loop.layout.registers:
         case (*lets, ir.If(test, then, otherwise)), (ir.Digit(_, int(along), 1), *_):
+            while len(then) == 1 and isinstance(inner := then[0], ir.If) and not (otherwise or inner.otherwise):
+                test, then = ir.call("and", test, inner.condition), inner.then
             for let in reversed(lets):
                 if not isinstance(let, ir.Let) or test.length + let.value.length > LONGEST_GUARD:
                     return []

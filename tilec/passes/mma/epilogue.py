@@ -8,6 +8,7 @@ while the warp goes on. TMA can't reach rows that are misaligned, so the warp st
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable
@@ -15,7 +16,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis import tma
-from tilec.analysis.accesses import Pattern, outside
+from tilec.analysis.accesses import Pattern, may_meet, outside
 from tilec.analysis.boxes import VECTOR_BYTES, box_of, is_whole
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import users_of
@@ -70,7 +71,7 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     remarks: list[ir.Remark] = []
 
     def destination(op: ir.Store | ir.Atomic, loop: ir.Parallel, around: list[ir.Op]) -> ir.View | str:
-        """Nothing orders a staged store, so the array may have just this store, or else only additions."""
+        """Nothing orders a staged store, so the array may have only stores that are apart, or only additions."""
         array, dst = op.target.buffer, _destination(op, loop, facts)
         if isinstance(dst, str):
             return dst
@@ -79,7 +80,7 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         if isinstance(op, ir.Atomic):
             only_added = additions[array] == counts[array.memory]
             return dst if only_added else "the kernel does more to it than add floats, or another array may overlap it"
-        if on_one_path[array.memory] > 1:
+        if on_one_path[array.memory] > 1 and not _stores_apart(array, kernel.body, facts):
             return "the kernel accesses it elsewhere too, or another array may overlap it"
         return dst if _never_repeats(dst, around, facts) else "two iterations may store to the same place"
 
@@ -216,6 +217,14 @@ def _on_one_path(block: ir.Block) -> Counter[Hashable]:
         if is_branch:
             counts += _on_one_path(op.blocks[0]) | _on_one_path(op.blocks[1])
     return counts
+
+
+def _stores_apart(array: ir.Buffer, body: ir.Block, facts: Facts) -> bool:
+    """Whether all its accesses are stores, and no two of them reach the same element."""
+    accesses = [access for access in ir.accesses_in(body) if access.buffer.memory == array.memory]
+    if any(access.reads or access.buffer is not array for access in accesses):
+        return False
+    return not any(may_meet(one.view, other.view, facts) for one, other in itertools.combinations(accesses, 2))
 
 
 def _has_misaligned_rows(dst: ir.View, facts: Facts) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from tilec import ir
-from tilec.analysis.accesses import Axis, Index, Pattern
+from tilec.analysis.accesses import Axis, Index, Pattern, Same
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import ThreadGroup
@@ -102,11 +102,22 @@ class Hazards:
         def same(leaf: ir.Leaf) -> bool:
             return leaf not in self.varying and leaf not in changed
 
-        if not first.pattern.may_meet(second.pattern, same):
+        if not first.pattern.may_meet(second.pattern, same) or self._keeps_to_thread(first, second, same):
             return False
         if isinstance(loop, ir.For) and not self.uniformity.varies((loop.start, loop.step)):
             return first.pattern.may_meet(second.pattern, same, later_in=loop)
         return True
+
+    def _keeps_to_thread(self, first: Access, second: Access, same: Same) -> bool:
+        """Whether the thread's index is a digit of both places, as in `s[(i * 256 + thread) * 8 + j]`."""
+        if first.group != second.group or any(access.by_tile_op or access.view.shape for access in (first, second)):
+            return False
+        views = [self.facts.simplify_view(self.facts.expand(access.view)) for access in (first, second)]
+        flat = [
+            view.replace(indices=(self.facts.simplify(ir.flatten(view.indices, view.buffer.shape)),)) for view in views
+        ]
+        digits = {var for var in ir.find(tuple(flat), ir.Var) if not same(var)}
+        return any(ir.THREAD in Pattern.of(both, self.facts).tells_apart(digits, same) for both in (views, flat))
 
     def _is_uniform(self, leaf: ir.Leaf) -> bool:
         return leaf not in self.varying
