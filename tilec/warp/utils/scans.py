@@ -26,7 +26,7 @@ from tilec.warp.utils.operands import (
 
 TILE = 4096
 MOST_RUNS = 1024  # their sums make one tile
-FEWEST_TILES = 4  # fewer are not worth a second launch
+FEWEST_TILES = 2  # fewer are not worth a second launch
 TYPES = (wp.int32, wp.int64, *FLOATS)
 
 

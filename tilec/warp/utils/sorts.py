@@ -4,9 +4,7 @@ What fits in a tile is sorted by one block. Anything longer takes a pass for eac
 
     1. Each block counts the digits in its tile.
     2. A scan of those counts, digit by digit, says where each block's first key with each digit belongs.
-    3. Each block sorts its tile by the digit, and writes the runs there.
-
-`tile_sort` keeps equal keys in order when they fit in the block's registers, as these tiles do.
+    3. Each block sorts its tile by counting, in shared memory, and writes the runs there.
 """
 
 # mypy: ignore-errors
@@ -18,6 +16,10 @@ import operator
 from typing import Any
 
 import tilec.warp as wp
+from tilec import ir
+from tilec.targets.target import WARP
+from tilec.warp.language.values.tiles import Tile
+from tilec.warp.language.values.trace import trace
 from tilec.warp.types import type_is_float, type_size_in_bytes
 from tilec.warp.utils.operands import (
     FLOATS,
@@ -36,7 +38,8 @@ from tilec.warp.utils.scans import array_scan
 
 TILE = 4096
 DIGIT_BITS = 8
-DIGITS = 1 << DIGIT_BITS
+DIGITS = 1 << DIGIT_BITS  # one for each thread
+SHARE, WARPS = TILE // THREADS, THREADS // WARP
 WORDS = {4: wp.uint32, 8: wp.uint64}
 KEY_TYPES = (wp.int32, wp.uint32, wp.int64, wp.uint64, *FLOATS)
 
@@ -64,13 +67,9 @@ def padded_rank(key: Any, position: int, count: int, field: Any):
     return wp.where(position < count, rank_of(key, field), field[3])
 
 
-@wp.func
-def padded_digit(key: Any, position: int, count: int, field: Any):
-    return wp.where(position < count, int(rank_of(key, field)), DIGITS - 1)
-
-
 @wp.kernel(enable_backward=False)
 def sort_tile(keys: wp.array[Any], values: wp.array[Any], field: Any):
+    """`tile_sort` keeps equal keys in order when they fit in the block's registers, as these do."""
     own_keys, own_values = wp.tile_load(keys, TILE), wp.tile_load(values, TILE)
     order = wp.tile_arange(TILE, dtype=int)
     wp.tile_sort(wp.tile_map(padded_rank, own_keys, order, len(keys), field), order)
@@ -78,14 +77,35 @@ def sort_tile(keys: wp.array[Any], values: wp.array[Any], field: Any):
     wp.tile_store(values, own_values[order])
 
 
+@wp.func
+def strip(source: wp.array[Any], start: int, step: int, padding: Any):
+    """A thread's share of a tile. All its loads are under way together."""
+    return tuple([source[start + n * step] if n * step < len(source) - start else padding for n in range(SHARE)])
+
+
 @wp.kernel(enable_backward=False)
 def count_digits(keys: wp.array[Any], field: Any, counts: wp.array2d[int]):
     block, thread = wp.tid()
     tally = wp.tile_zeros(DIGITS, dtype=int, storage="shared")
-    for step in range(TILE // THREADS):
-        if step * THREADS + thread < len(keys) - block * TILE:
-            tally[int(rank_of(keys[block * TILE + step * THREADS + thread], field))] += 1
+    own = strip(keys, block * TILE + thread, THREADS, keys.dtype(0))
+    for n in range(SHARE):
+        if n * THREADS + thread < len(keys) - block * TILE:
+            tally[int(rank_of(own[n], field))] += 1
     wp.tile_store(counts[:, block], tally)
+
+
+def take_turn(tally: Tile, warp: ir.Expr, digit: ir.Expr) -> ir.Expr:
+    """Each lane of a warp adds 1 to `tally[warp, digit]` and gets the old count, in the order of the lanes."""
+    build, lane = trace().build, ir.cast(ir.THREAD % WARP, ir.u32)
+    peers: ir.Expr = ir.const(2**WARP - 1, ir.u32)
+    for bit in range(DIGIT_BITS):
+        voters = build.evaluate("tc::hw::ballot", ir.u32, is_set := build.let(ir.call("ne", digit & 1 << bit, 0)))
+        peers = build.let(peers & ir.select(is_set, voters, ir.call("invert", voters)))
+    ahead = build.let(ir.cast(ir.call("popcount", peers & (ir.const(1, ir.u32) << lane) - 1), ir.i32))
+    last, old = build.let(WARP - 1 - ir.call("clz", peers)), build.variable("old", ir.const(0))
+    with build.when(ir.call("eq", lane, last)):
+        build.store(old, tally.place((warp, digit)).update_atomically("add", ahead + 1))
+    return build.evaluate("tc::hw::shuffle", ir.i32, old.load(), ir.cast(last, ir.i32)) + ahead
 
 
 @wp.kernel(enable_backward=False)
@@ -93,21 +113,43 @@ def scatter_by_digit(
     keys: wp.array[Any],
     values: wp.array[Any],
     field: Any,
-    counts: wp.array2d[int],
     starts: wp.array2d[int],
     new_keys: wp.array[Any],
     new_values: wp.array[Any],
 ):
-    block = wp.tid()
-    own_keys = wp.tile_load(keys, TILE, offset=block * TILE)
-    own_values = wp.tile_load(values, TILE, offset=block * TILE)
-    moves = wp.tile_load(starts[:, block], DIGITS) - wp.tile_scan_exclusive(wp.tile_load(counts[:, block], DIGITS))
-    order = wp.tile_arange(TILE, dtype=int)
-    digits = wp.tile_map(padded_digit, own_keys, order, len(keys) - block * TILE, field)
-    wp.tile_sort(digits, order)
-    places = moves[digits] + wp.tile_arange(TILE, dtype=int)  # the padding falls past the end
-    wp.tile_store_indexed(new_keys, places, own_keys[order])
-    wp.tile_store_indexed(new_values, places, own_values[order])
+    block, thread = wp.tid()
+    warp, count = thread // WARP, len(keys) - block * TILE
+    first = warp * SHARE * WARP + thread % WARP
+    own_keys = strip(keys, block * TILE + first, WARP, keys.dtype(0))
+    own_values = strip(values, block * TILE + first, WARP, values.dtype(0))
+    start = starts[thread, block]
+
+    tally = wp.tile_zeros((WARPS, DIGITS), dtype=int, storage="shared")
+    digits = tuple([int(padded_rank(own_keys[n], first + n * WARP, count, field)) for n in range(SHARE)])
+    turns = tuple([take_turn(tally, warp, digits[n]) for n in range(SHARE)])
+
+    # Each thread now serves a digit, and turns the warps' counts into where their keys begin in the sorted tile.
+    counts = tuple([tally[n, thread] for n in range(WARPS)])
+    total = 0
+    for n in range(WARPS):
+        total += counts[n]
+    place = wp.untile(wp.tile_scan_inclusive(wp.tile(total))) - total
+    moves = wp.tile(start - place)
+    for n in range(WARPS):
+        tally[n, thread] = place
+        place += counts[n]
+
+    sorted_keys = wp.tile_empty(TILE, dtype=keys.dtype, storage="shared")
+    sorted_values = wp.tile_empty(TILE, dtype=values.dtype, storage="shared")
+    for n in range(SHARE):
+        place = tally[warp, digits[n]] + turns[n]
+        sorted_keys[place], sorted_values[place] = own_keys[n], own_values[n]
+    for n in range(SHARE):
+        place = n * THREADS + thread
+        key, value = sorted_keys[place], sorted_values[place]
+        target = moves[int(rank_of(key, field))] + place
+        if place < count:  # the padding was sorted last
+            new_keys[target], new_values[target] = key, value
 
 
 def _sort(pair: list[wp.array], spare: list[wp.array], dtype: Any, begin: int, end: int) -> None:
@@ -115,13 +157,12 @@ def _sort(pair: list[wp.array], spare: list[wp.array], dtype: Any, begin: int, e
     if (size := pair[0].size) <= TILE:
         return on_blocks(sort_tile, 1, *pair, _field(dtype, begin, end))
     blocks, now = ceil_div(size, TILE), pair
-    counts, starts = (workspace((DIGITS, blocks), wp.int32, pair[0]) for _ in range(2))
-    flat = counts.flatten(), starts.flatten()
+    flat = (counts := workspace((DIGITS, blocks), wp.int32, pair[0])).flatten()
     for low in range(begin, end, DIGIT_BITS):
         field = _field(dtype, low, min(low + DIGIT_BITS, end))
         on_blocks(count_digits, blocks, now[0], field, counts)
-        array_scan(*flat, inclusive=False)
-        on_blocks(scatter_by_digit, blocks, *now, field, counts, starts, *spare)
+        array_scan(flat, flat, inclusive=False)
+        on_blocks(scatter_by_digit, blocks, *now, field, counts, *spare)
         now, spare = spare, now
     for target, source in zip(pair, now, strict=True) if now is not pair else ():
         wp.copy(target, source)
