@@ -94,6 +94,16 @@ TC_DEVICE void add_row(T* memory, const T* terms) {
   // The warp's 32 rows are laid end to end, and each instruction takes the next 32 elements. The barriers keep a
   // thread's terms in order with its other accesses, though other lanes add them.
   hw::sync_warp();
+  if constexpr (N == 1) {  // Nothing is dealt out. But lanes that all add to one element would have to take turns.
+    T term = terms[0];
+    if (hw::ballot(u64(memory) != hw::shuffle(u64(memory), 0)) == 0) {
+#pragma unroll
+      for (int distance = 1; distance < 32; distance *= 2) term += hw::shuffle_xor(term, distance);
+      if (threadIdx.x % 32 != 0) term = T(-0.0);
+    }
+    add_term(memory, term);
+    return hw::sync_warp();
+  }
 #pragma unroll(N <= 4 ? N : 1)
   for (int step = 0; step < N; ++step) {
     const u32 element = step * 32 + threadIdx.x % 32, owner = element / N, place = element % N;

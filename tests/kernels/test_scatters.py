@@ -81,3 +81,19 @@ def test_a_stencil_keeps_its_atomics():
         wp.atomic_add(y, i + 1, x[i])
 
     assert "add_row" not in source_of(spread, "sm_80", **FLAT)
+
+
+@pytest.mark.parametrize("inner", [1, 3])
+def test_lanes_that_add_to_one_element_and_divisions_that_a_loop_repeats(inner, rng):
+    @wp.kernel(module="unique")
+    def crowd(terms: wp.array3d[float], times: int, sums: wp.array2d[float]):
+        i, j, k = wp.tid()
+        for _ in range(times):
+            if terms[i, j, k] != 0.0:
+                wp.atomic_add(sums, i // times, k, terms[i, j, k])
+
+    terms, sums = whole_numbers(rng, (6, 101, inner)), np.zeros((3, inner), "float32")
+    run(crowd, terms, 2, sums, dim=terms.shape, launch="flat")
+    np.testing.assert_array_equal(sums, 2 * terms.reshape(3, -1, inner).sum(1))
+    loop = source_of(crowd, "sm_80", launch="flat", rank=3).rpartition("for (")[2]
+    assert "tc::add_row<1>" in loop and "div(" not in loop

@@ -17,7 +17,34 @@ ZERO_AS_FRACTION = 1.5 * 2**23  # the float32 whose last bit counts 1, with room
 def polish(block: ir.Block, facts: Facts) -> ir.Block:
     for rule in (_without_single_iteration, _with_joint_divisions, _as_helper):
         block = ir.rewrite(block, rule, ir.For)
+    block = ir.rewrite(block, _with_divisions_hoisted, ir.For)
     return _with_scalars(_without_conversions(in_pairs(block, facts)))
+
+
+def is_slow_division(node: Any) -> bool:
+    """Dividing integers by a run-time value takes dozens of instructions. These primitives do so for any divisor."""
+    is_division = isinstance(node, ir.Call) and node.name in ("div", "rem", "floordiv", "floormod")
+    return is_division and node.dtype.is_integer and not isinstance(node.args[1], ir.Const)
+
+
+def _with_divisions_hoisted(loop: Any) -> Any:
+    """A C++ compiler leaves those that stand under a condition where they are, and so repeats them.
+
+    for k in range(n):                          let quotient = p // m
+      if k < w: t += x[p // m, k]      =>       for k in range(n):
+                                                  if k < w: t += x[quotient, k]
+    """
+    if not isinstance(loop, ir.For) or not any(map(is_slow_division, ir.find(loop.body, ir.Call))):
+        return loop
+    inner, names = ir.defined_in((loop,)), dict[ir.Expr, ir.Var]()
+
+    def hoisted(node: Any) -> Any:
+        if not is_slow_division(node) or ir.find(node, ir.Load) or not inner.isdisjoint(ir.find(node, ir.Leaf)):
+            return node
+        return names.setdefault(node, ir.Var("quotient" if "div" in node.name else "rest", node.dtype))
+
+    body = ir.rewrite(loop.body, hoisted, ir.Call)
+    return [*(ir.Let(var, call, location=loop.location) for call, var in names.items()), loop.replace(body=body)]
 
 
 def _without_conversions(block: ir.Block) -> ir.Block:

@@ -2,10 +2,12 @@
 
 The cost of atomics is the number of sectors that each instruction reaches, and no cache merges them. Component by
 component, a row's sector is reached once for each; `add_row` deals the elements out so that it is reached once.
+A row of one is worth that call where the lanes may well add to the same element, as it then sums their terms first.
 """
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from tilec import ir
 from tilec.analysis.boxes import in_bounds
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
+from tilec.passes.lower.peepholes import is_slow_division
 
 LONGEST_ROW = 16  # the shuffles grow with the square of it
 
@@ -30,17 +33,32 @@ def with_rows_added_together(body: ir.Block, facts: Facts) -> ir.Block:
       atomic add f[j, 1], b               tc::add_row<2>(&f[j, 0], row)
     """
 
+    @functools.cache
+    def most_coordinates() -> int:
+        return max(_coordinates(view, facts) for view in ir.find(body, ir.View))
+
+    def is_crowded(target: ir.View) -> bool:
+        """Whether it leaves out a coordinate of a flat grid, as the gradient of a broadcast value does."""
+        return target.dtype.is_float and 0 < _coordinates(target, facts) < most_coordinates()
+
     def gathered(block: ir.Block) -> ir.Block:
         ops: list[Any] = [[op.map_blocks(gathered)] for op in block]
         position = 0
         while position < len(block):
             row = _row_from(position, block)
-            if len(row) > 1 and not _may_slide(row, facts) and _stays_checked(row, facts):
+            gains = not _may_slide(row, facts) if len(row) > 1 else bool(row) and is_crowded(row[0].target)
+            if gains and _stays_checked(row, facts):
                 _replace(row, ops, facts)
             position = max((addition.position for addition in row), default=position) + 1
         return tuple(op for group in ops for op in group)
 
     return gathered(body) if ir.find(body, ir.Atomic) else body
+
+
+def _coordinates(view: ir.View, facts: Facts) -> int:
+    """How many of its indices come from taking a thread's position apart by run-time extents."""
+    calls = (filter(is_slow_division, ir.find(facts.expand(index), ir.Call)) for index in view.indices)
+    return sum(ir.THREAD in ir.find(tuple(divisions), ir.Var) for divisions in calls)
 
 
 def _addition(position: int, op: ir.Op, condition: ir.Expr = ir.TRUE) -> _Addition | None:
