@@ -98,3 +98,24 @@ def test_layouts_compose_as_in_tilelang():
         [2, 7, 1],
         [2, 1],
     )
+
+
+def test_a_threads_flag_skips_the_rows_that_it_holds(run, whole):
+    @T.prim_func
+    def main(X: T.Tensor((64, 24)), Scales: T.Tensor((3, 64)), Y: T.Tensor((64, 24))):
+        with T.Kernel(1, threads=96):
+            tile, scale = T.alloc_fragment((64, 24), "float32"), T.alloc_fragment(64, "float32")
+            T.copy(X, tile)
+            for k in range(3):
+                T.copy(Scales[k, :], scale)
+                moved = T.alloc_var("int32", init=0)
+                for i in T.Parallel(64):
+                    if scale[i] != 1.0:
+                        moved = 1
+                if moved == 1:
+                    for i, j in T.Parallel(64, 24):
+                        tile[i, j] *= scale[i]
+            T.copy(tile, Y)
+
+    x, scales = whole(64, 24), np.where(whole(3, 64) > 2, whole(3, 64), np.float32(1))
+    assert_array_equal(run(main, x, scales), x * scales.prod(0)[:, None])

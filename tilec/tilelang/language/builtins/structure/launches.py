@@ -26,6 +26,7 @@ from tilec.tilelang.lowering.saturation import with_saturating_casts
 from tilec.tilelang.lowering.schedules import apply_schedule
 from tilec.tilelang.lowering.threads.clusters import form_clusters
 from tilec.tilelang.lowering.threads.exits import without_exits
+from tilec.tilelang.lowering.threads.flags import with_flags_by_element
 from tilec.tilelang.lowering.threads.groups import share_with_the_block
 from tilec.tilelang.lowering.threads.layouts import honour_layouts, pin_draws
 from tilec.tilelang.lowering.threads.roles import form_roles
@@ -80,7 +81,7 @@ def _settled(body: ir.Block, opened: Launch) -> ir.Block:
     """From TileLang's meaning to the IR's."""
     threads = math.prod(opened.threads)
     body = without_exits(without_idle_waits(without_empty_ops(body)))
-    body = _apply_annotations(settle_copy_groups(body), opened)
+    body = _apply_annotations(settle_copy_groups(with_flags_by_element(body)), opened)
     body = gather_folds(form_roles(apply_schedule(body), threads, opened.agreements))
     body = honour_layouts(body, threads, opened.owners)
     refuse_shares(body)
