@@ -4,8 +4,6 @@ import numpy as np
 from cells import Cells
 
 import tilec.warp as wp
-from tilec.warp.language.syntax.functions import UserFunction
-from tilec.warp.language.values.trace import is_tracing
 
 SOURCE = """
 template <class T> __device__ float peek(const T* from, int at) { return from[at]; }
@@ -24,15 +22,10 @@ def poke(cells: Cells, at, value):
 BY_NAME = {"peek": peek, "poke": poke, "fabsf": np.abs}
 
 
-class _Twofold(UserFunction):
-    def __call__(self, *args):
-        return super().__call__(*args) if is_tracing() else self.model(*args)
-
-
 def _native(snippet, model):
     def decorate(stub):
-        function = _Twofold(*wp.func_native(snippet)(stub).overloads)
-        function.model = model
+        function = wp.func_native(snippet)(stub)
+        function.overloads[0].python = model  # what a call from outside a kernel runs
         return function
 
     return decorate

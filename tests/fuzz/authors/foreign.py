@@ -14,7 +14,7 @@ FLOATS = ("float16", "bfloat16", "float32")
 
 
 class ForeignTileLang(TileLangAuthor):
-    STATEMENTS: ClassVar = TileLangAuthor.STATEMENTS | {"peeks": 6, "pokes": 6, "parallel_calls": 4}
+    STATEMENTS: ClassVar = TileLangAuthor.STATEMENTS | {"peeks": 10, "pokes": 12, "parallel_calls": 6}
 
     def lent(self):
         """A shared tile, which may well be a GEMM's operand or a pipeline's; or an array without gaps."""
@@ -55,7 +55,7 @@ class ForeignTileLang(TileLangAuthor):
 
 
 class ForeignWarp(WarpAuthor):
-    STATEMENTS: ClassVar = WarpAuthor.STATEMENTS | {"peeks": 8, "pokes": 8}
+    STATEMENTS: ClassVar = WarpAuthor.STATEMENTS | {"peeks": 14, "pokes": 14}
 
     def __init__(self, rng):
         super().__init__(rng)
