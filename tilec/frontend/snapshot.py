@@ -122,6 +122,7 @@ class _Walk:
         self._any_attribute = words.any_attribute
         self._pending = deque((value, name, False) for name, value in roots.items())
         self._owners: list[tuple[Any, str, bool]] = []
+        self._present: dict[int, Set[str]] = {}  # the attributes of each owner
         visited: dict[int, Any] = {}
         while self._pending:
             while self._pending:
@@ -132,6 +133,9 @@ class _Walk:
             for entry in self._owners:  # more code may have spelt more attributes
                 owner, self._name, self._is_a_helpers = entry
                 self._watch_attributes(owner)
+        for entry in self._owners if self._optional else ():
+            owner, self._name, self._is_a_helpers = entry
+            self._watch(owner, ..., partial(_optional_entries, owner, self._optional, self._present[id(owner)]))
 
     def _follow(self, values: Iterable[Any]) -> None:
         self._pending += [(value, self._name, self._is_a_helpers) for value in values if value is not None]
@@ -242,8 +246,7 @@ class _Walk:
         if is_open and not isinstance(owner, ModuleType):
             cached = {name for name, value in inherited.items() if type(value) is cached_property}
             self._watch(owner, "__dict__", lambda: _Entries(name for name in own if name not in cached))
-        for name in self._optional - present:
-            self._watch_key(own, name, owner)
+        self._present[id(owner)] = present
         if "__getattr__" in inherited and not isinstance(owner, type):  # such objects keep attributes in a dict
             for kept in (value for value in own.values() if isinstance(value, dict)):
                 for name in kept.keys() & self._attributes:
@@ -263,6 +266,12 @@ def _namespace(owner: Any) -> Mapping[str, Any]:
     with suppress(AttributeError):
         return vars(owner) if isinstance(owner, type) else object.__getattribute__(owner, "__dict__")
     return {}
+
+
+def _optional_entries(owner: Any, optional: Set[str], watched: Set[str]) -> _Entries:
+    """One place for all that an object may come to have: a large library spells thousands of such attributes."""
+    own = _namespace(owner)
+    return _Entries.of({name: name in watched or own[name] for name in own if name in optional})
 
 
 def _contents(cell: CellType) -> Any:
