@@ -201,3 +201,15 @@ def test_a_written_gradient_reads_its_functions_result_and_names_a_field():
     np.testing.assert_allclose(x.grad.numpy(), [1, np.e], rtol=1e-6)
     with pytest.raises(CompileError, match="may overwrite"):
         wp.launch(repeatedly, dim=1, inputs=[x, out], adjoint=True)
+
+
+def test_a_scatter_takes_its_flag_by_position():
+    @wp.kernel
+    def scatter(out: wp.array[float]):
+        _, lane = wp.tid()
+        bins = wp.tile_ones(4, dtype=float)
+        wp.tile_scatter_add(bins, lane // 8, float(lane), lane % 8 == 1, False)
+        wp.tile_store(out, bins)
+
+    wp.launch_tiled(scatter, dim=1, inputs=[out := wp.zeros(4)], block_dim=32)
+    assert out.numpy().tolist() == [2, 10, 18, 26]

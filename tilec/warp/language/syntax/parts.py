@@ -6,7 +6,7 @@ from types import FunctionType
 from typing import Any
 
 from tilec.frontend.reads import state_of
-from tilec.warp.language.syntax.callees import is_builtin
+from tilec.warp.language.syntax.callees import is_builtin, stand_in
 from tilec.warp.language.syntax.functions import Overload
 from tilec.warp.language.values.annotations import ArrayType
 from tilec.warp.language.values.composites import Composite
@@ -27,6 +27,8 @@ def parts_of(value: Any) -> Any:
         return value.__name__, value._family_, value._shape_, value._dtype_, _members_of(value, value._declared_)
     if isinstance(value, Composite):
         return type(value), value.components, dict(vars(value))
+    if isinstance(value, FunctionType | type) and stand_in(value) is not value:  # as for `wp.zeros`
+        return "in a kernel", value.__name__
     kinds = (value,) if isinstance(value, FunctionType) else (value if isinstance(value, type) else type(value)).__mro__
     own = [kind.__module__ for kind in kinds if kind.__module__.startswith("tilec.")]
     if not own or not all(module.startswith(LANGUAGE) for module in own):

@@ -140,7 +140,10 @@ def _scattered(a: Any, arguments: tuple[Any, ...], named: dict[str, Any], user: 
 @tile_builtin(GROUP)
 def tile_scatter_add(a: Any, *indices_value_and_flag: Any, atomic: bool = True, **named: Any) -> None:
     """Each thread with `has_value` adds its value to an element. Without `atomic`, no two may choose the same."""
-    place, value, has_value = _scattered(a, indices_value_and_flag, named, "tile_scatter_add")
+    given = indices_value_and_flag
+    if len(given) == len(as_tile(a, "tile_scatter_add").shape) + 3:
+        given, atomic = given[:-1], given[-1]
+    place, value, has_value = _scattered(a, given, named, "tile_scatter_add")
     with trace().build.when(has_value):
         if known(atomic, "atomic"):
             place.update_atomically("add", value)
