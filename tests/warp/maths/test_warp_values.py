@@ -148,6 +148,9 @@ def test_searches_and_intersections():
     shifts = wp.array([(0.2, 0.2, 0), (0.6, 0.6, 0), (1, 0, 0), (-0.1, 0.2, -0.5), (9, 0, 0)], dtype=wp.vec3)
     found = results(ask, (5, 4), wp.array([0, 0.6, 0.6, 2], dtype=float), shifts, dim=5, dtype=int)
     assert found.T.tolist() == [[1, 0, 1, 0, 0], [1, 0, 1, 1, 0], [1, 1, 3, 0, 3], [1, 1, 2, 1, 2]]
+    o, x, y = wp.vec3(), wp.vec3(1, 0, 0), wp.vec3(0, 1, 0)
+    without_area = [(o, o, o), (o, o, (x + y) * 0.25), (x * 0.5, y * 0.5, y * 0.5), (o, x + y, o)]
+    assert [wp.intersect_tri_tri(x, y, y, *corners) for corners in without_area] == [0, 0, 0, 1]
 
 
 def test_samples_follow_their_distributions():

@@ -41,6 +41,10 @@ def _edges_and_normal(corners: Any) -> Any:
     return matrix_from_rows(b - a, c - b, a - c, cross(b - a, c - a))
 
 
+def _longest(a: Any, b: Any) -> Any:
+    return where(length_sq(a) > length_sq(b), a, b)
+
+
 def _separates(axis: Any, first: Any, second: Any) -> Any:
     one, other = first * axis, second * axis
     return (maximum(one) < minimum(other)) | (maximum(other) < minimum(one))
@@ -59,7 +63,10 @@ def intersect_tri_tri(v0: Any, v1: Any, v2: Any, u0: Any, u1: Any, u2: Any) -> A
     for axis in identity(3, v0._wp_scalar_type_):
         if _separates(axis, first, second):
             return 0
-    normal = where(length_sq(own[3]) > length_sq(other[3]), own[3], other[3])  # either triangle may have no area
+    normal = _longest(own[3], other[3])  # either triangle may have no area
+    if length_sq(normal) == 0:  # both are segments or points, so take a plane that holds them
+        one, two = _longest(own[0], own[1]), _longest(other[0], other[1])
+        normal = _longest(cross(one, two), _longest(cross(one, second[0]), cross(two, second[0])))
     for n in range(len(own) * len(other)):
         i, j = n // 4, n % 4
         if _separates(cross(where(i == 3, normal, own[i]), where(j == 3, normal, other[j])), first, second):
