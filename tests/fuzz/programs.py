@@ -9,6 +9,7 @@ from pathlib import Path
 
 from authors.everyday import EverydayTileLang, EverydayWarp
 from authors.foreign import ForeignTileLang, ForeignWarp
+from authors.tilelang_packed import PackedAuthor
 from authors.tilelang_scalars import TileLangScalarAuthor
 from authors.tilelang_threads import ThreadsAuthor
 from authors.tilelang_tiles import TileLangAuthor
@@ -47,9 +48,10 @@ EVERYDAY = {"tilelang-everyday": (EverydayTileLang, 90), "warp-everyday": (Every
 FIRST_EVERYDAY = 100_000  # the seeds below it are left to the other families, so that each keeps its program
 THREADS, THREADS_EVERY = "tilelang-threads", 16  # seeds, from there on
 FOREIGN = {"tilelang-foreign": (ForeignTileLang, 0), "warp-foreign": (ForeignWarp, 0)}
-ARRAYS = "warp-arrays"
-LAST_OF_EACH = [ARRAYS, *FOREIGN, THREADS]  # so many seeds
+ARRAYS, PACKED = "warp-arrays", "tilelang-packed"
+LAST_OF_EACH = [PACKED, ARRAYS, *FOREIGN, THREADS]  # so many seeds
 AUTHORS = FAMILIES | EVERYDAY | FOREIGN | {THREADS: (ThreadsAuthor, 0), ARRAYS: (WarpArrayAuthor, 0)}
+AUTHORS |= {PACKED: (PackedAuthor, 0)}
 NVRTC_EVERY = 25  # seeds
 UNHINTED_EVERY = 7
 BUILT_EVERY = 3

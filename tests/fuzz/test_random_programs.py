@@ -42,7 +42,7 @@ compared = check_scalars(kernel, {"x": (20,), "y": (20,)}, dim=(20,), threads=32
 """
 
 
-LATER = [*range(10), 12, 13, 14, 28, 29, 30, *range(15, 100, programs.THREADS_EVERY)]
+LATER = [*range(10), 11, 12, 13, 14, 27, 28, 29, 30, *range(15, 100, programs.THREADS_EVERY)]
 
 
 @pytest.mark.parametrize("seed", [*range(40), *(programs.FIRST_EVERYDAY + n for n in LATER)])
