@@ -13,14 +13,42 @@ PAGE = Path(__file__).with_name("compatibility.md")
 INTRODUCTION = """\
 # Compatibility
 
-Every name that a kernel can use, and those that raise `UnsupportedError`. `make docs` writes this page from the
-dialects' tables. The deliberate differences from the originals, and the host APIs, are under
+The libraries that were tried, every name that a kernel can use, and those that raise `UnsupportedError`. `make docs`
+writes this page. The deliberate differences from the originals, and the host APIs, are under
 [Warp](warp.md#differences-from-warp) and [TileLang](tilelang.md#differences-from-tilelang).
 """
 
 
+# By dialect: what was tried, and then each library, its version and the result.
+LIBRARIES = {
+    "TileLang": (
+        "Kernels from these releases were compiled unchanged for `sm_90a`. The two that were not use "
+        "[what is unsupported](tilelang.md#what-is-unsupported).",
+        [
+            ("fasterkernels", "0.2.0", "2 of 2 compile"),
+            ("fla-core", "0.6.0", "15 of 15 compile"),
+            ("flash-qla", "0.1.3", "10 of 10 compile"),
+            ("mamba-ssm", "2.3.2.post1", "6 of 6 compile"),
+            ("rwkv-tl", "0.2.1", "9 of 9 compile"),
+            ("sglang", "1.0.1", "11 of 11 compile"),
+            ("tile-kernels", "2.1.0", "17 of 17 compile, and 2 of 2 of its tests pass on the emulator"),
+            ("tileops", "0.1.0", "81 of 83 compile"),
+            ("vllm", "0.36.0", "8 of 8 compile"),
+        ],
+    ),
+}
+
+
+def libraries() -> list[str]:
+    lines = ["## Published libraries\n"]
+    for title, (tried, rows) in LIBRARIES.items():
+        lines += [f"{title}: {tried}\n", "| Library | Version | Result |", "|---|---|---|"]
+        lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
+    return lines
+
+
 def page() -> str:
-    return "\n".join([INTRODUCTION, *dialect("Warp", BUILTINS), *dialect("TileLang", LANGUAGE)])
+    return "\n".join([INTRODUCTION, *libraries(), *dialect("Warp", BUILTINS), *dialect("TileLang", LANGUAGE)])
 
 
 def dialect(title: str, registry: Registry) -> list[str]:

@@ -15,6 +15,7 @@ def test_every_primitive(rng):
     for row, primitive in enumerate(primitives):
         if primitive.name in ("abs", "copysign", "atan2", "rem", "floormod", "cbrt", "div", "min", "max"):
             values[row] *= rng.choice([-1, 1], (3, 32))
+        values[row] += primitive.name == "acosh"
     x, y = k.array("x", values=values), k.array("y", len(primitives), 32)
     for row, primitive in enumerate(primitives):
         if primitive.name != "round_tf32":  # whose derivative is that of the value before rounding

@@ -14,8 +14,9 @@ def operands(primitive, dtype, rng):
     if dtype is ir.boolean:
         return [rng.random(COUNT) < 0.5 for _ in range(primitive.arity)]
     if dtype.is_float:
-        positive = any(word in primitive.name for word in ("log", "sqrt", "pow"))
+        positive = any(word in primitive.name for word in ("log", "sqrt", "pow", "acosh"))
         values = rng.uniform(0.1, 0.9, (primitive.arity, COUNT)) * (1 if positive else rng.choice([-1, 1], COUNT))
+        values = values * 9 + 1 if primitive.name in ("acosh", "ldexp") else values
         return list(
             (values * (8 if primitive.name in ("floor", "ceil", "trunc", "rint", "round") else 1)).astype(dtype.numpy)
         )

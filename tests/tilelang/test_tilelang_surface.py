@@ -32,7 +32,7 @@ def test_every_name_is_there():
 
 def test_only_what_is_out_of_scope_is_refused():
     refused = [name for name in NAMES["tilelang.language"] if isinstance(getattr(T, name), Refused)]
-    assert len(refused) < 185
+    assert len(refused) < 150
     for name in refused:
         with pytest.raises(UnsupportedError, match=name):
             getattr(T, name)()
