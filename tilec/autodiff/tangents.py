@@ -31,7 +31,7 @@ class Tangents:
 
     def __init__(self, build: ir.Builder, width: int, order: int) -> None:
         self.build, self.terms = build, terms(width, order)
-        self.known: dict[ir.Expr, Tangent] = {}
+        self.known: dict[ir.Node, Tangent] = {}
         self._twins: dict[ir.Buffer, list[ir.Buffer]] = {}
 
     def emit(self, block: Iterable[ir.Op]) -> None:
@@ -45,7 +45,7 @@ class Tangents:
                     self.build.emit(op, *map(ir.Alloc, self._twins[buffer]))
                 case ir.Store(target, value) if target.buffer in self._twins:
                     value, tangent = (value, None) if op.no_gradient else self.of(value)
-                    for twin, entry in zip(self._twins[target.buffer], tangent or itertools.repeat(0), strict=False):
+                    for twin, entry in zip(self._twins[target.buffer], tangent or self.zeros(value), strict=True):
                         self.build.store(target.replace(buffer=twin), entry)
                     self.build.emit(op.replace(value=value))
                 case ir.If():
@@ -56,6 +56,9 @@ class Tangents:
                     self.build.emit(op)
                 case _:
                     raise UnsupportedError("this function has no forward derivative", op.location)
+
+    def zeros(self, value: ir.Expr) -> Tangent:
+        return [ir.const(0, value.dtype)] * len(self.terms)
 
     def _block(self, block: ir.Block) -> ir.Block:
         with self.build.collect() as ops:
@@ -75,8 +78,7 @@ class Tangents:
                 return let(value), [let(source.replace(buffer=twin).load()) for twin in self._twins[source.buffer]]
             case ir.Call("select", (test, *choices)):
                 test, ((first, own), (second, other)) = let(test), map(self.of, choices)
-                zeros = [ir.const(0, value.dtype)] * len(self.terms)
-                pairs = zip(own or zeros, other or zeros, strict=True)
+                pairs = zip(own or self.zeros(value), other or self.zeros(value), strict=True)
                 return let(ir.select(test, first, second)), [let(ir.select(test, *pair)) for pair in pairs]
             case ir.Call("cast", (operand,)):
                 operand, tangent = self.of(operand)

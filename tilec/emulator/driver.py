@@ -65,7 +65,7 @@ class Moment(Event):
 
     def record(self, stream: int | None = None, external: bool = False) -> None:
         capture = self._device.capture if self._device.is_capturing(stream or 0) else None
-        self._capture = capture and weakref.ref(capture)
+        self._capture = weakref.ref(capture) if capture else None
         if self._is_timed:
             self._device.submit(lambda: setattr(self, "seconds", time.perf_counter()), stream)
 

@@ -6,6 +6,7 @@ host/        arrays, devices, launches, the tape and graphs
 """
 
 # ruff: noqa: F401, F403
+# mypy: implicit-reexport
 
 from __future__ import annotations
 
@@ -68,6 +69,8 @@ from tilec.warp.host.execution.machine import (
     get_cuda_toolkit_version,
     get_libmathdx_version,
     get_mempool_release_threshold,
+    get_mempool_used_mem_current,
+    get_mempool_used_mem_high,
     get_suggested_block_size,
     is_conditional_graph_supported,
     is_cubql_available,
@@ -139,7 +142,7 @@ handle = _BUILTINS.entries["uint64"].value
 adjoint = _Adjoints()
 Scalar = Float = Int = Any  # for generic parameters
 _libraries.install()
-_ON_DEMAND = ("_src", "optim", "utils")  # submodules that most programs never use
+_ON_DEMAND = ("_src", "context", "optim", "utils")  # submodules that most programs never use
 
 
 def init() -> None:

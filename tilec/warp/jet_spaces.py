@@ -55,7 +55,7 @@ def _namespace(given: Any, given_dtype: Any, width: int | None, order: int) -> S
     def type_for(kind: Any) -> type[Jet]:
         if (element := scalar if kind is float else element_type(kind))._parts_[0].dtype is not dtype:
             raise TypeError(f"these jets are of {dtype.name}, and {element.__name__} is not")
-        return jet_type(space, element)
+        return jet_type(space, element)  # type: ignore[arg-type]
 
     def grad_type(kind: Any) -> ElementType:
         return type_for(kind)._fields_["grad"]
@@ -94,7 +94,7 @@ def _jet(space: Space, kind: ElementType, value: Any, gradients: Sequence[Sequen
     zeros = [ir.const(0, kind._parts_[0].dtype)] * len(terms(*space))
     scalars = scalars_of(value, kind)
     tangents = [[*gradient, *zeros[len(gradient) :]] for gradient in gradients or [()] * len(scalars)]
-    return jet_type(space, kind)._of_(list(zip(map(reusable, scalars), tangents, strict=True)))
+    return jet_type(space, kind)._of_(list(zip(map(reusable, scalars), tangents, strict=True)))  # type: ignore[arg-type]
 
 
 def _jets(space: Space, slots: Sequence[ElementType], values: Sequence[Any], gradients: Sequence[Any]) -> Any:

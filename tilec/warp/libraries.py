@@ -13,6 +13,7 @@ _HINTS = {
     """fem fem.cache fem.field fem.geometry fem.linalg fem.polynomial fem.space fem.space.shape fem.utils
     geometry render""": NO_GEOMETRY,
     "sparse": "keep the rows, columns and values in arrays, and write the kernels",
+    "examples": "give the path of the asset",
     "autograd": "compare a tape's gradients with finite differences",
     "jax_experimental jax_experimental.ffi jax_experimental.custom_call": USE_DLPACK,
     "experimental experimental.build experimental.cutile build_experimental": "use @wp.func_native",

@@ -1,5 +1,6 @@
 """SGD and Adam, with PyTorch's formulas. Steps are counted on the device, so a graph may replay one."""
 
+# The kernels are in the dialect, whose types are not Python's.
 # mypy: ignore-errors
 
 from __future__ import annotations

@@ -78,7 +78,7 @@ def type_scalar_type(dtype: Any) -> Any:
 
 def type_ctype(dtype: Any) -> Any:
     """A ctypes type with the same bytes."""
-    return ctype_of(element_type(dtype))
+    return ctype_of(element_type(dtype))  # type: ignore[arg-type]
 
 
 def type_repr(t: Any) -> str:

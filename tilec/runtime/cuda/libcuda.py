@@ -88,11 +88,18 @@ class CudaError(DeviceError):
 
 
 @functools.cache
-def library() -> ctypes.CDLL:
+def _opened() -> ctypes.CDLL | str:
+    """A failure is remembered too, since each launch on the emulator asks whether there is a GPU."""
     try:
         return ctypes.CDLL("libcuda.so.1")
     except OSError as error:
-        raise DeviceError(f"no NVIDIA driver is installed ({error})") from None
+        return f"no NVIDIA driver is installed ({error})"
+
+
+def library() -> ctypes.CDLL:
+    if isinstance(opened := _opened(), str):
+        raise DeviceError(opened)
+    return opened
 
 
 @functools.cache

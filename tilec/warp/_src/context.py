@@ -1,6 +1,7 @@
 """The tables of modules and builtins, and the tape that is recording."""
 
 # ruff: noqa: F401
+# mypy: implicit-reexport
 
 from __future__ import annotations
 

@@ -126,7 +126,7 @@ class _ArrayAnnotation(ArrayType):
     """`wp.array[T]`. Libraries tell it from other annotations by the name of this class."""
 
 
-class DeclaredArray(array, ArrayType):  # type: ignore[misc]
+class DeclaredArray(array, ArrayType):
     """`wp.array(dtype=T)`: a type, and also an array with no elements and no memory, on which attributes can be set."""
 
     ndim = 1  # an attribute, as libraries put names in `shape`
@@ -150,7 +150,7 @@ class DeclaredArray(array, ArrayType):  # type: ignore[misc]
     def __reduce__(self) -> tuple[Any, ...]:
         return DeclaredArray.of, (self.type,), {"shape": self.shape}
 
-    __str__ = __repr__ = ArrayType.__str__  # type: ignore[assignment]
+    __str__ = __repr__ = ArrayType.__str__
 
 
 array1d, array2d, array3d, array4d = (

@@ -84,7 +84,7 @@ class BaseArray(Strided):
         if ptr is None:
             if min(self.strides) < 0:
                 raise NotImplementedError("Negative strides need memory that exists; take a reversed slice")
-            self.owner = memory = self.device.native.allocate(self.capacity)
+            self.owner = memory = self.device.allocate(self.capacity)
             ptr = memory.address
         self.address = operator.index(ptr)
         if values is not None:
@@ -249,7 +249,7 @@ class BaseArray(Strided):
         """A ctypes pointer to the elements of a dense array on "cpu"."""
         if not (self.device.is_cpu and self.is_contiguous):
             raise RuntimeError('only a contiguous array on "cpu" has a ctypes pointer')
-        pointer = ctypes.cast(ctypes.c_void_p(self.ptr), ctypes.POINTER(ctype_of(self.dtype)))
+        pointer = ctypes.cast(ctypes.c_void_p(self.ptr), ctypes.POINTER(ctype_of(self.dtype)))  # type: ignore[arg-type]
         vars(pointer)["owner"] = self
         return pointer
 

@@ -27,7 +27,7 @@ class ShapeError(ValueError, RuntimeError):
 def inferred_type(data: Any) -> ElementType:
     """The struct that a list holds, or the scalar type of its vectors or numbers. Otherwise it is NumPy's choice."""
     first = data = listed(data)
-    while _is_nested(type(first)) and first:
+    while _is_nested(type(first)) and first:  # type: ignore[arg-type]
         first = first[0]
     if isinstance(first, Composite):
         return SCALAR_TYPES[first._dtype_]
@@ -62,7 +62,7 @@ def listed(data: Any) -> Any:
 
 def _replaced(data: Any, read: dict[int, tuple[Any, list[Any]]]) -> Any:
     items = read[id(data)][1] if id(data) in read else data
-    return [_replaced(item, read) for item in items] if _is_nested(type(data)) else data
+    return [_replaced(item, read) for item in items] if _is_nested(type(data)) else data  # type: ignore[arg-type]
 
 
 def _as_numpy(data: Any) -> NDArray[Any]:
@@ -125,7 +125,7 @@ def _records(data: Any, kind: type[Struct]) -> NDArray[Any]:
 def ctype_of(element: ElementType) -> Any:
     """A ctypes type with the same bytes. It shows a 16-bit float as its bits."""
     if issubclass(element, Struct):
-        fields = [(name, ctype_of(field)) for name, field in element._fields_.items()]
+        fields = [(name, ctype_of(field)) for name, field in element._fields_.items()]  # type: ignore[arg-type]
         return type(element.__name__, (ctypes.Structure,), {"_fields_": fields})
     if issubclass(element, Composite) and ctypes.sizeof(element) == element._layout_.itemsize:  # type: ignore[arg-type]
         return element

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +27,7 @@ class Device:
         self.is_uva = self.is_primary = self.is_cubin_supported = self.has_context = self.has_stream = self.is_cuda
         self.is_ipc_supported = False
         self.mempool_release_threshold: float = 0
+        self.used_bytes = self.most_used_bytes = 0  # of the arrays that it has allocated
 
     @property
     def native(self) -> runtime.Device:
@@ -91,6 +93,16 @@ class Device:
         if sync and stream is not None:
             stream.wait_stream(self.stream)
         self.chosen_stream = stream
+
+    def allocate(self, size: int) -> runtime.Memory:
+        memory = self.native.allocate(size)
+        self._count(size)
+        weakref.finalize(memory.owner, self._count, -size).atexit = False
+        return memory
+
+    def _count(self, change: int) -> None:
+        self.used_bytes += change
+        self.most_used_bytes = max(self.most_used_bytes, self.used_bytes)
 
     def memset(self, ptr: int, value: int, size: int) -> None:
         self.native.fill(ptr, bytes([value & 0xFF]), size, self.stream_handle)

@@ -18,6 +18,7 @@ from tilec.frontend import Function, fault, located
 from tilec.frontend.memo import Memo
 from tilec.warp.host.compiled import Compiled, Subject
 from tilec.warp.host.modules import Module, as_module
+from tilec.warp.language.builtins.unsupported import absent_decorator
 from tilec.warp.language.syntax.dialect import Options
 from tilec.warp.language.syntax.static import captured, copy_constant
 from tilec.warp.language.values.annotations import (
@@ -206,6 +207,8 @@ def kernel(
     grid_stride: bool | None = None,
     cuda_max_registers: int | None = None,
     enable_cuda_smem_spilling: bool | None = None,
+    cluster_dim: int | None = None,
+    entry_point_abi: str | None = None,
 ) -> Any:
     """Make a kernel. `module="unique"` gives it a module of its own. tilec chooses bounds and registers."""
 
@@ -219,7 +222,9 @@ def kernel(
         options = {} if enable_backward is None else {"enable_backward": enable_backward}
         return Kernel(function, key, home, options)
 
-    return decorate if f is None else decorate(f)
+    refused = "cluster_dim" if (cluster_dim or 1) != 1 else "entry_point_abi" * (entry_point_abi not in (None, "warp"))
+    chosen = absent_decorator(f"wp.kernel({refused}=...)", "tilec chooses that itself") if refused else decorate
+    return chosen if f is None else chosen(f)
 
 
 def overload(kernel: Any, arg_types: Mapping[str, Any] | Sequence[Any] | None = None) -> Kernel:

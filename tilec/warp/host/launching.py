@@ -23,6 +23,7 @@ from tilec.warp.host.modules import DEFAULT_BLOCK_DIM
 from tilec.warp.host.tape import writes
 from tilec.warp.host.tape.launch_steps import LaunchStep, writes_to
 from tilec.warp.host.tape.regions import Region
+from tilec.warp.language.builtins.unsupported import Absent
 from tilec.warp.language.values.annotations import MAX_RANK, ArrayType, is_open, type_name
 from tilec.warp.language.values.composites import Composite
 from tilec.warp.language.values.descriptors import ArrayField
@@ -309,6 +310,8 @@ def launch(
     With `adjoint` it runs the backward pass. With `record_cmd` it runs nothing, and returns the launch for later.
     """
     if not isinstance(kernel, Kernel):
+        if isinstance(kernel, Absent):
+            kernel()
         raise TypeError(f"expected a kernel, but got {type(kernel).__name__}; decorate the function with @wp.kernel")
     if not 1 <= (block_dim := DEFAULT_BLOCK_DIM if block_dim is None else operator.index(block_dim)) <= MAX_BLOCK_DIM:
         raise ValueError(f"block_dim must be from 1 to {MAX_BLOCK_DIM}, not {block_dim}")
@@ -318,7 +321,8 @@ def launch(
             raise ArgumentError(f"{kernel.key} takes the arguments ({', '.join(kernel.types)}), but got {len(given)}")
     if kernel.is_generic:
         pairs = zip(kernel.types, arguments, strict=True)
-        kernel = kernel.instance([_argument_type(kernel, name, value) for name, value in pairs])
+        types = tuple(_argument_type(kernel, name, value) for name, value in pairs)
+        kernel = kernel.overloads.get(types) or kernel.instance(types)
     grid, place = _grid(dim, block_dim if _is_tiled else None), getattr(stream, "device", None)
     device = get_device(place if isinstance(place, Device) else device)
     command = Launch(kernel, grid, block_dim, _is_tiled, arguments, device, stream, record_tape=record_tape)

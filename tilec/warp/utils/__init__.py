@@ -10,7 +10,7 @@ from typing import Any
 
 from tilec.warp.host.modules import Module, as_module
 from tilec.warp.language.builtins.unsupported import NO_GEOMETRY, absent
-from tilec.warp.language.syntax.functions import func
+from tilec.warp.language.syntax import functions
 from tilec.warp.utils.mapping import array_cast
 from tilec.warp.utils.scans import array_scan, array_scan_temp_storage_size, runlength_encode
 from tilec.warp.utils.sorts import radix_sort_pairs, segmented_sort_pairs
@@ -23,6 +23,6 @@ graph_coloring_assign, graph_coloring_balance, graph_coloring_get_groups = (
 AllocatorRmm = absent("wp.utils.AllocatorRmm", "wrap memory of your own with wp.array(ptr=...)")
 
 
-def create_warp_function(python_function: Callable[..., Any]) -> tuple[Any, Module]:
+def create_warp_function(func: Callable[..., Any]) -> tuple[Any, Module]:
     """A function that kernels can call, made from a function or a lambda; and its module."""
-    return func(python_function), as_module(python_function.__module__)
+    return functions.func(func), as_module(func.__module__)

@@ -2,6 +2,7 @@
 runs before its own and scans from there. No block waits for another, and floats are always added in the same order.
 """
 
+# The kernels are in the dialect, whose types are not Python's.
 # mypy: ignore-errors
 
 from __future__ import annotations

@@ -7,6 +7,7 @@ What fits in a tile is sorted by one block. Anything longer takes a pass for eac
     3. Each block sorts its tile by counting, in shared memory, and writes the runs there.
 """
 
+# The kernels are in the dialect, whose types are not Python's.
 # mypy: ignore-errors
 
 from __future__ import annotations
@@ -44,16 +45,14 @@ WORDS = {4: wp.uint32, 8: wp.uint64}
 KEY_TYPES = (wp.int32, wp.uint32, wp.int64, wp.uint64, *FLOATS)
 
 
+@functools.cache
 def _field(dtype: Any, begin: int, end: int) -> Any:
     """Bits of a key, for `rank_of`: what to flip where its top bit is clear and where it is set, a shift and a mask."""
     size = type_size_in_bytes(dtype)
     top = 0 if dtype in WORDS.values() else 1 << 8 * size - 1
-    return _field_type(size)(top, 2 * top - 1 if type_is_float(dtype) else top, begin, (1 << end - begin) - 1)
-
-
-@functools.cache
-def _field_type(size: int) -> Any:
-    return wp.types.vector(4, WORDS[size])
+    return wp.types.vector(4, WORDS[size])(
+        top, 2 * top - 1 if type_is_float(dtype) else top, begin, (1 << end - begin) - 1
+    )
 
 
 @wp.func

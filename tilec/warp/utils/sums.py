@@ -3,6 +3,7 @@
 Where there are too few results to fill the GPU, each is first summed in parts, and a second launch adds those.
 """
 
+# The kernels are in the dialect, whose types are not Python's.
 # mypy: ignore-errors
 
 from __future__ import annotations

@@ -82,7 +82,7 @@ def capture_if(
 
     A capture records both, and the device chooses at each launch. Otherwise the host waits to read the condition.
     """
-    first, second = (arm and _body(arm, kwargs) for arm in (on_true, on_false))
+    first, second = (None if arm is None else _body(arm, kwargs) for arm in (on_true, on_false))
     with _deciding(condition, stream) as is_captured:
         if is_captured:
             condition.device.native.capture_if(condition.address, first, second, condition.device.stream_handle)

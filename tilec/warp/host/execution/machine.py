@@ -76,6 +76,16 @@ def set_mempool_release_threshold(device: Any, threshold: float) -> None:
     get_device(device).mempool_release_threshold = threshold
 
 
+def get_mempool_used_mem_current(device: Any = None) -> int:
+    """The bytes in the device's arrays."""
+    return get_device(device).used_bytes
+
+
+def get_mempool_used_mem_high(device: Any = None) -> int:
+    """The most bytes that its arrays have held at once."""
+    return get_device(device).most_used_bytes
+
+
 @contextmanager
 def ScopedMempool(device: Any, enable: bool) -> Iterator[None]:
     before = is_mempool_enabled(device)

@@ -17,7 +17,7 @@ Scope = tuple[int, str | None, Any]  # how many launches precede its beginning o
 def as_dot(steps: Sequence[Step], scopes: Sequence[Scope], labels: Mapping[Any, str], merges: bool) -> str:
     """With `merges`, a launch that is repeated on the same arrays is drawn once."""
     numbers: dict[Strided, int] = {}
-    boxes, arrows, done = [], [], 0
+    boxes, arrows, done = list[str](), list[str](), 0
     for position, name, _ in [*scopes, (len(steps), "", None)]:
         for _, alike in itertools.groupby(
             steps[done:position], lambda step: (_name(step), step.arrays) if merges else step

@@ -103,7 +103,7 @@ refuse(
 refuse(
     "Allocators",
     """Allocator CudaManagedAllocator ScopedAllocator get_device_allocator set_cuda_allocator set_device_allocator
-    ScopedMemoryTracker print_memory_report get_mempool_used_mem_current get_mempool_used_mem_high""",
+    ScopedMemoryTracker print_memory_report""",
     "wrap memory of your own with wp.array(ptr=...)",
 )
 refuse(

@@ -71,7 +71,7 @@ def jet_type(space: Space, plain: ElementType) -> type[Jet]:
         fields = {"value": plain, "grad": shaped_type((count, width) if shape else (width,), dtype)}
     elif shape:
         names = "xyzw"[:count] if len(shape) == 1 and count <= 4 else [f"c{n}" for n in range(count)]
-        fields = dict.fromkeys(names, jet_type(space, SCALAR_TYPES[dtype]))
+        fields = dict.fromkeys(names, jet_type(space, SCALAR_TYPES[dtype]))  # type: ignore[arg-type]
     else:
         fields = {"value": plain, "grad": shaped_type((width,), dtype), "hess": shaped_type((width, width), dtype)}
     name = f"Jet{'2' * (space.order == 2)}_{plain.__name__}_{width}"
@@ -106,9 +106,9 @@ def lift(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
             return tuple(map(with_tangents, result))
         if not isinstance(result, ir.Expr | Element) or not (kind := type_of(result))._parts_[0].dtype.is_float:
             return result
-        zeros = [ir.const(0, kind._parts_[0].dtype)] * len(tangents.terms)
         found = map(tangents.of, scalars_of(result, kind))
-        return jet_type(space, kind)._of_([(build.let(value), tangent or zeros) for value, tangent in found])
+        components = [(build.let(value), tangent or tangents.zeros(value)) for value, tangent in found]
+        return jet_type(space, kind)._of_(components)  # type: ignore[arg-type]
 
     plain, named = list(map(seeded, args)), {name: seeded(value) for name, value in kwargs.items()}
     with build.collect() as ops:

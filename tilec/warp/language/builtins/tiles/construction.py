@@ -145,7 +145,15 @@ class TileBuiltin:
     With `preserve_type` the elements keep the value's type. `wp.tile[T, M, N]` and `wp.tile(dtype=, shape=)` are types.
     """
 
-    def __call__(self, x: Any = None, preserve_type: bool = False, *, dtype: Any = None, shape: Any = None) -> Any:
+    def __call__(
+        self,
+        x: Any = None,
+        preserve_type: bool = False,
+        *,
+        dtype: Any = None,
+        shape: Any = None,
+        storage: str = "register",
+    ) -> Any:
         if x is None:
             return TileType(open_element_type(dtype or Any), None if shape in (None, Any) else indexing.as_tuple(shape))
         require_block("tile()")

@@ -1,4 +1,7 @@
-"""Time `wp.utils` beside torch on a GPU, both in CUDA graphs: `python benchmarks/warp_arrays.py [NAME...]`."""
+"""Time `wp.utils` beside torch on a GPU, both in CUDA graphs.
+
+PYTHONPATH=benchmarks python benchmarks/warp_libraries/arrays.py [NAME...]
+"""
 
 import sys
 
