@@ -1,6 +1,7 @@
 """Every public name of Warp can be imported, and those that tilec lacks raise only when they are used."""
 
 import copy
+import ctypes
 import importlib
 import re
 from pathlib import Path
@@ -64,6 +65,12 @@ def test_array_types_are_arrays_that_take_attributes():
     assert [argument.label for argument in kernel.adj.args] == ["x", "unused"]
 
 
+def test_a_builtin_is_found_by_its_native_name():
+    moved, shift = wp.vec3(), wp.transform(wp.vec3(1, 2, 3), wp.quat(0, 0, 1, 0))
+    wp._src.context.runtime.core.wp_builtin_transform_point_transformf_vec3f(shift, wp.vec3(1), ctypes.byref(moved))
+    assert moved == wp.vec3(0, 1, 4)
+
+
 def test_questions_about_types():
     types, kinds = wp.types, [float, wp.bool, wp.uint8, wp.vec3, wp.quat, wp.mat22, wp.array[float]]
     assert [types.type_is_scalar(kind) for kind in kinds] == [1, 0, 1, 0, 0, 0, 0]
@@ -120,6 +127,7 @@ def test_elements_go_to_an_array_and_come_back():
     mixed = wp.array([wp.mat22(1, 2, 3, 4), [[5, 6], [7, 8]]], dtype=wp.mat22)
     np.testing.assert_array_equal(mixed.numpy().ravel(), np.arange(1, 9))
     assert (wp.array([wp.vec3h()] * 2).dtype, wp.ones(1, bool).list()[0] is True) == (wp.float16, True)
+    assert wp.array([*wp.CaptureMode], dtype=int).list() == [0, 1, 2]
     with pytest.raises(NotImplementedError, match="Negative strides"):
         wp.empty((3, 3), strides=(16, -4))
 

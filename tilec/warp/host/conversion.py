@@ -38,8 +38,8 @@ def inferred_type(data: Any) -> ElementType:
 def _is_nested(kind: type) -> bool:
     """Whether NumPy would take its values item by item."""
     is_buffer = issubclass(kind, str | bytes | bytearray | memoryview | range | ctypes.Array | Element | dict)
-    has_items = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
-    return has_items and not is_buffer and not any(hasattr(kind, name) for name in _PROTOCOLS)
+    names = {name for base in kind.__mro__ for name in vars(base)}  # not the metaclass's, as an enumeration has items
+    return {"__len__", "__getitem__"} <= names and not is_buffer and names.isdisjoint(_PROTOCOLS)
 
 
 def listed(data: Any) -> Any:
