@@ -43,7 +43,7 @@ def test_pointers_lead_into_every_kind_of_memory(rng):
             for i, j in T.Parallel(64, 64):
                 tile[j, i] = j * 64 + i  # down the columns, which would have it padded
             Z[0, n] = T.call_extern("float32", "peek", T.address_of(tile), 4095 - n * 3)
-            T.call_extern("void", "poke", T.access_ptr(tile[1, :], "rw", offset=2), n, T.float32(-n))
+            T.call_extern("void", "poke", T.access_ptr(tile[1, ::2], "rw", offset=2), n, T.float32(-n))
             Z[1, n] = tile[1, (n + 7) % 64]
             Z[2, n] = T.call_extern("float32", "first", T.call_extern("handle", "after", T.address_of(own[2])))
             Z[3, n] = T.call_extern("float32", "first", T.handle_add_byte_offset(X.data, 16 + n * 2))

@@ -206,6 +206,27 @@ def test_adjoint_snippets():
     assert (by_x == seed * sign * 2 * (w**3 + w)).all() and (by_w == seed * sign * x * 2 * (3 * w**2 + 1)).all()
 
 
+def test_a_tape_keeps_what_a_snippet_overwrites():
+    @wp.func_native("x[i] = 100;")
+    def spoil(x: wp.array[float], i: int): ...
+
+    @wp.kernel
+    def square(x: wp.array[float], w: wp.array[float], out: wp.array[float]):
+        out[wp.tid()] = x[wp.tid()] * w[wp.tid()]
+
+    @wp.kernel
+    def later(a: wp.array[float], b: wp.array[float]):
+        i = wp.tid()
+        spoil(a if i % 2 == 0 else b, i)
+
+    x, w, other, out = floats(1, 2, 3, 4), wp.array([5, 6, 7, 8], dtype=float), wp.zeros(4), floats(0, 0, 0, 0)
+    with wp.Tape() as tape:
+        wp.launch(square, 4, [x, w, out])
+        wp.launch(later, 4, [w, other])
+    tape.backward(grads={out: wp.ones(4)})
+    assert x.grad.list() == [5, 6, 7, 8] and w.list() == [100, 6, 100, 8] and other.list() == [0, 100, 0, 100]
+
+
 def ticketed(**replay):
     @wp.func_native("return kept[i] = 3 - atomicAdd(counter, 1);", **replay)
     def ticket(counter: wp.array[int], kept: wp.array[int], i: int) -> int: ...

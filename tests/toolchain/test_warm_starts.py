@@ -123,12 +123,20 @@ def function_of(number):
     return constant
 
 
+def snippet_of(text):
+    @wp.func_native(text)
+    def constant() -> float: ...
+
+    return constant
+
+
 READS = {  # an expression, and what makes it 1 and then 2
     "global": ("A", {"A": 1.0}, {"A": 2.0}),
     "closure": ("closed", {}, {"CLOSED": 2.0}),
     "default": ("helper(1.0)", {}, {"DEFAULT": 2.0}),
     "a function's global": ("helper(1.0)", {}, {"INNER": 1.0}),
     "a function's closure": ("A()", {"A": function_of(1.0)}, {"A": function_of(2.0)}),
+    "snippet": ("A()", {"A": snippet_of("return 1;")}, {"A": snippet_of("return 2;")}),
     "module": ("A.b.c", *({"A": module_with(b=module_with(c=c))} for c in (1.0, 2.0))),
     "property": ("A.doubled", {"A": settings_with(0.5)}, {"A": settings_with(1.0)}),
     "enum": ("float(A.ON.value)", {"A": Mode}, {"A": Other}),
@@ -150,6 +158,12 @@ def test_a_warm_start_notices_each_kind_of_read(case, load, work):
         assert (result(load(value, **names)), work()) == (expected, (1, 1))
     for expected, names in enumerate(worlds, 1):
         assert (result(load(value, **names)), work()) == (expected, (0, 0))
+
+
+def test_a_snippets_header_is_read_again(load, tmp_path):
+    for number in (1, 2):
+        (header := tmp_path / "body.h").write_text(f"return {number};")
+        assert result(load("A()", A=snippet_of(f'#include "{header}"'))) == number
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def with_headers(text: str, location: Location | None, folders: Sequence[str] = 
         name, before = include[1], code[: include.start()]
         if not _PROVIDED.fullmatch(name):
             Memo.lapse()  # a warm start can't tell what the file holds now
-        nearby = [Path(location.file).parent] if location else []
+        nearby = [str(Path(location.file).parent)] if location else []
         path = next((path for folder in (*nearby, *folders, ".") if (path := Path(folder, name)).is_file()), None)
         lacking = f"tilec has no header `{name}`"
         if _PROVIDED.fullmatch(name) or (path and path.resolve() in within):
@@ -113,7 +113,7 @@ def reached(call: str, text: str) -> str:
     return found
 
 
-def with_effects(op: ir.Foreign, code: str, **declared: bool) -> ir.Foreign:
+def with_effects(op: ir.Foreign, code: str, pure: bool = False, is_ordered_by_hand: bool = False) -> ir.Foreign:
     """`code` is all that the call may run, without comments. What it does not mention, it does not do."""
 
     def has(pattern: str) -> bool:
@@ -123,14 +123,16 @@ def with_effects(op: ir.Foreign, code: str, **declared: bool) -> ir.Foreign:
         hint = "declare a `__shared__` array of a fixed size, or pass a tile"
         raise UnsupportedError("`extern __shared__` memory holds tilec's own tiles", op.location, hint=hint)
     scope = ir.Convergence.WARP if has(_WARP_WIDE) else ir.Convergence.THREAD
+    is_uniform, sees_grid = not has(_VARYING), has(r"\b(?:blockIdx|gridDim)\b|%n?ctaid")
     effects = ir.ForeignEffects(
+        pure=pure and is_uniform and not sees_grid,  # a pure call may be given to another thread
         convergence=ir.Convergence.BLOCK if has(_BLOCK_BARRIER) else scope,
         orders_memory=has(_ORDERING),
         async_proxy=has(r"\.bulk\b|wgmma\."),
-        is_uniform=not has(_VARYING),
-        sees_grid=has(r"\b(?:blockIdx|gridDim)\b|%n?ctaid"),
+        is_uniform=is_uniform,
+        sees_grid=sees_grid,
         is_async=has(rf"{_ASM}|__cvta"),
-        **declared,
+        is_ordered_by_hand=is_ordered_by_hand,
     )
     op = op.replace(declared=effects)
     return reaching_all_memory(op) if op.takes_words and _follows_words(code) else op

@@ -11,7 +11,6 @@ from tilec.ir.expr import (
     FALSE, PRIMITIVES, THREAD, TRUE, Call, Const, Expr, Operand, Var, all_of, as_ceil_div, as_expr, bitcast, call, cast,
     ceil_div, const, constant_of, is_modular, is_wrap, select,
 )
-from tilec.ir.foreign import Foreign, ForeignEffects, Pointer, Snippet
 from tilec.ir.instructions import CopyEngine, GemmPlan, MmaInstruction
 from tilec.ir.intrinsics import INTRINSICS, Convergence, Effects
 from tilec.ir.layout import Digit, Ints, Layout, digit_values
@@ -37,8 +36,8 @@ from tilec.ir.program import (
 )
 from tilec.ir.schedule import Schedule, TileOrder
 from tilec.ir.thread_ops import (
-    BLOCK_INDEX, GRID_SIZE, REGISTER, Address, Apply, Declare, Intrinsic, Invoke, Named, Procedure, Query, TensorMap,
-    rewrite_procedures,
+    BLOCK_INDEX, GRID_SIZE, REGISTER, Address, Apply, Declare, Foreign, ForeignEffects, Intrinsic, Invoke, Named,
+    Pointer, Procedure, Query, Snippet, TensorMap, rewrite_procedures,
 )
 from tilec.ir.tile_ops import Barrier, ClusterReduce, Combiner, Copy, Gemm, Parallel, Receive, Reduce, Scan, Send
 from tilec.ir.verify import launch_symbols, verify, verify_block

@@ -1,4 +1,4 @@
-"""Calls into the header library, and their operands. They are most of what is left once tile ops are lowered."""
+"""Calls of C++, and their operands. They are most of what is left once tile ops are lowered."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from tilec.diagnostics import Location
-from tilec.ir.dtypes import DType
+from tilec.ir.dtypes import DType, i32, i64, u64
 from tilec.ir.expr import Const, Expr, Var
 from tilec.ir.intrinsics import INTRINSICS, Convergence, Effects
 from tilec.ir.memory import Buffer, Scope, View
@@ -140,6 +140,76 @@ def rewrite_procedures(tree: T, change: Callable[[Block], Block]) -> T:
         return op.replace(procedure=changed(op.procedure)) if isinstance(op, Invoke) else op
 
     return rewrite(tree, rule, Invoke)
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """C++ for the file's scope."""
+
+    text: str
+    location: Location | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"<{self.text.count(chr(10)) + 1} lines>"
+
+
+@dataclass(frozen=True)
+class Pointer(Address):
+    writes: bool = False  # it may read in any case
+
+
+@dataclass(frozen=True)
+class ForeignEffects(Effects):
+    is_uniform: bool = False  # threads that give it the same operands get the same from it
+    sees_grid: bool = False  # it reads the block's index, so blocks must be launched as the grid is written
+    is_async: bool = False  # what it starts may go on after it returns
+    # Its author orders its accesses to a tile with other threads' reads of it, and with other such calls.
+    is_ordered_by_hand: bool = False
+
+    def __str__(self) -> str:
+        return self.convergence.name.lower()
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign(Intrinsic):
+    """A call of C++ that is not tilec's. `function` is only what it is called, and its row is read off its text.
+
+    Its pointers may lead anywhere in their buffers, which therefore keep their declared layout (`Buffer.is_pinned`).
+    """
+
+    code: str = field(default="", kw_only=True)  # an expression, in which they are `tc_0`, `tc_1` and so on
+    sources: tuple[Snippet, ...] = field(default=(), kw_only=True)  # what must come before that
+    replay: Foreign | None = field(default=None, kw_only=True)  # gives a backward pass the same result again
+
+    @cached_property
+    def effects(self) -> ForeignEffects:
+        assert isinstance(self.declared, ForeignEffects)
+        return self.declared
+
+    @cached_property
+    def pointed_at(self) -> list[Access]:
+        pointers = [arg for arg in self.args if isinstance(arg, Pointer)]
+        written = {pointer.element.buffer for pointer in pointers if pointer.writes}
+        buffers = dict.fromkeys(pointer.element.buffer for pointer in pointers)
+        return [Access(_anywhere(buffer), Mode.UPDATE if buffer in written else Mode.READ) for buffer in buffers]
+
+    @property
+    def keeps_pointers(self) -> bool:
+        """Whether their memory may be used after it returns: by a copy in flight, or through its result."""
+        return self.effects.is_async or (self.result is not None and self.result.dtype in (i64, u64))
+
+    @property
+    def takes_words(self) -> bool:
+        """Whether it is given 64-bit integers, which may be addresses."""
+        dtypes = (arg.element.dtype if isinstance(arg, Pointer) else arg.dtype for arg in self.args)
+        return any(dtype in (i64, u64) for dtype in dtypes)
+
+
+def _anywhere(buffer: Buffer) -> View:
+    """A view's extents are constants."""
+    return buffer.view(
+        [extent if isinstance(extent, int) else int(i32.limits[1]) for extent in buffer.shape], lambda *at: at
+    )
 
 
 def _buffer_behind(arg: Any) -> Buffer | None:

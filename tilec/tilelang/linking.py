@@ -77,7 +77,7 @@ def _directives(flags: Sequence[Sequence[str]], folders: Sequence[str], first: i
         yield from [f"#undef {name.partition('(')[0]}"] * (flag in ("-D", "-U"))
         yield from [f"#define {name} {definition if equals else 1}"] * (flag == "-D")
     for name in (value for flag, value in flags if flag == "-include"):
-        if path := next((path for folder in (".", *folders) if (path := Path(folder, name)).is_file()), None):
+        if path := next(filter(Path.is_file, (Path(folder, name) for folder in (".", *folders))), None):
             name = str(path.resolve())
         elif Path(name).is_absolute():
             raise CompileError(f"`compile_flags` includes `{name}`, but there is no such file", first.location)

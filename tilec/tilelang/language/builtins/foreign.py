@@ -12,7 +12,7 @@ from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.values.parameters import Pointer
 from tilec.tilelang.language.values.pointers import Address, Handle
 from tilec.tilelang.language.values.scalars import DataType, as_index, as_ir, describe, wrap
-from tilec.tilelang.language.values.tensors import Element, Tensor, region_of
+from tilec.tilelang.language.values.tensors import Element, Stepped, Tensor, region_of
 from tilec.tilelang.language.values.trace import builder, launch, trace
 from tilec.tilelang.language.values.vectors import Elements
 from tilec.tilelang.linking import linked_call
@@ -91,8 +91,11 @@ def _passed(arg: Any, operands: Operands) -> str:
 
 def _start(of: Any) -> Address:
     region, build = region_of(of.lanes[0] if isinstance(of, Elements) else of, "what an address is taken of"), builder()
-    indices = tuple(build.let(index) if ir.find(index, ir.Load) else index for index in region.starts)
-    return Address(region.tensor, indices, region.dtype, is_guarded=isinstance(of, Element | Elements))
+    tensor, starts = region.tensor, region.starts
+    if isinstance(tensor, Stepped):
+        starts, tensor = tuple(tensor.in_base(starts)), tensor.base
+    indices = tuple(build.let(index) if ir.find(index, ir.Load) else index for index in starts)
+    return Address(tensor, indices, region.dtype, is_guarded=isinstance(of, Element | Elements))
 
 
 def _writes(mask: Any) -> bool:

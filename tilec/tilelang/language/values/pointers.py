@@ -53,12 +53,10 @@ class Address:
         tensor, indices, offset = self.tensor, self.indices, self.bytes_on
         while isinstance(tensor, Reindexed | Reinterpreted):
             if isinstance(tensor, Reindexed):  # a view would clip an index that is outside it, so count from its start
-                strides = [ir.as_expr(getattr(stride, "expr", stride)) for stride in tensor.strides]
-                steps = (
-                    ir.cast(at, ir.i64) * ir.cast(stride, ir.i64) for at, stride in zip(indices, strides, strict=True)
-                )
-                bits, corner = sum(steps, start=ir.const(0, ir.i64)) * tensor.dtype.bits, [ir.const(0)] * len(indices)
-                tensor, indices = tensor.base, tuple(tensor.in_base(corner))
+                pairs = zip(indices, (getattr(stride, "expr", stride) for stride in tensor.strides), strict=True)
+                steps = (ir.cast(at, ir.i64) * ir.cast(stride, ir.i64) for at, stride in pairs)
+                bits = sum(steps, start=ir.const(0, ir.i64)) * tensor.dtype.bits
+                indices, tensor = tuple(tensor.in_base([ir.const(0)] * len(indices))), tensor.base
             else:
                 bits, tensor, indices = ir.cast(indices[0], ir.i64) * tensor.dtype.bits, tensor.row, (ir.const(0),)
             offset = bits // 8 if offset is None else offset + bits // 8
