@@ -80,13 +80,13 @@ def test_a_parallel_loop_draws_the_same_numbers_for_any_alignment():
         with T.Kernel(2, threads=64) as block:
             T.rng_init(7)
             for i in T.Parallel(1000):
-                Y[block, i] = T.rng_rand_float()
+                Y[block, i] = T.rng_rand_float(dist="normal")
 
     aligned, shifted = np.zeros((2, 1000), np.float32), np.zeros((2, 2001), np.float32)[:, 1::2]
     for out in (aligned, shifted):
         tilelang.compile(main)(out)
     assert_array_equal(aligned, shifted)
-    assert len(np.unique(aligned)) > 1995 and abs(aligned.mean() - 0.5) < 0.03
+    assert len(np.unique(aligned)) > 1995 and abs(aligned.mean()) < 0.1 and abs(aligned.std() - 1) < 0.1
 
 
 def test_a_draw_needs_a_generator():

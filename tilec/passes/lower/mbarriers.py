@@ -32,14 +32,7 @@ def lower_mbarrier_op(context: Context, op: ir.Op) -> None:
             else:
                 build.intrinsic("tc::hw::mbarrier_publish_in", op.rank, _address(barrier))
         case ir.AwaitPhase(barrier, parity):
-            signals = [
-                other for other in ir.find(context.kernel.body, ir.Arrive) if other.barrier.buffer is barrier.buffer
-            ]
-            is_remote = any(other.rank is not None for other in signals)
-            wait = "tc::hw::mbarrier_wait_for_cluster" if is_remote else "tc::hw::mbarrier_wait"
-            build.intrinsic(wait, _address(barrier), parity)
-            if is_remote or any(other.after_copies for other in signals):  # that was not covered by the sender's fence
-                _publish(context)
+            _await(context, barrier, parity)
         case ir.ExpectBytes(barrier, count):
             build.intrinsic("tc::hw::mbarrier_expect", _address(barrier), count)
         case ir.TmaLoad(src, dst, barrier):
@@ -85,6 +78,21 @@ def lower_async_copy(context: Context, op: ir.AsyncCopy) -> None:
     with context.count(length, "e", width) as lane:
         operands = copy_operands(context, op.src[lane], op.dst[lane], width, op.wanted)
         build.intrinsic("tc::hw::cp_async", *operands, template=(op.src.dtype.bytes_of(width),))
+
+
+def _await(context: Context, barrier: ir.View, parity: ir.Expr) -> None:
+    """A sender's proxy fence covers neither its copies in flight nor its stores in another block. So those who hear of
+    them fence: at that mbarrier, or at every one if their group hears only through others.
+    """
+    body = context.kernel.body
+    remote = {op.barrier.buffer for op in ir.find(body, ir.Arrive) if op.rank is not None}
+    unfenced = remote | {op.barrier.buffer for op in ir.find(body, ir.Arrive) if op.after_copies}
+    wait = "tc::hw::mbarrier_wait_for_cluster" if barrier.buffer in remote else "tc::hw::mbarrier_wait"
+    context.build.intrinsic(wait, _address(barrier), parity)
+    own = (op for op, group in groups_of(context.kernel).items() if group == context.threads) if unfenced else ()
+    heard = {op.barrier.buffer for op in own if isinstance(op, ir.AwaitPhase)}
+    if barrier.buffer in unfenced or not unfenced <= heard:
+        _publish(context)
 
 
 def _address(barrier: ir.View) -> ir.Apply:

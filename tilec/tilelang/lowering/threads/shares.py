@@ -10,7 +10,7 @@ thread. One that is not a sum may also be tested, as with a flag that makes its 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,7 @@ class _Share:
 @dataclass
 class _Tracker:
     uniformity: Uniformity
+    exempt: Collection[ir.Buffer]
     shares: dict[ir.Leaf, _Share] = field(default_factory=dict)
 
     def share_in(self, tree: Any) -> _Share | None:
@@ -40,7 +41,7 @@ class _Tracker:
             if isinstance(op, ir.Parallel) and op.layout is not None:
                 continue  # its author has said what each thread's share is
             if isinstance(op, ir.Parallel) and op.axes:
-                made = dict(_shares_made_by(op))
+                made = {buffer: share for buffer, share in _shares_made_by(op) if buffer not in self.exempt}
                 self.shares |= {buffer: share for buffer, share in made.items() if share.is_fold}
                 self.block(op.body, op, guards)
                 self.shares |= made
@@ -92,10 +93,11 @@ class _Tracker:
         raise CompileError(message, share.store.location, hint=hint)
 
 
-def refuse_shares(body: ir.Block) -> None:
+def refuse_shares(body: ir.Block, exempt: Collection[ir.Buffer] = ()) -> None:
+    """What is `exempt` is meant to pass from one of a thread's iterations to the next, as a random generator is."""
     loops = ir.find(body, ir.Parallel)
     if any(access.writes and access.buffer.scope is ir.Scope.LOCAL for loop in loops for access in loop.accesses()):
-        _Tracker(Uniformity(body)).block(body)
+        _Tracker(Uniformity(body), exempt).block(body)
 
 
 def _are_apart(first: ir.View, second: ir.View) -> bool:

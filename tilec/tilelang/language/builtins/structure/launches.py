@@ -84,7 +84,7 @@ def _settled(body: ir.Block, opened: Launch) -> ir.Block:
     body = _apply_annotations(settle_copy_groups(with_flags_by_element(body)), opened)
     body = gather_folds(form_roles(apply_schedule(body), threads, opened.agreements))
     body = honour_layouts(body, threads, opened.owners)
-    refuse_shares(body)
+    refuse_shares(body, opened.generator.spares.values() if opened.generator else ())
     body = with_saturating_casts(body)
     body = settle_thread_stores(share_with_the_block(body, threads), threads)
     return pin_draws(body, threads, opened.generator.state) if opened.generator else body
