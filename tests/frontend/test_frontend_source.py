@@ -82,3 +82,13 @@ def test_snapshot_fixes_what_a_closure_holds():
 def test_missing_source_is_explained():
     with pytest.raises(CompileError, match="cannot read the source of `<lambda>`"):
         Function.of(eval("lambda: 0"))
+
+
+def test_a_function_is_parsed_by_itself_to_its_very_end(tmp_path):
+    (path := tmp_path / "ends.py").write_text(
+        "def dedented(\n    x,\n):\n    y = (x\n+ 1)\n# a comment\n\n    return y \\\n* 2\n"
+        "if True:\n  def nested(x):\n    x += 1\n\f    return x\n  other = 5\n"
+        "def last(x): return x"
+    )
+    exec(compile(path.read_text(), str(path), "exec"), module := {})
+    assert [evaluate(module[name], x=1) for name in ("dedented", "nested", "last")] == [4, 2, 1]

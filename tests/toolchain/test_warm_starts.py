@@ -46,6 +46,9 @@ class Mode(enum.IntEnum):
 class Other(enum.IntEnum):
     ON = 2
 
+    def halved(self):
+        return self / Settings.gain
+
 
 class Settings:
     gain = 1.0
@@ -140,6 +143,7 @@ READS = {  # an expression, and what makes it 1 and then 2
     "module": ("A.b.c", *({"A": module_with(b=module_with(c=c))} for c in (1.0, 2.0))),
     "property": ("A.doubled", {"A": settings_with(0.5)}, {"A": settings_with(1.0)}),
     "enum": ("float(A.ON.value)", {"A": Mode}, {"A": Other}),
+    "enum with methods": ("float(A.ON.value - B)", {"A": Other, "B": 1}, {"A": Other, "B": 0}),
     "container": ("wp.static(A['k'][0])", {"A": {"k": [1.0]}}, {"A": {"k": [2.0]}}),
     "numpy": ("float(A[1])", {"A": np.float32([0, 1])}, {"A": np.float32([0, 2])}),
     "vector": ("A[1]", {"A": wp.vec2(0, 1)}, {"A": wp.vec2(0, 2)}),

@@ -1,6 +1,7 @@
 """A function that the front end evaluates, where Python would run it: a kernel, or something inlined into one."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import inspect
@@ -16,12 +17,12 @@ from tilec.diagnostics import Location
 from tilec.frontend.errors import located
 from tilec.frontend.names import Liveness, assigned_in, read_in
 from tilec.frontend.scope import Scope
-from tilec.frontend.source import Definition, definition_of, span
+from tilec.frontend.source import Definition, Text, span
 
 
 @dataclass(eq=False)
 class Function:
-    node: Definition
+    text: Text | Definition  # a tree, if a kernel defined it
     file: str
     signature: inspect.Signature
     enclosing: Scope
@@ -37,10 +38,10 @@ class Function:
         function = inspect.unwrap(function)
         if not isinstance(function, FunctionType):
             raise TypeError(f"expected a Python function, but got {type(function).__name__}")
-        node = definition_of(function)
-        namespaces = (_Cells(function), _defining_locals(function, node), function.__globals__)
+        text = Text(function)
+        namespaces = (_Cells(function), _defining_locals(text), function.__globals__)
         scope, file = Scope(namespaces=namespaces, is_outside=True), function.__code__.co_filename
-        return Function(node, file, inspect.signature(function), scope, function.__annotations__, function)
+        return Function(text, file, inspect.signature(function), scope, function.__annotations__, function)
 
     def snapshot(self, only: Collection[str] | None = None) -> Function:
         """The same function, with the outer names that are bound by now fixed at their present values."""
@@ -48,9 +49,13 @@ class Function:
         present = {name: names[name] for names in namespaces for name in wanted if name in names}
         return replace(self, enclosing=Scope(self.enclosing, names=present, is_outside=True))
 
-    @property
+    @cached_property
+    def node(self) -> Definition:
+        return self.text.node if isinstance(self.text, Text) else self.text
+
+    @cached_property
     def name(self) -> str:
-        return self.node.name if isinstance(self.node, ast.FunctionDef) else "<lambda>"
+        return self.text.code.co_name if isinstance(self.text, Text) else getattr(self.text, "name", "<lambda>")
 
     @property
     def doc(self) -> str:
@@ -131,12 +136,13 @@ class _Cells(Mapping[str, Any]):
         return sum(1 for _ in self)
 
 
-def _defining_locals(function: FunctionType, node: Definition) -> dict[str, Any]:
+def _defining_locals(text: Text) -> dict[str, Any]:
     """What annotations name in the calls that are defining `function`. Python captures none of it once postponed."""
-    code = function.__code__
-    if "." not in code.co_qualname:
+    code = text.code
+    is_postponed = code.co_flags & __future__.annotations.compiler_flag or sys.version_info >= (3, 14)
+    if "." not in code.co_qualname or not is_postponed:
         return {}
-    annotations = [getattr(part, "annotation", None) or getattr(part, "returns", None) for part in ast.walk(node)]
+    annotations = [getattr(part, "annotation", None) or getattr(part, "returns", None) for part in ast.walk(text.node)]
     wanted = read_in(*annotations)
     found: dict[str, Any] = {}
     frame: FrameType | None = sys._getframe(1)

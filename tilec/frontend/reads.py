@@ -28,10 +28,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilec import ir
+from tilec.diagnostics import Location
 from tilec.frontend.function import Function
 from tilec.frontend.memo import Memo, Witness, is_ours
 from tilec.frontend.scope import UNBOUND, Scope
-from tilec.frontend.source import text_digest
+from tilec.frontend.source import Text
 
 Read: TypeAlias = tuple[int, str, str]  # the number of a scope or an object, a name in it, and what that gave
 # What a dialect's own value consists of, or None if using it may depend on more than that.
@@ -85,7 +86,10 @@ class Reads(Witness):
 
     def attribute(self, owner: Any, name: str) -> None:
         self.lapses += name.startswith("__") and name != "__name__"
-        if id(owner) not in self._numbers or (id(owner), name) in self._asked:
+        if id(owner) not in self._numbers:  # such as `Mode(1)`, whose methods may read anything
+            self.lapses += isinstance(owner, enum.Enum) and name not in ("name", "value")
+            return
+        if (id(owner), name) in self._asked:
             return
         if id(owner) in self._incomplete or isinstance(owner, type) or not is_ours(owner):
             try:
@@ -147,7 +151,7 @@ class Reads(Witness):
         if isinstance(value, ModuleType):
             return None
         if isinstance(value, enum.Enum):
-            return type(value), value._name_, value._value_
+            return type(value), value._name_, _value_of(value)
         if isinstance(value, enum.EnumType):
             return _enum_parts(value)
         if isinstance(value, staticmethod | classmethod | MethodType):
@@ -178,7 +182,8 @@ def state_of(value: Any, without: Sequence[str] = ()) -> Any:
 def is_named(value: Any) -> bool:
     """Whether it is what one of tilec's modules defines under its name."""
     module = value.__module__
-    return module.startswith("tilec.") and getattr(sys.modules.get(module), value.__qualname__, None) is value
+    names = getattr(sys.modules.get(module), "__dict__", {}) if module.startswith("tilec.") else {}
+    return names.get(value.__qualname__) is value or names.get(f"{value.__qualname__}_") is value  # as `bool_` is
 
 
 def _own_attributes(attributes: Mapping[str, Any], kind: type, without: Sequence[str]) -> dict[str, Any]:
@@ -188,6 +193,8 @@ def _own_attributes(attributes: Mapping[str, Any], kind: type, without: Sequence
 
 
 def _function_parts(function: Function) -> tuple[Any, ...] | None:
+    if not isinstance(function.text, Text):
+        return None
     try:
         annotations = function.annotations
     except Exception:  # it is reported if the function is called
@@ -195,19 +202,23 @@ def _function_parts(function: Function) -> tuple[Any, ...] | None:
     parameters = function.signature.parameters.values()
     signature = [(p.name, int(p.kind), *[p.default] * (p.default is not inspect.Parameter.empty)) for p in parameters]
     decided = [(node.lineno, node.col_offset, value) for node, value in function.decided.items()]
-    text, place = text_digest(function.node), (function.file, str(function.location))
-    return (text, place, signature, annotations, decided, function.enclosing) if text else None
+    place = function.file, str(Location(function.file, 0))  # as messages have it, which depends on the working folder
+    return function.text.identity, place, signature, annotations, decided, function.enclosing
 
 
 def _enum_parts(kind: Any) -> tuple[Any, ...] | None:
-    """Its members say all, unless it has methods or a base of the user's."""
+    """Its members say all, unless it has special methods or a base of the user's. Other methods are attributes."""
     bases = [base for base in kind.__mro__[1:] if base.__module__ in ("enum", "builtins")]
-    methods = (getattr(value, "__func__", value) for value in vars(kind).values() if not isinstance(value, enum.Enum))
-    has_methods = any(getattr(method, "__module__", "enum") not in ("enum", "builtins") for method in methods)
+    special = (getattr(value, "__func__", value) for name, value in vars(kind).items() if name[0] == name[-1] == "_")
+    has_methods = any(type(method) is FunctionType and method.__module__ != "enum" for method in special)
     if has_methods or len(bases) + 1 < len(kind.__mro__):
         return None
-    members = {name: member._value_ for name, member in kind.__members__.items()}
+    members = {name: _value_of(member) for name, member in kind.__members__.items()}
     return kind.__name__, [base.__name__ for base in bases], str(getattr(kind, "_boundary_", "")), members
+
+
+def _value_of(member: enum.Enum) -> Any:
+    return int(member) if isinstance(member, int) else member._value_
 
 
 def _library_parts(value: Any) -> tuple[Any, ...] | None:

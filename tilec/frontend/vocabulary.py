@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from tilec.diagnostics import CompileError
 from tilec.frontend.names import Names
-from tilec.frontend.source import definition_of
+from tilec.frontend.source import Text
 
 REFLECTIVE = {"getattr", "hasattr", "setattr", "vars", "__dict__", "asdict", "astuple", "replace", "attrgetter"}
 ENVIRONMENT = {"environ", "getenv"}
@@ -73,7 +73,7 @@ def vocabulary_of_function(function: FunctionType) -> Vocabulary:
         used = frozenset(name for each in _nested(code) for name in each.co_names)
         own = local_names(code).union(code.co_freevars)
         try:
-            node = definition_of(function)
+            node = Text(function).node
             words = vocabulary_of(*(node.body if isinstance(node, ast.FunctionDef) else [node.body]))
             if code.co_name == "__init__":  # what it sets is no reason to watch the objects that exist already
                 words = words._replace(attributes=words.attributes - words.optional, optional=frozenset())

@@ -52,7 +52,7 @@ class Kernel(PicklesByName):
         self.func, self.key, self.options = self.function.python, key or self.function.name, dict(options or {})
         self.module = as_module(module or self.func.__module__)
         self.__name__ = self.__qualname__ = self.key
-        self.__doc__, self.__module__ = self.function.doc, self.func.__module__
+        self.__doc__, self.__module__ = inspect.getdoc(self.func) or "", self.func.__module__
         if types is None:
             self.module.kernels[self.key] = self
         self.overloads: dict[tuple[Any, ...], Kernel] = {}
@@ -76,20 +76,21 @@ class Kernel(PicklesByName):
         return self._fixed_types or {name: self._declared_type(name) for name in self.function.signature.parameters}
 
     def _declared_type(self, name: str) -> Any:
-        location, parameter = self.function.parameter_location(name), self.function.signature.parameters[name]
+        place = functools.partial(self.function.parameter_location, name)  # which parses it
+        parameter = self.function.signature.parameters[name]
         is_variadic = parameter.kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
         if is_variadic or name not in self.function.annotations:
             hint = "annotate it with a scalar, vector, matrix, struct or array type, or with typing.Any"
-            raise fault(TypeError, f"the parameter `{name}` needs one type", hint=hint, location=location)
+            raise fault(TypeError, f"the parameter `{name}` needs one type", hint=hint, location=place())
         if self.function.annotations[name] is str:
             message = f"the string `{name}` must be a compile-time constant, and not a parameter of the kernel"
-            raise fault(ValueError, message, hint="capture it from a factory function", location=location)
+            raise fault(ValueError, message, hint="capture it from a factory function", location=place())
         try:
             kind = parameter_type(self.function.annotations[name])
         except TypeError as error:
-            raise located(error, location) from None
+            raise located(error, place()) from None
         if isinstance(kind, TileType):
-            raise fault(TypeError, "a kernel cannot take a tile", hint="pass an array, and load it", location=location)
+            raise fault(TypeError, "a kernel cannot take a tile", hint="pass an array, and load it", location=place())
         return kind
 
     @property

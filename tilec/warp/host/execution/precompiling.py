@@ -19,9 +19,8 @@ def precompile(step: Callable[[], Any], device: Any = None) -> None:
     with noting_launches() as launches, ScopedCapture(device):
         step()
     distinct = {launch.signature: launch for launch in launches}
-    attempt_all([launch.compile for launch in sorted(distinct.values(), key=_lines, reverse=True)])
+    attempt_all([launch.compile for launch in sorted(distinct.values(), key=_length, reverse=True)])
 
 
-def _lines(launch: Launch) -> int:
-    node = launch.kernel.function.node
-    return (node.end_lineno or 0) - node.lineno
+def _length(launch: Launch) -> int:
+    return len(launch.kernel.function.python.__code__.co_code)

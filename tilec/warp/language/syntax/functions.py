@@ -98,7 +98,7 @@ class UserFunction:
     def __init__(self, overload: Overload) -> None:
         self.overloads = [overload]
         self.key = self.__name__ = overload.function.name
-        self.__doc__ = overload.function.doc
+        self.__doc__ = inspect.getdoc(overload.python) or ""
 
     @property
     def func(self) -> Callable[..., Any]:
