@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 import tilec.tilelang as tilelang
 import tilec.tilelang.language as T
+from tilec.diagnostics import UnsupportedError
 from tilec.runtime import Array
 
 FP4, INT4 = ml_dtypes.float4_e2m1fn, ml_dtypes.int4
@@ -161,6 +162,17 @@ def test_sizes_count_elements_and_arguments_bytes(rng, torch_device):
         scaled(given, scales[:9])
     with pytest.raises(TypeError, match="must have two float4_e2m1fn in each byte"):
         scaled(torch.zeros(3, 5, device=torch_device), scales)
+
+
+@pytest.mark.parametrize("dtype", [T.int4, T.float8_e8m0fnu])
+def test_a_narrow_scalar_parameter_is_refused(dtype):
+    @T.prim_func
+    def main(scale: dtype, X: T.Tensor((1,), "float32")):
+        with T.Kernel(1):
+            X[0] = scale
+
+    with pytest.raises(UnsupportedError, match="the scalar parameter `scale` can't be"):
+        tilelang.compile(main)
 
 
 def test_vectors_work_lane_by_lane(run, whole):

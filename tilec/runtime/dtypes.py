@@ -45,6 +45,11 @@ def torch_name(param: Mapping[str, Any]) -> str:
     return PAIRS_OF[param["packs"]] if "packs" in param else str(param["dtype"])
 
 
+def spelt_type(param: Mapping[str, Any], shape: str) -> str:
+    """For the documentation of a loader."""
+    return f"{param['dtype']}{shape}" + (f", two {param['packs']} in each byte" if "packs" in param else "")
+
+
 def is_float(dtype: str) -> bool:
     return "float" in dtype
 

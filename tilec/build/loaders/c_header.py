@@ -12,6 +12,7 @@ from tilec.build.loaders.c_expressions import Names, c_string
 from tilec.build.loaders.c_functions import LaunchFunction, array_type
 from tilec.build.loaders.python import render
 from tilec.runtime.device import parse_arch
+from tilec.runtime.dtypes import spelt_type
 from tilec.runtime.manifest.entries import Entry, directions_of
 from tilec.runtime.manifest.expressions import describe
 from tilec.runtime.torch_library.signatures import ascii_name
@@ -95,7 +96,7 @@ def _words(content: bytes) -> str:
 def _doc(kernel: Entry, function: LaunchFunction) -> list[str]:
     def line(param: Entry) -> str:
         shape = f"[{', '.join(map(describe, param['shape']))}]" if param["shape"] else ""
-        return f"  {function.c_name(param)}: {param['dtype']}{shape}{', written' if param.get('written') else ''}"
+        return f"  {function.c_name(param)}: {spelt_type(param, shape)}{', written' if param.get('written') else ''}"
 
     if function.gradients:
         lines = [f"The backward pass of {kernel['name']}. A gradient that is left out is a struct of zeros."]

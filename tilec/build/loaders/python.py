@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import jinja2
 
 from tilec.diagnostics import TilecError
-from tilec.runtime.dtypes import is_float
+from tilec.runtime.dtypes import is_float, spelt_type
 from tilec.runtime.manifest.entries import Entry, directions_of, rank_of
 from tilec.runtime.manifest.expressions import describe
 from tilec.toolchain.paths import TEMPLATES
@@ -84,7 +84,7 @@ def _describe(kernel: Entry, taken: set[str]) -> _Callable:
     inputs, outputs = [], []
     for param in kernel["params"]:
         shape = f"[{', '.join(map(describe, param['shape']))}]" if param["shape"] or param["kind"] == "array" else ""
-        line = f"    {param['name']}: {param['dtype']}{shape}"
+        line = f"    {param['name']}: {spelt_type(param, shape)}"
         if param.get("output"):
             outputs.append(line)
         else:

@@ -144,6 +144,10 @@ class PrimFunc(PicklesByName):
         symbols = ir.find(tuple((buffer.shape, buffer.strides) for buffer in buffers), ir.Var)
         sizes = tuple(dict.fromkeys(symbol for symbol in symbols if symbol.dtype is ir.i32))
         kernels = tuple(configured(kernel, configs).replace(sizes=sizes) for kernel in self._trace.kernels)
+        for scalar in self.params:
+            if isinstance(scalar, Symbol) and (wider := scalar.expr.dtype.computed_in):
+                message = f"the scalar parameter `{scalar.name}` can't be a {scalar.expr.dtype}"
+                raise UnsupportedError(message, self.location, hint=f"pass it as {wider}, and cast it in the kernel")
         params = tuple(_param(param, position in outputs) for position, param in enumerate(self.params))
         workspaces, doc = tuple(self._trace.workspaces), self.__doc__ or ""
         program = ir.Program(
