@@ -103,6 +103,7 @@ void refuse_ptx(const char* instruction);
 i64 give_way();  // to the block's other threads; the result is a clock
 
 void print(const char* format, ...);
+void exit_thread();
 void trap();
 void misaligned(const void* p, int bytes);
 

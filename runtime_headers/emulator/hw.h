@@ -16,7 +16,7 @@ using emulator::arrive_named, emulator::elect_one, emulator::print, emulator::sh
     emulator::fence_mbarrier_init, emulator::mbarrier_arrive, emulator::mbarrier_arrive_in, emulator::mbarrier_expect,
     emulator::mbarrier_init, emulator::mbarrier_wait, emulator::sync_cluster, emulator::tma_prefetch_map,
     emulator::tma_store_commit, emulator::wgmma_commit, emulator::wgmma_fence, emulator::cluster_arrive,
-    emulator::cluster_wait, emulator::cp_async_hold, emulator::sync_grid;
+    emulator::cluster_wait, emulator::cp_async_hold, emulator::sync_grid, emulator::exit_thread;
 
 // ---- threads.cuh
 

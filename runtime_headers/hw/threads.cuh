@@ -95,6 +95,8 @@ TC_DEVICE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
+TC_DEVICE void exit_thread() { asm volatile("exit;" ::: "memory"); }
+
 TC_DEVICE void trap() { __trap(); }
 
 template <class... Arguments>

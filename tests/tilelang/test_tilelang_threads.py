@@ -44,6 +44,21 @@ def test_frames_branch_loop_and_jump(run, whole):
     assert_array_equal(run(main, x), expected)
 
 
+def test_a_shuffle_does_not_wait_for_lanes_that_have_returned(run, whole):
+    @T.prim_func
+    def main(X: T.Tensor((64,), "int32"), Y: T.Tensor((2, 64), "int32")):
+        with T.Kernel(2, threads=64) as block:
+            me, tile = T.get_thread_binding(), T.alloc_shared(64, "int32")
+            if me >= 40 + 8 * block:
+                T.thread_return()
+            tile[me] = T.shfl_xor(X[me], 1)
+            T.sync_threads()
+            Y[block, me] = tile[39 - me % 40]
+
+    x, me = whole(64, dtype=np.int32), np.arange(64)
+    assert_array_equal(run(main, x), [np.where(me < stop, x[39 - me % 40 ^ 1], 99) for stop in (40, 48)])
+
+
 def test_threads_end_early(run, whole):
     @T.macro
     def leave_if(condition):

@@ -92,6 +92,7 @@ INTRINSICS = {
     "tc::hw::shuffle_xor": _SHUFFLE,
     "tc::hw::ballot": _call(WARP),
     "tc::hw::match": _call(WARP),
+    "tc::hw::exit_thread": _call(THREAD),
     "tc::hw::active_lanes": _call(THREAD),
     "tc::hw::warp_index": _call(WARP),
     "tc::hw::elect_one": _call(WARP),

@@ -78,6 +78,11 @@ void Block::run_threads() {
   }
 }
 
+void Block::abandon_thread() {
+  retire();
+  resume(current->context, alive_warps ? next_thread() : nullptr);
+}
+
 void Block::retire() {
   TC_OBSERVE(on_exit());
   Warp& warp = warp_of(*current);
@@ -191,6 +196,11 @@ void print(const char* format, ...) {
   vprintf(format, arguments);
   va_end(arguments);
   fflush(stdout);
+}
+
+void exit_thread() {
+  TC_ENTER();
+  block->abandon_thread();
 }
 
 void trap() {

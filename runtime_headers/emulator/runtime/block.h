@@ -194,6 +194,8 @@ struct Block {
   void suspend(const char* waiting_for);
   // Lets every other thread run first.
   void yield();
+  // Ends the current thread where it stands. It never returns.
+  void abandon_thread();
 
   // The host's pointer to `bytes` bytes of shared memory, which must exist and be aligned.
   char* shared_at(u32 address, u32 bytes, u32 alignment, const char* instruction);

@@ -4,7 +4,9 @@
         exit                =>          y[row] = x[row]
     y[row] = x[row]
 
-Where the test alone does not tell who goes on, as after a loop, a flag does.
+Where the test alone does not tell who goes on, as after a loop, a flag does. So a thread that has returned still
+does its share of later tile ops. Where there are none, and lanes work together, it really ends as well: a shuffle waits
+for every lane that has not, and such a lane might be waiting at a barrier beyond it.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilec import ir
+from tilec.analysis.thread_groups import is_explicit_sync
 from tilec.tilelang.lowering.threads.roles import OWN_GROUP
 
 
@@ -23,10 +26,26 @@ class Exit(ir.Op):
 def without_exits(body: ir.Block) -> ir.Block:
     if not ir.find(body, Exit):
         return body
+    if any(map(_meets_lanes, ir.ops_in(body))) and not any(map(_counts_on_everyone, ir.ops_in(body))):
+        body = ir.rewrite_ops(body, _ending)
     flag = ir.Buffer("returned", ir.boolean, (), ir.Scope.LOCAL)[()]
     body = _structured(body, flag, is_last=True)
     is_flagged = flag.buffer in ir.find(body, ir.Buffer)
     return (ir.Alloc(flag.buffer), ir.Store(flag, ir.FALSE), *body) if is_flagged else body
+
+
+def _ending(op: ir.Op) -> list[ir.Op]:
+    return [ir.Intrinsic("tc::hw::exit_thread", location=op.location), op] if isinstance(op, Exit) else [op]
+
+
+def _meets_lanes(op: ir.Op) -> bool:
+    return isinstance(op, ir.Intrinsic | ir.Foreign) and op.effects.convergence is ir.Convergence.WARP
+
+
+def _counts_on_everyone(op: ir.Op) -> bool:
+    if isinstance(op, ir.Intrinsic):
+        return op.effects.awaits_grid or op.effects.convergence > ir.Convergence.WARP
+    return (op.collective and not isinstance(op, ir.Barrier)) or is_explicit_sync(op) or OWN_GROUP in op.annotations
 
 
 def _always_exits(block: ir.Block) -> bool:
