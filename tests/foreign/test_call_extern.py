@@ -108,6 +108,42 @@ def test_a_result_that_all_threads_share_may_place_a_tile_and_a_call_may_be_an_i
     assert (y == abs(x[2]) + 1).all()
 
 
+def test_only_the_chosen_side_of_a_conditional_is_called():
+    def add(element, value):
+        return T.call_extern("int32", "atomicAdd", T.address_of(element), value)
+
+    def both_ways(element, test):
+        old = add(element, 1)
+        return T.if_then_else(test, old, -1) + T.if_then_else(T.Not(test), old, -1)
+
+    def tested(element):
+        old = add(element, 1)
+        return T.if_then_else(old > 0, old, -1)
+
+    @T.prim_func
+    def main(X: T.Tensor((10, 8), "int32"), Y: T.Tensor((10, 8), "int32")):
+        with T.Kernel(1, threads=8):
+            i = T.get_thread_binding()
+            Y[0, i] = T.if_then_else(i < 3, add(X[0, i], 1), add(X[0, i], 2) * 2)
+            Y[1, i] = T.if_then_else(i < 3, T.if_then_else(i > 0, add(X[1, i], add(X[2, i], 1)), 7), 8)
+            named = add(X[3, i], 1)
+            Y[3, i] = T.Select(i < 3, named, 0)
+            Y[4, i] = T.And(i < 3, add(X[4, i], 1) > 0)
+            Y[5, i] = T.Or(i < 3, add(X[5, i], 1) < 0)
+            Y[6, i] = T.if_then_else(i < 3, T.atomic_add(X[6, i], X[6, i], return_prev=True), X[6, i] + 1)
+            Y[7, i] = both_ways(X[7, i], i < 3)
+            Y[8, i] = tested(X[8, i])
+            Y[9, i] = add(X[9, i], 1) if i < 3 else T.if_then_else(False, add(X[9, i], 1), 0)
+
+    run(main, x := np.full((10, 8), 5, np.int32), y := np.zeros((10, 8), np.int32))
+    assert x[:, [0, 2, 3]].T.tolist() == [
+        [6, 5, 5, 6, 6, 5, 10, 6, 6, 6],
+        [6, 10, 6, 6, 6, 5, 10, 6, 6, 6],
+        [7, 5, 5, 6, 5, 6, 5, 6, 6, 5],
+    ]
+    assert y[:, [2, 3]].T.tolist() == [[5, 5, 0, 5, 1, 1, 5, 4, 5, 5], [10, 8, 0, 0, 0, 0, 6, 4, 5, 0]]
+
+
 def each_element(source, name="f", **options):
     @T.prim_func
     def mapped(X: T.Tensor((2, 32), "float32"), Y: T.Tensor((32,), "float32")):
@@ -221,6 +257,11 @@ def barrier_in_a_loop(X, s, f):
         T.call_extern("handle", "g")
 
 
+def used_twice(X, s, f):
+    old = [T.atomic_add(X[0, 0], 1, return_prev=True)]
+    X[1, 1] = T.if_then_else(X[0, 1] > 0, old[0], 0) + old[0]
+
+
 def lacking_header(X, s, f):
     T.import_source("#include <cute/tensor.hpp>")
     T.call_extern("handle", "g")
@@ -232,6 +273,7 @@ def lacking_header(X, s, f):
         (lambda X, s, f: T.call_extern("handle", "g", f.data), UnsupportedError, "the fragment"),
         (swizzled, UnsupportedError, "which has a layout"),
         (barrier_in_a_loop, CompileError, "has a barrier"),
+        (used_twice, CompileError, "computed twice"),
         (lacking_header, UnsupportedError, "no header `cute/tensor.hpp`"),
         (lambda X, s, f: T.call_extern("float32"), TypeError, "the function's name"),
         (lambda X, s, f: T.call_extern("handle", "g", X[0, :]), TypeError, "slice"),

@@ -9,9 +9,10 @@ from tilec import ir
 from tilec.codegen.expressions import string_literal
 from tilec.frontend.foreign import Operands, prelude, reaching_all_memory
 from tilec.tilelang.language.registry import builtin
+from tilec.tilelang.language.values.effects import as_expression
 from tilec.tilelang.language.values.parameters import Pointer
 from tilec.tilelang.language.values.pointers import Address, Handle
-from tilec.tilelang.language.values.scalars import DataType, as_index, as_ir, describe, wrap
+from tilec.tilelang.language.values.scalars import DataType, Scalar, as_index, as_ir, describe, wrap
 from tilec.tilelang.language.values.tensors import Element, Stepped, Tensor, region_of
 from tilec.tilelang.language.values.trace import builder, launch, trace
 from tilec.tilelang.language.values.vectors import Elements
@@ -59,24 +60,24 @@ def _call(given: tuple[Any, ...], dtype: Any, is_pure: bool) -> Any:
     if any(isinstance(arg, Pointer) or (isinstance(arg, Handle) and not arg.sources) for arg in args):
         op = reaching_all_memory(op)
     op = linked_call(op, [source.text for source in trace().sources])
-    value = _emit(op, ir.all_of(arg.guard for arg in args if isinstance(arg, Address)))
-    if value is not None and kind == "ptr":
-        return Handle(value, tuple(arg for arg in op.args if isinstance(arg, ir.Pointer)))
-    return None if value is None else wrap(value)
+    guard = ir.all_of(arg.guard for arg in args if isinstance(arg, Address))
+    if kind == "ptr" and (address := _emit(op, guard)) is not None:
+        return Handle(address.expr, tuple(arg for arg in op.args if isinstance(arg, ir.Pointer)))
+    return as_expression(lambda: _emit(op, guard))
 
 
-def _emit(op: ir.Foreign, guard: ir.Expr) -> ir.Expr | None:
+def _emit(op: ir.Foreign, guard: ir.Expr) -> Scalar | None:
     """A call that is not made gives 0."""
     build = builder()
     if guard == ir.TRUE or op.result is None:
         with build.when(guard):
             build.emit(op)
-        return op.result
+        return None if op.result is None else wrap(op.result)
     kept = build.variable("", ir.const(0, op.result.dtype))
     with build.when(guard):
         build.emit(op)
         build.store(kept, op.result)
-    return build.let(kept.load())
+    return wrap(build.let(kept.load()))
 
 
 def _passed(arg: Any, operands: Operands) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from tilec import ir
 from tilec.frontend import Value, is_scalar, known
 from tilec.tilelang.language.registry import LANGUAGE, builtin
+from tilec.tilelang.language.values.effects import only_if
 from tilec.tilelang.language.values.scalars import ARITHMETIC, Scalar, as_ir, convert, promote, truth, wrap
 from tilec.tilelang.language.values.vectors import lanewise
 
@@ -239,8 +240,9 @@ def round_to_whole(x: Any, rounding_mode: str = "ties-to-even") -> Any:
 @builtin(GROUP)
 @lanewise
 def if_then_else(cond: Any, t: Any, f: Any) -> Any:
-    """`t if cond else f`. Only the chosen side is read."""
-    return ARITHMETIC.select(truth(cond), t, f)
+    """`t if cond else f`. Only the chosen side is evaluated."""
+    test = truth(cond)
+    return ARITHMETIC.select(test, only_if(test, t, f), only_if(ir.call("not", test), f, t))
 
 
 @builtin(GROUP, name="Select")
@@ -252,13 +254,19 @@ def choose(condition: Any, true_value: Any, false_value: Any) -> Any:
 @builtin(GROUP, "all", name="And")
 def logical_and(*operands: Any) -> Scalar:
     """Whether all operands are true."""
-    return wrap(ir.all_of(map(truth, operands)))
+    tests: list[ir.Expr] = []
+    for operand in operands:
+        tests.append(truth(only_if(ir.all_of(tests), operand)))
+    return wrap(ir.all_of(tests))
 
 
 @builtin(GROUP, "any", name="Or")
 def logical_or(*operands: Any) -> Scalar:
     """Whether any operand is true."""
-    return wrap(functools.reduce(functools.partial(ir.call, "or"), map(truth, operands), ir.as_expr(False)))
+    found = ir.as_expr(False)
+    for operand in operands:
+        found = ir.call("or", found, truth(only_if(ir.call("not", found), operand)))
+    return wrap(found)
 
 
 @builtin(GROUP, name="Not")

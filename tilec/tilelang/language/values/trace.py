@@ -39,6 +39,7 @@ class Launch:
     layouts: dict[ir.Buffer, Callable[[ir.View], ir.View]] = field(default_factory=dict)
     rearranged: set[ir.Buffer] = field(default_factory=set)  # the tiles that TileLang would not keep row-major
     requires: list[ir.Expr] = field(default_factory=list)
+    is_repeated: dict[ir.Var, bool] = field(default_factory=dict)  # of each expression with effects
     reducers: set[ir.Buffer] = field(default_factory=set)
     owners: dict[ir.Buffer, Callable[[], ir.Ints]] = field(default_factory=dict)  # of fragments with a `T.Fragment`
     agreements: dict[ir.Var, int] = field(default_factory=dict)  # values that so many neighbouring threads share

@@ -15,6 +15,7 @@ from tilec.tilelang.language.builtins.foreign import import_source
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.syntax.control import ControlFlow
 from tilec.tilelang.language.syntax.scoping import Plan, end_bindings
+from tilec.tilelang.language.values.effects import without_repeated
 from tilec.tilelang.language.values.parameters import Argument
 from tilec.tilelang.language.values.scalars import as_constant, as_index, show_shape, wrap
 from tilec.tilelang.language.values.trace import Launch, ReachedKernel, builder, trace
@@ -80,6 +81,7 @@ def kernel(
 def _settled(body: ir.Block, opened: Launch) -> ir.Block:
     """From TileLang's meaning to the IR's."""
     threads = math.prod(opened.threads)
+    body = without_repeated(body, opened.is_repeated)
     body = without_exits(without_idle_waits(without_empty_ops(body)))
     body = _apply_annotations(settle_copy_groups(with_flags_by_element(body)), opened)
     body = gather_folds(form_roles(apply_schedule(body), threads, opened.agreements))

@@ -10,6 +10,7 @@ from tilec import ir
 from tilec.frontend import fault
 from tilec.tilelang.language.builtins.tiles.gemm import neighbours
 from tilec.tilelang.language.registry import LANGUAGE, builtin
+from tilec.tilelang.language.values.effects import as_expression
 from tilec.tilelang.language.values.scalars import convert, wrap
 from tilec.tilelang.language.values.tensors import Element, Region, Tensor, each_position, region_of
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, in_parallel
@@ -78,7 +79,7 @@ def _read_modify_write(kind: str) -> Callable[..., Any]:
     ) -> Any:
         with annotated(annotations), _ordered(memory_order):
             if isinstance(dst, Element) and not isinstance(value, Tensor | Region):
-                return _update(kind, dst, value, wanted=return_prev)
+                return as_expression(lambda: _update(kind, dst, value, wanted=return_prev))
             if return_prev:
                 raise NotImplementedError("`return_prev` needs a single element, and not a tile")
             return _update_tile(kind, dst, value)
