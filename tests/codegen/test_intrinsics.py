@@ -14,7 +14,7 @@ from tilec.codegen.source import emit
 from tilec.toolchain.nvrtc import compile_cuda
 from tilec.toolchain.paths import HEADERS
 
-HEADER_TEXT = "\n".join(path.read_text() for path in HEADERS.rglob("*.cuh"))
+HEADER_TEXT = "\n".join(path.read_text() for path in HEADERS.rglob("*.cuh") if path.parent.name != "foreign")
 PRIVATE = ir.Effects((ir.Mode.WRITE, ir.Mode.READ), pure=True, convergence=ir.Convergence.THREAD, orders_memory=False)
 
 
