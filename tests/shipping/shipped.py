@@ -71,6 +71,15 @@ def mirrored():
     return main
 
 
+@T.prim_func
+def turned(x: Vector, y: Vector):
+    """Needs a cooperative launch."""
+    with T.Kernel(n, threads=1) as i:
+        y[i] = x[i]
+        T.sync_grid()
+        x[i] = y[n - 1 - i]
+
+
 @wp.kernel
 def add_squares(x: wp.array2d[float], totals: wp.array[float]):
     row = wp.tid()

@@ -20,7 +20,7 @@ from tilec.runtime.torch_library.signatures import ascii_name
 pytestmark = needs("gcc")
 STREAM, INVALID_VALUE, INVALID_CONTEXT, NO_BINARY, OUT_OF_RESOURCES = 0x7000_0000_0010, 1, 201, 209, 701
 OUT_OF_MEMORY = 2
-FUNCTIONS = ["product", "wave", "wave_backward", "mirrored", "add_squares", "add_squares_backward", "größen"]
+FUNCTIONS = ["product", "wave", "wave_backward", "mirrored", "turned", "add_squares", "add_squares_backward", "größen"]
 APART = """
 static int apart(int64_t (*rows)[7], int count) { /* address, shape, strides, group, whether written */
   tc2_call call = tc2_begin(NULL);
@@ -160,6 +160,7 @@ CALLS = [
     ("wave", [at(0, 64), at(1, 64), 0.3], {"grads": {"x": at(2, 64), "gain": at(3, 64), "y": at(4, 64)}}),
     ("wave", [at(0, 64), at(1, 64), 0.3], {"grads": {"gain": at(3, 64, strides=(2,)), "y": at(4, 64)}}),
     ("mirrored", [at(0, 77), -4, at(1, 154)], {}),
+    ("turned", [at(0, 77), at(1, 77)], {}),
     ("add_squares", [at(0, 5, 8), at(1, 5)], {"dim": (5,)}),
     ("add_squares", [at(0, 5, 8), at(1, 5)], {"dim": (5,), "grads": {"x": at(2, 5, 8), "totals": at(3, 5)}}),
     ("add_squares", [at(0, 5, 8, strides=(9, 1)), column(8)], {"dim": (5,), "grads": {"x": at(2, 5, 8)}}),
@@ -189,6 +190,7 @@ def test_only_kernels_that_wait_get_a_dependent_launch(machine, loader):
         getattr(mock, loader)(name, *arguments, **keywords)
     waiting = {launch["files"]["cubin"] for launch in mock.driver.launches if launch["starts_early"]}
     assert set() < set(mock.driver.dependent_launches) <= waiting
+    assert any(launch.get("cooperative") for launch in mock.driver.launches)
 
 
 def test_c_does_without_a_workspace_that_there_is_no_room_for(machine):
