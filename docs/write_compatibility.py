@@ -21,6 +21,17 @@ writes this page. The deliberate differences from the originals, and the host AP
 
 # By dialect: what was tried, and then each library, its version and the result.
 LIBRARIES = {
+    "Warp": (
+        "Programs that use these releases ran unchanged, and were checked against torch, NumPy, Warp or MuJoCo's C "
+        "engine. Their JAX bindings and viewers were not tried.",
+        [
+            ("mujoco-warp", "4.2.0", "Kinematics, bias forces, its tests of maths, and whole steps with contacts"),
+            ("newton", "1.9.0", "Blocked Cholesky, and a pendulum in two solvers. Particles need a BVH."),
+            ("nvalchemi-toolkit-ops", "0.6.0", "Neighbour lists, two potentials, and segmented sums and GEMMs"),
+            ("warp-lang", "1.20.1", "10 examples run. Four others that were tried need Warp's own tests or assets."),
+            ("warp-nn", "0.4.1", "17 layers, with their gradients. A network trains to torch's losses."),
+        ],
+    ),
     "TileLang": (
         "Kernels from these releases were compiled unchanged for `sm_90a`. The two that were not use "
         "[what is unsupported](tilelang.md#what-is-unsupported).",
