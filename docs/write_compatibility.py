@@ -22,8 +22,8 @@ writes this page. The deliberate differences from the originals, and the host AP
 # By dialect: what was tried, and then each library, its version and the result.
 LIBRARIES = {
     "Warp": (
-        "Programs that use these releases ran unchanged, and were checked against torch, NumPy, Warp or MuJoCo's C "
-        "engine. Their JAX bindings and viewers were not tried.",
+        "Programs that use these releases ran unchanged. All but the examples were checked against another "
+        "implementation. Their JAX bindings and viewers were not tried.",
         [
             ("mujoco-warp", "4.2.0", "Kinematics, bias forces, its tests of maths, and whole steps with contacts"),
             ("newton", "1.9.0", "Blocked Cholesky, and a pendulum in two solvers. Particles need a BVH."),
