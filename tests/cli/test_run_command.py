@@ -134,7 +134,10 @@ def test_torch_keeps_cuda_tensors_on_the_cpu(tilec, write):
 
         torch.set_default_device("cuda")
         assert torch.ones(1).device == torch.get_default_device() == view.device
+        assert torch.accelerator.current_accelerator().type == "cuda"
+        torch.cuda.default_generators[0].set_offset(4)
         torch.manual_seed(0)
+        assert torch.cuda.default_generators[0].get_offset() == torch.cuda.default_generators[0].initial_seed() == 0
         model = torch.nn.Linear(3, 1).cuda()
         optimizer, before = torch.optim.Adam(model.parameters()), model.bias.item()
         model(torch.ones(3)).backward()

@@ -66,6 +66,26 @@ class _Stream(contextlib.nullcontext[None]):
         return event
 
 
+class _Generator:
+    """The host's default generator, with the offset that kernels advance as they draw from a GPU's."""
+
+    device, _offset = GPU_DEVICE, 0
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> None:
+        self._offset = offset
+
+    def manual_seed(self, seed: int) -> None:
+        """`torch.manual_seed` comes here too."""
+        self._offset = 0
+        torch.default_generator.manual_seed(int(seed))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch.default_generator, name)
+
+
 def _properties(device: object = None) -> SimpleNamespace:
     emulated = emulator()
     limits, generation = multiprocessor(emulated.arch), generation_of(emulated.arch)
@@ -109,7 +129,13 @@ _CUDA_FUNCTIONS: dict[str, Callable[..., object]] = {
     **dict.fromkeys(("reset_peak_memory_stats", "set_per_process_memory_fraction"), _nothing),
     "get_rng_state": lambda device=None: torch.get_rng_state(),
     "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
-    **dict.fromkeys(("manual_seed", "manual_seed_all"), lambda seed: torch.default_generator.manual_seed(seed)),
+}
+_ACCELERATOR_FUNCTIONS: dict[str, Callable[..., object]] = {
+    "current_accelerator": lambda check_available=False: torch.device("cuda"),
+    "current_device_index": lambda: 0,
+    "set_device_index": _nothing,
+    "device_index": lambda device: contextlib.nullcontext(),
+    **{name: _CUDA_FUNCTIONS[name] for name in ("is_available", "device_count", "current_stream", "synchronize")},
 }
 
 
@@ -152,6 +178,11 @@ def _autocast_on_host() -> None:
 def install() -> None:
     for name, replacement in _CUDA_FUNCTIONS.items():
         _replace_function(torch.cuda, name, replacement)
+    for name, replacement in _ACCELERATOR_FUNCTIONS.items():
+        if hasattr(getattr(torch, "accelerator", None), name):
+            _replace_function(torch.accelerator, name, replacement)
+    torch.cuda.default_generators = (_Generator(),)
+    torch.cuda.manual_seed = torch.cuda.manual_seed_all = torch.cuda.default_generators[0].manual_seed
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         setattr(torch.cuda.nvtx, name, _nothing)
     _replace_function(torch, "get_default_device", default_device)
