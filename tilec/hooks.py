@@ -53,7 +53,10 @@ class _TorchWatcher:
             def execute_and_adjust(module: ModuleType) -> None:
                 execute(module)
                 sys.meta_path.remove(self)
-                importlib.import_module("tilec.emulator.torch_on_cpu").install()
+                from tilec.emulator import torch_on_cpu
+                from tilec.targets.generations import generation_of
+
+                torch_on_cpu.install(generation_of)
 
             spec.loader.exec_module = execute_and_adjust  # type: ignore[method-assign]
         return spec

@@ -8,12 +8,16 @@ operators.py    the Python code that torch calls back: custom operators, and bac
 cuda.py         `torch.cuda`
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import tilec.emulator.torch_on_cpu.cuda as cuda
 import tilec.emulator.torch_on_cpu.operators as operators
 import tilec.emulator.torch_on_cpu.placement as placement
 
 
-def install() -> None:
-    cuda.install()
+def install(generation_of: Callable[[str], Any]) -> None:
+    """`generation_of(arch)` has the clocks and the cache of the GPU that is imitated."""
+    cuda.install(generation_of)
     operators.install()
     placement.install()

@@ -23,7 +23,6 @@ from tilec.emulator.torch_on_cpu.placement import (
     on_host,
 )
 from tilec.targets.architectures import multiprocessor
-from tilec.targets.generations import generation_of
 
 MEMORY_BYTES = 16 << 30
 _BUS_BITS = 5120
@@ -86,7 +85,7 @@ class _Generator:
         return getattr(torch.default_generator, name)
 
 
-def _properties(device: object = None) -> SimpleNamespace:
+def _properties(generation_of: Callable[[str], Any], device: object = None) -> SimpleNamespace:
     emulated = emulator()
     limits, generation = multiprocessor(emulated.arch), generation_of(emulated.arch)
     return SimpleNamespace(
@@ -121,7 +120,6 @@ _CUDA_FUNCTIONS: dict[str, Callable[..., object]] = {
     "current_device": lambda: 0,
     "get_device_name": lambda device=None: emulator().name,
     "get_device_capability": lambda device=None: emulator().capability,
-    "get_device_properties": _properties,
     "mem_get_info": lambda device=None: (MEMORY_BYTES, MEMORY_BYTES),
     "stream": contextlib.nullcontext,
     **dict.fromkeys(("current_stream", "default_stream"), _Stream),
@@ -175,7 +173,8 @@ def _autocast_on_host() -> None:
     torch.autocast.__init__ = start_on_host
 
 
-def install() -> None:
+def install(generation_of: Callable[[str], Any]) -> None:
+    _replace_function(torch.cuda, "get_device_properties", functools.partial(_properties, generation_of))
     for name, replacement in _CUDA_FUNCTIONS.items():
         _replace_function(torch.cuda, name, replacement)
     for name, replacement in _ACCELERATOR_FUNCTIONS.items():
