@@ -105,7 +105,8 @@ def _publish(context: Context) -> None:
 
 
 def _show_to_tma(context: Context) -> None:
-    if loads_by_tma(context.kernel.body) or ir.find(context.kernel.body, ir.JoinCluster):
+    is_clustered = bool(ir.find(context.kernel.body, ir.JoinCluster))
+    if is_clustered or loads_by_tma(context.kernel.body):
         context.build.intrinsic("tc::hw::fence_mbarrier_init")
 
 

@@ -51,9 +51,9 @@ class Variant:
 
 def describe_code(launch: Entry, arch: str, read: Callable[[str], bytes], **files: Any) -> Code:
     types = [argument["type"] for argument in launch["arguments"]]
-    sizes = launch["shared_memory"]["dynamic_bytes"], launch["threads"]
+    shared_bytes = launch["shared_memory"]["dynamic_bytes"]
     manner = {"dependent_launch": launch["starts_early"], "cooperative": launch.get("cooperative", False)}
-    return Code(launch["symbol"], arch, types, *sizes, read, **manner, **files)
+    return Code(launch["symbol"], arch, types, shared_bytes, launch["threads"], read, **manner, **files)
 
 
 class _Candidate:

@@ -112,7 +112,7 @@ def _elements(op: ir.Op, facts: Facts) -> Iterator[tuple[ir.Buffer, ir.Ints]]:
         views = [op.src, op.dst] if isinstance(op, ir.Copy) else [*op.srcs]
         axes, shape = ir.AXES[: len(views[0].shape)], views[0].shape
         if isinstance(op, ir.Reduce):
-            views += [view.remap(shape, lambda *at: np.delete(np.array(at, object), op.axes)) for view in op.dsts]
+            views += [view.remap(shape, lambda *at: list(np.delete(np.array(at, object), op.axes))) for view in op.dsts]
     else:
         return
     loops = counted_loops(op, facts)

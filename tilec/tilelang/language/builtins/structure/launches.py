@@ -114,7 +114,8 @@ def _cluster(dims: Any, grid: Sequence[ir.Expr]) -> tuple[int, ...]:
     extents = [as_constant(extent, "`cluster_dims`") for extent in given]
     if not 1 <= len(extents) <= 3 or min(extents) < 1:
         raise ValueError(f"a cluster has up to three positive extents, but `cluster_dims` is {dims}")
-    if any(ir.constant_of(blocks % count) for blocks, count in zip((*grid, 1, 1), extents, strict=False)):
+    padded = (*grid, ir.const(1), ir.const(1))
+    if any(ir.constant_of(blocks % count) for blocks, count in zip(padded, extents, strict=False)):
         raise ValueError(f"the grid {show_shape(grid)} is not made of whole clusters of {show_shape(extents)}")
     return (*extents, 1, 1)[:3]
 

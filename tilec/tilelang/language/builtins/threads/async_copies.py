@@ -27,8 +27,8 @@ def ptx_cp_async(dst_access_ptr: Any, src_access_ptr: Any, num_elems: Any, predi
     wanted = build.let(ir.TRUE if predicate is None else truth(predicate), "wanted")
     is_plain = dtype is other and dtype.bits >= 8 and source.tensor.is_direct and target.tensor.is_direct
     if is_plain and not in_parallel():
-        views = (end.tensor.place(_stepped(end, ir.AXES[0], count)).replace(shape=(count,)) for end in (source, target))
-        return build.emit(ir.AsyncCopy(*views, wanted))
+        src, dst = (end.tensor.place(_stepped(end, ir.AXES[0], count)) for end in (source, target))
+        return build.emit(ir.AsyncCopy(src.replace(shape=(count,)), dst.replace(shape=(count,)), wanted))
     with build.unrolled(count, "e") as lane:
         value = ir.bitcast(source.tensor.load(_stepped(source, lane, count)), dtype)
         target.tensor.store(_stepped(target, lane, count), ir.select(wanted, value, ir.const(0, dtype)))

@@ -35,7 +35,7 @@ def agreed(value: ir.Expr, span: int = MAX_THREADS) -> ir.Expr:
 
 
 def _is_whole_warp(mask: Any, width: Any = WARP) -> bool:
-    return ir.constant_of(convert(mask, ir.u32)) == ALL_LANES and known(width) == WARP
+    return ir.constant_of(convert(mask, ir.u32)) == ALL_LANES and bool(known(width) == WARP)
 
 
 @builtin(GROUP)
@@ -186,7 +186,7 @@ def tvm_warp_activemask() -> Scalar:
 @builtin(GROUP)
 def activemask() -> Scalar:
     """`T.tvm_warp_activemask`, as a uint64."""
-    return tvm_warp_activemask().astype("uint64")
+    return wrap(ir.cast(_evaluate("active_lanes", ir.u32), ir.u64))
 
 
 @builtin(GROUP)
