@@ -311,7 +311,7 @@ def test_a_recurrence_down_columns_has_vectors_and_many_loads_in_flight(rng):
     run(smooth, x, y := poisoned(x.shape))
     np.testing.assert_array_equal(y, signs * ((signs * x).cumsum(0) - 1))
     source = source_of(smooth, "sm_90a", AS_WRITTEN)
-    assert "tc::store<4>(&Y" in source and "#pragma unroll 16" in source and "__launch_bounds__(64, 1)" in source
+    assert "tc::store<4>(&Y" in source and "#pragma unroll 32" in source and "__launch_bounds__(64, 1)" in source
 
 
 def test_threads_that_keep_to_their_own_runs_of_a_shared_tile_need_no_barrier(rng):

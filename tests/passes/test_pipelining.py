@@ -3,6 +3,7 @@ from gemm_kernels import gemm_loop, outline, stages_of
 from goldens import AMPERE, HOPPER, after, array, golden, kernel_of, remarks
 
 from tilec import ir
+from tilec.passes.pipelining.batching import batch_loads
 from tilec.passes.pipelining.explicit_loads import choose_explicit_loads
 from tilec.passes.pipelining.multi_buffering import multi_buffer_loads
 from tilec.passes.pipelining.register_reallocation import reallocate_registers
@@ -133,3 +134,19 @@ def test_threads_load_both_operands_ahead_where_tma_could_load_only_one():
 def test_the_threads_fetch_while_an_asynchronous_gemm_runs():
     kernel = propose_schedule(gemm_loop(num_stages=3), HOPPER).with_schedule(bulk_loads=False)
     assert outline(stages_of(kernel)["sink_gemm_waits"]).endswith(f"for (wait gemm {LOADS} await_gemms)")
+
+
+@pytest.mark.parametrize("is_needed_later", [True, False])
+def test_a_load_joins_the_one_before_it_unless_that_takes_more_memory(is_needed_later):
+    build = ir.Builder()
+    x, y = (array(name, dtype=ir.f16).whole() for name in "xy")
+    a, b = (build.alloc(name, ir.f16, (64, 64), ir.Scope.SHARED).whole() for name in "ab")
+    total = build.alloc("total", ir.f32, (64, 64), ir.Scope.FRAGMENT).whole()
+    build.copy(x, a)
+    build.emit(ir.Gemm(a, a, total))
+    build.copy(y, b)
+    build.emit(ir.Gemm(a if is_needed_later else b, b, total))
+    build.copy(y, a)
+    build.emit(ir.Gemm(a, b, total))
+    kinds = "".join(type(op).__name__[0] for op in after(kernel_of(build), batch_loads).body[3:])
+    assert kinds == ("CCGGCG" if is_needed_later else "CGCCGG")

@@ -20,12 +20,19 @@ from typing import Protocol
 
 from tilec import ir
 from tilec.analysis.loads import plan_loads
-from tilec.analysis.resources import consumer_registers, estimate_resources, least_shared_bytes, plain_blocks_per_sm
+from tilec.analysis.resources import (
+    PLAIN_OVERHEAD,
+    WORKING_REGISTERS,
+    consumer_registers,
+    estimate_resources,
+    least_shared_bytes,
+    plain_blocks_per_sm,
+)
 from tilec.analysis.thread_groups import has_explicit_schedule
 from tilec.passes.grid.planning import plan_grid
 from tilec.passes.mma.async_waits import SHALLOWEST
 from tilec.passes.pipelining.register_reallocation import moves_registers
-from tilec.passes.pipelining.unrolling import MOST_HELD
+from tilec.passes.pipelining.unrolling import LEAST_UNROLLED, unrollings
 from tilec.passes.sync.allocation import SharedMemoryError, shared_bytes
 from tilec.targets.target import MAX_THREADS, WARP, WARPGROUP, Target, launch_registers
 from tilec.tiling.stages import choose_stages
@@ -141,13 +148,15 @@ def _with_launch(placed: ir.Kernel, target: Target) -> ir.Schedule:
 
 
 def _few_blocks(placed: ir.Kernel, target: Target) -> int:
-    """Those on a multiprocessor, if the grid leaves it mostly empty. ptxas then spends registers on early loads."""
-    extents = [ir.constant_of(extent) for extent in placed.grid]
+    """Fewer than might fit on a multiprocessor, if their loops can spend the registers on loads in flight; or 0."""
+    extents, threads = [ir.constant_of(extent) for extent in placed.grid], placed.compute_threads
     if None in extents or ir.find(placed.body, ir.Gemm) or not ir.find(placed.body, ir.For):
         return 0
-    blocks = max(1, math.ceil(math.prod(extents) / target.generation.multiprocessors))
-    needed = estimate_resources(placed, target, shared_bytes(placed.body)).registers + MOST_HELD // ir.f32.size
-    is_roomy = blocks * placed.compute_threads <= MAX_THREADS and needed <= launch_registers(
-        placed.compute_threads, blocks
-    )
-    return blocks if is_roomy else 0
+    each = max(1, math.ceil(math.prod(extents) / target.generation.multiprocessors))
+    blocks = min(each, MAX_THREADS // threads)
+    counts = unrollings(placed, target, min(each, 2 * blocks) * threads).values()
+    if max(counts, default=0) < LEAST_UNROLLED * (2 if blocks < each else 1):
+        return 0
+    own = sum(op.buffer.bytes for op in ir.find(placed.body, ir.Alloc) if op.buffer.scope is ir.Scope.LOCAL)
+    needed = estimate_resources(placed, target, shared_bytes(placed.body)).registers - WORKING_REGISTERS
+    return blocks if 2 * (needed + own // ir.f32.size + PLAIN_OVERHEAD) <= launch_registers(threads, blocks) else 0
