@@ -16,6 +16,7 @@ from tilec.tiling.nests import Nest, fill, is_array, require
 from tilec.tiling.rewrites.rewrite import Draft, Rewrite
 
 SHORTEST = 16  # iterations of a loop that is worth spreading
+SHORTEST_COLUMN_SUM = 33  # a shorter one has all its loads in flight anyway, and so keeps its order
 SHORTEST_ROW = 64  # elements of a tile's row: whole cache lines, and enough loads in flight
 POINTS = 1024  # of a nest, for each unit of the factor
 
@@ -105,7 +106,8 @@ def _spreadable(nest: Nest, kernel: ir.Kernel) -> list[ir.For]:
     def is_spreadable(loop: ir.For) -> bool:
         arrays = tuple(access.view for access in loop.accesses() if is_array(access.buffer))
         tiles = tuple(a.view for a in loop.accesses() if a.buffer.scope in (ir.Scope.FRAGMENT, ir.Scope.LOCAL))
-        is_long = not isinstance(trip_count(loop), ir.Const) or trips(loop) >= SHORTEST
+        least = SHORTEST_COLUMN_SUM if _folds(loop) and not runs_along_rows(nest, loop) else SHORTEST
+        is_long = not isinstance(trip_count(loop), ir.Const) or trips(loop) >= least
         if not is_long or loop.var not in ir.find(arrays, ir.Var) or loop.var in ir.find(tiles, ir.Var):
             return False
         return is_independent(loop, Facts(kernel), {op.target.buffer for op in _folds(loop)})
