@@ -12,11 +12,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import tilec.tilelang.tvm.target as target
+import tilec.tilelang.utils.device as device
 from tilec.frontend.registry import Refused
 from tilec.tilelang import autotuner, env, language, layout, profiler, testing, transform, tvm, utils
 from tilec.tilelang.host import decorator, gpus, kernel
-from tilec.tilelang.tvm import expressions, functions, target
-from tilec.tilelang.utils import buffers, device
+from tilec.tilelang.tvm import expressions, functions
+from tilec.tilelang.utils import buffers
 
 NO_TVM = "tilec is not built on TVM"
 NO_EMITTERS = "use T.gemm and T.copy, for which tilec chooses the instructions"

@@ -49,7 +49,8 @@ class _Form:
         self._pointers, self._mapped = func.pointers - absent, func.host_mapped - absent
         self.is_plain = not (self._pointers or self._mapped or self._demands)
         flags = set(ir.find(tuple(demand.condition for demand in self._demands), ir.Var))
-        self._flags = {at: param.expr for at, param in enumerate(self.inputs) if getattr(param, "expr", 0) in flags}
+        scalars = ((at, param.expr) for at, param in enumerate(self.inputs) if not isinstance(param, Argument))
+        self._flags = {at: var for at, var in scalars if var in flags}
         self._checked: set[tuple[Any, ...]] = set()
 
     @cached_property

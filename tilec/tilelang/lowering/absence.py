@@ -52,7 +52,7 @@ def _symbols(params: Iterable[ir.ArrayParam | ir.ScalarParam]) -> set[ir.Var]:
 
 
 def _any_of(conditions: Iterable[ir.Expr]) -> ir.Expr:
-    return functools.reduce(functools.partial(ir.call, "or"), conditions, ir.FALSE)
+    return functools.reduce(functools.partial(ir.call, "or"), conditions, ir.as_expr(False))
 
 
 class _Removal:

@@ -62,7 +62,7 @@ def nth_set_bit(mask: Any, base: Any, offset: Any) -> Scalar:
     below = ir.const(0xFFFFFFFF, ir.u32) >> (31 - first)
     candidates = build.let(word & ir.select(wanted > 0, ir.const(0xFFFFFFFF, ir.u32) << first, below))
     count = ir.cast(ir.call("popcount", candidates), ir.i32)
-    rank, position = build.let(ir.select(wanted > 0, wanted - 1, count + wanted)), ir.const(0, ir.u32)
+    rank, position = build.let(ir.select(wanted > 0, wanted - 1, count + wanted)), ir.cast(0, ir.u32)
     for step in (16, 8, 4, 2, 1):  # the highest position that has no more than `rank` of them below it
         passed = ir.call("popcount", candidates & (ir.const(1, ir.u32) << position + step) - 1)
         position = build.let(ir.select(ir.cast(passed, ir.i32) <= rank, position + step, position))

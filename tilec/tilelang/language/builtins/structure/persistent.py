@@ -69,7 +69,7 @@ class BaseTileScheduler:
     def __init__(self, stateful: bool = True, name: str | None = None) -> None:
         if not stateful:
             return
-        variables = [alloc_var("int32") for _ in range(4)]
+        variables: list[Any] = [alloc_var("int32") for _ in range(4)]
         self._linear_idx, self._current_iter, self._m_idx, self._n_idx = variables
         self.linear_idx, self.current_iter, self.m_idx, self.n_idx = variables
         for variable, own_name in zip(variables, ("tile", "current_iter", "m_idx", "n_idx"), strict=True):
