@@ -20,7 +20,7 @@ from pathlib import Path
 
 from tilec import cpp
 from tilec.diagnostics import InternalError, TilecError
-from tilec.toolchain import cache
+from tilec.toolchain import cache, errata
 from tilec.toolchain.paths import HEADERS
 
 FLAGS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=--verbose")
@@ -57,7 +57,9 @@ def compile_cuda(
         source = _with_line_directives(source, _file_name(name), python_files)
         flags += ["--generate-line-info", f"--include-path={HEADERS}"]  # the headers' place becomes part of the result
     inputs = [source, name, arch, *flags, cache.folder_digest(HEADERS), cache.file_identity(library_path(cuda))]
-    text, _, cubin = cache.fetch("nvrtc", inputs, lambda: _compile(source, name, arch, cuda, flags)).partition(b"\0")
+    text, _, cubin = cache.fetch("nvrtc", inputs, lambda: _compile_soundly(source, name, arch, cuda, flags)).partition(
+        b"\0"
+    )
     ptx, log = json.loads(text)
 
     # ptxas reports on each kernel in turn. If `name` is none of them, the largest figures stand for the file.
@@ -165,6 +167,13 @@ def _without_unused_constants(ptx: str) -> str:
     mentions = collections.Counter(re.findall(r"_Z\w+", ptx))
     declaration = r"^\.global \.align \d+ \.\w+ (_Z\w+).*;\n"
     return re.sub(declaration, lambda line: line[0] if mentions[line[1]] > 1 else "", ptx, flags=re.MULTILINE)
+
+
+def _compile_soundly(source: str, name: str, arch: str, cuda: int | None, flags: list[str]) -> bytes:
+    result = _compile(source, name, arch, cuda, flags)
+    if errata.is_miscompiled(result.partition(b"\0")[2], version(cuda)):
+        return _compile(source, name, arch, cuda, [*flags, errata.UNOPTIMISED])
+    return result
 
 
 def _compile(source: str, name: str, arch: str, cuda: int | None, flags: list[str]) -> bytes:
