@@ -221,3 +221,13 @@ def test_an_array_is_true_if_it_has_memory():
     for a, b, expected in ((None, floats(1, 1), [0, 0, 1]), (floats(1), None, [1, 1, 1]), (None, None, [0, 1, 0])):
         wp.launch(test, dim=1, inputs=[a, b, out := wp.zeros(3, dtype=bool)])
         assert out.numpy().tolist() == expected
+
+
+def test_indices_that_are_read_through_an_address_leave_the_gradient_right():
+    @wp.kernel
+    def gather(x: wp.array[float], picks: wp.array[int], out: wp.array[float]):
+        out[0] = x[wp.array(ptr=picks.ptr, shape=2, dtype=int)[1]] * x[picks[0]]
+
+    x, out = floats(2, start=2), wp.zeros(1, requires_grad=True)
+    gradients(gather, 1, [x, wp.array([0, 1], dtype=int)], out)
+    assert (out.numpy()[0], x.grad.numpy().tolist()) == (6, [3, 2])

@@ -50,6 +50,10 @@ def replay(block: ir.Block, kept: Collection[ir.Buffer] = ()) -> ir.Block:
             op = op.replace(result=None)
         if not any(a.writes and is_global(a.buffer) and a.buffer not in kept for a in op.own_accesses()):
             ops.append(op.map_blocks(lambda inner: replay(inner, kept)))
+        elif isinstance(op, ir.Intrinsic) and op.result is not None:
+            stand_in = ir.Let(op.result, ir.const(0, op.result.dtype), location=op.location)
+            message = "the gradient needs this address, through which the kernel may write"
+            ops.append(refused(stand_in, message, "index the array itself"))
     return tuple(ops)
 
 

@@ -114,14 +114,15 @@ def trace_kernel(
 
 
 def _with_idle_addresses(body: ir.Block) -> ir.Block:
-    """An array whose address is taken counts as written, unless the kernel has no way to follow an address."""
+    """An array whose address is taken counts as read and written, but only as far as the kernel follows addresses."""
     calls = [op for op in ir.ops_in(body) if isinstance(op, ir.Intrinsic)]
     takers = {op for op in calls if op.function == ADDRESS_OF}
-    if not takers or any(op.observable for op in calls) or any(own.absolute for own in ir.find(body, ir.Buffer)):
+    followed = [access for access in ir.accesses_in(body) if access.buffer.absolute] if takers else []
+    is_unseen = any(op.observable or isinstance(op, ir.Foreign | ir.Invoke) for op in calls)
+    if not takers or is_unseen or any(access.writes for access in followed):
         return body
-    return ir.rewrite_ops(
-        body, lambda op: op.replace(declared=replace(op.effects, operands=())) if op in takers else op
-    )
+    row = replace(next(iter(takers)).effects, operands=(ir.Mode.READ,) if followed else ())
+    return ir.rewrite_ops(body, lambda op: op.replace(declared=row) if op in takers else op)
 
 
 def _tiled_grid(launch: Trace, dim: tuple[ir.Var, ...], form: Form) -> _Grid:

@@ -10,7 +10,7 @@ from tilec import ir
 from tilec.frontend import fault
 from tilec.warp.language.builtins.registry import builtin, require_block
 from tilec.warp.language.values.arrays import Array
-from tilec.warp.language.values.arrays.slots import either, has_arrays
+from tilec.warp.language.values.arrays.slots import either, needs_slots
 from tilec.warp.language.values.composites import Composite, combine
 from tilec.warp.language.values.places import scalars_of
 from tilec.warp.language.values.scalars import (
@@ -156,8 +156,9 @@ def where(cond: Any, value_if_true: Any, value_if_false: Any) -> Any:
     if isinstance(value_if_true, Tile) and isinstance(value_if_false, Tile):
         with trace().naming(value_if_true.is_view or value_if_false.is_view):
             return map_elements(where, (test, value_if_true, value_if_false))
-    if isinstance(value_if_true, Array) or has_arrays(element := type_of(value_if_true)):
+    if needs_slots(value_if_true) or needs_slots(value_if_false):
         return either(test, value_if_true, value_if_false)
+    element = type_of(value_if_true)
     pairs = zip(scalars_of(value_if_true, element), scalars_of(value_if_false, element), strict=True)
     return element._assemble_(ir.select(test, *pair) for pair in pairs)
 

@@ -59,7 +59,7 @@ def changed_parameters(callee: Any) -> set[int | str]:
 def _outputs(callee: Any) -> set[int | str]:
     if not str(getattr(callee, "__module__", "")).startswith("tilec.") or isinstance(callee, type):
         return set()
-    changes = {}
+    changes: Any = {}
     with suppress(TilecError):  # a function whose annotations are at fault says so if it is called
         changes = getattr(callee, "changes", {})
     return {key for pair in (changes.items() if isinstance(changes, dict) else changes) for key in pair}

@@ -36,7 +36,7 @@ from tilec.warp.language.values.tiles import Tile
 from tilec.warp.language.values.trace import is_tracing
 
 ATOMIC_UPDATES = ("add", "sub", "and", "or", "xor")
-MOST_PICKED = 256  # components, of which a run-time index picks one in registers. More are indexed in memory.
+MOST_PICKED = 512  # components, of which a run-time index picks one in registers. More are indexed in memory.
 
 
 class Adjoints:

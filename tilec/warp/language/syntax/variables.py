@@ -22,7 +22,7 @@ from tilec.warp.language.syntax.references import is_changed_in_part, is_lent
 from tilec.warp.language.syntax.states import may_be_drawn_from, with_own_states
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.arrays.local import LocalArray, is_owner
-from tilec.warp.language.values.arrays.slots import ArraySlot, as_array, own_place
+from tilec.warp.language.values.arrays.slots import ArraySlot, as_array, needs_slots, own_place
 from tilec.warp.language.values.conforming import conforms
 from tilec.warp.language.values.elements import Element
 from tilec.warp.language.values.literals import choices_of, one_of
@@ -209,7 +209,7 @@ def allocate(name: str, like: Any) -> Variable | None:
     if isinstance(like, Tile):
         return TileVariable(name, Tile.new(like.dtype, like.shape).name(name))
     if is_scalar(like) or isinstance(like, Element):
-        return ElementVariable(name, own_place(name, type_of(like)))
+        return ElementVariable(name, (own_place if needs_slots(like) else Place.local)(name, type_of(like)))
     if isinstance(like, tuple) and all(is_scalar(item) or isinstance(item, Element) for item in like):
         return TupleVariable(name, [item for each in like if (item := allocate(name, each))])
     return None

@@ -66,7 +66,7 @@ class ArrayField(Element):
 
     @property
     def is_null(self) -> bool:
-        return ir.constant_of(self.words[0]) == 0
+        return bool(ir.constant_of(self.words[0]) == 0)
 
     @classmethod
     def _record(cls, value: Any) -> Any:

@@ -148,6 +148,13 @@ def has_arrays(element: ElementType) -> bool:
     return issubclass(element, ArrayField)
 
 
+def needs_slots(value: Any) -> bool:
+    """Whether it has arrays other than those of a struct that was read from memory, which are just its words."""
+    if isinstance(value, Struct):
+        return any(map(needs_slots, vars(value).values()))
+    return value.is_null if isinstance(value, ArrayField) else isinstance(value, Array)
+
+
 def own_place(name: str, element: ElementType) -> Place:
     """A variable for values of any element type."""
     if issubclass(element, ArrayField):
