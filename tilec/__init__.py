@@ -6,4 +6,5 @@ from tilec.toolchain import own_code  # noqa: F401 (first, as it notes the time)
 from tilec import compat
 from tilec.build.exports import export
 
+__version__ = "0.1.0"
 __all__ = ["compat", "export"]

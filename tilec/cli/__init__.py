@@ -2,6 +2,7 @@
 
 import click
 
+from tilec import __version__
 from tilec.cli import settings
 from tilec.cli.build import build
 from tilec.cli.doctor import doctor
@@ -25,7 +26,7 @@ class _Commands(click.Group):
     commands=[build, run, show, report, tune, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(package_name="tilec", message="%(package)s %(version)s")
+@click.version_option(__version__, message="tilec %(version)s")
 @click.pass_context
 def main(context: click.Context) -> None:
     """Compile tile kernels, written in Warp's or TileLang's dialect, to CUDA."""

@@ -10,6 +10,9 @@ Each built package carries a copy of this folder, so it imports nothing of tilec
     torch_library/  kernels as PyTorch operators
 """
 
+from . import interpreter  # noqa: F401 (first, as the rest may mean nothing to an older Python)
+
+# isort: split
 from .arrays.array import Array, Borrowed, note_write
 from .arrays.loans import Loan
 from .arrays.views import Layout, View, view_of

@@ -7,3 +7,4 @@ _ROOT = _PACKAGE if (_PACKAGE / "runtime_headers").is_dir() else _PACKAGE.parent
 
 HEADERS = _ROOT / "runtime_headers"
 TEMPLATES = _ROOT / "templates"
+LICENCE = _PACKAGE / "runtime" / "LICENSE"  # it goes wherever a copy of the runtime or the headers does

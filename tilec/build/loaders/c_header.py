@@ -16,6 +16,7 @@ from tilec.runtime.dtypes import spelt_type
 from tilec.runtime.manifest.entries import Entry, directions_of
 from tilec.runtime.manifest.expressions import describe
 from tilec.runtime.torch_library.signatures import ascii_name
+from tilec.toolchain.paths import LICENCE
 
 WORDS_PER_LINE = 16
 
@@ -66,6 +67,7 @@ def render_header(package: str, manifest: Entry, files: Mapping[str, bytes]) -> 
     return render(
         "header.h.j2",
         source=_in_comment(manifest["source"]),
+        licence=LICENCE.read_text(encoding="utf-8").splitlines(),
         guard=f"TILEC_{ascii_name(package)}_H",
         array_types=[_ArrayType(name, rank, max(rank, 1)) for name, rank in sorted(ranks.items())],
         functions=functions,

@@ -13,6 +13,7 @@ import jinja2
 
 from tilec.diagnostics import TilecError
 from tilec.runtime.dtypes import is_float, spelt_type
+from tilec.runtime.interpreter import OLDEST_PYTHON
 from tilec.runtime.manifest.entries import Entry, directions_of, rank_of
 from tilec.runtime.manifest.expressions import describe
 from tilec.toolchain.paths import TEMPLATES
@@ -67,7 +68,8 @@ def render_loader(manifest: Entry) -> str:
             raise TilecError(f"a package cannot have a kernel named `{name}`", hint="bind it to another name")
     taken = set(names)
     kernels = [_describe(kernel, taken) for kernel in manifest["kernels"]]
-    return render("loader.py.j2", signature=SIGNATURE, source=manifest["source"], kernels=kernels)
+    python = "{}.{}".format(*OLDEST_PYTHON)
+    return render("loader.py.j2", signature=SIGNATURE, source=manifest["source"], python=python, kernels=kernels)
 
 
 def _docstring_text(text: str) -> str:

@@ -13,7 +13,7 @@ from tilec.build.loaders.python import identifier, render_loader, render_torch_o
 from tilec.runtime.manifest.checks import with_checks
 from tilec.runtime.manifest.formats import FORMAT
 from tilec.toolchain import nvrtc
-from tilec.toolchain.paths import HEADERS
+from tilec.toolchain.paths import HEADERS, LICENCE
 
 if TYPE_CHECKING:
     from tilec.build.kernels import CompiledKernel
@@ -35,6 +35,7 @@ def package_files(source: Path, kernels: Sequence[CompiledKernel], cuda: int | N
         "torch_ops.py": render_torch_ops(manifest).encode(),
         "manifest.json": f"{_readable_json(manifest)}\n".encode(),
         "py.typed": b"",
+        **dict.fromkeys(["_runtime/LICENSE", "include/LICENSE"], LICENCE.read_bytes()),
     }
     for kernel in kernels:
         files |= kernel.files
