@@ -40,7 +40,8 @@ class Humanoids:
         mujoco.mj_resetDataKeyframe(self.model, self.data, self.model.key("squat").id)
         self.data.ctrl[:] = np.linspace(-0.2, 0.2, self.model.nu)
         self.m = mujoco_warp.put_model(self.model)
-        self.d = mujoco_warp.put_data(self.model, self.data, nworld=worlds, nconmax=24, njmax=64)
+        self.m.opt.warn_overflow = 0  # its kernels would print, once for each world
+        self.d = mujoco_warp.put_data(self.model, self.data, nworld=worlds, nconmax=64, njmax=64)
 
     def step(self):
         self.library.step(self.m, self.d)
@@ -73,8 +74,12 @@ def in_a_graph(worlds, steps):
         wp.capture_launch(capture.graph)
     wp.synchronize()
     seconds = time.perf_counter() - start
-    if not np.isfinite(humanoids.d.qpos.numpy()).all():
-        sys.exit("some world has diverged")
+    flags = humanoids.library.OverflowType
+    if (humanoids.d.overflow.numpy() & ~int(flags.ITERATIONS | flags.LS_ITERATIONS)).any():
+        sys.exit("some world has run out of room for its contacts, or diverged")
+    humanoids.engine.mj_step(humanoids.model, humanoids.data, steps)
+    drift = np.abs(humanoids.d.qpos.numpy() - humanoids.data.qpos).max()
+    print(f"after {steps:,} more, with {humanoids.data.ncon} contacts, it is within qpos {drift:.1e}")
     print(f"{worlds:,} worlds: {1e3 * seconds / steps:.3f} ms a step, {worlds * steps / seconds:,.0f} steps a second")
 
 

@@ -140,6 +140,7 @@ READS = {  # an expression, and what makes it 1 and then 2
     "a function's global": ("helper(1.0)", {}, {"INNER": 1.0}),
     "a function's closure": ("A()", {"A": function_of(1.0)}, {"A": function_of(2.0)}),
     "snippet": ("A()", {"A": snippet_of("return 1;")}, {"A": snippet_of("return 2;")}),
+    "factory": ("wp.static(A(B))()", {"A": function_of, "B": 1.0}, {"A": lambda n: function_of(2 * n), "B": 1.0}),
     "module": ("A.b.c", *({"A": module_with(b=module_with(c=c))} for c in (1.0, 2.0))),
     "property": ("A.doubled", {"A": settings_with(0.5)}, {"A": settings_with(1.0)}),
     "enum": ("float(A.ON.value)", {"A": Mode}, {"A": Other}),

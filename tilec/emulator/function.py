@@ -22,6 +22,7 @@ from tilec.toolchain.paths import HEADERS
 MAX_THREADS = 1024
 MAX_SHARED_BYTES = 256 << 10  # that the runtime keeps for a block
 MAX_GRID = (2**31 - 1, 65535, 65535)
+LONGEST_OPTIMISED = 500  # lines of scalar code; more seldom repay the time, which -Og halves
 
 _KERNEL_FLAGS = (
     *native.FLAGS,
@@ -86,6 +87,7 @@ def load(
     flags = [*_KERNEL_FLAGS, f"-DTC_EMULATED_ARCH={version}", f"-DTC_EMULATED_WGMMA={int(arch == 'sm_90a')}"]
     is_clang = host.compiler().is_clang
     flags += () if is_clang else _GCC_FLAGS
+    flags += ["-Og"] * (not sanitize and source.count("\n") > LONGEST_OPTIMISED and "mma" not in source)
     if sanitize:
         flags += _SANITIZER_FLAGS + (_CLANG_SANITIZER_FLAGS if is_clang else _GCC_SANITIZER_FLAGS)
     start = cpp.foreign_start(source)

@@ -165,6 +165,10 @@ class Dialect:
         """Whether `name.a[i]` goes by way of places, so that the rest of what the name holds is not loaded."""
         return False
 
+    def is_new_function(self, result: Any) -> bool:
+        """Whether plain Python has just made a function for the kernel to call, and can have emitted nothing."""
+        return False
+
     def evaluating_arguments(self, callee: Any) -> AbstractContextManager[Any]:
         """Surrounds the evaluation of a call's arguments, for a builtin within which other rules hold."""
         return nullcontext()

@@ -33,6 +33,9 @@ class Witness:
     def use(self, value: Any) -> None:
         """A name's or an attribute's value is wanted for more than its own attributes."""
 
+    def factory(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any], made: Any) -> None:
+        """A call has made a function."""
+
     def builtin(self, name: str) -> None:
         """One of Python's own is used."""
 

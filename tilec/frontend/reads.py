@@ -7,8 +7,8 @@
 
 An evaluation follows from the texts that it runs and the values that it reads, so if each read gives the same again,
 so would the evaluation. That needs descriptions that are *complete*. A module, a plain function or an object of the
-user's has none: its attributes may be read, which is logged in turn, but any other use of it is a *lapse*, after which
-the log proves nothing.
+user's has none: its attributes may be read and a factory of functions called, which is logged in turn, but any other
+use of it is a *lapse*, after which the log proves nothing.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ import struct
 import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, GenericAlias, MethodType, ModuleType, UnionType
 from typing import Any, TypeAlias
@@ -34,7 +34,8 @@ from tilec.frontend.memo import Memo, Witness, is_ours
 from tilec.frontend.scope import UNBOUND, Scope
 from tilec.frontend.source import Text
 
-Read: TypeAlias = tuple[int, str, str]  # the number of a scope or an object, a name in it, and what that gave
+# The number of a scope or an object; a name in it, or the arguments that it was called with; and what that gave.
+Read: TypeAlias = tuple[int, str | tuple[Any, ...], str]
 # What a dialect's own value consists of, or None if using it may depend on more than that.
 PartsOf: TypeAlias = Callable[[Any], Any]
 
@@ -71,10 +72,21 @@ class Reads(Witness):
         with self.watching():
             for position, (number, name, _) in enumerate(log):
                 holder = self._holders[number]
-                holder.lookup(name) if isinstance(holder, Scope) else self.attribute(holder, name)
+                if isinstance(name, tuple):
+                    self._call_again(holder, name)
+                elif isinstance(holder, Scope):
+                    holder.lookup(name)
+                else:
+                    self.attribute(holder, name)
                 if self.log[position:] != [log[position]]:
                     return False
         return True
+
+    def _call_again(self, factory: Any, given: tuple[Any, ...]) -> None:
+        values = [(key, plain if number is None else self._holders[number]) for key, number, plain in given]
+        args, kwargs = [value for key, value in values if not key], {key: value for key, value in values if key}
+        with suppress(Exception):  # the evaluation will report it
+            self.factory(factory, args, kwargs, factory(*args, **kwargs))
 
     # What the evaluator tells it.
 
@@ -100,6 +112,17 @@ class Reads(Witness):
 
     def use(self, value: Any) -> None:
         self.lapses += id(value) in self._incomplete or (type(value) is FunctionType and not is_ours(value))
+
+    def factory(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any], made: Any) -> None:
+        """What it makes can be described, so calling it again is as good as reading."""
+        values = [*(("", value) for value in args), *kwargs.items()]
+        given = tuple((key, self._numbers.get(id(v)), None if id(v) in self._numbers else v) for key, v in values)
+        is_plain = all(type(plain) in (*_PLAIN, float) for _, _, plain in given)
+        if is_plain and type(callee) is FunctionType and id(callee) in self._numbers:
+            self.log.append((self._numbers[id(callee)], given, self._described(made)))
+            self.use(made)
+        else:
+            self.use(callee)
 
     def builtin(self, name: str) -> None:
         self.lapses += name not in _PURE_BUILTINS

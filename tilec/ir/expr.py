@@ -95,7 +95,7 @@ class Primitive:
 PRIMITIVES: dict[str, Primitive] = {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Call(Expr):
     """A primitive applied to operands. `select`, `and` and `or` evaluate only the operands that decide them."""
 
@@ -103,8 +103,17 @@ class Call(Expr):
     args: tuple[Expr, ...]
     dtype: DType
 
+    def __init__(self, name: str, args: tuple[Expr, ...], dtype: DType) -> None:
+        """Most nodes are these, so it is written for speed."""
+        vars(self).update(name=name, args=args, dtype=dtype)
+        self.__post_init__()
+
     def __post_init__(self) -> None:
         measure(self, self.args)
+        kinds = self._bits
+        for arg in self.args:
+            kinds |= arg._kinds
+        vars(self).update(_parts={"args": self.args}, _kinds=kinds)
 
     @cached_property
     def _hash(self) -> int:
@@ -138,7 +147,9 @@ def measure(expr: Expr, operands: tuple[Expr, ...]) -> None:
     """Record a new expression's size, and refuse it before anything has to walk a tree too large."""
     length = depth = 0
     for operand in operands:
-        length, depth = length + operand.length, max(depth, operand.depth)
+        length += operand.length
+        if operand.depth > depth:
+            depth = operand.depth
     if length >= LONGEST_EXPRESSION or depth >= DEEPEST_EXPRESSION:
         excess = f"is more than {DEEPEST_EXPRESSION:,} operations deep"
         excess = excess if depth >= DEEPEST_EXPRESSION else f"has more than {LONGEST_EXPRESSION:,} parts"

@@ -52,11 +52,13 @@ class Node:
 
     def replace(self: N, **changes: Any) -> N:
         kind: Any = type(self)
-        copy, values = object.__new__(kind), self.__dict__
-        fields = {name: values[name] for name in _field_names(kind)}
-        if not changes.keys() <= fields.keys():
-            raise TypeError(f"{kind.__name__} has no field `{min(changes.keys() - fields.keys())}`")
-        copy.__dict__.update(fields, **changes)
+        copy, values, names = object.__new__(kind), self.__dict__, _field_names(kind)
+        fields = copy.__dict__
+        for name in names:
+            fields[name] = values[name]
+        fields.update(changes)
+        if len(fields) > len(names):
+            raise TypeError(f"{kind.__name__} has no field `{min(changes.keys() - set(names))}`")
         copy.__post_init__()
         return copy  # type: ignore[no-any-return]
 
@@ -71,8 +73,11 @@ class Node:
     @cached_property
     def _parts(self) -> dict[str, Any]:
         kind: Any = type(self)
-        values = self.__dict__
-        return {name: values[name] for name in _field_names(kind) if isinstance(values[name], _BRANCHES)}
+        values, parts = self.__dict__, {}
+        for name in _field_names(kind):
+            if isinstance(value := values[name], _BRANCHES):
+                parts[name] = value
+        return parts
 
     @cached_property
     def _below(self) -> list[Node]:

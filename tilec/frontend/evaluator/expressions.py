@@ -40,7 +40,9 @@ class Expressions:
         self.context, self.function, self.caller = context, function, caller
         self.dialect, self.build, self.memo = dialect, context.build, context.memo
         self.scope, self.witness = Scope(function.enclosing), context.memo.witness if context.memo else Witness()
-        self._owner: ast.expr | None = None  # the last expression of which only an attribute was wanted
+        self._owner: ast.expr | None = (
+            None  # the last expression that was wanted only for an attribute, or to be called
+        )
         self.in_operand = False  # of `and`, `or` or a conditional, which only some runs evaluate
 
     def at(self, node: ast.AST) -> None:
@@ -136,6 +138,7 @@ class Expressions:
         return not test if isinstance(test, bool) else self.dialect.wrap(ir.call("not", test))
 
     def _call(self, node: ast.Call) -> Any:
+        self._owner = node.func
         callee = self.evaluate(node.func)
         kwargs: dict[str, Any] = {}
         changed = self.dialect.changed_parameters(callee)
@@ -152,6 +155,10 @@ class Expressions:
                 kwargs |= more
         self.at(node)
         result = self.dialect.call(callee, args, kwargs)
+        if self.dialect.is_new_function(result):
+            self.witness.factory(callee, args, kwargs, result)
+        else:
+            self.witness.use(callee)
         return self.memo.result(callee, args, kwargs, result, self.context.call_counts) if self.memo else result
 
     def items(self, nodes: Sequence[ast.expr]) -> list[Any]:

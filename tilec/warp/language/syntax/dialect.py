@@ -162,6 +162,9 @@ class WarpDialect(Subscripts):
     def changed_parameters(self, callee: Any) -> Collection[int | str]:
         return changed_parameters(callee) if is_tracing() else ()
 
+    def is_new_function(self, result: Any) -> bool:
+        return not is_tracing() and hasattr(type(result), "resolve")  # a `UserFunction`
+
     def evaluating_arguments(self, callee: Any) -> AbstractContextManager[Any]:
         return tracing(None) if callee is static else nullcontext()
 
