@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tilec import ir
@@ -34,14 +35,21 @@ def lower_elements(block: ir.Block, context: Context) -> ir.Block:
     return ir.rewrite(block, lower)
 
 
-def _without_multiples(remainder: ir.Expr, facts: Facts) -> ir.Expr:
-    """`(j + e) % 2` is `e % 2` where a vector starts at `j`, and unrolling makes that a constant."""
-    match remainder:
-        case ir.Call("floormod", (ir.Call("add", (start, rest)), ir.Const(modulus))) if modulus > 0:
-            if isinstance(start, ir.Var) and facts.is_multiple(start, modulus) and facts.bounds(rest)[0] >= 0:
-                is_exact = facts.bounds(start)[1] + facts.bounds(rest)[1] <= ir.i32.limits[1]
-                return rest % modulus if is_exact else remainder
-    return remainder
+def _without_multiples(division: ir.Expr, facts: Facts) -> ir.Expr:
+    """Where a vector starts at `j`, `(j + e) % 2` is a constant once unrolled, and `(j + e) // 32` is the same in all.
+
+    (j + e) % 2      =>      e % 2                  (j + e) // 32      =>      j // 32
+    """
+    match division:
+        case ir.Call(name, (ir.Call("add", (ir.Var() as start, rest)), ir.Const(int(by)))) if by > 0:
+            least, most = facts.bounds(rest)
+            if least < 0 or facts.bounds(start)[1] + most > ir.i32.limits[1]:
+                return division
+            if name == "floormod" and facts.is_multiple(start, by):
+                return rest % by
+            if name == "floordiv" and most < math.gcd(facts.divisor(start), by):
+                return start // by
+    return division
 
 
 def _masked(node: Any) -> Any:
