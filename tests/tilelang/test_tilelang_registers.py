@@ -52,6 +52,36 @@ def test_loops_over_parts_of_an_accumulator_run_where_those_are(run, whole, arch
     assert not [name for name in shared_tiles(main) if name.startswith(("acc", "parts"))]
 
 
+def test_a_short_loop_may_pick_the_parts_of_a_fragment(run, whole, arch, monkeypatch):
+    monkeypatch.setenv("TILEC_TILING", "written")
+
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), "float16"), X: T.Tensor((8, 128)), Y: T.Tensor((64, 64)), Z: T.Tensor((128,))):
+        with T.Kernel(1, threads=128):
+            a, acc = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            rows, mixed = T.alloc_fragment((8, 128), "float32"), T.alloc_fragment((128,), "float32")
+            staged = T.alloc_shared((64, 8), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, acc, clear_accum=True, policy=T.GemmWarpPolicy.FullRow)
+            for chunk in range(8):
+                column = chunk * 8
+                T.copy(acc[:, column : column + 8], staged)
+                T.copy(staged, Y[0, column])
+            T.copy(X, rows)
+            T.clear(mixed)
+            for row in range(8):
+                weight = X[row, 0]
+                for j in T.Parallel(128):
+                    mixed[j] = mixed[j] * 2 + weight * rows[row, j]
+            T.copy(mixed, Z)
+
+    a, x = whole(64, 64, dtype=np.float16), whole(8, 128)
+    y, z = run(main, a, x, outputs=2)
+    assert_array_equal(y, a.astype(np.float32) @ a)
+    assert_array_equal(z, (x[:, 0] * 2 ** np.arange(7, -1, -1)) @ x)
+    assert shared_tiles(main) == ["a", "staged"]
+
+
 def test_an_iteration_past_a_fragment_still_does_the_rest_of_its_work(run, whole):
     @T.prim_func
     def main(X: T.Tensor((16, 32)), n: T.int32, Y: T.Tensor((2, 16, 32))):

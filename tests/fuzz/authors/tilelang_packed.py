@@ -1,4 +1,4 @@
-"""Random TileLang kernels with 4-bit tiles and arrays, slices with a step, and loops over parts of a tile."""
+"""Random TileLang kernels with 4-bit tiles and arrays, scales, slices with a step, and loops over parts of a tile."""
 
 from dataclasses import replace
 from typing import ClassVar
@@ -15,6 +15,7 @@ class PackedAuthor(TileLangAuthor):
         **{"load": 1, "revisit": 2, "parallel": 4, "copy": 3, "fill": 1, "reduce": 1, "gemm": 1, "loop": 1.5},
         **{"branch": 1, "threads_at_work": 1.5, "reshape": 0.5, "group_branch": 0.5, "short_copy": 1},
         **{"overlapping_copy": 1.5, "several_each": 3, "by_parts": 2, "scattered_sum": 2},
+        **{"by_rows": 2, "by_slices": 2, "scaled": 1.5},
     }
 
     def __init__(self, rng):
@@ -93,6 +94,36 @@ class PackedAuthor(TileLangAuthor):
                 if self.chance(0.3) and src.dtype == "float32":
                     self.say(f"{element} = 1 - {element}")
         self.written(src)
+
+    def by_rows(self):
+        """A serial loop folds a few rows, each under a weight of its own."""
+        src, (j, k) = self.read(self.tile((self.pick([2, 3, 4, 8]), self.shape(1)[0]))), map(self.name, "jk")
+        self.say(f"T.clear({(dst := self.allocate(src.shape[1:], 'float32', 'fragment'))})")
+        with self.block(f"for {k} in range({src.shape[0]}):"):
+            self.say(f"{(weight := self.name('w'))} = {k} % 3 + bx")
+            with self.block(f"for {j} in T.Parallel({src.shape[1]}):"):
+                self.say(f"{dst}[{j}] += {weight} * {self.cast(f'{src}[{k}, {j}]', src.dtype, 'float32')}")
+
+    def by_slices(self):
+        """Copies take a tile's columns a few at a time. One of no columns does nothing."""
+        src, k = self.source(), self.name("k")
+        width = src.shape[1] // (count := self.pick([n for n in (1, 2, 4, 8) if src.shape[1] % n == 0]))
+        dst, rows = self.allocate(src.shape, src.dtype, "shared"), f"0:{src.shape[0]}"
+        here, there = (f"({at}) * {width} : ({at}) * {width} + {width}" for at in (k, f"{count - 1} - {k}"))
+        with self.block(f"for {k} in range({count}):"):
+            self.say(f"T.copy({src}[{rows}, {here}], {dst}[{rows}, {there}])")
+        self.say(f"T.copy({src}[{rows}, 1:1], {dst}[{rows}, 0:0])")
+
+    def scaled(self):
+        """By powers of two, one for each few columns, that are kept as their exponents."""
+        src, (i, j, scales), group = self.source(), map(self.name, ["i", "j", "scales"]), self.pick([1, 2, 8, 32])
+        shape = (src.shape[0], -(-src.shape[1] // group))
+        self.say(f'{scales} = T.alloc_{self.pick(["shared", "fragment"])}({shape}, "float8_e8m0fnu")')
+        with self.block(f"for {i}, {j} in T.Parallel{shape}:"):
+            self.say(f'{scales}[{i}, {j}] = T.cast(1 << ({i} + {j}) % 4, "float32")')
+        dst, factor = self.allocate(src.shape, "float32"), f'T.cast({scales}[{i}, {j} // {group}], "float32")'
+        with self.block(f"for {i}, {j} in T.Parallel{src.shape}:"):
+            self.say(f"{dst}[{i}, {j}] = {self.cast(f'{src}[{i}, {j}]', src.dtype, 'float32')} * {factor}")
 
     def scattered_sum(self):
         """Into a fragment, whose elements may or may not each get their terms from one thread."""

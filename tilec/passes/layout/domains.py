@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,15 @@ class FragmentAccess:
     @property
     def trip_count(self) -> int:
         return math.prod(len(steps) for _, steps in self.loops)
+
+    @property
+    def row(self) -> int | None:
+        """Its index along the first axis, if that is a constant."""
+        return ir.constant_of(self.indices[0]) if self.indices else None
+
+    def over_all_rows(self) -> FragmentAccess:
+        row = ir.Var("row")
+        return replace(self, indices=(row, *self.indices[1:]), loops=((row, range(self.buffer.shape[0])), *self.loops))
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import groups_of, users_of
 from tilec.analysis.windows import SLIDING_ROWS, effort_of, run_lengths, stores_nibbles, successors, windows_of
 from tilec.diagnostics import Location
-from tilec.passes.layout.domains import Domain, domains_of
+from tilec.passes.layout.domains import Domain, FragmentAccess, domains_of
 from tilec.passes.layout.placement import ATOMICALLY, FOLDED_BY, move_to_shared, why_shared
 from tilec.passes.layout.striping import striped, with_adjacent
 from tilec.targets.target import Target
@@ -70,12 +70,24 @@ class _Inference:
         for domain in (domain for domains in self.domains.values() for domain in domains):
             for buffer in dict.fromkeys(access.buffer for access in domain.accesses):
                 self.users[buffer].append(domain)
+        self.taken_by_rows = set(filter(self.is_taken_by_rows, self.buffers))
         self.fragments: dict[ir.Buffer, ir.Layout] = {}
         self.loops: dict[Domain, ir.Layout] = {}
         self.fresh: deque[ir.Buffer] = deque()  # fragments whose layouts have not been passed on yet
         for buffer in self.buffers:
             if buffer.size == 1:
                 self.settle_fragment(buffer, ir.Layout.of(buffer.shape, [ir.Digit(self.holders[buffer])]))
+
+    def is_taken_by_rows(self, buffer: ir.Buffer) -> bool:
+        """Whether each of its rows is read by itself in some parallel loop, as unrolling leaves them."""
+        loops = (domain for domain in self.users[buffer] if isinstance(domain.op, ir.Parallel))
+        rows = {a.row for loop in loops for a in loop.accesses if a.buffer is buffer and not a.writes} - {None}
+        return len(rows) > 1 and len(rows) == buffer.shape[0]
+
+    def laying_out(self, domain: Domain) -> list[FragmentAccess]:
+        """Its accesses. One row stands for all where the others' turn will come, so that a thread holds a column."""
+        rows = {a for a in domain.accesses if a.buffer in self.taken_by_rows and a.row is not None and not a.writes}
+        return [access.over_all_rows() if access in rows else access for access in domain.accesses]
 
     def with_layout(self, op: ir.Op) -> ir.Op:
         return op.replace(layout=self.loops[self.domains[op][0]]) if self.domains[op] else op
@@ -107,7 +119,7 @@ class _Inference:
     def precedence(self, domain: Domain) -> tuple[int, bool, bool]:
         """The largest goes first. A loop that folds an axis of a fragment in each thread is as large as that."""
         size = math.prod(domain.shape)
-        folded = [access.buffer.size for access in domain.accesses if domain.folds_outer_axis(access)]
+        folded = [access.buffer.size for access in self.laying_out(domain) if domain.folds_outer_axis(access)]
         folded *= size >= len(self.groups[domain.op])
         return -max([size, *folded]), not folded, not _global_views(domain)
 
@@ -118,7 +130,7 @@ class _Inference:
 
     def settle_loop(self, domain: Domain, layout: ir.Layout) -> None:
         self.loops[domain] = layout
-        for access in domain.accesses:
+        for access in self.laying_out(domain):
             if access.buffer not in self.fragments and (held := domain.fragment_layout(access, layout)):
                 self.settle_fragment(access.buffer, held)
         if isinstance(domain.op, ir.Reduce) and domain is self.domains[domain.op][0]:

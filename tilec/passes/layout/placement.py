@@ -23,6 +23,7 @@ FOLDED_BY = {
     "xor": "bitxor",
 }  # the primitives
 ATOMICALLY = "it is updated atomically"
+MOST_UNROLLED = 256  # statements, of a loop that is written out to keep a fragment in registers
 
 
 def place_fragments(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -33,10 +34,11 @@ def place_fragments(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
     A fragment of one element is the exception: every thread holds a copy, and may read it or store a common value.
     """
-    if reasons := _reasons(kernel):
-        widened = _with_whole_loops(kernel, set(reasons))
-        if widened is not kernel and (cured := reasons.keys() - _reasons(widened).keys()):
-            reasons = _reasons(kernel := _with_whole_loops(kernel, cured))
+    reasons = _reasons(kernel)
+    for cure in (_with_whole_loops, _with_loops_unrolled):
+        tried = cure(kernel, set(reasons)) if reasons else kernel
+        if tried is not kernel and (cured := reasons.keys() - _reasons(tried).keys()):
+            reasons = _reasons(kernel := cure(kernel, cured))
     return kernel.with_body(move_to_shared(kernel.body, list(reasons)), list(reasons.values()))
 
 
@@ -69,6 +71,26 @@ def _with_whole_loops(kernel: ir.Kernel, fragments: set[ir.Buffer]) -> ir.Kernel
         return (isinstance(loop, ir.Parallel) and over_whole_fragment(loop, known)) or op
 
     return kernel.with_body(ir.rewrite_ops(kernel.body, widened))
+
+
+def _with_loops_unrolled(kernel: ir.Kernel, fragments: set[ir.Buffer]) -> ir.Kernel:
+    """A short loop whose counter picks a part of one of these is written out, which makes each part's place known."""
+    facts = Facts(kernel)
+
+    def unrolled(op: Any) -> Any:
+        if not isinstance(op, ir.For) or op.annotations.get("num_stages"):
+            return op
+        tile_ops = tuple(inner for inner in ir.ops_in(op.body) if inner.collective)
+        outer, values = fragments - ir.defined_in(op.body), counted_loops(op, facts).get(op.var, ())
+        places = facts.expand(tuple(a.view.indices for a in ir.accesses_in(tile_ops) if a.buffer in outer))
+        if op.var not in ir.find(places, ir.Var) or not 0 < len(values) * len(ir.find(op, ir.Op)) <= MOST_UNROLLED:
+            return op
+        bodies = (ir.clone(op.body, {op.var: ir.const(value, op.var.dtype)}) for value in values)
+        facts.learn(block := tuple(new for body in bodies for new in body))
+        return list(block)
+
+    body = ir.rewrite_ops(kernel.body, unrolled)
+    return kernel if body == kernel.body else kernel.with_body(body)
 
 
 def why_shared(fragment: ir.Buffer, reason: str, location: Location | None) -> ir.Remark:
