@@ -10,7 +10,7 @@ from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import group_of
 from tilec.passes.sync.proxy_fences import wgmma_reads_thread_writes
-from tilec.targets.target import WARP, Target
+from tilec.targets.target import THREAD_REGISTERS, WARP, Target
 
 
 class Context:
@@ -28,6 +28,7 @@ class Context:
         self.remarks: list[ir.Remark] = []
         self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)
         self.fences_cluster = self.needs_proxy_fence and any(op.tiles for op in ir.find(kernel.body, ir.JoinCluster))
+        self.registers = THREAD_REGISTERS  # that each of them may use
         self.warp: ir.Expr = ir.THREAD // WARP
         self._counters: set[ir.Expr] = set()
         self._coordinates: dict[ir.Leaf, ir.Expr] = {}  # what `let` has named
@@ -42,11 +43,12 @@ class Context:
 
     @contextmanager
     def within(self, role: ir.Role) -> Iterator[None]:
-        outer = self.threads, self.group_size, self.warp, self.facts.ranges[ir.THREAD]
+        outer = self.threads, self.group_size, self.warp, self.facts.ranges[ir.THREAD], self.registers
         self.threads, self.group_size, self.warp = group_of(role, self.threads), role.count, ir.THREAD // WARP
         self.facts.ranges[ir.THREAD] = (0, role.count - 1)
+        self.registers = role.registers or self.registers
         yield
-        self.threads, self.group_size, self.warp, self.facts.ranges[ir.THREAD] = outer
+        self.threads, self.group_size, self.warp, self.facts.ranges[ir.THREAD], self.registers = outer
 
     def constant(self, pipeline: ir.Pipeline, name: str, value: int) -> ir.Named:
         """Where there are several pipelines, each one's constants are named after its first tile."""
@@ -74,7 +76,7 @@ class Context:
         """
         if not element.buffer.swizzle:
             return ir.Address(element)
-        *leading, row, column = self.facts.simplify_view(element).indices
+        *leading, row, column = self.facts.simplify_view(ir.substitute(element, self._coordinates)).indices
         sums = [Linear.of(index) for index in (row, column)]
         steps = [
             Linear({t: n for t, n in s.terms.items() if t in self._counters and n > 0}, max(0, s.offset), ir.i32)

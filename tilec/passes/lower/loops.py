@@ -24,6 +24,7 @@ from tilec.passes.lower.vectors import Vectors
 
 MOST_REGISTERS = 512  # beyond that a fragment is in local memory anyway, and unrolling only costs time
 MOST_UNROLLED_ACCESSES = 16
+ACCESS_REGISTERS = 8  # for a vector, its address and its bounds
 LONGEST_GUARD = 120  # nodes, of a test that goes round vectors
 
 
@@ -160,15 +161,16 @@ def each_vector(
 ) -> Iterator[tuple[list[ir.Expr], list[ir.Expr]]]:
     """Loop over this thread's registers, `length` at a time. Yields the first one's coordinates, and its digits.
 
-    If `unroll` is None the loops are unrolled as far as keeps the code small.
+    If `unroll` is None the loops are unrolled as far as keeps the code small, and within the registers.
     """
     values: list[ir.Expr] = []
+    most = min(MOST_UNROLLED_ACCESSES, context.registers // ACCESS_REGISTERS)
     with ExitStack() as loops:
         for place, digit in reversed(list(enumerate(layout.registers))):
             step = length if place == 0 else 1
             iterations = math.prod(inner.extent for inner in layout.registers[: place + 1]) // length
-            partly = MOST_UNROLLED_ACCESSES * (digit.extent // step) // iterations
-            amount = unroll if unroll is not None else iterations <= MOST_UNROLLED_ACCESSES or partly // 2
+            partly = most * (digit.extent // step) // iterations
+            amount = unroll if unroll is not None else iterations <= most or partly // 2
             count = context.count(digit.extent, _counter_name(digit, layout, length), step, amount)
             values.insert(0, loops.enter_context(count))
         with _at_register(context, layout, names, values) as start:

@@ -316,7 +316,7 @@ def move_vector(context: Context, verb: str, registers: ir.View, first: ir.View,
     elif width == 1:
         build.store(*((registers, first.load()) if verb == "load" else (first, registers.load())))
     else:
-        operands = ir.Address(registers), ir.Address(first.unchecked())
+        operands = ir.Address(registers), context.address(first.unchecked())
         operands = operands if verb == "load" else operands[::-1]
         fill = (first.padding,) if verb == "load" else ()
         inside, count = vector_in_bounds(first, width, context, axis)
