@@ -332,3 +332,17 @@ def test_threads_that_keep_to_their_own_runs_of_a_shared_tile_need_no_barrier(rn
     np.testing.assert_array_equal(y, x)
     source = source_of(relay, "sm_80", AS_WRITTEN)
     assert source.count("sync_block") == 1 and "tc::store<4>(&tile" in source
+
+
+def test_clamped_columns_are_vectors_in_the_tiles_between_the_ends(rng):
+    @T.prim_func
+    def smooth(X: T.Tensor((3, 1024), "float32"), Y: T.Tensor((3, 1024), "float32")):
+        with T.Kernel(8, 3, threads=32) as (band, row):
+            for j in T.Parallel(128):
+                at = band * 128 + j
+                Y[row, at] = X[row, T.max(at - 1, 0)] + X[row, at] - X[row, T.min(at + 1, 1023)]
+
+    run(smooth, x := whole_numbers(rng, (3, 1024), limit=99), y := poisoned(x.shape))
+    padded = np.pad(x, ((0, 0), (1, 1)), "edge")
+    np.testing.assert_array_equal(y, padded[:, :-2] + x - padded[:, 2:])
+    assert "X_vec6" in source_of(smooth, "sm_80", AS_WRITTEN)

@@ -35,13 +35,33 @@ def skip_idle_masks(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     facts = Facts(kernel)
     remarks: list[ir.Remark] = []
 
+    def unclamped(loop: Any, around: tuple[ir.For, ...]) -> ir.Op:
+        """`x[max(j - 1, 0)]` is a further mask, which only the tiles at either end of a row need."""
+        columns = tuple(a.view.indices[-1:] for a in loop.accesses() if a.buffer.scope is ir.Scope.GLOBAL)
+        clamps = {call for call in ir.find(columns, ir.Call) if call.name in ("min", "max")}
+        if not clamps or loop.layout is not None:
+            return loop
+
+        def as_select(node: Any) -> Any:
+            if not (isinstance(node, ir.Call) and node in clamps):
+                return node
+            first, second = node.args
+            return ir.select(first <= second if node.name == "min" else first >= second, first, second)
+
+        facts.learn((loop,))
+        versioned = _Versioner(kernel, facts, ir.rewrite(loop, as_select), around, []).versioned()
+        return versioned.replace(then=(loop,)) if isinstance(versioned, ir.If) else loop
+
     def visit(op: ir.Op, around: tuple[ir.For, ...]) -> ir.Op:
         if isinstance(op, ir.Copy) and around and op.src.buffer.scope is ir.Scope.GLOBAL:
             facts.learn((loop := as_loop(op),))
             versioned = visit(loop, around)
             return op if versioned is loop else versioned
         if isinstance(op, ir.Parallel):
-            return _Versioner(kernel, facts, op, around, remarks).versioned() if op.layout is None else op
+            match versioned := _Versioner(kernel, facts, op, around, remarks).versioned() if op.layout is None else op:
+                case ir.If(otherwise=inner):
+                    return versioned.replace(otherwise=tuple(unclamped(each, around) for each in inner))
+            return unclamped(versioned, around)
         inside = (*around, op) if isinstance(op, ir.For) else around
         return op.map_blocks(lambda block: [visit(inner, inside) for inner in block])
 
