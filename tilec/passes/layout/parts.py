@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 from tilec import ir
 from tilec.analysis.linear import Linear
@@ -17,7 +18,7 @@ def over_whole_fragment(loop: ir.Parallel, known: Known, most: float = MOST_WIDE
     parallel i, j in 16x64                      parallel row, j in 32x64
       s[i, j] = f[16 * half + i, j]      =>       if row - 16 * half in range(16): s[row - 16 * half, j] = f[row, j]
     """
-    loop = known.inlined(loop)
+    loop = cast(ir.Parallel, known.inlined(loop))
     views = {a.view for a in loop.accesses() if a.buffer.scope is ir.Scope.FRAGMENT and (a.buffer.size > 1 or a.writes)}
     sees_threads = ir.THREAD in ir.find(loop, ir.Var) or any(op.observable for op in ir.ops_in(loop.body))
     if len(views) != 1 or sees_threads or ir.find(loop, ir.Intrinsic):
@@ -36,8 +37,8 @@ def over_whole_fragment(loop: ir.Parallel, known: Known, most: float = MOST_WIDE
         start = line.without(moving).expr()
         if index.dtype is not ir.i32 or ir.find(start, ir.Load) or not own.isdisjoint(ir.find(start, ir.Leaf)):
             return None
-        tests += [axis >= start, axis < start + (extents[moving[0]] if moving else 1)]  # type: ignore[index]
-        if moving and values.setdefault(moving[0], axis - start) != axis - start:  # type: ignore[arg-type]
+        tests += [axis >= start, axis < start + (extents[moving[0]] if moving else 1)]
+        if moving and values.setdefault(moving[0], axis - start) != axis - start:
             return None
     if len(values) < len(extents):
         return None

@@ -10,7 +10,7 @@ from tilec.frontend import is_scalar
 from tilec.tilelang.language.builtins.stochastic import rounded_stochastically
 from tilec.tilelang.language.registry import LANGUAGE, builtin
 from tilec.tilelang.language.values.dtypes import ALIASES, STORED_AS
-from tilec.tilelang.language.values.scalars import DataType, Scalar, convert, wrap
+from tilec.tilelang.language.values.scalars import DataType, convert, wrap
 from tilec.tilelang.language.values.vectors import Lanewise, Vector, lanes_of, reinterpreted
 
 GROUP = "Casts and limits"
@@ -62,7 +62,7 @@ def _nearest_tf32(value: ir.Expr, saturates: bool) -> ir.Expr:
 
 
 @builtin(GROUP, name="Cast")
-def cast_dtype_first(dtype: Any, value: Any) -> Scalar:
+def cast_dtype_first(dtype: Any, value: Any) -> Any:
     """`T.cast`, with the dtype first."""
     return cast(value, dtype)
 
@@ -75,7 +75,7 @@ def reinterpret(value: Any, dtype: Any) -> Any:
 
 
 @builtin(GROUP)
-def infinity(dtype: Any) -> Scalar:
+def infinity(dtype: Any) -> Any:
     """Positive infinity; in a type that has none, the highest value."""
     stored = DataType(dtype).stored
     if not stored.is_float:
@@ -84,12 +84,12 @@ def infinity(dtype: Any) -> Scalar:
 
 
 @builtin(GROUP)
-def min_value(dtype: Any) -> Scalar:
+def min_value(dtype: Any) -> Any:
     """The lowest finite value."""
     return cast(DataType(dtype).stored.limits[0], dtype)
 
 
 @builtin(GROUP)
-def max_value(dtype: Any) -> Scalar:
+def max_value(dtype: Any) -> Any:
     """The highest finite value."""
     return cast(DataType(dtype).stored.limits[1], dtype)

@@ -13,7 +13,7 @@ from tilec.tilelang.language.values.scalars import ARITHMETIC, Scalar, as_ir, co
 def _rounded(primitive: str, mode: str, *operands: Any) -> Scalar:
     if mode not in ir.ROUNDING_MODES:
         raise ValueError(f"the rounding mode must be 'rn', 'rz', 'ru' or 'rd', not {mode!r}")
-    result = in_float(f"{primitive}_{mode}", *operands)
+    result: Scalar = in_float(f"{primitive}_{mode}", *operands)
     if mode != "rn" and result.expr.dtype.size < 4:
         raise NotImplementedError(f"the rounding mode {mode!r} needs float32 or float64, not {result.dtype}")
     return result
@@ -66,7 +66,7 @@ def ieee_fsqrt(x: Any, rounding_mode: str = "rn") -> Scalar:
 def ieee_frsqrt(x: Any) -> Scalar:
     """`1 / sqrt(x)`, computed in float64 and rounded to the nearest."""
 
-    def compute(value: Any) -> Scalar:
+    def compute(value: Any) -> Any:
         root = ieee_fsqrt(wrap(convert(value, ir.f64)))
         return ieee_frcp(root).astype(in_float("sqrt", value).dtype)
 

@@ -57,8 +57,8 @@ class Tensor:
 
     @property
     def strides(self) -> list[Any]:
-        *pitches, step = self.buffer.strides or ir.dense_strides(self.buffer.shape) or [None]
-        return [] if step is None else [*(for_user(pitch // self.dtype.lanes) for pitch in pitches), for_user(step)]
+        steps = self.buffer.strides or ir.dense_strides(self.buffer.shape)
+        return [*(for_user(pitch // self.dtype.lanes) for pitch in steps[:-1]), *map(for_user, steps[-1:])]
 
     @property
     def data(self) -> Tensor:
