@@ -15,6 +15,7 @@ from tilec.analysis.boxes import vector_width
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts, evaluate
 from tilec.analysis.visits import MOST_POINTS, grid
+from tilec.canonicalize.axes import QUOTIENTS, REMAINDERS
 from tilec.targets.target import CACHE_LINE, SECTOR
 from tilec.tiling.nests import Nest, is_array
 
@@ -34,7 +35,7 @@ INSTRUCTIONS = {
     "exp": 8,
     "fast_div": 2,
 }
-FUNCTION, FAST_FUNCTION = 16, 3  # instructions
+FUNCTION, FAST_FUNCTION, INTEGER_DIVISION = 16, 3, 24  # instructions
 
 
 class Traffic(NamedTuple):
@@ -107,6 +108,7 @@ class Work:
         for op in block:
             if isinstance(op, Nest):
                 self.nests.append(work := NestWork(op, runs, loop, math.prod(op.shape)))
+                work.instructions += INTEGER_DIVISION * len(self._divisions(op))
                 families: dict[Hashable, dict[ir.View, _Site]] = defaultdict(dict)
                 for site in self._sites(work, op.body, 1, op.extents, is_guarded=False):
                     families[self._family(site.access)][site.access.view] = site
@@ -117,6 +119,13 @@ class Work:
             else:
                 for inner in op.blocks:
                     self._block(inner, runs, loop)
+
+    def _divisions(self, nest: Nest) -> set[tuple[ir.Expr, ...]]:
+        """Of each point's own index by a run-time size. A quotient and its remainder are one."""
+        calls = (call for call in ir.find(nest.body, ir.Call) if call.name in QUOTIENTS + REMAINDERS)
+        pairs = {self.facts.expand(call.args) for call in calls if call.dtype.is_integer}
+        moving = (pair for pair in pairs if not set(nest.axes).isdisjoint(ir.find(pair, ir.Var)))
+        return {pair for pair in moving if not isinstance(pair[1], ir.Const)}
 
     def _family(self, access: ir.Access) -> Hashable:
         lines, array = [Linear.of(index) for index in access.view.indices], access.buffer
