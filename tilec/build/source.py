@@ -119,5 +119,6 @@ def user_location(error: BaseException) -> Location | None:
 
 def is_users(filename: str) -> bool:
     path = Path(filename)
-    is_library = filename.startswith("<") or any(path.is_relative_to(folder) for folder in _LIBRARIES)
+    is_generated = filename.startswith("<") and filename not in linecache.cache  # a prompt or a cell has its text there
+    is_library = is_generated or any(path.is_relative_to(folder) for folder in _LIBRARIES)
     return not is_library and "_runtime" not in path.parts[-3:-1]

@@ -14,6 +14,7 @@ from tilec.build.exports import Exportable, ExportOptions, find_kernels, written
 from tilec.cli.options import check_choice
 from tilec.cli.summary import progress_bar
 from tilec.diagnostics import CompileError, TilecError
+from tilec.hooks import torch_import
 
 if TYPE_CHECKING:
     from tilec.build.kernels import CompiledKernel, Problems, Targets
@@ -54,7 +55,8 @@ def kernels_of(source: Path) -> dict[str, Exportable]:
 
     PURPOSE.set(PURPOSE.get() or Building())
     try:
-        module = import_file(source)
+        with torch_import.adjusting():
+            module = import_file(source)
     except CompileError as first:
         for fault in every_fault(source, first):
             print_error(f"{fault}\n")

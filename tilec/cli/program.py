@@ -5,28 +5,26 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 
 import click
 
-from tilec.cli import common
-
 
 def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """The program's exit status; or 1 if it succeeded although the sanitizer found something."""
-    from tilec.runtime.calls.steps import FAULTS_VARIABLE
+    """The program's exit status; or 1 if it succeeded although the sanitizer found something.
 
-    if environment.get("TILEC_SANITIZE") != "1":
-        return _wait_for(command, environment)
-    with tempfile.NamedTemporaryFile("r", encoding="utf-8", errors="replace", prefix="tilec-faults-") as log:
-        status = _wait_for(command, {**environment, FAULTS_VARIABLE: log.name})
-        faults = dict.fromkeys(filter(None, log.read().split("\0")))
-    if status or not faults:
+    `environment` has the variables that it gets beside ours.
+    """
+    from tilec.hooks.findings import Findings
+
+    findings = Findings() if environment.get("TILEC_SANITIZE") == "1" else None
+    try:
+        status = _wait_for(command, {**os.environ, **environment})
+    finally:
+        report = findings.close() if findings else ""
+    if status or not report:
         return status
-    for fault in faults:
-        common.print_error(f"{fault}\n")
-    click.echo(f"The program carried on after {len(faults)} fault(s) in its kernels.", err=True)
+    click.echo(report, err=True)
     return 1
 
 

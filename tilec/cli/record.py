@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -35,8 +36,8 @@ def run_and_record(
         folder, spool = output / package_name(source), Spool(Path(spool_folder))
         check_replaceable(folder, source)
         lineinfo, tiling = (
-            environment.get("TILEC_LINEINFO") == "1",
-            cast(Mode, environment.get("TILEC_TILING") or "auto"),
+            os.environ.get("TILEC_LINEINFO") == "1",
+            cast(Mode, os.environ.get("TILEC_TILING") or "auto"),
         )
         spool.open(Targets(checked_archs(archs, cuda), cuda=cuda, lineinfo=lineinfo, tiling=tiling))
         if status := run_program(command, {**environment, SPOOL_VARIABLE: spool_folder, PREBUILT_VARIABLE: ""}):

@@ -1,4 +1,4 @@
-"""`tilec run` becomes a plain Python, whose start-up hook (`startup/`) is inherited by every Python that it starts."""
+"""`tilec run` becomes a plain Python, whose start-up hook is inherited by every Python that it starts."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from click.core import ParameterSource
 from tilec.cli.options import archs_option, cuda_option, output_option
 from tilec.cli.program import run_program
 from tilec.cli.record import run_and_record
-
-_STARTUP = Path(__file__).with_name("startup")
+from tilec.hooks.interpreter import environment
+from tilec.hooks.prompt import STDIN, Kind, command_line
 
 
 @click.command(
@@ -26,7 +26,9 @@ _STARTUP = Path(__file__).with_name("startup")
 @archs_option
 @cuda_option
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as with `python -m`.")
-@click.argument("script")
+@click.option("-c", "is_command", is_flag=True, help="SCRIPT is the program's text, as with `python -c`.")
+@click.option("-i", "prompt", is_flag=True, help="Open a prompt after the program, as with `python -i`.")
+@click.argument("script", required=False)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def run(
     sanitize: bool,
@@ -35,46 +37,36 @@ def run(
     archs: Sequence[str],
     cuda: int | None,
     is_module: bool,
-    script: str,
+    is_command: bool,
+    prompt: bool,
+    script: str | None,
     arguments: Sequence[str],
 ) -> None:
-    """Run a program whose `import warp` and `import tilelang` mean tilec.
+    """Run a program whose `import warp` and `import tilelang` mean tilec. With no SCRIPT, open a prompt.
 
     On the emulator, the tensors that it asks torch to put on a GPU stay on the CPU.
     """
-    from tilec.runtime import DeviceError, gpu_count
-    from tilec.runtime.manifest.entries import TILING_MODES
-    from tilec.runtime.selection import device_setting, setting
-
-    if not is_module and not os.path.exists(script):
+    kind: Kind = "module" if is_module else "command" if is_command else "script"
+    if is_module and is_command:
+        raise click.UsageError("-m and -c exclude each other.")
+    if kind != "script" and script is None:
+        raise click.UsageError(f"-{kind[0]} needs a {kind}.")
+    if kind == "script" and script is not None and script != STDIN and not os.path.exists(script):
         raise click.BadParameter(f"File {script!r} does not exist.", param_hint="'SCRIPT'")
     given = map(click.get_current_context().get_parameter_source, ("output", "archs", "cuda"))
     if not record and ParameterSource.COMMANDLINE in given:
         raise click.UsageError("-o, --arch and --cuda are for --record. TILEC_ARCH sets what the emulator imitates.")
     try:
-        device = device_setting()
-        setting("TILEC_TILING", *TILING_MODES)
-    except DeviceError as error:
+        variables = environment(sanitize=sanitize)
+    except ValueError as error:
         raise click.UsageError(str(error)) from None
 
-    environment = dict(os.environ)
-    sanitize |= environment.get("TILEC_SANITIZE", "0") not in ("", "0")
-    if sanitize:
-        if device == "cuda":
-            raise click.UsageError("The sanitizer runs on the emulator, but TILEC_DEVICE is cuda.")
-        environment["TILEC_SANITIZE"] = "1"
-        environment["TILEC_DEVICE"] = device = "emulator"
-    is_emulated = device == "emulator" or not (device or gpu_count())
-    environment["_TILEC_TORCH_ON_CPU"] = "1" if is_emulated else ""
-
-    search_path = [str(_STARTUP), environment.get("PYTHONPATH")]
-    if _STARTUP.parents[2] == Path.cwd():  # `python -m tilec` in a checkout, where it may not be installed
-        search_path.append(os.getcwd())
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
-    command = [sys.executable, "-m" if is_module else "--", script, *arguments]
+    command = command_line(kind, script, arguments, prompt=prompt)
     if record:
+        if is_command or script is None or script == STDIN:
+            raise click.UsageError("--record needs a script or a module, to name the package after.")
         source = Path(f"{script}.py" if is_module else script)
-        raise SystemExit(run_and_record(command, environment, source, output, archs, cuda))
-    if sanitize:
-        raise SystemExit(run_program(command, environment))
-    os.execve(sys.executable, command, environment)
+        raise SystemExit(run_and_record(command, variables, source, output, archs, cuda))
+    if "TILEC_SANITIZE" in variables:
+        raise SystemExit(run_program(command, variables))
+    os.execve(sys.executable, command, os.environ | variables)

@@ -1,4 +1,4 @@
-"""Python imports this as it starts, when `tilec run` has put this folder first on PYTHONPATH."""
+"""Python imports this as it starts, when `tilec run` or `tilec.install()` has put this folder first on PYTHONPATH."""
 
 import importlib.machinery
 import importlib.util
@@ -13,7 +13,7 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 if importlib.util.find_spec("tilec"):  # a program may start some other Python
-    from tilec.hooks import install
+    from tilec.hooks.interpreter import adjust
 
-    install(torch_on_cpu=bool(os.environ.get("_TILEC_TORCH_ON_CPU")))
+    adjust()
 _run_the_hidden_sitecustomize()
