@@ -3,7 +3,7 @@ BUILD ?= build
 CFLAGS ?= -O2 -std=c99 -Wall -Wextra
 LDFLAGS ?= $(addprefix -L,$(subst :, ,$(LD_LIBRARY_PATH)))  # where a container may keep the driver
 
-.PHONY: run
+.PHONY: run ALWAYS
 run: $(BUILD)/gemm
 	$<
 
@@ -11,5 +11,5 @@ run: $(BUILD)/gemm
 $(BUILD)/gemm: main.c $(BUILD)/kernels_cuda/kernels_cuda.h
 	$(CC) $(CFLAGS) -I$(BUILD)/kernels_cuda main.c -o $@ $(LDFLAGS) -l:libcuda.so.1
 
-$(BUILD)/kernels_cuda/kernels_cuda.h: ../kernels.py
-	$(TILEC) build $< -k gemm -o $(BUILD) $(TILEC_FLAGS)
+$(BUILD)/kernels_cuda/kernels_cuda.h: ALWAYS
+	$(TILEC) build ../kernels.py -k gemm -o $(BUILD) --if-stale $(TILEC_FLAGS)

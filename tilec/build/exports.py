@@ -139,6 +139,11 @@ def is_kernel(value: object) -> bool:
     return hasattr(type(value), "__tilec_programs__")
 
 
+def is_factory(kernel: Exportable) -> bool:
+    """Whether calling it makes a kernel, and launches none. Its programs are those of a call with no arguments."""
+    return bool(getattr(kernel, "__tilec_is_factory__", False))
+
+
 def written_backward(kernel: Exportable) -> str | None:
     """The name of the kernel that was written as this one's backward pass."""
     backward = kernel.fixed.get("backward") if isinstance(kernel, Export) else None

@@ -23,6 +23,7 @@ from tilec.build.exports import (
     GenericKernel,
     Mode,
     example_of,
+    is_factory,
     tiling_of,
     written_backward,
 )
@@ -48,7 +49,8 @@ class Problems:
 
     generic: dict[str, GenericKernel] = field(default_factory=dict)
     faults: dict[str, TilecError] = field(default_factory=dict)
-    definitions: list[Location] = field(default_factory=list)  # of the kernels that are not generic
+    repeated: dict[str, str] = field(default_factory=dict)  # factories, and the name that their instance is built as
+    originals: dict[str, list[Program]] = field(default_factory=dict)  # of the kernels that are not generic
 
     @contextmanager
     def noting(self, name: str, kernel: Exportable) -> Iterator[None]:
@@ -64,15 +66,15 @@ class Problems:
     def excuse_exported(self, kernels: Mapping[str, Exportable]) -> None:
         """A generic kernel needs no advice once an instance of it is exported."""
         exported = [kernel.kernel for kernel in kernels.values() if isinstance(kernel, Export)]
+        definitions = [program.location for made in self.originals.values() for program in made if program.location]
         for name in list(self.generic):
             generic = kernels[name]
-            if any(generic is kernel for kernel in exported) or any(_holds(generic, at) for at in self.definitions):
+            if any(generic is kernel for kernel in exported) or any(_holds(generic, at) for at in definitions):
                 del self.generic[name]
 
     def programs(self, name: str, kernel: Exportable, options: ExportOptions) -> list[Program]:
         """The kernel's programs, under the name that it is built as."""
-        programs = list(kernel.__tilec_programs__(options))
-        self.definitions += [program.location for program in programs if program.location]
+        programs = self.originals[name] = list(kernel.__tilec_programs__(options))
         return [_renamed(program, name) for program in programs]
 
 
@@ -154,10 +156,12 @@ def build_kernels(
     problems: Problems,
     progress: Progress | None = None,
     tuned: Path | None = None,
+    on_compiled: Callable[[str, int, int], None] = lambda name, done, total: None,
+    were_named: bool = False,
 ) -> list[CompiledKernel]:
     """The user's Python runs here, one kernel after another. Each program then compiles for each target in parallel.
 
-    `tuned` is where `tilec tune` would have saved its tilings.
+    `tuned` is where `tilec tune` would have saved its tilings. `on_compiled` hears of each kernel as its jobs end.
     """
     backward_kernels = set(map(written_backward, kernels.values()))
     programs: dict[str, list[Program]] = {}
@@ -172,7 +176,10 @@ def build_kernels(
                 typical = typical_call(program, example_of(kernel), Target(arch, targets.budget), own.tiling, tuned)
                 jobs[program, arch] = functools.partial(compile_program, program, arch, own, typical)
             programs[name] = made
-    done = dict(zip(jobs, attempt_all(list(jobs.values()), progress), strict=True))
+    if not were_named:
+        problems.repeated = _repeated_factories(kernels, problems.originals, targets.tiling)
+        programs = {name: made for name, made in programs.items() if name not in problems.repeated}
+    done = _run_jobs({key: job for key, job in jobs.items() if key[0].name in programs}, progress, on_compiled)
 
     def by_arch(program: Program) -> dict[str, list[CompiledVariant]]:
         """What failed in a worker is done again here, to raise its error with all that it knows."""
@@ -191,6 +198,37 @@ def build_kernels(
                 check_written_backward(compiled.entry, backward, {key: value.entry for key, value in built.items()})
                 compiled.entry["backward"] = backward
     return [compiled for name, compiled in built.items() if name not in problems.faults]
+
+
+def _repeated_factories(
+    kernels: Mapping[str, Exportable], programs: Mapping[str, Sequence[Program]], tiling: Mode
+) -> dict[str, str]:
+    """A factory whose arguments all have defaults is a kernel too. Give those that the file also has an instance of."""
+    needed = set(map(written_backward, kernels.values()))
+    factories = [name for name in programs if is_factory(kernels[name]) and name not in needed]
+    others = [name for name in programs if name not in factories and tiling_of(kernels[name], tiling) == tiling]
+    return {
+        factory: name
+        for factory, name in itertools.product(factories, others)
+        if programs[name][:1] == programs[factory][:1] and len(programs[name]) >= len(programs[factory])
+    }
+
+
+def _run_jobs(
+    jobs: Mapping[tuple[Program, str], Callable[[], Result]],
+    progress: Progress | None,
+    on_compiled: Callable[[str, int, int], None],
+) -> dict[tuple[Program, str], Result | None]:
+    names = [program.name for program, _ in jobs]
+    left, compiled = Counter(names), set[str]()
+
+    def on_end(position: int, result: Result | None) -> None:
+        left[name := names[position]] -= 1
+        compiled.update([name] if result else [])
+        if not left[name] and name in compiled:
+            on_compiled(name, list(left.values()).count(0), len(left))
+
+    return dict(zip(jobs, attempt_all(list(jobs.values()), progress, on_end), strict=True))
 
 
 def compile_program(

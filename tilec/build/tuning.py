@@ -64,16 +64,16 @@ def as_json(config: Config) -> dict[str, Any]:
 
 def read_section(path: Path, section: str) -> dict[str, dict[str, Any]]:
     """The "winners", which are configs by call; or the "tilings", by kernel and target."""
-    if not path.is_file():
-        return {}
     try:
-        saved = json.loads(path.read_bytes())
+        saved = json.loads(path.read_bytes())  # the attempt tells a build's receipt that a file here would matter
         if saved["format"] > FORMAT:
             raise TilecError(f"{path} is of format {saved['format']}", hint="read it with a later tilec")
         sections = {
             "winners": {call: {**entry, "config": dict(entry["config"])} for call, entry in saved["winners"].items()},
             "tilings": {label: {**entry} for label, entry in saved.get("tilings", {}).items()},
         }
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return {}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         message = f"{path} is damaged ({type(error).__name__}: {error})"
         raise TilecError(message, hint="restore it, or delete it and run `tilec tune` again") from None

@@ -18,7 +18,11 @@ Progress = Callable[[int, int], None]  # is told how many jobs are done, of how 
 _inherited_jobs: Sequence[Callable[[], Any]] = ()
 
 
-def attempt_all(jobs: Sequence[Callable[[], Result]], progress: Progress | None = None) -> list[Result | None]:
+def attempt_all(
+    jobs: Sequence[Callable[[], Result]],
+    progress: Progress | None = None,
+    on_end: Callable[[int, Result | None], None] = lambda position, result: None,
+) -> list[Result | None]:
     """Each job's result, or None for one that failed."""
     results: list[Result | None] = [None] * len(jobs)
     if not jobs:
@@ -31,6 +35,7 @@ def attempt_all(jobs: Sequence[Callable[[], Result]], progress: Progress | None 
             progress(0, len(jobs))
         for count, future in enumerate(as_completed(positions), 1):
             results[positions[future]] = None if future.exception() else future.result()
+            on_end(positions[future], results[positions[future]])
             if progress:
                 progress(count, len(jobs))
     finally:

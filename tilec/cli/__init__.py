@@ -10,6 +10,7 @@ from tilec.cli.report import report
 from tilec.cli.run import run
 from tilec.cli.show import show
 from tilec.cli.tune import tune
+from tilec.toolchain.paths import CMAKE
 
 
 class _Commands(click.Group):
@@ -21,12 +22,21 @@ class _Commands(click.Group):
             raise
 
 
+def _print_cmake_dir(context: click.Context, option: click.Parameter, is_asked: bool) -> None:
+    if is_asked:
+        click.echo(CMAKE)
+        context.exit()
+
+
 @click.group(
     cls=_Commands,
     commands=[build, run, show, report, tune, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="tilec %(version)s")
+@click.option(
+    "--cmake-dir", is_flag=True, expose_value=False, callback=_print_cmake_dir, help="Show CMake's tilec_DIR and exit."
+)
 @click.pass_context
 def main(context: click.Context) -> None:
     """Compile tile kernels, written in Warp's or TileLang's dialect, to CUDA."""

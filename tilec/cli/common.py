@@ -12,7 +12,7 @@ import click
 
 from tilec.build.exports import Exportable, ExportOptions, find_kernels, written_backward
 from tilec.cli.options import check_choice
-from tilec.cli.summary import progress_bar
+from tilec.cli.summary import log_compiled, progress_bar
 from tilec.diagnostics import CompileError, TilecError
 from tilec.hooks import torch_import
 
@@ -82,7 +82,8 @@ def compile_kernels(
 
     problems = Problems()
     with progress_bar(f"Compiling {source}") as progress, _collecting_seldom():
-        compiled = build_kernels(kernels, options, targets, problems, progress, file_for(str(path)))
+        tuned = file_for(str(path))
+        compiled = build_kernels(kernels, options, targets, problems, progress, tuned, log_compiled, were_named)
     report_problems(problems, kernels, were_named=were_named)
     return compiled
 
@@ -110,6 +111,8 @@ def report_problems(problems: Problems, kernels: dict[str, Exportable], *, were_
             print_error(f"cannot build {message}")
         else:
             click.echo(f"skipped {message}", err=True)
+    for factory, instance in problems.repeated.items():
+        click.echo(f"skipped {factory}, which is built as {instance}", err=True)
     failed = [name for name in kernels if name in problems.faults]
     for name in failed:
         error = problems.faults[name]

@@ -11,6 +11,7 @@ from typing import get_args
 import click
 
 from tilec.build.exports import DEFAULT_BLOCK_DIM, MAX_BLOCK_DIM, Mode
+from tilec.diagnostics import TilecError
 from tilec.targets.architectures import with_all_features
 
 DEFAULT_ARCHS = ("sm_80", "sm_90a")
@@ -30,7 +31,7 @@ archs_option = click.option(
     multiple=True,
     default=DEFAULT_ARCHS,
     show_default=True,
-    help="A target. Repeatable.",
+    help="A target, or `native` for this machine's GPUs. Repeatable.",
 )
 cuda_option = click.option(
     "--cuda", type=click.IntRange(12, 13), metavar="12|13", help="The drivers' CUDA version. 12 needs tilec[cuda12]."
@@ -80,11 +81,35 @@ def check_choice(value: str, choices: Sequence[str], option: str) -> None:
         raise click.BadParameter(f"{value!r} is not one of {', '.join(choices)}.{suggestion}", param_hint=option)
 
 
+def with_native(archs: Sequence[str]) -> list[str]:
+    """Another process asks the driver, since one that has started CUDA can't hand it on to those that it forks."""
+    from tilec.build.workers import in_isolation
+
+    if "native" not in archs:
+        return list(archs)
+    if not (found := in_isolation(_native_archs)):
+        raise click.BadParameter("`native` found no GPU here; name a target, such as sm_90a.", param_hint="--arch")
+    return [arch for arch in archs if arch != "native"] + found
+
+
+def _native_archs() -> list[str]:
+    """Those of the devices that a package would run on."""
+    from tilec.runtime import DeviceError, selection
+
+    try:
+        if selection.device_setting() == "emulator":
+            return [selection.emulator().arch]
+        return [selection.gpu(ordinal).arch for ordinal in range(selection.gpu_count())]
+    except DeviceError as error:
+        raise TilecError(str(error)) from None
+
+
 def checked_archs(archs: Sequence[str], cuda: int | None) -> list[str]:
     """The targets, oldest first. `sm_90` gives two: Hopper's own code, and PTX that later GPUs can compile."""
     from tilec.runtime.device import parse_arch
     from tilec.toolchain.nvrtc import supported_archs
 
+    archs = with_native(archs)
     for arch in archs:
         if re.fullmatch(r"sm_[1-7]\d", arch):
             raise click.BadParameter(

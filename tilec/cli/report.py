@@ -24,6 +24,7 @@ from tilec.cli.options import (
     kernel_option,
     max_smem_option,
     tiling_option,
+    with_native,
 )
 
 PIPED_WIDTH = 120
@@ -77,7 +78,8 @@ def report(
             if fixed := given & {"block_dim", "backward", "tiling", "max_smem", "cuda"}:
                 raise click.UsageError(f"--{min(fixed).replace('_', '-')} can't change a package that is built.")
             found = summarise_package(source)
-            found = _only(_only(found, "kernel", names, "-k"), "arch", archs if "archs" in given else (), "--arch")
+            wanted = with_native(archs) if "archs" in given else ()
+            found = _only(_only(found, "kernel", names, "-k"), "arch", wanted, "--arch")
         else:
             targets = Targets(checked_archs(archs, cuda), max_smem, cuda, tiling=tiling)
             options = ExportOptions(block_dim=block_dim, backward=backward)

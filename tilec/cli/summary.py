@@ -38,6 +38,12 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
         bar.stop()
 
 
+def log_compiled(name: str, done: int, total: int) -> None:
+    """A log gets a line for each kernel, in place of the bar."""
+    if not sys.stderr.isatty():
+        click.echo(f"[{done}/{total}] Compiled {name}", err=True)
+
+
 def announce(folder: Path, kernels: Sequence[Mapping[str, Any]], err: bool = False) -> None:
     click.echo("\n".join(_table(kernels)), err=err)
     click.echo(f"Wrote {len(kernels)} kernel{'s' * (len(kernels) != 1)} to {click.format_filename(folder)}", err=err)

@@ -146,6 +146,10 @@ class AutoTuneImpl:
         first = [values.pop(name, arg) for name, arg in zip(function.signature.parameters, args, strict=False)]
         return function, (*first, *args[len(first) :]), {**kwargs, **values}
 
+    @property
+    def __tilec_is_factory__(self) -> bool:
+        return self.jit_impl.is_lazy_mode()
+
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
         constants = dict(options.constants)
         try:

@@ -193,6 +193,8 @@ class JITFunction(PicklesByName):
             raise fault(TypeError, message, location=self.function.location)
         return made
 
+    __tilec_is_factory__ = property(is_lazy_mode)
+
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
         name, constants = self.function.name, dict(options.constants)
         open_names = [key for key in self.signature.parameters if key not in {**self._defaults, **constants}]
