@@ -192,6 +192,12 @@ def test_a_notebook(cell):
     assert "ZeroDivisionError" in cell("1 / 0")["error"]
     assert "--> In[14]:1:1" in cell("wp.zeros(1, device='cuda:99')")["error"]
 
+    helper = "@wp.func\ndef factor():\n    return {}"
+    cell(f"{helper.format(2.0)}\n{SCALE.format('factor()')}")
+    for number in (2.0, 5.0, 2.0):
+        cell(helper.format(number))
+        assert cell(LAUNCH) == {"stdout": f"{[number] * 2}\n"}
+
     report = cell("%tilec_report shift --arch sm_80")
     assert "shift  sm_80" in report["text/plain"] and "In[12]:7" in report["text/plain"]
     assert "registers" in report["text/html"] and "<b>" not in report["text/html"]

@@ -101,3 +101,22 @@ def test_an_item_of_the_users_own_container_is_read_once():
     gains.value = 3
     wp.launch(store, dim=3, inputs=[y], block_dim=4)
     assert y.list() == [2] * 4
+
+
+def test_a_kernel_calls_the_latest_definition_and_a_tape_the_one_that_ran(tmp_path):
+    namespace = {"wp": wp, "__name__": "cells"}
+
+    def cell(text):
+        (path := tmp_path / f"cell{len(list(tmp_path.iterdir()))}.py").write_text(text)
+        exec(compile(text, path, "exec"), namespace)
+
+    inner = "@wp.func\ndef inner(x: float):\n    return x * {}\n"
+    cell(inner.format(2.0) + "@wp.func\ndef outer(x: float):\n    return inner(x)\n")
+    cell("from typing import Any\n@wp.kernel\ndef apply(x: wp.array[Any], y: wp.array[Any]):\n    y[0] = outer(x[0])\n")
+    x, old, new = (wp.ones(1, requires_grad=True) for _ in range(3))
+    with wp.Tape() as tape:
+        wp.launch(namespace["apply"], dim=1, inputs=[x, old])
+    cell(inner.format(3.0))
+    wp.launch(namespace["apply"], dim=1, inputs=[x, new])
+    tape.backward(old)
+    assert [array.numpy()[0] for array in (old, new, x.grad)] == [2, 3, 2]

@@ -47,6 +47,7 @@ class Memo:
         self._copy_constant, self.witness = copy_constant, Witness()
         self._answers: dict[Hashable, Any] = {}
         self._outside: dict[int, Any] = {}  # the objects that answers hold, which also keeps their ids in use
+        self._successor: Memo | None = None
 
     @staticmethod
     def current() -> Memo | None:
@@ -71,6 +72,14 @@ class Memo:
         finally:
             self.witness = outer
             _ACTIVE.reset(token)
+
+    def without(self, is_stale: Callable[[Any], bool]) -> Memo:
+        """This one, unless it has given a stale object. Then all who shared it go on to share an empty one."""
+        if self._successor:
+            return self._successor.without(is_stale)
+        if any(map(is_stale, self._outside.values())):
+            self._successor = Memo(self._copy_constant)
+        return self._successor or self
 
     def entry(self, owner: Any, name: str, value: Any) -> Any:
         """What a namespace or an object first gave for a name."""

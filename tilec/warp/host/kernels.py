@@ -20,6 +20,7 @@ from tilec.warp.host.compiled import Compiled, Subject
 from tilec.warp.host.modules import Module, as_module
 from tilec.warp.language.builtins.unsupported import absent_decorator
 from tilec.warp.language.syntax.dialect import Options
+from tilec.warp.language.syntax.functions import UserFunction
 from tilec.warp.language.syntax.static import captured, copy_constant
 from tilec.warp.language.values.annotations import (
     MAX_RANK,
@@ -58,7 +59,8 @@ class Kernel(PicklesByName):
         self.overloads: dict[tuple[Any, ...], Kernel] = {}
         self._fixed_types = types
         self._memo = Memo(copy_constant)  # so that all its programs, and its instances', see one value of each global
-        self._compiled: dict[tuple[Any, ...], Compiled] = {}
+        self._compiled: dict[tuple[Any, ...], Compiled] = {}  # those of earlier memos too, which tapes may use
+        self._redefinitions = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError(f"the kernel `{self.key}` cannot be called; start it with wp.launch or wp.launch_tiled")
@@ -136,7 +138,10 @@ class Kernel(PicklesByName):
     # Programs.
 
     def compiled(self, form: Form) -> Compiled:
-        key = form, _code_options(self.module.options)
+        if self._redefinitions != UserFunction.redefinitions:  # as in Warp, it calls a function's latest definition
+            self._redefinitions = UserFunction.redefinitions
+            self._memo = self._memo.without(lambda value: type(value) is UserFunction and value.is_redefined)
+        key = form, _code_options(self.module.options), self._memo
         if (compiled := self._compiled.get(key)) is None:
             subject = Subject(self.function, self.key, self.types, form, Options(*key[1]))
             compiled = self._compiled[key] = Compiled(subject, self.module.options, self._memo)

@@ -8,7 +8,7 @@ import sys
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tilec import ir
 from tilec.frontend import Function, current
@@ -95,6 +95,9 @@ def call(function: Function, arguments: dict[str, Any]) -> Any:
 class UserFunction:
     """A function that kernels can call. Definitions of one name with different parameter types are overloads."""
 
+    redefinitions: ClassVar[int] = 0  # how often a global one has been defined anew, as by running a cell again
+    is_redefined = False
+
     def __init__(self, overload: Overload) -> None:
         self.overloads = [overload]
         self.key = self.__name__ = overload.function.name
@@ -153,6 +156,9 @@ def func(
             if len(others) == len(earlier.overloads):
                 earlier.overloads.append(overload)
                 return earlier
+            if scope is earlier.func.__globals__:
+                earlier.is_redefined = True
+                UserFunction.redefinitions += 1
         else:
             others = []
         # A new definition for the same types leaves the old one to whoever captured it.
