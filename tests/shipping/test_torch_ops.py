@@ -40,6 +40,11 @@ def assert_same_gradients(ours, theirs, inputs):
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
+def test_an_operator_has_its_kernels_docstring(ops, shipped):
+    lines = [line.strip() for line in shipped.power.__doc__.strip().splitlines() if "stream:" not in line]
+    assert [line.strip() for line in ops.power.__doc__.splitlines()] == lines and "Returns:" in lines
+
+
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_derived_and_written_gradients_match_torchs(ops, randn, is_compiled):
     function = torch.compile(model, fullgraph=True, dynamic=True, backend=BACKEND) if is_compiled else model

@@ -57,8 +57,8 @@ def render(template: str, **values: object) -> str:
 
 
 def render_torch_ops(manifest: Entry) -> str:
-    names = [kernel["name"] for kernel in manifest["kernels"] if "forward" in directions_of(kernel)]
-    return render("torch_ops.py.j2", signature=SIGNATURE, source=manifest["source"], names=names)
+    docs = {kernel["name"]: _doc(kernel) for kernel in manifest["kernels"] if "forward" in directions_of(kernel)}
+    return render("torch_ops.py.j2", signature=SIGNATURE, source=manifest["source"], docs=docs)
 
 
 def render_loader(manifest: Entry) -> str:
@@ -80,27 +80,31 @@ def _docstring_text(text: str) -> str:
     return re.sub(r'"(?="|\Z)', r'\\"', escaped)
 
 
-def _describe(kernel: Entry, taken: set[str]) -> _Callable:
-    """`taken` has the module's names, and gains those that this kernel needs."""
-    params: dict[str, str] = {}
-    inputs, outputs = [], []
+def _doc(kernel: Entry, *more_arguments: str) -> str:
+    """The kernel's own docstring, and then what it takes and returns."""
+    inputs: list[str] = []
+    outputs: list[str] = []
     for param in kernel["params"]:
         shape = f"[{', '.join(map(describe, param['shape']))}]" if param["shape"] or param["kind"] == "array" else ""
-        line = f"    {param['name']}: {spelt_type(param, shape)}"
+        line = f"{param['name']}: {spelt_type(param, shape)}"
         if param.get("output"):
             outputs.append(line)
         else:
             inputs.append(line + (", written" if param.get("written") else ""))
-            params[identifier(param["name"], [*_LOADER_KEYWORDS, *params])] = _annotation(param)
-    ranks = [rank for rank in dict.fromkeys(map(rank_of, kernel["variants"])) if rank is not None]
-    if ranks:
-        inputs.append(f"    dim: the extent of the launch, of length {' or '.join(map(str, ranks))}")
-    inputs.append("    stream: where to launch; by default, the caller's current stream")
+    if ranks := [rank for rank in dict.fromkeys(map(rank_of, kernel["variants"])) if rank is not None]:
+        inputs.append(f"dim: the extent of the launch, of length {' or '.join(map(str, ranks))}")
+    lists = {"Arguments:": [*inputs, *more_arguments], "Returns:": outputs}
+    sections = ["\n    ".join([heading, *lines]) for heading, lines in lists.items() if lines]
+    return "\n\n".join([inspect.cleandoc(kernel["doc"] or f"Launch {kernel['name']}."), *sections])
 
-    sections = [inspect.cleandoc(kernel["doc"] or f"Launch {kernel['name']}."), "\n".join(["Arguments:", *inputs])]
-    if outputs:
-        sections.append("\n".join(["Returns:", *outputs]))
-    results = ["_runtime.Output"] * len(outputs)
+
+def _describe(kernel: Entry, taken: set[str]) -> _Callable:
+    """`taken` has the module's names, and gains those that this kernel needs."""
+    params: dict[str, str] = {}
+    for param in kernel["params"]:
+        if not param.get("output"):
+            params[identifier(param["name"], [*_LOADER_KEYWORDS, *params])] = _annotation(param)
+    results = ["_runtime.Output"] * (len(kernel["params"]) - len(params))
     class_name, inner_name = (
         identifier(f"_{word}_{kernel['name']}", {*taken, *params}) for word in ("Kernel", "kernel")
     )
@@ -109,9 +113,9 @@ def _describe(kernel: Entry, taken: set[str]) -> _Callable:
         name=kernel["name"],
         class_name=class_name,
         inner_name=inner_name,
-        doc="\n\n".join(sections),
+        doc=_doc(kernel, "stream: where to launch; by default, the caller's current stream"),
         params=params,
-        takes_dim=bool(ranks),
+        takes_dim=any(rank_of(variant) is not None for variant in kernel["variants"]),
         has_backward="backward" in directions_of(kernel),
         result=f"tuple[{', '.join(results)}]" if len(results) > 1 else "".join(results) or "None",
     )
