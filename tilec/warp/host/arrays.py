@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from tilec.warp.host.base_arrays import BaseArray, checked_rank
 from tilec.warp.host.conversion import element_bytes
@@ -16,6 +16,16 @@ from tilec.warp.language.builtins import BUILTINS
 from tilec.warp.language.values.annotations import MAX_RANK, ArrayType, open_element_type
 from tilec.warp.language.values.elements import Element
 from tilec.warp.language.values.scalars import is_scalar
+
+if TYPE_CHECKING:  # to a type checker, `wp.array`, `wp.array[T]` and `wp.array[T, N]` are all one class
+    from typing_extensions import TypeVar
+
+    Dtype = TypeVar("Dtype", default=Any)
+    Rank = TypeVar("Rank", default=Any)
+else:
+    from typing import TypeVar
+
+    Dtype, Rank = TypeVar("Dtype"), TypeVar("Rank")
 
 
 def elementwise(function: Any, *inputs: Any, out: Any = None) -> Any:
@@ -51,8 +61,13 @@ class Arithmetic:
     def __pos__(self) -> Any:
         return self
 
+    if TYPE_CHECKING:
 
-class array(BaseArray, Arithmetic):
+        def __setitem__(self, key: Any, value: Any) -> None:
+            """In a kernel only."""
+
+
+class array(BaseArray, Arithmetic, Generic[Dtype, Rank]):
     """An array of 1 to 4 dimensions: a copy of `data`, uninitialised memory of a `shape`, or the memory at `ptr`.
 
     With none of those, `wp.array(dtype=T, ndim=n)` is a type, as are `wp.array[T]` and `wp.array2d[T]`.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic
 
 import numpy as np
 
-from tilec.warp.host.arrays import Arithmetic, array, elementwise
+from tilec.warp.host.arrays import Arithmetic, Dtype, Rank, array, elementwise
 from tilec.warp.host.creation import full, zeros
 from tilec.warp.host.devices import get_device
 from tilec.warp.language.syntax.static import constant
@@ -17,7 +17,7 @@ from tilec.warp.language.values.annotations import MAX_RANK, ArrayType
 from tilec.warp.language.values.scalars import int32
 
 
-class indexedarray(Arithmetic):
+class indexedarray(Arithmetic, Generic[Dtype, Rank]):
     """`data`, with a dense 1-D int32 array or None for each leading axis. With no `data` this is a type."""
 
     _rank: ClassVar[int] = 1

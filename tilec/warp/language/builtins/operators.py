@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from inspect import Parameter, Signature
 from typing import Any
 
 from tilec import ir
@@ -128,6 +129,7 @@ def define(
         return operate(primitive, *operands)
 
     function.__doc__ = doc
+    vars(function)["__signature__"] = Signature([Parameter(each, Parameter.POSITIONAL_OR_KEYWORD) for each in names])
     PRIMITIVE_OF[builtin(group, name=name, gradient=gradient)(function)] = primitive
 
 

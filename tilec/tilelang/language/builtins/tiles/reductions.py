@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -124,6 +125,9 @@ def _reduction(kind: str) -> Callable[..., None]:
         reduce(buffer, out, kind, *args, **kwargs)
 
     reduction.__doc__ = f'`T.reduce` with the kind "{kind}".'
+    general = inspect.signature(reduce)
+    own = [parameter for parameter in general.parameters.values() if parameter.name != "reduce_type"]
+    vars(reduction)["__signature__"] = general.replace(parameters=own)
     return reduction
 
 
