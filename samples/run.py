@@ -9,6 +9,7 @@ import kernels_cuda
 import network_cuda
 import numpy as np
 import ranking_cuda
+from numpy.typing import DTypeLike
 
 import tilec.warp as wp  # only for its device arrays: torch's, CuPy's or PyCUDA's would do as well
 
@@ -23,11 +24,11 @@ def blank(*shape, dtype=wp.float32):
     return wp.full(shape, -1, dtype=dtype)
 
 
-def random(*shape, dtype=np.float32):
+def random(*shape, dtype: DTypeLike = np.float32):
     return rng.normal(size=shape).astype(dtype)
 
 
-def whole_numbers(*shape, dtype=np.float16):
+def whole_numbers(*shape, dtype: DTypeLike = np.float16):
     """Their sums are exact, in any order."""
     return rng.integers(-2, 3, shape).astype(dtype)
 

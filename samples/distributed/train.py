@@ -29,13 +29,14 @@ class Layer(torch.nn.Module):
 
 
 def fit(model, weights, x, y):
+    losses = []
     for _ in range(STEPS):
-        loss = (model(x) - y).square().mean()
-        loss.backward()
+        losses.append((model(x) - y).square().mean())
+        losses[-1].backward()
         with torch.no_grad():
-            weights -= 4 * weights.grad
+            weights.sub_(4 * weights.grad)
         weights.grad = None
-    return loss.item()
+    return losses[-1].item()
 
 
 def main():

@@ -7,6 +7,7 @@ With TILEC_DEVICE=emulator it trains a small block on the CPU, and times nothing
 """
 
 import argparse
+import copy
 import os
 import statistics
 import sys
@@ -68,7 +69,7 @@ def train(ops, backend):
 
     if backend:
         loss_of = torch.compile(loss_of, fullgraph=True, backend=backend)
-    losses, seconds = [], []
+    losses, seconds, gradients = [], [], []
     for _ in range(STEPS):
         start = time.perf_counter()
         optimizer.zero_grad()
@@ -76,7 +77,7 @@ def train(ops, backend):
         loss = loss_of(x)
         loss.backward()
         if not losses:
-            gradients = [tensor.grad.clone() for tensor in (x, *block.parameters())]
+            gradients = copy.deepcopy([tensor.grad for tensor in (x, *block.parameters())])
         optimizer.step()
         losses.append(loss.item())  # this waits for the whole step
         seconds.append(time.perf_counter() - start)
@@ -84,7 +85,7 @@ def train(ops, backend):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = argparse.ArgumentParser(description=str(__doc__).partition("\n")[0])
     parser.add_argument("--backend", default="inductor", help="torch.compile's")
     for mode, backend in (("eager", None), ("compiled", parser.parse_args().backend)):
         ours, our_gradients, our_seconds = train(tilec_ops, backend)

@@ -54,6 +54,11 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_stubs_are_current():
+    check = "for path, text in it.stubs().items(): assert text == path.read_text(encoding='utf-8'), 'run `make docs`'"
+    run([sys.executable, "-B", "-c", f"import write_stubs as it\n{check}"], ROOT / "docs")
+
+
 def test_the_compatibility_page_is_current():
     check = (
         "import write_compatibility as it; assert it.page() == it.PAGE.read_text(encoding='utf-8'), 'run `make docs`'"

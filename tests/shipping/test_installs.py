@@ -21,9 +21,13 @@ def test_an_install_does_its_job(tmp_path, origin):
         pytest.skip("needs git and a clone")
     site, project = tmp_path / "site", shutil.copytree(SAMPLES / "project", tmp_path / "project")
     run(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, requirement)
-    assert sorted(path.name.partition("-")[0] for path in site.iterdir()) == ["bin", "tilec", "tilec"]
+    assert sorted(path.name.partition("-")[0] for path in site.iterdir()) == ["bin", "share", "tilec", "tilec"]
 
     there = dict(cwd=project, path=[site], TILEC_DEVICE="emulator")
     assert str(site) in run("-c", "from tilec.toolchain.paths import HEADERS; print(HEADERS)", **there)
     assert "Wrote 1 kernel" in run(site / "bin" / "tilec", "build", "--arch", "sm_90a", **there)
     assert "still a ramp" in run("try_it.py", **there)
+
+    assert (site / "tilec" / "warp" / "__init__.pyi").is_file()
+    (project / "test_it.py").write_text("import warp\ndef test_it():\n    assert warp.__name__ == 'tilec.warp'")
+    assert "1 passed" in run("-m", "pytest", "--tilec", "test_it.py", **there)

@@ -9,6 +9,7 @@ from tilec.cli.doctor import doctor
 from tilec.cli.report import report
 from tilec.cli.run import run
 from tilec.cli.show import show
+from tilec.cli.stubs import stubs
 from tilec.cli.tune import tune
 from tilec.toolchain.paths import CMAKE
 
@@ -30,7 +31,7 @@ def _print_cmake_dir(context: click.Context, option: click.Parameter, is_asked: 
 
 @click.group(
     cls=_Commands,
-    commands=[build, run, show, report, tune, doctor],
+    commands=[build, run, show, report, tune, stubs, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="tilec %(version)s")

@@ -89,14 +89,17 @@ class _Sanitizer:
         self._findings: Findings | None = findings
         self._report = ""
 
-    def finish(self) -> str:
-        findings, self._findings = self._findings, None
-        return findings.close() if findings else ""
+    def finish(self) -> None:
+        if self._findings:
+            self._report, self._findings = self._findings.close(), None
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if (report := self.finish()) and session.exitstatus == pytest.ExitCode.OK:
-            self._report, session.exitstatus = report, pytest.ExitCode.TESTS_FAILED
+        self.finish()
+        if session.exitstatus != pytest.ExitCode.OK:
+            self._report = ""
+        elif self._report:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._report:
