@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from tilec import ir
 from tilec.analysis.loads import TileLoad, plan_loads
+from tilec.targets.architectures import REGISTER_UNIT
 from tilec.targets.occupancy import occupancy
-from tilec.targets.target import REGISTER_UNIT, THREAD_REGISTERS, WARPGROUP, Target, launch_registers
+from tilec.targets.target import THREAD_REGISTERS, WARPGROUP, Target, launch_registers
 
 # Beside its fragments, a thread needs registers for addresses, counters and values on their way.
 LEAST_OVERHEAD = 32  # round one GEMM: with fewer, ptxas can't issue it

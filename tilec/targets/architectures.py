@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+WARP = 32
+REGISTER_FILE, REGISTER_UNIT = 65536, 8
 SHARED_RESERVED = 1 << 10  # by the driver, for each block
 
 

@@ -11,8 +11,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilec.targets.architectures import SHARED_RESERVED, multiprocessor
-from tilec.targets.target import REGISTER_FILE, REGISTER_UNIT, WARP
+from tilec.targets.architectures import REGISTER_FILE, REGISTER_UNIT, SHARED_RESERVED, WARP, multiprocessor
 
 PARTITIONS = 4  # of the register file; each warp lives in one
 SHARED_UNIT = 128  # an allocation is rounded up to this

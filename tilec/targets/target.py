@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilec.targets.architectures import SHARED_RESERVED, multiprocessor
+from tilec.targets.architectures import REGISTER_FILE, REGISTER_UNIT, SHARED_RESERVED, multiprocessor
+from tilec.targets.architectures import WARP as WARP
 from tilec.targets.generations import Generation, generation_of
 
-WARP, WARPGROUP, MAX_THREADS = 32, 128, 1024
-REGISTER_FILE, REGISTER_UNIT = 65536, 8
+WARPGROUP, MAX_THREADS = 128, 1024
 THREAD_REGISTERS = 255  # the most that one thread can name
 CACHE_LINE, SECTOR = 128, 32  # bytes
 NARROWEST_SWIZZLE, WIDEST_SWIZZLE = 32, 128  # bytes

@@ -14,7 +14,8 @@ from typing import Any
 
 from tilec import ir
 from tilec.analysis.resources import PRODUCER_REGISTERS, WORKING_REGISTERS, registers_holding
-from tilec.targets.target import REGISTER_UNIT, THREAD_REGISTERS, WARPGROUP, Target, launch_registers
+from tilec.targets.architectures import REGISTER_UNIT
+from tilec.targets.target import THREAD_REGISTERS, WARPGROUP, Target, launch_registers
 
 FEWEST, MOST = PRODUCER_REGISTERS, THREAD_REGISTERS + 1  # registers that a thread may ask for
 
