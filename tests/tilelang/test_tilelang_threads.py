@@ -59,6 +59,57 @@ def test_a_shuffle_does_not_wait_for_lanes_that_have_returned(run, whole):
     assert_array_equal(run(main, x), [np.where(me < stop, x[39 - me % 40 ^ 1], 99) for stop in (40, 48)])
 
 
+def test_nor_does_it_wait_for_those_that_tile_ops_keep_alive(run, whole):
+    @T.prim_func
+    def main(X: T.Tensor((64,), "int32"), Y: T.Tensor((3, 64), "int32")):
+        with T.Kernel(1, threads=64):
+            me, given, tile = T.get_thread_binding(), T.alloc_shared(64, "int32"), T.alloc_shared(64, "int32")
+            T.copy(X, given)
+            if me >= 40:
+                T.thread_return()
+            tile[me] = T.shfl_xor(given[me], 1)
+            T.sync_threads()
+            Y[0, me] = tile[39 - me]
+            for k in range(3):
+                if me < 32:
+                    if me % 8 == k:
+                        T.thread_return()
+                tile[me] = T.popcount(T.ballot(True))
+                T.sync_threads()
+                Y[1, me] = tile[7]
+            if me % 2 == 1:
+                Y[2, me] = T.popcount(T.ballot(True))
+                T.sync_threads()
+            else:
+                T.thread_return()
+
+    x, me = whole(64, dtype=np.int32), np.arange(40)
+    y, stays = run(main, x), (me >= 32) | (me % 8 > 2)
+    assert_array_equal(y[0, :40], x[39 - me ^ 1])
+    assert_array_equal(y[1, :40], np.where(stays, 20, np.take([99, 28, 24], me % 8, mode="clip")))
+    assert_array_equal(y[2, :40], np.where(stays & (me % 2 == 1), np.where(me < 32, 12, 4), 99))
+
+
+def test_a_foreign_shuffle_may_follow_only_the_return_of_whole_warps(run, whole):
+    def program(together):
+        @T.prim_func
+        def main(X: T.Tensor((64,), "int32"), Y: T.Tensor((128,), "int32")):
+            with T.Kernel(2, threads=64) as block:
+                me, tile = T.get_thread_binding(), T.alloc_shared(64, "int32")
+                T.copy(X, tile)
+                at = block * 64 + me
+                if at // together >= 3:
+                    T.thread_return()
+                Y[at] = T.call_extern("int32", "__shfl_xor_sync", T.uint32(0xFFFFFFFF), tile[me], 1)
+
+        return main
+
+    x, at = whole(64, dtype=np.int32), np.arange(128)
+    assert_array_equal(run(program(32), x), np.where(at < 96, x[at % 64 ^ 1], 99))
+    with pytest.raises(CompileError, match="would wait for lanes that have left"):
+        program(16)
+
+
 def test_threads_end_early(run, whole):
     @T.macro
     def leave_if(condition):

@@ -11,7 +11,9 @@ import sys
 from typing import Any
 
 from tilec import ir
+from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import ThreadGroup, hull, ops_with_groups, overlap
+from tilec.targets.target import WARP
 
 
 class Uniformity:
@@ -38,6 +40,30 @@ class Uniformity:
                 self.varying.update(buffer for buffer in written if buffer.scope is ir.Scope.LOCAL)
             for inner in op.blocks:
                 self._spread(inner, divergent or varies)
+
+
+class WarpUniformity(Uniformity):
+    """Between the lanes of one warp: `(block * 128 + thread) // 32` does not vary. It is for code with no roles."""
+
+    def __init__(self, body: ir.Block, threads: int) -> None:
+        self._facts, self._warp = Facts(), ir.Var("warp")
+        self._facts.learn(body)
+        self._facts.ranges |= {ir.THREAD: (0, WARP - 1), self._warp: (0, (threads - 1) // WARP)}
+        super().__init__(self._by_lane(body))
+
+    def varies(self, tree: Any) -> bool:
+        return super().varies(self._by_lane(tree))
+
+    def _by_lane(self, tree: Any) -> Any:
+        """With THREAD for the lane, in the indices from which that drops out."""
+
+        def without_lane(node: Any) -> Any:
+            if not isinstance(node, ir.Call) or not node.dtype.is_integer:
+                return node
+            index = ir.substitute(self._facts.expand(node), {ir.THREAD: self._warp * WARP + ir.THREAD})
+            return node if ir.THREAD in ir.find(index := self._facts.simplify(index), ir.Var) else index
+
+        return ir.rewrite(tree, without_lane)
 
 
 def _set_by_part_of_a_group(body: ir.Block) -> list[ir.Leaf]:

@@ -5,16 +5,23 @@
     y[row] = x[row]
 
 Where the test alone does not tell who goes on, as after a loop, a flag does. So a thread that has returned still
-does its share of later tile ops. Where there are none, and lanes work together, it really ends as well: a shuffle waits
-for every lane that has not, and such a lane might be waiting at a barrier beyond it.
+does its share of later tile ops. But a shuffle waits for every lane of its mask that has not ended, and such a lane
+might be waiting at a barrier beyond it. So the lane really ends if no op needs it, and otherwise it leaves the masks:
+
+    if x[thread] < 0:               running = ballot(not x[thread] < 0, running)
+        exit                =>      if not x[thread] < 0:
+    shuffle(v, 1, mask)                 shuffle(v, 1, mask & running)
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from tilec import ir
 from tilec.analysis.thread_groups import is_explicit_sync
+from tilec.analysis.uniformity import WarpUniformity
+from tilec.diagnostics import UnsupportedError
 from tilec.tilelang.lowering.threads.roles import OWN_GROUP
 
 
@@ -23,11 +30,12 @@ class Exit(ir.Op):
     observable = True
 
 
-def without_exits(body: ir.Block) -> ir.Block:
+def without_exits(body: ir.Block, threads: int) -> ir.Block:
     if not ir.find(body, Exit):
         return body
-    if any(map(_meets_lanes, ir.ops_in(body))) and not any(map(_counts_on_everyone, ir.ops_in(body))):
-        body = ir.rewrite_ops(body, _ending)
+    if any(map(_meets_lanes, ir.ops_in(body))):
+        is_needed = any(map(_counts_on_everyone, ir.ops_in(body)))
+        body = _Masker(body, threads).masked(body) if is_needed else ir.rewrite_ops(body, _ending)
     flag = ir.Buffer("returned", ir.boolean, (), ir.Scope.LOCAL)[()]
     body = _structured(body, flag, is_last=True)
     is_flagged = flag.buffer in ir.find(body, ir.Buffer)
@@ -39,13 +47,68 @@ def _ending(op: ir.Op) -> list[ir.Op]:
 
 
 def _meets_lanes(op: ir.Op) -> bool:
-    return isinstance(op, ir.Intrinsic | ir.Foreign) and op.effects.convergence is ir.Convergence.WARP
+    is_warp_wide = isinstance(op, ir.Intrinsic) and op.effects.convergence is ir.Convergence.WARP
+    return is_warp_wide or isinstance(op, ir.NamedBarrier)
 
 
 def _counts_on_everyone(op: ir.Op) -> bool:
     if isinstance(op, ir.Intrinsic):
         return op.effects.awaits_grid or op.effects.convergence > ir.Convergence.WARP
     return (op.collective and not isinstance(op, ir.Barrier)) or is_explicit_sync(op) or OWN_GROUP in op.annotations
+
+
+class _Masker:
+    """Keeps a mask of the lanes that are still running, from the first exit that may split a warp."""
+
+    def __init__(self, body: ir.Block, threads: int) -> None:
+        self.uniformity = WarpUniformity(body, threads)
+        self.running = ir.Buffer("running", ir.u32, (), ir.Scope.LOCAL)[()]
+
+    def masked(self, body: ir.Block) -> ir.Block:
+        first = next((position for position, op in enumerate(body) if self._splits(op)), len(body))
+        if not any(map(_meets_lanes, ir.ops_in(later := body[first:]))):
+            return body
+        start = ir.Alloc(self.running.buffer), ir.Store(self.running, ir.const(ir.u32.limits[1], ir.u32))
+        return (*body[:first], *start, *self._counted(ir.rewrite_ops(later, self._among_running)))
+
+    def _splits(self, outer: ir.Op) -> bool:
+        return any(ir.find(op, Exit) and self.uniformity.varies(op.operands) for op in ir.ops_in((outer,)))
+
+    def _among_running(self, op: Any) -> Any:
+        if isinstance(op, ir.Foreign | ir.NamedBarrier) and _meets_lanes(op):
+            raise _may_hang(op)
+        return op.replace(args=(*op.args[:-1], op.args[-1] & self.running.load())) if _meets_lanes(op) else op
+
+    def _counted(self, block: ir.Block) -> ir.Block:
+        """All of a warp's running lanes enter the block, or none do."""
+        return tuple(new for op in block for new in self._with_count(op))
+
+    def _with_count(self, op: ir.Op) -> ir.Block:
+        if not self._splits(op):
+            return (op,)
+        if not self.uniformity.varies(op.operands):
+            return (op.map_blocks(self._counted),)
+        if isinstance(op, ir.If) and _always_exits(op.otherwise):
+            op = op.replace(condition=_negated(op.condition), then=op.otherwise, otherwise=op.then)
+        is_plain = isinstance(op, ir.If) and _always_exits(op.then)
+        if stray := next(filter(_meets_lanes, ir.ops_in(op.blocks[0] if is_plain else (op,))), None):
+            raise _may_hang(stray)
+        if isinstance(op, ir.If) and is_plain:
+            return self._leaving(op)
+        flag = ir.Buffer("leaving", ir.boolean, (), ir.Scope.LOCAL)[()]
+        flagged = ir.Alloc(flag.buffer), ir.Store(flag, ir.FALSE), *_structured((op,), flag, is_last=False)
+        return (*flagged, *self._leaving(ir.If(flag.load(), (Exit(),), location=op.location)))
+
+    def _leaving(self, branch: ir.If) -> ir.Block:
+        build = ir.Builder(branch.location)
+        staying = build.evaluate("tc::hw::ballot", ir.u32, _negated(branch.condition), self.running.load())
+        build.store(self.running, staying)
+        return (*build.finish(), branch.replace(otherwise=self._counted(branch.otherwise)))
+
+
+def _may_hang(op: ir.Op) -> UnsupportedError:
+    message = "this would wait for lanes that have left by T.thread_return, and that the block's other work keeps alive"
+    return UnsupportedError(message, op.location, hint="let whole warps return together, or guard the stores instead")
 
 
 def _always_exits(block: ir.Block) -> bool:
