@@ -173,6 +173,19 @@ def test_flags_give_macros_and_headers_and_an_edit_is_never_stale(tmp_path, devi
     assert str(tmp_path) not in kernel.get_kernel_source()
 
 
+def test_a_jit_function_notices_an_edited_header(tmp_path, device):
+    @tilelang.jit(out_idx=-1)
+    def factory(source):
+        return each_element(source).prim_func
+
+    source = f'#include "{tmp_path / "outer.h"}"'
+    (tmp_path / "outer.h").write_text('#include "inner.h"')
+    for extra in (1, 2):
+        (tmp_path / "inner.h").write_text(f"TL_DEVICE float f(const float* x) {{ return *x + {extra}; }}")
+        assert (results(factory(source), device) == np.arange(32) + extra).all()
+        assert factory(source) is factory(source)
+
+
 def test_a_tensor_whose_address_is_taken_must_have_no_gaps():
     kernel = each_element("TL_DEVICE float f(const float* x) { return x[32]; }").prim_func
     with pytest.raises((TilecError, ValueError), match="X"):

@@ -5,12 +5,15 @@ from __future__ import annotations
 import hashlib
 import linecache
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from tilec import cpp, ir
 from tilec.diagnostics import Location, UnsupportedError
 from tilec.frontend.memo import Memo
+from tilec.frontend.snapshot import Place
 
 # `runtime_headers/foreign` has what kernels use of these, whether or not it is asked for.
 _PROVIDED = re.compile(
@@ -31,6 +34,7 @@ _VARYING = (
     r"|__(?:activemask|ballot|any|all|match|reduce)|%%?[a-z]{3}|\b(?:atom|elect|vote|mbarrier)\."
 )
 _WORD = r"(?:u?int64(?:_t)?|u?intptr_t|size_t|long)"
+_HEADERS: ContextVar[dict[Path, Place] | None] = ContextVar("headers", default=None)
 
 
 class Operands:
@@ -86,8 +90,21 @@ def with_headers(text: str, location: Location | None, folders: Sequence[str] = 
     return _ONCE.sub("", "".join([*parts, text[done:]]))
 
 
+@contextmanager
+def noting_headers() -> Iterator[dict[Path, Place]]:
+    """Those that are read within it, for a snapshot to watch."""
+    token = _HEADERS.set(headers := dict[Path, Place]())
+    try:
+        yield headers
+    finally:
+        _HEADERS.reset(token)
+
+
 def _header(path: Path, folders: Sequence[str], within: Sequence[Path]) -> str:
+    if (headers := _HEADERS.get()) is not None:
+        headers.setdefault(path, Place.of_file(path))
     text = path.read_text(encoding="utf-8", errors="replace")
+    text = memo.entry(Path, str(path), text) if (memo := Memo.current()) else text
     linecache.updatecache(str(path))  # for an error to quote
     whole = f"// {path.name}:1:\n" + with_headers(text, Location(str(path), 1), folders, (*within, path))
     guard = f"TC_ONCE_{digest(text)}"

@@ -68,6 +68,10 @@ class Place(NamedTuple):
     name: str  # by which the code reaches it
     is_a_helpers: bool  # it was reached through the globals or the closure of a plain function
 
+    @staticmethod
+    def of_file(path: os.PathLike[str]) -> Place:
+        return Place(partial(_version, name := os.fspath(path)), _version(name), name, False)
+
     def is_first_filled(self) -> bool:
         """Whether it has only got a constant where it had none, or more keys: what a helper does to its own cache."""
         if isinstance(now := self.read(), _Entries):
@@ -272,6 +276,14 @@ def _optional_entries(owner: Any, optional: Set[str], watched: Set[str]) -> _Ent
     """One place for all that an object may come to have: a large library spells thousands of such attributes."""
     own = _namespace(owner)
     return _Entries.of({name: name in watched or own[name] for name in own if name in optional})
+
+
+def _version(file: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _contents(cell: CellType) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from tilec.frontend.foreign import noting_headers
 from tilec.frontend.snapshot import Snapshot
 from tilec.runtime import view_of
 from tilec.tilelang.language.values.scalars import Scalar
@@ -84,11 +85,13 @@ class Instances(Generic[T]):
             return instance
         roots = {**self._code, "its arguments": key}  # which holds the objects that it does not take apart
         before = Snapshot(roots, layout_of)
-        value = make()
+        with noting_headers() as headers:
+            value = make()
         for change in before.changes():  # the code's own bookkeeping, such as a count of its calls
             for other in list(self._made.values()):
                 other.state.excuse(*change)
         instance = self._made[key] = Instance(value, Snapshot(roots, self._of_tensor))
+        instance.state.places.update(headers.items())
         return instance
 
     @contextmanager
