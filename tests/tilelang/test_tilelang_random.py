@@ -124,3 +124,20 @@ def test_stochastic_rounding_is_to_a_neighbour_and_without_bias(run, rng):
         low, high = values[np.searchsorted(values, exact, "right") - 1], values[np.searchsorted(values, exact)]
         assert ((result == low) | (result == high)).all(), name
         assert (abs(result.mean(0) - exact) <= (high - low) * (0.08 if name == "float16" else 0.005)).all(), name
+
+
+def test_only_the_chosen_side_draws(run):
+    @T.prim_func
+    def main(Y: T.Tensor((2, 3, 32))):
+        with T.Kernel(1, threads=32):
+            me = T.get_thread_binding()
+            T.rng_init(7)
+            Y[0, 0, me] = T.if_then_else(me % 2 == 0, T.rng_rand_float(), -1.0)
+            Y[0, 1, me] = T.if_then_else(me % 3 == 0, T.rng_rand_float(dist="normal"), T.rng_rand() % 8)
+            Y[0, 2, me] = T.rng_rand_float(dist="normal")
+            T.rng_init(7)
+            Y[1, 0, me] = T.rng_rand_float() if me % 2 == 0 else -1.0
+            Y[1, 1, me] = T.rng_rand_float(dist="normal") if me % 3 == 0 else T.rng_rand() % 8
+            Y[1, 2, me] = T.rng_rand_float(dist="normal")
+
+    assert_array_equal(*run(main))

@@ -9,7 +9,8 @@ from tilec import ir
 from tilec.diagnostics import CompileError
 from tilec.frontend import current, fault, suggest
 from tilec.tilelang.language.registry import builtin
-from tilec.tilelang.language.values.scalars import Scalar, convert, wrap
+from tilec.tilelang.language.values.effects import as_expression
+from tilec.tilelang.language.values.scalars import convert, wrap
 from tilec.tilelang.language.values.trace import builder, launch
 
 GROUP = "Random numbers"
@@ -116,15 +117,15 @@ def _generator() -> Generator:
 
 
 @builtin(GROUP)
-def rng_rand() -> Scalar:
+def rng_rand() -> Any:
     """The next uint32."""
-    return wrap(_generator().word())
+    return as_expression(lambda: wrap(_generator().word()))
 
 
 @builtin(GROUP)
-def rng_rand_float(bit: int = 32, dist: str = "uniform") -> Scalar:
+def rng_rand_float(bit: int = 32, dist: str = "uniform") -> Any:
     """The next float of 32 or 64 bits: "uniform" in (0, 1], or "normal"."""
     if bit not in (32, 64) or dist not in ("uniform", "normal"):
         raise ValueError(f"`bit` must be 32 or 64 and `dist` 'uniform' or 'normal', not {bit!r} and {dist!r}")
     draw = _generator().normal if dist == "normal" else _generator().uniform
-    return wrap(builder().let(draw(ir.f32 if bit == 32 else ir.f64)))
+    return as_expression(lambda: wrap(builder().let(draw(ir.f32 if bit == 32 else ir.f64))))

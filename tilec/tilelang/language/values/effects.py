@@ -1,4 +1,4 @@
-"""Expressions that do something: a foreign call, or an atomic that gives the old value.
+"""Expressions that do something: a foreign call, a random draw, or an atomic that gives the old value.
 
 Python evaluates every argument of `T.if_then_else`, so their ops have been emitted by the time that it is called. But
 TileLang runs only the chosen side. So they are emitted again under the test, and the first go if nothing uses them.
@@ -79,7 +79,7 @@ def without_repeated(block: ir.Block, is_repeated: Mapping[ir.Var, bool]) -> ir.
         if var is not None and is_repeated[var]:
             if var not in used:
                 continue
-            calls = (*ir.find(op, ir.Atomic), *ir.find(op, ir.Foreign))
+            calls = (*ir.find(op, ir.Atomic), *ir.find(op, ir.Intrinsic))
             if any(access.writes for access in ir.accesses_in(calls)):
                 message = "this result is used under a condition and then without it, so it would be computed twice"
                 raise CompileError(message, op.location, hint="give it a name in the kernel, or in a T.macro")
