@@ -307,3 +307,13 @@ def test_the_sanitizer_tells_the_halves_of_a_byte_apart(device, monkeypatch, sco
     assert_array_equal(call(device, main, order, blank)[1], np.arange(16) * 17)
     with pytest.raises(Exception, match=r"race on element 2 of `(tile|Q)`.* writes the high half of it"):
         call(device, main, np.where(order == 9, np.int32(5), order), blank)
+
+
+def test_constants_saturate_too(run):
+    @T.prim_func
+    def main(Y: T.Tensor((6,), "float8_e5m2")):
+        with T.Kernel(1, threads=32):
+            Y[0], Y[1], Y[2], Y[3] = 1e6, T.cast(-70000, Y.dtype), T.infinity(Y.dtype), float("nan")
+            T.fill(Y[4:6], T.infinity("float32"))
+
+    assert_array_equal(run(main).astype(np.float32), [57344, -57344, np.inf, np.nan, 57344, 57344])

@@ -80,7 +80,7 @@ def infinity(dtype: Any) -> Any:
     stored = DataType(dtype).stored
     if not stored.is_float:
         raise TypeError(f"{stored} has no infinity; use T.max_value")
-    return cast(math.inf, dtype) if stored.has_infinity else max_value(dtype)
+    return cast(wrap(ir.const(math.inf, stored)), dtype) if stored.has_infinity else max_value(dtype)
 
 
 @builtin(GROUP)

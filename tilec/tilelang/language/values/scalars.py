@@ -92,6 +92,8 @@ class Arithmetic(Dialect):
         return "None" if value is None else getattr(value, "description", None) or super().describe(value)
 
     def convert(self, value: Any, dtype: ir.DType) -> ir.Expr:
+        if dtype is ir.e5m2 and known(value) is not None and self.expr(value).dtype is not dtype:
+            return ir.const(min(max(known(value), dtype.limits[0]), dtype.limits[1]), dtype)  # as at run time
         twin = twin_of(value)
         if twin is not None and dtype.is_float and (dtype is ir.f64 or not value.expr.dtype.is_float):
             return ir.cast(twin, dtype)
