@@ -127,3 +127,18 @@ def test_tuning_with_scalars_seeds_and_pass_configs():
     assert kernel.pass_configs == {"tl.disable_wgmma": True, fast: True} and fast not in scaler(40).pass_configs
     tilelang.autotune(configs=configs, warmup=1, rep=1, supply_prog=supply)(scaler)(40)
     assert seen == [([40], False, "torch.float32"), ([], True, "torch.float32")]
+
+
+def test_a_cp_async_that_is_not_wanted_does_not_reach_its_tensor(run):
+    @T.prim_func
+    def main(X: T.Tensor((128,)), use: T.int32, Y: T.Tensor((128,))):
+        with T.Kernel(1, threads=32):
+            at, tile = T.get_thread_binding() * 4, T.alloc_shared(128, "float32")
+            T.ptx_cp_async(T.access_ptr(tile[at], "w", 4), T.access_ptr(X[at], "r", 4), 4, use > 0)
+            T.ptx_commit_group()
+            T.ptx_wait_group(0)
+            T.copy(tile, Y)
+
+    assert not run(main, None, 0).any()
+    with pytest.raises(TilecError, match="`X` is None"):
+        run(main, None, 1)

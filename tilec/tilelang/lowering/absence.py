@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from tilec import ir
 from tilec.diagnostics import Location
+from tilec.tilelang.lowering.threads.waits import at_once
 
 
 class Demand(NamedTuple):
@@ -67,6 +68,8 @@ class _Removal:
         return tuple(new for op in block for new in self._from_op(op, reached))
 
     def _from_op(self, op: ir.Op, reached: ir.Expr | None) -> list[ir.Op]:
+        if isinstance(op, ir.AsyncCopy) and self._is_absent(op.src):  # it reads only if it is wanted
+            return list(self.from_block(tuple(at_once(op)), reached))
         checks = self._checks(self._uses(op.operands), reached, op.location)
         if checks is not None:
             blocks = op.marked(ir.ops.Marker.BODY)

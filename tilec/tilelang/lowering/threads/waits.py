@@ -41,7 +41,7 @@ def settle_copy_groups(body: ir.Block) -> ir.Block:
         if isinstance(op, ir.Parallel) and (strays := ir.find(op, ir.CommitCopies) + ir.find(op, ir.AwaitCopies)):
             raise CompileError("groups of copies can't be committed or awaited inside T.Parallel", strays[0].location)
         if isinstance(op, ir.AsyncCopy) and not waits:
-            return _at_once(op)
+            return at_once(op)
         if isinstance(op, ir.Arrive) and not starters:
             return op.replace(after_copies=False)
         if isinstance(op, ir.AwaitCopies | ir.CommitCopies) and not starters:
@@ -57,7 +57,7 @@ def with_tiles_first(body: ir.Block, tiles: list[ir.Buffer]) -> ir.Block:
     return (*moved, *ir.rewrite_ops(body, lambda op: [] if op in moved else op))
 
 
-def _at_once(op: ir.AsyncCopy) -> list[ir.Op]:
+def at_once(op: ir.AsyncCopy) -> list[ir.Op]:
     build = ir.Builder(op.location)
     with build.unrolled(op.src.size, "e") as lane:
         build.store(op.dst[lane], ir.select(op.wanted, op.src[lane].load(), ir.const(0, op.src.dtype)))
