@@ -71,7 +71,7 @@ def test_nor_does_it_wait_for_those_that_tile_ops_keep_alive(run, whole):
             T.sync_threads()
             Y[0, me] = tile[39 - me]
             for k in range(3):
-                if me < 32:
+                if me < 32:  # noqa: SIM102 (the return is not a whole arm of this)
                     if me % 8 == k:
                         T.thread_return()
                 tile[me] = T.popcount(T.ballot(True))
