@@ -56,6 +56,8 @@ def ladder_of(
         pipeline = Pipeline(symbols.program, assumptions, target, finish)
         return Specialisation(symbols, pipeline, _conditions(symbols, symbols.program, pipeline.canonical))
 
+    scalars = (var for param in program.params if isinstance(param, ir.ScalarParam) for var in param.symbols)
+    _check_parameters([var.dtype.name for var in scalars], program.location)  # before any pass has spent time on them
     return Ladder(program if mode == "auto" else with_explicit_fusing(program), target, specialise)
 
 
@@ -92,7 +94,7 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, co
         tiling = explain_tiling(kernel, ranking, compiled.request)
         source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target, tiling["text"] * tiling["retiled"])
         launch = _launch(kernel, symbol, source.params, symbols) | {"tiling": tiling}
-        _check_parameters(launch, kernel.location or program.location)
+        _check_parameters([argument["type"] for argument in launch["arguments"]], kernel.location or program.location)
         launches.append(explain(launch, stages) if explained else launch)
         sources.append(source.text)
         files |= source.files
@@ -147,8 +149,8 @@ def _needed(conditions: Iterable[Any], workspaces: set[str]) -> list[Any]:
     return list(needed.values())
 
 
-def _check_parameters(launch: dict[str, Any], location: Location | None) -> None:
-    if (size := parameter_bytes([argument["type"] for argument in launch["arguments"]])) > MAX_PARAMETER_BYTES:
+def _check_parameters(types: list[str], location: Location | None) -> None:
+    if (size := parameter_bytes(types)) > MAX_PARAMETER_BYTES:
         message = f"this kernel's parameters take {size:,} bytes, and CUDA's limit is {MAX_PARAMETER_BYTES:,}"
         raise CompileError(message, location, hint="pass the large vectors, matrices or structs in arrays")
 

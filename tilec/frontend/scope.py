@@ -54,6 +54,10 @@ class Scope:
             memo.witness.name(scope, name, value)
         return value
 
+    def is_kernels_own(self, name: str) -> bool:
+        """Whether the name is bound inside the kernel, and not by the Python around it."""
+        return not self.is_outside and (name in self.names or bool(self.parent and self.parent.is_kernels_own(name)))
+
     def namespace_of(self, name: str) -> Mapping[str, Any] | None:
         return next((names for names in self.chain() if name in names), None)
 

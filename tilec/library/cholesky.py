@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from tilec.ir import Builder, Scope, View, call, const, select
 from tilec.ir.adjoint import AdjointOperands
-from tilec.library.matrices import gemm, lower_part, matrix_of, with_adjoint
+from tilec.library.matrices import check_room, gemm, lower_part, matrix_of, with_adjoint
 from tilec.library.triangular import substitute_backward
 
 
 def cholesky(build: Builder, matrix: View, lower: View) -> None:
     """Factor the matrix whose lower triangle is given. The rest of `lower` becomes zero."""
+    check_room(build, "Cholesky factorisation", matrix.size * matrix.dtype.size)
     with with_adjoint(build, (matrix,), (lower,), _adjoint):
         _factor(build, matrix, lower)
 

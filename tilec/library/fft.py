@@ -24,7 +24,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tilec import ir
-from tilec.library.matrices import with_adjoint
+from tilec.library.matrices import check_room, with_adjoint
 from tilec.targets.target import WARP
 
 REGISTER_RADICES = (16, 8, 4, 2, 3, 5, 7)
@@ -51,6 +51,7 @@ class Deal(NamedTuple):
 
 def fourier_transform(build: ir.Builder, signals: ir.View, threads: int = 0, *, inverse: bool = False) -> None:
     """Transform in place, without scaling. The last axis holds the two parts of a number; the one before is time."""
+    check_room(build, "Fourier transform", _least_scratch(signals))
     deal = _deal(signals.shape, threads) if threads else None
     deal = deal if deal and deal.along * deal.across == threads else None
 
@@ -65,6 +66,13 @@ def fourier_threads(shape: Sequence[int], threads: int) -> int:
     """The block that a transform would rather have than `threads`: one in which each has whole butterflies."""
     deal = _deal(shape, threads)
     return deal.along * deal.across if deal and deal.along * deal.across % WARP == 0 else threads
+
+
+def _least_scratch(signals: ir.View) -> int:
+    """In bytes, with any number of threads. A single butterfly needs none, and a sum in a loop needs it twice."""
+    radices = _radices(length := signals.shape[-2])
+    copies = 2 if not set(radices) <= set(REGISTER_RADICES) else len(radices) > 1
+    return copies * signals.size // length * (length + length // 32) * signals.dtype.size
 
 
 def _deal(shape: Sequence[int], threads: int) -> Deal | None:
@@ -103,11 +111,11 @@ def _registers(build: ir.Builder, signals: ir.View) -> ir.View:
 
 def _radices(length: int) -> list[int]:
     radices = []
-    for radix in (*REGISTER_RADICES, *range(11, length + 1, 2)):
+    for radix in (*REGISTER_RADICES, *range(11, math.isqrt(length) + 1, 2)):
         while length % radix == 0:
             radices.append(radix)
             length //= radix
-    return radices
+    return radices + [length] * (length > 1)
 
 
 def _planes(build: ir.Builder, signals: ir.View) -> ir.View:

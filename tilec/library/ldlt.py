@@ -16,13 +16,14 @@ import math
 from tilec import ir
 from tilec.library.cholesky import pull_back_congruence, store_symmetric
 from tilec.library.lu import largest_entry, note_zero_pivot
-from tilec.library.matrices import gemm, matrix_of, swap, with_adjoint
+from tilec.library.matrices import check_room, gemm, matrix_of, swap, with_adjoint
 
 ALPHA = (1 + math.sqrt(17)) / 8  # the threshold that best bounds the growth of the entries
 
 
 def ldlt(build: ir.Builder, matrix: ir.View, packed: ir.View, pivots: ir.View, info: ir.View) -> None:
     """Factor the matrix whose lower triangle is given. `info` is as for `lu`."""
+    check_room(build, "LDLT factorisation", matrix.size * matrix.dtype.size)
     with with_adjoint(build, (matrix,), (packed, pivots, info), _adjoint):
         _factor(build, matrix, packed, pivots, info)
 

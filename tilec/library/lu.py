@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilec import ir
 from tilec.library.extremes import find_extreme
-from tilec.library.matrices import gemm, lower_part, matrix_of, swap, with_adjoint
+from tilec.library.matrices import check_room, gemm, lower_part, matrix_of, swap, with_adjoint
 from tilec.library.triangular import substitute_backward
 
 
@@ -13,6 +13,7 @@ def lu(build: ir.Builder, matrix: ir.View, packed: ir.View, pivots: ir.View, inf
 
     `info` is one element: the first step, counted from 1, whose pivot is zero, or else 0.
     """
+    check_room(build, "LU factorisation", matrix.size * matrix.dtype.size)
     with with_adjoint(build, (matrix,), (packed, pivots, info), _adjoint):
         _factor(build, matrix, packed, pivots, info)
 

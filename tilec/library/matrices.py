@@ -6,6 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tilec import ir
+from tilec.diagnostics import CompileError
+
+BEYOND_ANY_BLOCK = 256 << 10  # bytes: more than any GPU's shared memory, or a lone thread's own arrays
+
+
+def check_room(build: ir.Builder, routine: str, least_bytes: int) -> None:
+    """Refuse at once what no tiling could fit. The passes would take seconds to find the same."""
+    if least_bytes > BEYOND_ANY_BLOCK:
+        message = f"this {routine} needs at least {least_bytes:,} bytes of shared memory, more than any GPU has"
+        raise CompileError(message, build.location, hint="one block does all of it, so split it into smaller ones")
 
 
 @contextmanager

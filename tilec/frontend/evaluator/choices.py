@@ -81,6 +81,7 @@ class Choices(Displays):
             return first
         test = self.dialect.condition(first)
         if isinstance(test, bool):
+            self.note_decision(node)
             return self._short_circuit(node, operands[1:]) if test == (kind == "and") else first
         with self.dialect.controlling(node), self._operand() as ops:
             second = self._short_circuit(node, operands[1:])

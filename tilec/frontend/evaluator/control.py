@@ -116,7 +116,8 @@ class Control(Jumps):
 
     def _unrolled(self, node: ast.For, items: Iterable[Any], end: Label) -> Exits:
         live, exits, jumps = self.function.liveness.at_head[node], Exits(), has_jump(node.body)
-        is_too_long = isinstance(items, range) and items[MAX_UNROLL:] and not jumps
+        length = len(items[: MAX_UNROLL + 1]) if isinstance(items, range | list | tuple) and not jumps else 0
+        self.note_decision(node.iter)
 
         def guarded_iteration(item: Any) -> None:
             self.go_on(exits)
@@ -125,8 +126,8 @@ class Control(Jumps):
             if later.always:
                 raise Jumped
 
-        for count, item in enumerate(items, start=1):
-            if count > MAX_UNROLL or is_too_long:
+        for count, item in enumerate(self.context.paced(items, length), start=1):
+            if max(count, length) > MAX_UNROLL:
                 self.at(node.iter)
                 message = f"this loop would be unrolled more than {MAX_UNROLL:,} times"
                 raise CompileError(message, self.build.location, hint="make it a run-time loop")

@@ -67,6 +67,7 @@ class Displays(Expressions):
     def _comprehend(self, clauses: Sequence[ast.comprehension], element: Thunk, outer: Scope) -> Iterator[Any]:
         """As in Python, only the first iterable is evaluated now, and each element when it is asked for."""
         (clause, *others), scope = clauses, Scope(outer)
+        self.note_decision(clause)
         with self._within(outer):
             items = iter(self.evaluate(clause.iter))
 

@@ -15,6 +15,7 @@ from tilec.frontend.dialect import Dialect
 from tilec.frontend.errors import Undefined, fault, located, suggest
 from tilec.frontend.function import Function
 from tilec.frontend.memo import Witness
+from tilec.frontend.names import read_in
 from tilec.frontend.scope import UNBOUND, Scope, Unavailable
 
 OPERATORS: dict[type[ast.AST], str] = {
@@ -66,7 +67,13 @@ class Expressions:
     def condition(self, node: ast.expr) -> bool | ir.Expr:
         value = self.evaluate(node)
         self.at(node)
-        return self.dialect.condition(value)
+        if isinstance(test := self.dialect.condition(value), bool):
+            self.note_decision(node)
+        return test
+
+    def note_decision(self, node: ast.AST) -> None:
+        """What is evaluated next depends on this. That counts unless it reads only what is outside the kernel."""
+        self.context.decisions += any(map(self.scope.is_kernels_own, read_in(node)))
 
     # Names and their parts.
 

@@ -14,7 +14,7 @@ from tilec.passes.lower.atomics.nibbles import with_nibbles_joined
 from tilec.passes.lower.atomics.scatters import with_rows_added_together
 from tilec.passes.lower.context import Context
 from tilec.passes.lower.elements import lower_elements, with_plain_division
-from tilec.passes.lower.outlining import with_outlined_functions
+from tilec.passes.lower.outlining import with_bounded_unrolling, with_outlined_functions
 from tilec.passes.lower.peepholes import polish
 from tilec.passes.lower.signs import with_exact_signs
 from tilec.targets.target import WARPGROUP, Target
@@ -54,7 +54,7 @@ def _lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     body = with_exact_signs(remove_dead_code(thread_groups.branch_by_role(body, kernel.threads, kernel)))
     body = polish(pipelines.with_maps_prefetched(body, kernel.threads), context.facts)
     body = body if ir.find(kernel.body, ir.Gemm) else with_outlined_functions(body)  # a call would wait for wgmma
-    return with_plain_division(kernel.with_body(body, context.remarks))
+    return with_plain_division(kernel.with_body(with_bounded_unrolling(body), context.remarks))
 
 
 def _group_body(context: Context, block: ir.Block) -> None:

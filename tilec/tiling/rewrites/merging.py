@@ -19,7 +19,7 @@ import numpy as np
 from tilec import ir
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import evaluate
-from tilec.analysis.visits import is_arithmetic
+from tilec.analysis.visits import MOST_POINTS, is_arithmetic
 from tilec.tiling.nests import Nest, is_array, require
 from tilec.tiling.rewrites.dimensions import Dimensions, extended_axes, extends, unwrapped
 from tilec.tiling.rewrites.groups import Across, Group
@@ -119,8 +119,8 @@ class _Merger:
             kept = (index for index, size in zip(view.indices, view.buffer.shape, strict=True) if size > 1)
             return tile[self._gained(part, kept)]
         index, size = view.indices[position], view.buffer.shape[position]
-        carries_on = False  # as `j // 2` does, from one member's elements to the next's
-        if not isinstance(index, ir.Const) and is_arithmetic(index, {axis}):
+        carries_on = index is axis and extent == size  # as `j // 2` may too, from one member's elements to the next's
+        if isinstance(index, ir.Call) and extent * factor <= MOST_POINTS and is_arithmetic(index, {axis}):
             reached = evaluate(index, {axis: np.arange(extent * factor)}).reshape(factor, extent)
             carries_on = (reached == reached[0] + size * np.arange(factor)[:, None]).all()
         index = ir.substitute(index, {axis: wide}) if carries_on else part * size + index

@@ -11,7 +11,7 @@ from tilec.frontend import current
 from tilec.warp.language.builtins.operators import PRIMITIVE_OF, define, operate
 from tilec.warp.language.builtins.registry import BUILTINS, builtin
 from tilec.warp.language.values.composites import Composite, widened
-from tilec.warp.language.values.scalars import apply, choose, describe, is_scalar, lifted, reusable, type_of
+from tilec.warp.language.values.scalars import apply, choose, describe, folded, is_scalar, lifted, reusable, type_of
 from tilec.warp.language.values.trace import is_tracing
 
 GROUP = "Maths"
@@ -51,7 +51,7 @@ def _extreme(primitive: str, values: tuple[Any, ...], named: dict[str, Any]) -> 
         values = tuple(values[0].scalars())[::-1]  # a tie's gradient goes to the later operand: the first component
     elif len(values) < 2:
         raise TypeError(f"{primitive}() takes a vector, or at least two values")
-    return functools.reduce(functools.partial(operate, primitive), values)
+    return folded(functools.partial(operate, primitive), values)
 
 
 @builtin(GROUP, name="min")
@@ -78,7 +78,7 @@ def _indicator(condition: Any, like: Any, if_true: int, if_false: int) -> Any:
 
 def _any_component(primitive: str, x: Any, joined_by: str) -> Any:
     tests = [apply(primitive, scalar) for scalar in (x.scalars() if isinstance(x, Composite) else [x])]
-    return functools.reduce(functools.partial(apply, joined_by), tests)
+    return folded(functools.partial(apply, joined_by), tests)
 
 
 @builtin(GROUP)

@@ -12,7 +12,7 @@ from tilec.warp.language.builtins.registry import builtin, require_block
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.composites import Composite, Matrix
 from tilec.warp.language.values.places import Place, scalars_of
-from tilec.warp.language.values.scalars import apply, describe, is_scalar, lifted, truth, type_of
+from tilec.warp.language.values.scalars import all_hold, apply, describe, is_scalar, lifted, truth, type_of
 from tilec.warp.language.values.tiles import Tile
 from tilec.warp.language.values.trace import is_tracing, trace
 
@@ -104,7 +104,7 @@ def expect_near(a: Any, b: Any, tolerance: Any = 1e-6) -> None:
     """Print a report if any components differ by more than the tolerance, and carry on."""
     errors = operate("abs", operate("sub", a, b))
     near = [apply("le", error, tolerance) for error in (errors.scalars() if isinstance(a, Composite) else [errors])]
-    _report("expect_near", ir.call("not", ir.all_of(map(truth, near))), a, b)
+    _report("expect_near", ir.call("not", all_hold(map(truth, near))), a, b)
 
 
 def _are_equal(a: Any, b: Any) -> ir.Expr:

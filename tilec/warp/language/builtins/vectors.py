@@ -33,6 +33,7 @@ from tilec.warp.language.values.scalars import (
     choose,
     common_dtype,
     describe,
+    folded,
     known_integer,
     lifted,
     reusable,
@@ -117,7 +118,7 @@ def scalar_type_for(values: Sequence[Any], dtype: Any = None) -> Any:
 
 
 def _total(terms: Sequence[Any]) -> Any:
-    return functools.reduce(functools.partial(apply, "add"), terms)
+    return folded(functools.partial(apply, "add"), terms)
 
 
 BUILTINS.add("vec", vector_type, "Types", "The type of a vector with this `length` and `dtype`.")
@@ -245,11 +246,12 @@ def smooth_normalize(v: Any, delta: Any = 1.0) -> Any:
 
 def _position_of(extreme: str, a: Any) -> Any:
     components = expect(a, Vector).scalars()
-    best = reusable(functools.reduce(functools.partial(apply, extreme), components))
-    position = 0
-    for index, component in reversed(list(enumerate(components))):
-        position = choose(apply("eq", component, best), uint32(index), position)
-    return reusable(uint32(position))
+    best = reusable(folded(functools.partial(apply, extreme), components))
+
+    def earlier(position: Any, index: int) -> Any:
+        return choose(apply("eq", components[index], best), uint32(index), position)
+
+    return reusable(uint32(folded(earlier, [0, *reversed(range(len(components)))])))
 
 
 @builtin(GROUP, gradient=False)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tilec import ir
 from tilec.frontend import Arm, Loop, Storage, current, fault
 from tilec.frontend.dialect import PRIMITIVE_OF as USUAL_PRIMITIVES
+from tilec.frontend.evaluator.control import MAX_UNROLL
 from tilec.frontend.scope import UNBOUND, Unavailable
 from tilec.warp.language.builtins.operators import BETWEEN_TILES, operate, select, update_tile, where
 from tilec.warp.language.syntax import variables
@@ -222,7 +223,9 @@ class WarpDialect(Subscripts):
             counts = iterable.unrolled(node, self.options.max_unroll)
             if counts and is_keeping() and (search := Search.of_loop(node, counts, current().frame.function)):
                 return search
-            return iterable if counts is None else [marked(count, is_counter=True) for count in counts]
+            if counts is None:
+                return iterable
+            return [marked(count, is_counter=True) for count in counts[: MAX_UNROLL + 1]]  # one more is an error
         if isinstance(iterable, Tile | Array) or is_scalar(iterable):
             raise fault(TypeError, f"cannot loop over {describe(iterable)}", hint="loop over a range")
         return iterable  # type: ignore[no-any-return]

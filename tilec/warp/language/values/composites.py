@@ -23,6 +23,7 @@ from tilec.warp.language.values.scalars import (
     apply,
     converted,
     describe,
+    folded,
     is_scalar,
     known_integer,
     lifted,
@@ -31,10 +32,11 @@ from tilec.warp.language.values.scalars import (
     reusable,
     scalar_dtype,
 )
-from tilec.warp.language.values.trace import is_tracing, settled
+from tilec.warp.language.values.trace import is_tracing, settled, trace
 
 F = TypeVar("F", bound=Callable[..., Any])
 MAX_COMPONENTS = 4096
+MOST_WRITTEN_OUT = 1 << 15  # multiplications in a product of matrices; a larger one is a loop
 
 SUFFIXES = {
     **{ir.f16: "h", ir.f32: "f", ir.f64: "d", ir.i8: "b", ir.i16: "s", ir.i32: "i", ir.i64: "l"},
@@ -302,8 +304,10 @@ class Matrix(Composite):
     def times(self, other: Any) -> Composite | None:
         if not isinstance(other, Vector | Matrix) or (len(other), other._dtype_) != (self._shape_[1], self._dtype_):
             return None
-        columns = list(other.transposed) if isinstance(other, Matrix) else [other]
         kind = self.piece_type(self._shape_[:1] + other._shape_[1:])
+        if is_tracing() and len(self) * other._length_ > MOST_WRITTEN_OUT:
+            return cast(Composite, kind._assemble_(_product_by_loops(self, other)))
+        columns = list(other.transposed) if isinstance(other, Matrix) else [other]
         result: Composite = kind._assemble_(inner_product(row, column) for row in self for column in columns)
         return result
 
@@ -437,7 +441,23 @@ def combine(primitive: str, left: Any, right: Any) -> Any:
 @widened
 def inner_product(left: Composite, right: Composite) -> Any:
     products = [apply("mul", *pair) for pair in zip(left.scalars(), right.scalars(), strict=True)]
-    return reusable(functools.reduce(functools.partial(apply, "add"), products or [left._wp_scalar_type_(0)]))
+    return reusable(folded(functools.partial(apply, "add"), products or [left._wp_scalar_type_(0)]))
+
+
+def _product_by_loops(left: Composite, right: Composite) -> Iterator[ir.Expr]:
+    """The entries of a product of matrices, by way of the thread's own memory. Each sum keeps its order."""
+    build, (rows, depth), (_, columns) = trace().build, left._shape_, right._shape_
+    shapes = {"left": left._shape_, "right": right._shape_, "product": (rows, columns)}
+    a, b, product = (build.alloc(name, left._dtype_, shape, ir.Scope.LOCAL) for name, shape in shapes.items())
+    for buffer, value in ((a, left), (b, right)):
+        for at, scalar in zip(positions(buffer.shape), value.scalars(), strict=True):
+            build.store(buffer[at], scalar)
+    with build.loop(rows, "i", unroll=False) as i, build.loop(columns, "j", unroll=False) as j:
+        total = build.variable("total", apply("mul", a[i, 0].load(), b[0, j].load()))
+        with build.loop(depth, "k", start=1) as k:
+            build.store(total, apply("add", total.load(), apply("mul", a[i, k].load(), b[k, j].load())))
+        build.store(product[i, j], total.load())
+    return (product[at].load() for at in positions(product.shape))
 
 
 @widened

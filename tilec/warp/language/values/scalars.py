@@ -5,13 +5,14 @@ from __future__ import annotations
 import builtins
 import ctypes
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tilec import ir
 from tilec.frontend import fault
+from tilec.ir.expr import DEEPEST_EXPRESSION, LONGEST_EXPRESSION
 from tilec.warp.language.values import literals
 from tilec.warp.language.values.elements import Element, ElementType, Part, is_element_type
 from tilec.warp.language.values.trace import is_tracing, settled
@@ -191,6 +192,21 @@ def converted(value: Any, dtype: ir.DType) -> ir.Expr:
 def reusable(scalar: Any) -> Any:
     """A scalar that is computed once, however often it is used."""
     return settled(scalar) if isinstance(scalar, ir.Expr) else scalar
+
+
+def folded(function: Callable[[Any, Any], Any], terms: Sequence[Any]) -> Any:
+    """Reduce from the left. If that would be too much for one expression, the result so far is kept now and then."""
+    parts = sum(term.length + 1 for term in terms if isinstance(term, ir.Expr))
+    is_long = len(terms) > DEEPEST_EXPRESSION - 8 or 2 * parts > LONGEST_EXPRESSION - 100  # with room to use it twice
+    total = terms[0]
+    for count, term in enumerate(terms[1:], 1):
+        total = function(reusable(total) if is_long and count % 16 == 0 else total, term)
+    return total
+
+
+def all_hold(conditions: Iterable[ir.Expr]) -> ir.Expr:
+    """`ir.all_of`, for as many as a vector has components."""
+    return ir.as_expr(folded(lambda so_far, condition: ir.call("and", so_far, condition), [ir.TRUE, *conditions]))
 
 
 def common_dtype(operation: str, operands: tuple[Any, ...]) -> ir.DType:

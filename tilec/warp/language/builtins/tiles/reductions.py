@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any, Literal
@@ -18,7 +17,7 @@ from tilec.warp.language.values.conforming import conforms
 from tilec.warp.language.values.elements import positions, scalar_dtypes
 from tilec.warp.language.values.gaps import Gaps
 from tilec.warp.language.values.places import scalars_of
-from tilec.warp.language.values.scalars import SCALAR_TYPES, describe, int32
+from tilec.warp.language.values.scalars import SCALAR_TYPES, describe, folded, int32
 from tilec.warp.language.values.structs import Struct
 from tilec.warp.language.values.tiles import Tile, as_tile, tile_axis
 from tilec.warp.language.values.trace import trace
@@ -78,7 +77,7 @@ def tile_dot(a: Any, b: Any) -> Tile:
     def multiply_widened(x: Any, y: Any) -> ir.Expr:
         """The products of halves may be out of their range, though the sum is not."""
         pairs = zip(scalars_of(x, a.dtype), scalars_of(y, a.dtype), strict=True)
-        return functools.reduce(operator.add, (ir.cast(p, ir.f32) * ir.cast(q, ir.f32) for p, q in pairs))
+        return ir.as_expr(folded(operator.add, [ir.cast(p, ir.f32) * ir.cast(q, ir.f32) for p, q in pairs]))
 
     return tile_astype(_reduce("add", map_elements(multiply_widened, (a, b)), None), SCALAR_TYPES[a.scalar_dtype])
 
