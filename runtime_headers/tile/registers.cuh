@@ -5,7 +5,7 @@ namespace tc {
 
 template <class T, int N>
 TC_DEVICE void fill(T (&registers)[N], Require<true, T> value) {
-#pragma unroll
+#pragma unroll(N <= 512 ? N : 16)  // more than that are in local memory anyway
   for (int i = 0; i < N; ++i) registers[i] = value;
 }
 

@@ -15,6 +15,7 @@ from tilec.warp.language.values.arrays.slots import either, needs_slots
 from tilec.warp.language.values.composites import Composite, combine
 from tilec.warp.language.values.places import scalars_of
 from tilec.warp.language.values.scalars import (
+    all_hold,
     apply,
     choose,
     converted,
@@ -112,7 +113,7 @@ def _comparable(primitive: str, left: Any, right: Any) -> tuple[Any, Any]:
 
 def equal(left: Any, right: Any) -> ir.Expr:
     pairs = zip(scalars_of(left, type_of(left)), scalars_of(right, type_of(left)), strict=True)
-    return ir.all_of(ir.call("eq", *pair) for pair in pairs)
+    return all_hold(ir.call("eq", *pair) for pair in pairs)
 
 
 def define(
