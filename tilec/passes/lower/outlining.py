@@ -10,6 +10,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.passes.lower.loops import MOST_REGISTERS
+from tilec.targets.architectures import REGISTER_FILE
 
 MOST_INLINED = 32
 MOST_WRITTEN_OUT, PARTLY_WRITTEN_OUT = 512, 32  # iterations of a nest
@@ -27,14 +28,15 @@ def with_outlined_functions(body: ir.Block) -> ir.Block:
     return ir.rewrite(body, outline) if sum(map(is_long, ir.find(body, ir.Call))) > MOST_INLINED else body
 
 
-def with_bounded_unrolling(body: ir.Block) -> ir.Block:
+def with_bounded_unrolling(body: ir.Block, threads: int) -> ir.Block:
     """A nest of thousands of iterations gains nothing by being written out, unless that keeps an array in registers."""
+    most_held = min(MOST_REGISTERS, 2 * REGISTER_FILE // threads)  # twice what fits, as not all need be live at once
 
     def bounded(loop: Any) -> Any:
         if not isinstance(loop, ir.For) or _turns(loop) == 1 or (copies := _copies(loop)) <= MOST_WRITTEN_OUT:
             return loop
         lasting = set(ir.find(loop.body, ir.Buffer)) - {op.buffer for op in ir.find(loop.body, ir.Alloc)}
-        if 1 < max((array.size for array in lasting if array.scope is ir.Scope.LOCAL), default=0) <= MOST_REGISTERS:
+        if 1 < max((array.size for array in lasting if array.scope is ir.Scope.LOCAL), default=0) <= most_held:
             return loop
         at_a_time = max(1, PARTLY_WRITTEN_OUT * _turns(loop) // copies)
         return loop.replace(annotations={**loop.annotations, "unroll": at_a_time})

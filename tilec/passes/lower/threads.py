@@ -54,7 +54,8 @@ def _lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     body = with_exact_signs(remove_dead_code(thread_groups.branch_by_role(body, kernel.threads, kernel)))
     body = polish(pipelines.with_maps_prefetched(body, kernel.threads), context.facts)
     body = body if ir.find(kernel.body, ir.Gemm) else with_outlined_functions(body)  # a call would wait for wgmma
-    return with_plain_division(kernel.with_body(with_bounded_unrolling(body), context.remarks))
+    body = with_bounded_unrolling(body, kernel.threads)
+    return with_plain_division(kernel.with_body(body, context.remarks))
 
 
 def _group_body(context: Context, block: ir.Block) -> None:
