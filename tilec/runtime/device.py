@@ -139,6 +139,10 @@ class Device(ABC):
         """The stream that work for `stream` really goes to."""
         return stream or 0
 
+    def capturable_default(self) -> Stream:
+        """The default stream, for another library: its work there is also part of any capture of the default stream."""
+        return Stream(0)
+
     @abstractmethod
     def load(self, code: Code) -> Function: ...
 

@@ -5,6 +5,7 @@ use it.
 
 placement.py    which tensors count as being on the GPU
 operators.py    the Python code that torch calls back: custom operators, and backward passes
+capturing.py    their operators as parts of a graph
 cuda.py         `torch.cuda`
 """
 

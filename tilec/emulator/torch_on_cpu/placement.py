@@ -14,6 +14,8 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
+from tilec.emulator.torch_on_cpu.capturing import recording
+
 GPU_DEVICE, HOST_DEVICE = torch.device("cuda", 0), torch.device("cpu")
 _GPU_BY_DEFAULT = torch.device("cpu")  # this very object stands for a default device of "cuda"
 _PRODUCTS = frozenset({"addmm", "baddbmm", "bmm", "einsum", "linear", "matmul", "mm", "__matmul__"})
@@ -75,6 +77,11 @@ def place_of(tensor: Any) -> Place:
     return _note(storage, Place.GPU if storage.resizable() else Place.UNKNOWN)
 
 
+def put_on_gpu(tensor: Any) -> None:
+    """For memory that another library has lent, and knows to be the GPU's."""
+    _storage(tensor)._tilec_place = Place.GPU
+
+
 def _note(storage: Any, place: Place) -> Place:
     noted: Place = vars(storage).setdefault("_tilec_place", place)
     return noted
@@ -113,17 +120,23 @@ class _KeepOnHost(TorchFunctionMode):  # type: ignore[misc]
         else:
             place = max(operands) if operands else Place.GPU if is_gpu(default_device()) else Place.HOST
         is_product = getattr(func, "__name__", "") in _PRODUCTS and "out" not in keywords
-        result = _product(func, args, keywords) if is_product else func(*args, **keywords)
-        if is_move or func is torch.as_tensor or func is torch.asarray:
-            source = _storage(args[0]) if args and isinstance(args[0], torch.Tensor) else None
-            target = _storage(result)
-            is_shared = target is not None and (target is source or not target.resizable())
-            if is_shared and place not in (Place.UNKNOWN, place_of(result)) and (is_move or place is Place.GPU):
-                result = result.clone()  # as after a real transfer, writing to one leaves the other alone
+        with recording() if caller != "tilec" and Place.GPU in (place, *operands) else contextlib.nullcontext():
+            result = _product(func, args, keywords) if is_product else func(*args, **keywords)
+            if is_move or func is torch.as_tensor or func is torch.asarray:
+                result = _transferred(result, args[0] if args else None, place, is_move)
         for storage in map(_storage, tensors_in(result)):
             if storage is not None:
                 _note(storage, place)
         return result
+
+
+def _transferred(result: Any, source: Any, place: Place, is_move: bool) -> Any:
+    """As after a real transfer, writing to one of the two leaves the other alone."""
+    target, origin = _storage(result), _storage(source) if isinstance(source, torch.Tensor) else None
+    is_shared = target is not None and (target is origin or not target.resizable())
+    if is_shared and place not in (Place.UNKNOWN, place_of(result)) and (is_move or place is Place.GPU):
+        return result.clone()
+    return result
 
 
 def _redirected(func: Any, args: Any, keywords: dict[str, Any]) -> tuple[Any, Any, dict[str, Any], Any]:

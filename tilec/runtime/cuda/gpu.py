@@ -134,6 +134,7 @@ class Gpu(Device):
         self._contexts = Contexts(ordinal, device)
         self.context = self._contexts.enter
         self.capture = None
+        self._lent_default: Stream | None = None
         self._conditions = functools.cache(functools.partial(nodes.Conditions, self._contexts))
         self._functions: dict[tuple[str, int, int, bytes], Function] = {}
 
@@ -297,6 +298,13 @@ class Gpu(Device):
             return pytorch.current_stream(self.place) if stream is None else stream
         return graph.bodies[-1].stand_in(stream or 0) if graph.bodies else stream or graph.stream.handle
 
+    def capturable_default(self) -> Stream:
+        """A blocking stream, which keeps its order with the default one, and on which later captures begin."""
+        if graph := self.capture:
+            return Stream(self.resolve(0), (graph.stream, *graph.bodies))
+        self._lent_default = self._lent_default or self.create_stream()
+        return self._lent_default
+
     def mark(self, stream: int) -> object:
         with self.context(stream) as context:
             event = libcuda.get_handle("cuEventCreate", DISABLE_TIMING)
@@ -331,7 +339,8 @@ class Gpu(Device):
             raise DeviceError("a graph is already being captured")
         if external and not self.is_capturing(stream := self.resolve(stream)):
             raise DeviceError("no other library is capturing that stream")
-        graph = _CudaGraph(self, Stream(stream) if stream else self.create_stream(_NON_BLOCKING), external)
+        captured = Stream(stream) if stream else self._lent_default or self.create_stream(_NON_BLOCKING)
+        graph = _CudaGraph(self, captured, external)
         if not external:
             with self.context(graph.stream.handle):
                 libcuda.call("cuStreamBeginCapture_v2", graph.stream.handle, _RELAXED_CAPTURE)

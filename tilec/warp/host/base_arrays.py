@@ -16,6 +16,7 @@ import numpy as np
 
 from tilec import ir, runtime
 from tilec.runtime.arrays.views import dense_strides
+from tilec.runtime.dtypes import ITEMSIZES
 from tilec.warp.host.conversion import ShapeError, ctype_of, folded_shape, host_elements, inferred_type, listed
 from tilec.warp.host.devices import Device, get_device
 from tilec.warp.host.strided import Strided
@@ -69,6 +70,8 @@ class BaseArray(Strided):
             owner, backing = shared.owner, shared.backing
         if isinstance(data, BaseArray):
             data, dtype = data._values(), data.dtype if dtype in (Any, None) else dtype
+        elif hasattr(data, "__dlpack__") or hasattr(data, "__cuda_array_interface__"):
+            data = _host_values(data)
         if dtype in (Any, None):
             data = listed(data)
             dtype = float if data is None else inferred_type(data)
@@ -133,6 +136,8 @@ class BaseArray(Strided):
         return values.copy() if self.device.is_cuda and self.device.native.is_emulator else values
 
     def _values(self) -> Any:
+        if self.device.is_cuda and self.device.capture:  # the emulator would give those from before the graph
+            raise runtime.DeviceError("cannot read an array while a graph is being captured")
         if issubclass(self.dtype, Struct):
             raw = self._scalars("uint8", (self.dtype._layout_.itemsize,)).numpy()
             return raw.view(self.dtype._layout_)[..., 0]
@@ -319,8 +324,8 @@ def as_array(kind: type[A], source: Any, dtype: Any = None) -> A:
     element = scalar if dtype is None else element_type(dtype)
     if not is_same_bits(element._layout_.base, scalar._layout_):
         raise TypeError(f"it holds {scalar.__name__}, which cannot be viewed as {element.__name__}")
-    device = "cpu" if view.layout.place == runtime.HOST else f"cuda:{view.layout.place or 0}"
-    return wrap(kind, view, element, device, runtime.Borrowed(source, view, get_device(device).native))
+    device = _device_of(view)
+    return wrap(kind, view, element, device, runtime.Borrowed(source, view, device.native))
 
 
 def is_same_bits(wanted: np.dtype[Any], found: np.dtype[Any]) -> bool:
@@ -341,6 +346,22 @@ def _sharing(data: Any, dtype: Any, shape: Any, device: Device) -> BaseArray | N
     if shape is None or _checked_shape(shape) == shared.shape:
         return shared
     return shared.reshape(shape) if shared.is_contiguous else None
+
+
+def _host_values(source: Any) -> Any:
+    """Those of another library's array, wherever it is."""
+    if isinstance(source, np.ndarray):
+        return source
+    view = runtime.view_of(source)
+    native, layout = _device_of(view).native, view.layout
+    if layout.dtype not in ITEMSIZES:
+        raise TypeError(f"there is no element type for {layout.dtype}")
+    owner = runtime.Borrowed(source, view, native)
+    return runtime.Array(native, view.address, layout.dtype, layout.shape, layout.strides, owner).numpy()
+
+
+def _device_of(view: runtime.View) -> Device:
+    return get_device("cpu" if view.layout.place == runtime.HOST else f"cuda:{view.layout.place or 0}")
 
 
 def _root(values: Any) -> Any:

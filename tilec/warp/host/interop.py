@@ -7,6 +7,7 @@ import sys
 import weakref
 from typing import Any
 
+from tilec.runtime.device import stream_handle
 from tilec.warp.host.arrays import array
 from tilec.warp.host.base_arrays import as_array
 from tilec.warp.host.devices import Device, Stream, get_device
@@ -74,6 +75,8 @@ def to_torch(a: array, requires_grad: bool | None = None) -> Any:
 def _tensor_over(a: array) -> Any:
     tensor = importlib.import_module("torch").from_dlpack(a)
     a.backing.note_tensor(weakref.ref(tensor))
+    if a.device.is_cuda and (placement := _pretence()) and a.device.native.is_emulator:
+        placement.put_on_gpu(tensor)
     return tensor
 
 
@@ -117,8 +120,7 @@ def stream_to_torch(stream_or_device: Any = None) -> Any:
     cuda = importlib.import_module("torch").cuda
     if stream.device.native.is_emulator:
         return cuda.current_stream()
-    if not stream.cuda_stream:
-        return cuda.default_stream(stream.device.alias)
-    shared = cuda.ExternalStream(stream.cuda_stream, stream.device.alias)
-    shared.owner = stream
+    owner = stream if stream.cuda_stream else stream.device.native.capturable_default()
+    shared = cuda.ExternalStream(stream_handle(owner), stream.device.alias)
+    shared.owner = owner
     return shared

@@ -91,6 +91,7 @@ def _reduce(factors: list[wp.array], dtype: Any, out: wp.array | None, count: in
     count, shape = length if count is None else count, (*outer, 1, *inner)
     require(0 <= count <= length, f"cannot sum {count} of {length} elements")
     if out is None:
+        require(axis is not None or not first.device.capture, "in a graph, a sum needs `out`")
         result = workspace(shape, dtype, *factors) if axis is None else wp.empty(shape, dtype, first.device)
         result.requires_grad = is_taped(*factors)
     else:
