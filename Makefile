@@ -89,6 +89,7 @@ conformance: setup
 
 docs: setup
 	$(RUN) docs/write_compatibility.py
+	$(RUN) docs/write_stubs.py
 	$(RUN) benchmarks/chart.py
 
 clean:

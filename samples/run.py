@@ -35,7 +35,7 @@ def whole_numbers(*shape, dtype: DTypeLike = np.float16):
 
 def gemm():
     a, b, c = whole_numbers(200, 328), whole_numbers(328, 264), blank(200, 264, dtype=wp.float16)
-    kernels_cuda.gemm(*upload(a, b), c)
+    kernels_cuda.gemm(wp.array(a), wp.array(b), c)
     return agrees(c, a.astype(float) @ b)
 
 
@@ -46,13 +46,13 @@ def linear_relu():
 
 def add():
     a, b, out = random(100_003), random(100_003), blank(100_003)
-    kernels_cuda.add(*upload(a, b), out)
+    kernels_cuda.add(wp.array(a), wp.array(b), out)
     return agrees(out, a + b)
 
 
 def warp_gemm():
     a, b, c = whole_numbers(200, 328), whole_numbers(264, 328), blank(200, 264, dtype=wp.float16)
-    kernels_cuda.warp_gemm(*upload(a, b.T.copy()), c, dim=(2, 2))
+    kernels_cuda.warp_gemm(wp.array(a), wp.array(b.T.copy()), c, dim=(2, 2))
     usual = c.numpy().copy()
     kernels_cuda.warp_gemm(wp.array(a), wp.array(b).transpose(), c, dim=(2, 2))  # a view takes the general variant
     return agrees(np.stack([usual, c.numpy()]), a.astype(float) @ b.T)
@@ -67,7 +67,7 @@ def softmax():
 def causal_attention():
     q, k, v = (random(1, heads, 300, 128, dtype=np.float16) for heads in (4, 2, 2))
     out = blank(*q.shape, dtype=wp.float16)
-    attention_cuda.causal_attention(*upload(q, k, v), out)
+    attention_cuda.causal_attention(wp.array(q), wp.array(k), wp.array(v), out)
     scores = q.astype(float) @ k.repeat(2, axis=1).swapaxes(2, 3) / 128**0.5
     return agrees(out, normalised(np.tril(np.exp(scores))) @ v.repeat(2, axis=1), tolerance=4e-3)
 

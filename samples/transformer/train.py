@@ -7,7 +7,6 @@ With TILEC_DEVICE=emulator it trains a small block on the CPU, and times nothing
 """
 
 import argparse
-import copy
 import os
 import statistics
 import sys
@@ -77,7 +76,7 @@ def train(ops, backend):
         loss = loss_of(x)
         loss.backward()
         if not losses:
-            gradients = copy.deepcopy([tensor.grad for tensor in (x, *block.parameters())])
+            gradients = [tensor.grad.clone() for tensor in (x, *block.parameters()) if tensor.grad is not None]
         optimizer.step()
         losses.append(loss.item())  # this waits for the whole step
         seconds.append(time.perf_counter() - start)
