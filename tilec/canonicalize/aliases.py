@@ -1,4 +1,8 @@
-"""Memory that is reached in several ways: by arguments that may overlap or are the same, or by pointers."""
+"""Memory that is reached in several ways: by arguments that may overlap or are the same, or by pointers.
+
+Arguments that are the very same view become one buffer. An alias group alone would need a barrier between a tile's load
+and its store, and would keep loads behind earlier stores.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,17 @@
 """Raise a kernel to tile ops over plain axes, so that its spelling does not decide its speed.
 
 No step regroups a sum, and each leaves as written the loops that it has no use for.
+
+    thread code between tile ops                      a parallel loop over the block; what a thread keeps is a fragment
+    an independent loop, or range(thread, n, 256)     an axis
+    e // 64 and e % 64, or a divided block index      plain axes, and a grid of two
+    a[i * n + j], where j < n                         a matrix
+    a guard that the grid decides                     nothing
+    one that repeats an array's end                   the view's own check
+    any other linear guard                            a second version, for interior blocks
+    loops that fill tiles, mask rows or transpose     copies
+
+Shuffles, votes, prints, hand-written tree sums and very long kernels stay thread code, and a remark says why.
 """
 
 from __future__ import annotations

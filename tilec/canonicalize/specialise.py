@@ -1,4 +1,9 @@
-"""Write what the call promises into the buffers, and list it for the launcher to check."""
+"""Write what the call promises into the buffers, and list it for the launcher to check.
+
+A column-major array keeps its unit stride, but gets no vectors outside a GEMM's loop: swapping its axes would change
+the layouts, and so the order of sums. Vectors and matrices of three components stay one to a thread. Wider accesses are
+slower for them, since neighbouring threads then touch more cache lines.
+"""
 
 from __future__ import annotations
 

@@ -12,6 +12,9 @@ Extents need not be powers of two. The digits may reach past the end of an axis,
 digit that moves along no axis replicates: summing the rows above leaves each sum in the four threads that shared the
 row. The thread digits always cover the whole thread group. A "register" holds one element, however wide that is.
 A parallel loop has a layout too, whose elements are iterations.
+
+Digits run along axes, and not along a flat index, so that each axis is padded by itself and a reduction over a ragged
+one only drops digits. A reshape is still free where the digits allow.
 """
 
 from __future__ import annotations

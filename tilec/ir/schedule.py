@@ -1,4 +1,7 @@
-"""How a kernel uses a multiprocessor. `tiling.choose_schedule` decides that, and the passes only carry it out."""
+"""How a kernel uses a multiprocessor. `tiling.choose_schedule` decides that, and the passes only carry it out.
+
+It is a type of the IR because passes read it, and they may not import `tiling/`, which calls them.
+"""
 
 from __future__ import annotations
 

@@ -9,6 +9,8 @@ either waste a stage or overflow. So the rest is chosen from a rehearsal, which 
     allocated    blocks per multiprocessor, and registers
 
 If the scratch tips the allocation over the limit, there is a second choice, with less of what is only there for speed.
+
+It gives up padding and spare stages first, then stages down to three, then the staged epilogue, and then the rest.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""A package's C header: its code embedded, and one typed launch function for each kernel and direction."""
+"""A package's C header: its code embedded, and one typed launch function for each kernel and direction.
+
+Its private names carry a number, as in `tc2_launch`, so that headers of two releases can mix. Raise it in a release
+that changes `header_runtime.h`; `header_public.h` never changes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Let the blocks of a cluster fill each other's inboxes. `tile/inbox.cuh` has the protocol."""
+"""Let the blocks of a cluster fill each other's inboxes. `tile/inbox.cuh` has the protocol.
+
+Blocks push with `st.async` and never read each other, which needs no fence, and no barrier at the exit. But an inbox
+can't share bytes with a pipeline's stages.
+"""
 
 from __future__ import annotations
 

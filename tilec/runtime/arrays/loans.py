@@ -1,4 +1,8 @@
-"""What a launch owes to the library that an array belongs to."""
+"""What a launch owes to the library that an array belongs to.
+
+A call on an array that has only DLPack waits for its kernel. The protocol can't tell the lender when the memory is
+free, and a capsule that was kept would stop JAX from donating it.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,9 @@
 
 Asking which context is current would cost every launch half a microsecond. So a launch is simply tried, and if the
 driver answers that the context is wrong, tried again inside the right one, with code that is loaded for it.
+
+PyCUDA launches only on the primary context's default stream. It can't take another library's stream, and bridging by
+events costs more than the launch. So libcuda serves the others, and also tensor maps and graphs.
 """
 
 from __future__ import annotations

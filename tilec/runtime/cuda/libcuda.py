@@ -1,4 +1,7 @@
-"""The few calls of the CUDA driver that the runtime needs, through ctypes."""
+"""The few calls of the CUDA driver that the runtime needs, through ctypes.
+
+NVRTC is bound in the same way. That saves a dependency, and its import time at each start.
+"""
 
 from __future__ import annotations
 

@@ -8,6 +8,8 @@ For `a: [m, k]` and `b: [k]`, the size `k` is read from `a`, and `b` is checked 
                 "values": [["shape", "b", 0], "k", "k"]}]
 
 A form's checks come before the choice of a variant, a variant's before its first launch, and a launch's before it.
+
+They are derived here, and not in `build/`, because reading a manifest of format 1 needs them too.
 """
 
 from __future__ import annotations
