@@ -79,6 +79,7 @@ def main(folder):
         "out = add_new(a, b)": (lambda: package.add_new(a, b), lambda: torch.add(a, b)),
         "two calls, of two shapes": (in_turn(package.add), in_turn(torch_add)),
         "out = torch_ops.add_new(a, b)": (lambda: ops.add_new(a, b), lambda: torch.add(a, b)),
+        "torch_ops.add(a, b, out)": (lambda: ops.add(a, b, out), lambda: torch.add(a, b, out=out)),
     }
     print(f"{torch.cuda.get_device_name()}, TILEC_DRIVER={os.environ.get('TILEC_DRIVER', '')}")
     print(f"{'call':32}{'tilec µs':>10}{'torch µs':>10}{'speed':>8}")

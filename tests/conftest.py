@@ -9,6 +9,7 @@ from tilec.runtime import get_device, gpu_count
 
 if not gpu_count():
     os.environ.setdefault("TILEC_DEVICE", "emulator")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX would take most of the GPU's memory
 os.environ["TILEC_WARM"] = "0"  # tests replace passes, which a warm start would not run
 
 

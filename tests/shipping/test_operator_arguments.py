@@ -89,3 +89,38 @@ def test_a_build_is_told_apart_before_torch_has_loaded_its_settings(ops, shipped
         shipped._package, "shipped_again"
     )
     assert operators["wave"] is torch.ops.shipped_again.wave.default
+
+
+def test_only_a_call_that_nothing_watches_bypasses_the_dispatcher(ops, ones, monkeypatch):
+    from torch.overrides import TorchFunctionMode
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    layers = importlib.import_module("shipped_cuda._runtime.torch_library.operators")
+    dispatched, below = [], layers._below_autograd
+    monkeypatch.setattr(layers, "_below_autograd", lambda: dispatched.append(True) or below())
+
+    def is_dispatched(x):
+        gain = torch.ones_like(x)
+        for _ in range(2):  # the first of its kind always is
+            dispatched.clear()
+            ops.wave(x, gain, 2.0)
+        return bool(dispatched)
+
+    def passing(base, method):
+        return type(
+            "Mode", (base,), {method: lambda _, call, types, args=(), kwargs=None: call(*args, **kwargs or {})}
+        )()
+
+    x, gain, learnt = ones(4), ones(4), torch.nn.Parameter(ones(4))
+    assert not is_dispatched(x) and not is_dispatched(ones(9))
+    with torch.no_grad():
+        assert not is_dispatched(learnt)
+    assert is_dispatched(learnt) and is_dispatched(x.to("meta"))
+    modes = passing(TorchDispatchMode, "__torch_dispatch__"), passing(TorchFunctionMode, "__torch_function__")
+    for watcher in (*modes, torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])):
+        with watcher:
+            assert is_dispatched(x)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        assert ops.wave(x.bfloat16(), x, 2.0).dtype == torch.float32
+    torch.testing.assert_close(torch.vmap(ops.wave, (0, None, None))(ones(2, 4), gain, 2.0), (2 * ones(2, 4)).sin())
+    torch.testing.assert_close(ops.wave(torch._neg_view(x), x, 2.0), (-2 * x).sin())

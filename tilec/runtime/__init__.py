@@ -8,6 +8,7 @@ Each built package carries a copy of this folder, so it imports nothing of tilec
     arrays/         reading an array's address and layout, whoever made it
     device          what a GPU (`cuda/`) and the emulator both offer; `selection` picks one
     torch_library/  kernels as PyTorch operators
+    xla/            kernels as JAX functions
 """
 
 from . import interpreter  # noqa: F401 (first, as the rest may mean nothing to an older Python)

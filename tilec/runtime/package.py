@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +21,22 @@ class Package:
         self.folder = Path(folder).absolute()
         self._manifest_text = (self.folder / "manifest.json").read_bytes()
         self.manifest = read_manifest(self._manifest_text, self.folder)
+        self.entries: dict[str, Entry] = {entry["name"]: entry for entry in self.manifest["kernels"]}
 
     def kernel(self, name: str) -> Kernel:
-        entry = {entry["name"]: entry for entry in self.manifest["kernels"]}[name]
+        entry = self.entries[name]
         form = functools.partial(self.form, entry)
+        return Kernel(name, entry["params"], form, self.chooser(entry), device_for_package)
+
+    def chooser(self, entry: Entry) -> Callable[[Call], list[Variant]]:
+        """What gives the variants to try for a call of this kernel."""
         built = functools.cache(functools.partial(self.variants, entry))
 
         def variants(call: Call) -> list[Variant]:
             offered = built(call.device, call.direction, call.rank)
-            return allowed_variants(name, offered, call.device) if is_sanitized(call.device) else offered
+            return allowed_variants(entry["name"], offered, call.device) if is_sanitized(call.device) else offered
 
-        return Kernel(name, entry["params"], form, variants, device_for_package)
+        return variants
 
     def form(self, kernel: Entry, direction: str, rank: int | None) -> Entry:
         name = kernel["name"]

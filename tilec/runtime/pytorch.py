@@ -64,13 +64,15 @@ def stream_getter(ordinal: int) -> Callable[[], int]:
     return functools.partial(module()._C._cuda_getCurrentRawStream, ordinal)
 
 
-def likeness_test(tensors: Sequence[Any]) -> Callable[..., bool]:
+def likeness_test(tensors: Sequence[Any], of_any_size: bool = False) -> Callable[..., bool]:
     """A quick test, by the guard of torch's own compiled code, that others have the same types, layouts and devices.
 
     It can say no for reasons that do not matter here, such as inference mode, and always does if torch lacks the guard.
     """
     try:
         sizes, strides = [list(tensor.shape) for tensor in tensors], [list(tensor.stride()) for tensor in tensors]
+        if of_any_size:
+            sizes = strides = [[None] * len(extents) for extents in sizes]
         guards = module()._C._dynamo.guards.TensorGuards(
             *tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
         )

@@ -1,4 +1,4 @@
-"""A package's Python: `__init__.py`, with a typed, documented callable for each kernel, and `torch_ops.py`."""
+"""A package's Python: `__init__.py`, with a typed, documented callable for each kernel, and its operators."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from tilec.runtime.manifest.expressions import describe
 from tilec.toolchain.paths import TEMPLATES
 
 SIGNATURE = "# Written by `tilec build`, which replaces it."
-RESERVED_NAMES = ("_runtime", "_package", "_operators", "_Operators", "torch_ops", "staticmethod")
+RESERVED_NAMES = ("_runtime", "_package", "_operators", "_Operators", "torch_ops", "jax_ops", "staticmethod")
 _LOADER_KEYWORDS = ("dim", "stream", "grads")
 
 
@@ -57,8 +57,20 @@ def render(template: str, **values: object) -> str:
 
 
 def render_torch_ops(manifest: Entry) -> str:
-    docs = {kernel["name"]: _doc(kernel) for kernel in manifest["kernels"] if "forward" in directions_of(kernel)}
-    return render("torch_ops.py.j2", signature=SIGNATURE, source=manifest["source"], docs=docs)
+    what = "torch.library operators, with shape functions and autograd"
+    return _render_operators(manifest, what, "torch_library.operators", "Operators", is_pure=False)
+
+
+def render_jax_ops(manifest: Entry) -> str:
+    what = "JAX functions, for jit, vmap and grad"
+    return _render_operators(manifest, what, "xla.functions", "Functions", is_pure=True)
+
+
+def _render_operators(manifest: Entry, what: str, home: str, maker: str, is_pure: bool) -> str:
+    kernels = [kernel for kernel in manifest["kernels"] if "forward" in directions_of(kernel)]
+    docs = {kernel["name"]: _doc(kernel, is_pure=is_pure) for kernel in kernels}
+    source = manifest["source"]
+    return render("operators.py.j2", signature=SIGNATURE, source=source, docs=docs, what=what, home=home, maker=maker)
 
 
 def render_loader(manifest: Entry) -> str:
@@ -80,17 +92,17 @@ def _docstring_text(text: str) -> str:
     return re.sub(r'"(?="|\Z)', r'\\"', escaped)
 
 
-def _doc(kernel: Entry, *more_arguments: str) -> str:
-    """The kernel's own docstring, and then what it takes and returns."""
+def _doc(kernel: Entry, *more_arguments: str, is_pure: bool = False) -> str:
+    """The kernel's own docstring, and then what it takes and returns. A pure function returns what it writes."""
     inputs: list[str] = []
     outputs: list[str] = []
     for param in kernel["params"]:
         shape = f"[{', '.join(map(describe, param['shape']))}]" if param["shape"] or param["kind"] == "array" else ""
         line = f"{param['name']}: {spelt_type(param, shape)}"
-        if param.get("output"):
+        if param.get("output") or (is_pure and param.get("written")):
             outputs.append(line)
-        else:
-            inputs.append(line + (", written" if param.get("written") else ""))
+        if not param.get("output"):
+            inputs.append(line + (", written" if param.get("written") and not is_pure else ""))
     if ranks := [rank for rank in dict.fromkeys(map(rank_of, kernel["variants"])) if rank is not None]:
         inputs.append(f"dim: the extent of the launch, of length {' or '.join(map(str, ranks))}")
     lists = {"Arguments:": [*inputs, *more_arguments], "Returns:": outputs}

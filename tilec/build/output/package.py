@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import tilec.runtime
 from tilec.build.loaders.c_header import render_header
-from tilec.build.loaders.python import identifier, render_loader, render_torch_ops
+from tilec.build.loaders.python import identifier, render_jax_ops, render_loader, render_torch_ops
 from tilec.runtime.manifest.checks import with_checks
 from tilec.runtime.manifest.formats import FORMAT
 from tilec.toolchain import nvrtc
@@ -33,6 +33,7 @@ def package_files(source: Path, kernels: Sequence[CompiledKernel], cuda: int | N
     files = {
         "__init__.py": render_loader(manifest).encode(),
         "torch_ops.py": render_torch_ops(manifest).encode(),
+        "jax_ops.py": render_jax_ops(manifest).encode(),
         "manifest.json": f"{_readable_json(manifest)}\n".encode(),
         "py.typed": b"",
         **dict.fromkeys(["_runtime/LICENSE", "include/LICENSE"], LICENCE.read_bytes()),

@@ -14,7 +14,7 @@ from ..arrays.views import Layout, dense_strides
 from ..device import HOST, Device, place_name
 from ..dtypes import PAIRS_OF
 from ..manifest.entries import Entry
-from ..manifest.expressions import Expression, Placement, Scope, Slot, culprits, fold, is_known, symbols_in
+from ..manifest.expressions import Expression, Placement, Scope, culprits, fold, is_known, symbols_in
 
 
 class SizeVaries(Exception):
@@ -27,7 +27,7 @@ class Argument:
 
     param: Entry
     layout: Layout
-    address: Slot
+    address: Expression
     subject: str
     is_given: bool = True  # a gradient may be left out
 

@@ -11,6 +11,7 @@ The list holds, in order, the arguments, any gradients, the outputs, the stream,
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ from .call import Call
 from .steps import launch_step
 
 MAX_CANDIDATES = 64  # beyond which a plan starts again, since a call tries each in turn
+ALIGNMENT = 256  # of a workspace
 Allocator = Callable[[int], tuple[Any, int]]  # from a stream to a new array and its address
 
 
@@ -71,7 +73,10 @@ class _Candidate:
 
 
 class Plan:
-    """Launches calls of one signature. Variants are considered, and loaded, only as calls come to need them."""
+    """Launches calls of one signature. Variants are considered, and loaded, only as calls come to need them.
+
+    If the caller supplies the workspaces, the value `scratch` is the address of `scratch_bytes()` bytes for them.
+    """
 
     def __init__(
         self,
@@ -80,9 +85,10 @@ class Plan:
         outputs: Sequence[Entry],
         value_count: int,
         variants: Callable[[Call], Iterable[Variant]],
+        scratch: Slot | None = None,
     ) -> None:
         self.name, self.device = binding.name, binding.device
-        self._binding, self._variants = binding, variants
+        self._binding, self._variants, self._scratch = binding, variants, scratch
         layouts = [binding.lay_out(param, Slot(slot)) for slot, param in enumerate(outputs, value_count)]
         self._checks = binding.check(checks)
         self.allocators = [_output_allocator(self.device, *pair) for pair in zip(outputs, layouts, strict=True)]
@@ -115,6 +121,17 @@ class Plan:
     def call(self, values: list[Any]) -> Call:
         """As it would be seen before its outputs are allocated."""
         return Call(self._binding, values + [0] * (len(self.allocators) + 1))
+
+    def scratch_bytes(self) -> int:
+        """Enough for the workspaces of any variant that calls of this signature may take."""
+        most = 0
+        for variant in self._variants(Call(self._binding, [])):
+            binding = self._binding.copy()
+            workspaces = [binding.lay_out(workspace, address=0) for workspace in variant.entry["workspaces"]]
+            conditions = [fold(condition, binding.scope) for condition in variant.entry["requires"]]
+            if all(filter(is_known, conditions)):
+                most = max(most, _offsets(workspaces)[-1])
+        return most
 
     def _extend(self, values: list[Any]) -> _Candidate:
         """Consider further variants until one fits."""
@@ -167,16 +184,26 @@ class Plan:
         return attempt
 
     def _in_turn(self, steps: list[Expression], workspaces: list[Layout]) -> Expression:
-        allocators = [_workspace_allocator(self.device, layout) for layout in workspaces]
+        supplied, offsets = self._scratch, _offsets(workspaces)[:-1]
+        allocators = [] if supplied else [_workspace_allocator(self.device, layout) for layout in workspaces]
         functions, stream = [to_function(step) for step in steps], self._stream.index
 
         def launch_all(values: list[Any]) -> None:
             scratch = [allocate(values[stream]) for allocate in allocators]
             values += [address for _, address in scratch]
+            if supplied:
+                values += [values[supplied.index] + -values[supplied.index] % ALIGNMENT + at for at in offsets]
             for function in functions:
                 function(values)
 
         return [launch_all, ALL_VALUES]
+
+
+def _offsets(workspaces: Sequence[Layout]) -> list[int]:
+    """Where each starts in one block of memory; and then that block's size, with room to align it."""
+    sizes = [layout.byte_range()[1] for layout in workspaces]
+    *starts, end = itertools.accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+    return [*starts, end and end + ALIGNMENT]
 
 
 def _output_allocator(device: Device, param: Entry, layout: Layout) -> Allocator:

@@ -6,6 +6,8 @@ An operator is called as its kernel is. torch's dispatcher takes the call throug
     autograd   records the call, if an argument needs a gradient
     fake       gives the outputs' shapes, while torch.compile traces
     launch     the loader
+
+A call that none of the first three concerns goes straight to the last: see `bypass`.
 """
 
 from __future__ import annotations
@@ -31,6 +33,7 @@ from ..package import Package
 from ..selection import device_for_package
 from .adjoints import Adjoint, DerivedAdjoint, MissingAdjoint, WrittenAdjoint
 from .aliasing import refuse_overlap, shares_storage
+from .bypass import with_bypass
 from .signatures import Signature, ascii_name, is_differentiable
 
 _AUTOCAST_KEYS = {"cuda": "AutocastCUDA", "cpu": "AutocastCPU"}
@@ -73,9 +76,10 @@ class Operators:
         self._library.impl(operator.overload, operator.with_autograd, "Autograd")
         for device_type, key in _AUTOCAST_KEYS.items():
             self._library.impl(operator.overload, operator.with_autocast(device_type), key)
-        if operator.float_scalars:  # the dispatcher turns a tensor into a number before any of our layers sees it
-            for target in (operator.overload, operator.overload.overloadpacket):
+        for target in (operator.overload, operator.overload.overloadpacket):
+            if operator.float_scalars:  # the dispatcher turns a tensor into a number before any of our layers sees it
                 target._op = operator.with_scalars_checked(target._op)
+            target._op = with_bypass(signature, operator.kernel.launch, target._op)
 
     def _adjoint(self, entry: Entry) -> Adjoint:
         operator = self._operators[entry["name"]]
@@ -94,7 +98,7 @@ class _Operator:
     adjoint: Adjoint
 
     def __init__(self, signature: Signature, kernel: Kernel) -> None:
-        self.signature, self._kernel = signature, kernel
+        self.signature, self.kernel = signature, kernel
         self._floats = [position for position, param in enumerate(signature.inputs) if is_differentiable(param)]
         self.float_scalars = [
             (position, param["name"])
@@ -104,13 +108,13 @@ class _Operator:
 
     def launch(self, *arguments: Any, dim: Sequence[int] | None = None) -> Any:
         signature = self.signature
-        return self._kernel.launch(signature.with_rows(arguments) if signature.has_matrices else arguments, dim)
+        return self.kernel.launch(signature.with_rows(arguments) if signature.has_matrices else arguments, dim)
 
     def launch_backward(self, *arguments: Any, dim: Sequence[int] | None = None) -> None:
         count = len(self.signature.inputs)
         names = [param["name"] for param in self.signature.params if is_differentiable(param)]
         gradients = dict(zip(names, arguments[count:], strict=True))
-        self._kernel.backward(*self.signature.with_rows(arguments[:count]), grads=gradients, dim=dim)
+        self.kernel.backward(*self.signature.with_rows(arguments[:count]), grads=gradients, dim=dim)
 
     def fake(self, *arguments: Any, dim: Sequence[int] | None = None) -> Any:
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]

@@ -1,0 +1,67 @@
+"""A GEMM of a built package, called from JAX and from torch. It needs a GPU, and samples/kernels.py to be built.
+
+Each side runs a chain of products, each on the result of the last. XLA captures the chain as a command buffer unless it
+is told not to, and torch does if it is told to.
+"""
+
+import os
+import statistics
+import time
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch needs memory too
+
+import jax
+import torch
+from kernels_cuda import jax_ops, torch_ops
+
+CHAIN, TURNS = 40, 7
+
+
+def jax_chain(a, b, c):
+    for _ in range(CHAIN):
+        a, c = jax_ops.gemm(a, b, c), a
+    return a
+
+
+def torch_chain(a, b, c):
+    for _ in range(CHAIN):
+        torch_ops.gemm(a, b, c)
+        a, c = c, a
+    return a
+
+
+def contenders(size):
+    a = torch.randn(size, size, device="cuda").half()
+    b, c = (torch.randn(size, size, device="cuda") / size**0.5).half(), torch.zeros_like(a)
+    arrays = [jax.numpy.asarray(tensor.cpu().numpy()) for tensor in (a, b, c)]
+    captured = jax.jit(jax_chain)
+    uncaptured = jax.jit(jax_chain, compiler_options={"xla_gpu_enable_command_buffer": ""})
+    expected = torch_chain(a.clone(), b, c).cpu().numpy()
+    assert all((function(*arrays) == expected).all() for function in (captured, uncaptured))
+
+    scratch = a.clone()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        torch_chain(scratch.copy_(a), b, c)
+    return {
+        "JAX": lambda: captured(*arrays).block_until_ready(),
+        "torch, graph": lambda: (graph.replay(), torch.cuda.synchronize()),
+        "JAX, uncaptured": lambda: uncaptured(*arrays).block_until_ready(),
+        "torch": lambda: (torch_chain(scratch.copy_(a), b, c), torch.cuda.synchronize()),
+    }
+
+
+def main():
+    print(f"{torch.cuda.get_device_name()}, JAX {jax.__version__}, torch {torch.__version__}; µs for each product")
+    for size in (256, 1024, 4096):
+        chains = contenders(size)
+        turns = {name: [] for name in chains}
+        for _ in range(TURNS):
+            for name, chain in chains.items():
+                start = time.perf_counter()
+                chain()
+                turns[name].append((time.perf_counter() - start) / CHAIN * 1e6)
+        print(f"{size:5}", *(f"{name}: {statistics.median(times[1:]):.1f}" for name, times in turns.items()), sep="   ")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""Launches a call for which torch's dispatcher has nothing to do, since the way through it costs as much as the launch.
+
+That is a call on plain tensors that need no gradient, while nothing casts, traces, transforms or profiles. Nearly all
+of this shows in a tensor's dispatch keys, once the thread's own are applied, and torch's guard compares those quickly.
+So one call is examined, and the guard recognises its like. A key that is not known here sends a call the long way.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad, profiler
+
+from .. import pytorch
+from .signatures import Signature
+
+MAX_GUARDS = 8
+_IDLE_KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "ADInplaceOrView", "BackendSelect")
+_NUMBERS = frozenset([bool, int, float])
+_TENSORS = frozenset([torch.Tensor, torch.nn.Parameter])
+
+
+def with_bypass(signature: Signature, launch: Callable[..., Any], dispatch: Callable[..., Any]) -> Callable[..., Any]:
+    arrays = [position for position, param in enumerate(signature.inputs) if param["kind"] == "array"]
+    scalars = [position for position, param in enumerate(signature.inputs) if param["kind"] == "scalar"]
+    if not arrays:
+        return dispatch
+    count, keyword_count = len(signature.inputs), int(signature.takes_dim)
+    tensors_of, numbers_of = _picker(arrays), _picker(scalars)
+    has_function_mode, count_modes = torch._C._is_torch_function_mode_enabled, torch._C._len_torch_dispatch_stack
+    is_grad_enabled = torch.is_grad_enabled
+    guards: list[tuple[Callable[..., bool], bool]] = []  # each with whether its tensors require a gradient
+
+    @functools.wraps(dispatch)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if (
+            len(arguments) == count
+            and len(keywords) == keyword_count
+            and not (has_function_mode() or count_modes() or profiler._is_profiler_enabled)
+            and forward_ad._current_level < 0
+            and (not keywords or type(keywords.get("dim")) in (tuple, list))
+            and (not scalars or _NUMBERS.issuperset(map(type, numbers_of(arguments))))
+        ):
+            tensors = tensors_of(arguments) if scalars else arguments
+            for are_alike, require_gradient in guards:
+                if are_alike(*tensors):
+                    if require_gradient and is_grad_enabled():
+                        break
+                    return launch(arguments, keywords.get("dim"))
+            else:
+                if len(guards) < MAX_GUARDS and all(map(_is_plain, tensors)):
+                    test = pytorch.likeness_test(tensors, of_any_size=True)
+                    if test(*tensors):  # it fails if one tensor is passed twice
+                        guards.append((test, any(tensor.requires_grad for tensor in tensors)))
+        return dispatch(*arguments, **keywords)
+
+    return call
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """`itemgetter` gives a tuple only for several positions."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+def _is_plain(tensor: Any) -> bool:
+    if type(tensor) not in _TENSORS:
+        return False
+    keys = torch._C._dispatch_keys(tensor) | torch._C._dispatch_tls_local_include_set()
+    return bool((keys - torch._C._dispatch_tls_local_exclude_set()) | _idle_keys() == _idle_keys())
+
+
+@functools.cache
+def _idle_keys() -> Any:
+    each = [torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)) for name in _IDLE_KEYS]
+    return functools.reduce(operator.or_, each)

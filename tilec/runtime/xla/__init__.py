@@ -1,0 +1,1 @@
+"""Kernels as JAX functions, over XLA's foreign function interface."""
