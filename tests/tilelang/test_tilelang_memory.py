@@ -365,3 +365,15 @@ def test_atomics_count_threads_iterations_or_tiles(run, whole):
     assert_array_equal(counts, [99 + 96, 99 + 12, 99 + 3, 200])
     assert_array_equal(y, 99 + 6 * x)
     assert_array_equal(tickets, np.ones(96))
+
+
+def test_a_row_far_outside_a_view_does_not_wrap_round(run, whole):
+    @T.prim_func
+    def main(X: T.Tensor((16, 32), "int16"), Rows: T.Tensor((6,), "int32"), Y: T.Tensor((6, 2), "int32")):
+        with T.Kernel(6, threads=32) as block:
+            Y[block, 0] = T.reshape(X, (8, 64))[Rows[block], 1]
+            Y[block, 1] = T.view(X, (128,), "int64")[Rows[block]] != 0
+
+    x = np.arange(512, dtype=np.int16).reshape(16, 32)
+    found = run(main, x, np.int32([3, -1, 2**26, 2**30, -(2**31), 2**31 - 1]))
+    assert_array_equal(found, [[193, 1]] + [[0, 0]] * 5)

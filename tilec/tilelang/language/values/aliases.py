@@ -66,6 +66,19 @@ def _inside(indices: Indices, extents: Sequence[Extent]) -> ir.Expr:
     return ir.all_of(ir.call("and", index >= 0, index < extent) for index, extent in zip(indices, extents, strict=True))
 
 
+def _may_wrap(index: ir.Expr, step: Extent) -> bool:
+    """Whether an index that is far outside might come back inside, once it is multiplied by the step."""
+    algebra, opened = trace().algebra, trace().launch
+    lone = (
+        [block for block, extent in zip(opened.blocks, opened.grid, strict=True) if extent == ir.const(1)]
+        if opened
+        else []
+    )
+    facts, spelt_out = algebra.facts.within(lone, [1] * len(lone)), ir.substitute(index, algebra.values)
+    furthest, longest = max(map(abs, facts.bounds(spelt_out))), facts.bounds(ir.as_expr(step))[1]
+    return longest > 1 and (furthest + 1) * longest > index.dtype.limits[1]
+
+
 class _Flattening(Reindexed):
     """It finds the elements of `base` by their row-major positions."""
 
@@ -89,8 +102,10 @@ class Reshaped(_Flattening):
         result: list[ir.Expr] = []
         for own, theirs in _groups(self.extents, self.base.extents):
             at, extents = indices[own], self.extents[own]
-            flat = ir.flatten([self.widened(index) for index in at] if len(at) > 1 else at, extents)
-            result += ir.unflatten(self.bounded(flat, _inside(at[1:], extents[1:])), self.base.extents[theirs])
+            wide = [self.widened(index) for index in at] if len(at) > 1 else at
+            first = 0 if at and _may_wrap(wide[0], _product(extents[1:])) else 1
+            flat = self.bounded(ir.flatten(wide, extents), _inside(at[first:], extents[first:]))
+            result += ir.unflatten(flat, self.base.extents[theirs])
         return result
 
 
@@ -183,4 +198,5 @@ class Reinterpreted(Tensor):
 
     def _parts(self, index: ir.Expr) -> list[tuple[ir.Expr, Any]]:
         count = self.own.bits // self.theirs.bits
+        index = ir.cast(index, ir.i64) if self.buffer.scope is ir.Scope.GLOBAL and _may_wrap(index, count) else index
         return [(index * count + part, part * self.theirs.bits) for part in range(count)]
