@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import tilec.tilelang as tilelang
 import tilec.tilelang.language as T
 from tilec import ir
-from tilec.diagnostics import UnsupportedError
+from tilec.diagnostics import CompileError, UnsupportedError
 
 SHAPE = (3, 40)
 THREADS = [
@@ -119,3 +119,23 @@ def test_a_threads_flag_skips_the_rows_that_it_holds(run, whole):
 
     x, scales = whole(64, 24), np.where(whole(3, 64) > 2, whole(3, 64), np.float32(1))
     assert_array_equal(run(main, x, scales), x * scales.prod(0)[:, None])
+
+
+def test_a_flag_is_not_split_by_rows_against_a_layout_that_is_given():
+    with pytest.raises(CompileError, match="only some threads"):
+
+        @T.prim_func
+        def main(X: T.Tensor((8, 64))):
+            with T.Kernel(1, threads=32):
+                rows, found = T.alloc_fragment(8, "float32"), T.alloc_var("int32")
+                T.annotate_layout({rows: T.Fragment((8,), forward_fn=lambda i, copy: (copy, i), replicate=32)})
+                T.copy(X[:, 0], rows)
+                found = 0
+                for i in T.Parallel(8):
+                    if rows[i] > 2:
+                        found = 1
+                if found == 1:
+                    for i, j in T.Parallel(8, 64):
+                        X[i, j] += rows[i]
+
+        tilelang.compile(main).get_kernel_source()

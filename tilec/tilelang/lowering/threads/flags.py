@@ -6,26 +6,30 @@
     if moved                                    parallel i, j
       parallel i, j: out[i, j] *= scale[i]        if moved[i]: out[i, j] *= scale[i]
 
-A thread's flag speaks for the elements of `scale` that it holds, whichever those are. So each element gets its own.
+A thread's flag speaks for the elements of `scale` that it holds, whichever those are. So each element gets its own,
+unless the author has said which they are.
 """
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from tilec import ir
+from tilec.tilelang.lowering.threads.layouts import LOOP_LAYOUT
 
 
-def with_flags_by_element(body: ir.Block) -> ir.Block:
+def with_flags_by_element(body: ir.Block, laid_out: Set[ir.Buffer]) -> ir.Block:
     def visit(block: ir.Block) -> ir.Block:
         block = tuple(op if op.collective else op.map_blocks(visit) for op in block)
         for branch in [op for op in block if isinstance(op, ir.If) and op.then and not op.otherwise]:
             if all(isinstance(op, ir.Parallel) for op in branch.then):
-                block = _by_element(block, branch, body) or block
+                block = _by_element(block, branch, body, laid_out) or block
         return block
 
     return visit(body)
 
 
-def _by_element(block: ir.Block, branch: ir.If, whole: ir.Block) -> ir.Block | None:
+def _by_element(block: ir.Block, branch: ir.If, whole: ir.Block, laid_out: Set[ir.Buffer]) -> ir.Block | None:
     flags = {load.source.buffer for load in ir.find(branch.condition, ir.Load)}
     if len(flags) != 1 or (flag := flags.pop()).scope is not ir.Scope.LOCAL or flag.size != 1:
         return None
@@ -35,6 +39,9 @@ def _by_element(block: ir.Block, branch: ir.If, whole: ir.Block) -> ir.Block | N
             uses = (access for op in users[-3:] for access in op.accesses() if access.buffer is flag and access.reads)
         case _:
             return None
+    loops = (setter, *branch.then)
+    if any(LOOP_LAYOUT in loop.annotations for loop in loops) or not laid_out.isdisjoint(ir.find(loops, ir.Buffer)):
+        return None
     is_read_elsewhere = sum(1 for _ in uses) < sum(a.buffer is flag and a.reads for a in ir.accesses_in(whole))
     held = (a.buffer for a in setter.accesses() if a.view.indices == setter.axes and a.buffer.shape == setter.shape)
     link = next((buffer for buffer in held if buffer.scope is ir.Scope.FRAGMENT), None)

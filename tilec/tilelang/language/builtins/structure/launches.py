@@ -83,7 +83,7 @@ def _settled(body: ir.Block, opened: Launch) -> ir.Block:
     threads = math.prod(opened.threads)
     body = without_repeated(body, opened.is_repeated)
     body = without_exits(without_idle_waits(without_empty_ops(body)), threads)
-    body = _apply_annotations(settle_copy_groups(with_flags_by_element(body)), opened)
+    body = _apply_annotations(settle_copy_groups(with_flags_by_element(body, opened.owners.keys())), opened)
     body = gather_folds(form_roles(apply_schedule(body), threads, opened.agreements))
     body = honour_layouts(body, threads, opened.owners)
     refuse_shares(body, opened.generator.spares.values() if opened.generator else ())
