@@ -317,3 +317,12 @@ def test_constants_saturate_too(run):
             T.fill(Y[4:6], T.infinity("float32"))
 
     assert_array_equal(run(main).astype(np.float32), [57344, -57344, np.inf, np.nan, 57344, 57344])
+
+
+def test_halves_of_bytes_are_not_sent_to_another_block():
+    with pytest.raises(UnsupportedError, match="of whole bytes"):
+
+        @T.prim_func
+        def main(X: T.Tensor((64,), "uint4")):
+            with T.ClusterKernel(2, cluster_dims=2) as block:
+                T.copy_cluster(X, T.alloc_shared(64, "uint4"), dst_block=1 - block)

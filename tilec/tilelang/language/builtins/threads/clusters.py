@@ -145,6 +145,8 @@ def copy_cluster(
     source, target = transfer.source, transfer.target
     if cluster_mask is not None or target.scope is not ir.Scope.SHARED or source.scope is ir.Scope.LOCAL:
         raise ValueError("`dst_block=` copies a tile into shared memory, and takes no `cluster_mask=`")
+    if rank is not None and not (target.tensor.is_direct and target.dtype.bits >= 8):
+        raise NotImplementedError(f"a block sends only a tile's own elements, of whole bytes, and not {target.dtype}")
 
     def send(indices: Any, value: ir.Expr) -> None:
         place = target.tensor.place(indices)
