@@ -141,3 +141,18 @@ def test_only_the_chosen_side_draws(run):
             Y[1, 2, me] = T.rng_rand_float(dist="normal")
 
     assert_array_equal(*run(main))
+
+
+def test_a_fill_draws_for_each_element(run):
+    @T.prim_func
+    def main(Y: T.Tensor((2, 256))):
+        with T.Kernel(1, threads=32):
+            tile = T.alloc_fragment(256, "float32")
+            T.rng_init(1)
+            T.fill(tile, T.rng_rand_float() * 2)
+            T.copy(tile, Y[0, :])
+            T.rng_init(1)
+            for i in T.Parallel(256):
+                Y[1, i] = T.rng_rand_float() * 2
+
+    assert_array_equal(*run(main))

@@ -263,3 +263,35 @@ def test_lanes_match_and_see_who_is_active(run, rng):
     alike = [lanes(x == x[thread])[thread // 32] for thread in me]
     thirds = np.where(me % 3, 99, lanes(me % 3 == 0)[me // 32])
     assert_array_equal(run(main, x), [alike, np.where(me < 32, 2**32 - 1, 0), thirds, [2**32 - 1] * 64])
+
+
+def test_a_frames_condition_makes_its_calls_in_each_iteration(run):
+    @T.prim_func
+    def main(Y: T.Tensor((5,), "int32")):
+        with T.Kernel(1, threads=1):
+            count = T.alloc_var("int32", 0)
+            Y[0] = 0
+            with T.While(T.And(count < 50, T.atomic_add(Y[0], 1, return_prev=True) < 5)):
+                count += 1
+            Y[1] = count
+            with T.While(T.And(T.call_extern("int32", "abs", count) < 7, count < 50)):
+                count += 1
+            Y[2] = count
+            with T.While(T.And(T.shfl_sync(count, 0) < 9, count < 50)):
+                count += 1
+            Y[3] = count
+            once = T.atomic_add(Y[0], 10, return_prev=True)
+            with T.While(count < 2 * once):
+                count += 1
+            Y[4] = count
+
+    assert_array_equal(run(main), [16, 5, 7, 9, 12])
+
+
+def test_an_atomic_is_not_repeated_for_the_lanes_of_a_vector():
+    with pytest.raises(CompileError, match="computed twice"):
+
+        @T.prim_func
+        def main(X: T.Tensor((8,), "int32")):
+            with T.Kernel(1, threads=1):
+                X[0:4] = T.if_then_else(X[4] > 0, X[0:4] + T.atomic_add(X[5], 1, return_prev=True), X[0:4])

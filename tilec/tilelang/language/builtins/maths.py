@@ -11,9 +11,9 @@ from typing import Any
 from tilec import ir
 from tilec.frontend import Value, is_scalar, known
 from tilec.tilelang.language.registry import LANGUAGE, builtin
-from tilec.tilelang.language.values.effects import only_if
+from tilec.tilelang.language.values.effects import only_if, require_repeatable
 from tilec.tilelang.language.values.scalars import ARITHMETIC, Scalar, as_ir, convert, promote, truth, wrap
-from tilec.tilelang.language.values.vectors import lanewise
+from tilec.tilelang.language.values.vectors import Lanewise, lanes_of, lanewise
 
 GROUP = "Maths"
 FLOAT_FUNCTIONS = """
@@ -238,9 +238,12 @@ def round_to_whole(x: Any, rounding_mode: str = "ties-to-even") -> Any:
 
 
 @builtin(GROUP)
-@lanewise
 def if_then_else(cond: Any, t: Any, f: Any) -> Any:
     """`t if cond else f`. Only the chosen side is evaluated."""
+    if vectors := [operand for operand in (cond, t, f) if isinstance(operand, Lanewise)]:
+        for lane in (lane for side in (t, f) for lane in lanes_of(side, len(vectors[0].lanes))):
+            require_repeatable(lane)
+        return lanewise(if_then_else)(cond, t, f)
     test = truth(cond)
     return ARITHMETIC.select(test, only_if(test, t, f), only_if(ir.call("not", test), f, t))
 

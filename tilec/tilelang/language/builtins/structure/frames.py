@@ -13,6 +13,7 @@ from tilec.frontend.snapshot import same
 from tilec.tilelang.language.builtins.debugging import device_assert
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.syntax.scoping import end_bindings
+from tilec.tilelang.language.values.effects import anew, just_computed
 from tilec.tilelang.language.values.scalars import truth
 from tilec.tilelang.language.values.trace import builder, in_parallel, launch, trace
 from tilec.tilelang.lowering.threads.exits import Exit
@@ -91,11 +92,15 @@ def repeated(what: str) -> Iterator[list[ir.Op]]:
 @builtin(GROUP, name="While")
 @contextmanager
 def repeat(condition: Any) -> Iterator[None]:
-    """A run-time loop. Its condition's elements and variables are read anew for each iteration."""
-    test = ir.rewrite(truth(condition), lambda node: node.replace() if isinstance(node, ir.Load) else node)
+    """A run-time loop. Its condition's elements, variables and calls are evaluated anew for each iteration."""
+    build, parts = builder(), just_computed(first := truth(condition))
+    parts, test = ir.rewrite((parts, first), lambda node: node.replace() if isinstance(node, ir.Load) else node)
+    going = build.variable("going", test) if parts else None
     with repeated("T.While") as ops:
         yield
-    builder().emit(ir.While(test, tuple(ops)))
+        if going is not None:
+            build.store(going, anew(parts, test))
+    build.emit(ir.While(test if going is None else going.load(), tuple(ops)))
 
 
 @builtin(GROUP, name="Assert")

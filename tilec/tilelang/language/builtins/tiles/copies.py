@@ -9,6 +9,7 @@ from tilec.analysis.accesses import may_meet
 from tilec.analysis.ranges import Facts
 from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.values.clusters import multicast
+from tilec.tilelang.language.values.effects import anew, deferred
 from tilec.tilelang.language.values.scalars import as_index, convert, show_shape
 from tilec.tilelang.language.values.tensors import Element, Tensor, each_position, is_private, region_of
 from tilec.tilelang.language.values.trace import Annotations, annotated, builder, in_parallel, require_block
@@ -104,14 +105,15 @@ def _copy_views(source: ir.View, target: ir.View) -> None:
 
 @builtin(GROUP)
 def fill(buffer: Any, value: Any, annotations: Annotations = None) -> None:
-    """Set every element of a tensor or a slice."""
-    target, build = region_of(buffer, "what is filled"), builder()
-    element = build.let(convert(value, target.dtype.stored))
+    """Set every element of a tensor or a slice. A draw or a call in the value is made for each."""
+    target, build, parts = region_of(buffer, "what is filled"), builder(), deferred(value)
+    element = convert(value, target.dtype.stored)
+    element = element if parts else build.let(element)
     with annotated(annotations):
-        if target.is_viewable and target.scope is not ir.Scope.LOCAL and not in_parallel():
+        if target.is_viewable and target.scope is not ir.Scope.LOCAL and not (parts or in_parallel()):
             return build.fill(target.view(), element)
         with each_position(target.squeezed, is_private(target)) as position:
-            target.tensor.store(target.at(position), element)
+            target.tensor.store(target.at(position), anew(parts, element))
 
 
 @builtin(GROUP)
