@@ -35,7 +35,7 @@ def skip_idle_masks(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     facts = Facts(kernel)
     remarks: list[ir.Remark] = []
 
-    def unclamped(loop: Any, around: tuple[ir.For, ...]) -> ir.Op:
+    def unclamped(loop: Any, around: tuple[ir.For, ...]) -> Any:
         """`x[max(j - 1, 0)]` is a further mask, which only the tiles at either end of a row need."""
         columns = tuple(a.view.indices[-1:] for a in loop.accesses() if a.buffer.scope is ir.Scope.GLOBAL)
         clamps = {call for call in ir.find(columns, ir.Call) if call.name in ("min", "max")}

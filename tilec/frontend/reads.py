@@ -198,7 +198,8 @@ def state_of(value: Any, without: Sequence[str] = ()) -> Any:
     bases = (kind for kind in type(value).__mro__ if kind not in (object, int, float, tuple))
     if any(vars(kind).get("__slots__") or kind.__flags__ & _IS_WRITTEN_IN_C for kind in bases):
         return None  # it has state beside its attributes
-    builtin = next((kind(value) for kind in (int, float, tuple) if isinstance(value, kind)), None)
+    plain: tuple[Any, ...] = int, float, tuple
+    builtin = next((kind(value) for kind in plain if isinstance(value, kind)), None)
     return type(value), builtin, _own_attributes(getattr(value, "__dict__", {}), type(value), without)
 
 

@@ -142,7 +142,7 @@ def walk(tree: Any) -> Iterator[Node]:
 def find(tree: Any, kind: type[T]) -> list[T]:
     """The nodes of one kind, in the order of `walk`."""
     nodes: list[Any] = []
-    _gather((tree,), _bits_of(kind), nodes)
+    _gather((tree,), _bits_of(kind), nodes)  # type: ignore[arg-type]
     return nodes
 
 

@@ -68,7 +68,7 @@ def fetch(kind: str, inputs: Iterable[str | bytes], build: Callable[[], bytes]) 
 
 def look_up(kind: str, inputs: Iterable[str | bytes]) -> bytes | None:
     entry = _entry(kind, inputs)
-    return entry and _read(entry)
+    return _read(entry) if entry else None
 
 
 def keep(kind: str, inputs: Iterable[str | bytes], result: bytes) -> None:

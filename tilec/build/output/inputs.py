@@ -94,7 +94,7 @@ class Watch:
 
         sys.addaudithook(self._observe)
         sys.meta_path.insert(0, self)
-        os.stat, self._is_on = noting_stat, True  # type: ignore[assignment]
+        os.stat, self._is_on = noting_stat, True
         os.environ.__class__ = type(plain_environment.__name__, (plain_environment,), {"__getitem__": noting_variable})
         try:
             yield

@@ -38,7 +38,7 @@ class _Writer(pickle.Pickler):
         self._numbers: dict[Any, int] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         names, is_shared = _layout(kind)
         if names is None:
             if kind is FunctionType and not value.__module__.startswith(("tilec.", "numpy.", "copyreg", "enum")):

@@ -316,8 +316,8 @@ def move_vector(context: Context, verb: str, registers: ir.View, first: ir.View,
     elif width == 1:
         build.store(*((registers, first.load()) if verb == "load" else (first, registers.load())))
     else:
-        operands = ir.Address(registers), context.address(first.unchecked())
-        operands = operands if verb == "load" else operands[::-1]
+        ends = [ir.Address(registers), context.address(first.unchecked())]
+        operands = ends if verb == "load" else ends[::-1]
         fill = (first.padding,) if verb == "load" else ()
         inside, count = vector_in_bounds(first, width, context, axis)
         if count is not None:
