@@ -107,9 +107,11 @@ def test_only_a_call_that_nothing_watches_bypasses_the_dispatcher(ops, ones, mon
         return bool(dispatched)
 
     def passing(base, method):
-        return type(
-            "Mode", (base,), {method: lambda _, call, types, args=(), kwargs=None: call(*args, **kwargs or {})}
-        )()
+        def note(self, call, types, args=(), kwargs=None):
+            dispatched.extend([True] * (call is ops.wave))
+            return call(*args, **kwargs or {})
+
+        return type("Mode", (base,), {method: note})()
 
     x, gain, learnt = ones(4), ones(4), torch.nn.Parameter(ones(4))
     assert not is_dispatched(x) and not is_dispatched(ones(9))
