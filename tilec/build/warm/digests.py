@@ -24,7 +24,7 @@ def exact_digest(program: ir.Program) -> str | None:
     hashed = hashlib.sha256()
     try:
         _Writer(SimpleNamespace(write=hashed.update)).dump((_WELL_KNOWN, program))
-    except (pickle.PicklingError, TypeError, ValueError, RecursionError):
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError, RecursionError):
         return None
     return hashed.hexdigest()
 

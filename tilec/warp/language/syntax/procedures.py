@@ -33,6 +33,7 @@ from tilec.warp.language.values.structs import Struct
 from tilec.warp.language.values.trace import Trace, settled, trace
 
 SHORTEST_KEPT = 1000  # nodes. A kernel with as many is too long for the tiler, so it loses nothing by a call.
+LONG_KERNEL = 1000  # statements of scalar code, after which a function is kept if it is well over its call's size
 
 Inline: TypeAlias = Callable[[Function, dict[str, Any]], Any]
 
@@ -56,7 +57,7 @@ class Keeper:
 
     has_kept: bool = False
     launch: Trace | None = None
-    is_long: dict[Function, bool] = field(default_factory=dict)
+    lengths: dict[Function, int] = field(default_factory=dict)  # of its first call; -1 if it can't be kept
     kept: dict[Hashable, _Kept] = field(default_factory=dict)
 
 
@@ -93,17 +94,21 @@ def call_or_inline(function: Function, arguments: dict[str, Any], inline: Inline
     if keeper is None or launch.per_element:
         return inline(function, arguments)
     if keeper.launch is not launch:
-        keeper.launch, keeper.is_long, keeper.kept = launch, {}, {}
-    if function not in keeper.is_long:
+        keeper.launch, keeper.lengths, keeper.kept = launch, {}, {}
+    if function not in keeper.lengths:
         block, lapses = launch.build.blocks[-1], _lapses()
         first, result = len(block), inline(function, arguments)
         emitted = tuple(block[first:])
         is_plain = _lapses() == lapses and _is_thread_code(emitted) and _form_of(result) is not None
-        keeper.is_long.setdefault(function, is_plain and _length(emitted) >= SHORTEST_KEPT)
+        keeper.lengths.setdefault(function, _length(emitted) if is_plain else -1)
         return result
-    if not keeper.is_long[function] or (taken_apart := _form_of(tuple(arguments.values()))) is None:
+    has_tiles = launch.gathers_threads or launch.adoptions or launch.namings
+    shortest = SHORTEST_KEPT // 10 if current().steps > LONG_KERNEL and not has_tiles else SHORTEST_KEPT
+    if (length := keeper.lengths[function]) < shortest or not (taken_apart := _form_of(tuple(arguments.values()))):
         return inline(function, arguments)
     form, numbers = taken_apart
+    if length < min(SHORTEST_KEPT, 10 * len(numbers)):
+        return inline(function, arguments)
     if any(map(choices_of, numbers)) or all(isinstance(number, ir.Const) for number in numbers):
         return inline(function, arguments)
     signs = tuple((launch.is_natural(number), launch.is_natural(number, surely=True)) for number in numbers)
