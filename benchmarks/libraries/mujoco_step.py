@@ -83,29 +83,33 @@ def in_a_graph(worlds, steps):
     print(f"{worlds:,} worlds: {1e3 * seconds / steps:.3f} ms a step, {worlds * steps / seconds:,.0f} steps a second")
 
 
-def first_step():
+def first_step(is_real):
     import warp as wp
 
     wp.set_device("cpu")
-    humanoids = Humanoids(2)
-    before = cpu_seconds()
+    humanoids, clock = Humanoids(2), [0, cpu_seconds()]
+    if not is_real:
+        from tilec.emulator import native
+
+        native.runtime()
+    clock.append(cpu_seconds())
     humanoids.step()
-    after = cpu_seconds()
+    clock.append(cpu_seconds())
     humanoids.follow()
-    print(json.dumps([before, after - before]))
+    print(json.dumps(np.diff(clock).tolist()))
 
 
 def starts(peer):
-    """Each is a new process. The first has empty caches, so tilec also builds its emulator."""
-    print("CPU seconds    import and set-up    first step")
+    """Each is a new process. The first has empty caches, so tilec also builds its emulator, as it does once in all."""
+    print("CPU seconds    import and set-up      emulator    first step")
     for name, command in (("tilec", [sys.executable]), ("Warp", [peer])):
         with tempfile.TemporaryDirectory() as folder:
             caches = os.environ | dict.fromkeys(("TILEC_CACHE_DIR", "WARP_CACHE_PATH"), folder)
             for state in ("cold", "warm"):
                 arguments = [*command, __file__, "--first-step", *["--real"] * (name == "Warp")]
                 output = subprocess.run(arguments, env=caches, stdout=subprocess.PIPE, text=True, check=True).stdout
-                before, step = json.loads(output.splitlines()[-1])
-                print(f"{f'{name}, {state}':14} {before:17.1f} {step:13.1f}", flush=True)
+                before, emulator, step = json.loads(output.splitlines()[-1])
+                print(f"{f'{name}, {state}':14} {before:17.1f} {emulator:13.1f} {step:13.1f}", flush=True)
 
 
 def main():
@@ -123,7 +127,7 @@ def main():
         import tilec
 
         tilec.compat.install()
-    return first_step() if options.first_step else in_a_graph(options.worlds, options.steps)
+    return first_step(options.real) if options.first_step else in_a_graph(options.worlds, options.steps)
 
 
 if __name__ == "__main__":

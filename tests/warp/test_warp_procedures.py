@@ -211,3 +211,13 @@ def test_a_search_is_not_unrolled_for_a_static_that_stays_the_same():
         wp.launch(kernel, 1, [x := wp.full(1, 144.0)])
         program = kernel.compiled(FLAT).forward_program
         assert (x.list(), len(ir.find(program, ir.For)), ir.find(program.inlined(), ir.For)) == ([12], loops, [])
+
+
+def test_a_triangular_solve_stays_a_loop():
+    @wp.kernel
+    def solve(a: wp.array2d[float], x: wp.array[float]):
+        wp.tile_store(x, wp.tile_lower_solve(wp.tile_load(a, shape=(20, 20)), wp.tile_load(x, shape=20)))
+
+    wp.launch_tiled(solve, 1, [wp.array(np.tri(20), dtype=float), x := wp.ones(20)], block_dim=32)
+    assert x.list() == [1] + [0] * 19
+    assert solve.compiled(Form(32, 1, tiled=True)).forward.source().count("tc::SharedTile") < 5

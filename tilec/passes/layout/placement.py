@@ -81,6 +81,8 @@ def _with_loops_unrolled(kernel: ir.Kernel, fragments: set[ir.Buffer]) -> ir.Ker
         if not isinstance(op, ir.For) or op.annotations.get("num_stages"):
             return op
         tile_ops = tuple(inner for inner in ir.ops_in(op.body) if inner.collective)
+        if any(map(_passes_between_elements, tile_ops)):  # each copy would take whole tiles through shared memory
+            return op
         outer, values = fragments - ir.defined_in(op.body), counted_loops(op, facts).get(op.var, ())
         places = facts.expand(tuple(a.view.indices for a in ir.accesses_in(tile_ops) if a.buffer in outer))
         if op.var not in ir.find(places, ir.Var) or not 0 < len(values) * len(ir.find(op, ir.Op)) <= MOST_UNROLLED:
@@ -91,6 +93,14 @@ def _with_loops_unrolled(kernel: ir.Kernel, fragments: set[ir.Buffer]) -> ir.Ker
 
     body = ir.rewrite_ops(kernel.body, unrolled)
     return kernel if body == kernel.body else kernel.with_body(body)
+
+
+def _passes_between_elements(op: ir.Op) -> bool:
+    """As a step of a triangular solve does, with `x[i] -= a[i, k] * x[k]`."""
+    on_chip = [access for access in op.accesses() if access.buffer.scope in (ir.Scope.FRAGMENT, ir.Scope.SHARED)]
+    written = {access.buffer: access.view.indices for access in on_chip if access.writes}
+    read_back = (access for access in on_chip if access.reads and access.buffer in written)
+    return any(access.view.indices != written[access.buffer] for access in read_back)
 
 
 def why_shared(fragment: ir.Buffer, reason: str, location: Location | None) -> ir.Remark:
