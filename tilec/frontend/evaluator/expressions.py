@@ -42,7 +42,7 @@ class Expressions:
         self.dialect, self.build, self.memo = dialect, context.build, context.memo
         self.scope, self.witness = Scope(function.enclosing), context.memo.witness if context.memo else Witness()
         self._owner: ast.expr | None = (
-            None  # the last that was wanted only for an attribute, or to be called
+            None  # the last expression that was wanted only for an attribute, or to be called
         )
         self.in_operand = False  # of `and`, `or` or a conditional, which only some runs evaluate
 
