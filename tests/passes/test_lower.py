@@ -374,3 +374,11 @@ def test_a_sign_changes_by_its_bit_only_where_the_bits_can_be_seen():
         y[thread + 64] = tc::abs(negated) * 2.0f;
         """,
     )
+
+
+def test_a_role_knows_how_far_its_own_threads_reach():
+    build, x, y = ir.Builder(), array("x", (64,)), array("y", (64,))
+    last = ir.Var("last")
+    build.emit(ir.Role("consumer", 0, 64, (ir.Let(last, THREAD // 2 + 32), ir.Store(y[THREAD], x[last].load()))))
+    (role,) = [op for op in lowered(build, producers=128).body if isinstance(op, ir.If)]
+    assert not [call for call in ir.find(role.then, ir.Call) if call.name == "lt"]

@@ -46,6 +46,7 @@ class Context:
         outer = self.threads, self.group_size, self.warp, self.facts.ranges[ir.THREAD], self.registers
         self.threads, self.group_size, self.warp = group_of(role, self.threads), role.count, ir.THREAD // WARP
         self.facts.ranges[ir.THREAD] = (0, role.count - 1)
+        self.facts.learn(role.body)  # again, since what follows from the thread's index has narrowed with it
         self.registers = role.registers or self.registers
         yield
         self.threads, self.group_size, self.warp, self.facts.ranges[ir.THREAD], self.registers = outer
