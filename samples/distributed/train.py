@@ -34,8 +34,8 @@ def fit(model, weights, x, y):
         losses.append((model(x) - y).square().mean())
         losses[-1].backward()
         with torch.no_grad():
-            weights.sub_(4 * weights.grad)
-        weights.grad = None
+            weights -= 4 * weights.grad
+        weights.grad.zero_()
     return losses[-1].item()
 
 
