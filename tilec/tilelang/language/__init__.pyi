@@ -546,7 +546,7 @@ WarpSpecializeFrame: Any
 """Not supported by tilec: write it with tile operations and the scalar functions of T"""
 
 def While(condition: Any) -> Any:
-    """A run-time loop. Its condition's elements and variables are read anew for each iteration."""
+    """A run-time loop. Its condition's elements, variables and calls are evaluated anew for each iteration."""
 
 def __cos(x: Any) -> Any:
     """The GPU's fast approximation of `cos`."""
@@ -1105,7 +1105,7 @@ def fence_proxy_async() -> None:
     """Show this thread's writes in shared memory to a foreign function's TMA or wgmma."""
 
 def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
-    """Set every element of a tensor or a slice."""
+    """Set every element of a tensor or a slice. A draw or a call in the value is made for each."""
 
 fill_op: Any
 
