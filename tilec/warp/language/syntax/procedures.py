@@ -148,7 +148,8 @@ def _is_thread_code(block: ir.Block) -> bool:
 def _rebuilt(value: Any, change: Change, form: list[Hashable]) -> Any:
     """The same value, with a change to each of its typed numbers. All else about it is added to `form`."""
     value = lifted(value)
-    form.append(value.dtype if isinstance(value, ir.Expr) else type(value))
+    kind: Any = value.dtype if isinstance(value, ir.Expr) else type(value)
+    form.append(kind)
     if isinstance(value, ir.Expr):
         return change(value)
     if isinstance(value, Composite):
