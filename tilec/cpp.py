@@ -20,7 +20,7 @@ _COMMENT = r"//(?:\\\n|[^\n])*|/\*.*?\*/"
 _LITERAL = r'R"(?P<fence>[^(\s]*)\(.*?\)(?P=fence)"|"(?:\\.|[^"\\\n])*"|(?<!\w)\'(?:\\.|[^\'\\\n])*\''
 _INERT = re.compile(f"(?P<comment>{_COMMENT})|{_LITERAL}", re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
-_HEADING = re.compile(r"\b(?!(?:if|for|while|switch|constexpr|operator)\b)(\w+)\s*\(")
+_HEADING = re.compile(r"\b(?!(?:if|for|while|switch|constexpr)\b)(\w+)\s*(?:(?<=operator)\s*(?:\(\)|[^\w\s(]+)\s*)?\(")
 _OPENING = re.compile(r"\s*(?:const\b\s*|noexcept\b\s*|->[^{;]*)*\{")
 _POSITION = re.compile(r"\s*// (?P<file>[^:]+):(?P<line>\d+):(?: (?P<text>.*))?")
 
@@ -69,7 +69,7 @@ class Definition(NamedTuple):
 
 
 def definitions(text: str) -> Iterator[Definition]:
-    """The functions and methods that have a name and a body."""
+    """The functions and methods that have a body. The name of each operator is `operator`."""
     code, position = _DIRECTIVE.sub(_blank, bare(text)), 0
     while heading := _HEADING.search(code, position):
         position = closing(code, heading.end() - 1) + 1

@@ -186,6 +186,23 @@ def test_a_jit_function_notices_an_edited_header(tmp_path, device):
         assert factory(source) is factory(source)
 
 
+def test_an_operator_may_have_shared_variables_and_barriers(device):
+    @T.prim_func
+    def main(X: T.Tensor((2, 32)), Y: T.Tensor((32,))):
+        with T.Kernel(1, threads=32):
+            T.import_source("""
+                struct Reverse { __device__ float operator() (float v) const {
+                  __shared__ float all[32];
+                  all[threadIdx.x] = v;
+                  __syncthreads();
+                  return all[31 - threadIdx.x];
+                } };
+                __device__ float f(float v) { return Reverse{}(v); }""")
+            Y[T.get_thread_binding()] = T.call_pure_extern("float32", "f", X[0, T.get_thread_binding()])
+
+    assert (results(tilelang.compile(main, out_idx=-1), device) == np.arange(32)[::-1]).all()
+
+
 def test_a_tensor_whose_address_is_taken_must_have_no_gaps():
     kernel = each_element("TL_DEVICE float f(const float* x) { return x[32]; }").prim_func
     with pytest.raises((TilecError, ValueError), match="X"):

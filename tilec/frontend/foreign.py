@@ -123,7 +123,7 @@ def reached(call: str, text: str) -> str:
     starts, ends = [definition.start for definition in unused], [definition.end for definition in unused]
     found = latest = f"{call};\n" + "".join(code[a:b] for a, b in zip([0, *ends], [*starts, len(code)], strict=True))
     while latest:
-        names = set(re.findall(r"\w+", latest))
+        names = {"operator", *re.findall(r"\w+", latest)}
         latest = "\n".join(code[start:end] for name, _, start, end in unused if name in names or "##" in latest)
         unused = [definition for definition in unused if code[definition.start : definition.end] not in latest]
         found += latest
