@@ -20,6 +20,7 @@ import numpy as np
 from tilec import ir
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
+from tilec.canonicalize.copies import as_loop
 from tilec.diagnostics import UnsupportedError
 
 MOST_STAGED = 128  # elements for each thread, of a copy that reads all of its source first
@@ -203,5 +204,4 @@ class _Packer:
 
 
 def _move(build: ir.Builder, source: ir.View, target: ir.View) -> None:
-    with build.parallel(source.shape) as at:
-        build.store(target[at], source[at].load())
+    build.emit(as_loop(ir.Copy(source, target, location=build.location)))
