@@ -6,8 +6,10 @@ from numpy.testing import assert_array_equal
 
 import tilec.tilelang as tilelang
 import tilec.tilelang.language as T
+from tilec.build.exports import ExportOptions
 from tilec.diagnostics import TilecError
 from tilec.runtime import Array
+from tilec.tilelang.host.rooms import jit_kernel
 
 n, m = T.dynamic("n, m")
 
@@ -142,3 +144,25 @@ def test_a_cp_async_that_is_not_wanted_does_not_reach_its_tensor(run):
     assert not run(main, None, 0).any()
     with pytest.raises(TilecError, match="`X` is None"):
         run(main, None, 1)
+
+
+def test_an_export_leaves_out_the_parameters_that_are_none(put):
+    def exported(function, **constants):
+        (program,) = function.__tilec_programs__(ExportOptions(constants=constants))
+        return program
+
+    @tilelang.jit
+    def factory(size):
+        return optional
+
+    for program in (exported(optional, Bias=None, Gain=None), exported(factory, size=1, Bias=None, Gain=None)):
+        assert [param.name for param in program.params] == ["X", "Unused", "Rare", "mode"]
+    kernel, x = jit_kernel(program), put([1, 2, 3])
+    kernel.launch((x, put([0], np.int32), put([0, 0, 0]), 2), None, None)
+    assert_array_equal(x.numpy(), [4, 6, 8])
+    with pytest.raises(ValueError, match="mode"):
+        kernel.launch((x, put([0], np.int32), put([0, 0, 0]), 1), None, None)
+    with pytest.raises(TypeError, match="`X` is None"):
+        exported(optional, X=None)
+    with pytest.raises(TypeError, match="no constants= but None for a tensor"):
+        exported(optional, mode=None)

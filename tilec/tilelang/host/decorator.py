@@ -29,7 +29,7 @@ from tilec.tilelang.host.kernel import JITKernel, compile, compile_each
 from tilec.tilelang.language.values.parameters import Argument, TensorType, Undeclared, is_run_time
 from tilec.tilelang.language.values.scalars import Symbol
 from tilec.tilelang.language.values.trace import OutsideProgramError, ReachedKernel, Trace
-from tilec.tilelang.lowering.program import PrimFunc, evaluate, exported
+from tilec.tilelang.lowering.program import PrimFunc, evaluate
 
 MAX_REMEMBERED_CALLS = 1024
 
@@ -196,7 +196,9 @@ class JITFunction(PicklesByName):
     __tilec_is_factory__ = property(is_lazy_mode)
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
-        name, constants = self.function.name, dict(options.constants)
+        name, nones = self.function.name, {key for key, value in options.constants.items() if value is None}
+        passed_on = nones - self.signature.parameters.keys()  # to the program that a factory makes
+        constants = {key: value for key, value in options.constants.items() if key not in passed_on}
         open_names = [key for key in self.signature.parameters if key not in {**self._defaults, **constants}]
         try:
             if open_names and self._lazy is not False:
@@ -205,7 +207,9 @@ class JITFunction(PicklesByName):
         except MissingArgument as missing:
             wanted = ", ".join(f'"{key}": ...' for key in missing.names)
             raise GenericKernel(str(missing), f"my_{name} = tilec.export({name}, constants={{{wanted}}})") from None
-        return exported(self.compile(**constants).program, replace(options, constants={}))
+        kernel = self.compile(**constants)
+        passed_on |= set() if self._lazy else nones & {param.name for param in kernel.inputs}
+        return kernel.__tilec_programs__(replace(options, constants=dict.fromkeys(passed_on)))
 
 
 JITImpl = JITFunction  # TileLang's name

@@ -15,12 +15,13 @@ from tilec.build.exports import ExportOptions
 from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import UnsupportedError
 from tilec.frontend import fault
+from tilec.frontend.memo import Memo
 from tilec.frontend.registry import Refused
 from tilec.runtime import HOST, Array, get_device, view_of
 from tilec.runtime.dtypes import FLOAT4_PAIR
 from tilec.tilelang.host.arguments import as_mapped, at_pointers
 from tilec.tilelang.language.values.parameters import Argument
-from tilec.tilelang.lowering.program import PrimFunc, exported
+from tilec.tilelang.lowering.program import PrimFunc
 from tilec.tilelang.profiler import Profiler, TensorSupplyType
 from tilec.tilelang.transform import configs_from_flags
 from tilec.tilelang.tvm.functions import check_postprocessor
@@ -44,7 +45,8 @@ class _Form:
 
     def __init__(self, owner: JITKernel, absent: frozenset[str]) -> None:
         func = owner.prim_func
-        self.program, self._demands = func.program_without(absent, owner.out_idx, owner.pass_configs)
+        with owner.headers.active():
+            self.program, self._demands = func.program_without(absent, owner.out_idx, owner.pass_configs)
         self.inputs = [param for param in owner.inputs if param.name not in absent]
         self._pointers, self._mapped = func.pointers - absent, func.host_mapped - absent
         self.is_plain = not (self._pointers or self._mapped or self._demands)
@@ -112,8 +114,9 @@ class JITKernel(PicklesByName):
             raise fault(ValueError, f"`{min(mapped)}` is in host memory, so it must be passed", location=func.location)
         self.inputs = [param for position, param in enumerate(func.params) if position not in self.out_idx]
         self._order = [sorted(set(self.out_idx)).index(position) for position in self.out_idx]
-        self._optional = {param.name for param in self.inputs if isinstance(param, Argument)} | func.pointers
+        self._optional = func.optional(self.out_idx)
         self._tested = {at for at, param in enumerate(self.inputs) if param.name in func.null_tests}  # so 0 is None
+        self.headers = Memo(lambda _: None)  # so that every form has the same C++
         self._whole = _Form(self, frozenset())
         self._forms: dict[tuple[bool, ...], _Form] = {}  # by which arguments are given, once any call has had a None
         self.program = self._whole.program
@@ -204,7 +207,8 @@ class JITKernel(PicklesByName):
         return self.get_profiler().run_once(func)
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
-        return exported(self.program, options)
+        with self.headers.active():
+            return self.prim_func.exported(self.out_idx, self.pass_configs, options)
 
     get_host_source: Refused
 

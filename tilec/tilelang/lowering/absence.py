@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from tilec import ir
 from tilec.diagnostics import Location
+from tilec.frontend import fault
 from tilec.tilelang.lowering.threads.waits import at_once
 
 
@@ -27,11 +28,12 @@ class Demand(NamedTuple):
     location: Location | None
 
 
-def without(program: ir.Program, names: Collection[str]) -> tuple[ir.Program, list[Demand]]:
-    """A size that only these parameters had is 0."""
+def without(program: ir.Program, names: Collection[str], tests_floats: bool) -> tuple[ir.Program, list[Demand]]:
+    """A size that only these parameters had is 0. A manifest's conditions can't test floats."""
     kept = tuple(param for param in program.params if param.name not in names)
     gone = [param for param in program.params if param.name in names]
     scalars = {symbol for param in kept if isinstance(param, ir.ScalarParam) for symbol in param.symbols}
+    scalars = {symbol for symbol in scalars if tests_floats or not symbol.dtype.is_float}
     given = _symbols(param for param in kept if not getattr(param, "output", False))
     zeros: dict[Any, ir.Expr] = {symbol: ir.const(0, symbol.dtype) for symbol in _symbols(gone) - given}
     kernels, demands = program.kernels, list[Demand]()
@@ -45,6 +47,15 @@ def without(program: ir.Program, names: Collection[str]) -> tuple[ir.Program, li
         b: b.replace(shape=ir.substitute(b.shape, zeros), strides=ir.substitute(b.strides, zeros)) for b in buffers
     }
     return ir.substitute(program.replace(params=kept, kernels=kernels), zeros | resized), demands
+
+
+def requiring_none_of(program: ir.Program, demands: Collection[Demand]) -> ir.Program:
+    """For a built package, whose launcher checks the demands."""
+    for name, condition, location in demands:
+        if condition == ir.TRUE:
+            raise fault(TypeError, f"{program.name}: `{name}` is None, but the kernel uses it", location=location)
+    tests = [ir.call("not", demand.condition) for demand in demands if demand.condition != ir.FALSE]
+    return program.replace(kernels=tuple(k.replace(requires=(*k.requires, *tests)) for k in program.kernels))
 
 
 def _symbols(params: Iterable[ir.ArrayParam | ir.ScalarParam]) -> set[ir.Var]:

@@ -22,7 +22,7 @@ from tilec.tilelang.language.values.parameters import Argument, Pointer, declare
 from tilec.tilelang.language.values.scalars import Symbol, describe
 from tilec.tilelang.language.values.trace import Trace
 from tilec.tilelang.linking import linked
-from tilec.tilelang.lowering.absence import Demand, without
+from tilec.tilelang.lowering.absence import Demand, requiring_none_of, without
 from tilec.tilelang.lowering.nibbles import pack_nibbles
 from tilec.tilelang.lowering.outputs import with_cleared_outputs
 from tilec.tilelang.lowering.overlap import with_early_starts
@@ -133,7 +133,11 @@ class PrimFunc(PicklesByName):
         return self.program_without((), outputs, pass_configs)[0]
 
     def program_without(
-        self, absent: Collection[str], outputs: Sequence[int], pass_configs: Mapping[str, Any] | None
+        self,
+        absent: Collection[str],
+        outputs: Sequence[int],
+        pass_configs: Mapping[str, Any] | None,
+        is_built: bool = False,
     ) -> tuple[ir.Program, list[Demand]]:
         """For the calls that pass None for these parameters."""
         if self._strays:
@@ -155,7 +159,7 @@ class PrimFunc(PicklesByName):
         )
         tests = {var: ir.const(name in absent) for name, var in self.null_tests.items()}
         program = ir.substitute(program, tests)
-        program, demands = without(program, absent) if absent else (program, [])
+        program, demands = without(program, absent, tests_floats=not is_built) if absent else (program, [])
         program = linked(program, self._trace.sources, configs)
         program = self._solve_sizes(with_early_starts(pack_nibbles(with_cleared_outputs(program))))
         try:
@@ -213,14 +217,23 @@ class PrimFunc(PicklesByName):
         print(self.script())
 
     def __tilec_programs__(self, options: ExportOptions) -> Iterable[ir.Program]:
-        return exported(self.program(self.returned), options)
+        return self.exported(self.returned, None, options)
 
+    def optional(self, outputs: Collection[int]) -> set[str]:
+        """The parameters that may be None."""
+        inputs = (param for position, param in enumerate(self.params) if position not in outputs)
+        return {param.name for param in inputs if isinstance(param, Argument)} | self.pointers
 
-def exported(program: ir.Program, options: ExportOptions) -> list[ir.Program]:
-    if options.types or options.constants or options.rank is not None or options.launch == "flat":
-        refused = "types=, constants=, launch= or rank="
-        raise TypeError(f"`{program.name}` sets its own types and grid: it takes no {refused}")
-    return [program, differentiate(program)] if options.backward else [program]
+    def exported(
+        self, outputs: Sequence[int], pass_configs: Mapping[str, Any] | None, options: ExportOptions
+    ) -> list[ir.Program]:
+        """Its only constants are tensors and pointers that are None, which the built kernel then lacks."""
+        absent = {name for name, value in options.constants.items() if value is None} & self.optional(outputs)
+        if options.types or options.constants.keys() - absent or options.rank is not None or options.launch == "flat":
+            refused = "types=, launch= or rank=, and no constants= but None for a tensor"
+            raise TypeError(f"`{self.__name__}` sets its own types and grid: it takes no {refused}")
+        program = requiring_none_of(*self.program_without(absent, outputs, pass_configs, is_built=True))
+        return [program, differentiate(program)] if options.backward else [program]
 
 
 def _param(param: Argument | Symbol, output: bool) -> ir.ArrayParam | ir.ScalarParam:
