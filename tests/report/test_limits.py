@@ -127,3 +127,35 @@ def test_a_product_of_matrices_by_loops_has_the_right_values_and_gradients(monke
     np.testing.assert_array_equal(arrays[2].numpy(), a @ b)
     np.testing.assert_array_equal(arrays[0].grad.numpy(), seed @ b.transpose(0, 2, 1))
     np.testing.assert_array_equal(arrays[1].grad.numpy(), a.transpose(0, 2, 1) @ seed)
+
+
+def test_values_that_lie_in_memory_are_still_values(monkeypatch):
+    monkeypatch.setattr(composites, "MOST_APART", 5)
+    matrix = wp.types.matrix((2, 3), float)
+
+    @wp.func
+    def swapped(a: matrix, b: matrix):
+        return b, a
+
+    @wp.kernel
+    def shuffle(x: wp.array2d[matrix], y: wp.array2d[matrix], turns: int):
+        i = wp.tid()
+        a = x[i, 0]
+        b = x[i, 1]
+        first = a + matrix()
+        for _ in range(turns):
+            a, b = swapped(a + b, a)
+        if i == 1:
+            b = -b
+        a[1, turns - 1] = 0.0
+        y[i, 0] = a * 2.0
+        y[i, 1] = wp.transpose(wp.transpose(wp.cw_mul(b, first)))
+
+    values = np.random.default_rng(0).integers(-9, 10, (3, 2, 2, 3)).astype(np.float32)
+    x, y = (wp.array(values, dtype=matrix, requires_grad=True) for _ in "xy")
+    with wp.Tape() as tape:
+        wp.launch(shuffle, dim=3, inputs=[x, y, 3])
+    tape.backward(grads={y: wp.array(np.ones_like(values), dtype=matrix)})
+    (a, b), kept, sign = values.swapaxes(0, 1), np.array([[1, 1, 1], [1, 1, 0]]), np.array([1, -1, 1])[:, None, None]
+    np.testing.assert_array_equal(y.numpy(), np.stack([2 * a * kept, sign * (3 * a + b) * a], axis=1))
+    np.testing.assert_array_equal(x.grad.numpy(), np.stack([2 * kept + sign * (6 * a + b), sign * a], axis=1))

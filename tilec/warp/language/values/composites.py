@@ -8,6 +8,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self, TypeVar, cast, get_args
 
 import numpy as np
@@ -36,7 +37,9 @@ from tilec.warp.language.values.trace import is_tracing, settled, trace
 
 F = TypeVar("F", bound=Callable[..., Any])
 MAX_COMPONENTS = 4096
-MOST_WRITTEN_OUT = 1 << 15  # multiplications in a product of matrices; a larger one is a loop
+# NVRTC's time grows with the square of the values that are live. So beyond these, they lie in memory, for loops.
+MOST_APART = 1024  # components
+MOST_WRITTEN_OUT = 1 << 14  # multiplications in a product of matrices
 
 SUFFIXES = {
     **{ir.f16: "h", ir.f32: "f", ir.f64: "d", ir.i8: "b", ir.i16: "s", ir.i32: "i", ir.i64: "l"},
@@ -135,6 +138,7 @@ class Composite(Element):
     def components(self, scalars: list[Any]) -> None:
         if is_tracing():
             vars(self)["traced"] = scalars
+            vars(self).pop("_held_", None)
             if not all(isinstance(scalar, ir.Const) for scalar in scalars):
                 return
             scalars = [scalar.value for scalar in scalars]  # plain Python that a kernel calls may give it to NumPy
@@ -167,7 +171,35 @@ class Composite(Element):
     def scalars(self) -> list[Any]:
         return self._scalars_(self)
 
+    @classmethod
+    def _is_large_(cls) -> bool:
+        return cls._length_ > MOST_APART and is_tracing()
+
+    @classmethod
+    def _computed_(cls, entry: Callable[..., Any]) -> Self:
+        """A value that a loop makes from the position of each component, in an array that is never written again."""
+        held = trace().build.alloc("", cls._dtype_, cls._shape_, ir.Scope.LOCAL)
+        with each_component(cls._shape_) as at:
+            trace().build.store(held[at], converted(entry(*at), cls._dtype_))
+        value = cls.__new__(cls)
+        vars(value).update(traced=[held[at].load() for at in positions(cls._shape_)], _held_=held)
+        return value
+
+    def _in_memory_(self) -> ir.Buffer:
+        """An array of its components, to be read only."""
+        if "_held_" in vars(self):
+            return cast(ir.Buffer, vars(self)["_held_"])
+        if len(set(scalars := self.scalars())) == 1:
+            return self._computed_(lambda *at: scalars[0])._in_memory_()
+        held = trace().build.alloc("", self._dtype_, self._shape_, ir.Scope.LOCAL)
+        for at, scalar in zip(positions(self._shape_), scalars, strict=True):
+            trace().build.store(held[at], scalar)
+        return held
+
     def map(self, function: Callable[..., Any], *others: Composite) -> Self:
+        if self._is_large_():
+            arrays = [value._in_memory_() for value in (self, *others)]
+            return self._computed_(lambda *at: function(*(settled(array[at].load()) for array in arrays)))
         return self._assemble_(map(function, self.scalars(), *(other.scalars() for other in others)))
 
     def times(self, other: Any) -> Composite | None:
@@ -306,7 +338,7 @@ class Matrix(Composite):
             return None
         kind = self.piece_type(self._shape_[:1] + other._shape_[1:])
         if is_tracing() and len(self) * other._length_ > MOST_WRITTEN_OUT:
-            return cast(Composite, kind._assemble_(_product_by_loops(self, other)))
+            return _product_by_loops(self, other)
         columns = list(other.transposed) if isinstance(other, Matrix) else [other]
         result: Composite = kind._assemble_(inner_product(row, column) for row in self for column in columns)
         return result
@@ -315,6 +347,9 @@ class Matrix(Composite):
     def transposed(self) -> Matrix:
         rows, columns = self._shape_
         kind = self.piece_type((columns, rows))
+        if self._is_large_():
+            held = self._in_memory_()
+            return cast(type[Matrix], kind)._computed_(lambda i, j: held[j, i].load())
         result: Matrix = kind._assemble_(map(self.scalars().__getitem__, self._numbering_.T.flat))
         return result
 
@@ -444,20 +479,23 @@ def inner_product(left: Composite, right: Composite) -> Any:
     return reusable(folded(functools.partial(apply, "add"), products or [left._wp_scalar_type_(0)]))
 
 
-def _product_by_loops(left: Composite, right: Composite) -> Iterator[ir.Expr]:
-    """The entries of a product of matrices, by way of the thread's own memory. Each sum keeps its order."""
-    build, (rows, depth), (_, columns) = trace().build, left._shape_, right._shape_
-    shapes = {"left": left._shape_, "right": right._shape_, "product": (rows, columns)}
-    a, b, product = (build.alloc(name, left._dtype_, shape, ir.Scope.LOCAL) for name, shape in shapes.items())
-    for buffer, value in ((a, left), (b, right)):
-        for at, scalar in zip(positions(buffer.shape), value.scalars(), strict=True):
-            build.store(buffer[at], scalar)
-    with build.loop(rows, "i", unroll=False) as i, build.loop(columns, "j", unroll=False) as j:
+def _product_by_loops(left: Composite, right: Composite) -> Composite:
+    """Of two matrices. Each sum keeps its order."""
+    build, a, b = trace().build, left._in_memory_(), right._in_memory_()
+
+    def entry(i: ir.Var, j: ir.Var) -> ir.Expr:
         total = build.variable("total", apply("mul", a[i, 0].load(), b[0, j].load()))
-        with build.loop(depth, "k", start=1) as k:
+        with build.loop(len(right), "k", start=1) as k:
             build.store(total, apply("add", total.load(), apply("mul", a[i, k].load(), b[k, j].load())))
-        build.store(product[i, j], total.load())
-    return (product[at].load() for at in positions(product.shape))
+        return total.load()
+
+    return composite_type(Matrix, (len(left), right._shape_[1]), left._dtype_)._computed_(entry)
+
+
+@contextmanager
+def each_component(shape: Sequence[int]) -> Iterator[tuple[ir.Var, ...]]:
+    with ExitStack() as loops:
+        yield tuple(loops.enter_context(trace().build.loop(extent, unroll=False)) for extent in shape)
 
 
 @widened

@@ -11,7 +11,7 @@ from typing import Any
 
 from tilec import ir
 from tilec.warp.language.values import indexing
-from tilec.warp.language.values.composites import Composite
+from tilec.warp.language.values.composites import Composite, each_component
 from tilec.warp.language.values.conforming import conform
 from tilec.warp.language.values.descriptors import ArrayField
 from tilec.warp.language.values.elements import ElementType, positions, scalar_dtypes
@@ -43,9 +43,16 @@ class Place:
         return [view[at] for view in self.views for at in positions(view.shape)]
 
     def read(self) -> Any:
+        if issubclass(self.element, Composite) and self.element._is_large_():
+            return self.element._computed_(lambda *at: self.views[0][at].load())
         return self.element._assemble_(settled(cell.load()) for cell in self.cells())
 
     def write(self, value: Any) -> None:
+        if issubclass(self.element, Composite) and self.element._is_large_():
+            held = conform(value, self.element)._in_memory_()
+            with each_component(held.shape) as at:
+                trace().build.store(self.views[0][at], held[at].load())
+            return
         scalars = scalars_of(value, self.element)
         for cell, scalar in zip(self.cells(), scalars, strict=True):
             trace().build.store(cell, scalar)
