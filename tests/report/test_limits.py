@@ -148,7 +148,7 @@ def test_values_that_lie_in_memory_are_still_values(monkeypatch):
         if i == 1:
             b = -b
         a[1, turns - 1] = 0.0
-        y[i, 0] = a * 2.0
+        y[i, 0] = a * 2.0 + matrix(wp.ddot(first, first))
         y[i, 1] = wp.transpose(wp.transpose(wp.cw_mul(b, first)))
 
     values = np.random.default_rng(0).integers(-9, 10, (3, 2, 2, 3)).astype(np.float32)
@@ -157,5 +157,6 @@ def test_values_that_lie_in_memory_are_still_values(monkeypatch):
         wp.launch(shuffle, dim=3, inputs=[x, y, 3])
     tape.backward(grads={y: wp.array(np.ones_like(values), dtype=matrix)})
     (a, b), kept, sign = values.swapaxes(0, 1), np.array([[1, 1, 1], [1, 1, 0]]), np.array([1, -1, 1])[:, None, None]
-    np.testing.assert_array_equal(y.numpy(), np.stack([2 * a * kept, sign * (3 * a + b) * a], axis=1))
-    np.testing.assert_array_equal(x.grad.numpy(), np.stack([2 * kept + sign * (6 * a + b), sign * a], axis=1))
+    squares = (a * a).sum((1, 2), keepdims=True)
+    np.testing.assert_array_equal(y.numpy(), np.stack([2 * a * kept + squares, sign * (3 * a + b) * a], axis=1))
+    np.testing.assert_array_equal(x.grad.numpy(), np.stack([2 * kept + 12 * a + sign * (6 * a + b), sign * a], axis=1))

@@ -475,6 +475,12 @@ def combine(primitive: str, left: Any, right: Any) -> Any:
 
 @widened
 def inner_product(left: Composite, right: Composite) -> Any:
+    if left._is_large_():
+        build, a, b = trace().build, left._in_memory_(), right._in_memory_()
+        total = build.variable("total", ir.const(-0.0 if left._dtype_.is_float else 0, left._dtype_))
+        with each_component(left._shape_) as at:
+            build.store(total, apply("add", total.load(), apply("mul", a[at].load(), b[at].load())))
+        return settled(total.load())
     products = [apply("mul", *pair) for pair in zip(left.scalars(), right.scalars(), strict=True)]
     return reusable(folded(functools.partial(apply, "add"), products or [left._wp_scalar_type_(0)]))
 
