@@ -20,7 +20,7 @@ endif
 FIND_DEVICE := from tilec.runtime import gpu_count; print("cuda" if gpu_count() else "emulator")
 ON_DEVICE := TILEC_DEVICE=$${TILEC_DEVICE:-$$($(RUN) -c '$(FIND_DEVICE)')}
 
-.PHONY: run setup test lint compare fuzz differential removals bench conformance docs clean
+.PHONY: run setup test lint compare fuzz differential removals limits bench conformance docs clean
 
 run: setup
 	for sample in $(SAMPLES); do $(RUN) -m tilec build samples/$$sample.py || exit; done
@@ -75,6 +75,10 @@ $(OWN_PEERS)/.installed: tests/differential/peers.txt
 # Remove each barrier, fence and wait from the samples' code in turn, and count those that the sanitizer notices.
 removals: setup
 	PYTHONPATH=tests/kernels$${PYTHONPATH:+:$$PYTHONPATH} $(RUN) tests/sanitizer/removals.py $(ARGS)
+
+# Every limit of docs/limits.md, from both sides.
+limits: setup
+	$(RUN) benchmarks/limits.py $(ARGS)
 
 bench: setup
 	$(RUN) benchmarks/bench.py $(ARGS)
