@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tilec.diagnostics import CompileError
-from tilec.runtime.manifest.entries import Entry
-from tilec.runtime.torch_library.signatures import Signature, gradient_name, is_differentiable
+from tilec.runtime.manifest.entries import Entry, gradient_name, is_differentiable
+from tilec.runtime.torch_library.signatures import Signature
 
 
 def check_written_backward(kernel: Entry, name: str, built: Mapping[str, Entry]) -> None:

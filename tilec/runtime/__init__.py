@@ -7,13 +7,14 @@ Each built package carries a copy of this folder, so it imports nothing of tilec
     calls/          a callable that remembers a plan for each call signature
     arrays/         reading an array's address and layout, whoever made it
     device          what a GPU (`cuda/`) and the emulator both offer; `selection` picks one
-    torch_library/  kernels as PyTorch operators
+    torch_library/  kernels as PyTorch operators; `traced` leads there from a launch inside torch.compile
     xla/            kernels as JAX functions
 """
 
 from . import interpreter  # noqa: F401 (first, as the rest may mean nothing to an older Python)
 
 # isort: split
+from . import traced
 from .arrays.array import Array, Borrowed, note_write
 from .arrays.loans import Loan
 from .arrays.views import Layout, View, view_of
@@ -53,5 +54,6 @@ __all__ = [
     "get_device",
     "gpu_count",
     "note_write",
+    "traced",
     "view_of",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .calls.call import Call
 from .calls.kernel import Kernel
@@ -87,12 +87,16 @@ def allowed_variants(name: str, variants: list[Variant], device: Device) -> list
     return allowed or variants
 
 
-class BuiltKernel:
+class BuiltKernel(functools.partial[Any]):
     """The base of a loader's callables, each of which adds its own signature and documentation.
 
     Their methods are static and take the kernel's name, so that Python's own complaint about a call is a true one:
-    "row_sum() takes 2 positional arguments but 3 were given".
+    "row_sum() takes 2 positional arguments but 3 were given". torch.compile can't follow a static `__call__`, but
+    follows a partial's function, which is the same one.
     """
+
+    def __new__(cls, kernel: Kernel) -> Self:
+        return super().__new__(cls, vars(cls)["__call__"].__func__)
 
     def __init__(self, kernel: Kernel) -> None:
         self.__name__, self._kernel = kernel.name, kernel
@@ -105,6 +109,10 @@ class BuiltKernel:
     def backward(self, *arguments: Any, **keywords: Any) -> None:
         """With no derived backward pass, this says what to do instead."""
         self._kernel.backward(*arguments, **{"grads": {}, **keywords})
+
+    def __get__(self, instance: object, owner: object = None) -> Self:
+        """From Python 3.14, a partial in a class would become a method."""
+        return self
 
     def __reduce__(self) -> str:
         """It pickles by name, as a function does."""

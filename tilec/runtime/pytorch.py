@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +30,20 @@ def check_version() -> None:
     version = module().__version__
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
         raise ImportError(f"tilec's kernels need torch {OLDEST[0]}.{OLDEST[1]} or later, but this is {version}")
+
+
+_traceables: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_serial_numbers = itertools.count()
+
+
+def traceable(owner: Any) -> str:
+    """A key for a kernel, or for what makes its `kernel` on demand. Dynamo takes text as a constant, and no object."""
+    _traceables[key := str(next(_serial_numbers))] = owner
+    return key
+
+
+def traceable_kernel(key: str) -> Any:
+    return getattr(_traceables[key], "kernel", _traceables[key])
 
 
 def has_memory(tensor: Any) -> bool:

@@ -19,8 +19,7 @@ from tilec.runtime.cuda.gpu import FLOAT_MAP_TYPES
 from tilec.runtime.device import parse_arch
 from tilec.runtime.dtypes import ITEMSIZES, NARROW_FLOATS
 from tilec.runtime.manifest.checks import misfit
-from tilec.runtime.manifest.entries import Entry, rank_of, shared_bytes
-from tilec.runtime.torch_library.signatures import gradient_name
+from tilec.runtime.manifest.entries import Entry, gradient_name, rank_of, shared_bytes
 
 
 def array_type(param: Entry) -> str:

@@ -131,6 +131,7 @@ def _from_torch(tensor: Any) -> View:
     dtype = str(tensor.dtype).removeprefix("torch.")
     if not pytorch.has_memory(tensor):
         hint = "pass a plain tensor, whose storage has not been freed, from outside any torch.func transform"
+        hint += "; or, to trace the call, use a built package's torch_ops"
         raise ValueError(f"{NO_MEMORY}\nhint: {hint}")
     return View(tensor.data_ptr(), Layout(dtype, tuple(tensor.shape), tensor.stride(), place), Loan(tensor=tensor))
 

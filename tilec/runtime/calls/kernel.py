@@ -66,6 +66,7 @@ class Kernel:
         choose_device: Callable[[int | None], Device],
     ) -> None:
         self.name, self.params = name, params
+        self.trace_key = pytorch.traceable(self)
         self._form_of, self._variants, self._choose_device = form, variants, choose_device
         self._inputs = [param for param in params if not param.get("output")]
         self._arrays = [param for param in params if param["kind"] == "array"]

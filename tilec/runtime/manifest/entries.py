@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
+from ..dtypes import is_float
+
 Entry = Mapping[str, Any]
 TilingMode = Literal["auto", "ordered", "written"]  # each allows less than the one before
 TILING_MODES = get_args(TilingMode)
@@ -12,6 +14,15 @@ TILING_MODES = get_args(TilingMode)
 
 def directions_of(kernel: Entry) -> list[str]:
     return list(dict.fromkeys(variant["direction"] for variant in kernel["variants"]))
+
+
+def gradient_name(name: str) -> str:
+    """What a written backward kernel calls the gradient of the parameter `name`."""
+    return f"{name}_grad"
+
+
+def is_differentiable(param: Entry) -> bool:
+    return param["kind"] == "array" and is_float(param["dtype"])
 
 
 def rank_of(entry: Entry) -> int | None:

@@ -12,7 +12,8 @@ from typing import Any
 
 import torch
 
-from .signatures import Signature, gradient_name, is_differentiable
+from ..manifest.entries import gradient_name, is_differentiable
+from .signatures import Signature
 
 Named = Mapping[str, Any]
 

@@ -52,10 +52,9 @@ def with_bypass(signature: Signature, launch: Callable[..., Any], dispatch: Call
                         break
                     return launch(arguments, keywords.get("dim"))
             else:
-                if len(guards) < MAX_GUARDS and all(map(_is_plain, tensors)):
+                if len(guards) < MAX_GUARDS and _are_plain(tensors):
                     test = pytorch.likeness_test(tensors, of_any_size=True)
-                    if test(*tensors):  # it fails if one tensor is passed twice
-                        guards.append((test, any(tensor.requires_grad for tensor in tensors)))
+                    guards.append((test, any(tensor.requires_grad for tensor in tensors)))
         return dispatch(*arguments, **keywords)
 
     return call
@@ -68,9 +67,14 @@ def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
-def _is_plain(tensor: Any) -> bool:
-    if type(tensor) not in _TENSORS:
+def _are_plain(tensors: Sequence[Any]) -> bool:
+    """The guard also fails if one tensor is passed twice."""
+    if not _TENSORS.issuperset(map(type, tensors)) or len({*map(id, tensors)}) < len(tensors):
         return False
+    return all(map(_has_idle_keys, tensors))
+
+
+def _has_idle_keys(tensor: Any) -> bool:
     keys = torch._C._dispatch_keys(tensor) | torch._C._dispatch_tls_local_include_set()
     return bool((keys - torch._C._dispatch_tls_local_exclude_set()) | _idle_keys() == _idle_keys())
 

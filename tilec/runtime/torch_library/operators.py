@@ -1,4 +1,4 @@
-"""A package's kernels as torch.library operators. Only a package's `torch_ops` imports this, and so torch.
+"""A package's kernels as torch.library operators. Only `torch_ops` and `tracing` import this, and so torch.
 
 An operator is called as its kernel is. torch's dispatcher takes the call through these layers, outermost first:
 
@@ -28,40 +28,27 @@ from .. import pytorch
 from ..calls.kernel import Kernel
 from ..device import place_name
 from ..dtypes import is_float, torch_name
-from ..manifest.entries import Entry, directions_of
+from ..manifest.entries import Entry, directions_of, is_differentiable
 from ..package import Package
 from ..selection import device_for_package
 from .adjoints import Adjoint, DerivedAdjoint, MissingAdjoint, WrittenAdjoint
 from .aliasing import refuse_overlap, shares_storage
 from .bypass import with_bypass
-from .signatures import Signature, ascii_name, is_differentiable
+from .signatures import Signature, ascii_name
 
 _AUTOCAST_KEYS = {"cuda": "AutocastCUDA", "cpu": "AutocastCPU"}
 _CASTABLE = (torch.float16, torch.bfloat16, torch.float32)  # autocast leaves float64 alone
 _below_autograd = torch._C._AutoDispatchBelowAutograd
 
 
-class Operators:
-    """They are registered in `torch.ops.<module name>` for as long as this object lives."""
+class Registry:
+    """Its operators are in `torch.ops.<namespace>` for as long as it lives."""
 
-    def __init__(self, package: Package, module_name: str) -> None:
+    def __init__(self, namespace: str) -> None:
         pytorch.check_version()
-        self._namespace = ascii_name(module_name)
-        self._library = torch.library.Library(self._namespace, "FRAGMENT")
-        entries = [entry for entry in package.manifest["kernels"] if "forward" in directions_of(entry)]
-        self._operators = {
-            entry["name"]: _Operator(Signature(entry), package.kernel(entry["name"])) for entry in entries
-        }
-        for operator in self._operators.values():
-            self._register(operator)
-        for entry in entries:
-            self._operators[entry["name"]].adjoint = self._adjoint(entry)
-        _tell_builds_apart(entries)
+        self._namespace, self._library = namespace, torch.library.Library(namespace, "FRAGMENT")
 
-    def __getitem__(self, name: str) -> Any:
-        return self._operators[name].overload
-
-    def _define(self, name: str, schema: str, launch: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    def define(self, name: str, schema: str, launch: Callable[..., Any], fake: Callable[..., Any]) -> Any:
         namespace, name = getattr(torch.ops, self._namespace), ascii_name(name)
         while name in vars(namespace):  # an earlier operator, or an attribute such as `name`
             name += "_"
@@ -70,9 +57,9 @@ class Operators:
         torch.library.register_fake(f"{self._namespace}::{name}", fake, lib=self._library)
         return getattr(namespace, name).default
 
-    def _register(self, operator: _Operator) -> None:
-        signature = operator.signature
-        operator.overload = self._define(signature.name, signature.forward_schema(), operator.launch, operator.fake)
+    def add(self, name: str, signature: Signature, kernel: Kernel) -> _Operator:
+        operator = _Operator(signature, kernel)
+        operator.overload = self.define(name, signature.forward_schema(), operator.launch, operator.fake)
         self._library.impl(operator.overload, operator.with_autograd, "Autograd")
         for device_type, key in _AUTOCAST_KEYS.items():
             self._library.impl(operator.overload, operator.with_autocast(device_type), key)
@@ -80,6 +67,25 @@ class Operators:
             if operator.float_scalars:  # the dispatcher turns a tensor into a number before any of our layers sees it
                 target._op = operator.with_scalars_checked(target._op)
             target._op = with_bypass(signature, operator.kernel.launch, target._op)
+        return operator
+
+
+class Operators:
+    """A package's, under its module's name."""
+
+    def __init__(self, package: Package, module_name: str) -> None:
+        self._registry = Registry(ascii_name(module_name))
+        entries = [entry for entry in package.entries.values() if "forward" in directions_of(entry)]
+        self._operators = {
+            entry["name"]: self._registry.add(entry["name"], Signature(entry), package.kernel(entry["name"]))
+            for entry in entries
+        }
+        for entry in entries:
+            self._operators[entry["name"]].adjoint = self._adjoint(entry)
+        _tell_builds_apart(entries)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._operators[name].overload
 
     def _adjoint(self, entry: Entry) -> Adjoint:
         operator = self._operators[entry["name"]]
@@ -89,7 +95,7 @@ class Operators:
         if "backward" not in directions_of(entry):
             return MissingAdjoint(operator.signature)
         name, schema = f"_{entry['name']}_derived_backward", operator.signature.backward_schema()
-        overload = self._define(name, schema, operator.launch_backward, lambda *arguments, dim=None: None)
+        overload = self._registry.define(name, schema, operator.launch_backward, lambda *arguments, dim=None: None)
         return DerivedAdjoint(operator.signature, overload)
 
 

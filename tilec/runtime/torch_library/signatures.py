@@ -12,22 +12,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..dtypes import is_float
-from ..manifest.entries import Entry, rank_of
+from ..manifest.entries import Entry, gradient_name, is_differentiable, rank_of
 from ..manifest.expressions import Scope, fold
 
 
 def ascii_name(name: str) -> str:
     """The parsers of schemas and of C know no other letters."""
     return re.sub(r"[^\w]", "_", re.sub(r"[^\x00-\x7f]", lambda char: f"u{ord(char[0]):04x}", name))
-
-
-def gradient_name(name: str) -> str:
-    """What a written backward kernel calls the gradient of the parameter `name`."""
-    return f"{name}_grad"
-
-
-def is_differentiable(param: Entry) -> bool:
-    return param["kind"] == "array" and is_float(param["dtype"])
 
 
 class Signature:

@@ -17,9 +17,8 @@ from jax.custom_derivatives import SymbolicZero
 
 from ..calls.scalars import scalar_reader
 from ..dtypes import is_float, number_checker
-from ..manifest.entries import Entry, directions_of
+from ..manifest.entries import Entry, directions_of, gradient_name, is_differentiable
 from ..package import Package
-from ..torch_library.signatures import gradient_name, is_differentiable
 from .targets import Named, Targets
 
 

@@ -38,7 +38,9 @@ class Targets:
         self, kernel: str, dim: Sequence[int] | None, constants: Named, operands: Named, gradients: Named | None = None
     ) -> dict[str, Any]:
         """New values for the arrays that are written, or for the gradients if there are any; and the outputs."""
-        request = Request(kernel, dim, {**constants}, _described(operands), gradients and _described(gradients))
+        request = Request(kernel, dim, {**constants}, _described(operands))
+        if gradients is not None:
+            request = request._replace(gradients=_described(gradients))
         device = device_for_package(None)
         call = CustomCall(self.package, request, device, device.place)
         given, names = [*operands.values(), *(gradients or {}).values()], [*operands, *(gradients or ())]

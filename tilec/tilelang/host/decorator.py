@@ -23,7 +23,7 @@ from tilec.build.exports import ExportOptions, GenericKernel
 from tilec.build.pickling import PicklesByName
 from tilec.diagnostics import CompileError
 from tilec.frontend import Function, fault, suggest
-from tilec.runtime import view_of
+from tilec.runtime import traced, view_of
 from tilec.tilelang.host.instances import Instance, Instances, is_array
 from tilec.tilelang.host.kernel import JITKernel, compile, compile_each
 from tilec.tilelang.language.values.parameters import Argument, TensorType, Undeclared, is_run_time
@@ -91,6 +91,8 @@ class JITFunction(PicklesByName):
         return self._lazy
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if traced.is_traced():
+            return traced.outside_the_graph(self, *args, **kwargs)
         if self.is_lazy(*args, **kwargs):
             return self.compile(*args, **kwargs)
         given = self.given(args, kwargs)

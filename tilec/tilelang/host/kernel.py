@@ -17,7 +17,7 @@ from tilec.diagnostics import UnsupportedError
 from tilec.frontend import fault
 from tilec.frontend.memo import Memo
 from tilec.frontend.registry import Refused
-from tilec.runtime import HOST, Array, get_device, view_of
+from tilec.runtime import HOST, Array, get_device, pytorch, traced, view_of
 from tilec.runtime.dtypes import FLOAT4_PAIR
 from tilec.tilelang.host.arguments import as_mapped, at_pointers
 from tilec.tilelang.language.values.parameters import Argument
@@ -54,6 +54,7 @@ class _Form:
         scalars = ((at, param.expr) for at, param in enumerate(self.inputs) if not isinstance(param, Argument))
         self._flags = {at: var for at, var in scalars if var in flags}
         self._checked: set[tuple[Any, ...]] = set()
+        self.trace_key = pytorch.traceable(self)
 
     @cached_property
     def kernel(self) -> JitKernel:
@@ -131,6 +132,8 @@ class JITKernel(PicklesByName):
 
     def __call__(self, *args: Any, stream: Any = None) -> Any:
         form, given = self._whole, args
+        if traced.is_traced():
+            return self._traced(args, stream)
         if self._tested:
             given = tuple(None if at in self._tested and type(x) is int and not x else x for at, x in enumerate(args))
         for arg in given:
@@ -144,6 +147,13 @@ class JITKernel(PicklesByName):
         if args and type(next(arg for arg in (*args, 0) if arg is not None)) is np.ndarray:
             outputs = [_as_numpy(output) for output in outputs]
         return outputs if len(outputs) > 1 else outputs[0]
+
+    def _traced(self, args: tuple[Any, ...], stream: Any) -> Any:
+        """The call as torch.compile sees it."""
+        if self._tested or not self._whole.is_plain or any([arg is None or type(arg) is np.ndarray for arg in args]):
+            return traced.outside_the_graph(self, *args, stream=stream)
+        result = traced.launch(self._whole.trace_key, args, None, stream)
+        return [result[position] for position in self._order] if len(self._order) > 1 else result
 
     def _without_nones(self, args: tuple[Any, ...]) -> tuple[_Form, tuple[Any, ...]]:
         are_given = tuple([arg is not None for arg in args])

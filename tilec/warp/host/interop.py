@@ -7,6 +7,7 @@ import sys
 import weakref
 from typing import Any
 
+from tilec.runtime import traced
 from tilec.runtime.device import stream_handle
 from tilec.warp.host.arrays import array
 from tilec.warp.host.base_arrays import as_array
@@ -41,6 +42,8 @@ def from_torch(
 
     `return_ctype` asks for something that only a launch need take, and an array is that too.
     """
+    if traced.is_traced():
+        return traced.outside_the_graph(from_torch, t, dtype, requires_grad, grad, return_ctype, retain_grad)
     result = as_array(array, t.detach(), dtype)
     result.retain_grad = retain_grad
     if (placement := _pretence()) and placement.place_of(t) is placement.Place.GPU:

@@ -13,6 +13,7 @@ from typing import Any
 
 from tilec.build import recording
 from tilec.build.exports import MAX_BLOCK_DIM
+from tilec.runtime import traced
 from tilec.runtime.cuda.libcuda import CudaError
 from tilec.runtime.device import stream_handle
 from tilec.warp.host.base_arrays import BaseArray, as_array
@@ -240,7 +241,8 @@ _noted: ContextVar[list[Launch] | None] = ContextVar("noted", default=None)
 @contextmanager
 def noting_launches() -> Iterator[list[Launch]]:
     """Forward launches are listed, in place of being run."""
-    token = _noted.set(noted := [])
+    noted: list[Launch] = []
+    token = _noted.set(noted)
     try:
         yield noted
     finally:
@@ -309,6 +311,10 @@ def launch(
 
     With `adjoint` it runs the backward pass. With `record_cmd` it runs nothing, and returns the launch for later.
     """
+    if traced.is_traced():
+        arrays, where = (inputs, outputs, adj_inputs, adj_outputs), (device, stream)
+        manner = adjoint, record_tape, record_cmd, max_blocks, block_dim
+        return traced.outside_the_graph(launch, kernel, dim, *arrays, *where, *manner, _is_tiled=_is_tiled)
     if not isinstance(kernel, Kernel):
         if isinstance(kernel, Absent):
             kernel()

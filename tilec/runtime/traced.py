@@ -1,0 +1,32 @@
+"""What a launch does if torch.compile meets it. Dynamo follows this code, and cannot follow the launch itself.
+
+It runs an `import` for real, so the part that needs torch is loaded only then.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+def is_traced() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def launch(key: str, arguments: Sequence[Any], dim: Any, stream: Any) -> Any:
+    """As one node of the graph if it can be, and otherwise outside it. `key` is from `pytorch.traceable`."""
+    from .torch_library import tracing
+
+    return tracing.launch(key, arguments, dim, stream)
+
+
+def outside_the_graph(function: Callable[..., Result], /, *arguments: Any, **keywords: Any) -> Result:
+    """A graph break, whose error under fullgraph=True names the way round it."""
+    from .torch_library import tracing
+
+    result: Result = tracing.needs_torch_ops(function, arguments, keywords)
+    return result
