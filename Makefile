@@ -20,7 +20,7 @@ endif
 FIND_DEVICE := from tilec.runtime import gpu_count; print("cuda" if gpu_count() else "emulator")
 ON_DEVICE := TILEC_DEVICE=$${TILEC_DEVICE:-$$($(RUN) -c '$(FIND_DEVICE)')}
 
-.PHONY: run setup test lint compare fuzz differential removals limits bench conformance docs clean
+.PHONY: run setup test tools lint compare fuzz differential removals limits bench conformance docs clean
 
 run: setup
 	for sample in $(SAMPLES); do $(RUN) -m tilec build samples/$$sample.py || exit; done
@@ -35,6 +35,10 @@ $(VENV)/.installed: pyproject.toml
 
 test: setup
 	$(RUN) -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+# The slow tests of editors, notebooks and the prompt.
+tools: setup
+	$(RUN) -m pytest -m tools --numprocesses 2 tests/cli $(ARGS)
 
 lint: setup
 	$(RUN) -m ruff check

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.tools
 ROOT = Path(__file__).parents[2]
 PYRIGHT = os.environ | {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}  # or it asks for the latest version
 # A name, some of its hover, and the file of its definition.

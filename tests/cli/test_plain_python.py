@@ -53,6 +53,7 @@ def test_one_call_does_what_tilec_run_does(python, write):
     assert "carried on" not in raised
 
 
+@pytest.mark.tools
 def test_torch_needs_no_gpu_in_a_build_or_if_it_came_first(python, tilec, write):
     pytest.importorskip("torch")
     write("first.py", "import torch, tilec\ntilec.install()\nassert torch.ones(2, device='cuda').is_cuda")
@@ -109,6 +110,7 @@ def test_a_command_may_define_kernels(tilec):
         tilec("run", *usage, status=2)
 
 
+@pytest.mark.tools
 def test_the_prompt_and_the_standard_input(write, tmp_path):
     def typed(text, *arguments):
         command = [sys.executable, "-m", "tilec", "run", *arguments]
@@ -181,6 +183,7 @@ y = wp.zeros(2); shift(y); print(y.numpy().tolist())
 """
 
 
+@pytest.mark.tools
 def test_a_notebook(cell):
     assert cell("%load_ext tilec\nimport warp as wp, tilelang, tilelang.language as T") == {"stdout": ""}
     cell(SCALE.format("nothing"))
