@@ -4,6 +4,9 @@ python tests/differential/warp_values.py --peer .peers/bin/python --first 0 --co
 python tests/differential/warp_values.py --show 17
 
 Warp's answers are kept under build/, so a second run costs only tilec's side.
+
+Warp doubles some gradients through shared tiles, so where a tile program's gradient differs, central differences
+decide.
 """
 
 import argparse

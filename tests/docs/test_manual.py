@@ -1,18 +1,17 @@
 """The manual's examples run, its links lead somewhere, and its generated page is current."""
 
+import importlib.util
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from reader import blocks, is_runnable
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```$", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
 def run(command, folder):
@@ -20,26 +19,16 @@ def run(command, folder):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
-    commands = (
-        f'tilec() {{ python -m tilec "$@"; }}; python() {{ PYTHONPATH=$PYTHONPATH:"{ROOT}" "{sys.executable}" "$@"; }}'
-    )
-    for language, text in blocks(ROOT / "docs" / "tutorial.md"):
-        if language == "python":
-            (tmp_path / text.split()[1]).write_text(text)
-        else:
-            run(["bash", "-ec", f"{commands}\n{text}"], tmp_path)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/warp.md", "docs/tilelang.md", "docs/extending.md"])
-def test_complete_examples_run(page, tmp_path):
-    programs = [
-        text for language, text in blocks(ROOT / page) if language == "python" and text.startswith(("import", "from"))
-    ]
-    assert programs
-    for text in programs:
-        (tmp_path / "example.py").write_text(text)
-        run([sys.executable, "-m", "tilec", "run", "example.py"], tmp_path)
+@pytest.mark.parametrize("page", [page for page in PAGES if is_runnable(page)], ids=lambda page: page.name)
+def test_the_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    code = "".join(text for language, text in blocks(page) if language in ("python", "sh"))
+    for library in ("torch", "jax"):
+        if f"import {library}" in code and not importlib.util.find_spec(library):
+            pytest.skip(f"needs {library}")
+    (tmp_path / "pyproject.toml").write_text("[tool.tilec]\narch = ['sm_90a']")  # one target takes half the time
+    monkeypatch.setenv("TILEC_DEVICE", "emulator")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    run([sys.executable, "-m", "tilec", "run", Path(__file__).with_name("reader.py"), page], tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

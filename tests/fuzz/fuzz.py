@@ -1,4 +1,12 @@
-"""Check many random programs against their meaning, and print each kind of failure, shrunk, as a file to run."""
+"""Check many random programs against their meaning, and print each kind of failure, shrunk, as a file to run.
+
+The first of each kind is shrunk, and `make fuzz COUNT=1 FIRST=seed` shrinks any other. The `check(kernel, ...)` that
+such a file calls also serves for kernels written by hand, as in `tests/kernels/test_regressions.py`.
+
+A program may be refused, at one of its own lines, only if it holds a statement whose refusal the manual allows.
+Refusals are counted apart, with their reasons. Some seeds also run with no hints (all with `--no-hints`), go through
+NVRTC, or take a build's variants, as the JIT would seldom reach the fallback: see `programs.py`.
+"""
 
 import argparse
 import collections

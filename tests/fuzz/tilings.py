@@ -1,4 +1,9 @@
-"""Force a random legal tiling on each kernel. The random programs are so small that the tiler would choose none."""
+"""Force a random legal tiling on each kernel. The random programs are so small that the tiler would choose none.
+
+Every everyday seed gets one, and three in four of the others, with random threads and stages, backward kernels
+included. It is a failure if a later pass refuses it. About a quarter of the everyday programs run under `ordered`, and
+must then also give the bits of `written` on floats that round.
+"""
 
 import contextlib
 import contextvars

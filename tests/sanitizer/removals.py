@@ -2,6 +2,15 @@
 
 Those inside `runtime_headers/tile` count once for each kernel that uses them: a label on each survives only there.
 The sizes make every pipeline reuse its stages, and a persistent block take a second tile.
+
+These go unreported, because nothing goes wrong without them:
+
+    a proxy fence, in fallback variants       every barrier there has one, but these publish nothing to wgmma
+    the warp's barrier before a release       only wgmma read the stage, and the wait for it covers the warp
+    the wait and barrier before a subtile     attention's epilogue fills each once; both are caught in the GEMMs
+    ping-pong's waits                         they are only for speed
+    the barrier before attention's store      in the fallback, it matters only if the output overlaps an input
+    the barrier before linear_relu's result   on sm_80, the last stage read lies elsewhere in the memory that it takes
 """
 
 import argparse

@@ -5,6 +5,13 @@
                             gemm on sm_90a: the loop over `k` split over 4 blocks
 
 What a tuned function does when it is called depends on the command that is importing it, which `PURPOSE` tells.
+
+Configs are saved beside the file that defines the factory, and tilings beside the file that was tuned:
+
+    {"format": 1,
+     "winners": {"matmul(M=4096)": {"config": {"block_M": 128}, "device": "...", "milliseconds": 1.0}},
+     "tilings": {"gemm on sm_90a": {"text": "4 stages", "kernels": [{"rewrites": [], "threads": 0, "stages": 4}],
+                                    "sizes": {}, "fingerprint": "...", "device": "...", "milliseconds": 1.0}}}
 """
 
 from __future__ import annotations

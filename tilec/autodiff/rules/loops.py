@@ -13,6 +13,9 @@ A short loop has a tape on the chip. So has a thread's small state, with a secon
 other is in global memory (`checkpoints.py`), is nearly always one segment, and is filled on the way forward.
 
 The names of the variables in `in_segments` are part of the keys of old recordings (`build/old_recordings.py`).
+
+The two tapes of a thread's state together span `LONGEST_TAPE` squared iterations. A tape in global memory holds as many
+states as the launch's arguments say that the loop has, or `LONGEST_TAPE` if they don't.
 """
 
 from __future__ import annotations

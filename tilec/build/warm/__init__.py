@@ -5,4 +5,7 @@
     that CUDA                       ->  the cubin, or the emulator's library  `toolchain/`: no compiler is run
 
 Each step stands alone, so a miss in one still leaves the later ones.
+
+The first two keys include a digest of tilec's own code. A kernel whose reads can't be replayed, such as one that calls
+plain Python, is evaluated again and starts at the second step, as TileLang's always do.
 """

@@ -5,6 +5,8 @@ they never do. So a request is honoured only if all of this holds, and is otherw
 
     at launch       168  168  168       the roles are the end of the kernel, and nobody waits before reaching them;
     requested        24  232  232       each warpgroup has one count, and the sum is no more than at the launch
+
+A warpgroup with no role gives up all but 24. One that makes no request and holds no fragment gets what is left.
 """
 
 from __future__ import annotations

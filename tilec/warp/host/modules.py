@@ -33,7 +33,13 @@ class Member(Exportable, Protocol):
 
 @dataclass(frozen=True)
 class KernelHooks:
-    """The shared memory that a kernel's source asks for, in bytes. A launch often needs less."""
+    """The shared memory that a kernel's source asks for, in bytes, counted as Warp counts it. A launch may need less.
+
+    A function's own bytes are its shared tiles, each rounded up to 16. A tile that is indexed, viewed, multiplied,
+    sorted or factored is shared, and an unrolled loop counts once for each iteration. The forward figure is the
+    kernel's own bytes, plus the largest such total among the functions that it calls. The backward one is twice that,
+    or 0 with `enable_backward=False`.
+    """
 
     forward_smem_bytes: int
     backward_smem_bytes: int
