@@ -98,7 +98,7 @@ def test_a_foreign_shuffle_may_follow_only_the_return_of_whole_warps(run, whole)
                 me, tile = T.get_thread_binding(), T.alloc_shared(64, "int32")
                 T.copy(X, tile)
                 at = block * 64 + me
-                if at // together >= 3:
+                if at // together >= 3 or at >= 96:
                     T.thread_return()
                 Y[at] = T.call_extern("int32", "__shfl_xor_sync", T.uint32(0xFFFFFFFF), tile[me], 1)
 

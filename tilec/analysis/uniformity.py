@@ -55,9 +55,13 @@ class WarpUniformity(Uniformity):
         return super().varies(self._by_lane(tree))
 
     def _by_lane(self, tree: Any) -> Any:
-        """With THREAD for the lane, in the indices from which that drops out."""
+        """Each index or comparison from which the lane drops out gives way to one that shows what it depends on."""
 
         def without_lane(node: Any) -> Any:
+            match node:
+                case ir.Call("lt" | "ge", (low, high)) | ir.Call("gt" | "le", (high, low)) if low.dtype.kind == "int":
+                    warps = without_lane((low - high) // WARP)  # its sign is that of the difference
+                    return node if ir.THREAD in ir.find(self._facts.expand(warps), ir.Var) else warps < 0
             if not isinstance(node, ir.Call) or not node.dtype.is_integer:
                 return node
             index = ir.substitute(self._facts.expand(node), {ir.THREAD: self._warp * WARP + ir.THREAD})
