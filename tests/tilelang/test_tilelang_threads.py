@@ -110,6 +110,25 @@ def test_a_foreign_shuffle_may_follow_only_the_return_of_whole_warps(run, whole)
         program(16)
 
 
+def test_rows_of_threads_may_leave_before_an_all_reduce_along_them(run):
+    @T.prim_func
+    def main(Y: T.Tensor((3, 64), "int32")):
+        with T.Kernel(1, threads=(64, 3)):
+            column, row, total = T.get_thread_binding(0), T.get_thread_binding(1), T.alloc_local(1, "int32")
+            if row == 1:
+                T.thread_return()
+            with T.attr(T.comm_reducer(lambda a, b: a + b, [0]), "reduce_scope", 0):
+                T.tvm_thread_allreduce(1, column + row, True, total[0], column)
+                if total[0] > 9999:
+                    T.thread_return()
+                T.tvm_thread_allreduce(1, column + row, True, total[0], column)
+            if column > 0:
+                T.thread_return()
+            Y[row, column] = total[0]
+
+    assert_array_equal(run(main)[:, 0], [2016, 99, 2144])
+
+
 def test_threads_end_early(run, whole):
     @T.macro
     def leave_if(condition):
@@ -215,6 +234,13 @@ def reduces_without_a_combiner(X):
     T.tvm_thread_allreduce(1, X[0], True, X[1], T.get_thread_binding())
 
 
+def reduces_over_threads_that_left(X):
+    if (me := T.get_thread_binding()) >= 96:
+        T.thread_return()
+    with T.attr(T.comm_reducer(lambda a, b: a + b, [0]), "reduce_scope", 0):
+        T.tvm_thread_allreduce(1, me, True, X[1], me)
+
+
 def breaks_out_of_a_frame(X):
     for _ in range(4):
         with T.While(X[0] > 0):
@@ -230,6 +256,7 @@ def breaks_out_of_a_frame(X):
         (returns_from_parallel, "can't stand inside T.Parallel"),
         (binds_twice, "has 16 threads along threadIdx.x, not 8"),
         (reduces_without_a_combiner, "how to combine"),
+        (reduces_over_threads_that_left, "may have left by T.thread_return"),
         (breaks_out_of_a_frame, "can't stand under T.While"),
     ],
 )

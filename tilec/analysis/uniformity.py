@@ -43,12 +43,12 @@ class Uniformity:
 
 
 class WarpUniformity(Uniformity):
-    """Between the lanes of one warp: `(block * 128 + thread) // 32` does not vary. It is for code with no roles."""
+    """Within a warp, or a run of another `width`: `(block * 128 + thread) // 32` does not vary. It knows no roles."""
 
-    def __init__(self, body: ir.Block, threads: int) -> None:
-        self._facts, self._warp = Facts(), ir.Var("warp")
+    def __init__(self, body: ir.Block, threads: int, width: int = WARP) -> None:
+        self._facts, self._warp, self._width = Facts(), ir.Var("warp"), width
         self._facts.learn(body)
-        self._facts.ranges |= {ir.THREAD: (0, WARP - 1), self._warp: (0, (threads - 1) // WARP)}
+        self._facts.ranges |= {ir.THREAD: (0, width - 1), self._warp: (0, (threads - 1) // width)}
         super().__init__(self._by_lane(body))
 
     def varies(self, tree: Any) -> bool:
@@ -60,11 +60,11 @@ class WarpUniformity(Uniformity):
         def without_lane(node: Any) -> Any:
             match node:
                 case ir.Call("lt" | "ge", (low, high)) | ir.Call("gt" | "le", (high, low)) if low.dtype.kind == "int":
-                    warps = without_lane((low - high) // WARP)  # its sign is that of the difference
+                    warps = without_lane((low - high) // self._width)  # its sign is that of the difference
                     return node if ir.THREAD in ir.find(self._facts.expand(warps), ir.Var) else warps < 0
             if not isinstance(node, ir.Call) or not node.dtype.is_integer:
                 return node
-            index = ir.substitute(self._facts.expand(node), {ir.THREAD: self._warp * WARP + ir.THREAD})
+            index = ir.substitute(self._facts.expand(node), {ir.THREAD: self._warp * self._width + ir.THREAD})
             return node if ir.THREAD in ir.find(index := self._facts.simplify(index), ir.Var) else index
 
         return ir.rewrite(tree, without_lane)

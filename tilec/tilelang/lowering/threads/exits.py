@@ -15,13 +15,15 @@ might be waiting at a barrier beyond it. So the lane really ends if no op needs 
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tilec import ir
 from tilec.analysis.thread_groups import is_explicit_sync
-from tilec.analysis.uniformity import WarpUniformity
-from tilec.diagnostics import UnsupportedError
+from tilec.analysis.uniformity import Uniformity, WarpUniformity
+from tilec.diagnostics import CompileError, UnsupportedError
+from tilec.targets.target import WARP
 from tilec.tilelang.lowering.threads.roles import OWN_GROUP
 
 
@@ -30,16 +32,48 @@ class Exit(ir.Op):
     observable = True
 
 
-def without_exits(body: ir.Block, threads: int) -> ir.Block:
+@dataclass(frozen=True, eq=False)
+class AllPresent(ir.Op):
+    """What follows takes a value from each thread in a run of this many, so they must not have parted."""
+
+    width: int
+
+
+def without_exits(body: ir.Block, threads: int, agreements: Mapping[ir.Var, int]) -> ir.Block:
+    """`agreements` says how many neighbouring threads share the result of each vote or all-reduce."""
+
+    def within(width: int) -> Uniformity:
+        common = {var for var, span in agreements.items() if span % width == 0 or span >= threads}
+        others = ir.rewrite_ops(body, lambda op: op if common.isdisjoint(op.defined) else [])
+        return WarpUniformity(others, threads, width)
+
+    if ir.find(body, AllPresent):
+        _check_presence(body, within)
+        body = ir.rewrite_ops(body, lambda op: [] if isinstance(op, AllPresent) else op)
     if not ir.find(body, Exit):
         return body
     if any(map(_meets_lanes, ir.ops_in(body))):
         is_needed = any(map(_counts_on_everyone, ir.ops_in(body)))
-        body = _Masker(body, threads).masked(body) if is_needed else ir.rewrite_ops(body, _ending)
+        body = _Masker(within(WARP)).masked(body) if is_needed else ir.rewrite_ops(body, _ending)
     flag = ir.Buffer("returned", ir.boolean, (), ir.Scope.LOCAL)[()]
     body = _structured(body, flag, is_last=True)
     is_flagged = flag.buffer in ir.find(body, ir.Buffer)
     return (ir.Alloc(flag.buffer), ir.Store(flag, ir.FALSE), *body) if is_flagged else body
+
+
+def _check_presence(body: ir.Block, within: Callable[[int], Uniformity]) -> None:
+    ops = list(ir.ops_in(body))
+    for need in ir.find(body, AllPresent):
+        rounds = (
+            loop.body for loop in ops if isinstance(loop, ir.For | ir.While) and need in ir.find(loop, AllPresent)
+        )
+        earlier = {*ops[: ops.index(need)], *ir.ops_in(next(rounds, ()))}
+        guards = tuple(op.operands for op in ops if op.blocks and not earlier.isdisjoint(ir.find(op, Exit)))
+        if guards and within(need.width).varies(guards):
+            hint = "keep every thread until then, and give the all-reduce a predicate"
+            raise CompileError(
+                "some of this all-reduce's threads may have left by T.thread_return", need.location, hint=hint
+            )
 
 
 def _ending(op: ir.Op) -> list[ir.Op]:
@@ -60,8 +94,8 @@ def _counts_on_everyone(op: ir.Op) -> bool:
 class _Masker:
     """Keeps a mask of the lanes that are still running, from the first exit that may split a warp."""
 
-    def __init__(self, body: ir.Block, threads: int) -> None:
-        self.uniformity = WarpUniformity(body, threads)
+    def __init__(self, uniformity: Uniformity) -> None:
+        self.uniformity = uniformity
         self.running = ir.Buffer("running", ir.u32, (), ir.Scope.LOCAL)[()]
 
     def masked(self, body: ir.Block) -> ir.Block:

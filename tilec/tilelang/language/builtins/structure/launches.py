@@ -82,7 +82,7 @@ def _settled(body: ir.Block, opened: Launch) -> ir.Block:
     """From TileLang's meaning to the IR's."""
     threads = math.prod(opened.threads)
     body = without_repeated(body, opened.is_repeated)
-    body = without_exits(without_idle_waits(without_empty_ops(body)), threads)
+    body = without_exits(without_idle_waits(without_empty_ops(body)), threads, opened.agreements)
     body = _apply_annotations(settle_copy_groups(with_flags_by_element(body, opened.owners.keys())), opened)
     body = gather_folds(form_roles(apply_schedule(body), threads, opened.agreements))
     body = honour_layouts(body, threads, opened.owners)

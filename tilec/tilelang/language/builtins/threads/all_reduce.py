@@ -18,6 +18,7 @@ from tilec.tilelang.language.registry import builtin
 from tilec.tilelang.language.values.scalars import as_constant, as_ir, convert, describe, truth, wrap
 from tilec.tilelang.language.values.tensors import Element
 from tilec.tilelang.language.values.trace import builder, launch, require_block, trace
+from tilec.tilelang.lowering.threads.exits import AllPresent
 
 
 @builtin(GROUP, name="comm_reducer")
@@ -61,7 +62,8 @@ def tvm_thread_allreduce(count: Any, *operands: Any, dtype: Any = None) -> None:
     pairs = zip(map(as_ir, values), reducer.identity, strict=True)
     totals = [build.let(ir.select(counts, value, convert(identity, value.dtype))) for value, identity in pairs]
     axes = {axis for index in operands[2 * size + 1 :] for axis in _axes_of(index)}
-    span = _neighbours(axes)
+    span, threads = _neighbours(axes), launch("T.tvm_thread_allreduce").threads
+    build.emit(AllPresent(math.prod(threads[: max(axes, default=-1) + 1])))
     for result, total in zip(results, _all_reduce(reducer, totals, axes), strict=True):
         result.store(wrap(agreed(build.let(total), span)))
 
