@@ -110,7 +110,7 @@ def foreign_error(source: str, name: str, log: str) -> CompileError | None:
     """A compiler's complaint about the file `name`, if it is about the user's C++, at the line that holds that."""
     lines, first = source.split("\n"), source.count("\n", 0, foreign_start(source))
     complaint = re.search(r"\berror\b[^:\n]*: (.*)", log)
-    if not complaint:
+    if not complaint or foreign_start(source) == len(source):
         return None
     # Its own line; or for a fault within a template, what NVRTC says after it and g++ before it.
     cut = log.rfind("\n", 0, complaint.start()) + 1

@@ -123,6 +123,7 @@ def test_a_gemm_keeps_the_pipeline_of_each_operand_that_allows_one(chosen, arch,
 
 
 def test_past_its_limit_the_jit_uses_the_variants_of_a_build(chosen, rng, monkeypatch):
+    monkeypatch.setenv("TILEC_TILING", "ordered")
     monkeypatch.setattr(jit.JitKernel, "most_derived", 1)
     kernel, x = jit.JitKernel(program_of(add, rank=1, block_dim=64)), whole_numbers(rng, 512)
     for offset, is_in_place in ((1, False), (0, True), (2, True)):

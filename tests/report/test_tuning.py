@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -52,9 +53,8 @@ def tune(tmp_path, monkeypatch):
 
 def built_blocks(tilec):
     result = tilec("report", "tuned.py", "--json", "--arch", "sm_80", "--tiling", "written")
-    return [
-        launch["shared_memory"]["real_bytes"] // 4 for launch in json.loads(result.stdout)["launches"]
-    ], result.stderr
+    blocks = [launch["shared_memory"]["real_bytes"] // 4 for launch in json.loads(result.stdout)["launches"]]
+    return blocks, re.sub(r"\[\d/\d\] Compiled .*\n", "", result.stderr)
 
 
 @pytest.mark.parametrize("options", ["", "ref_prog=lambda x: 2 * x"])

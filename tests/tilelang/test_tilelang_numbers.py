@@ -43,13 +43,13 @@ def test_a_literal_that_a_type_cannot_hold_keeps_its_value(run):
     assert run(table([lambda x: x / 100000], 1, "float16", "float32"), np.float16([50000])) == np.float32(0.49984)
 
 
-@pytest.mark.parametrize(
-    ("form", "dtype", "message"),
-    [(lambda x: x << 8, "uint8", "every bit out"), (lambda x: x > -1, "uint64", "out of range for uint64")],
-)
-def test_a_literal_with_two_readings_is_refused(form, dtype, message):
-    with pytest.raises(TilecError, match=message):
-        table([form], 1, dtype, "int64")
+def test_a_shift_that_would_lose_every_bit_widens(run):
+    assert run(table([lambda x: x << 8], 1, "uint8", "int64"), np.uint8([255])) == 255 << 8
+
+
+def test_a_literal_with_two_readings_is_refused():
+    with pytest.raises(TilecError, match="out of range for uint64"):
+        table([lambda x: x > -1], 1, "uint64", "int64")
 
 
 def test_a_constant_saturates_as_a_run_time_value_does(run):

@@ -77,12 +77,17 @@ class _Generator:
         self._offset = offset
 
     def manual_seed(self, seed: int) -> None:
-        """`torch.manual_seed` comes here too."""
         self._offset = 0
         torch.default_generator.manual_seed(int(seed))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(torch.default_generator, name)
+
+
+def _manual_seed(seed: int) -> None:
+    """`torch.manual_seed` comes here too. Beside a real GPU, torch.compile may have brought in that one's generator."""
+    for generator in (torch.default_generator, *torch.cuda.default_generators):
+        generator.manual_seed(int(seed))
 
 
 def _properties(generation_of: Callable[[str], Any], device: object = None) -> SimpleNamespace:
@@ -181,7 +186,7 @@ def install(generation_of: Callable[[str], Any]) -> None:
         if hasattr(getattr(torch, "accelerator", None), name):
             _replace_function(torch.accelerator, name, replacement)
     torch.cuda.default_generators = (_Generator(),)
-    torch.cuda.manual_seed = torch.cuda.manual_seed_all = torch.cuda.default_generators[0].manual_seed
+    torch.cuda.manual_seed = torch.cuda.manual_seed_all = _manual_seed
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         setattr(torch.cuda.nvtx, name, _nothing)
     _replace_function(torch, "get_default_device", default_device)
