@@ -113,11 +113,13 @@ def test_cmake_rebuilds_exactly_when_it_must(write, tmp_path, generator, tool):
         project(p C)
         find_package(tilec 0.1 REQUIRED)
         tilec_add_library(kernels SOURCE "a b#c$d=e/1 $k#.py" ARCHS sm_80)
-        add_library(user OBJECT user.c)
+        add_executable(user user.c)
         target_link_libraries(user PRIVATE kernels)
     """
     write(source / "CMakeLists.txt", project)
-    write(source / "user.c", '#include "_1__k__cuda.h"')
+    write(source / "user.c", '#include "_1__k__cuda.h"\nint cuInit(unsigned);\nint main(void) { return cuInit(0); }')
+    write("driver.c", "int cuInit(unsigned flags) { return flags; }")
+    subprocess.run(["cc", "-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1"], cwd=tmp_path, check=True)
     write(source / AWKWARD / "1 $k#.py", FILL)
     write(source / AWKWARD / "helper.py", "VALUE = 1.0")
 
@@ -128,7 +130,15 @@ def test_cmake_rebuilds_exactly_when_it_must(write, tmp_path, generator, tool):
 
     assert CliRunner().invoke(main, ["--cmake-dir"]).output == f"{CMAKE}\n"
     cmake(
-        "-G", generator, "-S", source, "-B", build, f"-Dtilec_DIR={CMAKE}", f"-Dtilec_COMMAND={sys.executable};-m;tilec"
+        "-G",
+        generator,
+        "-S",
+        source,
+        "-B",
+        build,
+        f"-Dtilec_DIR={CMAKE}",
+        f"-Dtilec_DRIVER={tmp_path}/libcuda.so.1",
+        f"-Dtilec_COMMAND={sys.executable};-m;tilec",
     )
     assert cmake("--build", build) == ["Wrote", "Building C"]
     assert cmake("--build", build) == []

@@ -20,6 +20,11 @@ endif()
 find_library(tilec_DRIVER NAMES libcuda.so.1 cuda DOC "The NVIDIA driver's library, or a stub of it"
   PATHS ENV LD_LIBRARY_PATH ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES lib64/stubs lib/stubs)
 
+if(tilec_DRIVER AND NOT TARGET tilec::driver)  # as a plain path it may become -lcuda, which needs a link too
+  add_library(tilec::driver UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(tilec::driver PROPERTIES IMPORTED_LOCATION "${tilec_DRIVER}")
+endif()
+
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.21)
 
@@ -47,7 +52,7 @@ function(tilec_add_library name)
   target_include_directories(${name} INTERFACE "${output}/${package}")
   set_target_properties(${name} PROPERTIES TILEC_PACKAGE "${output}/${package}")
   if(tilec_DRIVER)
-    target_link_libraries(${name} INTERFACE "${tilec_DRIVER}")
+    target_link_libraries(${name} INTERFACE tilec::driver)
   else()
     message(STATUS "tilec: found no libcuda for ${name}. To link a program, set tilec_DRIVER.")
   endif()
