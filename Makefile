@@ -82,7 +82,7 @@ removals: setup
 
 # Every limit of docs/limits.md, from both sides.
 limits: setup
-	$(RUN) benchmarks/limits.py $(ARGS)
+	$(RUN) tests/limits/trials.py $(ARGS)
 
 bench: setup
 	$(RUN) benchmarks/bench.py $(ARGS)

@@ -1,9 +1,15 @@
-"""tilec, installed as a user would install it, builds and runs a kernel far from the checkout."""
+"""tilec, installed as a user would install it, builds and runs a kernel far from the checkout; and what it states."""
 
 import shutil
+import tomllib
 
 import pytest
 from shipping import ROOT, SAMPLES, run
+
+import tilec
+import tilec.tilelang
+import tilec.warp
+from tilec.runtime.interpreter import OLDEST_PYTHON
 
 PIP = ["-m", "pip", "--disable-pip-version-check"]
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation"]  # the dependencies are this environment's
@@ -31,3 +37,25 @@ def test_an_install_does_its_job(tmp_path, origin):
     assert (site / "tilec" / "warp" / "__init__.pyi").is_file()
     (project / "test_it.py").write_text("import warp\ndef test_it():\n    assert warp.__name__ == 'tilec.warp'")
     assert "1 passed" in run("-m", "pytest", "--tilec", "test_it.py", **there)
+
+
+def test_tilec_has_a_version_and_each_dialect_that_of_the_language():
+    assert run("-m", "tilec", "--version") == f"tilec {tilec.__version__}\n"
+    assert tilec.warp.__version__ == tilec.warp.config.version != tilec.__version__ != tilec.tilelang.__version__
+
+
+def test_every_copy_of_the_runtime_has_the_licence(shipped_folder):
+    licence = (ROOT / "LICENSE").read_text()
+    assert licence == (shipped_folder / "_runtime/LICENSE").read_text()
+    assert licence == (shipped_folder / "include/LICENSE").read_text()
+    assert " ".join(licence.split()) in " ".join(
+        (shipped_folder / "shipped_cuda.h").read_text().replace("*", "").split()
+    )
+
+
+def test_a_package_states_its_python_and_refuses_an_older_one(shipped, shipped_folder):
+    oldest = "{}.{}".format(*OLDEST_PYTHON)
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"] == f">={oldest}"
+    assert f"Python {oldest} or later" in shipped.__doc__
+    program = "import sys; sys.version_info = (3, 9, 2); import shipped_cuda"
+    assert f"need Python {oldest} or later, and this is 3.9" in run("-c", program, cwd=shipped_folder.parent, status=1)

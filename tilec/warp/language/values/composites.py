@@ -198,7 +198,7 @@ class Composite(Element):
 
     def map(self, function: Callable[..., Any], *others: Composite) -> Self:
         if self._is_large_():
-            arrays = [value._in_memory_() for value in (self, *others)]
+            arrays = [self._in_memory_(), *(other._in_memory_() for other in others)]
             return self._computed_(lambda *at: function(*(settled(array[at].load()) for array in arrays)))
         return self._assemble_(map(function, self.scalars(), *(other.scalars() for other in others)))
 

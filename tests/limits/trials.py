@@ -1,6 +1,6 @@
 """Each limit of docs/limits.md, from both sides: a kernel at it compiles, and one past it is refused within 2 seconds.
 
-    python benchmarks/limits.py [--nvrtc] [-k WORD]
+    python tests/limits/trials.py [--nvrtc] [-k WORD]
 
 Each kernel is compiled in a process of its own, for sm_90a. Times are CPU seconds, from the Python source to the CUDA
 text of the first variant; `--nvrtc` goes on to the cubins of all of a build's variants.
