@@ -1,7 +1,7 @@
 """A GEMM of a built package, called from JAX and from torch. It needs a GPU, and samples/kernels.py to be built.
 
 Each side runs a chain of products, each on the result of the last. XLA captures the chain as a command buffer unless it
-is told not to, and torch does if it is told to.
+is told not to, and torch does if it is told to. The host waits once for several chains, as a training loop does.
 """
 
 import os
@@ -14,7 +14,7 @@ import jax
 import torch
 from kernels_cuda import jax_ops, torch_ops
 
-CHAIN, TURNS = 40, 7
+CHAIN, REPEATS, TURNS = 40, 10, 6
 
 
 def jax_chain(a, b, c):
@@ -43,10 +43,10 @@ def contenders(size):
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         torch_chain(scratch.copy_(a), b, c)
     return {
-        "JAX": lambda: captured(*arrays).block_until_ready(),
-        "torch, graph": lambda: (graph.replay(), torch.cuda.synchronize()),
-        "JAX, uncaptured": lambda: uncaptured(*arrays).block_until_ready(),
-        "torch": lambda: (torch_chain(scratch.copy_(a), b, c), torch.cuda.synchronize()),
+        "JAX": lambda: captured(*arrays),
+        "torch, graph": graph.replay,
+        "JAX, uncaptured": lambda: uncaptured(*arrays),
+        "torch": lambda: torch_chain(scratch.copy_(a), b, c),
     }
 
 
@@ -58,8 +58,9 @@ def main():
         for _ in range(TURNS):
             for name, chain in chains.items():
                 start = time.perf_counter()
-                chain()
-                turns[name].append((time.perf_counter() - start) / CHAIN * 1e6)
+                jax.block_until_ready([chain() for _ in range(REPEATS)][-1])
+                torch.cuda.synchronize()
+                turns[name].append((time.perf_counter() - start) / (CHAIN * REPEATS) * 1e6)
         print(f"{size:5}", *(f"{name}: {statistics.median(times[1:]):.1f}" for name, times in turns.items()), sep="   ")
 
 

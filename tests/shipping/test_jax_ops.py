@@ -112,6 +112,22 @@ def test_mistakes_are_refused_while_tracing(ops):
             jax.eval_shape(mistake)
 
 
+def test_shards_sum_the_gradient_of_what_they_share(ops, shipped_folder):
+    program = """
+import jax, jax.numpy as jnp
+from jax.sharding import PartitionSpec as P
+from shipped_cuda import jax_ops
+mesh, x = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,)), jnp.arange(8.0)
+def gradients(wave):
+    loss = lambda x, gain: jax.lax.psum(wave(x, gain, 2.0).sum(), "i")
+    return jnp.concat(jax.grad(jax.shard_map(loss, mesh=mesh, in_specs=(P("i"), P()), out_specs=P()), (0, 1))(x, x[:4]))
+assert jnp.allclose(gradients(jax_ops.wave), gradients(lambda x, gain, rate: jnp.sin(x * rate) * gain), atol=1e-4)
+"""
+    run(
+        "-c", program, path=[shipped_folder.parent], TILEC_DEVICE="emulator", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=2
+    )
+
+
 @needs("c++")
 def test_the_structs_are_those_of_xlas_header(tmp_path):
     structs = [value for value in vars(ffi).values() if isinstance(value, type) and issubclass(value, ctypes.Structure)]

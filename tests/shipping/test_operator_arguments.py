@@ -126,3 +126,29 @@ def test_only_a_call_that_nothing_watches_bypasses_the_dispatcher(ops, ones, mon
         assert ops.wave(x.bfloat16(), x, 2.0).dtype == torch.float32
     torch.testing.assert_close(torch.vmap(ops.wave, (0, None, None))(ones(2, 4), gain, 2.0), (2 * ones(2, 4)).sin())
     torch.testing.assert_close(ops.wave(torch._neg_view(x), x, 2.0), (-2 * x).sin())
+
+
+def test_a_repeated_call_is_still_recorded_checked_and_counted(shipped, ones):
+    package = shipped._package
+    ops = importlib.import_module("shipped_cuda._runtime.torch_library.operators").Operators(package, "repeated")
+    x, gain, table, totals = ones(4, requires_grad=True), ones(4), ones(4, 8), ones(4)
+
+    def warm(name, *arguments, **keywords):
+        kernel = ops._operators[name]._kernel
+        ops[name](*arguments, **keywords)
+        kernel._last.is_stale = None  # as on a GPU; the emulator would read its settings at each call
+        for _ in range(3):
+            ops[name](*arguments, **keywords)
+        return kernel
+
+    with torch.no_grad():
+        (y,) = warm("wave", x, gain, 1.0).repeat((x, gain * 2, 3.0), None)
+        torch.testing.assert_close(y, 2 * (3 * x).sin())
+        with pytest.raises(ValueError, match="`gain` has shape"):
+            ops["wave"](x, ones(3), 1.0)
+    assert ops["wave"](x, gain, 1.0).requires_grad
+
+    kernel, version = warm("add_squares", table, totals, dim=[4]), totals._version
+    assert kernel.repeat((table, totals), (4,)) and totals._version > version
+    ops["add_squares"](table, totals, dim=[2])
+    assert totals.tolist() == [49, 49, 41, 41]

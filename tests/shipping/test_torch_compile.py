@@ -14,6 +14,7 @@ import tilec.tilelang.language as T
 import tilec.warp as wp
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("error:Dynamo")  # as it does if it follows a launch into the runtime
 
 
 @pytest.fixture
@@ -78,6 +79,15 @@ def test_any_other_launch_breaks_the_graph_and_names_torch_ops(shipped, compiled
     with pytest.raises(Exception, match="needs_torch_ops"):
         compiled(function, fullgraph=True)(x)
     assert compiled(function)(x).item() == expected
+
+
+def test_a_loaders_backward_runs_outside_the_graph(shipped, compiled, torch_device):
+    def function(x):
+        gradient = x * 0
+        shipped.wave.backward(x * 0, x, 2.0, grads={"x": gradient, "y": x * 3})
+        return gradient + 1
+
+    assert compiled(function)(torch.ones(1, device=torch_device)).item() == 7
 
 
 def private_names():

@@ -14,17 +14,18 @@ Each built package carries a copy of this folder, so it imports nothing of tilec
 from . import interpreter  # noqa: F401 (first, as the rest may mean nothing to an older Python)
 
 # isort: split
-from . import traced
 from .arrays.array import Array, Borrowed, note_write
 from .arrays.loans import Loan
 from .arrays.views import Layout, View, view_of
+from .built_kernel import BuiltKernel
 from .calls.call import Call
 from .calls.kernel import Kernel
 from .calls.plan import Variant
 from .device import HOST, Code, Device, DeviceError, Event, Function, Graph, Memory, Stream
 from .hints import ArrayLike, Components, Dim, Gradients, Output
-from .package import BuiltKernel, Package
+from .package import Package
 from .selection import get_device, gpu_count
+from .traced import outside_the_graph
 
 __all__ = [
     "HOST",
@@ -54,6 +55,6 @@ __all__ = [
     "get_device",
     "gpu_count",
     "note_write",
-    "traced",
+    "outside_the_graph",
     "view_of",
 ]

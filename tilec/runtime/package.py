@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
 
 from .calls.call import Call
 from .calls.kernel import Kernel
@@ -85,38 +84,3 @@ def allowed_variants(name: str, variants: list[Variant], device: Device) -> list
     if not allowed and not is_written_to_sanitize(device):
         raise DeviceError(f"{name} was built with no variant that TILEC_TILING={mode} allows")
     return allowed or variants
-
-
-class BuiltKernel(functools.partial[Any]):
-    """The base of a loader's callables, each of which adds its own signature and documentation.
-
-    Their methods are static and take the kernel's name, so that Python's own complaint about a call is a true one:
-    "row_sum() takes 2 positional arguments but 3 were given". torch.compile can't follow a static `__call__`, but
-    follows a partial's function, which is the same one.
-    """
-
-    def __new__(cls, kernel: Kernel) -> Self:
-        return super().__new__(cls, vars(cls)["__call__"].__func__)
-
-    def __init__(self, kernel: Kernel) -> None:
-        self.__name__, self._kernel = kernel.name, kernel
-        methods = vars(type(self))
-        self.__wrapped__ = methods["__call__"].__func__  # where `inspect.signature` looks
-        self.__wrapped__.__qualname__ = kernel.name
-        if "backward" in methods:
-            methods["backward"].__func__.__qualname__ = f"{kernel.name}.backward"
-
-    def backward(self, *arguments: Any, **keywords: Any) -> None:
-        """With no derived backward pass, this says what to do instead."""
-        self._kernel.backward(*arguments, **{"grads": {}, **keywords})
-
-    def __get__(self, instance: object, owner: object = None) -> Self:
-        """From Python 3.14, a partial in a class would become a method."""
-        return self
-
-    def __reduce__(self) -> str:
-        """It pickles by name, as a function does."""
-        return self.__name__
-
-    def __repr__(self) -> str:
-        return f"<kernel {self.__module__}.{self.__name__}>"

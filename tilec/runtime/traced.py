@@ -6,7 +6,7 @@ It runs an `import` for real, so the part that needs torch is loaded only then.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -17,7 +17,7 @@ def is_traced() -> bool:
     return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
-def launch(key: str, arguments: Sequence[Any], dim: Any, stream: Any) -> Any:
+def launch(key: str, /, *arguments: Any, dim: Any = None, stream: Any = None) -> Any:
     """As one node of the graph if it can be, and otherwise outside it. `key` is from `pytorch.traceable`."""
     from .torch_library import tracing
 
@@ -25,7 +25,9 @@ def launch(key: str, arguments: Sequence[Any], dim: Any, stream: Any) -> Any:
 
 
 def outside_the_graph(function: Callable[..., Result], /, *arguments: Any, **keywords: Any) -> Result:
-    """A graph break, whose error under fullgraph=True names the way round it."""
+    """Call it. Under torch.compile that breaks the graph, and the error of fullgraph=True names the way round."""
+    if not is_traced():
+        return function(*arguments, **keywords)
     from .torch_library import tracing
 
     result: Result = tracing.needs_torch_ops(function, arguments, keywords)

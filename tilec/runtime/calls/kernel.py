@@ -41,11 +41,12 @@ class _Signature:
     written: list[int]  # positions, which count the inputs and then the gradients
     is_stale: Callable[[], bool] | None  # for calls whose device depends on settings, and not on the arrays
     launch_again: Test | None = None  # does a whole call, if it is a repeat
+    launch_alike: Test | None = None  # the same, for `Kernel.repeat`
     attempt: Expression = None  # the plan's, which `launch_again` was made from
     follower: _Signature | None = None  # that of the next call, the last time; a model's layers come round in order
 
     def follow_plan(self) -> None:
-        self.attempt, self.launch_again = self.plan.attempt, None
+        self.attempt, self.launch_again, self.launch_alike = self.plan.attempt, None, None
         if self.attempt and self.shortcut and not self.is_stale:
             self.launch_again = self.shortcut.to_launch(self.plan, self.current_stream)
 
@@ -131,6 +132,28 @@ class Kernel:
             self._sizes.update(varies.args)
             self._plans, self._last = {}, None
             return self.launch(arguments, dim, stream, device, gradients)
+
+    def repeat(self, arguments: Sequence[Any], dim: Any) -> Any:
+        """Launch the call if it comes in its turn, and is exactly like one that was `remembered`.
+
+        It gives the result in a tuple, or else something false.
+        """
+        last = self._last
+        known = last and (last.follower or last)
+        if not known or not (again := known.launch_alike) or dim != known.dim:
+            return None
+        if RUNNING_CAPTURES or known.plan.device.capture or not (done := again(arguments)):
+            return None
+        self._last = known
+        return done
+
+    def remember(self, arguments: Sequence[Any]) -> None:
+        """Let `repeat` accept the like of the latest call, which had these arguments, and no device of its own."""
+        known = self._last
+        if not known or known.launch_alike or not (known.launch_again and known.shortcut) or known.chosen_device:
+            return
+        if known.values_of(arguments):  # or another thread has called since
+            known.launch_alike = known.shortcut.exactly_like(arguments).to_launch(known.plan, known.current_stream)
 
     def _look_up(
         self,

@@ -38,12 +38,20 @@ def never(arguments: Sequence[Any]) -> bool:
 
 
 class Shortcut:
-    """`items` is the signature's part for each argument; a number has one only if its value is fixed."""
+    """`items` is the signature's part for each argument; a number has one only if its value is fixed.
+
+    An exact one accepts only calls that torch's dispatcher would treat like this one, and autograd would not record.
+    """
 
     def __init__(
-        self, params: Sequence[Entry], subjects: Sequence[str], arguments: Sequence[Any], items: Sequence[Any]
+        self,
+        params: Sequence[Entry],
+        subjects: Sequence[str],
+        arguments: Sequence[Any],
+        items: Sequence[Any],
+        is_exact: bool = False,
     ) -> None:
-        self._count = len(params)
+        self._count, self._made_from = len(params), (params, subjects, items)
         self._known: dict[str, Any] = {"has_memory": pytorch.has_memory}
         lines, same, tensors, written = [], [], {}, []
         for i, (param, subject, argument, item) in enumerate(zip(params, subjects, arguments, items, strict=True)):
@@ -57,12 +65,17 @@ class Shortcut:
                 written += [f"a{i}"] * param.get("written", False)
             else:
                 facts = dict(check=number_checker(param["dtype"], subject), fixed=item)
+                lines += [f"if type(a{i}) not in (float, int, bool): return False"] * is_exact
                 lines.append(f"v{i} = check{i}(a{i})")
                 lines += [f"if (v{i},) != fixed{i}: return False"] * (item is not None)
             self._known |= {f"{name}{i}": fact for name, fact in facts.items()}
         if tensors:
             self._known["are_alike"] = pytorch.likeness_test(list(tensors.values()))
-            lines.insert(0, f"if not (are_alike({', '.join(tensors)}) or {' and '.join(same)}): return False")
+            otherwise = "" if is_exact else f" or {' and '.join(same)}"
+            lines.insert(0, f"if not (are_alike({', '.join(tensors)}){otherwise}): return False")
+        if is_exact and any(tensor.requires_grad for tensor in tensors.values()):
+            self._known["is_grad_enabled"] = pytorch.module().is_grad_enabled
+            lines.insert(0, "if is_grad_enabled(): return False")
         if written:
             self._known["bump"] = pytorch.version_bumper()
             lines.append(f"bump(({', '.join(written)},))")
@@ -76,6 +89,10 @@ class Shortcut:
         return all(
             pytorch.is_tensor(given) if param["kind"] == "array" else not param["shape"] for param, given in pairs
         )
+
+    def exactly_like(self, arguments: Sequence[Any]) -> Shortcut:
+        params, subjects, items = self._made_from
+        return Shortcut(params, subjects, arguments, items, is_exact=True)
 
     def to_values(self) -> Test:
         return self._ending([f"return [{self._each('v')}]"], {})

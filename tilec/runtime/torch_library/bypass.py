@@ -3,6 +3,7 @@
 That is a call on plain tensors that need no gradient, while nothing casts, traces, transforms or profiles. Nearly all
 of this shows in a tensor's dispatch keys, once the thread's own are applied, and torch's guard compares those quickly.
 So one call is examined, and the guard recognises its like. A key that is not known here sends a call the long way.
+Where shapes repeat as well, one guard serves both this test and the kernel's own.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import torch
 from torch.autograd import forward_ad, profiler
 
 from .. import pytorch
+from ..calls.kernel import Kernel
 from .signatures import Signature
 
 MAX_GUARDS = 8
@@ -24,38 +26,46 @@ _NUMBERS = frozenset([bool, int, float])
 _TENSORS = frozenset([torch.Tensor, torch.nn.Parameter])
 
 
-def with_bypass(signature: Signature, launch: Callable[..., Any], dispatch: Callable[..., Any]) -> Callable[..., Any]:
+def with_bypass(signature: Signature, kernel: Kernel, dispatch: Callable[..., Any]) -> Callable[..., Any]:
     arrays = [position for position, param in enumerate(signature.inputs) if param["kind"] == "array"]
     scalars = [position for position, param in enumerate(signature.inputs) if param["kind"] == "scalar"]
     if not arrays:
         return dispatch
-    count, keyword_count = len(signature.inputs), int(signature.takes_dim)
+    count, takes_dim, repeat = len(signature.inputs), signature.takes_dim, kernel.repeat
     tensors_of, numbers_of = _picker(arrays), _picker(scalars)
     has_function_mode, count_modes = torch._C._is_torch_function_mode_enabled, torch._C._len_torch_dispatch_stack
-    is_grad_enabled = torch.is_grad_enabled
     guards: list[tuple[Callable[..., bool], bool]] = []  # each with whether its tensors require a gradient
+
+    def is_idle(arguments: Sequence[Any]) -> bool:
+        if len(arguments) != count or not _NUMBERS.issuperset(map(type, numbers_of(arguments))):
+            return False
+        tensors = tensors_of(arguments)
+        for are_alike, require_gradient in guards:
+            if are_alike(*tensors):
+                return not (require_gradient and torch.is_grad_enabled())
+        if len(guards) < MAX_GUARDS and _are_plain(tensors):
+            test = pytorch.likeness_test(tensors, of_any_size=True)
+            guards.append((test, any(tensor.requires_grad for tensor in tensors)))
+        return False
 
     @functools.wraps(dispatch)
     def call(*arguments: Any, **keywords: Any) -> Any:
+        dim = keywords.get("dim") if keywords else None
         if (
-            len(arguments) == count
-            and len(keywords) == keyword_count
-            and not (has_function_mode() or count_modes() or profiler._is_profiler_enabled)
-            and forward_ad._current_level < 0
-            and (not keywords or type(keywords.get("dim")) in (tuple, list))
-            and (not scalars or _NUMBERS.issuperset(map(type, numbers_of(arguments))))
+            has_function_mode()
+            or count_modes()
+            or profiler._is_profiler_enabled
+            or forward_ad._current_level >= 0
+            or (len(keywords) != 1 or type(dim) not in (tuple, list) if takes_dim else keywords)
         ):
-            tensors = tensors_of(arguments) if scalars else arguments
-            for are_alike, require_gradient in guards:
-                if are_alike(*tensors):
-                    if require_gradient and is_grad_enabled():
-                        break
-                    return launch(arguments, keywords.get("dim"))
-            else:
-                if len(guards) < MAX_GUARDS and _are_plain(tensors):
-                    test = pytorch.likeness_test(tensors, of_any_size=True)
-                    guards.append((test, any(tensor.requires_grad for tensor in tensors)))
-        return dispatch(*arguments, **keywords)
+            return dispatch(*arguments, **keywords)
+        if done := repeat(arguments, dim and tuple(dim)):
+            return done[0]
+        if not is_idle(arguments):
+            return dispatch(*arguments, **keywords)
+        result = kernel.launch(arguments, dim)
+        kernel.remember(arguments)
+        return result
 
     return call
 

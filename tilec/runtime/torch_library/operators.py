@@ -66,7 +66,7 @@ class Registry:
         for target in (operator.overload, operator.overload.overloadpacket):
             if operator.float_scalars:  # the dispatcher turns a tensor into a number before any of our layers sees it
                 target._op = operator.with_scalars_checked(target._op)
-            target._op = with_bypass(signature, operator.kernel.launch, target._op)
+            target._op = with_bypass(signature, kernel, target._op)
         return operator
 
 
@@ -104,7 +104,7 @@ class _Operator:
     adjoint: Adjoint
 
     def __init__(self, signature: Signature, kernel: Kernel) -> None:
-        self.signature, self.kernel = signature, kernel
+        self.signature, self._kernel = signature, kernel
         self._floats = [position for position, param in enumerate(signature.inputs) if is_differentiable(param)]
         self.float_scalars = [
             (position, param["name"])
@@ -114,13 +114,13 @@ class _Operator:
 
     def launch(self, *arguments: Any, dim: Sequence[int] | None = None) -> Any:
         signature = self.signature
-        return self.kernel.launch(signature.with_rows(arguments) if signature.has_matrices else arguments, dim)
+        return self._kernel.launch(signature.with_rows(arguments) if signature.has_matrices else arguments, dim)
 
     def launch_backward(self, *arguments: Any, dim: Sequence[int] | None = None) -> None:
         count = len(self.signature.inputs)
         names = [param["name"] for param in self.signature.params if is_differentiable(param)]
         gradients = dict(zip(names, arguments[count:], strict=True))
-        self.kernel.backward(*self.signature.with_rows(arguments[:count]), grads=gradients, dim=dim)
+        self._kernel.backward(*self.signature.with_rows(arguments[:count]), grads=gradients, dim=dim)
 
     def fake(self, *arguments: Any, dim: Sequence[int] | None = None) -> Any:
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]

@@ -32,6 +32,7 @@ def needs_torch_ops(function: Callable[..., Any], arguments: Sequence[Any], keyw
 def launch(key: str, arguments: Sequence[Any], dim: Any, stream: Any) -> Any:
     name, roles = _operator(key, dim is not None)
     if stream is not None or not _fit(roles, arguments):
+        _hide(key)
         return needs_torch_ops(_launch_now, (key, arguments, dim, stream), {})
     keywords = {} if dim is None else {"dim": dim if isinstance(dim, (tuple, list)) else [dim]}
     with torch.no_grad():
@@ -40,6 +41,14 @@ def launch(key: str, arguments: Sequence[Any], dim: Any, stream: Any) -> Any:
 
 def _launch_now(key: str, *call: Any) -> Any:
     return pytorch.traceable_kernel(key).launch(*call)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _hide(key: str) -> None:
+    """After a graph break the call is made in the ordinary way, and Dynamo would follow it into the runtime."""
+    kernel = pytorch.traceable_kernel(key)
+    if "launch" not in vars(kernel):
+        kernel.launch = torch.compiler.disable(kernel.launch, **_WITH_REASON)
 
 
 def _fit(roles: str, arguments: Sequence[Any]) -> bool:

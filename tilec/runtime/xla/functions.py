@@ -19,7 +19,7 @@ from ..calls.scalars import scalar_reader
 from ..dtypes import is_float, number_checker
 from ..manifest.entries import Entry, directions_of, gradient_name, is_differentiable
 from ..package import Package
-from .targets import Named, Targets
+from .targets import Named, Targets, varying_like
 
 
 class Functions:
@@ -112,6 +112,8 @@ class _Function:
 
         function = jax.custom_vjp(launch)
         function.defvjp(forward, backward, symbolic_zeros=True)
+        # Outside the rule, so that JAX sums the gradient of an operand that the shards share.
+        operands = {name: varying_like(operands.values(), operand) for name, operand in operands.items()}
         return function(operands)  # type: ignore[no-any-return]
 
     def _gradients(self, dim: Any, constants: Named, values: Named, seeds: Named, wanted: Sequence[str]) -> Named:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 
+from ..device import HOST
 from ..package import Package
 from ..selection import device_for_package
 from .custom_calls import CustomCall, Operand, Request, decoded
@@ -19,6 +21,7 @@ Named = Mapping[str, Any]
 
 # XLA never forgets a handler, and refuses a second of one name. So they outlive any import of a package.
 _HANDLERS: dict[tuple[str, str], Handler] = vars(sys).setdefault("_tilec_xla_handlers", {})
+_gpu_at = functools.cache(device_for_package)
 
 
 class Targets:
@@ -55,10 +58,19 @@ class Targets:
         )
         with jax.named_scope(kernel):
             *results, _ = launch(*given, request=request._replace(scratch_bytes=call.scratch_bytes).encode())
+        results = [varying_like(given, result) for result in results]
         return dict(zip([*(names[slot] for slot in call.written), *outputs], results, strict=False))
 
     def _run(self, request: bytes, operands: list[int], results: list[int], place: int, stream: int) -> None:
-        decoded(self.package, request, device_for_package(place), place).run(operands, results, stream)
+        device = device_for_package(place) if place == HOST else _gpu_at(place)  # an emulator follows the settings
+        decoded(self.package, request, device, place).run(operands, results, stream)
+
+
+def varying_like(arrays: Iterable[Any], array: Any) -> Any:
+    """Inside shard_map, a type says along which of the mesh's axes a value differs. Here any that `arrays` do."""
+    wanted = {axis for other in arrays for axis in jax.typeof(other).manual_axis_type.varying}
+    missing = wanted - jax.typeof(array).manual_axis_type.varying
+    return jax.lax.pcast(array, tuple(sorted(missing, key=str)), to="varying") if missing else array
 
 
 def _described(arrays: Named) -> dict[str, Operand]:

@@ -152,7 +152,7 @@ class JITKernel(PicklesByName):
         """The call as torch.compile sees it."""
         if self._tested or not self._whole.is_plain or any([arg is None or type(arg) is np.ndarray for arg in args]):
             return traced.outside_the_graph(self, *args, stream=stream)
-        result = traced.launch(self._whole.trace_key, args, None, stream)
+        result = traced.launch(self._whole.trace_key, *args, stream=stream)
         return [result[position] for position in self._order] if len(self._order) > 1 else result
 
     def _without_nones(self, args: tuple[Any, ...]) -> tuple[_Form, tuple[Any, ...]]:
