@@ -11,6 +11,7 @@ import json
 import os
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,9 +32,11 @@ class Receipt(NamedTuple):
 
 def command_digest(source: Path, cuda: int | None, flags: object) -> str | None:
     """Of the request, and of the tools that serve it."""
-    if (compiler := own_code.digest()) is None:
+    if (compiler := own_code.sources_digest()) is None:
         return None
-    tools = [compiler, cache.folder_digest(HEADERS), cache.file_identity(nvrtc.library_path(cuda))]
+    specs = map(find_spec, own_code.NUMERICS)  # to import them would take longer than all the rest
+    libraries = [nvrtc.library_path(cuda), *(Path(spec.origin) for spec in specs if spec and spec.origin)]
+    tools = [compiler, cache.folder_digest(HEADERS), *map(cache.file_identity, libraries)]
     return cache.digest([*tools, ascii([os.getcwd(), sys.path, source, cuda, flags])])
 
 
