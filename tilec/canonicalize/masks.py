@@ -35,11 +35,11 @@ def skip_idle_masks(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     facts = Facts(kernel)
     remarks: list[ir.Remark] = []
 
-    def unclamped(loop: Any, around: tuple[ir.For, ...]) -> Any:
+    def unclamped(loop: ir.Op, around: tuple[ir.For, ...]) -> ir.Op:
         """`x[max(j - 1, 0)]` is a further mask, which only the tiles at either end of a row need."""
         columns = tuple(a.view.indices[-1:] for a in loop.accesses() if a.buffer.scope is ir.Scope.GLOBAL)
         clamps = {call for call in ir.find(columns, ir.Call) if call.name in ("min", "max")}
-        if not clamps or loop.layout is not None:
+        if not (clamps and isinstance(loop, ir.Parallel) and loop.layout is None):
             return loop
 
         def as_select(node: Any) -> Any:
