@@ -93,7 +93,7 @@ def _plan(symbols: Symbols, target: Target, sanitized: bool, explained: bool, co
         ranking = None if ADDED in kernel.annotations else compiled.rankings[compiled.origins[number]]
         tiling = explain_tiling(kernel, ranking, compiled.request)
         source = emit(program, stages[PASS_NAMES[-2]], kernel, symbol, target, tiling["text"] * tiling["retiled"])
-        launch = _launch(kernel, symbol, source.params, symbols) | {"tiling": tiling}
+        launch: dict[str, Any] = _launch(kernel, symbol, source.params, symbols) | {"tiling": tiling}
         _check_parameters([argument["type"] for argument in launch["arguments"]], kernel.location or program.location)
         launches.append(explain(launch, stages) if explained else launch)
         sources.append(source.text)
