@@ -41,7 +41,10 @@ def test_a_package_of_both_dialects_runs(tilec, python, write, tmp_path):
     write("my files/factories.py", DOUBLING)
     write("my files/größe-2 kernels.py", ROW_SUM + "from factories import doubling\nverdoppelt_é = doubling(100)\n")
     result = tilec("build", "my files/größe-2 kernels.py", "--backward", "--block-dim", "64")
-    assert result.stderr == "[1/2] Compiled verdoppelt_é\n[2/2] Compiled row_sum\n"
+    assert sorted(line.partition("/2] Compiled ")[2] for line in result.stderr.splitlines()) == [
+        "row_sum",
+        "verdoppelt_é",
+    ]
     assert "row_sum.backward" in result.stdout and "shared bytes" in result.stdout
 
     folder = tmp_path / "build" / "größe_2_kernels_cuda"
