@@ -123,3 +123,59 @@ def test_a_scalar_has_no_gradient_through_tile_operations():
 
     with pytest.raises(TypeError, match=r"which wp\.grad\(\) does not give"):
         wp.launch_tiled(kernel, dim=1, inputs=[wp.ones(4)], block_dim=32)
+
+
+@wp.struct
+class Weights:
+    values: wp.array[float]
+    scale: float
+    unused: wp.array[float]
+
+
+@wp.func
+def energy(w: Weights, i: int):
+    return w.values[i] * w.values[i] * w.scale
+
+
+def test_an_array_in_a_struct_gets_its_gradient():
+    @wp.kernel
+    def force(w: Weights, out: wp.array[float]):
+        by_weights, _ = wp.grad(energy)(w, wp.tid())
+        out[wp.tid()] = by_weights.scale
+
+    x, out = wp.array([1.0, 3.0], dtype=float, requires_grad=True), wp.zeros(2)
+    wp.launch(force, dim=2, inputs=[Weights(x, 0.5), out])
+    assert (out.list(), x.grad.list()) == ([1, 9], [1, 3])
+
+
+def test_a_written_gradient_reaches_structs_tuples_and_slices():
+    @wp.func
+    def mix(w: Weights, pair: tuple[float, float], row: wp.array[float], i: int):
+        return energy(w, i) + pair[0] * pair[1] + row[i]
+
+    @wp.func_grad(mix)
+    def adj_mix(w: Weights, pair: tuple[float, float], row: wp.array[float], i: int, seed: float):
+        wp.adjoint[w.values][i] += 10.0 * w.values[i] * seed
+        wp.adjoint[w].values[i] += w.scale * seed
+        wp.adjoint[w].scale += 100.0 * seed
+        wp.adjoint[pair][0] += 1000.0 * pair[1] * seed
+        wp.adjoint[row][i] += row[i] * seed
+
+    @wp.func_native("return row[i];", adj_snippet="adj_row[i] += 0.5f * adj_ret;")
+    def item(row: wp.array[float], i: int) -> float: ...
+
+    @wp.kernel
+    def total(x: wp.array[float], table: wp.array2d[float], out: wp.array[float]):
+        i = wp.tid()
+        w = Weights()
+        w.values, w.scale = x, x[2]
+        out[i] = mix(w, (x[3], 2.0), table[i, ::-2], i) + item(table[i, 1:], 0)
+
+    for table_has_gradient in (True, False):
+        x, out = wp.array([1.0, 2.0, 3.0, 4.0], dtype=float, requires_grad=True), wp.zeros(2, requires_grad=True)
+        table = wp.array([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], dtype=float, requires_grad=table_has_gradient)
+        with wp.Tape() as tape:
+            wp.launch(total, dim=2, inputs=[x, table, out])
+        tape.backward(grads={out: wp.ones(2)})
+        assert (out.list(), x.grad.list()) == ([16, 29], [13, 23, 200, 4000])
+        assert not table_has_gradient or table.grad.numpy().tolist() == [[0, 0.5, 3], [4, 0.5, 0]]

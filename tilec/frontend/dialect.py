@@ -126,6 +126,10 @@ class Dialect:
             raise TypeError(f"`{name}` is not defined for {args[0].dtype}")
         return self.wrap(ir.call(primitive, *args))
 
+    def is_same(self, left: Any, right: Any) -> bool:
+        """`left is right`, which is decided while compiling."""
+        return left is right
+
     def condition(self, value: Any) -> bool | ir.Expr:
         """The truth of a value: a bool makes the `if`, `and` or `or` that asks a compile-time one."""
         if not isinstance(value, Value):

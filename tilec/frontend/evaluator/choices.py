@@ -43,7 +43,7 @@ class Choices(Displays):
 
     def _compare_two(self, operator: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(operator, ast.Is | ast.IsNot):
-            return (left is right) == isinstance(operator, ast.Is)
+            return self.dialect.is_same(left, right) == isinstance(operator, ast.Is)
         if not isinstance(operator, ast.In | ast.NotIn):
             return self.dialect.operate(OPERATORS[type(operator)], left, right)
         if isinstance(right, tuple | list | set | frozenset) and right:

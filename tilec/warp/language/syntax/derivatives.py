@@ -7,14 +7,14 @@ as a further parameter.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tilec import ir
 from tilec.autodiff import pull_back
 from tilec.frontend import current
-from tilec.warp.language.syntax.operands import in_variable, kept_outside, value_of
+from tilec.warp.language.syntax.operands import from_leaves, in_variable, kept_outside, leaves, value_of
 from tilec.warp.language.syntax.procedures import keeping
 from tilec.warp.language.values.arrays import Array
 from tilec.warp.language.values.gaps import Gaps
@@ -40,15 +40,21 @@ def grad(func: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def gradient(*args: Any) -> Any:
-        inputs = [_copy_of(arg) for arg in args]
-        body, output = _traced(func, inputs)
+        inputs = [_copy_of(arg) for arg in leaves(args)]
+        body, output = _traced(func, args, inputs)
         is_collective = any(op.collective for op in ir.ops_in(body))
         found = [NoGradient() if is_collective and isinstance(held, Place) else _gradient_of(held) for held in inputs]
         _emit_adjoint(body, [*zip(inputs, found, strict=True), (output, _filled_like(output, 1))])
-        results = tuple(map(value_of, found))
+        values = map(value_of, found)
+        results = tuple(_gradient_like(arg, values) for arg in args)
         return results[0] if len(results) == 1 else results
 
     return gradient
+
+
+def _gradient_like(arg: Any, values: Iterator[Any]) -> Any:
+    own = [next(values) for _ in leaves([arg])]
+    return next((each for each in own if isinstance(each, NoGradient)), None) or from_leaves(arg, iter(own))
 
 
 def _copy_of(arg: Any) -> Operand:
@@ -57,12 +63,12 @@ def _copy_of(arg: Any) -> Operand:
     return in_variable("", arg)
 
 
-def _traced(func: Callable[..., Any], inputs: list[Operand]) -> tuple[ir.Block, Place | Tile]:
+def _traced(func: Callable[..., Any], args: tuple[Any, ...], inputs: list[Operand]) -> tuple[ir.Block, Place | Tile]:
     """The ops of the call, which end by storing its result."""
     build = trace().build
     outside = build.blocks[-1]
     with build.collect() as body, keeping(None):
-        result = current().dialect.call(func, list(map(value_of, inputs)), {})
+        result = current().dialect.call(func, list(from_leaves(args, map(value_of, inputs))), {})
         if not (result.has_scalars if isinstance(result, Tile) else is_scalar(result)):
             raise TypeError(f"wp.grad() needs a function that gives a scalar or a tile of them, not {describe(result)}")
         output = kept_outside(result, outside)

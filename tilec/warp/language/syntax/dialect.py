@@ -80,6 +80,12 @@ class WarpDialect(Subscripts):
     def wrap(self, expr: ir.Expr) -> Any:
         return expr
 
+    def is_same(self, left: Any, right: Any) -> bool:
+        if right is None and isinstance(left, Array) and len(current().frames) == 1:
+            message = "a kernel's array is never None, even if it is launched with None"
+            raise fault(TypeError, message, hint="test the array itself, as in `if not a:`")
+        return left is right
+
     def condition(self, value: Any) -> bool | ir.Expr:
         if not is_kernel_value(value) or not (is_tracing() or isinstance(value, ir.Expr)):
             return bool(value)

@@ -10,14 +10,16 @@ The user's gradient is compiled only if a gradient passes through, and then agai
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from tilec import ir
 from tilec.frontend import Function, Stage, current
 from tilec.warp.language.syntax.dialect import WarpDialect
-from tilec.warp.language.syntax.operands import in_variable, kept_outside, value_of
+from tilec.warp.language.syntax.operands import from_leaves, in_variable, kept_outside, leaves, members_of, value_of
 from tilec.warp.language.values.arrays import Array, Span
+from tilec.warp.language.values.arrays.slots import ArraySlot, Record
+from tilec.warp.language.values.descriptors import ArrayField
 from tilec.warp.language.values.elements import Element, positions
 from tilec.warp.language.values.places import Place
 from tilec.warp.language.values.scalars import is_scalar
@@ -32,10 +34,16 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
     outer, dialect = trace(), current().dialect
     assert isinstance(dialect, WarpDialect)
     options, per_element = dialect.options, outer.per_element
-    inputs = [_in_memory(name, value) for name, value in arguments.items()]
+    like = tuple(_with_plain_arrays(name, value) for name, value in arguments.items())
+    inputs = [
+        leaf if leaf is not value and type(leaf) is int else _in_memory(name, leaf)  # a tuple may be a shape
+        for name, value in zip(arguments, like, strict=True)
+        for leaf in leaves([value])
+    ]
     outside = outer.build.blocks[-1]
     with outer.build.collect() as body:
-        result = inline(function, {name: value_of(held) for name, held in zip(arguments, inputs, strict=True)})
+        given = from_leaves(like, (held.read() if isinstance(held, Place | _HeldArray) else held for held in inputs))
+        result = inline(function, dict(zip(arguments, given, strict=True)))
         items = result if isinstance(result, tuple) else () if result is None else (result,)
         outputs = [kept_outside(item, outside) for item in items]
 
@@ -48,39 +56,78 @@ def call_with_gradient(function: Function, gradient: Function, arguments: dict[s
         array_gradients = tuple(gradient_buffer or buffer.replace() for buffer, gradient_buffer in pairs)
         launch.array_gradients = dict(zip(operands.arrays, array_gradients, strict=True))
         with Stage(inner, build), tracing(launch), build.collect() as ops:
-            values, gradients = _supplied(inputs, replace(operands, array_gradients=array_gradients))
-            inner.adjoints = {
-                id(own): found for pair in zip(values, gradients, strict=True) for own, found in _parts(*pair)
-            }
+            supplied, gradients = _supplied(inputs, replace(operands, array_gradients=array_gradients))
+            values, remaining = list(from_leaves(like, iter(supplied))), iter(gradients)
+            for value in values:
+                _note_gradient(value, remaining, inner.adjoints)
             seeds = iter(operands.output_gradients)
             values += [value_of(_on_views(output, seeds)) for output in outputs]
             inline(gradient, gradient.arguments(*values))
         build.emit(*_without(set(array_gradients).difference(operands.array_gradients), tuple(ops)))
 
-    arrays = tuple(buffer for held in inputs if isinstance(held, Array) for buffer in held.buffers)
+    arrays = tuple(buffer for held in inputs if isinstance(held, _HeldArray) for buffer in held.array.buffers)
     outer.build.emit(ir.WithAdjoint(_views(inputs), _views(outputs), tuple(body), arrays, adjoint=adjoint))
     results = tuple(map(value_of, outputs))
     return results if isinstance(result, tuple) else results[0] if results else None
 
 
-def _parts(value: Any, gradient: Any) -> Iterator[tuple[Any, Any]]:
-    """A parameter with its gradient, and so each of its fields, for `wp.adjoint[s.field]`."""
-    if gradient is not None:
-        yield value, gradient
-        for name, field in vars(value).items() if isinstance(value, Struct) else ():
-            yield from _parts(field, gradient.attribute(name))
+@dataclass(frozen=True)
+class _HeldArray:
+    """A parameter of the kernel, or a view of one, whose run-time bounds are further inputs."""
+
+    array: Array
+    bounds: list[Place]
+
+    def read(self) -> Array:
+        bounds = iter(self.bounds)
+        return self.array.rebuilt(lambda _: next(bounds).read())
+
+    def on(self, buffers: Sequence[ir.Buffer], *, checked: bool) -> Array:
+        pairs = zip(self.read().axes, buffers[0].shape, strict=False)
+        axes = (Span(extent) if isinstance(axis, Span) and axis.is_whole else axis for axis, extent in pairs)
+        return Array(self.array.dtype, tuple(buffers), tuple(axes), checked)
+
+
+def _with_plain_arrays(name: str, value: Any) -> Any:
+    """A struct that has any other kind holds them by their addresses, through which a gradient is refused."""
+    is_plain = all(type(leaf) is Array for leaf in leaves([value]) if isinstance(leaf, Array))
+    return in_variable(name, value).read() if isinstance(value, Struct) and not is_plain else value
 
 
 def _in_memory(name: str, value: Any) -> Any:
     if isinstance(value, Array):
         value.require_parameter("a function with its own gradient")
-        if not value.is_whole:
-            raise NotImplementedError("a function with its own gradient takes whole arrays; pass the indices apart")
-    return in_variable(name, value) if is_scalar(value) or isinstance(value, Element) else value
+        return _HeldArray(value, [in_variable(name, number) for number in value.numbers])
+    is_held = is_scalar(value) or (isinstance(value, Element) and not (isinstance(value, ArrayField) and value.is_null))
+    return in_variable(name, value) if is_held else value
 
 
 def _views(items: list[Any]) -> tuple[ir.View, ...]:
-    return tuple(view for item in items if isinstance(item, Place | Tile) for view in item.views)
+    held = (each for item in items for each in (item.bounds if isinstance(item, _HeldArray) else [item]))
+    return tuple(view for each in held if isinstance(each, Place | Tile) for view in each.views)
+
+
+def _note_gradient(value: Any, gradients: Iterator[Any], adjoints: dict[int, Any]) -> Any:
+    """Enter a parameter's gradient, and each of its fields', for `wp.adjoint[s]` and `wp.adjoint[s.field]`."""
+    if (members := members_of(value)) is None:
+        gradient = next(gradients)
+        for name, field in vars(value).items() if isinstance(value, Struct) and gradient else ():
+            _note_gradient(field, iter([gradient.attribute(name)]), adjoints)
+    else:
+        own = {key: _note_gradient(member, gradients, adjoints) for key, member in members.items()}
+        if not isinstance(value, Struct):
+            return None
+        gradient = Record(type(value), (), {key: _in_slot(key, each) for key, each in own.items() if each})
+    if gradient is not None:
+        adjoints[id(value)] = gradient
+    return gradient
+
+
+def _in_slot(name: str, gradient: Place | Array) -> Place:
+    if isinstance(gradient, Place):
+        return gradient
+    (slot := ArraySlot(name, gradient.type, gradient)).write(gradient)
+    return slot
 
 
 def _on_views(like: Place | Tile, views: Iterator[ir.View | None]) -> Place | Tile:
@@ -103,7 +150,7 @@ def _zeros(like: ir.View) -> ir.View:
 
 
 def _supplied(inputs: list[Any], operands: ir.AdjointOperands) -> tuple[list[Any], list[Any]]:
-    """The value and the gradient of each parameter, in the buffers that autodiff supplies."""
+    """The value and the gradient of each input, in the buffers that autodiff supplies."""
     views, gradient_views = iter(operands.inputs), iter(operands.input_gradients)
     buffers = iter(zip(operands.arrays, operands.array_gradients, strict=True))
     values, gradients = [], []
@@ -111,17 +158,16 @@ def _supplied(inputs: list[Any], operands: ir.AdjointOperands) -> tuple[list[Any
         value, gradient = held, cast(Any, None)
         if isinstance(held, Place | Tile):
             value, gradient = value_of(_on_views(held, views)), _on_views(held, gradient_views)
-        elif isinstance(held, Array):
-            own, wanted = zip(*(next(buffers) for _ in held.buffers), strict=True)
-            value, gradient = _whole(held, own, checked=False), _whole(held, wanted, checked=True)
+        elif isinstance(held, _HeldArray):
+            own, wanted = zip(*(next(buffers) for _ in held.array.buffers), strict=True)
+            bounds = [Place(bound.element, (next(views),)) for bound in held.bounds]
+            for _ in bounds:
+                next(gradient_views)
+            moved = replace(held, bounds=bounds)
+            value, gradient = moved.on(own, checked=False), moved.on(wanted, checked=True)
         values.append(value)
         gradients.append(gradient)
     return values, gradients
-
-
-def _whole(like: Array, buffers: Sequence[ir.Buffer], *, checked: bool) -> Array:
-    axes = tuple(Span(extent) for extent in buffers[0].shape[: like.ndim])
-    return Array(like.dtype, tuple(buffers), axes, checked)
 
 
 def _without(absent: set[ir.Buffer], ops: ir.Block) -> ir.Block:

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 from tilec import cpp, ir
 from tilec.diagnostics import CompileError
-from tilec.frontend import Function, current
+from tilec.frontend import Function, current, located
 from tilec.frontend.foreign import digest, prelude, with_effects, with_headers
 from tilec.warp.language.syntax import functions
 from tilec.warp.language.syntax.gradients import call_with_gradient
@@ -80,7 +80,10 @@ class NativeOverload(functions.Overload):
         adjoints = vars(current().dialect)["adjoints"]
         gradients = {name: adjoints.get(id(value)) for name, value in arguments.items() if name != "ret"}
         values = {"adj_ret" if name == "ret" else name: value for name, value in arguments.items()}
-        trace().build.emit(self._call("adj_", self.adj_snippet or "", values, gradients, None))
+        try:
+            trace().build.emit(self._call("adj_", self.adj_snippet or "", values, gradients, None))
+        except NotImplementedError as error:  # no line of a kernel is being evaluated
+            raise located(error, self.function.location) from None
 
     def _call(
         self, role: str, snippet: str, values: dict[str, Any], gradients: dict[str, Any], result: ir.Var | Place | None

@@ -63,6 +63,8 @@ class Subscripts(Dialect):
         if isinstance(container, Place):
             return container.component(index)
         if isinstance(container, Adjoints):
+            if type(index) is tuple:
+                return tuple(self._select(container, item) if id(item) in self.adjoints else None for item in index)
             if id(index) not in self.adjoints:
                 raise TypeError("wp.adjoint[...] takes a float parameter of the @wp.func_grad that it stands in")
             return self.adjoints[id(index)]
