@@ -1,15 +1,15 @@
 """SGD and Adam, with PyTorch's formulas. Steps are counted on the device, so a graph may replay one."""
 
-# The kernels are in the dialect, whose types are not Python's.
-# mypy: ignore-errors
+# Its kernels are in the dialect, whose types are not all Python's.
+# mypy: disable-error-code="no-untyped-def, untyped-decorator, call-arg, operator"
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tilec.warp as wp
-from tilec.warp.language.values.composites import shaped_type
+from tilec.warp.language.values.composites import shaped_type, vector_type
 from tilec.warp.libraries import absent_module
 from tilec.warp.types import type_is_float, type_scalar_type, type_size
 from tilec.warp.utils.operands import on_threads, scalars
@@ -18,9 +18,8 @@ linear = absent_module("optim.linear", "write the iteration with wp.utils.array_
 
 
 class _Optimiser:
-    """A subclass names its lists of moments, which have an array for each parameter, and gives `_update`."""
-
-    _moments: tuple[str, ...]
+    _moments: tuple[str, ...]  # the names of its lists that have an array for each parameter
+    _update: Callable[..., None]  # of a parameter, its gradient, its moments and the count of steps
 
     def set_params(self, params: Sequence[wp.array] | None) -> None:
         """Optimise these arrays. One that is like its predecessor in the list keeps that one's moments."""
@@ -75,8 +74,9 @@ def _moment_for(param: wp.array, old: wp.array | None) -> wp.array:
     if not type_is_float(scalar := type_scalar_type(param.dtype)):
         raise TypeError(f"an array of {param.dtype.__name__} cannot be optimised")
     dtype = param.dtype if scalar._layout_.itemsize > 2 else shaped_type(param.dtype._layout_.shape, wp.float32._dtype_)
-    fits = old is not None and (old.shape, old.dtype, old.device) == (param.shape, dtype, param.device)
-    return old if fits else wp.zeros(param.shape, dtype, param.device)
+    if old is not None and (old.shape, old.dtype, old.device) == (param.shape, dtype, param.device):
+        return old
+    return wp.zeros(param.shape, dtype, param.device)
 
 
 @wp.kernel(enable_backward=False)
@@ -114,7 +114,7 @@ class SGD(_Optimiser):
         self.set_params(params)
 
     def _update(self, x: wp.array, g: wp.array, b: wp.array, t: wp.array) -> None:
-        rates = wp.types.vector(4, b.dtype)(self.lr, self.momentum, 1 - self.dampening, self.weight_decay)
+        rates = vector_type(4, b.dtype)(self.lr, self.momentum, 1 - self.dampening, self.weight_decay)
         on_threads(sgd_step, x.size, x, g, b, t, rates, bool(self.nesterov))
 
 
@@ -154,5 +154,5 @@ class Adam(_Optimiser):
         self.set_params(params)
 
     def _update(self, x: wp.array, g: wp.array, m: wp.array, v: wp.array, t: wp.array) -> None:
-        rates = wp.types.vector(4, m.dtype)(self.lr, 1 - self.beta1, 1 - self.beta2, self.eps)
+        rates = vector_type(4, m.dtype)(self.lr, 1 - self.beta1, 1 - self.beta2, self.eps)
         on_threads(adam_step, x.size, x, g, m, v, t, rates)

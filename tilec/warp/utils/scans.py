@@ -2,8 +2,8 @@
 runs before its own and scans from there. No block waits for another, and floats are always added in the same order.
 """
 
-# The kernels are in the dialect, whose types are not Python's.
-# mypy: ignore-errors
+# Its kernels are in the dialect, whose types are not all Python's.
+# mypy: disable-error-code="no-untyped-def"
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def sum_runs(values: wp.array[Any], tiles: int, sums: wp.array[Any]):
     wp.tile_store(sums, wp.tile_sum(total), offset=run)
 
 
-def _scan_runs(is_inclusive: bool) -> wp.Kernel:
+def _scan_runs(is_inclusive: bool) -> Any:
     @wp.kernel
     def scan_runs(values: wp.array[Any], tiles: int, sums: wp.array[Any], out: wp.array[Any]):
         run = wp.tid()

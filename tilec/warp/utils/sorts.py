@@ -7,8 +7,8 @@ What fits in a tile is sorted by one block. Anything longer takes a pass for eac
     3. Each block sorts its tile by counting, in shared memory, and writes the runs there.
 """
 
-# The kernels are in the dialect, whose types are not Python's.
-# mypy: ignore-errors
+# Its kernels are in the dialect, whose types are not all Python's.
+# mypy: disable-error-code="no-untyped-def, untyped-decorator, call-arg, valid-type, index, arg-type"
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from typing import Any
 import tilec.warp as wp
 from tilec import ir
 from tilec.targets.target import WARP
+from tilec.warp.language.values.composites import vector_type
 from tilec.warp.language.values.tiles import Tile
 from tilec.warp.language.values.trace import trace
 from tilec.warp.types import type_is_float, type_size_in_bytes
@@ -50,9 +51,7 @@ def _field(dtype: Any, begin: int, end: int) -> Any:
     """Bits of a key, for `rank_of`: what to flip where its top bit is clear and where it is set, a shift and a mask."""
     size = type_size_in_bytes(dtype)
     top = 0 if dtype in WORDS.values() else 1 << 8 * size - 1
-    return wp.types.vector(4, WORDS[size])(
-        top, 2 * top - 1 if type_is_float(dtype) else top, begin, (1 << end - begin) - 1
-    )
+    return vector_type(4, WORDS[size])(top, 2 * top - 1 if type_is_float(dtype) else top, begin, (1 << end - begin) - 1)
 
 
 @wp.func

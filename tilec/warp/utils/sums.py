@@ -3,8 +3,8 @@
 Where there are too few results to fill the GPU, each is first summed in parts, and a second launch adds those.
 """
 
-# The kernels are in the dialect, whose types are not Python's.
-# mypy: ignore-errors
+# Its kernels are in the dialect, whose types are not all Python's.
+# mypy: disable-error-code="no-untyped-def, valid-type, attr-defined, index"
 
 from __future__ import annotations
 
