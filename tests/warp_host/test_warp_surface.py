@@ -157,3 +157,34 @@ def test_a_tape_is_drawn_and_gives_a_structs_gradients():
         "array0 -> launch1",
         "launch1 -> array1",
     ]
+
+
+def test_pythons_integers_are_stored_exactly_or_refused():
+    big = [2**64 - 1, 1]
+    assert wp.array(big, dtype=wp.uint64).list() == wp.full(1, big, dtype=wp.vec2ul).numpy()[0].tolist() == big
+    for data, dtype in [([2**40], int), ([[1], [300]], wp.uint8), ([-1], wp.uint64)]:
+        with pytest.raises(ValueError, match="out of bounds"):
+            wp.array(data, dtype=dtype)
+
+
+def test_a_deep_copy_has_its_own_memory_and_a_deleter_waits_for_the_last_view():
+    x = wp.ones(4, requires_grad=True)
+    first, second = copy.deepcopy([x, x])
+    x.zero_()
+    x.grad.fill_(2)
+    assert first is second and (first.list(), first.grad.list()) == ([1] * 4, [0] * 4)
+    freed = []
+    view = wp.array(ptr=x.ptr, shape=4, dtype=float, deleter=lambda *block: freed.append(block))[1:]
+    assert not freed
+    del view
+    assert freed == [(x.ptr, 16)]
+
+
+def test_a_kernel_cannot_ask_whether_an_array_is_none():
+    @wp.kernel
+    def optional(bias: wp.array[float], out: wp.array[float]):
+        if bias is not None:
+            out[0] = bias[0]
+
+    with pytest.raises(wp.WarpCodegenError, match="never None"):
+        wp.launch(optional, dim=1, inputs=[None, wp.zeros(1)])

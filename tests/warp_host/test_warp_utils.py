@@ -133,3 +133,15 @@ def test_a_captured_optimiser_follows_torch(name, options, rng):
         theirs.step()
     assert ours.t == 7
     assert_allclose(x.numpy(), tensor, atol=2e-6)
+
+
+def test_a_map_of_a_plain_function_sees_what_it_reads_now():
+    def scaled(x):
+        return x * settings["scale"] + shift
+
+    x, kernels = wp.ones(1), []
+    for scale, shift in [(2.0, 0.0), (3.0, 0.0), (3.0, 1.0), (2.0, 0.0)]:
+        settings = {"scale": scale}
+        assert wp.map(scaled, x).list() == [scale + shift]
+        kernels.append(wp.map(scaled, x, return_kernel=True))
+    assert kernels[0] is kernels[3]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from tilec.warp.host.base_arrays import BaseArray, checked_rank
@@ -128,6 +129,21 @@ class array(BaseArray, Arithmetic, Generic[Dtype, Rank]):
         dense.assign(self)
         return dense
 
+    def __copy__(self) -> array:
+        made = object.__new__(type(self))
+        vars(made).update(vars(self))
+        return made
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> array:
+        """With memory of its own, as its gradient has too."""
+        made = array(dtype=self.dtype, shape=self.shape, device=self.device, retain_grad=self.retain_grad)
+        made.assign(self)
+        made.grad = deepcopy(self.grad, memo)
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("an array cannot be pickled; take its values with .numpy()")
+
     def _fill(self, pattern: bytes) -> None:
         if self.is_contiguous:
             return self._fill_dense(pattern)
@@ -164,6 +180,9 @@ class DeclaredArray(array, ArrayType):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DeclaredArray.of, (self.type,), {"shape": self.shape}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> array:
+        return self.__copy__()
 
     __str__ = __repr__ = ArrayType.__str__
 

@@ -52,8 +52,9 @@ class BaseArray(Strided):
         shape: Any = None,
         strides: Sequence[int] | None = None,
         ptr: int | None = None,
-        *,
+        capacity: int | None = None,
         device: Any = None,
+        *,
         requires_grad: bool = False,
         retain_grad: bool = False,
         grad: Self | None = None,
@@ -61,7 +62,7 @@ class BaseArray(Strided):
         owner: object = None,
         copy: bool = True,
         pinned: bool = False,
-        capacity: int | None = None,
+        deleter: Callable[[int, int], object] | None = None,
         backing: Backing | None = None,
     ) -> None:
         self.device, self.retain_grad, self.pinned = get_device(device), retain_grad, pinned
@@ -89,6 +90,9 @@ class BaseArray(Strided):
                 raise NotImplementedError("Negative strides need memory that exists; take a reversed slice")
             self.owner = memory = self.device.allocate(self.capacity)
             ptr = memory.address
+        elif deleter:
+            self.owner = runtime.Memory(ptr, self.capacity if capacity is None else capacity, owner)
+            weakref.finalize(self.owner, _give_back, self.device, deleter, ptr, self.owner.size).atexit = False
         self.address = operator.index(ptr)
         if values is not None:
             self._upload(values)
@@ -362,6 +366,13 @@ def _host_values(source: Any) -> Any:
 
 def _device_of(view: runtime.View) -> Device:
     return get_device("cpu" if view.layout.place == runtime.HOST else f"cuda:{view.layout.place or 0}")
+
+
+def _give_back(device: Device, deleter: Callable[[int, int], object], address: int, size: int) -> None:
+    """Called when the last view of a user's memory is gone. Work on it may still be pending."""
+    if device.can_wait():
+        device.native.synchronize()
+    deleter(address, size)
 
 
 def _root(values: Any) -> Any:

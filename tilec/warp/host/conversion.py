@@ -97,14 +97,28 @@ def host_elements(data: Any, element: ElementType) -> tuple[NDArray[Any], tuple[
     values = _as_numpy(data)
     if values.dtype.kind in "OUSc":
         raise TypeError(f"cannot make an array of {element.__name__} from data of type {values.dtype}")
-    return np.ascontiguousarray(values, element._layout_.base), folded_shape(values.shape, element)
+    base = element._layout_.base
+    return np.ascontiguousarray(_exact(data, values, base), base), folded_shape(values.shape, element)
+
+
+def _exact(data: Any, values: NDArray[Any], base: np.dtype[Any]) -> NDArray[Any]:
+    """Python's integers must fit, and must not pass through the floats that NumPy picks for some of 64 bits."""
+    if base.kind not in "iu" or not isinstance(data, list | tuple | range | int) or not values.size:
+        return values
+    if values.dtype.kind != "f" and np.iinfo(base).min <= int(values.min()) <= int(values.max()) <= np.iinfo(base).max:
+        return values
+    try:
+        return np.array(data, base)
+    except OverflowError as error:
+        raise ShapeError(f"{error}; to wrap it round, pass a NumPy array") from None
 
 
 def element_bytes(value: Any, element: ElementType) -> bytes:
     """One element. A single number stands for every component."""
     if issubclass(element, Struct):
         return _records([listed(value)], element).tobytes()
-    values = _as_numpy(listed(value)).astype(element._layout_.base)
+    values, base = _as_numpy(value := listed(value)), element._layout_.base
+    values = (_exact(value, values, base) if values.dtype.kind == "f" else values).astype(base)
     shape = element._layout_.shape
     if values.size not in (1, int(np.prod(shape))):
         raise ValueError(f"a value of shape {values.shape} is no {element.__name__}")

@@ -130,6 +130,9 @@ class Device:
     def __hash__(self) -> int:
         return hash(self.alias)
 
+    def __deepcopy__(self, memo: object) -> Device:
+        return self
+
     def __str__(self) -> str:
         return self.alias
 

@@ -145,13 +145,15 @@ class Launch:
         for index, value in enumerate(values):
             self.set_param_at_index(index, value)
 
-    def set_param_at_index(self, index: int, value: Any) -> None:
-        self.arguments[index] = value
+    def set_param_at_index(self, index: int, value: Any, adjoint: bool = False) -> None:
+        if (values := self.adjoints if adjoint else self.arguments) is None:
+            raise ValueError(f"this launch of `{self.kernel.key}` is a forward one, and has no adjoints")
+        values[index] = value
 
-    def set_param_by_name(self, name: str, value: Any) -> None:
+    def set_param_by_name(self, name: str, value: Any, adjoint: bool = False) -> None:
         if name not in self.kernel.types:
             raise ValueError(f"`{self.kernel.key}` has no parameter `{name}`")
-        self.set_param_at_index(list(self.kernel.types).index(name), value)
+        self.set_param_at_index(list(self.kernel.types).index(name), value, adjoint)
 
     set_params_from_ctypes = set_params
     set_param_at_index_from_ctype, set_param_by_name_from_ctype = set_param_at_index, set_param_by_name

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import linecache
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +49,8 @@ def map(
     shape, device = np.broadcast_shapes(*(each.shape for each in arrays)), device or arrays[0].device
     literal_types = _literal_types(func, arrays[0], len(inputs))
     operands = tuple(_operand(value, shape, kind) for value, kind in zip(inputs, literal_types, strict=True))
-    function, dtypes = _prepared(func, operands, len(shape))
+    is_fixed = is_ours(func)  # what a plain function reads may have changed since the last call
+    function, dtypes = (_prepared if is_fixed else _prepared.__wrapped__)(func, operands, len(shape))
     if out is None:
         has_gradient = any(each.requires_grad for each in arrays)
         floats = [any(part.dtype.is_float for part in dtype._parts_) for dtype in dtypes]
@@ -58,7 +59,8 @@ def map(
         outputs = list(out) if isinstance(out, list | tuple) else [out]
         if [(each.shape, each.dtype) if is_array(each) else None for each in outputs] != [(shape, t) for t in dtypes]:
             raise TypeError(f"`out` must have the shape {shape}, and hold {', '.join(t.__name__ for t in dtypes)}")
-    kernel = _kernel(function, operands, len(shape), tuple(_operand(each, shape) for each in outputs))
+    results = tuple(_operand(each, shape) for each in outputs)
+    kernel = (_kernel if is_fixed else _current_kernel)(function, operands, len(shape), results)
     if return_kernel:
         return kernel
     safe = [wp.clone(value) if _is_spoilt(value, outputs) else value for value in inputs]
@@ -137,6 +139,19 @@ def _written(
 
 
 _kernel = functools.lru_cache(maxsize=256)(_written)
+
+
+def _current_kernel(function: Any, inputs: tuple[_Operand, ...], rank: int, outputs: tuple[_Operand, ...]) -> wp.Kernel:
+    """It is evaluated at each call, and compiled only if no earlier one had the same meaning."""
+    kernel = _written(function, inputs, rank, outputs)
+    if not (known := _kernels_like(function.func.__code__, inputs, outputs, kernel.digest(1))):
+        known.append(kernel)
+    return known[0]
+
+
+@functools.lru_cache(maxsize=256)
+def _kernels_like(*key: Hashable) -> list[wp.Kernel]:
+    return []
 
 
 def array_cast(in_array: wp.array, out_array: wp.array, count: int | None = None) -> None:
