@@ -40,6 +40,7 @@ from tilec.passes.mma.hoisting import hoist_gemm_operands
 from tilec.passes.mma.instructions import choose_gemm_instructions
 from tilec.passes.mma.operands import place_gemm_operands
 from tilec.passes.pipelining.batching import batch_loads
+from tilec.passes.pipelining.bulk_stores import store_by_tma
 from tilec.passes.pipelining.explicit_loads import choose_explicit_loads
 from tilec.passes.pipelining.handshakes import multi_buffer_handshakes
 from tilec.passes.pipelining.multi_buffering import multi_buffer_loads
@@ -91,6 +92,7 @@ LAYOUT: list[Pass] = [
     widen_fetches,
     prefetch_loads,
     batch_loads,
+    store_by_tma,
     # Which thread does what.
     join_nibble_pairs,
     expose_accesses,

@@ -191,6 +191,7 @@ template <int Pending>
 TC_DEVICE void tma_store_wait() {
   emulator::tma_store_wait(Pending);
 }
+TC_DEVICE void fence_async_proxy_global() {}  // its global memory has one proxy
 TC_DEVICE void tma_store_finish() { emulator::tma_store_wait(0); }
 
 // ---- mma.cuh

@@ -78,4 +78,7 @@ TC_DEVICE void cp_async_hold(u32 bar) {
 // sm_90. Makes this thread's ordinary writes to shared memory visible to TMA and wgmma. The barrier comes after it.
 TC_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// The same for global memory.
+TC_DEVICE void fence_async_proxy_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
 }  // namespace tc::hw

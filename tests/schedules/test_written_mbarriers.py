@@ -1,5 +1,7 @@
 """mbarriers, TMA copies, named barriers and register hints, written by hand."""
 
+import re
+
 import numpy as np
 import pytest
 from running import poisoned, run, source_of, whole_numbers
@@ -339,3 +341,54 @@ def test_a_handshake_round_one_buffer_gets_the_stages_that_its_loop_asks_for(sta
     run(relay, a, b, c := poisoned((64, 64)))
     np.testing.assert_array_equal(c, a.astype("float32") @ b.astype("float32"))
     assert f"// {max(stages, 1) * 8192} bytes" in source_of(relay, "sm_90a").partition("    b = ")[2].partition("\n")[0]
+
+
+def relay(dtype, columns, width):
+    """One warp loads, a warp group doubles, and one warp stores, from a row that may be outside the array."""
+
+    @T.prim_func
+    def main(X: T.Tensor((192, columns), dtype), first: T.int32, Y: T.Tensor((2, 150, width), dtype)):
+        with T.Kernel(1, threads=192):
+            loaded, doubled = T.alloc_shared((2, 64, columns), dtype), T.alloc_shared((64, columns), dtype)
+            eye, acc = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, columns), "float32")
+            zeros = T.alloc_shared((64, columns), "float16")
+            full, free = T.alloc_barrier([32] * 2), T.alloc_barrier([128] * 2)
+            ready, stored = T.alloc_barrier(128), T.alloc_barrier(32)
+            T.clear(eye)
+            T.clear(zeros)
+            thread = T.get_thread_binding()
+            if thread < 128:
+                for k in range(3):
+                    T.gemm(eye, zeros, acc, clear_accum=True)  # for its layout, whose reads of `loaded` would conflict
+                    T.mbarrier_wait_parity(full[k % 2], k // 2)
+                    for i, j in T.Parallel(64, columns):
+                        acc[i, j] += 2 * loaded[k % 2, i, j]
+                    T.mbarrier_arrive(free[k % 2])
+                    T.mbarrier_wait_parity(stored, k + 1)
+                    T.copy(acc, doubled)
+                    T.mbarrier_arrive(ready)
+            elif thread < 160:
+                for k in range(3):
+                    T.mbarrier_wait_parity(free[k % 2], k // 2 + 1)
+                    T.tma_copy(X[k * 64 : k * 64 + 64, :], loaded[k % 2, :, :], barrier=full[k % 2])
+                    T.mbarrier_arrive(full[k % 2])
+            else:
+                for k in range(3):
+                    T.mbarrier_wait_parity(ready, k)
+                    T.copy(doubled, Y[1, first + k * 64, 0])
+                    T.mbarrier_arrive(stored)
+                T.copy(Y[1, 0:150, 0:width], Y[0, 0:150, 0:width])
+
+    return main
+
+
+@pytest.mark.parametrize(
+    ("dtype", "columns", "width"), [("float16", 128, 120), ("float32", 32, 32), ("float16", 64, 60)]
+)
+def test_a_lone_warp_stores_by_tma(dtype, columns, width, rng):
+    kernel, x = relay(dtype, columns, width), rng.integers(-9, 9, (192, columns)).astype(dtype)
+    source = source_of(kernel, "sm_90a")
+    assert ("Y by TMA" in source) == (width % 8 == 0) and re.search(r"SwizzledTile<.*> loaded", source)
+    for first in (0, -20):
+        run(kernel, x, first, y := poisoned((2, 150, width), dtype))
+        np.testing.assert_array_equal(y, [2 * x[-first : 150 - first, :width]] * 2)

@@ -58,6 +58,13 @@ def tile_obstacle(view: ir.View, facts: Facts) -> str | None:
     return None if fits else "its destination can't be cut into aligned boxes"
 
 
+def starts_within(dst: ir.View, facts: Facts) -> list[ir.Expr]:
+    """A store is clipped only at the far ends, so an offset that may be negative, as in a table, is tested."""
+    box = box_of(dst, facts)
+    starts = zip(box.origin if box else (), dst.buffer.shape, strict=True)
+    return [ir.call("and", start >= 0, start < size) for start, size in starts if facts.bounds(start)[0] < 0]
+
+
 def matrix_shape(view: ir.View) -> tuple[int, int]:
     *_, rows, columns = 1, 1, *(extent for extent in view.shape if extent > 1)
     return rows, columns

@@ -53,6 +53,8 @@ def _schedule(kernel: ir.Kernel) -> dict[str, str]:
                 rows["GEMMs"].append(f"{instruction.name}{shape} on {plan.dtype}")
             case ir.PingPongWait():
                 rows["roles"].append("warpgroups ping-pong")
+            case ir.TmaStore():
+                rows["stores"].append(f"{op.dst.buffer.name} by TMA")
             case ir.StagedStore():
                 rows["stores"].append(f"{op.dst.buffer.name} through shared memory")
     return {label: "; ".join(dict.fromkeys(phrases)) for label, phrases in rows.items() if phrases}

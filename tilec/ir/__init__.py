@@ -16,7 +16,7 @@ from tilec.ir.intrinsics import INTRINSICS, Convergence, Effects
 from tilec.ir.layout import Digit, Ints, Layout, digit_values
 from tilec.ir.mbarriers import (
     Arrive, AsyncCopy, AwaitCopies, AwaitPhase, CommitCopies, ExpectBytes, InitMbarriers, JoinCluster, NamedBarrier,
-    TmaLoad,
+    TmaLoad, TmaStore,
 )
 from tilec.ir.memory import AXES, Buffer, Load, Scope, View, dense_strides, flatten, unflatten
 from tilec.ir.node import Leaf, Node, find, rewrite, substitute, walk

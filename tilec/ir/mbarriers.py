@@ -78,6 +78,19 @@ class TmaLoad(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class TmaStore(Op):
+    """A copy from shared to global memory, which the group's first thread starts and then waits for."""
+
+    src: Reads[View]
+    dst: Writes[View]
+
+    collective = True
+
+    def check(self) -> None:
+        self.require(self.src.shape == self.dst.shape, f"shapes {self.src.shape} and {self.dst.shape} differ")
+
+
+@dataclass(frozen=True, eq=False)
 class NamedBarrier(Op):
     """Wait until this many threads, in whole warps, have reached a barrier of this number."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from tilec import ir
 from tilec.analysis.boxes import VECTOR_BYTES, vector_width
 from tilec.analysis.ranges import Facts, evaluate
-from tilec.analysis.tma import SWIZZLED_ROWS, box_for
+from tilec.analysis.tma import SWIZZLED_ROWS, box_for, tile_obstacle
 from tilec.targets.target import NARROWEST_SWIZZLE, WARP, WIDEST_SWIZZLE, Target
 
 BANKS, WORD = 32, 4
@@ -34,7 +34,7 @@ def pad_shared_rows(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     for tile, loops in ((tile, loops) for tile, loops in accesses.items() if not tile.is_pinned):
         extras = (0, tile.dtype.count_in(VECTOR_BYTES), max(1, tile.dtype.count_in(WORD)))
         choices = [tile.replace(shape=(*tile.shape[:-1], tile.shape[-1] + extra), gap=extra) for extra in extras]
-        if span := _swizzle_for(tile, kernel):
+        if span := _swizzle_for(tile, kernel, facts):
             choices[1:] = [tile.replace(swizzle=span)]
         costs = [sum(_wavefronts(loop, view.replace(buffer=c), facts) for loop, view in loops) for c in choices]
         best = choices[costs.index(min(costs))]
@@ -48,24 +48,31 @@ def pad_shared_rows(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     return kernel.with_body(ir.substitute(kernel.body, padded), remarks)
 
 
-def _swizzle_for(tile: ir.Buffer, kernel: ir.Kernel) -> int:
-    """If the compiler's own pipeline fills whole matrices of it, and only loops read it; else 0."""
-    if not ir.find(kernel.body, ir.Fetch):
+def _swizzle_for(tile: ir.Buffer, kernel: ir.Kernel, facts: Facts) -> int:
+    """If TMA or the compiler's own pipeline moves whole matrices of it, and else only loops use it; or 0."""
+    if not ir.find(kernel.body, ir.Fetch) and not _moved_by_tma(kernel):
         return 0
     users = [op for op in ir.ops_in(kernel.body) if any(access.buffer is tile for access in op.own_accesses())]
-    fetches = [op for op in users if isinstance(op, ir.Fetch) and not op.pipeline.is_explicit]
-    is_plain = all(isinstance(op, ir.Open | ir.Signal | ir.Let | ir.Store) for op in users)
+    moved = [op.dst for op in users if isinstance(op, ir.Fetch) and not op.pipeline.is_explicit]
+    moved += (by_hand := [view for view in _moved_by_tma(kernel) if view.buffer is tile])
+    is_plain = all(isinstance(op, ir.Open | ir.Signal | ir.Let | ir.Store | ir.TmaLoad | ir.TmaStore) for op in users)
     span = math.gcd(WIDEST_SWIZZLE, tile.shape[-1] * tile.dtype.size)
-    fits = span >= NARROWEST_SWIZZLE and len(tile.shape) == 3 and tile.shape[-2] % SWIZZLED_ROWS == 0
-    is_boxed = fits and (box := box_for(tile.replace(swizzle=span), *tile.shape[-2:])) and box[0] % SWIZZLED_ROWS == 0
-    return span if fetches and is_plain and is_boxed else 0
+    swizzled = tile.replace(swizzle=span)
+    fits = span >= NARROWEST_SWIZZLE and len(tile.shape) <= 3 and tile.shape[-2] % SWIZZLED_ROWS == 0
+    if not (moved and is_plain and fits) or any(tile_obstacle(v.replace(buffer=swizzled), facts) for v in by_hand):
+        return 0
+    return span if (box := box_for(swizzled, *tile.shape[-2:])) and box[0] % SWIZZLED_ROWS == 0 else 0
+
+
+def _moved_by_tma(kernel: ir.Kernel) -> list[ir.View]:
+    """Outside any pipeline."""
+    return [op.dst for op in ir.find(kernel.body, ir.TmaLoad)] + [op.src for op in ir.find(kernel.body, ir.TmaStore)]
 
 
 def _obstacle(tile: ir.Buffer, padded: ir.Buffer, kernel: ir.Kernel) -> str | None:
     dense = [view for op in ir.find(kernel.body, ir.Open) for view in op.tiles + op.barriers]
-    dense += [op.dst for op in ir.find(kernel.body, ir.TmaLoad)]
-    if any(view.buffer is tile for view in dense):
-        return "asynchronous copies fill it"
+    if any(view.buffer is tile for view in (*dense, *_moved_by_tma(kernel))):
+        return "asynchronous copies move it"
     if padded.size > MOST_GROWTH * tile.size:
         return f"it would grow from {tile.bytes:,} to {padded.bytes:,} bytes"
     return None if kernel.schedule.padding else "there is no shared memory to spare"

@@ -9,7 +9,7 @@ from tilec import ir
 from tilec.analysis.linear import Linear
 from tilec.analysis.ranges import Facts
 from tilec.analysis.thread_groups import group_of
-from tilec.passes.sync.proxy_fences import wgmma_reads_thread_writes
+from tilec.passes.sync.proxy_fences import hardware_reads_thread_writes
 from tilec.targets.target import THREAD_REGISTERS, WARP, Target
 
 
@@ -26,7 +26,7 @@ class Context:
         self.double_buffered = {op.c.buffer: op for op in ir.find(kernel.body, ir.Gemm) if op.planned.double_buffered}
         self.held: dict[ir.Buffer, list[ir.Buffer]] = {}  # for each of those, the operands of the step that it is owed
         self.remarks: list[ir.Remark] = []
-        self.needs_proxy_fence = wgmma_reads_thread_writes(kernel.body)
+        self.needs_proxy_fence = hardware_reads_thread_writes(kernel.body)
         self.fences_cluster = self.needs_proxy_fence and any(op.tiles for op in ir.find(kernel.body, ir.JoinCluster))
         self.registers = THREAD_REGISTERS  # that each of them may use
         self.warp: ir.Expr = ir.THREAD // WARP

@@ -80,6 +80,18 @@ def lower_async_copy(context: Context, op: ir.AsyncCopy) -> None:
         build.intrinsic("tc::hw::cp_async", *operands, template=(op.src.dtype.bytes_of(width),))
 
 
+def lower_tma_store(context: Context, op: ir.TmaStore) -> None:
+    """The fence and the wait order it among the threads' own accesses of the array."""
+    build = context.build
+    with build.when(ir.call("eq", ir.THREAD, 0)):
+        build.intrinsic("tc::hw::fence_async_proxy_global")
+        with each_box(context, op.dst, op.src) as box:
+            address, tensor_map, *corner = box.operands
+            build.intrinsic("tc::hw::tma_store", tensor_map, address, *corner)
+        build.intrinsic("tc::hw::tma_store_commit")
+        build.intrinsic("tc::hw::tma_store_finish")
+
+
 def _await(context: Context, barrier: ir.View, parity: ir.Expr) -> None:
     """A sender's proxy fence covers neither its copies in flight nor its stores in another block. So those who hear of
     them fence: at that mbarrier, or at every one if their group hears only through others.

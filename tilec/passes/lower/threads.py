@@ -126,6 +126,8 @@ def _op(context: Context, op: ir.Op) -> None:
             mbarriers.lower_role_pipeline_op(context, op)
         case ir.InitMbarriers() | ir.Arrive() | ir.AwaitPhase() | ir.ExpectBytes() | ir.TmaLoad():
             mbarriers.lower_mbarrier_op(context, op)
+        case ir.TmaStore():
+            mbarriers.lower_tma_store(context, op)
         case ir.AsyncCopy():
             mbarriers.lower_async_copy(context, op)
         case ir.CommitCopies():

@@ -107,7 +107,7 @@ def stage_stores(kernel: ir.Kernel, target: Target) -> ir.Kernel:
                     ir.Remark(op.location, f"`{dst.buffer.name}` is not stored by TMA, because {MISALIGNED}")
                 )
             after.append(staged[-1])
-            tests += _starts_within(dst, facts)
+            tests += tma.starts_within(dst, facts)
         for store in (store for op in loop.body for inner in op.blocks for store in ir.find(inner, ir.Store)):
             if _stores_accumulator(store, loop):
                 text = (
@@ -199,13 +199,6 @@ def _destination(store: ir.Store | ir.Atomic, loop: ir.Parallel, facts: Facts) -
         shape=loop.shape, indices=ir.substitute(indices, dict(zip(loop.axes, ir.AXES, strict=False)))
     )
     return "it is not a matrix whose rows are contiguous" if box_of(dst, facts) is None else dst
-
-
-def _starts_within(dst: ir.View, facts: Facts) -> list[ir.Expr]:
-    """A staged store is clipped only at the far ends, so an offset that may be negative, as in a table, is tested."""
-    box = box_of(dst, facts)
-    starts = zip(box.origin if box else (), dst.buffer.shape, strict=True)
-    return [ir.call("and", start >= 0, start < size) for start, size in starts if facts.bounds(start)[0] < 0]
 
 
 def _on_one_path(block: ir.Block) -> Counter[Hashable]:

@@ -65,7 +65,7 @@ def allocate_shared_memory(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 
 def find_lives(kernel: ir.Kernel) -> tuple[ir.Block, list[Life], set[ir.Buffer]]:
-    """The body with its allocations moved, each tile's life in it, and the tiles that asynchronous copies fill."""
+    """The body with its allocations moved, each tile's life in it, and the tiles that asynchronous copies move."""
     # The hardware, or another block, may use these at any time.
     lasting = {op.staging for op in ir.find(kernel.body, ir.StagedStore)}
     lasting |= {view.buffer for op in ir.find(kernel.body, ir.Open) for view in op.barriers}
@@ -73,6 +73,7 @@ def find_lives(kernel: ir.Kernel) -> tuple[ir.Block, list[Life], set[ir.Buffer]]
     lasting |= {at.buffer for op in ir.find(kernel.body, ir.Foreign) if op.keeps_pointers for at in op.pointed_at}
     fetched = {view.buffer for op in ir.find(kernel.body, ir.Open) for view in op.tiles}
     fetched |= (loaded := {op.dst.buffer for op in ir.find(kernel.body, ir.TmaLoad)})
+    fetched |= {op.src.buffer for op in ir.find(kernel.body, ir.TmaStore)}
     users = users_of(kernel)
     common = {tile for tile, groups in users.items() if len(groups) > 1}
     common |= loaded | {op.barriers.buffer for op in ir.find(kernel.body, ir.InitMbarriers)}

@@ -10,7 +10,7 @@ from tilec import ir
 from tilec.analysis.thread_groups import ThreadGroup, group_of, hull, is_explicit_sync, overlap
 from tilec.passes.sync.hazards import Access, Hazards, Loop
 from tilec.passes.sync.lockstep import in_lockstep, meets_block
-from tilec.passes.sync.proxy_fences import wgmma_reads_thread_writes
+from tilec.passes.sync.proxy_fences import hardware_reads_thread_writes
 from tilec.targets.target import Target
 
 Accesses = dict[Access, None]  # an ordered set
@@ -49,7 +49,7 @@ def insert_barriers(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     if any(map(meets_block, ir.find(body, ir.Foreign))) and ir.find(body, ir.Barrier):
         placer = _Placer(kernel, counts_arrivals=True)
         body = tuple(placer.block(kernel.body, divergent=False).ops)
-    if wgmma_reads_thread_writes(kernel.body):
+    if hardware_reads_thread_writes(kernel.body):
         body = ir.rewrite_ops(body, lambda op: op.replace(fence=True) if isinstance(op, ir.Barrier) else op)
     return kernel.with_body(body, placer.remarks)
 

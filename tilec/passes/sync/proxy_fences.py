@@ -5,9 +5,9 @@ from __future__ import annotations
 from tilec import ir
 
 
-def wgmma_reads_thread_writes(body: ir.Block) -> bool:
-    """wgmma reads shared memory by a path of its own, which a plain barrier does not order after threads' stores."""
-    if any(op.effects.async_proxy for op in ir.find(body, ir.Foreign)):
+def hardware_reads_thread_writes(body: ir.Block) -> bool:
+    """wgmma and TMA read shared memory by a path that a plain barrier does not order after threads' stores."""
+    if ir.find(body, ir.TmaStore) or any(op.effects.async_proxy for op in ir.find(body, ir.Foreign)):
         return True
     gemms = [gemm for gemm in ir.find(body, ir.Gemm) if gemm.planned.instruction.is_async]
     by_threads = written_by_threads(body) if gemms else set()
