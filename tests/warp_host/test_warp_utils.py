@@ -145,3 +145,4 @@ def test_a_map_of_a_plain_function_sees_what_it_reads_now():
         assert wp.map(scaled, x).list() == [scale + shift]
         kernels.append(wp.map(scaled, x, return_kernel=True))
     assert kernels[0] is kernels[3]
+    assert wp.map(wp.Function(func=scaled, key="scaled", namespace=""), x).list() == [2]

@@ -1,4 +1,4 @@
-"""`@wp.func`. Every call is inlined, so a function is specialised on its arguments' real types and layouts."""
+"""`@wp.func`. A call is inlined, so a function is specialised on its arguments' real types and layouts."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tilec import ir
+from tilec.diagnostics import UnsupportedError
 from tilec.frontend import Function, current
 from tilec.frontend.memo import Memo
 from tilec.warp.language.syntax import variables
@@ -98,9 +99,15 @@ class UserFunction:
     redefinitions: ClassVar[int] = 0  # how often a global one has been defined anew, as by running a cell again
     is_redefined = False
 
-    def __init__(self, overload: Overload) -> None:
+    def __init__(
+        self, func: Any, key: str | None = None, namespace: str = "", *, module: Any = None, **internals: Any
+    ) -> None:
+        if func is None or internals:
+            hint = "use @wp.func, or @wp.func_native for C++"
+            raise UnsupportedError("wp.Function takes only a Python function, its key and its module", hint=hint)
+        overload = func if isinstance(func, Overload) else Overload(captured(func), func)
         self.overloads = [overload]
-        self.key = self.__name__ = overload.function.name
+        self.key = self.__name__ = key or overload.function.name
         self.__doc__ = inspect.getdoc(overload.python) or ""
 
     @property
