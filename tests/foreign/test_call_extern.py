@@ -314,3 +314,11 @@ def lacking_header(X, s, f):
 def test_what_it_cannot_be_given_is_refused(body, kind, words):
     error = refusal(body)
     assert isinstance(error, kind) and words in str(error)
+
+
+@pytest.mark.parametrize(
+    ("pointer", "writes"), [("const_cast<float*>(x)", True), ("(float*)(x + 0)", True), ("(const float*)x", False)]
+)
+def test_a_function_that_casts_const_away_may_write(pointer, writes):
+    kernel = each_element(f"TL_DEVICE float f(const float* x) {{ return *{pointer}; }}")
+    assert ("const float* X" in kernel.get_kernel_source()) != writes

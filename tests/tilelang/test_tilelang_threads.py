@@ -322,3 +322,14 @@ def test_an_atomic_is_not_repeated_for_the_lanes_of_a_vector():
         def main(X: T.Tensor((8,), "int32")):
             with T.Kernel(1, threads=1):
                 X[0:4] = T.if_then_else(X[4] > 0, X[0:4] + T.atomic_add(X[5], 1, return_prev=True), X[0:4])
+
+
+def test_a_partial_warp_reduces_the_lanes_that_it_has(run, whole):
+    @T.prim_func
+    def main(X: T.Tensor(43), Y: T.Tensor((2, 43))):
+        with T.Kernel(1, threads=43):
+            i = T.get_thread_binding()
+            Y[0, i], Y[1, i] = T.warp_reduce_sum(X[i]), T.warp_reduce_min(X[i] + 9)
+
+    warps = np.split(x := whole(43), [32])
+    assert_array_equal(run(main, x), np.repeat([[w.sum() for w in warps], [w.min() + 9 for w in warps]], [32, 11], 1))

@@ -85,7 +85,9 @@ def _directives(flags: Sequence[Sequence[str]], folders: Sequence[str], first: i
 
 
 def _with_constant_pointers(op: ir.Foreign, texts: Sequence[str]) -> ir.Foreign:
-    """A global tensor is only read, if each function of that name takes it as a pointer to const."""
+    """A global tensor is only read, if each function of that name takes it as a pointer to const, and keeps it so."""
+    if _casts_const_away(_reached(op.function, "\n".join(texts))):
+        return op
     name = re.findall(r"\w+", op.function.partition("<")[0])[-1:]
     known = [own.parameters for own in _definitions("\n".join(texts)) if [own.name] == name]
     known = known or [["const void*"]] * bool(re.fullmatch(r"__ld(?:g|c[agsv]|lu)", op.function))
@@ -97,6 +99,12 @@ def _with_constant_pointers(op: ir.Foreign, texts: Sequence[str]) -> ir.Foreign:
             if isinstance(arg, ir.Pointer) and arg.element.buffer.scope is ir.Scope.GLOBAL:
                 args[int(operand[1])] = arg.replace(writes=False)
     return op.replace(args=tuple(args))
+
+
+def _casts_const_away(code: str) -> bool:
+    constant = re.findall(r"\b(?:const\b[\w\s:<>]*\*|auto\b)(?:\s|[*&]|const\b|__restrict__)*(\w+)", code)
+    cast = re.findall(r"\((?![^()]*\bconst\b)[\w\s:<>]+\*\s*\)[\s(&]*(\w+)", code)
+    return "const_cast" in code or not set(constant).isdisjoint(cast)
 
 
 def _is_to_const(parameter: str) -> bool:

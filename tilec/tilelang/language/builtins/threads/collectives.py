@@ -207,11 +207,15 @@ def _warp_reduction(kind: str) -> Callable[[Any], Scalar]:
         dtype = as_ir(value).dtype
         how = combiner(kind, dtype)
         total = builder().let(convert(value, how.dtypes[0]))
+        threads = math.prod(launch("a warp's reduction").threads)
         for distance in (16, 8, 4, 2, 1):
-            total = builder().let(combine(how, total, shfl_xor(wrap(total), distance).expr))
+            both = combine(how, total, shfl_xor(wrap(total), distance).expr)
+            total = builder().let(ir.select((ir.THREAD ^ distance) < threads, both, total) if threads % WARP else both)
+        if threads % WARP:  # in a partial warp, only the first lane has heard from all the others
+            total = shfl_sync(wrap(total), 0).expr
         return wrap(ir.cast(agreed(total, WARP), dtype))
 
-    reduction.__doc__ = f"The `{kind}` of a value over the 32 lanes of a warp, in each of them."
+    reduction.__doc__ = f"The `{kind}` of a value over the lanes of a warp, in each of them."
     return reduction
 
 

@@ -1,6 +1,6 @@
 """Time `wp.utils` beside torch on a GPU, both in CUDA graphs.
 
-PYTHONPATH=benchmarks python benchmarks/warp_libraries/arrays.py [NAME...]
+PYTHONPATH=benchmarks python benchmarks/libraries/warp_utils.py [NAME...]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Train warp-nn beside torch, and time their layers on a GPU. It needs `pip install --no-deps warp-nn`.
 
-PYTHONPATH=benchmarks tilec run benchmarks/warp_libraries/layers.py [train | LAYER]...
+PYTHONPATH=benchmarks tilec run benchmarks/libraries/warp_nn_layers.py [train | LAYER]...
 """
 
 import sys
