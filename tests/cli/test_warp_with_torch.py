@@ -44,3 +44,17 @@ def test_a_graph_holds_torchs_work_and_arrays_copy_its_tensors(tilec, write):
     pytest.importorskip("torch")
     write("go.py", PROGRAM)
     tilec("run", "go.py")
+
+
+@pytest.mark.gpu
+def test_torchs_work_on_the_default_stream_is_not_left_out_of_a_graph(tilec, write):
+    program = """
+        import pytest, torch
+        import warp as wp
+
+        t = torch.zeros(4, device="cuda") + 1
+        with pytest.raises(RuntimeError, match="captur"), wp.ScopedCapture():
+            t + 1
+    """
+    write("go.py", program)
+    tilec("run", "go.py")

@@ -24,6 +24,11 @@ def launch(key: str, /, *arguments: Any, dim: Any = None, stream: Any = None) ->
     return tracing.launch(key, arguments, dim, stream)
 
 
+def unwatched(function: Callable[[], Result]) -> Result:
+    """After a graph break Dynamo takes up each function that is called, and must not take up the compiler's."""
+    return (sys.modules["torch"].compiler.disable(function) if "torch._dynamo" in sys.modules else function)()
+
+
 def outside_the_graph(function: Callable[..., Result], /, *arguments: Any, **keywords: Any) -> Result:
     """Call it. Under torch.compile that breaks the graph, and the error of fullgraph=True names the way round."""
     if not is_traced():

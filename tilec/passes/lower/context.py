@@ -29,6 +29,7 @@ class Context:
         self.needs_proxy_fence = hardware_reads_thread_writes(kernel.body)
         self.fences_cluster = self.needs_proxy_fence and any(op.tiles for op in ir.find(kernel.body, ir.JoinCluster))
         self.registers = THREAD_REGISTERS  # that each of them may use
+        self.is_repeated = False  # whether a loop runs the code at hand again for the same tile of the grid
         self.warp: ir.Expr = ir.THREAD // WARP
         self._counters: set[ir.Expr] = set()
         self._coordinates: dict[ir.Leaf, ir.Expr] = {}  # what `let` has named

@@ -101,8 +101,11 @@ def _op(context: Context, op: ir.Op) -> None:
     build = context.build
 
     def lowered(block: ir.Block) -> list[ir.Op]:
+        outer = context.is_repeated
+        context.is_repeated |= isinstance(op, ir.While) or (isinstance(op, ir.For) and not op.independent)
         with build.collect() as ops:
             _block(context, block)
+        context.is_repeated = outer
         return ops
 
     match op:

@@ -316,7 +316,8 @@ def move_vector(context: Context, verb: str, registers: ir.View, first: ir.View,
     elif width == 1:
         build.store(*((registers, first.load()) if verb == "load" else (first, registers.load())))
     else:
-        ends = [ir.Address(registers), context.address(first.unchecked())]
+        is_plain = verb == "load" and not context.is_repeated  # steps gain only where a loop keeps their start
+        ends = [ir.Address(registers), (ir.Address if is_plain else context.address)(first.unchecked())]
         operands = ends if verb == "load" else ends[::-1]
         fill = (first.padding,) if verb == "load" else ()
         inside, count = vector_in_bounds(first, width, context, axis)

@@ -339,7 +339,8 @@ class Gpu(Device):
             raise DeviceError("a graph is already being captured")
         if external and not self.is_capturing(stream := self.resolve(stream)):
             raise DeviceError("no other library is capturing that stream")
-        captured = Stream(stream) if stream else self._lent_default or self.create_stream(_NON_BLOCKING)
+        # While a blocking stream is captured, the driver refuses work on the default one, which the graph would miss.
+        captured = Stream(stream) if stream else self._lent_default or self.create_stream()
         graph = _CudaGraph(self, captured, external)
         if not external:
             with self.context(graph.stream.handle):

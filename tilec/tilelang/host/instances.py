@@ -12,7 +12,7 @@ import numpy as np
 
 from tilec.frontend.foreign import noting_headers
 from tilec.frontend.snapshot import Snapshot
-from tilec.runtime import view_of
+from tilec.runtime import traced, view_of
 from tilec.tilelang.language.values.scalars import Scalar
 
 T = TypeVar("T")
@@ -83,6 +83,9 @@ class Instances(Generic[T]):
     def get(self, key: Hashable, make: Callable[[], T]) -> Instance[T]:
         if (instance := self._made.get(key)) is not None and instance.state.is_current():
             return instance
+        return traced.unwatched(lambda: self._make(key, make))
+
+    def _make(self, key: Hashable, make: Callable[[], T]) -> Instance[T]:
         roots = {**self._code, "its arguments": key}  # which holds the objects that it does not take apart
         before = Snapshot(roots, layout_of)
         with noting_headers() as headers:
