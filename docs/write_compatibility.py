@@ -25,7 +25,11 @@ LIBRARIES = {
         "Programs that use these releases ran unchanged. All but the examples were checked against another "
         "implementation. Their JAX bindings and viewers were not tried.",
         [
-            ("mujoco-warp", "4.2.0", "Kinematics, bias forces, its tests of maths, and whole steps with contacts"),
+            (
+                "mujoco-warp",
+                "4.2.0",
+                "Its tests of maths, and whole steps with contacts, which follow MuJoCo's C engine",
+            ),
             ("newton", "1.9.0", "Blocked Cholesky, and a pendulum in two solvers. Particles need a BVH."),
             ("nvalchemi-toolkit-ops", "0.6.0", "Neighbour lists, two potentials, and segmented sums and GEMMs"),
             ("warp-lang", "1.20.1", "10 examples run. Four others that were tried need Warp's own tests or assets."),
@@ -38,11 +42,19 @@ LIBRARIES = {
         [
             ("fasterkernels", "0.2.0", "2 of 2 compile"),
             ("fla-core", "0.6.0", "15 of 15 compile"),
-            ("flash-qla", "0.1.3", "10 of 10 compile"),
+            (
+                "flash-qla",
+                "0.1.3",
+                "10 of 10 compile. On an H200, its outputs and gradients are within 0.02% of TileLang's.",
+            ),
             ("mamba-ssm", "2.3.2.post1", "6 of 6 compile"),
             ("rwkv-tl", "0.2.1", "9 of 9 compile"),
             ("sglang", "1.0.1", "11 of 11 compile"),
-            ("tile-kernels", "2.1.0", "17 of 17 compile, and 2 of 2 of its tests pass on the emulator"),
+            (
+                "tile-kernels",
+                "2.1.0",
+                "17 of 17 compile. On an H200, 188 tests pass, sampled from all 32 of its files.",
+            ),
             ("tileops", "0.1.0", "81 of 83 compile"),
             ("vllm", "0.36.0", "8 of 8 compile"),
         ],

@@ -2570,19 +2570,19 @@ def wait_wgmma(num_mma: Any = 0) -> None:
     """Wait for all of a foreign function's wgmmas. A T.wgmma_gemm is complete wherever its result is used."""
 
 def warp_reduce_bitand(value: Any) -> Any:
-    """The `bitand` of a value over the 32 lanes of a warp, in each of them."""
+    """The `bitand` of a value over the lanes of a warp, in each of them."""
 
 def warp_reduce_bitor(value: Any) -> Any:
-    """The `bitor` of a value over the 32 lanes of a warp, in each of them."""
+    """The `bitor` of a value over the lanes of a warp, in each of them."""
 
 def warp_reduce_max(value: Any) -> Any:
-    """The `max` of a value over the 32 lanes of a warp, in each of them."""
+    """The `max` of a value over the lanes of a warp, in each of them."""
 
 def warp_reduce_min(value: Any) -> Any:
-    """The `min` of a value over the 32 lanes of a warp, in each of them."""
+    """The `min` of a value over the lanes of a warp, in each of them."""
 
 def warp_reduce_sum(value: Any) -> Any:
-    """The `sum` of a value over the 32 lanes of a warp, in each of them."""
+    """The `sum` of a value over the lanes of a warp, in each of them."""
 
 warp_specialize: Any
 
