@@ -187,3 +187,15 @@ def test_nested_unrolling_is_refused():
         return [0 for _ in range(10**4) for _ in range(10**4)]
 
     assert "unrolls to more than" in failure(kernel).message
+
+
+def test_a_loop_is_not_refused_for_steps_that_it_will_not_take():
+    def kernel(x):
+        def long():
+            return [0 for _ in range(1000)]
+
+        for step in [long] * 4 + [lambda: 0] * 100:
+            step()
+        return missing  # noqa: F821
+
+    assert "missing" in failure(kernel).message

@@ -147,6 +147,7 @@ class Expressions:
     def _call(self, node: ast.Call) -> Any:
         self._owner = node.func
         callee = self.evaluate(node.func)
+        self.note_decision(node.func)
         kwargs: dict[str, Any] = {}
         changed = self.dialect.changed_parameters(callee)
         with self.dialect.evaluating_arguments(callee):
