@@ -27,6 +27,7 @@ from tilec.build.exports import (
     tiling_of,
     written_backward,
 )
+from tilec.build.fingerprint import fingerprint
 from tilec.build.ladder import Typical
 from tilec.build.source import as_diagnostic
 from tilec.build.workers import Progress, attempt_all
@@ -207,10 +208,11 @@ def _repeated_factories(
     needed = set(map(written_backward, kernels.values()))
     factories = [name for name in programs if is_factory(kernels[name]) and name not in needed]
     others = [name for name in programs if name not in factories and tiling_of(kernels[name], tiling) == tiling]
+    first = {name: [(p.location, fingerprint(p)) for p in made[:1]] for name, made in programs.items() if factories}
     return {
         factory: name
         for factory, name in itertools.product(factories, others)
-        if programs[name][:1] == programs[factory][:1] and len(programs[name]) >= len(programs[factory])
+        if first[name] == first[factory] and len(programs[name]) >= len(programs[factory])
     }
 
 
