@@ -27,6 +27,7 @@ def test_the_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
             pytest.skip(f"needs {library}")
     (tmp_path / "pyproject.toml").write_text("[tool.tilec]\narch = ['sm_90a']")  # one target takes half the time
     monkeypatch.setenv("TILEC_DEVICE", "emulator")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     run([sys.executable, "-m", "tilec", "run", Path(__file__).with_name("reader.py"), page], tmp_path)
 
