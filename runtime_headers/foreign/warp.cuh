@@ -238,6 +238,16 @@ TC_DEVICE array_t<T> array_at(const void* first, const int (&extents)[Rank], con
   return array;
 }
 
+// For a snippet that writes `x[i]` and never asks for strides.
+template <class T>
+TC_DEVICE array_t<T> without_gaps(const array_t<T>& array) {
+  if (array.shape[array.ndim - 1] > 1 && array.strides[array.ndim - 1] != int(sizeof(T))) {
+    tc::print("a snippet indexes a strided array as a pointer; use *wp::address(array, i), or a contiguous copy\n");
+    tc::trap();
+  }
+  return array;
+}
+
 // `adj_x[i]` is the gradient of `x[i]`, also where one number stands for all of it.
 template <class T>
 struct gradient_t : array_t<T> {

@@ -8,6 +8,7 @@ from running import source_of
 
 import tilec.warp as wp
 from tilec.diagnostics import CompileError
+from tilec.emulator.reports import KernelFault
 from tilec.toolchain.nvrtc import compile_cuda
 
 
@@ -285,3 +286,18 @@ def test_a_changed_snippet_is_compiled_afresh_and_its_error_has_its_line():
         applied("extern __shared__ int all[]; return all[0];")
     with pytest.raises(CompileError, match="only a kernel"):
         sync()
+
+
+def test_a_strided_array_is_not_indexed_as_a_pointer():
+    @wp.func_native("return x[i];")
+    def at(x: wp.array[float], i: int) -> float: ...
+
+    @wp.kernel
+    def second(x: wp.array[float], y: wp.array[float]):
+        y[0] = at(x, 1)
+
+    x, y = wp.array(np.arange(4, dtype=np.float32), device="cpu"), wp.zeros(1, device="cpu")
+    wp.launch(second, 1, [x[2:], y], device="cpu")
+    assert y.list() == [3] and compiles(second)
+    with pytest.raises(KernelFault):
+        wp.launch(second, 1, [x[::2], y], device="cpu")

@@ -51,7 +51,10 @@ class Parameters(Operands):
             self._declare(f"{self._tile_type(value, writes)} {name}", self._tile(value, writes))
         elif isinstance(value, Array):
             writes = may_write(self.code, name)
-            self._declare(f"wp::array_t<{self._element(value, writes)}> {name}", self._array(value, writes))
+            array = self._array(value, writes)
+            if re.search(rf"(?<![\w.]){name}\s*\[", self.code) and not self._mentions("strides"):
+                array = f"wp::without_gaps({array})"
+            self._declare(f"wp::array_t<{self._element(value, writes)}> {name}", array)
         else:
             self._declare(f"{self.type_of(type_of(value))} {name}", self._value(value, type_of(value)))
 
