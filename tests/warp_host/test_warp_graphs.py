@@ -1,5 +1,7 @@
 """Events, streams that fork a capture, and branches and loops that the device decides."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -133,3 +135,12 @@ def test_a_loop_in_a_graph_of_torchs():
     left.fill_(4)
     graph.replay()
     assert values(total) == [8] and other.item() == 1
+
+
+def test_a_launch_on_the_cpu_is_never_part_of_a_gpus_graph(device):
+    x = wp.zeros(1, dtype=int, device="cpu")
+    refused = pytest.raises(RuntimeError, match="capturing cuda:0") if device.is_emulator else contextlib.nullcontext()
+    with wp.ScopedCapture("cuda:0") as capture, refused:
+        wp.launch(add, dim=1, inputs=[x, 1], device="cpu")
+    wp.capture_launch(capture.graph)
+    assert values(x) == [0 if device.is_emulator else 1]

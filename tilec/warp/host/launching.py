@@ -97,7 +97,9 @@ class Launch:
     def _run(self, compiled: Compiled, dim: tuple[int, ...], stream: Any) -> None:
         values, stream = self._checked_values(compiled), self._stream(stream)
         natives: list[Any] = []
-        is_watched = writes.recording is not None or self.device.is_capturing
+        if (graph := self.device.capture) and (owner := getattr(graph, "device", self.device)) != self.device:
+            raise RuntimeError(f"the emulator is capturing {owner}, and can't launch on {self.device} until that ends")
+        is_watched = writes.recording is not None or graph is not None
         for value in values:
             if isinstance(value, BaseArray):
                 if value.backing.is_observed and not is_watched and writes_to(compiled, len(natives), len(value.parts)):
