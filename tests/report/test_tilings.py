@@ -55,6 +55,7 @@ def test_the_report_and_the_source_name_the_tiling(tilec, write, tmp_path):
     assert any(f"tiling: {tiling['text'][:40]}" in path.read_text() for path in tmp_path.glob("build/k_cuda/*.cu"))
 
 
+@pytest.mark.slow
 def test_an_export_overrides_the_flag_which_overrides_the_project(tilec, write, tmp_path):
     write()
     assert shown(tilec).stdout.startswith("# sums")
@@ -83,6 +84,7 @@ def test_a_bad_export_says_what_is_wrong(tilec, write, options, message):
     assert message in shown(tilec, status=1).stderr
 
 
+@pytest.mark.slow
 def test_tune_keeps_the_fastest_right_tiling_for_a_build(tilec, write, tmp_path, monkeypatch, capsys):
     for name in ("argv", "path"):
         monkeypatch.setattr(sys, name, list(getattr(sys, name)))

@@ -15,6 +15,7 @@ needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="
 
 
 @needs_torch
+@pytest.mark.slow
 def test_the_transformer_trains_as_torchs_does(build_once):
     """At full size it takes a GPU most of a minute, so the test is of the small one, wherever it runs."""
     folder = SAMPLES / "transformer"
@@ -29,6 +30,7 @@ def test_the_transformer_trains_as_torchs_does(build_once):
 
 
 @needs_torch
+@pytest.mark.slow
 def test_two_ranks_train_together(build_once, own_arch):
     folder = SAMPLES / "distributed"
     built = build_once(folder / "layer_kernels.py", "--backward", "--block-dim", "64", own_arch)
