@@ -271,3 +271,10 @@ def test_a_snippet_and_the_headers_that_it_includes_count(load, tmp_path):
     for number in (3, 4):
         (header := tmp_path / "number.h").write_text(f"return {number}.0f;")
         assert result(load("A()", A=native(f'#include "{header}"'))) == number
+
+
+def test_precompile_refuses_a_step_that_keeps_an_unfilled_array():
+    kept = []
+    wp.precompile(lambda: wp.ones(4))
+    with pytest.raises(RuntimeError, match="kept 16 bytes"):
+        wp.precompile(lambda: kept.append(wp.ones(4)))
